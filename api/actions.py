@@ -23,7 +23,7 @@ from api.serializers import OptionalText, QuotaSerializer, Serializer, StrictSer
 from dashboard.actions import catalog, plans
 from dashboard.actions.apply import ActionResult, apply
 from dashboard.actions.catalog import ACTIONS, fields
-from dashboard.actions.catalog.base import MOST_REASON, Action, Actionable
+from dashboard.actions.catalog.base import MAX_REASON_LENGTH, Action, Actionable
 from dashboard.actions.errors import ActionError, Changed, message_for
 from dashboard.actions.previews import Preview, preview
 from dashboard.actions.steps import change_columns
@@ -84,7 +84,7 @@ class ActionRequestSerializer(StrictSerializer):
     reason = CharField(
         default="",
         allow_blank=True,
-        max_length=MOST_REASON,
+        max_length=MAX_REASON_LENGTH,
         help_text="Required, except in a dry run.",
     )
     dry_run = BooleanField(default=False)
@@ -163,7 +163,7 @@ class PreviewSerializer(Serializer):
     others = OthersSerializer(source="forecast", help_text="How many more, that you may not see.")
     lost = LossSerializer(source="forecast.evicts.named", many=True, help_text="Running time.")
     quotas = QuotaChangeSerializer(
-        source="forecast.shifts", many=True, help_text="Those that change."
+        source="forecast.quota_changes", many=True, help_text="Those that change."
     )
     findings = NewFindingSerializer(many=True, help_text="Those that the change would bring about.")
     warnings = _texts("What may surprise, those findings included.", source="all_warnings")

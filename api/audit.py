@@ -10,11 +10,16 @@ from rest_framework.serializers import BooleanField, CharField, ChoiceField, Dat
 
 from api.base import VisibleRowsViewSet
 from api.serializers import ObjectUrl, OptionalText, Serializer, time
-from dashboard.accounts.trail import What
+from dashboard.accounts.audit import AccessEvent
 from dashboard.models import AccessChange, ActionOutcome, AuditEntry
-from dashboard.queries.addresses import address
-from dashboard.queries.audit import visible_evictions, visible_steps, with_future, with_steps
+from dashboard.queries.audit import (
+    annotate_upcoming,
+    steps_prefetch,
+    visible_evictions,
+    visible_steps,
+)
 from dashboard.queries.filters import AccessChangeFilters, AuditFilters
+from dashboard.queries.routes import object_url
 
 OUTCOMES = ActionOutcome.values
 
@@ -23,7 +28,7 @@ class AccessChangeSerializer(Serializer):
     url = ObjectUrl()
     when = DateTimeField()
     who = CharField()
-    what = CharField(help_text=", ".join(What))
+    what = CharField(help_text=", ".join(AccessEvent))
     kind = CharField(help_text="user or group.")
     name = CharField()
     detail = OptionalText()
@@ -103,7 +108,7 @@ class AuditEntrySerializer(Serializer):
     def get_concerns(self, entry: AuditEntry) -> str | None:
         if entry.concerns_id is None:
             return None
-        path = address(AuditEntry(pk=entry.concerns_id), "api:")
+        path = object_url(AuditEntry(pk=entry.concerns_id), "api:")
         return str(self.context["request"].build_absolute_uri(path))
 
     @extend_schema_field(StepSerializer(many=True))
@@ -124,7 +129,7 @@ class AuditViewSet(VisibleRowsViewSet):
     filterset_class = AuditFilters
 
     def visible_rows(self) -> QuerySet[AuditEntry]:
-        return with_future(self.access.audit()).order_by("-pk")
+        return annotate_upcoming(self.access.audit()).order_by("-pk")
 
     def complete(self, rows: Sequence[AuditEntry]) -> None:
-        prefetch_related_objects(rows, with_steps())
+        prefetch_related_objects(rows, steps_prefetch())

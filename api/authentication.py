@@ -16,12 +16,12 @@ from dashboard.models import ApiToken
 
 class BearerAuthentication(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, ApiToken] | None:
-        secret = tokens.presented(request.headers.get("Authorization", ""))
+        secret = tokens.bearer_token(request.headers.get("Authorization", ""))
         if secret is None:
             return None
         try:
-            token = tokens.use(secret)
-        except tokens.BadToken as error:
+            token = tokens.authenticate(secret)
+        except tokens.InvalidToken as error:
             raise AuthenticationFailed(str(error)) from error
         return token.user, token
 

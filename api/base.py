@@ -18,9 +18,9 @@ from rest_framework.viewsets import ReadOnlyModelViewSet
 from api import pagination
 from api.serializers import OptionalText, Serializer, time
 from dashboard.queries.access import Access
-from dashboard.queries.addresses import lookup
-from dashboard.queries.consistency import one_moment
-from dashboard.queries.history.moments import Coverage, travelling
+from dashboard.queries.consistency import read_transaction
+from dashboard.queries.history.moments import Coverage, reading_at
+from dashboard.queries.routes import route_filter
 from dashboard.queries.times import MomentParameters, Parameters
 
 
@@ -91,12 +91,12 @@ class VisibleRowsViewSet(ReadOnlyModelViewSet[Any]):
         return {**super().get_serializer_context(), "access": self.access}
 
     def get_object(self) -> Any:
-        row = self.visible_rows().filter(**lookup(self.kwargs)).first()
+        row = self.visible_rows().filter(**route_filter(self.kwargs)).first()
         if row is None:
             raise NotFound
         return row
 
-    @one_moment()
+    @read_transaction()
     def list(self, request: Request, *_: Any, **__: Any) -> Response:
         known = self.filterset_class.base_filters
         repeatable = [name for name in known if isinstance(known[name], MultipleChoiceFilter)]
@@ -106,7 +106,7 @@ class VisibleRowsViewSet(ReadOnlyModelViewSet[Any]):
         self.complete(rows)
         return self.get_paginated_response(self.get_serializer(rows, many=True).data)
 
-    @one_moment()
+    @read_transaction()
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
         refuse_unknown(request, *self.extra_parameters)
         row = self.get_object()
@@ -129,11 +129,11 @@ class TimeTravelViewSet(VisibleRowsViewSet):
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
         return self._at_moment(super().retrieve, self.kwargs.get("cluster") or self.kwargs["name"])
 
-    @one_moment()
+    @read_transaction()
     def _at_moment(self, respond: Callable[[Request], Response], cluster: str | None) -> Response:
         """Call `respond` on the state at the time `at`, if that is given."""
         at = MomentParameters(self.request.query_params).read()["at"]
-        with travelling(self.access, at) as (self.access, moment):
+        with reading_at(self.access, at) as (self.access, moment):
             if moment is None:
                 return respond(self.request)
             known = [info for info in moment.clusters if cluster in (None, "", info.cluster.name)]

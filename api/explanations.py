@@ -24,16 +24,16 @@ from dashboard.domain.edits import BadField
 from dashboard.domain.explanations import Obstacle, Who
 from dashboard.domain.pending_queues import NO_CAUSES
 from dashboard.domain.timeline import TimelineEvent
-from dashboard.queries.addresses import address
-from dashboard.queries.consistency import one_moment
+from dashboard.queries.consistency import read_transaction
 from dashboard.queries.fit import (
-    MOST_BODY_BYTES,
-    MOST_PODS,
+    MAX_BODY_BYTES,
+    MAX_PODS,
     TOO_LARGE,
     FitOutcome,
     FitQuestion,
     check_fit,
 )
+from dashboard.queries.routes import object_url
 from dashboard.queries.workloads.explanations import as_plain_text
 
 
@@ -149,7 +149,7 @@ class WorkloadDetailSerializer(WorkloadSerializer):
     timeline = StageSerializer(source="stages", many=True)
 
     def get_plain_text(self, workload: Any) -> str | None:
-        link = self.context["request"].build_absolute_uri(address(workload))
+        link = self.context["request"].build_absolute_uri(object_url(workload))
         return workload.explanation and as_plain_text(workload, workload.explanation, link)
 
 
@@ -170,7 +170,7 @@ class FitRequestSerializer(StrictSerializer):
         help_text="Quantities, for each pod.",
     )
     pods = serializers.IntegerField(
-        default=None, allow_null=True, help_text="1 by default.", min_value=1, max_value=MOST_PODS
+        default=None, allow_null=True, help_text="1 by default.", min_value=1, max_value=MAX_PODS
     )
     flavor = _optional_name("It selects this flavor's nodes, and tolerates their taints.")
     manifest = serializers.CharField(
@@ -220,12 +220,12 @@ class FitAnswerSerializer(Serializer):
 def fit(request: Request) -> Response:
     """Tells whether a job would start now, preempt, wait or never fit. Nothing is submitted."""
     refuse_unknown(request)
-    if int(request.META.get("CONTENT_LENGTH") or 0) > MOST_BODY_BYTES:
+    if int(request.META.get("CONTENT_LENGTH") or 0) > MAX_BODY_BYTES:
         raise serializers.ValidationError({"manifest": [TOO_LARGE]})
     fields: dict[str, Any] = dict(FitRequestSerializer.from_request(request).validated_data)
     local_queue, cluster_queue = fields.pop("local_queue"), fields.pop("cluster_queue")
     try:
-        with one_moment():
+        with read_transaction():
             answer = check_fit(
                 access_for(request), FitQuestion(queue=local_queue or cluster_queue, **fields)
             )

@@ -13,7 +13,7 @@ from rest_framework.serializers import CharField, ChoiceField
 from api.base import VisibleRowsViewSet, refuse_unknown
 from api.serializers import ObjectUrl, OptionalText, Serializer, StrictSerializer, time
 from dashboard.actions import silencing
-from dashboard.actions.catalog.base import MOST_REASON
+from dashboard.actions.catalog.base import MAX_REASON_LENGTH
 from dashboard.actions.errors import ActionError
 from dashboard.domain.findings import Severity
 from dashboard.models import Finding
@@ -47,9 +47,9 @@ class FindingSerializer(Serializer):
 
 
 class SilencingSerializer(StrictSerializer):
-    action = ChoiceField([action.value for action in silencing.Silencing])
+    action = ChoiceField([action.value for action in silencing.SilenceAction])
     reason = CharField(
-        default="", allow_blank=True, max_length=MOST_REASON, help_text="Required to silence."
+        default="", allow_blank=True, max_length=MAX_REASON_LENGTH, help_text="Required to silence."
     )
     dry_run = serializers.BooleanField(default=False)
 
@@ -62,10 +62,10 @@ class FindingsViewSet(VisibleRowsViewSet):
     filterset_class = FindingFilters
 
     def visible_rows(self) -> QuerySet[Finding]:
-        return findings.ranked(self.access)
+        return findings.worst_first(self.access)
 
     def complete(self, rows: Sequence[Finding]) -> None:
-        findings.complete(self.access, rows)
+        findings.attach_targets(self.access, rows)
 
     @extend_schema(
         request=SilencingSerializer, description="Silences a finding, or ends its silence."
@@ -73,7 +73,7 @@ class FindingsViewSet(VisibleRowsViewSet):
     def act(self, request: Request, *_: Any, **__: Any) -> Response:
         finding = self.get_object()
         try:
-            silencing.require_right(self.access, finding)
+            silencing.require_admin(self.access, finding)
             refuse_unknown(request)
             body = SilencingSerializer.from_request(request).validated_data
             action, reason, is_dry = map(body.get, ("action", "reason", "dry_run"))

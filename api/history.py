@@ -27,25 +27,31 @@ from api.serializers import (
 )
 from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.history.series import (
-    CAUSE,
+    CAUSE_PREFIX,
     HOUR,
     LIMIT,
-    pick,
+    from_epoch,
+    get_summary,
     round_down,
-    second_of,
     series_name,
-    time_at,
+    to_epoch,
 )
 from dashboard.domain.queues import Level
 from dashboard.domain.stats import QueueStats, WorkloadCounts
 from dashboard.models import Queue, QueueChange, Retention
-from dashboard.models.history_records import clock_of
-from dashboard.queries.addresses import lookup
-from dashboard.queries.consistency import one_moment
+from dashboard.models.history_records import observed_clock
+from dashboard.queries.consistency import read_transaction
 from dashboard.queries.filters import ChangeFilters
-from dashboard.queries.history.changes import attach_actions, feed
-from dashboard.queries.history.series import Series, gaps_in, of_queue, read_hours, snapshots
-from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest, not_before
+from dashboard.queries.history.changes import attach_actions, change_feed
+from dashboard.queries.history.series import (
+    Series,
+    queue_snapshots,
+    queue_source,
+    read_hours,
+    unobserved_ranges,
+)
+from dashboard.queries.routes import route_filter
+from dashboard.queries.times import EPOCH, RangeParameters, TimeRange, clip_start, latest_time
 
 _HOURS_PER_PAGE = 31 * 24
 _STATS = ("allocated", "borrowed", "nominal", "demand", LIMIT)
@@ -82,15 +88,15 @@ class _QueueHistoryViewSet(QueuesViewSet):
     """Also finds deleted queues, because a queue's history outlives it."""
 
     def visible_rows(self) -> QuerySet[Queue]:
-        return self.access.queues_ever().filter(level=self.level)
+        return self.access.queues_with_deleted().filter(level=self.level)
 
-    def window(self, queue: Queue, *extra_parameters: str) -> Span:
+    def window(self, queue: Queue, *extra_parameters: str) -> TimeRange:
         """Return the requested range, cut to what has been polled and what the user may see."""
         refuse_unknown(self.request, "from", "to", "tz", *extra_parameters)
         requested = RangeParameters(self.request.query_params).read()
-        last = latest(queue.cluster)
-        window = Span(requested["from"] or BEGINNING, min(requested["to"] or last, last))
-        return not_before(window, self.access.history_start(queue.cluster, queue.namespace))
+        last = latest_time(queue.cluster)
+        window = TimeRange(requested["from"] or EPOCH, min(requested["to"] or last, last))
+        return clip_start(window, self.access.history_start(queue.cluster, queue.namespace))
 
 
 class HistoryViewSet(_QueueHistoryViewSet):
@@ -100,12 +106,12 @@ class HistoryViewSet(_QueueHistoryViewSet):
         parameters=[*openapi_parameters(RangeParameters), PagingSerializer],
         responses=HistorySerializer,
     )
-    @one_moment()
+    @read_transaction()
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
         queue: Queue = self.get_object()
         window, paging = self.window(queue, *PARAMETERS), Pagination()
-        kept_from = time_at(Retention.of(queue.cluster).detail_from)
-        rows = snapshots(queue, Span(max(window.start, kept_from), window.end))
+        kept_from = from_epoch(Retention.of(queue.cluster).detail_from)
+        rows = queue_snapshots(queue, TimeRange(max(window.start, kept_from), window.end))
         shown = paging.paginate_queryset(rows if window.end >= kept_from else rows.none(), request)
         is_truncated = kept_from > (queue.cluster.first_polled_at or kept_from)
         answer = {
@@ -114,7 +120,7 @@ class HistoryViewSet(_QueueHistoryViewSet):
                 {"at": row.at, "deleted": not row.stats, "stats": row.stats or QueueStats()}
                 for row in shown
             ],
-            "gaps": gaps_in(queue.cluster, window),
+            "gaps": unobserved_ranges(queue.cluster, window),
             "polled_at": queue.cluster.polled_at,
             "kept_from": kept_from if is_truncated else None,
         }
@@ -156,20 +162,20 @@ class HoursViewSet(_QueueHistoryViewSet):
     """Lists the mean and peak of each observed hour, oldest first, 31 days to a page."""
 
     @extend_schema(parameters=openapi_parameters(RangeParameters), responses=HoursSerializer)
-    @one_moment()
+    @read_transaction()
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
         queue: Queue = self.get_object()
         cluster, (start, end) = queue.cluster, self.window(queue)
-        kept_from = time_at(Retention.of(cluster).hours_from)
+        kept_from = from_epoch(Retention.of(cluster).hours_from)
         start = max(start, kept_from, cluster.first_polled_at or end)
         end = min(end, cluster.polled_at or end)
-        next_from = time_at(round_down(second_of(start), HOUR) + _HOURS_PER_PAGE * HOUR)
-        page = Span(start, min(end, next_from - timedelta(seconds=1)))
-        grid, series = read_hours(cluster, page, of_queue(queue.pk, None, bool))
-        observed_until = clock_of(cluster, grid.edges[0], grid.edges[-1])
+        next_from = from_epoch(round_down(to_epoch(start), HOUR) + _HOURS_PER_PAGE * HOUR)
+        page = TimeRange(start, min(end, next_from - timedelta(seconds=1)))
+        grid, series = read_hours(cluster, page, queue_source(queue.pk, None, bool))
+        observed_until = observed_clock(cluster, grid.edges[0], grid.edges[-1])
         hours = [
             _hour(series, index)
-            | {"at": time_at(grid.edges[index])}
+            | {"at": from_epoch(grid.edges[index])}
             | {"observed_seconds": observed_until(last) - observed_until(first)}
             for index, (first, last) in (grid.observed if start <= end else ())
         ]
@@ -183,7 +189,7 @@ def _hour(series: Series, index: int) -> dict[str, Any]:
     """Return the means and peaks at this index of the series, in the shape of `HourSerializer`."""
 
     def mean_and_peak(name: str) -> dict[str, float | None]:
-        means, peaks = pick(series, name)
+        means, peaks = get_summary(series, name)
         return {"mean": means[index], "peak": peaks[index]}
 
     prefix = series_name(_STATS[0], "")
@@ -193,9 +199,9 @@ def _hour(series: Series, index: int) -> dict[str, Any]:
     return {
         **{name: mean_and_peak(name) for name in WorkloadCounts._fields},
         "causes": {
-            name.removeprefix(CAUSE): mean_and_peak(name)
+            name.removeprefix(CAUSE_PREFIX): mean_and_peak(name)
             for name in sorted(series)
-            if name.startswith(CAUSE) and series[name].peaks[index]
+            if name.startswith(CAUSE_PREFIX) and series[name].peaks[index]
         },
         "quotas": [
             dict(zip(("flavor", "resource"), flavor_resource.split(":", 1), strict=True))
@@ -238,7 +244,7 @@ class ChangesViewSet(VisibleRowsViewSet):
     extra_parameters = ("from", "to", "tz")
 
     def visible_rows(self) -> QuerySet[QueueChange]:
-        return feed(self.access)
+        return change_feed(self.access)
 
     def complete(self, rows: Sequence[Any]) -> None:
         attach_actions(self.access, rows)
@@ -250,7 +256,11 @@ class QueueChangesViewSet(ChangesViewSet):
     level = Level.CLUSTER_QUEUE
 
     def visible_rows(self) -> QuerySet[QueueChange]:
-        queue = self.access.queues_ever().filter(level=self.level, **lookup(self.kwargs)).first()
+        queue = (
+            self.access.queues_with_deleted()
+            .filter(level=self.level, **route_filter(self.kwargs))
+            .first()
+        )
         if queue is None:
             raise NotFound
-        return feed(self.access).filter(queue=queue)
+        return change_feed(self.access).filter(queue=queue)

@@ -17,13 +17,13 @@ from api.serializers import Amount, OptionalText, QueueLinkSerializer, Serialize
 from dashboard.domain.queues import Level
 from dashboard.models import Cluster, Flavor, Queue, Workload
 from dashboard.queries import filters
-from dashboard.queries.consistency import one_moment
-from dashboard.queries.queues.first_workloads import whole_workloads
-from dashboard.queries.queues.overview import fullest, summaries, total_counts
-from dashboard.queries.queues.quotas import attach_quotas, attach_users, shares_in
-from dashboard.queries.temporary import temporary_changes, unknown_in_the_past
-from dashboard.queries.workloads.explanations import explain, message_of, timeline
-from dashboard.queries.workloads.pending_queues import attach_lines
+from dashboard.queries.consistency import read_transaction
+from dashboard.queries.queues.first_workloads import load_workloads
+from dashboard.queries.queues.overview import most_allocated, summarise_clusters, total_counts
+from dashboard.queries.queues.quotas import attach_quotas, attach_users, fair_shares_in
+from dashboard.queries.temporary import acted_on_by_then, temporary_changes
+from dashboard.queries.workloads.explanations import explain, scheduler_message, timeline
+from dashboard.queries.workloads.pending_queues import attach_causes_and_positions
 
 
 class ClustersViewSet(TimeTravelViewSet):
@@ -37,9 +37,11 @@ class ClustersViewSet(TimeTravelViewSet):
         return self.access.clusters().order_by("name")
 
     def complete(self, rows: Sequence[Any]) -> None:
-        for row, cluster_summaries in zip(rows, summaries(self.access, rows).values(), strict=True):
+        for row, cluster_summaries in zip(
+            rows, summarise_clusters(self.access, rows).values(), strict=True
+        ):
             row.counts = total_counts(cluster_summaries)
-            row.tightest = fullest(summary.tightest for summary in cluster_summaries)
+            row.tightest = most_allocated(summary.tightest for summary in cluster_summaries)
 
 
 class QueuesViewSet(TimeTravelViewSet):
@@ -52,7 +54,7 @@ class QueuesViewSet(TimeTravelViewSet):
 
     def complete(self, rows: Sequence[Any]) -> None:
         attach_quotas(rows)
-        temporary, unknown = temporary_changes(self.access, rows), unknown_in_the_past(rows)
+        temporary, unknown = temporary_changes(self.access, rows), acted_on_by_then(rows)
         for row in rows:
             row.temporary = None if row.pk in unknown else temporary.of(row)
 
@@ -93,7 +95,7 @@ class WorkloadsViewSet(TimeTravelViewSet):
     def paginate_queryset(self, queryset: Any) -> Any:
         """Sort and page narrow rows, and only then load the page's workloads in full."""
         page = super().paginate_queryset(queryset.only("cluster"))
-        return whole_workloads(self.access, [row.pk for row in page or ()])
+        return load_workloads(self.access, [row.pk for row in page or ()])
 
     def get_serializer_class(self) -> type[serializers.Serializer]:
         is_detail = self.action == "retrieve"
@@ -101,10 +103,10 @@ class WorkloadsViewSet(TimeTravelViewSet):
 
     def complete(self, rows: Sequence[Any]) -> None:
         if self.action != "retrieve":
-            return attach_lines(rows, locally=True)
+            return attach_causes_and_positions(rows, local_too=True)
         for row in rows:
             row.explanation, row.stages = explain(self.access, row), timeline(self.access, row)
-            row.message = message_of(self.access, row)
+            row.message = scheduler_message(self.access, row)
         return None
 
 
@@ -142,10 +144,10 @@ class SharesViewSet(CohortsViewSet):
     """Gives each member's weight and share in a Kueue cohort, and who gains and loses next."""
 
     @extend_schema(responses=SharesSerializer)
-    @one_moment()
+    @read_transaction()
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
         cohort = self.get_object()
         refuse_unknown(request)
-        if not (shares := shares_in(self.access, cohort)):
+        if not (shares := fair_shares_in(self.access, cohort)):
             raise NotFound(f"{cohort.adapter.title} has no fair sharing of this kind.")
         return Response(SharesSerializer(shares, context=self.get_serializer_context()).data)

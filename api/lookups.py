@@ -20,9 +20,9 @@ from api.base import access_for, refuse_unknown
 from api.lists import WorkloadsViewSet
 from api.serializers import OptionalText, Serializer, WorkloadSerializer, count, time
 from dashboard.queries.lookups.faults import FAULTS
-from dashboard.queries.lookups.jobs import Unqueued, find_job
+from dashboard.queries.lookups.jobs import UnqueuedJob, find_job
 from dashboard.queries.lookups.panel import live_panel
-from dashboard.queries.workloads.pending_queues import attach_lines
+from dashboard.queries.workloads.pending_queues import attach_causes_and_positions
 
 
 class ProblemSerializer(Serializer):
@@ -138,7 +138,7 @@ class JobsView(APIView):
         access = access_for(request)
         search = find_job(access, namespace, name, request.query_params.get("cluster", ""))
         if workload := search.workload:
-            attach_lines([workload], locally=True)
+            attach_causes_and_positions([workload], local_too=True)
             job = {
                 "cluster": workload.cluster.name,
                 "namespace": workload.namespace,
@@ -161,7 +161,7 @@ class JobsView(APIView):
         return Response(FoundJobSerializer(job, context=context).data)
 
 
-def _without_workload(job: Unqueued) -> dict[str, Any]:
+def _without_workload(job: UnqueuedJob) -> dict[str, Any]:
     reasons = [
         {
             "scheduler": adapter.name,

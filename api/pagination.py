@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from dashboard.queries.workloads.pending_queues import for_page
+from dashboard.queries.workloads.pending_queues import page_with_positions
 
 DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
@@ -45,7 +45,7 @@ class Pagination(BasePagination):
                 raise serializers.ValidationError(
                     {"cursor": ["Not from this list in this order. Follow `next`."]}
                 ) from error
-        queryset, _ = for_page(queryset, 0, size + 1, last_values)
+        queryset, _ = page_with_positions(queryset, 0, size + 1, last_values)
         if last_values:
             queryset = _rows_after(queryset, order, last_values)
         keys = {f"key_{index}": F(field) for index, field in enumerate(order)}

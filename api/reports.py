@@ -27,9 +27,9 @@ from rest_framework.views import APIView
 
 from api.base import access_for, openapi_parameters, refuse_unknown
 from api.serializers import Amount, OptionalText, Serializer, count
-from dashboard.domain.history.series import time_at
-from dashboard.queries.consistency import one_moment
-from dashboard.queries.reports.base import Frame, Report, ReportParameters, question_of
+from dashboard.domain.history.series import from_epoch
+from dashboard.queries.consistency import read_transaction
+from dashboard.queries.reports.base import Report, ReportParameters, ReportPeriod, resolve_request
 from dashboard.queries.reports.outcomes import outcome_report
 from dashboard.queries.reports.usage import usage_report
 from dashboard.queries.reports.waits import BREAKDOWNS, wait_report
@@ -102,11 +102,11 @@ class PeriodSerializer(Serializer):
     observed_seconds = IntegerField()
     notes = ListField(child=CharField())
 
-    def get_start(self, frame: Frame) -> str:
-        return frame.local_start.isoformat()
+    def get_start(self, period: ReportPeriod) -> str:
+        return period.local_start.isoformat()
 
-    def get_end(self, frame: Frame) -> str:
-        return frame.local_end.isoformat()
+    def get_end(self, period: ReportPeriod) -> str:
+        return period.local_end.isoformat()
 
 
 class _ReportSerializer(Serializer):
@@ -173,7 +173,7 @@ class _ReportView(APIView):
     renderer_classes = (JSONRenderer, CsvRenderer)
     title: str
     row_serializer: type[Serializer]
-    build_report: Callable[[Frame], Report[Any]]
+    build_report: Callable[[ReportPeriod], Report[Any]]
     breakdowns: tuple[str, ...] = ()
 
     def csv_columns(self) -> list[str]:
@@ -182,7 +182,7 @@ class _ReportView(APIView):
     def csv_rows(self, row: Row) -> Iterator[Row]:
         yield row
 
-    @one_moment()
+    @read_transaction()
     def get(self, request: Request) -> HttpResponse:
         form, access = ReportParameters(request.query_params), access_for(request)
         refuse_unknown(request, *form.fields)
@@ -191,9 +191,11 @@ class _ReportView(APIView):
         clusters = [cluster for cluster in access.visible_clusters if wanted in ("", cluster.name)]
         if wanted and not clusters:
             raise NotFound("No such cluster.")
-        question = question_of(parameters, clusters)
-        reports = [self.build_report(Frame(access, cluster, question)) for cluster in clusters]
-        periods = PeriodSerializer([report.frame for report in reports], many=True).data
+        question = resolve_request(parameters, clusters)
+        reports = [
+            self.build_report(ReportPeriod(access, cluster, question)) for cluster in clusters
+        ]
+        periods = PeriodSerializer([report.period for report in reports], many=True).data
         if isinstance(request.accepted_renderer, CsvRenderer):
             csv_rows = (
                 csv_row | {name: period[name] for name in _PERIOD_COLUMNS}
@@ -201,7 +203,7 @@ class _ReportView(APIView):
                 for row in self._serialize(report, report.rows)
                 for csv_row in self.csv_rows(row)
             )
-            first_day = time_at(question.start).astimezone(question.zone)
+            first_day = from_epoch(question.start).astimezone(question.zone)
             file_name = f"{self.title}-by-{question.grouping}-from-{first_day:%Y-%m-%d}.csv"
             return csv_file(file_name, [*self.csv_columns(), *_PERIOD_COLUMNS], csv_rows)
         lists: dict[str, list[Row]] = {name: [] for name in ("results", "totals", *self.breakdowns)}
@@ -209,11 +211,11 @@ class _ReportView(APIView):
             tables = {"results": report.rows, "totals": report.totals, **report.breakdowns}
             for name, rows in tables.items():
                 lists[name] += self._serialize(report, rows)
-        observed = min((report.frame.observed for report in reports), default=None)
+        observed = min((report.period.observed for report in reports), default=None)
         return Response({"next": None, "observed": observed, "periods": periods, **lists})
 
     def _serialize(self, report: Report[Any], rows: list[Any]) -> list[Row]:
-        context = {"cluster": report.frame.cluster}
+        context = {"cluster": report.period.cluster}
         return list(self.row_serializer(rows, many=True, context=context).data)
 
 

@@ -25,8 +25,8 @@ from dashboard.domain.quantity import as_number
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Cluster, Flavor
-from dashboard.queries.addresses import Addressable, address
-from dashboard.queries.queues.quotas import use_of
+from dashboard.queries.queues.quotas import flavor_usage
+from dashboard.queries.routes import Addressable, object_url
 from dashboard.queries.temporary import ActiveHold, Loan, TimedValue
 
 Serializer = serializers.Serializer[Any]
@@ -58,7 +58,7 @@ class ObjectUrl(URLField):
         super().__init__(source=source, **options)
 
     def to_representation(self, value: Addressable) -> str:  # type: ignore[override]
-        return str(self.context["request"].build_absolute_uri(address(value, "api:")))
+        return str(self.context["request"].build_absolute_uri(object_url(value, "api:")))
 
 
 def count(**options: Any) -> IntegerField:
@@ -173,7 +173,7 @@ class _TemporarySerializer(Serializer):
     def get_audit(self, change: ActiveHold | Loan | TimedValue) -> str | None:
         if not (change.entry and self.context["access"].sees_all(change.queue.cluster)):
             return None
-        return str(self.context["request"].build_absolute_uri(address(change.entry, "api:")))
+        return str(self.context["request"].build_absolute_uri(object_url(change.entry, "api:")))
 
 
 class HoldSerializer(_TemporarySerializer):
@@ -336,7 +336,7 @@ class FlavorSerializer(_ObjectSerializer):
                         "nominal": _number(usage.nominal),
                         "allocated": _number(usage.allocated),
                     }
-                    for usage in use_of(flavor, queue)
+                    for usage in flavor_usage(flavor, queue)
                 ],
             }
             for queue in flavor.used_by

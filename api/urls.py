@@ -18,7 +18,7 @@ from api.lists import SharesViewSet
 from api.lookups import JobsView, LiveViewSet
 from api.reports import OutcomesView, UsageView, WaitsView
 from dashboard.domain.queues import Level
-from dashboard.queries.addresses import ROUTES
+from dashboard.queries.routes import ROUTES
 
 app_name = "api"
 

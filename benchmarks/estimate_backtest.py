@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from swf import Log, LogError, read
 
-from dashboard.domain.estimate import HISTORY, LEVELS, JobTimes, estimate
+from dashboard.domain.estimate import HISTORY_SIZE, QUANTILES, JobTimes, estimate
 
 BASELINE_WAITS = 200
 
@@ -59,7 +59,7 @@ def replay(log: Log, *, limits: bool = True) -> Iterator[Submission]:
                 jobs[index] = job._replace(started=time)
                 waits.append(time - job.submitted)
                 in_use += log.entries[index].allocated
-        del past[:-HISTORY]
+        del past[:-HISTORY_SIZE]
         size = min(1.0, entry.requested / log.processors)
         job = JobTimes(
             entry.submitted, None, None, size, 0, entry.limit if limits else None, entry.user
@@ -92,7 +92,7 @@ def trials(
 def pinball(wait: float, percentiles: Sequence[float]) -> float:
     return fmean(
         max(level * (wait - guess), (1 - level) * (guess - wait))
-        for level, guess in zip(LEVELS, percentiles, strict=True)
+        for level, guess in zip(QUANTILES, percentiles, strict=True)
     )
 
 

@@ -1,6 +1,6 @@
 from django.urls import include, path, register_converter
 
-from dashboard.queries.addresses import NameConverter
+from dashboard.queries.routes import NameConverter
 
 register_converter(NameConverter, "name")
 

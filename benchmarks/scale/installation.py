@@ -23,8 +23,7 @@ from benchmarks.scale.processes import (
     output_of,
     running,
 )
-from benchmarks.servers.programs import Launch, free_port, until
-from benchmarks.servers.stores import postgres_launch
+from benchmarks.servers.programs import LaunchSpec, free_port, postgres_launch, until
 
 Rows = list[tuple[Any, ...]]
 ROOT = Path(__file__).resolve().parents[2]
@@ -151,7 +150,7 @@ class Installation:
         return metered([*QUEUEDECK, *arguments], self.environment)
 
     def start(self, name: str, command: list[str], greeting: str) -> AbstractContextManager[int]:
-        launch = Launch(command, self.home, greeting=greeting)
+        launch = LaunchSpec(command, self.home, greeting=greeting)
         return running(launch, self.home / f"{name}.log", self.environment)
 
     @contextmanager

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.servers.programs import Launch, until
+from benchmarks.servers.programs import LaunchSpec, until
 
 Environment = Mapping[str, str]
 _METER = Path(__file__).with_name("meter.py")
@@ -32,7 +32,7 @@ def bare_environment(home: Path) -> dict[str, str]:
 
 
 def start(
-    launch: Launch, log: Path, environment: Environment | None = None
+    launch: LaunchSpec, log: Path, environment: Environment | None = None
 ) -> subprocess.Popen[bytes]:
     with log.open("wb") as output:
         return subprocess.Popen(
@@ -48,7 +48,7 @@ def start(
 
 
 @contextmanager
-def running(launch: Launch, log: Path, environment: Environment | None = None) -> Iterator[int]:
+def running(launch: LaunchSpec, log: Path, environment: Environment | None = None) -> Iterator[int]:
     """Run the program for the block, and yield its process id once it is ready."""
     process = start(launch, log, environment)
     try:

@@ -12,7 +12,7 @@ from typing import Any
 
 import urllib3
 
-from benchmarks.servers.programs import Launch, free_port, program, until
+from benchmarks.servers.programs import LaunchSpec, free_port, program, until
 from dashboard.demo.server import kinds_of
 from dashboard.kube.kinds import Kind
 
@@ -39,7 +39,7 @@ class ControlPlane:
             ca_certs=self.certificate, retries=urllib3.Retry(10, allowed_methods=None), maxsize=8
         )
 
-    def launches(self, etcd_port: int, *apiserver_flags: str) -> tuple[Launch, Launch]:
+    def launches(self, etcd_port: int, *apiserver_flags: str) -> tuple[LaunchSpec, LaunchSpec]:
         """Return how to start etcd and the API server."""
         openssl = [program("openssl"), *_CERTIFICATE.split()]
         subprocess.run(openssl, cwd=self.folder, check=True, capture_output=True)
@@ -63,8 +63,8 @@ class ControlPlane:
         """.split()
         apiserver += apiserver_flags
         return (
-            Launch([program("etcd"), *etcd], self.folder, signal.SIGKILL),
-            Launch([program("kube-apiserver"), *apiserver], self.folder, signal.SIGKILL),
+            LaunchSpec([program("etcd"), *etcd], self.folder, signal.SIGKILL),
+            LaunchSpec([program("kube-apiserver"), *apiserver], self.folder, signal.SIGKILL),
         )
 
     def is_ready(self) -> bool:

@@ -1,12 +1,14 @@
-"""Finds a server's program and a port for it, and waits for it."""
+"""Finds a server's program and a port for it, and says how to start PostgreSQL and Redis."""
 
 import os
 import shutil
 import signal
 import socket
+import subprocess
+import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -19,7 +21,7 @@ class NotInstalled(RuntimeError):
     pass
 
 
-class Launch(NamedTuple):
+class LaunchSpec(NamedTuple):
     command: list[str]
     folder: Path
     stop: signal.Signals = signal.SIGTERM
@@ -54,3 +56,22 @@ def until(check: Callable[[], T | None], seconds: float = 120, pause: float = 0.
         if time.monotonic() > end:
             raise RuntimeError(f"Waited in vain for {seconds:g} s.")
         time.sleep(pause)
+
+
+@contextmanager
+def postgres_launch(port: int, *flags: str) -> Iterator[LaunchSpec]:
+    """Its data lasts for the block. Its user `queuedeck` needs no password."""
+    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
+    with tempfile.TemporaryDirectory() as data:
+        if user:
+            shutil.chown(data, user)
+        options = ["-U", "queuedeck", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        initdb = [program("initdb"), "-D", data, *options]
+        subprocess.run(initdb, check=True, capture_output=True, cwd=data, user=user)
+        command = [program("postgres"), "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", ""]
+        yield LaunchSpec([*command, *flags], Path(data), signal.SIGINT, user, "ready to accept")
+
+
+def redis_launch(folder: Path, port: int) -> LaunchSpec:
+    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    return LaunchSpec(command, folder, greeting="Ready to accept")

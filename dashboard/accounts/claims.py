@@ -12,14 +12,14 @@ from django.contrib.auth.models import Group, User
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from dashboard.accounts import trail, users
+from dashboard.accounts import audit, users
 from dashboard.accounts.tokens import best_effort_write
 from dashboard.models import Identity
 
 logger = logging.getLogger(__name__)
 
-MOST_GROUPS = 2000
-MOST_NAME = 150  # This is Django's limit for the names of users and groups.
+MAX_GROUPS = 2000
+MAX_NAME_LENGTH = 150  # This is Django's limit for the names of users and groups.
 _RESERVED_NAMES = (
     "local-admin",
     "demo-admin",
@@ -30,20 +30,20 @@ _LAST_LOGIN_INTERVAL = timedelta(hours=1)
 Claims = Mapping[str, Any]
 
 
-class Refused(Exception):
+class SignInRefused(Exception):
     """This person cannot be signed in. The message tells them why."""
 
 
 @transaction.atomic
-def user_for(id_token: Claims, userinfo: Claims) -> User:
+def user_from_oidc(id_token: Claims, userinfo: Claims) -> User:
     """Return the user by issuer and subject alone, as anyone can claim a name or an address."""
     issuer, subject = _claim_text(id_token, "iss"), _claim_text(id_token, "sub")
     if not (issuer and subject) or _claim_text(userinfo or id_token, "sub") != subject:
-        raise Refused("The provider's ID token and user info are not of the same person.")
+        raise SignInRefused("The provider's ID token and user info are not of the same person.")
     claims = {**id_token, **userinfo}
     listed = _groups_in(id_token) + _groups_in(userinfo)
     if not listed and (_has_overage(id_token) or _has_overage(userinfo)):
-        raise Refused(
+        raise SignInRefused(
             "The provider left out your groups, as Microsoft Entra ID does for someone who is in "
             "more than 200 (a group overage). Your groups here are unchanged. Ask its admin to "
             "send only the groups that are assigned to this application."
@@ -51,8 +51,8 @@ def user_for(id_token: Claims, userinfo: Claims) -> User:
     wanted_name = (
         _claim_text(claims, "preferred_username") or _claim_text(claims, "email") or subject
     )
-    user = _sync_user(issuer, subject, wanted_name, listed, trail.PROVIDER)
-    user.first_name = _claim_text(claims, "name")[:MOST_NAME]
+    user = _sync_user(issuer, subject, wanted_name, listed, audit.PROVIDER)
+    user.first_name = _claim_text(claims, "name")[:MAX_NAME_LENGTH]
     user.email = _claim_text(claims, "email")[:254]
     user.save(update_fields=["first_name", "email"])
     user.identity.username_claims = _username_claims(claims)
@@ -60,18 +60,20 @@ def user_for(id_token: Claims, userinfo: Claims) -> User:
     return user
 
 
-def user_behind_proxy(name: str, groups: list[str]) -> User:
+def user_from_proxy(name: str, groups: list[str]) -> User:
     """Return the user whom a trusted proxy names. It does so in every request."""
     # A header that was sent twice arrives as its values with a comma between them.
     if "," in name or not name.isprintable() or len(name) > 254:
-        raise Refused(f"The proxy's {settings.PROXY_USER_HEADER} is not the name of one user.")
+        raise SignInRefused(
+            f"The proxy's {settings.PROXY_USER_HEADER} is not the name of one user."
+        )
     known = User.objects.select_related("identity")
     user = known.filter(identity__issuer=Identity.PROXY, identity__subject=name).first()
     if not (user and user.is_active and _has_groups(user, groups)):
         try:
-            user = _sync_user(Identity.PROXY, name, name, groups, trail.PROXY)
+            user = _sync_user(Identity.PROXY, name, name, groups, audit.PROXY)
         except IntegrityError:  # Another request of the same browser has made the user meanwhile.
-            user = _sync_user(Identity.PROXY, name, name, groups, trail.PROXY)
+            user = _sync_user(Identity.PROXY, name, name, groups, audit.PROXY)
     now = timezone.now()
     if user.last_login is None or abs(now - user.last_login) > _LAST_LOGIN_INTERVAL:
         user.last_login = now
@@ -84,8 +86,8 @@ def user_behind_proxy(name: str, groups: list[str]) -> User:
 def _sync_user(issuer: str, subject: str, wanted_name: str, groups: list[Any], who: str) -> User:
     """Find or make the user, and replace their groups with these."""
     names = set(filter(_is_group_name, groups))
-    if len(names) > MOST_GROUPS:
-        raise Refused(f"The provider lists over {MOST_GROUPS:,} groups. Have it filter them.")
+    if len(names) > MAX_GROUPS:
+        raise SignInRefused(f"The provider lists over {MAX_GROUPS:,} groups. Have it filter them.")
     if left_out := [group for group in groups if not _is_group_name(group)]:
         logger.warning("Groups that are no names of 1 to 150 characters: %.300r", left_out)
     known = User.objects.select_for_update(of=["self"])
@@ -94,16 +96,16 @@ def _sync_user(issuer: str, subject: str, wanted_name: str, groups: list[Any], w
         user = _create_user(wanted_name, who)
         Identity.objects.create(user=user, issuer=issuer, subject=subject)
     if not user.is_active:
-        raise Refused(f"The user {user} is disabled. Ask an admin of Queuedeck.")
+        raise SignInRefused(f"The user {user} is disabled. Ask an admin of Queuedeck.")
     Group.objects.bulk_create([Group(name=name) for name in sorted(names)], ignore_conflicts=True)
     joins, leaves = Group.objects.filter(name__in=names), user.groups.exclude(name__in=names)
-    users.regroup(who, user, joins, leaves)
+    users.change_groups(who, user, joins, leaves)
     return user
 
 
 def _create_user(given: str, who: str) -> User:
     """Make a user of the given name, with a number after it if that name is taken."""
-    wanted = re.sub(r"[^\w.@+-]+", "-", User.normalize_username(given))[: MOST_NAME - 10]
+    wanted = re.sub(r"[^\w.@+-]+", "-", User.normalize_username(given))[: MAX_NAME_LENGTH - 10]
     names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
     tries = (users.get_or_create_user(name, who) for name in names if name not in _RESERVED_NAMES)
     return next(user for user, is_new in tries if is_new)
@@ -142,7 +144,7 @@ def _groups_in(claims: Claims) -> list[Any]:
 
 
 def _is_group_name(name: Any) -> bool:
-    return isinstance(name, str) and name.isprintable() and 0 < len(name) <= MOST_NAME
+    return isinstance(name, str) and name.isprintable() and 0 < len(name) <= MAX_NAME_LENGTH
 
 
 def _has_overage(claims: Claims) -> bool:

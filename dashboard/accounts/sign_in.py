@@ -17,7 +17,7 @@ from django.http import HttpRequest
 from django.urls import get_script_prefix, is_valid_path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
-from dashboard.accounts.trail import COMMAND_LINE, What, note
+from dashboard.accounts.audit import COMMAND_LINE, AccessEvent, record_access_change
 from dashboard.models import SignInLinkSalt
 
 
@@ -35,7 +35,7 @@ class LinkTokens(PasswordResetTokenGenerator):
 def sign_in_path(user: User, who: str = COMMAND_LINE) -> str:
     """Make a one-time sign-in link, which replaces the user's earlier one, and return its path."""
     withdraw_links(user)
-    note(who, What.LINK_MADE, user)
+    record_access_change(who, AccessEvent.LINK_MADE, user)
     return reverse("sign-in-link", args=[user.pk, LinkTokens().make_token(user)])
 
 

@@ -11,19 +11,21 @@ from django.contrib.auth.models import User
 from django.db import DatabaseError, connection, transaction
 from django.utils import timezone
 
-from dashboard.accounts.trail import What, note
+from dashboard.accounts.audit import AccessEvent, record_access_change
 from dashboard.models import ApiToken
 
-MOST_NAME = 100
+MAX_NAME_LENGTH = 100
 _LAST_USED_INTERVAL = timedelta(minutes=1)
 
 
-class BadToken(Exception):
+class InvalidToken(Exception):
     """The token does not authenticate anyone. The message says why."""
 
 
 @transaction.atomic
-def make(who: str, user: User, name: str, days: int | None, is_read_only: bool = False) -> str:
+def create_token(
+    who: str, user: User, name: str, days: int | None, is_read_only: bool = False
+) -> str:
     secret = f"qd_{secrets.token_hex(32)}"
     expiry = timezone.now() + timedelta(days=days) if days else None
     user.tokens.create(
@@ -31,32 +33,32 @@ def make(who: str, user: User, name: str, days: int | None, is_read_only: bool =
     )
     label = f"{name}, read-only" if is_read_only else name
     lifetime = f"until {expiry:%F}" if expiry else "no expiry"
-    note(who, What.TOKEN_MADE, user, f"{label}, {lifetime}")
+    record_access_change(who, AccessEvent.TOKEN_MADE, user, f"{label}, {lifetime}")
     return secret
 
 
 @transaction.atomic
 def revoke(who: str, token: ApiToken) -> None:
     if ApiToken.objects.filter(pk=token.pk).delete()[0]:
-        note(who, What.TOKEN_REVOKED, token.user, token.name)
+        record_access_change(who, AccessEvent.TOKEN_REVOKED, token.user, token.name)
 
 
-def presented(authorization: str) -> str | None:
+def bearer_token(authorization: str) -> str | None:
     """Return the token in an Authorization header, or None if its scheme is not Bearer."""
     scheme, _, secret = authorization.strip().partition(" ")
     return secret.strip() if scheme.lower() == "bearer" else None
 
 
-def use(secret: str) -> ApiToken:
+def authenticate(secret: str) -> ApiToken:
     token = ApiToken.objects.select_related("user__identity").filter(digest=_digest(secret)).first()
     if token is None:
-        raise BadToken("Invalid token.")
+        raise InvalidToken("Invalid token.")
     if token.has_expired:
-        raise BadToken(f"The token expired at {token.expires_at:%F %H:%M} UTC. Make a new one.")
+        raise InvalidToken(f"The token expired at {token.expires_at:%F %H:%M} UTC. Make a new one.")
     if not token.user.is_active:
-        raise BadToken("The token's user is disabled.")
+        raise InvalidToken("The token's user is disabled.")
     if token.awaits_sign_in:
-        raise BadToken(
+        raise InvalidToken(
             f"The token's user has not signed in for {settings.TOKEN_SIGN_IN_DAYS} days. "
             "Sign in to Queuedeck in a browser, and this token works again."
         )

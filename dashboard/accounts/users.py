@@ -10,26 +10,26 @@ from django.contrib.sessions.models import Session
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
+from dashboard.accounts.audit import COMMAND_LINE, AccessEvent, record_access_change
 from dashboard.accounts.sign_in import withdraw_links
-from dashboard.accounts.trail import COMMAND_LINE, What, note
 from dashboard.actions import timers
 from dashboard.models import AuditEntry, Grant, Role
 
 
 @transaction.atomic
-def give(who: str, holder: User | Group, grant: Grant) -> bool:
+def add_grant(who: str, holder: User | Group, grant: Grant) -> bool:
     """Add the grant. Return False if the user or group had it already."""
     if any(str(existing) == str(grant) for existing in holder.grants.all()):
         return False
     holder.grants.add(grant, bulk=False)
-    note(who, What.GRANTED, holder, str(grant), grant.cluster)
+    record_access_change(who, AccessEvent.GRANTED, holder, str(grant), grant.cluster)
     return True
 
 
 @transaction.atomic
-def take(who: str, grant: Grant) -> None:
+def remove_grant(who: str, grant: Grant) -> None:
     if (holder := grant.holder) and Grant.objects.filter(pk=grant.pk).delete()[0]:
-        note(who, What.REVOKED, holder, str(grant), grant.cluster)
+        record_access_change(who, AccessEvent.REVOKED, holder, str(grant), grant.cluster)
 
 
 @transaction.atomic
@@ -44,8 +44,8 @@ def set_role(
     wanted = Grant(role=role, cluster=cluster, namespaces=sorted(set(namespaces)))
     for earlier in user.grants.filter(cluster=cluster) if cluster else user.grants.all():
         if str(earlier) != str(wanted):
-            take(who, earlier)
-    give(who, user, wanted)
+            remove_grant(who, earlier)
+    add_grant(who, user, wanted)
 
 
 def active_admins() -> QuerySet[User]:
@@ -63,7 +63,7 @@ def get_or_create_user(name: str, who: str = COMMAND_LINE) -> tuple[User, bool]:
         username=name, defaults={"password": make_password(None)}
     )
     if is_new:
-        note(who, What.CREATED, user)
+        record_access_change(who, AccessEvent.CREATED, user)
     return user, is_new
 
 
@@ -71,14 +71,14 @@ def get_or_create_user(name: str, who: str = COMMAND_LINE) -> tuple[User, bool]:
 def get_or_create_group(name: str, who: str) -> Group:
     group, is_new = Group.objects.get_or_create(name=name)
     if is_new:
-        note(who, What.CREATED, group)
+        record_access_change(who, AccessEvent.CREATED, group)
     return group
 
 
 @transaction.atomic
 def set_active(who: str, user: User, is_active: bool) -> None:
     if User.objects.filter(pk=user.pk).exclude(is_active=is_active).update(is_active=is_active):
-        note(who, What.ENABLED if is_active else What.DISABLED, user)
+        record_access_change(who, AccessEvent.ENABLED if is_active else AccessEvent.DISABLED, user)
         # Otherwise, old links and cookies would work again once the user is enabled.
         withdraw_links(user)
         owners = {row.pk: row.get_decoded().get(SESSION_KEY) for row in Session.objects.iterator()}
@@ -89,36 +89,39 @@ def set_active(who: str, user: User, is_active: bool) -> None:
 @transaction.atomic
 def delete(who: str, holder: User | Group) -> None:
     for grant in holder.grants.all():
-        take(who, grant)
-    note(who, What.DELETED, holder)
+        remove_grant(who, grant)
+    record_access_change(who, AccessEvent.DELETED, holder)
     type(holder).objects.filter(pk=holder.pk).delete()
 
 
 @transaction.atomic
-def regroup(
+def change_groups(
     who: str, user: User, joins: Collection[Group] = (), leaves: Collection[Group] = ()
 ) -> None:
     before = set(user.groups.all())
     user.groups.add(*joins)
     user.groups.remove(*leaves)
-    for what, groups in ((What.JOINED, set(joins) - before), (What.LEFT, before & set(leaves))):
+    for what, groups in (
+        (AccessEvent.JOINED, set(joins) - before),
+        (AccessEvent.LEFT, before & set(leaves)),
+    ):
         if groups:
-            note(who, what, user, ", ".join(sorted(map(str, groups))))
+            record_access_change(who, what, user, ", ".join(sorted(map(str, groups))))
 
 
 class LastAdmin(Exception):
     """Nobody would be left to manage access."""
 
 
-def remove(change: Callable[[], None], *, is_dry: bool) -> list[AuditEntry]:
+def reduce_access(change: Callable[[], None], *, is_dry: bool) -> list[AuditEntry]:
     """Make a change that takes rights away, and return the timed actions that it cancels."""
     with transaction.atomic():
         had_admin = active_admins().exists()
         change()
         if had_admin and not active_admins().exists():
             raise LastAdmin("That would leave no admin of all clusters. Make another one first.")
-        cancelled = timers.unbacked(AuditEntry.objects.all())
+        cancelled = timers.unauthorized_entries(AuditEntry.objects.all())
         transaction.set_rollback(is_dry)
     for cluster in () if is_dry else {entry.cluster for entry in cancelled}:
-        timers.withdraw(cluster)
+        timers.cancel_unauthorized(cluster)
     return cancelled

@@ -21,7 +21,7 @@ from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.models import ActionOutcome, AuditEntry, Cluster, Step
 from dashboard.models.audit import target_columns
 from dashboard.queries.access import Access
-from dashboard.queries.audit import can_be_cancelled, with_future
+from dashboard.queries.audit import annotate_upcoming, can_be_cancelled
 
 _WAIT_FOR_OTHER_ACTION = timedelta(seconds=25)
 _INCOMPLETE = (ActionOutcome.PARTIAL, ActionOutcome.UNKNOWN, ActionOutcome.SKIPPED)
@@ -47,7 +47,7 @@ def recover(cluster: Cluster, lease: Lease) -> None:
         next_step = entry.steps.filter(outcome=ActionOutcome.SCHEDULED).order_by("position").first()
         if next_step is None or not next_step.is_urgent:
             continue
-        if next_step.is_in_detour or entry.has_changed_something:
+        if next_step.is_in_workaround or entry.has_changed_something:
             with running.open_runner(entry, lease) as runner:
                 runner.advance(only_urgent=True)
 
@@ -181,7 +181,7 @@ def _digest(action: Action) -> str:
 
 
 def _reread(access: Access, entry: AuditEntry) -> AuditEntry:
-    return with_future(access.audit()).get(pk=entry.pk)
+    return annotate_upcoming(access.audit()).get(pk=entry.pk)
 
 
 def _repeat_result(access: Access, earlier: AuditEntry) -> ActionResult:

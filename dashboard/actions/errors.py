@@ -6,7 +6,7 @@ from dashboard.kube import errors as kube
 from dashboard.kube.kinds import Right
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
-from dashboard.queries.lookups.redaction import Discretion
+from dashboard.queries.lookups.redaction import Redactor
 
 _CONNECTION_ERRORS = (kube.NoAnswer, kube.NotConfigured, kube.Unauthorized, kube.Unreachable)
 _TRANSIENT_ERRORS = (*_CONNECTION_ERRORS, kube.ServerFailed, kube.Throttled)
@@ -86,7 +86,7 @@ def as_action_error(
     error: kube.KubeError, scheduler: str, identity: str = "", right: Right | None = None
 ) -> ClusterFailed:
     """Classify a failure by its message, as a 403 or a 500 may come from a webhook or policy."""
-    message = error.words
+    message = error.server_message
     if "failed calling webhook" in message or "conversion webhook" in message:
         return SchedulerDown(
             "A webhook does not answer, so nothing was changed. Check that "
@@ -103,4 +103,4 @@ def message_for(error: ActionError, access: Access, cluster: Cluster) -> str:
     """Return the error's message without anything that this user may not see."""
     if isinstance(error, ClusterFailed) and not access.sees_all(cluster):
         return f"{error.summary} Ask an admin for the cause."
-    return Discretion(access, cluster, "").without_queues(str(error))
+    return Redactor(access, cluster, "").without_queues(str(error))

@@ -16,12 +16,12 @@ from dashboard.actions.errors import (
     as_action_error,
 )
 from dashboard.collect.lease import Lease
-from dashboard.domain.edits import Subject
+from dashboard.domain.edits import TargetRecord
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.workloads import WorkloadPart, WorkloadRecord
-from dashboard.kube.about import served_versions, whoami
 from dashboard.kube.client import Body, Client, Query
-from dashboard.kube.errors import KubeError, NoAnswer, NotFound, Outdated, ServerFailed
+from dashboard.kube.discovery import served_versions, whoami
+from dashboard.kube.errors import KubeError, NoAnswer, NotFound, ServerFailed, VersionConflict
 from dashboard.kube.kinds import Kind, Right
 from dashboard.models import Installation
 from dashboard.models.audit import Target
@@ -56,7 +56,7 @@ class _LiveList(Struct):
 
 
 class LiveRecord(NamedTuple):
-    record: Subject
+    record: TargetRecord
     version: int  # The resourceVersion.
     metadata: _LiveMetadata
 
@@ -153,7 +153,7 @@ class LiveCluster:
         try:
             self._call(self._client.write, call.method, call.path, query, call.body, request.form)
         except KubeError as error:
-            if isinstance(error, Outdated) and not call.is_dry:
+            if isinstance(error, VersionConflict) and not call.is_dry:
                 raise
             failure = as_action_error(error, self.adapter.title, self.identity, right)
             may_have_landed = isinstance(error, NoAnswer | ServerFailed) and not call.is_dry

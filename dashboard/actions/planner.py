@@ -12,29 +12,29 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dashboard.collect.intents import settings_of
-from dashboard.domain.edits import BadField, Edit, Operation, Subject
+from dashboard.collect.intents import current_settings
+from dashboard.domain.edits import BadField, Edit, Operation, TargetRecord
 from dashboard.domain.intents import (
     CLOSED,
     IntendedSetting,
     Intent,
     IntentOrigin,
+    QueueSettings,
     Reconcile,
     Release,
     SettingKey,
-    Settings,
     SetValues,
     Transfer,
     edit_for,
 )
-from dashboard.domain.quantity import say_time
+from dashboard.domain.quantity import format_time
 from dashboard.domain.queues import FlavorResource, QueueKey, QueueRecord
 from dashboard.models import AuditEntry, Installation, Queue, QueueIntents, Step
 from dashboard.models.audit import Target
 from dashboard.models.cluster_state import read_cluster_state
 from dashboard.queries.access import Access
-from dashboard.queries.audit import say_action
-from dashboard.queries.lookups.redaction import Discretion
+from dashboard.queries.audit import describe_action
+from dashboard.queries.lookups.redaction import Redactor
 from dashboard.schedulers.changes import PlannedChange, WriteRequest
 from dashboard.schedulers.cluster_state import ClusterState
 
@@ -53,8 +53,8 @@ class PlannedStep(NamedTuple):
     edit: Edit
     change: PlannedChange | None  # None for a wait.
     requests: list[WriteRequest]  # All that it sends, including those of a workaround.
-    before: Settings  # The queue's settings before the step.
-    after: Settings
+    before: QueueSettings  # The queue's settings before the step.
+    after: QueueSettings
     origin: IntentOrigin
 
     @property
@@ -95,7 +95,7 @@ class PlanningContext:
 
     installation: Installation
     access: Access | None = None  # The requesting user's access. It is None in the background.
-    live_records: dict[Target, Subject] = field(default_factory=dict)
+    live_records: dict[Target, TargetRecord] = field(default_factory=dict)
 
     @cached_property
     def rows(self) -> dict[QueueKey, Queue]:
@@ -130,16 +130,16 @@ class PlanningContext:
         return self.access is None or self.access.sees_queue(queue)
 
     def without_hidden_queues(self, text: str) -> str:
-        return self._discretion.without_queues(text) if self._discretion else text
+        return self._redactor.without_queues(text) if self._redactor else text
 
     @cached_property
-    def _discretion(self) -> Discretion | None:
-        return Discretion(self.access, self.installation.cluster, "") if self.access else None
+    def _redactor(self) -> Redactor | None:
+        return Redactor(self.access, self.installation.cluster, "") if self.access else None
 
-    def record(self, target: Target) -> Subject:
+    def record(self, target: Target) -> TargetRecord:
         return self.live_records.get(target) or target.record
 
-    def remember(self, target: Target, record: Subject) -> Subject:
+    def remember(self, target: Target, record: TargetRecord) -> TargetRecord:
         """Keep a record that was read from the cluster.
 
         A queue keeps its stored level, since one object alone does not tell whether it has
@@ -176,7 +176,7 @@ class Planner:
     stored: dict[int, QueueIntents]  # By the queue's primary key.
     reason: str = ""
     records: dict[QueueKey, QueueRecord] = field(default_factory=dict)
-    settings: dict[Queue, Settings] = field(default_factory=dict)
+    settings: dict[Queue, QueueSettings] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.records = dict(self.records or self.context.records)
@@ -192,9 +192,9 @@ class Planner:
     def record(self, queue: Queue) -> QueueRecord:
         return self.records.get(queue.key) or self.context.queue(queue)
 
-    def settings_of(self, queue: Queue, keys: list[SettingKey]) -> Settings:
+    def settings_of(self, queue: Queue, keys: list[SettingKey]) -> QueueSettings:
         """Return the queue's settings after the steps planned so far, including those of `keys`."""
-        stored = settings_of(queue, self.context.queue(queue), self.stored.get(queue.pk), keys)
+        stored = current_settings(queue, self.context.queue(queue), self.stored.get(queue.pk), keys)
         return {**stored, **self.settings.get(queue, {})}
 
     def plan_all(self, specs: list[StepSpec], is_timed: bool) -> list[PlannedStep]:
@@ -203,8 +203,8 @@ class Planner:
     def plan(self, spec: StepSpec, origin: IntentOrigin) -> PlannedStep:
         """Apply the step's intent to the queue's settings, and derive its edit and requests."""
         target, desired = spec.target, spec.desired
-        before: Settings = {}
-        after: Settings = {}
+        before: QueueSettings = {}
+        after: QueueSettings = {}
         if isinstance(desired, Edit):
             edit = desired
         else:
@@ -266,7 +266,7 @@ def _placeholder_pk(index: int) -> int:
     return -1 - index
 
 
-def _is_in_force(settings: Settings, step: int) -> bool:
+def _is_in_force(settings: QueueSettings, step: int) -> bool:
     return any(step in setting.steps_in_force for setting in settings.values())
 
 
@@ -347,10 +347,10 @@ def new_expiry_problem(before: Planner, after: Sequence[Expiry]) -> str:
     already_failing = {expiry.timer.entry for expiry in earlier if expiry.problem}
     for (at, entry, _), _, problem in failing:
         if entry is None:
-            return f"It could not be put back at {say_time(at)}. {problem}"
+            return f"It could not be put back at {format_time(at)}. {problem}"
         if entry not in already_failing:
             return (
-                f"After that, {say_action(entry)} could not be put back. {problem} "
+                f"After that, {describe_action(entry)} could not be put back. {problem} "
                 "Undo or cancel that one first."
             )
     return ""

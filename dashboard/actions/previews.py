@@ -18,12 +18,12 @@ from dashboard.actions.plans import EVICTIONS_SEPARATOR, ActionPlan
 from dashboard.domain.findings import FindingRecord
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.intents import NO_STEP, Hold, SettingKey, SetValues
-from dashboard.domain.quantity import say_all, say_amount, say_count, say_some, say_time
+from dashboard.domain.quantity import format_amount, format_time, join_all, join_few, pluralize
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.models import ActionOutcome, AuditEntry, Queue, Step
 from dashboard.queries.access import Access
-from dashboard.queries.audit import say_action
-from dashboard.queries.forecasts import AffectedWorkload, VisibleForecast, foresee
+from dashboard.queries.audit import describe_action
+from dashboard.queries.forecasts import AffectedWorkload, VisibleForecast, forecast_change
 from dashboard.schedulers.changes import Form, WriteRequest
 from dashboard.schedulers.rules import RuleContext
 from dashboard.schedulers.wire import HELM
@@ -102,10 +102,10 @@ def require_same_evictions(action: Action, fresh_preview: Preview) -> None:
     evicts = fresh_preview.forecast.evicts
     others = [str(workload) for workload in evicts.named if _digest(workload) not in confirmed]
     if hidden := [workload for workload in evicts.hidden if _digest(workload) not in confirmed]:
-        others.append(f"{say_count(len(hidden), 'workload')} of other teams")
+        others.append(f"{pluralize(len(hidden), 'workload')} of other teams")
     if others:
         raise Changed(
-            f"This would now also evict {say_some(others, _MAX_NAMED)}, which the preview that "
+            f"This would now also evict {join_few(others, _MAX_NAMED)}, which the preview that "
             "you saw did not name. Nothing was changed."
         )
 
@@ -209,7 +209,9 @@ def _forecast(access: Access, plan: ActionPlan) -> VisibleForecast:
     live_records = plan.context.live_records.values()
     live_queues = [record for record in live_records if isinstance(record, QueueRecord)]
     proposed_change = ProposedChange() if plan.refusal else plan.proposed_change
-    return foresee(access, plan.context.installation, queue_keys, live_queues, proposed_change)
+    return forecast_change(
+        access, plan.context.installation, queue_keys, live_queues, proposed_change
+    )
 
 
 def _managers(plan: ActionPlan) -> dict[str, str]:
@@ -228,7 +230,7 @@ def _manager_warnings(managers: dict[str, str]) -> Iterator[str]:
         names = [name for name, manager in managers.items() if manager == tool]
         when = "upgrade" if tool == HELM else "sync"
         yield (
-            f"{say_some(names, _MAX_NAMED)} {'is' if len(names) == 1 else 'are'} managed by "
+            f"{join_few(names, _MAX_NAMED)} {'is' if len(names) == 1 else 'are'} managed by "
             f"{tool}. If the manifest sets this field, the next {when} will put it back. "
             "Commit the YAML instead."
         )
@@ -236,15 +238,15 @@ def _manager_warnings(managers: dict[str, str]) -> Iterator[str]:
 
 def _forecast_warnings(plan: ActionPlan, forecast: VisibleForecast) -> Iterator[str]:
     """Warn of lowered quotas that would be exceeded, and of workloads that would be stuck."""
-    for queue, before, after in forecast.shifts:
+    for queue, before, after in forecast.quota_changes:
         if queue.key not in plan.proposed_change.queues:
             continue
         for name in ("nominal", "capability"):
             old, new, held = getattr(before, name), getattr(after, name), after.allocated
             if new is not None and held and new < held and (old is None or new < old):
                 yield (
-                    f"{queue} would hold {say_amount(after.resource, held)}, which is "
-                    f"{say_amount(after.resource, held - new)} above its new "
+                    f"{queue} would hold {format_amount(after.resource, held)}, which is "
+                    f"{format_amount(after.resource, held - new)} above its new "
                     f"{queue.adapter.words.quota_columns[name].title.lower()} value."
                 )
     if plan.cluster.namespace:
@@ -252,10 +254,10 @@ def _forecast_warnings(plan: ActionPlan, forecast: VisibleForecast) -> Iterator[
     if forecast.is_cut_short:
         yield "The simulation stopped early. Far more may start or be evicted than is shown."
     if size := forecast.stranded.size:
-        yield f"{say_count(size, 'waiting workload')} would no longer ever fit."
+        yield f"{pluralize(size, 'waiting workload')} would no longer ever fit."
     if size := forecast.unwoken.size:
         yield (
-            f"{say_count(size, 'waiting workload')} would fit, but may not be woken until the "
+            f"{pluralize(size, 'waiting workload')} would fit, but may not be woken until the "
             "queue's quota is edited or another job ends."
         )
 
@@ -310,7 +312,7 @@ def _overlap_warnings(plan: ActionPlan) -> Iterator[str]:
         for sentence in _overlap_sentences(plan, step, other_steps):
             queues[sentence].append(str(step.spec.target))
     for (start, end), names in queues.items():
-        yield f"{start}{say_some(names, _MAX_NAMED)}{end}"
+        yield f"{start}{join_few(names, _MAX_NAMED)}{end}"
     yield from _expiry_sentences(plan)
 
 
@@ -321,7 +323,7 @@ def _overlap_sentences(
     for pk in step.overridden_steps:
         if pk != NO_STEP:
             entry = others[pk].entry
-            yield "On ", f", this ends {say_action(entry)}: “{entry.why}”"
+            yield "On ", f", this ends {describe_action(entry)}: “{entry.why}”"
             if entry.is_under_way and not entry.until:
                 yield "", " may still be above its new quota, so its jobs can then be reclaimed."
         elif len(step.overridden_steps) > 1:
@@ -344,7 +346,7 @@ def _loan_sentences(step: PlannedStep, key: SettingKey) -> Iterator[Sentence]:
         return
     verb = "lent" if setting.net_loans < 0 else "borrowed"
     balance = " on balance" if len(setting.loans) > 1 else ""
-    has = f" has {verb} {say_amount(key.resource, abs(setting.net_loans))}{balance}"
+    has = f" has {verb} {format_amount(key.resource, abs(setting.net_loans))}{balance}"
     if step.origin.is_timed:
         yield "", f"{has}. That counts on top of a timed value, so it now gets {setting.value}."
     else:
@@ -359,10 +361,10 @@ def _hold_sentences(
     if not holders:
         return
     entries = [others[pk].entry for pk in holders if pk in others]
-    named = [say_action(entry) for entry in entries]
+    named = [describe_action(entry) for entry in entries]
     if NO_STEP in holders:
         named.append("a change that was made outside Queuedeck")
-    held_by = say_some(named, _MAX_NAMED)
+    held_by = join_few(named, _MAX_NAMED)
     if step.origin.is_withdrawn:
         yield "", f" will be {key.name} afterwards, because of {held_by}."
     elif isinstance(step.spec.desired, Hold):
@@ -391,7 +393,7 @@ def _expiry_sentences(plan: ActionPlan) -> Iterator[str]:
     if any(timer.entry for timer, _ in timeline):
         for timer, values in timeline[:_MAX_EXPIRIES]:
             what = _say_timer(timer.entry)
-            yield f"At {say_time(timer.at)}, {what} ends. Then {say_all(values)}."
+            yield f"At {format_time(timer.at)}, {what} ends. Then {join_all(values)}."
 
 
 def _say_timer(entry: AuditEntry | None) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dashboard.actions.errors import NotAllowed, Unavailable
-from dashboard.domain.quantity import say_some
+from dashboard.domain.quantity import join_few
 from dashboard.kube.kinds import Right
 from dashboard.models import Cluster, Queue, Step
 from dashboard.models.audit import Target
@@ -64,6 +64,6 @@ def _review(access: Access, cluster: Cluster, rights: Iterable[Right], max_age: 
     if missing := rbac.missing_rights(cluster, user, rights, max_age=max_age):
         raise NotAllowed(
             f"On {cluster}, the Kubernetes user {user.username} lacks "
-            f"{say_some(map(str, missing), _MAX_NAMED)}. "
+            f"{join_few(map(str, missing), _MAX_NAMED)}. "
             "This action takes that right, or an admin's role in Queuedeck."
         )

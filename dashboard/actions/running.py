@@ -26,13 +26,13 @@ from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.collect.poll import poll
 from dashboard.database import clock
 from dashboard.domain.intents import SettingKey, Transfer
-from dashboard.kube.errors import Outdated
+from dashboard.kube.errors import VersionConflict
 from dashboard.kube.kinds import Kind
 from dashboard.models import ActionLease, ActionOutcome, AuditEntry, Cluster, Step
 from dashboard.models.audit import IN_DOUBT, OPEN, UNDER_WAY, SentRequest, Target
 from dashboard.models.data_versions import changing_data_version
-from dashboard.queries.audit import undoable
-from dashboard.schedulers.changes import Detour, PlannedChange
+from dashboard.queries.audit import undoable_steps
+from dashboard.schedulers.changes import PlannedChange, Workaround
 from dashboard.schedulers.cluster_state import ClusterState
 
 CONTROLLER_SECONDS = 5  # The wait for a controller. A healthy one takes under a second.
@@ -106,7 +106,7 @@ class ActionRunner:
         except OutcomeUnknown as error:
             sent.message = str(error)
             raise
-        except (ActionError, Outdated) as error:
+        except (ActionError, VersionConflict) as error:
             sent.outcome, sent.message = ActionOutcome.FAILED, str(error)
             step.outcome, step.is_watched = ActionOutcome.SCHEDULED, was_watched
             raise
@@ -130,7 +130,7 @@ class ActionRunner:
                 self.postponed.add(step.pk)
                 if isinstance(error, errors.Unavailable) or step.is_detour:
                     return False
-                if step.is_in_detour:
+                if step.is_in_workaround:
                     move_after_workaround(step)
                 return True
             is_skippable = step.answers or not step.is_vital
@@ -182,7 +182,7 @@ class ActionRunner:
             version = self.live.patched_metadata(change.request, current).resource_version
             try:
                 self.send(step, self.live.prepare(change.request, version))
-            except Outdated:
+            except VersionConflict:
                 continue
             return self._read_back(step, target, change)
         raise errors.Busy(f"{target} changed each time that the patch was sent. Try again.")
@@ -213,7 +213,7 @@ class ActionRunner:
         for side in entry.steps.filter(is_vital=True).exclude(pk=step.pk):
             if side.target:
                 self.read(side.target, side.uid)
-        if undoable(AuditEntry.objects.get(pk=loan.pk)):
+        if undoable_steps(AuditEntry.objects.get(pk=loan.pk)):
             plan = plans.build_plan(Undo(loan), self.context)
             plan = plans.plan_from_cluster(plan, self.live, self.read)
             if plan.step_refusal:
@@ -270,7 +270,7 @@ class ActionRunner:
 
     @transaction.atomic
     def _insert_workaround(
-        self, step: Step, target: Target, workaround: Detour, current: LiveRecord
+        self, step: Step, target: Target, workaround: Workaround, current: LiveRecord
     ) -> None:
         """Add steps before and after this one, so that the scheduler accepts its edit."""
         earlier = self.entry.steps.filter(position=step.position - 1).first()

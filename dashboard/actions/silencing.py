@@ -12,12 +12,12 @@ from dashboard.models.findings import UNSILENCED
 from dashboard.queries.access import Access
 
 
-class Silencing(StrEnum):
+class SilenceAction(StrEnum):
     SILENCE = "silence"
     UNSILENCE = "unsilence"
 
 
-def require_right(access: Access, finding: Finding) -> None:
+def require_admin(access: Access, finding: Finding) -> None:
     if not access.may_act(finding.cluster):
         raise NotAllowed(f"Only an admin of {finding.cluster} may silence its findings.")
 
@@ -25,9 +25,9 @@ def require_right(access: Access, finding: Finding) -> None:
 def change_silence(
     access: Access, finding: Finding, action: str, reason: str, *, is_dry: bool = False
 ) -> None:
-    require_right(access, finding)
+    require_admin(access, finding)
     columns = UNSILENCED
-    if action == Silencing.SILENCE:
+    if action == SilenceAction.SILENCE:
         if not reason:
             raise BadField("reason", "Say why, for whoever looks at it next.")
         columns = {

@@ -15,7 +15,7 @@ from dashboard.actions import errors
 from dashboard.actions.planner import PlannedStep, PlanningContext
 from dashboard.collect import intents
 from dashboard.domain.edits import Edit
-from dashboard.domain.quantity import say_amount
+from dashboard.domain.quantity import format_amount
 from dashboard.models import ActionOutcome, AuditEntry, Step
 from dashboard.schedulers.changes import PlannedChange
 
@@ -65,7 +65,7 @@ def check_wait(step: Step, context: PlanningContext) -> bool:
     if step.is_gone:
         step.end(ActionOutcome.FAILED, f"{step.queue} was deleted meanwhile.")
     elif progress.is_reached:
-        held = say_amount(progress.resource, progress.allocated or Decimal())
+        held = format_amount(progress.resource, progress.allocated or Decimal())
         step.end(ActionOutcome.SUCCEEDED, f"It held {held}.")
     elif not pause.exists():
         message = "Its pause was ended before its allocation had fallen that far."

@@ -17,10 +17,10 @@ from dashboard.domain.intents import Transfer
 from dashboard.models import ActionOutcome, AuditEntry, Cluster
 from dashboard.models.audit import UNDER_WAY, target_columns
 from dashboard.queries.access import Access
-from dashboard.queries.audit import undoable
+from dashboard.queries.audit import undoable_steps
 
 
-def unbacked(entries: QuerySet[AuditEntry]) -> list[AuditEntry]:
+def unauthorized_entries(entries: QuerySet[AuditEntry]) -> list[AuditEntry]:
     """Return the scheduled actions whose users are no longer allowed to do them.
 
     An action that has begun is not among them: it is finished and undone, whoever requested it."""
@@ -48,17 +48,17 @@ def unbacked(entries: QuerySet[AuditEntry]) -> list[AuditEntry]:
     ]
 
 
-def withdraw(cluster: Cluster) -> bool:
+def cancel_unauthorized(cluster: Cluster) -> bool:
     """Cancel the scheduled actions whose users have lost the right to them.
 
     Return False if another action holds the lease, so that they are left for the next poll."""
     entries = AuditEntry.objects.filter(cluster=cluster)
-    if not unbacked(entries):
+    if not unauthorized_entries(entries):
         return True
     with running.action_lease(cluster, timedelta()) as lease:
         if lease is None:
             return False
-        for entry in unbacked(entries):
+        for entry in unauthorized_entries(entries):
             _cancel(entry)
         return True
 
@@ -77,11 +77,11 @@ def _cancel(entry: AuditEntry) -> None:
     )
 
 
-def catch_up(cluster: Cluster) -> None:
+def run_due_actions(cluster: Cluster) -> None:
     """Run the steps and timed undos that are due. Call this after each poll.
 
     It writes nothing unless something is due."""
-    if not (settings.ALLOW_ACTIONS and withdraw(cluster)):
+    if not (settings.ALLOW_ACTIONS and cancel_unauthorized(cluster)):
         return
     now, entries = cluster.now_for_actions(), AuditEntry.objects.filter(cluster=cluster)
     unfinished = entries.filter(outcome__in=UNDER_WAY).exclude(starts_at__gt=now)
@@ -129,7 +129,7 @@ def _create_undo(entry: AuditEntry) -> AuditEntry | None:
         entry.save(update_fields=["awaits_undo"])
         intents.forget_overridden(entry)
         plan = None
-        if undoable(entry):
+        if undoable_steps(entry):
             context = PlanningContext(entry.installation)
             plan = plans.build_plan(Undo(entry, reason=entry.why), context)
         else:

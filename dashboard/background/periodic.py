@@ -17,9 +17,9 @@ from django.db import (
     connection,
 )
 
-from dashboard.actions.timers import catch_up
+from dashboard.actions.timers import run_due_actions
 from dashboard.collect import lease
-from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.history.retention import tidy
 from dashboard.collect.poll import poll
 from dashboard.database import clock
@@ -44,7 +44,7 @@ def logging_failures(name: str) -> Iterator[None]:
         logger.exception("The background work on %s failed", name)
 
 
-def poll_if_due(target: Target) -> None:
+def poll_if_due(target: PollTarget) -> None:
     """Poll, and run the timed actions. A second call soon after, as from two beats, is skipped."""
     cluster = cluster_for(target)
     earlier_error = cluster.error
@@ -55,15 +55,15 @@ def poll_if_due(target: Target) -> None:
     elif earlier_error and not cluster.error:
         logger.info("%s: polling works again.", cluster)
     if has_polled:
-        catch_up(cluster)
+        run_due_actions(cluster)
 
 
-def act_if_due(target: Target) -> None:
+def act_if_due(target: PollTarget) -> None:
     """Run the timed actions where workers poll, as those may not have actions switched on."""
     cluster = cluster_for(target)
     if _is_not_current(cluster):
         _look_for_write_failure(cluster)
-    catch_up(cluster)
+    run_due_actions(cluster)
 
 
 def _is_not_current(cluster: Cluster) -> bool:

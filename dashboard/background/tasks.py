@@ -22,7 +22,7 @@ from dashboard import broker
 from dashboard.background.periodic import TIDY_SECONDS, logging_failures, poll_if_due, tidy_all
 from dashboard.broker import QUEUE
 from dashboard.collect import lease
-from dashboard.collect.clusters import Target, targets
+from dashboard.collect.clusters import PollTarget, poll_targets
 from dashboard.collect.poll import BUDGET_SECONDS
 from dashboard.kube import exec_plugin
 from dashboard.kube.errors import KubeError
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 _SHUTDOWN_SECONDS = 15
 _WIND_DOWN = signal.SIGUSR2  # Celery has uses for SIGTERM and SIGUSR1 in a pool's processes.
-MOST_WAITING_ROUNDS = 10  # Beat drops the tasks that no worker has taken after so many rounds.
+MAX_WAITING_ROUNDS = 10  # Beat drops the tasks that no worker has taken after so many rounds.
 
 
 @signals.worker_shutting_down.connect
@@ -116,7 +116,7 @@ def touch_heartbeat_file(**_: Any) -> None:
 @app.task(name="queuedeck.poll")
 def poll_cluster(name: str, context: str) -> None:
     with logging_failures(name):
-        poll_if_due(Target(name, context))
+        poll_if_due(PollTarget(name, context))
 
 
 @app.task(name="queuedeck.tidy")
@@ -173,13 +173,13 @@ class PollScheduler(Scheduler):
         Celery's `expires` is a time of day, so a worker whose clock is ahead of beat's would
         discard every task."""
         waiting = channel.queue_declare(QUEUE).message_count
-        if waiting >= MOST_WAITING_ROUNDS * len(self.schedule):
+        if waiting >= MAX_WAITING_ROUNDS * len(self.schedule):
             channel.queue_purge(QUEUE)
 
 
-def _targets() -> list[Target]:
+def _targets() -> list[PollTarget]:
     try:
-        return targets()
+        return poll_targets()
     except KubeError as error:
         logger.error("Beat has no cluster to poll. %s", error)
         sys.exit(1)

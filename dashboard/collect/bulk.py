@@ -24,7 +24,7 @@ def batched(items: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
 
 
 @contextmanager
-def room_for_indexes() -> Iterator[None]:
+def larger_page_cache() -> Iterator[None]:
     """Enlarge SQLite's page cache. The usual 2 MB doubles the time for 50,000 workloads."""
     connection = connections["default"]
     if connection.vendor != "sqlite":

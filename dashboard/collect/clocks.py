@@ -18,12 +18,12 @@ from dashboard import models
 from dashboard.collect.bulk import batched
 from dashboard.collect.lease import Lease
 from dashboard.database import clock
-from dashboard.domain.history.series import DAY, HOUR, micros, round_down, round_up, second_of
+from dashboard.domain.history.series import DAY, HOUR, micros, round_down, round_up, to_epoch
 from dashboard.domain.timeline import TimelineEntry
 from dashboard.domain.workloads import WorkloadProgress
 from dashboard.models import Cluster, QueueSnapshot, Retention
 from dashboard.models.data_versions import renew_data_version
-from dashboard.models.spans import FOREVER, Spanned, span_columns
+from dashboard.models.spans import FOREVER, TimeSpanModel, span_columns
 
 _SPAN = ("since", "until")
 _WORKLOAD_TIMES = ("changed_at", "deleted_at", "waiting_since")
@@ -83,7 +83,7 @@ class _TimeCorrection:
 
 def would_lose_folded_days(cluster: Cluster, now: datetime) -> bool:
     """Tell whether a move would delete a folded day whose details have expired."""
-    expired = {"day__gte": second_of(now), "day__lt": Retention.of(cluster).detail_from}
+    expired = {"day__gte": to_epoch(now), "day__lt": Retention.of(cluster).detail_from}
     return (
         models.ChartDay.objects.filter(cluster=cluster, **expired).exists()
         or models.UsageDay.objects.filter(place__cluster=cluster, **expired).exists()
@@ -107,7 +107,7 @@ def move_to_present(cluster: Cluster, now: datetime) -> None:
     # A jump of the clock alone is no outage.
     shortest_outage = timedelta(seconds=settings.STALE_SECONDS)
     cluster.gaps.filter(end__gt=now, start__gte=F("end") - shortest_outage).delete()
-    _unfold(cluster, second_of(now))
+    _unfold(cluster, to_epoch(now))
     for name, state in cluster.kinds.items():
         cursor = state.cursor
         if cursor:
@@ -146,7 +146,7 @@ def _move_rows(
     for keys in batched(list(table.after(now).values_list("pk", flat=True))):
         for row in every_row.filter(pk__in=keys):
             new = {column: correction.moved(getattr(row, column)) for column in table.columns}
-            if isinstance(row, Spanned):
+            if isinstance(row, TimeSpanModel):
                 new |= span_columns(cluster.pk, new["since"], new["until"])
             if isinstance(row, models.Workload | models.WorkloadRevision):
                 new["timeline"] = correction.timeline(row.timeline)
@@ -183,14 +183,14 @@ def date_poll(cluster: Cluster, lease: Lease, server_time: datetime | None) -> d
     """Return the time of a poll that is about to read, given the API server's time just now."""
     now, earlier_lead = clock.now(), max(cluster.clock_lead, timedelta())
     lead = now - (server_time or now)
-    cluster.clock_lead_seconds = round(lead.total_seconds()) if abs(lead) > clock.MOST_SKEW else 0
+    cluster.clock_lead_seconds = round(lead.total_seconds()) if abs(lead) > clock.MAX_SKEW else 0
     if not cluster.polled_at:
         return now
     gain = cluster.clock_lead - earlier_lead
     _note_jump(cluster, now, now - cluster.polled_at, gain)
     if cluster.is_dated_in_future:
         clocks_agree = server_time is not None and not cluster.clock_lead
-        was_ahead = clocks_agree and cluster.polled_at - earlier_lead <= now + clock.MOST_SKEW
+        was_ahead = clocks_agree and cluster.polled_at - earlier_lead <= now + clock.MAX_SKEW
         was_fast = was_ahead or _is_short_run_after_jump(cluster, cluster.polled_at, now)
         if was_fast and not would_lose_folded_days(cluster, now):
             logger.warning(
@@ -208,7 +208,7 @@ def date_poll(cluster: Cluster, lease: Lease, server_time: datetime | None) -> d
 def _note_jump(cluster: Cluster, now: datetime, elapsed: timedelta, gain: timedelta) -> None:
     """Note whether our clock has just jumped ahead. It has gained `gain` on the API server's."""
     # If it has gained more than has elapsed, it is the API server's clock that has gone back.
-    if clock.MOST_SKEW < gain <= elapsed + clock.MOST_SKEW and not clock.is_confirmed():
+    if clock.MAX_SKEW < gain <= elapsed + clock.MAX_SKEW and not clock.is_confirmed():
         cluster.clock_jumped_at = now
     elif cluster.clock_jumped_at and abs(now - cluster.clock_jumped_at) > _STEADY_AFTER:
         cluster.clock_jumped_at = None
@@ -218,7 +218,7 @@ def _is_short_run_after_jump(cluster: Cluster, polled_at: datetime, now: datetim
     """Tell whether only the last few polls lie in the future, and none led up to them.
 
     Anything longer may well be true history, seen from a clock that is slow now."""
-    future = now + clock.MOST_SKEW
+    future = now + clock.MAX_SKEW
     before_run = future, polled_at - _SHORT_RUN
     first_polled_at = cluster.first_polled_at or polled_at
     if (

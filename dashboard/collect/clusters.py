@@ -10,18 +10,18 @@ from dashboard.kube.errors import NotConfigured
 from dashboard.models import Cluster
 
 
-class Target(NamedTuple):
+class PollTarget(NamedTuple):
     """Names a cluster to poll, and the kubeconfig's context that leads to it."""
 
     name: str
     context: str
 
 
-def targets(contexts: list[str] | None = None) -> list[Target]:
+def poll_targets(contexts: list[str] | None = None) -> list[PollTarget]:
     """Return the given contexts, or else those of the setting, or else the default one."""
     names = {context: name for name, context in settings.CONTEXTS.items()}
     chosen = contexts or list(names) or [default_context(settings.KUBECONFIG)]
-    return [Target(names.get(context, context), context) for context in dict.fromkeys(chosen)]
+    return [PollTarget(names.get(context, context), context) for context in dict.fromkeys(chosen)]
 
 
 def require_polled(cluster: Cluster, context: str) -> None:
@@ -32,7 +32,7 @@ def require_polled(cluster: Cluster, context: str) -> None:
         )
 
 
-def cluster_for(target: Target) -> Cluster:
+def cluster_for(target: PollTarget) -> Cluster:
     """Return the target's row, which is created if need be."""
     cluster, _ = Cluster.objects.get_or_create(
         name=_stored_name(target.name),
@@ -47,7 +47,7 @@ def cluster_for(target: Target) -> Cluster:
     return cluster
 
 
-def enrol(target: Target) -> Cluster:
+def enrol(target: PollTarget) -> Cluster:
     """Return the row for a context that someone has typed. A wrong one leaves no cluster behind."""
     if target.context not in settings.CONTEXTS.values():
         require_context(settings.KUBECONFIG, target.context)

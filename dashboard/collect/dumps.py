@@ -12,11 +12,11 @@ from msgspec import json
 from dashboard.collect.commit import commit
 from dashboard.collect.partial_dumps import checked_readings
 from dashboard.collect.readings import Parsed, Reading
-from dashboard.domain.quantity import say_some
+from dashboard.domain.quantity import join_few
 from dashboard.domain.queues import Level, ReportedStatus
-from dashboard.domain.records import Unreadable
+from dashboard.domain.records import UnparsedObject
 from dashboard.domain.workloads import HOLDING_STATES
-from dashboard.kube.dumps import DumpedObject, read_dump
+from dashboard.kube.documents import DumpedObject, read_dump
 from dashboard.kube.errors import DumpError, one_line
 from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.kube.sync import KindChanges
@@ -84,7 +84,7 @@ def refuse_if_unreadable(dump: Dump) -> None:
     faults = [
         f"{reading.source.kind.name} {record.name!r}: {record.message}"
         for reading in given
-        for record in reading.changes.present.of(Unreadable)
+        for record in reading.changes.present.of(UnparsedObject)
     ]
     if faults and len(faults) == sum(len(reading.changes.present) for reading in given):
         raise DumpError(
@@ -121,7 +121,7 @@ def _read_file(
         for reading in takers:
             record = _add_object(reading, dumped, seen)
             is_ours = True
-            if isinstance(record, Unreadable) and not dumped.is_closed:
+            if isinstance(record, UnparsedObject) and not dumped.is_whole:
                 broken_end = f"{dumped.kind} {record.name!r}: {record.message}"
         if not takers:
             ignored[dumped.kind[:60]] += 1
@@ -202,7 +202,7 @@ def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = Fa
         )
     if names := _queues_that_lack_their_workloads(cluster, readings):
         cluster.warnings.append(
-            f"The status of {say_some(names)} shows admitted workloads, but the dump has none of "
+            f"The status of {join_few(names)} shows admitted workloads, but the dump has none of "
             "them, so figures may be too low. Was it made without -A, or without workloads?"
         )
     cluster.save(update_fields=["warnings"])

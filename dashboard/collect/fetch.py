@@ -14,8 +14,8 @@ from dashboard.collect.storing.workloads import Draft, Drafter, digest_of
 from dashboard.domain.pending_queues import ReportedPosition
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.workloads import WorkloadRecord
-from dashboard.kube.about import served_versions
 from dashboard.kube.client import Client
+from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError, NotConfigured, NotFound
 from dashboard.kube.kinds import Kind, Right
 from dashboard.kube.sync import KindChanges, KindReader, read_one
@@ -27,7 +27,7 @@ from dashboard.schedulers.registry import SCHEDULERS
 
 # A kind may drop out of discovery during an upgrade, which must not read as its deletion.
 _UNSERVED_FOR_GOOD = timedelta(hours=1)
-_MOST_BYTES = 64 << 20
+_MAX_BYTES = 64 << 20
 _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
@@ -252,7 +252,7 @@ def fetch_positions(
                 for path in api.paths(namespace, name):
                     # It answers 404 for a version that it lacks, and for a queue that is paused.
                     with suppress(NotFound):
-                        positions |= api.parse(client.get_at_most(_MOST_BYTES, path, {}))
+                        positions |= api.parse(client.get_at_most(_MAX_BYTES, path, {}))
                         break
     except (KubeError, ValueError) as error:
         return {}, [f"Places in line are unknown, as the scheduler did not tell them. {error}"]

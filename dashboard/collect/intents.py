@@ -7,8 +7,8 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from msgspec.structs import replace
 
-from dashboard.domain.intents import IntendedSetting, Reconcile, SettingKey, Settings, Transfer
-from dashboard.domain.quantity import say_amount
+from dashboard.domain.intents import IntendedSetting, QueueSettings, Reconcile, SettingKey, Transfer
+from dashboard.domain.quantity import format_amount
 from dashboard.domain.queues import QueueRecord
 from dashboard.models import ActionLease, AuditEntry, Queue, QueueIntents, Step
 from dashboard.models.audit import OPEN
@@ -37,13 +37,15 @@ def changed_outside(
     }
 
 
-def settings_of(
+def current_settings(
     queue: Queue, record: QueueRecord, stored: QueueIntents | None, keys: Iterable[SettingKey] = ()
-) -> Settings:
+) -> QueueSettings:
     """Return the stored settings that still hold. Other `keys` start from the record's value."""
     actor = queue.adapter.actor
     fresh = {
-        key: IntendedSetting.found(key, actor.value_of(record, key), key.name in actor.zero_fields)
+        key: IntendedSetting.from_cluster(
+            key, actor.value_of(record, key), key.name in actor.zero_fields
+        )
         for key in keys
     }
     if stored is None:
@@ -60,7 +62,7 @@ def notice_outside_changes(
     It also starts to keep the settings of `keys`, which a step is about to change."""
     stored = _read_intents(queue)
     changed = changed_outside(queue, record, stored)
-    settings = settings_of(queue, record, stored, keys) if record else {}
+    settings = current_settings(queue, record, stored, keys) if record else {}
     is_restored = version < stored.version  # A cluster that was restored counts from a lower one.
     if not (changed or is_restored) and settings == stored.by_key:
         return
@@ -84,10 +86,10 @@ def record_step(step: Step, queue: Queue, record: QueueRecord, version: int) -> 
         return
     stored, origin, actor = _read_intents(queue), step.origin, queue.adapter.actor
     earlier = stored.by_key if stored.uid == record.uid else {}
-    fresh = settings_of(queue, record, None, intent.keys)
+    fresh = current_settings(queue, record, None, intent.keys)
     settings = dict(intent.apply({**fresh, **earlier}, origin))
     if step.ended_because:  # Someone edited the lender before the borrower was raised.
-        settings = dict(_without_step(kept(step, settings), step))
+        settings = dict(_without_step(settings_if_kept(step, settings), step))
     for key in intent.keys:
         settings[key] = replace(settings[key], written=actor.value_of(record, key))
     overridden = _steps_in_force(earlier) - _steps_in_force(settings) - {origin.step}
@@ -109,7 +111,7 @@ def record_step(step: Step, queue: Queue, record: QueueRecord, version: int) -> 
             )
 
 
-def kept(step: Step, settings: Settings) -> Settings:
+def settings_if_kept(step: Step, settings: QueueSettings) -> QueueSettings:
     """Return the settings as they are if this step's change becomes permanent."""
     if (intent := step.intent) is None:
         return settings
@@ -124,7 +126,7 @@ def keep(entry: AuditEntry) -> None:
         for step in entry.steps.filter(stands=True, answers=None).select_related("queue"):
             if step.queue:
                 stored = _read_intents(step.queue)
-                settings = kept(step, stored.by_key)
+                settings = settings_if_kept(step, stored.by_key)
                 overridden = _steps_in_force(stored.by_key) - _steps_in_force(settings)
                 reason = f"The {entry.noun} by {entry.who} was kept, and ended it on {step.queue}."
                 _save_intents(stored, settings, dict.fromkeys(overridden, reason))
@@ -138,7 +140,7 @@ def forget_overridden(entry: AuditEntry) -> None:
             _save_intents(stored, _without_step(stored.by_key, step), {})
 
 
-def _without_step(settings: Settings, step: Step) -> Settings:
+def _without_step(settings: QueueSettings, step: Step) -> QueueSettings:
     return {key: setting.without(step.pk) for key, setting in settings.items()}
 
 
@@ -146,11 +148,11 @@ def _read_intents(queue: Queue) -> QueueIntents:
     return QueueIntents.objects.filter(queue=queue).first() or QueueIntents(queue=queue)
 
 
-def _steps_in_force(settings: Settings) -> set[int]:
+def _steps_in_force(settings: QueueSettings) -> set[int]:
     return {step for setting in settings.values() for step in setting.steps_in_force}
 
 
-def _save_intents(stored: QueueIntents, settings: Settings, reasons: dict[int, str]) -> None:
+def _save_intents(stored: QueueIntents, settings: QueueSettings, reasons: dict[int, str]) -> None:
     """Save the settings, and mark which steps now stand. `reasons` tell why others have ended."""
     before, after = _steps_in_force(stored.by_key), _steps_in_force(settings)
     stored.settings = list(settings.values())
@@ -181,14 +183,14 @@ def _end_undos(steps: QuerySet[Step], keys: Iterable[SettingKey]) -> None:
 
 def _write_off_loan(step: Step, lost: Transfer, reason: str) -> None:
     """Make a loan permanent on both sides, since it returns whole or not at all."""
-    entry, owed = step.entry, say_amount(lost.key.resource, abs(lost.amount))
+    entry, owed = step.entry, format_amount(lost.key.resource, abs(lost.amount))
     debt = f"{entry.to_queue} still owes {entry.queue} {owed}."
     if entry.to_queue and entry.to_queue.deleted_at:
         debt = f"{entry.queue} is still owed {owed}. Set its quota to give that back."
     for side in entry.steps.filter(answers=None, is_detour=False).select_related("queue"):
         if side.queue and side.stands:
             stored = _read_intents(side.queue)
-            _save_intents(stored, _without_step(kept(side, stored.by_key), side), {})
+            _save_intents(stored, _without_step(settings_if_kept(side, stored.by_key), side), {})
         _note_why_ended(side, f"{reason} {debt}")
 
 

@@ -19,7 +19,7 @@ T = TypeVar("T")
 # A lease is short, so that a killed worker holds up nobody for long. A live one keeps renewing it.
 LENGTH = timedelta(seconds=20)
 RENEW_SECONDS = 5
-MOST_IDLE_SECONDS = 120  # Between two statements of a transaction that has locked a lease.
+MAX_IDLE_SECONDS = 120  # Between two statements of a transaction that has locked a lease.
 LAST_SECONDS = 2  # For work that is under way when the process is told to end.
 _LOOK_SECONDS = 0.5
 
@@ -39,7 +39,7 @@ def wind_down() -> None:
 def is_free() -> Q:
     """Match a lease that has run out, or that ends so late that a fast clock must have dated it."""
     now = clock.now()
-    return Q(lease_ends_at=None) | ~Q(lease_ends_at__range=(now, now + LENGTH + clock.MOST_SKEW))
+    return Q(lease_ends_at=None) | ~Q(lease_ends_at__range=(now, now + LENGTH + clock.MAX_SKEW))
 
 
 class Lease:
@@ -73,7 +73,7 @@ class Lease:
             with connection.cursor() as cursor:
                 cursor.execute(
                     "SELECT set_config('idle_in_transaction_session_timeout', %s, true)",
-                    [f"{MOST_IDLE_SECONDS}s"],
+                    [f"{MAX_IDLE_SECONDS}s"],
                 )
         ours = self._row.filter(lease_holder=self._holder)
         if not ours.update(lease_ends_at=clock.now() + LENGTH, **columns):

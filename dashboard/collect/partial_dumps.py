@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from dashboard.collect.readings import Reading
-from dashboard.domain.quantity import say_all, say_some
+from dashboard.domain.quantity import join_all, join_few
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.records import Unreadable
+from dashboard.domain.records import UnparsedObject
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadPart, WorkloadRecord
 from dashboard.kube.errors import DumpError
 from dashboard.models import Cluster, Installation, Queue, Workload
@@ -60,7 +60,7 @@ class _SchedulerDump:
         )
         for record in self.workloads.changes.present:
             workload = record.workload if isinstance(record, WorkloadPart) else record
-            if isinstance(workload, WorkloadRecord | Unreadable):
+            if isinstance(workload, WorkloadRecord | UnparsedObject):
                 self._count(workload)
         self.counted = {
             key: self._estimate(key) if count is None else count
@@ -73,9 +73,9 @@ class _SchedulerDump:
             return 1
         return max(1, self.stored_workloads.filter(cluster_queue=key.name).count())
 
-    def _count(self, workload: WorkloadRecord | Unreadable) -> None:
+    def _count(self, workload: WorkloadRecord | UnparsedObject) -> None:
         self.namespaces.add(workload.namespace)
-        if isinstance(workload, Unreadable):
+        if isinstance(workload, UnparsedObject):
             self.unplaced += 1
             return
         local_key = QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace)
@@ -121,7 +121,7 @@ class _SchedulerDump:
             and not reading.changes.present
         ]
         if any(map(self._must_have, lacking)):
-            names = say_all((source.kind.plural for source in lacking), "or")
+            names = join_all((source.kind.plural for source in lacking), "or")
             raise self._refusal(f"The dump has no {names}", lacking)
 
     def _must_have(self, source: Source) -> bool:
@@ -208,7 +208,7 @@ class _SchedulerDump:
 
 
 def _say_queues(queues: Mapping[QueueKey, int]) -> str:
-    return say_some(sorted(f"{key.namespace}/{key.name}".removeprefix("/") for key in queues))
+    return join_few(sorted(f"{key.namespace}/{key.name}".removeprefix("/") for key in queues))
 
 
 def _kinds_flag(sources: Sequence[Source]) -> str:

@@ -16,7 +16,7 @@ from dashboard.collect.clocks import clock_warnings, date_poll
 from dashboard.collect.commit import store
 from dashboard.collect.storing.workloads import first_drafters
 from dashboard.database.write_guard import WritesRefused
-from dashboard.kube.about import cluster_uid
+from dashboard.kube.discovery import cluster_uid
 from dashboard.kube.errors import KubeError
 from dashboard.kube.kinds import Kind
 from dashboard.models import Cluster, unstored_errors

@@ -10,14 +10,14 @@ from typing import Any, Self, TypeVar
 from django.db.models import Model, QuerySet
 
 from dashboard.domain.queues import QueueKey
-from dashboard.domain.records import Record, Unreadable
+from dashboard.domain.records import Record, UnparsedObject
 from dashboard.kube.sync import Cursor, KindChanges
 from dashboard.models import Installation
 from dashboard.schedulers.base import Scheduler, Source
 
 M = TypeVar("M", bound=Model)
 
-Parsed = Record | Unreadable
+Parsed = Record | UnparsedObject
 
 
 def source_digest(package: Path) -> str:

@@ -7,7 +7,7 @@ from django.db import connection
 from django.utils import timezone
 
 # Clocks that are further apart than this are not merely inexact: one of them is wrong.
-MOST_SKEW = timedelta(minutes=1)
+MAX_SKEW = timedelta(minutes=1)
 
 _AGREEMENT = timedelta(seconds=2)
 _ASK_EVERY_SECONDS = 10
@@ -25,7 +25,7 @@ def now() -> datetime:
 
 def is_confirmed() -> bool:
     """Tell whether two clocks agree on the time: PostgreSQL's and this machine's."""
-    return connection.vendor == "postgresql" and abs(timezone.now() - now()) < MOST_SKEW
+    return connection.vendor == "postgresql" and abs(timezone.now() - now()) < MAX_SKEW
 
 
 def _postgresql_time() -> datetime:

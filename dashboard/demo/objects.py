@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from dashboard.demo.store import Json
-from dashboard.kube.about import CLUSTER_ID
+from dashboard.kube.discovery import GET_KUBE_SYSTEM
 from dashboard.kube.kinds import DEPLOYMENT, NAMESPACE
 from dashboard.schedulers.base import Scheduler
 
@@ -36,7 +36,7 @@ def uid_of(name: str) -> str:
 
 def system_objects(scheduler: Scheduler) -> Iterator[Json]:
     """Those that tell which cluster this is, and what it runs."""
-    identity = manifest("v1", NAMESPACE.name, CLUSTER_ID.name)
+    identity = manifest("v1", NAMESPACE.name, GET_KUBE_SYSTEM.name)
     identity["metadata"]["uid"] = uid_of(scheduler.name)
     yield identity
     home, name = scheduler.deployment.default.split("/")

@@ -25,7 +25,7 @@ USER = "system:serviceaccount:queuedeck:demo"
 _OBJECTS = re.compile(
     r"(/api/[^/]+|/apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(/status)?)?"
 )
-_MOST_BODY = 1 << 16
+_MAX_BODY = 1 << 16
 _LISTS_KEPT = 8
 
 
@@ -185,8 +185,8 @@ class Handler(BaseHTTPRequestHandler):
         length = self.headers.get("Content-Length", "0")
         if "Transfer-Encoding" in self.headers or not length.isdecimal():
             refusal = Refusal(411, "the simulated cluster needs a body's Content-Length")
-        elif int(length) > _MOST_BODY:
-            refusal = Refusal(413, f"the simulated cluster takes up to {_MOST_BODY} bytes")
+        elif int(length) > _MAX_BODY:
+            refusal = Refusal(413, f"the simulated cluster takes up to {_MAX_BODY} bytes")
         else:
             self.body = self.rfile.read(int(length))
             return

@@ -1,7 +1,21 @@
-from collections.abc import Iterable
+"""Defines the result of a check, and checks the database, the broker and the ways to sign in."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
 from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
+
+from django.conf import settings
+from django.core.management import CommandError
+from django.db import DatabaseError, connection
+
+from dashboard.database.trial_write import try_to_write
+from dashboard.domain.quantity import join_all
+from dashboard.kube.errors import one_line
+from dashboard.models import Cluster, unstored_errors
+
+PING_SECONDS = 2  # How long workers get to answer.
+_NO_WORKER = "No Celery worker answers. Until one runs, and beat too, only `queuedeck poll` polls."
 
 
 class CheckStatus(StrEnum):
@@ -22,3 +36,102 @@ failed = partial(Check, CheckStatus.FAILED)
 
 def has_failed(checks: Iterable[Check]) -> bool:
     return any(check.verdict == CheckStatus.FAILED for check in checks)
+
+
+def check_proxy() -> Iterator[Check]:
+    if not settings.PROXY_USER_HEADER:
+        return
+    groups = settings.PROXY_GROUPS_HEADER
+    taken = f"and their groups from {groups}" if groups else "with no groups"
+    yield ok(
+        f"Sign-in by proxy takes the user from {settings.PROXY_USER_HEADER}, {taken}, on "
+        f"connections from {join_all(map(str, settings.TRUSTED_PROXIES))}."
+    )
+    networks = settings.TRUSTED_PROXIES
+    remote = (network for network in networks if not network.is_loopback)
+    if wide := [str(network) for network in remote if network.num_addresses > 1]:
+        yield limited(
+            f"Whatever can connect from {join_all(wide)} can be any user. Narrow "
+            "QUEUEDECK_TRUSTED_PROXIES to the proxy, unless a firewall or an enforced "
+            "NetworkPolicy, such as the chart's, keeps all else out."
+        )
+    if settings.ADMIN_GROUPS and not groups:
+        yield limited(
+            "QUEUEDECK_ADMIN_GROUPS reaches no user of the proxy without "
+            "QUEUEDECK_PROXY_GROUPS_HEADER."
+        )
+
+
+def check_cluster_names(polled: Collection[str]) -> Iterator[Check]:
+    """Report settings for a misspelt cluster, whose users would get other names or no rights."""
+    for name in ("RBAC", "RBAC_USERNAME_CLAIM", "RBAC_USERNAME_PREFIX", "RBAC_GROUPS_PREFIX"):
+        if unknown := sorted(getattr(settings, name).keys() - {"", *polled}):
+            yield limited(
+                f"QUEUEDECK_{name} names {join_all(unknown)}, but no such cluster is polled."
+            )
+
+
+def check_database(prepare: Callable[[], None]) -> Check:
+    """Try a write, after `prepare` has done what any command does before it uses the database."""
+    config = connection.settings_dict
+    host = f" on {config['HOST']}" if config["HOST"] else ""
+    where = f"{connection.display_name}, {config['NAME']}{host}"
+    try:
+        prepare()
+        try_to_write()
+    except (CommandError, OSError) as error:
+        return failed(f"Database ({where}): {error}")
+    except DatabaseError as error:
+        return failed(
+            f"Database ({where}) cannot be used ({one_line(str(error))}). "
+            "Check it, that its disk has room, and DATABASE_URL."
+        )
+    if unstored := [str(row) for row in Cluster.objects.all() if unstored_errors.error_of(row)]:
+        return failed(
+            f"Database ({where}) takes this process's writes, but not those of the one that "
+            f"polls {', '.join(unstored)}. {unstored_errors.NOT_STORED}"
+        )
+    return ok(f"Database ({where}) is up to date, and takes writes.")
+
+
+def check_broker() -> list[Check]:
+    if not settings.REDIS_URL:
+        return [ok("No broker is set, so `queuedeck serve` polls by itself.")]
+    import redis
+    from celery.exceptions import OperationalError
+
+    from dashboard import broker
+
+    if problem := broker.find_problem():
+        return [_no_broker(problem)]
+    try:
+        with broker.celery_app(set_as_current=False) as app:
+            workers = len(app.control.ping(timeout=PING_SECONDS) or ())
+    except (redis.RedisError, OperationalError) as error:  # A replica takes no writes, for one.
+        return [_no_broker(one_line(str(error)).rstrip("."))]
+    ping = ok(f"Celery workers that answer: {workers}.") if workers else limited(_NO_WORKER)
+    return [ok("Broker (Redis) answers."), ping]
+
+
+def _no_broker(why: str) -> Check:
+    return failed(
+        f"Broker (Redis) cannot be used ({why}). Check it, and REDIS_URL. "
+        "Until then no poll is scheduled; only `queuedeck poll` does without it."
+    )
+
+
+def check_provider() -> list[Check]:
+    if not settings.OIDC_CLIENT:
+        return []
+    import requests
+
+    issuer = settings.OIDC_CLIENT["settings"]["server_url"]
+    url = issuer if "/.well-known/" in issuer else f"{issuer}/.well-known/openid-configuration"
+    try:
+        answer = requests.get(url, timeout=settings.SOCIALACCOUNT_REQUESTS_TIMEOUT)
+        answer.raise_for_status()
+        endpoint = answer.json()["authorization_endpoint"]
+    except (requests.RequestException, KeyError, TypeError) as error:
+        text = f"Single sign-on cannot use {url} ({one_line(repr(error))})."
+        return [limited(f"{text} Check QUEUEDECK_OIDC_ISSUER.")]
+    return [ok(f"Single sign-on is at {endpoint}. Only a sign-in tests the client.")]

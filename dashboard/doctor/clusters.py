@@ -22,12 +22,12 @@ from dashboard.collect.fetch import (
 )
 from dashboard.collect.poll import BUDGET_SECONDS
 from dashboard.doctor.checks import Check, failed, has_failed, limited, ok
-from dashboard.domain.quantity import say_all
+from dashboard.domain.quantity import join_all
 from dashboard.domain.records import SupportRecord
-from dashboard.kube import about
-from dashboard.kube.about import served_versions
+from dashboard.kube import discovery
 from dashboard.kube.client import Client
 from dashboard.kube.credentials import require_context
+from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError, NotConfigured, Unauthorized, Unreachable
 from dashboard.kube.exec_plugin import PluginFailed
 from dashboard.kube.kinds import DEPLOYMENT, EVENT, NAMESPACE, POD, Kind, Right
@@ -41,7 +41,7 @@ from dashboard.schedulers.readers import parse_object
 
 T = TypeVar("T")
 
-_ANYONE = about.UserInfo("queuedeck-doctor-has-no-such-user", ("system:authenticated",))
+_ANYONE = discovery.UserInfo("queuedeck-doctor-has-no-such-user", ("system:authenticated",))
 # These concern the whole cluster, not one request.
 _FATAL_ERRORS = (NotConfigured, Unauthorized, Unreachable)
 
@@ -74,7 +74,7 @@ def _or_none(ask: Callable[[], T]) -> T | None:
 
 def _check_right(client: Client, right: Right, purpose: str) -> Check:
     """Check a right that polls can do without."""
-    is_granted = _or_none(partial(about.can_i, client, right))
+    is_granted = _or_none(partial(discovery.can_i, client, right))
     if is_granted:
         return ok(f"Granted: {right}, for {purpose}.")
     state = "Missing" if is_granted is False else "The server does not say whether we have"
@@ -126,30 +126,36 @@ def _probe(client: Client, watch: Right, version: str, named: tuple[str, str] | 
         return Probe(ProbeResult.REFUSED)
     except KubeError as error:
         return Probe(ProbeResult.BROKEN, str(error))
-    may_watch = _or_none(partial(about.can_i, client, watch))
+    may_watch = _or_none(partial(discovery.can_i, client, watch))
     return Probe(ProbeResult.NO_WATCH if may_watch is False else ProbeResult.GRANTED)
 
 
 def _check_rbac(client: Client, cluster: Cluster, served: list[Scheduler]) -> Iterator[Check]:
     """Send a real SubjectAccessReview, for a user who has only the rights that everyone has."""
-    if not rbac.is_on(cluster):
+    if not rbac.is_enabled(cluster):
         return
     try:
         open_to_all = [
             kind.full_plural
             for kind in rbac.workload_kinds(served)
-            if about.review(client, _ANYONE, Right("list", kind, cluster.namespace)).allowed
+            if discovery.review_access(
+                client, _ANYONE, Right("list", kind, cluster.namespace)
+            ).allowed
         ]
     except KubeError as error:
-        cause = f"Missing: {about.REVIEWING}." if isinstance(error, Forbidden) else str(error)
+        cause = (
+            f"Missing: {discovery.CREATE_ACCESS_REVIEWS}."
+            if isinstance(error, Forbidden)
+            else str(error)
+        )
         yield limited(f"{cause} Lost without it: all rights that RBAC gives users.")
         return
-    yield ok(f"Granted: {about.REVIEWING}, for the rights that RBAC gives users.")
-    yield _check_right(client, about.LISTING_BINDINGS, "finding a user's namespaces quickly")
+    yield ok(f"Granted: {discovery.CREATE_ACCESS_REVIEWS}, for the rights that RBAC gives users.")
+    yield _check_right(client, discovery.LIST_ROLE_BINDINGS, "finding a user's namespaces quickly")
     yield _check_right(client, Right("list", NAMESPACE), "the rights of users in single namespaces")
     if open_to_all:
         yield limited(
-            f"RBAC lets system:authenticated list {say_all(open_to_all)}, so everyone whom the "
+            f"RBAC lets system:authenticated list {join_all(open_to_all)}, so everyone whom the "
             "provider or proxy lets in sees all of this cluster."
         )
     yield from _check_rbac_names(cluster)
@@ -205,7 +211,7 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
             require_context(settings.KUBECONFIG, context)
         cluster.context = context
         with cluster.connect(BUDGET_SECONDS) as client:
-            uid, versions = about.cluster_uid(client), discover(client, cluster)
+            uid, versions = discovery.cluster_uid(client), discover(client, cluster)
             checks.extend(_check_identity(client))
             require_same_uid(cluster, uid)
             served = installed(cluster, versions)
@@ -231,11 +237,13 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
 
 
 def _check_identity(client: Client) -> Iterator[Check]:
-    version = _or_none(partial(about.server_version, client)) or "of an unknown version"
+    version = _or_none(partial(discovery.server_version, client)) or "of an unknown version"
     yield ok(f"{client.server} is reachable, and runs Kubernetes {version}.")
-    user = _or_none(partial(about.whoami, client))
+    user = _or_none(partial(discovery.whoami, client))
     yield ok(f"Signed in as {user}." if user else "The server does not say who we are.")
-    yield _check_right(client, about.CLUSTER_ID, "noticing another cluster at the same address")
+    yield _check_right(
+        client, discovery.GET_KUBE_SYSTEM, "noticing another cluster at the same address"
+    )
 
 
 def _check_permissions(

@@ -7,7 +7,7 @@ from msgspec import Struct
 from dashboard.domain.queues import FlavorResource, QueueRecord
 from dashboard.domain.workloads import WorkloadRecord
 
-Subject = QueueRecord | WorkloadRecord
+TargetRecord = QueueRecord | WorkloadRecord
 
 WAIT = "wait"  # This is the `Edit.action` of the step in which a shrink waits for jobs to end.
 

@@ -25,9 +25,9 @@ SHARPNESS = 3.0  # A job's weight falls by a factor of e**SHARPNESS for each uni
 OWNER_DISTANCE = 1.2
 FIT_DISTANCE = 0.8
 PRIORITY_DISTANCE = 1.5
-HISTORY = 1000  # How many of the queue's latest started or withdrawn jobs callers should pass.
+HISTORY_SIZE = 1000  # How many of the queue's latest started or withdrawn jobs callers should pass.
 MIN_WAITS = 15  # With fewer known waits there is no estimate.
-LEVELS = (0.1, 0.5, 0.9)  # The quantiles that an estimate gives.
+QUANTILES = (0.1, 0.5, 0.9)  # The quantiles that an estimate gives.
 SIMULATION_WEIGHT = 0.2  # The weight beside similar jobs, if one of them is a perfect match.
 SPREAD = 0.4  # The simulation is no exact model: its waits are stretched by up to e**SPREAD.
 
@@ -354,7 +354,7 @@ def _estimate_behind_head(queue: EstimateInput, starts: list[tuple[float, float]
             simulated_waits(queue), simulated_waits(for_head), strict=True
         )
     )
-    ranks = (round(level * (TRIALS - 1)) for level in LEVELS)
+    ranks = (round(level * (TRIALS - 1)) for level in QUANTILES)
     earliest, likely, latest = (
         wait + gaps[rank] * _stretch(rank)
         for wait, rank in zip(head_estimate[:3], ranks, strict=True)
@@ -433,9 +433,11 @@ def percentiles(outcomes: Sequence[RemainingWait], waited: float = 0.0) -> list[
         share = weight / at_risk.pop()
         if not censored:
             waiting *= 1 - share
-            reached += [left for level in LEVELS[len(reached) :] if 1 - waiting >= level - EPSILON]
+            reached += [
+                left for level in QUANTILES[len(reached) :] if 1 - waiting >= level - EPSILON
+            ]
     longest = ordered[-1].left
     return reached + [
         longest + (waited + longest) * math.log(waiting / (1 - level))
-        for level in LEVELS[len(reached) :]
+        for level in QUANTILES[len(reached) :]
     ]

@@ -35,9 +35,11 @@ class Cause:
     refusal: str = ""  # It replaces `text` if a new job would be rejected on submission.
     blocks: bool = False  # The workload cannot start until someone changes something.
     # The scheduler does not try the workload, so it has no queue position.
-    leaves_line: bool = False
+    has_no_position: bool = False
     is_pause: bool = False  # A queue has been stopped, and resuming it removes the cause.
-    needs_room: bool = False  # It ends as other workloads finish, so the wait can be estimated.
+    waits_for_capacity: bool = (
+        False  # It ends as other workloads finish, so the wait can be estimated.
+    )
 
     def __call__(self, *, is_sure: bool = True, **facts: object) -> "Obstacle":
         return Obstacle(self, facts, is_sure)

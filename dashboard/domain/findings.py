@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from dashboard.domain.quantity import say_all, say_count
+from dashboard.domain.quantity import join_all, pluralize
 
 FieldPath = tuple[str | int, ...]
 
@@ -47,23 +47,23 @@ class FindingRecord(NamedTuple):
 
     @property
     def field(self) -> str:
-        return say_path(self.path)
+        return format_field_path(self.path)
 
     @property
     def full_message(self) -> str:
         return f"{self.message} {self.aside}".rstrip()
 
 
-def say_path(path: FieldPath) -> str:
+def format_field_path(path: FieldPath) -> str:
     """Format a field path as Kubernetes does, such as `spec.resourceGroups[0].flavors`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
     return "".join(steps).removeprefix(".")
 
 
-def say_sizes(sizes: Mapping[Severity, int]) -> str:
+def format_severity_counts(sizes: Mapping[Severity, int]) -> str:
     """Format the number of findings by severity, such as "1 error and 2 notes"."""
-    return say_all(
-        say_count(sizes[severity], "note" if severity == Severity.INFO else severity)
+    return join_all(
+        pluralize(sizes[severity], "note" if severity == Severity.INFO else severity)
         for severity in Severity
         if sizes.get(severity)
     )

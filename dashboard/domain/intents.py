@@ -62,7 +62,9 @@ class IntendedSetting(Struct, frozen=True, omit_defaults=True):
     is_zero_if_unset: bool = False  # If this is false, an unset value means no limit.
 
     @classmethod
-    def found(cls, key: SettingKey, value: str | None, is_zero_if_unset: bool) -> "IntendedSetting":
+    def from_cluster(
+        cls, key: SettingKey, value: str | None, is_zero_if_unset: bool
+    ) -> "IntendedSetting":
         """Return a setting with no intents yet, which starts from its value on the cluster."""
         return cls(key, value, (Layer(value, is_final=True),), is_zero_if_unset=is_zero_if_unset)
 
@@ -145,7 +147,7 @@ class IntendedSetting(Struct, frozen=True, omit_defaults=True):
         return replace(self, layers=tuple(layers))
 
 
-Settings = Mapping[SettingKey, IntendedSetting]
+QueueSettings = Mapping[SettingKey, IntendedSetting]
 
 
 class IntentOrigin(NamedTuple):
@@ -172,7 +174,7 @@ class _Intent(Struct, frozen=True, omit_defaults=True, tag=True):
         """Make the step's timed change permanent."""
         return setting
 
-    def apply(self, settings: Settings, origin: IntentOrigin) -> Settings:
+    def apply(self, settings: QueueSettings, origin: IntentOrigin) -> QueueSettings:
         """Return the queue's settings with this intent added or withdrawn."""
         if origin.is_withdrawn:
             changed = {key: self.withdraw(settings[key], origin.step) for key in self.keys}

@@ -9,8 +9,8 @@ from msgspec import Struct
 from dashboard.domain.queues import FlavorResource
 
 UNKNOWN = "unknown"  # The stored state does not tell why the workload is pending.
-UNSETTLED = "unsettled"  # One poll found a cause that a second poll must confirm.
-NO_CAUSES = (UNKNOWN, UNSETTLED)
+UNCONFIRMED = "unsettled"  # One poll found a cause that a second poll must confirm.
+NO_CAUSES = (UNKNOWN, UNCONFIRMED)
 NOT_RETRIED = "fits-but-not-retried"
 
 
@@ -23,17 +23,17 @@ def sort_key(priority: int, since: datetime | None, tie_break: str, stage: int =
     return f"{stage}{2**31 - 1 - priority:010}{seconds:012}{tie_break.encode().hex()}"
 
 
-def newcomers_key(priority: int, stage: int = 0) -> str:
+def new_workload_key(priority: int, stage: int = 0) -> str:
     """Return a key that sorts behind all workloads of this priority, whatever the clocks say."""
     return sort_key(priority, datetime(9999, 1, 1, tzinfo=UTC), "", stage)
 
 
-def age_in(key: str) -> str:
+def time_and_name_part(key: str) -> str:
     """Return the part of a sort key that orders by time, and then by name."""
     return key[11:]
 
 
-def seconds_in(key: str) -> int:
+def key_timestamp(key: str) -> int:
     """Return the time in a sort key, in seconds since the epoch."""
     return int(key[11:23])
 
@@ -73,26 +73,31 @@ class PendingCause(Struct, frozen=True, array_like=True):
     is_blocked: bool = False
     is_in_line: bool = False  # Whether the workloads have a position in the queue.
     # If the cause needs two polls, both must find this same value, such as the group's first key.
-    witness: str = ""
+    fingerprint: str = ""
     is_confirmed: bool = True
 
 
-class PendingQueueRecord(Struct, frozen=True, omit_defaults=True):
+class PendingQueueRecord(
+    Struct,
+    frozen=True,
+    omit_defaults=True,
+    rename={"causes_by_hash": "verdicts", "head_cause": "of_head"},
+):
     """The order of one cluster queue's pending workloads, and why they are pending."""
 
     order: QueueOrder = QueueOrder()
-    verdicts: dict[int, PendingCause] = {}  # By scheduling hash.
+    causes_by_hash: dict[int, PendingCause] = {}  # By scheduling hash.
     # The cause of `order.head`, which may differ from its group's.
-    of_head: PendingCause | None = None
+    head_cause: PendingCause | None = None
 
     @property
-    def hashes_in_line(self) -> set[int]:
-        return {key for key, cause in self.verdicts.items() if cause.is_in_line}
+    def queued_hashes(self) -> set[int]:
+        return {key for key, cause in self.causes_by_hash.items() if cause.is_in_line}
 
     def verdict(self, scheduling_hash: int, key: str) -> PendingCause:
-        if self.of_head and key == self.order.head:
-            return self.of_head
-        return self.verdicts.get(scheduling_hash) or PendingCause()
+        if self.head_cause and key == self.order.head:
+            return self.head_cause
+        return self.causes_by_hash.get(scheduling_hash) or PendingCause()
 
 
 class RequestRange(Struct, frozen=True, array_like=True, order=True):

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 
 ZERO = Decimal(0)
 ENDLESS = Decimal("Infinity")
-LARGEST = Decimal(2**63 - 1)  # Kubernetes and its schedulers saturate here.
-NO_QUANTITY = "is not a Kubernetes quantity"
+MAX_QUANTITY = Decimal(2**63 - 1)  # Kubernetes and its schedulers saturate here.
+NOT_A_QUANTITY = "is not a Kubernetes quantity"
 
 _QUANTITY = re.compile(
     r"(?P<number>[+-]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40}))"
@@ -40,11 +40,11 @@ _PRINTED = re.compile(
 def parse_quantity(quantity: str | float) -> Decimal:
     match = _QUANTITY.fullmatch(str(quantity).strip())
     if not match:
-        raise ValueError(f"{str(quantity)[:40]!r} {NO_QUANTITY}")
+        raise ValueError(f"{str(quantity)[:40]!r} {NOT_A_QUANTITY}")
     amount = Decimal(match["number"]).scaleb(int(match["exponent"] or 0))
     if match["suffix"]:
         amount *= _FACTORS[match["suffix"]]
-    return max(-LARGEST, min(amount, LARGEST))
+    return max(-MAX_QUANTITY, min(amount, MAX_QUANTITY))
 
 
 def as_quantity(resource: str, amount: Decimal) -> str:
@@ -75,7 +75,7 @@ def add_up(mappings: Iterable[Mapping[Key, Decimal]]) -> dict[Key, Decimal]:
     return total
 
 
-def add_values(rows: Iterable[Values]) -> Values:
+def sum_columns(rows: Iterable[Values]) -> Values:
     """Add the rows up column by column. A sum that includes an unknown value is unknown."""
     return tuple(
         None if None in column else sum(column, ZERO) for column in zip(*rows, strict=True)
@@ -103,7 +103,7 @@ class Unit(NamedTuple):
         text = f"{scaled:,.{decimals}f}".rstrip("0").rstrip(".")
         return "<0.01" if text == "0" and amount else text
 
-    def say(self, amount: Decimal) -> str:
+    def format(self, amount: Decimal) -> str:
         name = self.singular if amount == self.size else self.plural
         return f"{self.number(amount)} {name}".rstrip()
 
@@ -126,11 +126,11 @@ def unit_for(resource: str, amount: Decimal) -> Unit:
     return Unit(1, "", "")
 
 
-def say_amount(resource: str, amount: Decimal) -> str:
+def format_amount(resource: str, amount: Decimal) -> str:
     """Format an amount so that it names its resource: "12 GPUs", "3 example.com/licence"."""
     unit = unit_for(resource, amount)
     speaks_for_itself = resource == "memory" or unit.plural in ("cores", "pods", "GPUs")
-    return unit.say(amount) if speaks_for_itself else f"{unit.say(amount)} {resource}"
+    return unit.format(amount) if speaks_for_itself else f"{unit.format(amount)} {resource}"
 
 
 def parse_amount(resource: str, text: str) -> Decimal:
@@ -147,29 +147,29 @@ def parse_amount(resource: str, text: str) -> Decimal:
     return parse_quantity(text)
 
 
-def say_count(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def say_all(words: Iterable[str], last: str = "and") -> str:
+def join_all(words: Iterable[str], last: str = "and") -> str:
     """Join words as in "a, b and c"."""
     *others, final = list(words) or [""]
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
-def say_some(names: Iterable[str], most: int = 4) -> str:
+def join_few(names: Iterable[str], most: int = 4) -> str:
     """Join the distinct names. If there are more than `most`, end with how many are left out."""
     names = list(dict.fromkeys(names))
     if len(names) > most:
         names[most - 1 :] = [f"{len(names) - most + 1:,} more"]
-    return say_all(names)
+    return join_all(names)
 
 
-def say_time(time: datetime) -> str:
+def format_time(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
-def say_duration(span: timedelta) -> str:
+def format_duration(span: timedelta) -> str:
     minutes, seconds = divmod(max(0, int(span.total_seconds())), 60)
     hours, minutes = divmod(minutes, 60)
     if hours >= 48:
@@ -180,23 +180,23 @@ def say_duration(span: timedelta) -> str:
     return f"{minutes} min" if minutes else f"{seconds} s"
 
 
-def scarce_first(resource: str) -> tuple[bool, str]:
+def devices_first(resource: str) -> tuple[bool, str]:
     """Return a sort key that puts devices before cpu, memory and pods."""
     return resource in ("cpu", "memory", "pods"), resource
 
 
-def say_amounts(amounts: Mapping[str, Decimal]) -> list[str]:
-    order = sorted(amounts, key=scarce_first)
-    return [say_amount(name, amounts[name]) for name in order if amounts[name]]
+def format_amounts(amounts: Mapping[str, Decimal]) -> list[str]:
+    order = sorted(amounts, key=devices_first)
+    return [format_amount(name, amounts[name]) for name in order if amounts[name]]
 
 
-def say_number(resource: str, amount: Decimal) -> str:
+def format_number(resource: str, amount: Decimal) -> str:
     """Format an amount whose resource is named elsewhere, so that only bytes need a unit."""
     unit = unit_for(resource, amount)
-    return unit.say(amount) if unit.is_bytes and amount else unit.number(amount)
+    return unit.format(amount) if unit.is_bytes and amount else unit.number(amount)
 
 
-def say_range(low: timedelta, high: timedelta) -> str:
+def format_wait_range(low: timedelta, high: timedelta) -> str:
     """Format a range of waits as roughly as an estimate is: "10 to 40 min", "now to 3 h"."""
     (start, start_unit), (end, unit) = map(_roughly, (low, high))
     if not end:

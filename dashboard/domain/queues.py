@@ -99,14 +99,27 @@ class ReportedStatus(Struct, frozen=True, omit_defaults=True):
     recent_use: float | None = None  # A local queue's usage, for admission fair sharing.
 
 
-class AdmissionPolicy(Struct, frozen=True, omit_defaults=True):
+class AdmissionPolicy(
+    Struct,
+    frozen=True,
+    omit_defaults=True,
+    rename={
+        "uses_admission_fair_sharing": "goes_by_usage",
+        "tries_next_flavor_before_borrowing": "avoids_borrowing",
+        "preempts_before_next_flavor": "preempts_first",
+    },
+):
     """What a ClusterQueue's spec says of which workloads it admits, and how."""
 
     namespaces: tuple[Requirement, ...] | None = None  # The namespaceSelector. None selects none.
     checks: tuple[str, ...] = ()  # The names of its admission checks.
-    goes_by_usage: bool = False  # admissionScope is UsageBasedAdmissionFairSharing.
-    avoids_borrowing: bool = False  # flavorFungibility.whenCanBorrow is TryNextFlavor.
-    preempts_first: bool = False  # flavorFungibility.whenCanPreempt is MayStopSearch or Preempt.
+    uses_admission_fair_sharing: bool = False  # admissionScope is UsageBasedAdmissionFairSharing.
+    tries_next_flavor_before_borrowing: bool = (
+        False  # flavorFungibility.whenCanBorrow is TryNextFlavor.
+    )
+    preempts_before_next_flavor: bool = (
+        False  # flavorFungibility.whenCanPreempt is MayStopSearch or Preempt.
+    )
     prefers_preempting: bool = False  # flavorFungibility.preference is PreemptionOverBorrowing.
 
 
@@ -150,7 +163,7 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
         return self.is_paused or self.stop_policy not in ("", "None")
 
     @property
-    def uncounted(self) -> "QueueRecord":
+    def without_counts(self) -> "QueueRecord":
         """Return the record without the counts of its status, which change with every workload."""
         counted = dict.fromkeys(("pending", "reserved", "admitted", "allocated", "recent_use"))
         return replace(self, reported=replace(self.reported, **counted))

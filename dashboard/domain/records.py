@@ -53,7 +53,7 @@ class Releases:
     def __bool__(self) -> bool:
         return self.first < self.end
 
-    def are_all(self, other: "Releases") -> bool:
+    def is_within(self, other: "Releases") -> bool:
         """Tell whether every release of this range is also in the other."""
         return self & other == self
 
@@ -66,7 +66,7 @@ def before(major: int, minor: int, patch: int = 0) -> Releases:
     return Releases(end=(major, minor, patch))
 
 
-def tagged(tag: str | None) -> Releases | None:
+def releases_for_tag(tag: str | None) -> Releases | None:
     """Return the releases that an image's tag stands for, or None if it names none."""
     match = _TAG.fullmatch(tag or "")
     if not match:
@@ -99,7 +99,7 @@ class SupportRecord(Struct, frozen=True, omit_defaults=True):
     labels: dict[str, str] | None = None  # Only nodes have these.
 
 
-class Unreadable(Struct, frozen=True):
+class UnparsedObject(Struct, frozen=True):
     """An object that exists, but that could not be parsed."""
 
     name: str

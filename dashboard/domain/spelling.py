@@ -11,7 +11,7 @@ _MAX_NAME_LENGTH = 100
 _SHORTEST_WORD = 4  # In a shorter word, one letter more or less makes another word.
 
 
-class Speller:
+class NameSuggester:
     def __init__(self, names: Collection[str]) -> None:
         self._names = [name for name in names if len(name) <= _MAX_NAME_LENGTH]
         self._nearest: dict[str, str] = {}
@@ -24,7 +24,7 @@ class Speller:
         return self._nearest.get(name, "")
 
 
-def typos(names: Iterable[str]) -> Iterator[tuple[str, str]]:
+def find_typo_pairs(names: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Yield each pair of names, in both orders, of which one looks like a typo of the other."""
     # Two names that are one typo apart are equal once each has lost at most one character.
     alike: defaultdict[str, set[str]] = defaultdict(set)

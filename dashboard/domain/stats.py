@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from dashboard.domain.quantity import Values, add_values
+from dashboard.domain.quantity import Values, sum_columns
 from dashboard.domain.queues import FlavorResource, QueueKey, QueueState
 
 
@@ -32,7 +32,9 @@ class ResourceUsage(Struct, frozen=True, array_like=True):
     own_nominal: Decimal | None = None  # Its own spec's quota, without its subtree's.
     capability: Decimal | None = None  # Volcano's upper limit.
     guarantee: Decimal | None = None
-    is_saved: bool = False  # A pause caps the queue, and this is the quota that a resume restores.
+    is_capped_by_pause: bool = (
+        False  # A pause caps the queue, and this is the quota that a resume restores.
+    )
 
     @property
     def flavor_resource(self) -> FlavorResource:
@@ -80,7 +82,7 @@ class QueueStats(Struct, frozen=True, omit_defaults=True):
         return all(usage.lending_limit is None for usage in self.usage)
 
 
-def add_usage(trees: Iterable[QueueStats]) -> list[ResourceUsage]:
+def sum_root_usage(trees: Iterable[QueueStats]) -> list[ResourceUsage]:
     """Add up the allocated and nominal amounts of the roots of several trees."""
     amounts: defaultdict[FlavorResource, list[Values]] = defaultdict(list)
     for root in trees:
@@ -88,7 +90,7 @@ def add_usage(trees: Iterable[QueueStats]) -> list[ResourceUsage]:
             # A queue that the scheduler has never seen holds nothing.
             if usage.allocated is not None or root.state != QueueState.UNKNOWN:
                 amounts[usage.flavor_resource].append((usage.allocated, usage.nominal))
-    sums = {flavor_resource: add_values(rows) for flavor_resource, rows in amounts.items()}
+    sums = {flavor_resource: sum_columns(rows) for flavor_resource, rows in amounts.items()}
     return [
         ResourceUsage(*flavor_resource, allocated, nominal=nominal)
         for flavor_resource, (allocated, nominal) in sums.items()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-MOST_STEPS = 200  # A longer timeline keeps its first entry and its latest ones.
+MAX_TIMELINE_ENTRIES = 200  # A longer timeline keeps its first entry and its latest ones.
 
 
 class TimelineEvent(StrEnum):
@@ -27,7 +27,9 @@ class TimelineEvent(StrEnum):
 _WAIT_STARTS = (TimelineEvent.SUBMITTED, TimelineEvent.REQUEUED)
 
 
-class TimelineEntry(Struct, frozen=True, omit_defaults=True, gc=False):
+class TimelineEntry(
+    Struct, frozen=True, omit_defaults=True, gc=False, rename={"time_may_move": "drifts"}
+):
     event: TimelineEvent
     at: datetime
     is_exact: bool = True  # If False, `at` is only the time by which it had happened.
@@ -36,7 +38,9 @@ class TimelineEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     eviction: int = 0  # The number of the eviction that it belongs to, where they are counted.
     is_vague: bool = False  # It may have happened much earlier.
     deactivates: bool = False  # It is an eviction after which the workload is not requeued.
-    drifts: bool = False  # While it is the latest entry, the scheduler may move its time forward.
+    time_may_move: bool = (
+        False  # While it is the latest entry, the scheduler may move its time forward.
+    )
 
 
 class Attempt(NamedTuple):
@@ -47,7 +51,7 @@ class Attempt(NamedTuple):
     ended: datetime | None
 
 
-def merged(
+def merge_timelines(
     earlier: Sequence[TimelineEntry], reported: Sequence[TimelineEntry]
 ) -> tuple[TimelineEntry, ...]:
     """Add newly reported entries to a timeline. Those of one second keep their order of arrival."""
@@ -62,10 +66,14 @@ def merged(
         starts = (entry.at for entry in new if entry.event == TimelineEvent.ADMITTED)
         earlier = (*earlier[:-1], replace(observed, at=min((observed.at, *starts))))
     entries = sorted((*earlier, *new), key=lambda entry: entry.at)
-    return tuple(entries if len(entries) <= MOST_STEPS else entries[:1] + entries[1 - MOST_STEPS :])
+    return tuple(
+        entries
+        if len(entries) <= MAX_TIMELINE_ENTRIES
+        else entries[:1] + entries[1 - MAX_TIMELINE_ENTRIES :]
+    )
 
 
-def rounds(entries: Sequence[TimelineEntry]) -> Iterator[Attempt]:
+def find_attempts(entries: Sequence[TimelineEntry]) -> Iterator[Attempt]:
     """Yield each wait with its run, except where its submission or start is not well known."""
     submitted = started = None
     for entry in entries:
@@ -95,7 +103,7 @@ def _new_entries(
     for entry in reported:
         if _identity(entry) in known:
             matched.add(_identity(entry))
-        elif entry.drifts:
+        elif entry.time_may_move:
             before = [old for old in earlier if old.at < entry.at or _identity(old) in matched]
             if not _is_repeat(entry, [*before, *new[-1:]]):
                 new.append(entry)

@@ -30,7 +30,7 @@ UNSTARTED_STATES = (*WAITING_STATES, WorkloadState.RESERVED)
 COUNTED_STATES = (WorkloadState.PENDING, *HOLDING_STATES)  # A queue's counts include these.
 QUEUED_STATES = (WorkloadState.PENDING, WorkloadState.RESERVED)
 # These values of `WorkloadProgress.detail` mean the same under every scheduler.
-LACKS_PODS = "waiting-for-pods"
+WAITING_FOR_PODS = "waiting-for-pods"
 STOPPING = "stopping"  # It has been evicted, and still holds its quota.
 VARIANT = "variant"  # It is an alternative of a parent workload, which stands for it.
 
@@ -45,14 +45,20 @@ class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):
     group: str = ""  # The pod sets of one group are assigned the same flavors.
 
     @property
-    def each(self) -> dict[str, Decimal]:
+    def per_pod_requests(self) -> dict[str, Decimal]:
         """Return the requests of one pod."""
         if not self.count:
             return {}
         return {name: total / self.count for name, total in self.requests.items() if total}
 
 
-class WorkloadResources(Struct, frozen=True, omit_defaults=True, gc=False):
+class WorkloadResources(
+    Struct,
+    frozen=True,
+    omit_defaults=True,
+    gc=False,
+    rename={"enqueue_minimum": "booking", "final_flavors": "ran_on"},
+):
     """What a workload requests and holds. It is equal for all with one scheduling hash."""
 
     pod_sets: tuple[PodSet, ...] = ()
@@ -61,14 +67,16 @@ class WorkloadResources(Struct, frozen=True, omit_defaults=True, gc=False):
     knows_held: bool = True  # If False, what it holds is unknown, not zero.
     is_minimum: bool = False  # The requests are only a lower bound.
     minimum: dict[str, Decimal] | None = None  # What its gang needs to start: minResources.
-    ran_on: tuple[str, ...] = ()  # The flavors that it had, once it has finished.
+    final_flavors: tuple[str, ...] = ()  # The flavors that it had, once it has finished.
     time_limit: int | None = None  # In seconds.
-    booking: dict[str, Decimal] | None = None  # What enqueue counts, if that is not `minimum`.
+    enqueue_minimum: dict[str, Decimal] | None = (
+        None  # What enqueue counts, if that is not `minimum`.
+    )
 
     @property
-    def booked(self) -> dict[str, Decimal] | None:
+    def enqueue_amounts(self) -> dict[str, Decimal] | None:
         """Return the amounts that Volcano's enqueue action counts against the queue."""
-        return self.minimum if self.booking is None else self.booking
+        return self.minimum if self.enqueue_minimum is None else self.enqueue_minimum
 
     @property
     def requests(self) -> dict[str, Decimal]:
@@ -110,7 +118,9 @@ class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
     has_pod_class: bool = False  # Its priority comes from a PriorityClass of Kubernetes.
 
 
-class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
+class SchedulingStatus(
+    Struct, frozen=True, omit_defaults=True, gc=False, rename={"ignored_resources": "uncounted"}
+):
     """What a pending cause depends on, apart from the workload's resources and its queue.
 
     It is equal for all workloads with one scheduling hash.
@@ -119,7 +129,7 @@ class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
     hold: str = ""  # A label for what holds the workload back, whatever its queue does.
     hint: str = ""  # A label for what the scheduler's message on the workload says.
     subject: str = ""  # The name of the object that holds it back.
-    uncounted: tuple[str, ...] = ()  # The requested resources that the scheduler ignores.
+    ignored_resources: tuple[str, ...] = ()  # The requested resources that the scheduler ignores.
     # These are a pod's requests as written and as counted, where the scheduler has added to them.
     adjusted: tuple[tuple[dict[str, Decimal], dict[str, Decimal]], ...] = ()
     priority_class: str = ""  # It is set only where the scheduler looks the class up itself.
@@ -184,6 +194,6 @@ class WorkloadGroup(Struct, frozen=True, gc=False):
     first: str = ""  # The smallest of their sort keys.
 
 
-def spaced(names: Iterable[str]) -> str:
+def join_for_search(names: Iterable[str]) -> str:
     """Join names with a space on both sides of each, so that a search can match a whole name."""
     return f" {joined} " if (joined := " ".join(names)) else ""

@@ -17,7 +17,7 @@ import urllib3
 from urllib3 import BaseHTTPResponse, exceptions
 
 from dashboard.kube.connections import open_pool
-from dashboard.kube.credentials import load_credentials
+from dashboard.kube.credentials import load_credentials, session_for
 from dashboard.kube.errors import (
     KubeError,
     NoAnswer,
@@ -29,7 +29,6 @@ from dashboard.kube.errors import (
     redact,
 )
 from dashboard.kube.exec_plugin import Credential
-from dashboard.kube.sign_in import session_for
 
 T = TypeVar("T")
 Query = dict[str, str | int]
@@ -37,8 +36,8 @@ Body = dict[str, Any] | list[dict[str, Any]]
 
 _CHUNK_BYTES = 1 << 18
 _SHARED_CONNECTION_WAIT_SECONDS = 0.25
-_MOST_RETRIES = 10  # kubectl retries one request as often.
-_MOST_RETRY_SECONDS = 60  # Rather than wait longer in silence, a poll says that the server is busy.
+_MAX_RETRIES = 10  # kubectl retries one request as often.
+_MAX_RETRY_SECONDS = 60  # Rather than wait longer in silence, a poll says that the server is busy.
 
 
 class Status(msgspec.Struct):
@@ -155,7 +154,7 @@ class Client:
             )
 
         attempt = partial(self._authenticated, request)
-        retries = _MOST_RETRIES if retry else 0
+        retries = _MAX_RETRIES if retry else 0
         try:
             with self._retrying(attempt, method == "GET", retries) as response:
                 while chunk := response.read1(_CHUNK_BYTES, decode_content=True):
@@ -185,7 +184,7 @@ class Client:
             with response:
                 message = self.redacted(_error_message(response.read(_CHUNK_BYTES)))
             seconds = _retry_after(response, is_read)
-            most_seconds = min(_MOST_RETRY_SECONDS, self._deadline - time.monotonic())
+            most_seconds = min(_MAX_RETRY_SECONDS, self._deadline - time.monotonic())
             if not retries or seconds is None or seconds > most_seconds:
                 raise error_for(response.status, message)
             retries -= 1

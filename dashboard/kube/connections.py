@@ -18,7 +18,7 @@ from urllib3.util import parse_url
 from dashboard.kube.errors import Confidential, NotConfigured
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
-_MOST_IDLE_CONNECTIONS = 32
+_MAX_IDLE_CONNECTIONS = 32
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----")
 
 
@@ -156,7 +156,7 @@ class _SharedContext(ssl.SSLContext):
 
 def open_pool(endpoint: Endpoint, certificate: str, key: str) -> urllib3.PoolManager:
     """Open a pool with the client's `certificate` and `key` in PEM, which may be empty."""
-    options: dict[str, Any] = {"maxsize": _MOST_IDLE_CONNECTIONS, "retries": False}
+    options: dict[str, Any] = {"maxsize": _MAX_IDLE_CONNECTIONS, "retries": False}
     if endpoint.server.is_secure:
         context = _tls_context(endpoint, certificate, key)
         options |= {"ssl_context": context, "cert_reqs": context.verify_mode}

@@ -1,4 +1,4 @@
-"""Reads the JSON or YAML documents in a file, within limits of size and nesting."""
+"""Reads the JSON or YAML documents and Kubernetes objects in a file, within limits of size."""
 
 import json
 import re
@@ -16,12 +16,12 @@ from msgspec import Raw
 from dashboard.kube.errors import DumpError
 
 # 50,000 workloads as kubectl's JSON take about 0.6 GiB; twice that in UTF-16.
-MOST_BYTES = 4 * 2**30
-MOST_LEVELS = 100
-MOST_ALIASED_BYTES = 64 * 2**20
+MAX_BYTES = 4 * 2**30
+MAX_LEVELS = 100
+MAX_ALIASED_BYTES = 64 * 2**20
 STANDARD_INPUT = Path("/dev/stdin")
 
-_TOO_DEEP = f"is nested more than {MOST_LEVELS} levels deep"
+_TOO_DEEP = f"is nested more than {MAX_LEVELS} levels deep"
 _NO_TEXT = "is compressed, cut short, or not text in UTF-8 or UTF-16"
 _NESTING = (dict, list)
 _BETWEEN_JSON = re.compile(r"(?:\s|---|\ufeff)*+")
@@ -36,6 +36,7 @@ _TYPED_SCALARS = {_YAML_TAG + name for name in ("null", "bool", "int", "float")}
 DocumentPath = tuple[str | int, ...]
 
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[][{}]|(?!---)[^][{}\s,:"\ufeff-][^][{}\s,:"]*+')
+_NOT_A_DUMP = "is not the output of `kubectl get -o json` or `-o yaml`"
 
 
 class Document(NamedTuple):
@@ -66,7 +67,7 @@ def parse_item(raw: Raw, levels_above: int = 2) -> Any:
         raise DumpError(_NO_TEXT) from error
     except ValueError as error:  # Python refuses a number of thousands of digits.
         raise DumpError(f"is not valid JSON or YAML: {error}") from error
-    _check_depth(item, MOST_LEVELS - levels_above)
+    _check_depth(item, MAX_LEVELS - levels_above)
     return item
 
 
@@ -131,16 +132,16 @@ def _read(path: Path) -> bytearray:
         size = path.stat().st_size  # A pipe has the size 0.
         # Standard input may be a socket, which has no name to be opened by.
         with open(0, "rb", closefd=False) if path == STANDARD_INPUT else path.open("rb") as file:
-            while max(size, len(data)) <= MOST_BYTES and (chunk := file.read(1 << 24)):
+            while max(size, len(data)) <= MAX_BYTES and (chunk := file.read(1 << 24)):
                 data += chunk
-        if max(size, len(data)) > MOST_BYTES:
-            raise DumpError(f"is larger than the limit of {MOST_BYTES >> 30} GiB")
+        if max(size, len(data)) > MAX_BYTES:
+            raise DumpError(f"is larger than the limit of {MAX_BYTES >> 30} GiB")
     except OSError as error:
         raise DumpError(f"cannot be read: {error.strerror}") from error
     return data
 
 
-def _check_depth(document: Any, most_levels: int = MOST_LEVELS) -> None:
+def _check_depth(document: Any, most_levels: int = MAX_LEVELS) -> None:
     level = [document] if type(document) in _NESTING else []
     for _ in range(most_levels):
         contents = (parent.values() if type(parent) is dict else parent for parent in level)
@@ -179,7 +180,7 @@ def _yaml_documents(text: str) -> Iterator[Any]:
             anchor = event.anchor
             value, size = _scalar(loader, event), _BYTES_PER_VALUE + len(event.value)
         elif isinstance(event, yaml.CollectionStartEvent):
-            if len(stack) > MOST_LEVELS:
+            if len(stack) > MAX_LEVELS:
                 raise DumpError(_TOO_DEEP, line)
             stack.append(_YamlCollection(event.anchor, line))
             continue
@@ -192,8 +193,8 @@ def _yaml_documents(text: str) -> Iterator[Any]:
                 problem = f"uses the alias *{event.anchor} before its anchor is complete"
                 raise DumpError(problem, line)
             value, size = anchors[event.anchor]
-            if (aliased_bytes := aliased_bytes + size) > MOST_ALIASED_BYTES:
-                problem = f"has aliases that expand past {MOST_ALIASED_BYTES >> 20} MiB"
+            if (aliased_bytes := aliased_bytes + size) > MAX_ALIASED_BYTES:
+                problem = f"has aliases that expand past {MAX_ALIASED_BYTES >> 20} MiB"
                 raise DumpError(problem, line)
         else:
             if isinstance(event, yaml.DocumentEndEvent):
@@ -302,3 +303,58 @@ def _json_tokens(text: str) -> Iterator[tuple[_Token, str, int]]:
         position, word = match.start(), match[0]
         value = json.loads(word) if "\\" in word else word.strip('"')
         yield _JSON_BRACKETS.get(word, _Token.SCALAR), value, line
+
+
+class DumpedObject(NamedTuple):
+    group: str
+    version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    json: bytes
+    is_whole: bool  # The file itself shows that the object is whole.
+
+
+def read_dump(path: Path) -> Iterator[DumpedObject]:
+    is_empty = True
+    for document, is_whole in read_documents(path):
+        if document is not None:
+            is_empty = False
+            yield from _objects(document, {}, is_whole)
+    if is_empty:
+        raise DumpError("is empty")
+
+
+def _objects(document: Any, defaults: dict[str, Any], is_whole: bool) -> Iterator[DumpedObject]:
+    match document:
+        case msgspec.Raw():
+            yield from _objects(parse_item(document), defaults, is_whole)
+        case list():
+            for item in document:
+                yield from _objects(item, defaults, is_whole)
+        case {"kind": str(kind), "items": list() | None as items} if kind.endswith("List"):
+            # The items of a raw list of a built-in kind do not repeat it.
+            defaults = {"apiVersion": document.get("apiVersion"), "kind": kind.removesuffix("List")}
+            yield from _objects(items or [], defaults, is_whole or list(document)[-1] != "items")
+        case {"apiVersion": _, "items": _}:
+            # kubectl writes the kind last, so YAML that was cut is valid but lacks it.
+            raise DumpError("is cut short: its list of items does not end in `kind: List`")
+        case dict():
+            yield _object(defaults | document, is_whole)
+        case _:
+            raise DumpError(_NOT_A_DUMP)
+
+
+def _object(document: dict[str, Any], is_whole: bool) -> DumpedObject:
+    match document:
+        case {"apiVersion": str(api), "kind": str(kind), "metadata": {"name": str(name)}} if name:
+            group, _, version = api.rpartition("/")
+            try:
+                json = msgspec.json.encode(document)
+            except UnicodeEncodeError as error:
+                raise DumpError(f"has broken Unicode in {kind} {name!r}") from error
+            metadata = document["metadata"]
+            namespace, uid = str(metadata.get("namespace") or ""), str(metadata.get("uid") or "")
+            return DumpedObject(group, version, kind, namespace, name, uid, json, is_whole)
+    raise DumpError(f"is cut short or {_NOT_A_DUMP}: an object lacks its apiVersion, kind or name")

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 HIDDEN = "[hidden]"
 _FRAGMENT_LENGTH = 12  # A shorter piece of a credential may well be an ordinary word.
-_MOST_CHARACTERS = 600
+_MAX_CHARACTERS = 600
 
 
 class Confidential(Struct, frozen=True):
@@ -57,7 +57,7 @@ class KubeError(Exception):
     """Talking to a cluster failed. This also stands for any status with no class of its own."""
 
     status = 0  # The HTTP status, if the server answered.
-    words = ""  # The server's own message.
+    server_message = ""  # The server's own message.
 
 
 class NotConfigured(KubeError):
@@ -84,7 +84,7 @@ class NotFound(KubeError):
     """The server has no such object or API (404)."""
 
 
-class Outdated(KubeError):
+class VersionConflict(KubeError):
     """The object no longer has the resourceVersion that a patch names (409)."""
 
 
@@ -114,13 +114,13 @@ class DumpError(Exception):
 
 def one_line(text: str) -> str:
     """Shorten another program's output to one line that fits into a message."""
-    return " ".join(text.replace("\x00", "").split())[:_MOST_CHARACTERS]
+    return " ".join(text.replace("\x00", "").split())[:_MAX_CHARACTERS]
 
 
 def error_for(status: int, message: str) -> KubeError:
     """Return the error for an HTTP status and the server's own message."""
     error = _error_for(status, f"{status}: {message}" if message else str(status))
-    error.status, error.words = status, message
+    error.status, error.server_message = status, message
     return error
 
 
@@ -136,7 +136,7 @@ def _error_for(status: int, answer: str) -> KubeError:
         case 404:
             return NotFound(f"The cluster has no such object or API ({answer}).")
         case 409:
-            return Outdated(f"The object changed meanwhile ({answer}). Try again.")
+            return VersionConflict(f"The object changed meanwhile ({answer}). Try again.")
         case 410:
             return Expired(
                 f"The list expired while it was read ({answer}). The next poll starts it anew."

@@ -22,8 +22,8 @@ from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import Confidential, DumpError, NotConfigured, one_line, redact
 from dashboard.kube.kinds import Time
 
-_MOST_OUTPUT_BYTES = 1 << 20
-_MOST_STDERR_SHOWN = 500
+_MAX_OUTPUT_BYTES = 1 << 20
+_MAX_STDERR_SHOWN = 500
 _NAMES_A_SECRET = re.compile(r"secret|passw|token|key|credential", re.IGNORECASE)
 
 _running_pids: set[int] = set()
@@ -91,7 +91,7 @@ class Plugin(Confidential, rename="camel", frozen=True):
                     process.wait()
                 _running_pids.discard(process.pid)
             output.seek(0)
-            credential = _parse(output.read(_MOST_OUTPUT_BYTES).decode(errors="replace"))
+            credential = _parse(output.read(_MAX_OUTPUT_BYTES).decode(errors="replace"))
             if problem := problem or _problem_with(credential):
                 secrets = [
                     credential.token,
@@ -140,7 +140,7 @@ def _wait(process: subprocess.Popen[bytes], timeout: float, *files: IO[bytes]) -
         with suppress(subprocess.TimeoutExpired):
             status = process.wait(0.05)
             return f"failed with status {status}. Sign in to the cluster again." if status else ""
-        if max(map(_size, files)) > _MOST_OUTPUT_BYTES:
+        if max(map(_size, files)) > _MAX_OUTPUT_BYTES:
             return "kept printing, and was ended. It must print only an ExecCredential."
     return (
         f"did not finish within {timeout:g} s, and was ended. If it waits for you to sign in, run "
@@ -178,9 +178,9 @@ def _size(file: IO[bytes]) -> int:
 
 def _end_of_stderr(errors: IO[bytes], secrets: list[str]) -> str:
     """Hide the secrets before cutting, as a cut could leave a piece too short to recognise."""
-    errors.seek(max(0, _size(errors) - 10 * _MOST_STDERR_SHOWN))
-    text = redact(errors.read(10 * _MOST_STDERR_SHOWN).decode(errors="replace"), secrets)
-    return one_line(text[-_MOST_STDERR_SHOWN:])
+    errors.seek(max(0, _size(errors) - 10 * _MAX_STDERR_SHOWN))
+    text = redact(errors.read(10 * _MAX_STDERR_SHOWN).decode(errors="replace"), secrets)
+    return one_line(text[-_MAX_STDERR_SHOWN:])
 
 
 def _kill_group(group: int) -> None:

@@ -87,5 +87,5 @@ class ObjectIdentity(Struct, rename="camel"):
     resource_version: str = ""
 
 
-class Identified(Struct):
+class PartialObjectMetadata(Struct):
     metadata: ObjectIdentity

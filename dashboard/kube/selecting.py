@@ -7,9 +7,9 @@ from msgspec import Raw, Struct, field
 from dashboard.kube.client import Client, Query
 from dashboard.kube.kinds import Kind
 
-MOST_OBJECTS = 1000
+MAX_OBJECTS = 1000
 _PAGE_SIZE = 250
-_MOST_BYTES = 16 << 20  # The limit for one page. Paging stops once half as much has come.
+_MAX_BYTES = 16 << 20  # The limit for one page. Paging stops once half as much has come.
 
 
 class Selection(NamedTuple):
@@ -34,7 +34,7 @@ class _ListPage(Struct):
     metadata: _ListMetadata = field(default_factory=_ListMetadata)
 
 
-def select(client: Client, version: str, selection: Selection) -> Selected:
+def list_selected(client: Client, version: str, selection: Selection) -> Selected:
     kind, namespace, name, labels, fields = selection
     if kind.namespaced != bool(namespace):
         raise ValueError(f"{kind.plural} cannot be selected in the namespace {namespace!r}")
@@ -46,13 +46,13 @@ def select(client: Client, version: str, selection: Selection) -> Selected:
     }
     items: list[Raw] = []
     size = 0
-    for _ in range(MOST_OBJECTS // _PAGE_SIZE):
+    for _ in range(MAX_OBJECTS // _PAGE_SIZE):
         given = {key: value for key, value in query.items() if value}
-        data = client.get_at_most(_MOST_BYTES, path, given)
+        data = client.get_at_most(_MAX_BYTES, path, given)
         page = client.decode(_ListPage, data)
         items += page.items or ()
         size += len(data)
         query["continue"] = page.metadata.token
-        if not page.metadata.token or size > _MOST_BYTES // 2:
+        if not page.metadata.token or size > _MAX_BYTES // 2:
             break
-    return Selected(items[:MOST_OBJECTS], bool(query["continue"]) or len(items) > MOST_OBJECTS)
+    return Selected(items[:MAX_OBJECTS], bool(query["continue"]) or len(items) > MAX_OBJECTS)

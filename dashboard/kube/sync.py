@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from dashboard.kube.client import Client, Query, Status
 from dashboard.kube.errors import Expired, Forbidden, KubeError, NotFound, Throttled, error_for
-from dashboard.kube.kinds import Identified, Kind
+from dashboard.kube.kinds import Kind, PartialObjectMetadata
 from dashboard.kube.packed_list import PackedList
 from dashboard.kube.threads import in_thread
 
@@ -167,7 +167,7 @@ class KindReader(Generic[T]):
                 if event.type == "ERROR":
                     status = self._client.decode(Status, event.object)
                     raise error_for(status.code, self._client.redacted(status.message))
-                metadata = self._client.decode(Identified, event.object).metadata
+                metadata = self._client.decode(PartialObjectMetadata, event.object).metadata
                 if event.type != "BOOKMARK":
                     latest[metadata.uid] = (event.type == "DELETED", self._parse(event.object))
                 reached = self._version(metadata.resource_version)

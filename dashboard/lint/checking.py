@@ -124,7 +124,7 @@ class LintResult(NamedTuple):
     sizes: dict[File, int]  # The number of queue objects in each file.
 
 
-def check(files: Sequence[File], flags: Mapping[str, str]) -> LintResult:
+def check_files(files: Sequence[File], flags: Mapping[str, str]) -> LintResult:
     """Run the rules of every scheduler. `flags` has the values of their command-line flags."""
     by_file: dict[File, list[_FindingAtPath]] = defaultdict(list)
     sizes = dict.fromkeys(files, 0)

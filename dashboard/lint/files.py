@@ -13,8 +13,8 @@ import msgspec
 from msgspec.structs import replace
 
 from dashboard.domain.findings import FieldPath, FindingRecord, ObjectName, Severity
-from dashboard.domain.quantity import NO_QUANTITY, say_all
-from dashboard.domain.records import Record, Unreadable
+from dashboard.domain.quantity import NOT_A_QUANTITY, join_all
+from dashboard.domain.records import Record, UnparsedObject
 from dashboard.domain.workloads import WorkloadPart
 from dashboard.kube.documents import STANDARD_INPUT, DocumentPath, parse_documents, read_text
 from dashboard.kube.errors import DumpError
@@ -224,9 +224,9 @@ def _parse(manifest: LintedManifest, source: Source, reader: Reader, version: st
     try:
         record = parse_object(reader, kind, msgspec.json.encode(content))
     except UnicodeEncodeError:
-        record = Unreadable(about.name, about.namespace, "", "it has broken Unicode")
+        record = UnparsedObject(about.name, about.namespace, "", "it has broken Unicode")
     # A job's command may well have a `$NAME` in it.
-    if unrendered and (isinstance(record, Unreadable) or not source.is_work):
+    if unrendered and (isinstance(record, UnparsedObject) or not source.is_work):
         path, placeholder = unrendered
         message = f"It has the unrendered template placeholder `{placeholder}`, and is not checked."
         manifest.fault = UNRENDERED.claim(FindingRecord(about, path, message))
@@ -234,10 +234,12 @@ def _parse(manifest: LintedManifest, source: Source, reader: Reader, version: st
         lacking = f"API group, which is {kind.group}" if about.name else "name"
         manifest.fault = unreadable(about, f"it has no {lacking}", is_live=False)
     elif version not in kind.versions:
-        message = f"It is not checked: Queuedeck reads {say_all(kind.versions)}, and not {version}."
+        message = (
+            f"It is not checked: Queuedeck reads {join_all(kind.versions)}, and not {version}."
+        )
         finding = FindingRecord(about, ("apiVersion",), message, severity=Severity.WARNING)
         manifest.fault = UNREADABLE.claim(finding)
-    elif isinstance(record, Unreadable):
+    elif isinstance(record, UnparsedObject):
         fault = unreadable(about, record.message, is_live=False)
         manifest.fault = fault if fault.path else _locate_quantity(fault, content.get("spec"))
     else:
@@ -247,7 +249,7 @@ def _parse(manifest: LintedManifest, source: Source, reader: Reader, version: st
 def _locate_quantity(fault: FindingRecord, spec: Any) -> FindingRecord:
     """Point the finding at the field. The parser says which text is no quantity, but not where."""
     for path, text in _strings(spec, ("spec",)):
-        if f"{text!r} {NO_QUANTITY}" in fault.message:
+        if f"{text!r} {NOT_A_QUANTITY}" in fault.message:
             fix = "Write a number and its suffix with no space, as in `8`, `500m`, `64Gi` or `64G`."
             return fault._replace(path=path, fix=fix)
     return fault

@@ -28,9 +28,9 @@ from django.db import DatabaseError, connection, models, transaction
 from django.db.migrations.loader import MigrationLoader
 
 import dashboard
-from dashboard.collect.bulk import room_for_indexes
+from dashboard.collect.bulk import larger_page_cache
 from dashboard.database.write_guard import later_migration, require_writable, why_too_old
-from dashboard.domain.quantity import say_count, say_some
+from dashboard.domain.quantity import join_few, pluralize
 from dashboard.domain.records import storable
 from dashboard.kube.errors import one_line
 from dashboard.models.fields import RecordField
@@ -239,7 +239,7 @@ def refuse_unless_empty() -> None:
     if filled:
         raise CommandError(
             f"The database {connection.settings_dict['NAME']} is not empty: it has rows in "
-            f"{say_some(filled)}. Nothing was imported. Set DATABASE_URL, or for SQLite "
+            f"{join_few(filled)}. Nothing was imported. Set DATABASE_URL, or for SQLite "
             "QUEUEDECK_HOME, to one that is new or that only `queuedeck migrate` has been run on."
         )
 
@@ -263,7 +263,7 @@ class Importer:
         self._copied = 0
 
     def run(self) -> None:
-        with transaction.atomic(), room_for_indexes(), connection.cursor() as cursor:
+        with transaction.atomic(), larger_page_cache(), connection.cursor() as cursor:
             require_writable(connection)  # COPY and the driver's executemany pass the guard by.
             tables = list(map(_quoted, self._models))
             if connection.vendor == "postgresql":
@@ -340,7 +340,7 @@ class Importer:
             self._copied += 1
             if count == size or time.monotonic() > reported_at + _REPORT_SECONDS:
                 percent = 100 * self._copied // self.total
-                self._report(f"{percent:>3}% {table}: {count:,} of {say_count(size, 'row')}")
+                self._report(f"{percent:>3}% {table}: {count:,} of {pluralize(size, 'row')}")
                 reported_at = time.monotonic()
 
     def _continue_sequence(self, model: Model) -> None:

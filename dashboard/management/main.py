@@ -49,9 +49,9 @@ def _run(arguments: list[str]) -> None:
         case ["--version"]:
             print(import_module("importlib.metadata").version("queuedeck"))
         case ["lint", *rest]:
-            import_module("dashboard.lint.reports").main(rest)
+            import_module("dashboard.lint.command").main(rest)
         case ["help", "lint"]:
-            import_module("dashboard.lint.reports").main(["--help"])
+            import_module("dashboard.lint.command").main(["--help"])
         case _:
             _run_django_command(arguments)
 

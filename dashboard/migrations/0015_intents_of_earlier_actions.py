@@ -17,7 +17,7 @@ from typing import Any
 
 from django.db import migrations
 
-from dashboard.domain.quantity import as_quantity, parse_quantity, say_amount
+from dashboard.domain.quantity import as_quantity, format_amount, parse_quantity
 
 Json = dict[str, Any]
 Key = tuple[str, str | None, str]  # A setting's name, flavor and resource.
@@ -298,7 +298,7 @@ def _explain_lost_changes(
                 later = step.ended_by.row.entry
                 reasons[step] = f"The {later.what} by {later.who} ended it on {row.queue.name}."
             if step.is_transfer and row.entry_id in borrowers:
-                owed = say_amount(step.edit["resource"], abs(step.amount))
+                owed = format_amount(step.edit["resource"], abs(step.amount))
                 debt = f"{borrowers[row.entry_id].name} still owes {row.entry.name} {owed}."
                 lost_loans[row.entry_id] = f"{reasons[step]} {debt}"
     return reasons, lost_loans

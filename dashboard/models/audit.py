@@ -218,14 +218,14 @@ class Step(_OnTarget):
         return self.answers is not None and self.answers.entry_id == self.entry_id
 
     @property
-    def is_in_detour(self) -> bool:
+    def is_in_workaround(self) -> bool:
         before = self.entry.steps.filter(position=self.position - 1, is_detour=True, answers=None)
         return self.is_detour or before.exists()
 
     @property
     def is_urgent(self) -> bool:
         """Tell whether the cluster is left in a state that nobody asked for until it is taken."""
-        return self.is_vital or self.rolls_back_a_move or self.is_in_detour
+        return self.is_vital or self.rolls_back_a_move or self.is_in_workaround
 
     @property
     def rolls_back_a_move(self) -> bool:

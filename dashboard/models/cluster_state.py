@@ -46,13 +46,13 @@ def queue_ids_and_parents(
 
 
 def read_cluster_state(
-    installation: Installation, queues: Iterable[Queue], work: Q | None = None
+    installation: Installation, queues: Iterable[Queue], workload_filter: Q | None = None
 ) -> ClusterState:
-    """Read the state with these queues, and with the unfinished workloads that `work` selects."""
-    return with_queues(read_shared(installation), installation, queues, work)
+    """Read the state with these queues, and with the unfinished workloads that `workload_filter` selects."""
+    return with_queues(read_shared_objects(installation), installation, queues, workload_filter)
 
 
-def read_shared(installation: Installation) -> ClusterState:
+def read_shared_objects(installation: Installation) -> ClusterState:
     """Read a state that has only the flavors, and the supporting and unreadable objects."""
     columns = installation.columns
     support: defaultdict[str, dict[str, SupportRecord]] = defaultdict(dict)
@@ -66,14 +66,19 @@ def read_shared(installation: Installation) -> ClusterState:
 
 
 def with_queues(
-    shared: ClusterState, installation: Installation, queues: Iterable[Queue], work: Q | None
+    shared: ClusterState,
+    installation: Installation,
+    queues: Iterable[Queue],
+    workload_filter: Q | None,
 ) -> ClusterState:
-    """Add these queues, and the unfinished workloads that `work` selects, to `read_shared`'s."""
+    """Add these queues, and the unfinished workloads that `workload_filter` selects, to `read_shared_objects`'s."""
     unfinished = Workload.objects.filter(**installation.columns, state__in=UNFINISHED_STATES)
     return replace(
         shared,
         queues={row.key: row.record for row in queues},
-        workloads=[] if work is None else _read_groups(unfinished.filter(work)),
+        workloads=[]
+        if workload_filter is None
+        else _read_groups(unfinished.filter(workload_filter)),
         setup=installation.setup,
         unread=installation.unread_kinds,
         outdated=installation.outdated_kinds,
@@ -94,19 +99,21 @@ def _read_groups(workloads: QuerySet[Workload]) -> list[WorkloadGroup]:
     return groups
 
 
-def read_holders(installation: Installation, work: Q) -> list[WorkloadInfo]:
-    """Read the workloads that hold quota, among those that `work` selects."""
-    work &= Q(state__in=HOLDING_STATES)
-    groups = _read_groups(Workload.objects.filter(work, **installation.columns))
-    return read_workload_infos(installation, groups, work)
+def read_holders(installation: Installation, workload_filter: Q) -> list[WorkloadInfo]:
+    """Read the workloads that hold quota, among those that `workload_filter` selects."""
+    workload_filter &= Q(state__in=HOLDING_STATES)
+    groups = _read_groups(Workload.objects.filter(workload_filter, **installation.columns))
+    return read_workload_infos(installation, groups, workload_filter)
 
 
 def read_workload_infos(
-    installation: Installation, groups: Sequence[WorkloadGroup], work: Q
+    installation: Installation, groups: Sequence[WorkloadGroup], workload_filter: Q
 ) -> list[WorkloadInfo]:
-    """Read the members of the groups that `read_cluster_state` has given for the same `work`."""
+    """Read the members of the groups that `read_cluster_state` has given for the same `workload_filter`."""
     by_columns = {json.encode(attrgetter(*_GROUPED_BY)(group)): group for group in groups}
-    rows = Workload.objects.filter(work, **installation.columns, state__in=UNFINISHED_STATES)
+    rows = Workload.objects.filter(
+        workload_filter, **installation.columns, state__in=UNFINISHED_STATES
+    )
     columns = ("uid", "sort_key", "priority", "created_at", "reserved_at", "admitted_at")
     infos = []
     for row in rows.values_list(*columns, "is_stopping", *_GROUPED_BY):

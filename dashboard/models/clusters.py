@@ -9,7 +9,7 @@ from django.db import models
 from msgspec import Struct
 
 from dashboard.database import clock
-from dashboard.domain.edits import Subject
+from dashboard.domain.edits import TargetRecord
 from dashboard.domain.pending_queues import ReportedPosition
 from dashboard.domain.records import Setup
 from dashboard.kube.client import Client
@@ -93,7 +93,7 @@ class Cluster(TimeAwareModel):
         if self.is_dump or self.polled_at is None:
             return False
         now = past.now()
-        if self.polled_at <= now + clock.MOST_SKEW:
+        if self.polled_at <= now + clock.MAX_SKEW:
             return self.was_silent_until(now)
         if self.is_dated_in_future or self.is_interrupted or not self.attempted_at:
             return True
@@ -108,7 +108,7 @@ class Cluster(TimeAwareModel):
     def is_dated_in_future(self) -> bool:
         """Tell whether the last good poll is still to come, by our clock and the API server's."""
         latest_now = clock.now() - min(self.clock_lead, timedelta())
-        return self.polled_at is not None and self.polled_at > latest_now + clock.MOST_SKEW
+        return self.polled_at is not None and self.polled_at > latest_now + clock.MAX_SKEW
 
     def earliest_now(self) -> datetime:
         """Return the earlier of our time and the API server's, by which history is deleted."""
@@ -259,7 +259,7 @@ class Installation:
     def state_of(self, kind: Kind) -> KindState:
         return self.cluster.kind_state(self.adapter, kind)
 
-    def polled_version(self, subject: Subject) -> int:
+    def polled_version(self, subject: TargetRecord) -> int:
         """Return the resourceVersion up to which polls have read the objects of its kind."""
         cursor = self.state_of(self.adapter.actor.place(subject).kind).cursor
         return cursor.resource_version if cursor else 0

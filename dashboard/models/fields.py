@@ -11,7 +11,7 @@ from django.db.models.functions import StrIndex
 from django.db.models.lookups import GreaterThan
 
 from dashboard.domain.records import storable
-from dashboard.domain.workloads import spaced
+from dashboard.domain.workloads import join_for_search
 
 T = TypeVar("T")
 
@@ -66,7 +66,7 @@ def as_text(column: str) -> models.Expression:
 
 def name_list(names: Iterable[str | None]) -> str:
     """Return the value for a column of distinct names, in which `lists_name` can find one."""
-    return storable(spaced(sorted({name for name in names if name})))
+    return storable(join_for_search(sorted({name for name in names if name})))
 
 
 def lists_name(column: str, name: str) -> models.Q:

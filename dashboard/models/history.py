@@ -7,18 +7,18 @@ from collections.abc import Callable, Mapping
 from django.db import models
 from msgspec import Raw, json, msgpack
 
-from dashboard.domain.history.series import DAY, EXISTS, HOUR, QUARTER, WAITING, SeriesSummary
-from dashboard.domain.history.usage import Site
+from dashboard.domain.history.series import DAY, EXISTS, HOUR, QUARTER_HOUR, WAITING, SeriesSummary
+from dashboard.domain.history.usage import UsageScope
 from dashboard.domain.queues import Allocation, FlavorResource
 from dashboard.models.audit import AuditEntry
 from dashboard.models.clusters import Cluster, ClusterObject
 from dashboard.models.fields import record_field
 from dashboard.models.past import TimeAwareModel
 from dashboard.models.queues import Queue
-from dashboard.models.spans import Spanned
+from dashboard.models.spans import TimeSpanModel
 
 HOURS = DAY // HOUR
-QUARTERS = DAY // QUARTER
+QUARTERS = DAY // QUARTER_HOUR
 
 # This has a number for each flavor and resource, each field of `Sums`, and each quarter of an hour.
 Quarters = dict[FlavorResource, list[list[int]]]
@@ -124,11 +124,11 @@ class QueueChange(ClusterObject):
 
 
 class UsageDimension(TimeAwareModel):
-    """Gives a short key to a `Site`: the cohort, queues, namespace and labels of some usage."""
+    """Gives a short key to a `UsageScope`: the cohort, queues, namespace and labels of some usage."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
     scheduler = models.TextField()
-    site = record_field(Site)
+    site = record_field(UsageScope)
     namespace = models.TextField(default="")  # A copy from the site, for filtering.
     digest = models.TextField()
 
@@ -139,7 +139,7 @@ class UsageDimension(TimeAwareModel):
         return "/".join(self.site[:4])
 
 
-class Wait(Spanned):
+class Wait(TimeSpanModel):
     """Records a workload's wait that has ended, by its start or by its withdrawal."""
 
     place = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)

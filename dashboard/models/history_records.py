@@ -14,8 +14,22 @@ from django.db.models.functions import Greatest, Least
 from msgspec import json
 from msgspec.structs import replace
 
-from dashboard.domain.history.series import MICRO, Clock, StatsChange, micros, second_of, time_at
-from dashboard.domain.history.usage import Book, Relabelling, Site, Stay, add_up_use, milli
+from dashboard.domain.history.series import (
+    MICRO,
+    ObservedTime,
+    StatsChange,
+    from_epoch,
+    micros,
+    to_epoch,
+)
+from dashboard.domain.history.usage import (
+    HoldingPeriod,
+    NamespaceLabelChange,
+    UsageScope,
+    UsageTotals,
+    accumulate_usage,
+    milli,
+)
 from dashboard.domain.queues import FlavorResource, Level, QueuePath
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.stats import QueueStats, ResourceUsage
@@ -25,7 +39,7 @@ from dashboard.models.clusters import Cluster, Installation
 from dashboard.models.fields import Epoch, as_stored, as_text
 from dashboard.models.queues import Queue, QueueSnapshot
 from dashboard.models.revisions import ObjectRevision, QueueRevision, WorkloadRevision
-from dashboard.models.spans import holding
+from dashboard.models.spans import in_force_during
 from dashboard.models.workloads import Workload
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -34,19 +48,23 @@ _MANY_SNAPSHOTS = 2000  # With more, it pays to keep equal rows of usage only on
 _decode_stats = json.Decoder(QueueStats).decode
 
 
-def clock_of(cluster: Cluster, start: int, end: int, *, with_lone_polls: bool = False) -> Clock:
+def observed_clock(
+    cluster: Cluster, start: int, end: int, *, with_lone_polls: bool = False
+) -> ObservedTime:
     """Return a clock that runs only while the cluster was observed, between these Unix times.
 
     `with_lone_polls` counts each span's last second too, so that one dump shows on a chart."""
     if not (cluster.first_polled_at and cluster.polled_at):
-        return Clock([])
-    gaps = cluster.gaps.filter(end__gte=time_at(start), start__lt=time_at(end)).order_by("start")
+        return ObservedTime([])
+    gaps = cluster.gaps.filter(end__gte=from_epoch(start), start__lt=from_epoch(end)).order_by(
+        "start"
+    )
     bounds = [
-        second_of(cluster.first_polled_at),
+        to_epoch(cluster.first_polled_at),
         *(bound for gap in gaps.values_list(Epoch("start"), Epoch("end")) for bound in gap),
-        second_of(cluster.polled_at),
+        to_epoch(cluster.polled_at),
     ]
-    return Clock(
+    return ObservedTime(
         (max(start, first), min(end, last + with_lone_polls))
         for first, last in zip(bounds[::2], bounds[1::2], strict=True)
     )
@@ -60,7 +78,7 @@ def installations_ever(cluster: Cluster) -> list[Installation]:
 
 def snapshots_within(queues: QuerySet[Queue], start: int, end: int) -> QuerySet[QueueSnapshot]:
     return QueueSnapshot.objects.filter(
-        queue__in=queues.values("pk"), at__gte=time_at(start), at__lt=time_at(end)
+        queue__in=queues.values("pk"), at__gte=from_epoch(start), at__lt=from_epoch(end)
     )
 
 
@@ -73,7 +91,7 @@ def last_before(queues: QuerySet[Queue], condition: Q) -> QuerySet[Queue, Any]:
 def read_changes(queues: QuerySet[Queue], start: int, end: int) -> list[StatsChange]:
     """Return the queues' stats in order of time, beginning with those in force at the start."""
     levels = _level_history(queues)
-    at_start = QueueSnapshot.objects.filter(pk__in=last_before(queues, Q(at__lt=time_at(start))))
+    at_start = QueueSnapshot.objects.filter(pk__in=last_before(queues, Q(at__lt=from_epoch(start))))
     changes: list[StatsChange] = []
     interned: dict[ResourceUsage, ResourceUsage] = {}
     for rows in at_start, snapshots_within(queues, start, end).order_by("queue", "at"):
@@ -105,11 +123,13 @@ def _level_history(queues: QuerySet[Queue]) -> dict[int, list[tuple[int, str]]]:
     return by_queue
 
 
-def read_use(installation: Installation, edges: Sequence[int], clock: Clock) -> Iterator[Book]:
+def read_usage(
+    installation: Installation, edges: Sequence[int], clock: ObservedTime
+) -> Iterator[UsageTotals]:
     """Yield the usage between each two edges, which are Unix times of one day."""
     start, end = edges[0], edges[-1]
     queues = Queue.objects.filter(**installation.columns).exclude(level=Level.LOCAL_QUEUE)
-    return add_up_use(
+    return accumulate_usage(
         dict(queues.values_list("pk", "name")),
         read_changes(queues, start, end),
         _read_holdings(installation, start, end),
@@ -121,7 +141,7 @@ def read_use(installation: Installation, edges: Sequence[int], clock: Clock) -> 
     )
 
 
-def _read_holdings(installation: Installation, start: int, end: int) -> Iterator[Stay]:
+def _read_holdings(installation: Installation, start: int, end: int) -> Iterator[HoldingPeriod]:
     """Yield what workloads held in this span, from their current rows and their revisions."""
     first, last = start * MICRO, end * MICRO - 1
     is_holder = Q(**installation.columns, state__in=HOLDING_STATES)
@@ -129,7 +149,7 @@ def _read_holdings(installation: Installation, start: int, end: int) -> Iterator
     # Without the subquery, SQLite takes the index for the grouping, and reads every deleted row.
     present = Workload.objects.filter(pk__in=live.values("pk"))
     former = WorkloadRevision.objects.filter(
-        is_holder, holding(installation.cluster.pk, first, last)
+        is_holder, in_force_during(installation.cluster.pk, first, last)
     )
     sources: list[tuple[QuerySet[Any], Any, Any]] = [
         (present, Greatest("unchanged_since", first), Value(last + 1)),
@@ -154,7 +174,7 @@ def _read_holdings(installation: Installation, start: int, end: int) -> Iterator
             flavor_resource: amount * size
             for flavor_resource, amount in held_by_one(resources, state).items()
         }
-        yield Stay(since // MICRO, ended // MICRO, queue, tuple(local_queue), held)
+        yield HoldingPeriod(since // MICRO, ended // MICRO, queue, tuple(local_queue), held)
 
 
 def _held_thousandths(resources: WorkloadResources, state: str) -> dict[FlavorResource, int]:
@@ -167,37 +187,39 @@ def _held_thousandths(resources: WorkloadResources, state: str) -> dict[FlavorRe
     return {(None, name): milli(amount) for name, amount in asked.items()}
 
 
-def read_labels(installation: Installation, start: int, end: int) -> Iterator[Relabelling]:
+def read_labels(installation: Installation, start: int, end: int) -> Iterator[NamespaceLabelChange]:
     """Yield each change of a namespace's labels in this span, with those in force at its start."""
     rows = ObjectRevision.objects.filter(
-        holding(installation.cluster.pk, start * MICRO, end * MICRO - 1),
+        in_force_during(installation.cluster.pk, start * MICRO, end * MICRO - 1),
         scheduler=installation.adapter.name,
         kind=NAMESPACE.name,
     )
     columns = "since", "until", "name", "record"
     for since, until, name, record in rows.order_by("since").values_list(*columns):
-        yield Relabelling(since // MICRO, name, labels_of(json.decode(record, type=SupportRecord)))
+        yield NamespaceLabelChange(
+            since // MICRO, name, stored_labels(json.decode(record, type=SupportRecord))
+        )
         if until < end * MICRO:
-            yield Relabelling(until // MICRO, name, "")
+            yield NamespaceLabelChange(until // MICRO, name, "")
 
 
-def labels_of(namespace: SupportRecord) -> str:
-    """Return a namespace's labels in the form that a `Site` has them."""
+def stored_labels(namespace: SupportRecord) -> str:
+    """Return a namespace's labels in the form that a `UsageScope` has them."""
     labels = namespace.facts.get("labels")
     return as_stored(dict(sorted(labels.items()))) if labels else ""
 
 
-class Whereabouts(NamedTuple):
+class SiteResolver(NamedTuple):
     """Tells the cohort of each cluster queue and the labels of each namespace, at one time."""
 
     cohorts: dict[str, str]  # By cluster queue.
     labels: dict[str, str]  # By namespace.
 
     @classmethod
-    def before(cls, installation: Installation, second: int) -> "Whereabouts":
+    def before(cls, installation: Installation, second: int) -> "SiteResolver":
         last = second * MICRO - 1
         queues = QueueRevision.objects.filter(
-            holding(installation.cluster.pk, last, last),
+            in_force_during(installation.cluster.pk, last, last),
             scheduler=installation.adapter.name,
             level=Level.CLUSTER_QUEUE,
         )
@@ -207,14 +229,14 @@ class Whereabouts(NamedTuple):
             {change.namespace: change.labels for change in labels},
         )
 
-    def site(self, cluster_queue: str, namespace: str, local_queue: str) -> Site:
+    def site(self, cluster_queue: str, namespace: str, local_queue: str) -> UsageScope:
         cohort, labels = self.cohorts.get(cluster_queue, ""), self.labels.get(namespace, "")
-        return Site(cohort, cluster_queue, namespace, local_queue, labels)
+        return UsageScope(cohort, cluster_queue, namespace, local_queue, labels)
 
 
-def sites_of(
+def sites_for(
     installation: Installation, paths: set[QueuePath], poll: datetime
-) -> dict[QueuePath, Site]:
+) -> dict[QueuePath, UsageScope]:
     """Add to each path its cohort and its namespace's labels, as of this poll.
 
     A cluster queue that has gone counts as it last was, and so does all that went in this poll."""
@@ -230,14 +252,14 @@ def sites_of(
     }
     cohorts = queues.filter(level=Level.CLUSTER_QUEUE, namespace="", name__in=set(above.values()))
     namespaces = ObjectRevision.objects.filter(
-        holding(installation.cluster.pk, micros(poll) - 1, micros(poll)),
+        in_force_during(installation.cluster.pk, micros(poll) - 1, micros(poll)),
         scheduler=installation.adapter.name,
         kind=NAMESPACE.name,
         name__in=names,
     )
     labels = {
-        name: labels_of(json.decode(record, type=SupportRecord))
+        name: stored_labels(json.decode(record, type=SupportRecord))
         for name, record in namespaces.order_by("until").values_list("name", "record")
     }
-    whereabouts = Whereabouts(dict(cohorts.values_list("name", "parent")), labels)
+    whereabouts = SiteResolver(dict(cohorts.values_list("name", "parent")), labels)
     return {path: whereabouts.site(above[path], path.namespace, path.local_queue) for path in paths}

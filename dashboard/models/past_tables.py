@@ -99,9 +99,9 @@ def past_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> Past:
     # An action or a change may name a queue that had been deleted by then. A join finds that too.
     revisions = _table(models.QueueRevision)
     last_ids = f"SELECT MAX(id) FROM {revisions} WHERE {of_clusters} AND since <= {moment}"
-    queues_ever = _queues(f"{revisions} WHERE id IN ({last_ids} GROUP BY row_id)")
+    queues_with_deleted = _queues(f"{revisions} WHERE id IN ({last_ids} GROUP BY row_id)")
     tables = {_table(model): select for model, select in selects.items()}
-    return Past(at, tables, {_table(models.Queue): (queues_ever, [time])})
+    return Past(at, tables, {_table(models.Queue): (queues_with_deleted, [time])})
 
 
 def _clusters(values: Mapping[int, Mapping[str, Any]]) -> Select:

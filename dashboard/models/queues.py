@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from dashboard.domain.intents import IntendedSetting, Settings
+from dashboard.domain.intents import IntendedSetting, QueueSettings
 from dashboard.domain.pending_queues import (
     NOT_RETRIED,
     CauseTally,
@@ -123,5 +123,5 @@ class QueueIntents(TimeAwareModel):
         return f"The intents of {self.queue}"
 
     @property
-    def by_key(self) -> Settings:
+    def by_key(self) -> QueueSettings:
         return {setting.key: setting for setting in self.settings}

@@ -10,7 +10,7 @@ from dashboard.domain.queues import QueueRecord
 from dashboard.domain.records import Setup
 from dashboard.models.clusters import Cluster, ClusterObject, KindState
 from dashboard.models.fields import JsonTextField, record_field
-from dashboard.models.spans import Spanned
+from dashboard.models.spans import TimeSpanModel
 from dashboard.models.workloads import WorkloadFacts
 
 CLUSTER = ""  # The kind, and the scheduler, of a cluster's own revisions.
@@ -36,7 +36,7 @@ def _by_time(name: str, *first: str) -> tuple[Any, ...]:
     return (models.Index(fields=("cell", *first, "until", "since"), name=name),)
 
 
-class WorkloadRevision(WorkloadFacts, Spanned):
+class WorkloadRevision(WorkloadFacts, TimeSpanModel):
     """Copies a workload's row as it was before a change. The row itself is the last revision."""
 
     row_id = models.BigIntegerField()
@@ -45,7 +45,7 @@ class WorkloadRevision(WorkloadFacts, Spanned):
         indexes = _by_time("workloads_by_time")
 
 
-class QueueRevision(ClusterObject, Spanned):
+class QueueRevision(ClusterObject, TimeSpanModel):
     """Keeps a queue's record, without the counts in its status. Its stats are in its snapshots."""
 
     row_id = models.BigIntegerField(db_index=True)
@@ -60,7 +60,7 @@ class QueueRevision(ClusterObject, Spanned):
         indexes = _by_time("queues_by_time")
 
 
-class PendingQueueRevision(ClusterObject, Spanned):
+class PendingQueueRevision(ClusterObject, TimeSpanModel):
     record = JsonTextField()
     tallies = JsonTextField()
     needs_attention = models.BooleanField(default=False)
@@ -69,7 +69,7 @@ class PendingQueueRevision(ClusterObject, Spanned):
         indexes = _by_time("lines_by_time", "name")
 
 
-class ObjectRevision(ClusterObject, Spanned):
+class ObjectRevision(ClusterObject, TimeSpanModel):
     """Keeps the record of a flavor or a support object, or a cluster's `ClusterFacts`."""
 
     record = JsonTextField()

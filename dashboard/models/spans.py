@@ -18,7 +18,7 @@ _WIDTHS = range(8, 40, 2)  # As powers of two, in seconds.
 _OPEN = 63  # This stands for the width of a span that has not ended.
 
 
-class Spanned(TimeAwareModel):
+class TimeSpanModel(TimeAwareModel):
     since = models.BigIntegerField()  # In microseconds.
     until = models.BigIntegerField()
     cell = models.BigIntegerField()
@@ -53,7 +53,7 @@ def cells(clusters: Iterable[int], first: int, last: int) -> str:
     return ",".join(map(str, numbers or [-1]))
 
 
-def holding(cluster: int, first: int, last: int) -> models.Q:
+def in_force_during(cluster: int, first: int, last: int) -> models.Q:
     """Select the rows in force at any time from `first` to `last`, which are few days apart."""
     return models.Q(
         cell__in=RawSQL(cells([cluster], first, last), ()), since__lte=last, until__gt=first

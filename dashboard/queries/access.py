@@ -16,7 +16,7 @@ from django.db.models.lookups import IsNull
 
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import HOLDING_STATES
-from dashboard.kube.about import UserInfo
+from dashboard.kube.discovery import UserInfo
 from dashboard.models import (
     AccessChange,
     AuditEntry,
@@ -34,8 +34,8 @@ from dashboard.models import (
 )
 from dashboard.models.clusters import ClusterObject
 from dashboard.queries import rbac
-from dashboard.queries.namespaces import namespaces_of
-from dashboard.queries.outline import QueueIndex, hierarchy_above, outline_of
+from dashboard.queries.namespaces import granted_namespaces
+from dashboard.queries.queue_index import QueueIndex, hierarchy_above, queue_index
 
 Row = TypeVar("Row", bound=ClusterObject)
 
@@ -61,12 +61,15 @@ class Access:
         self._queue_indexes: dict[tuple[int, str], QueueIndex] = {}
         self._querysets: dict[type[ClusterObject], QuerySet[Any]] = {}
 
-    def for_the_past(self, at: datetime) -> "Access":
+    def at_past_time(self, at: datetime) -> "Access":
         """Return the rights for a past time, by today's grants and labels.
 
         A member sees the queues above the workloads that they had then, and that they have now."""
         past_access = Access(self.user, self._ancestor_ids)
-        past_access.own_grants, past_access.rbac_visibility = self.own_grants, self.rbac_visibility
+        past_access.stored_grants, past_access.rbac_visibility = (
+            self.stored_grants,
+            self.rbac_visibility,
+        )
         past_access._earlier_namespaces = self._earlier_namespaces
         past_access._memberships = {
             cluster.pk: {name for name in namespaces if self.sees(cluster, name, at)}
@@ -78,7 +81,7 @@ class Access:
     @cached_property
     def grants(self) -> list[Grant]:
         """Return the stored grants, and one for each cluster that RBAC lets the user see."""
-        grants = list(self.own_grants)
+        grants = list(self.stored_grants)
         for cluster, visibility in self.rbac_visibility.items():
             if rbac.EVERYWHERE in visibility.reasons:
                 grants.append(Grant(role=Role.VIEWER, cluster=cluster.name))
@@ -89,7 +92,7 @@ class Access:
     @cached_property
     def rbac_visibility(self) -> dict[Cluster, rbac.Visibility]:
         """Ask where the user may list workloads, unless a grant shows them the whole cluster."""
-        fully_seen = {grant.cluster for grant in self.own_grants if grant.role != Role.MEMBER}
+        fully_seen = {grant.cluster for grant in self.stored_grants if grant.role != Role.MEMBER}
         users = {
             cluster: user
             for cluster in self.rbac_clusters
@@ -107,11 +110,13 @@ class Access:
         if not (settings.RBAC and hasattr(self.user, "identity")) or self.manages_people:
             return []
         served = Cluster.objects.filter(context__in=settings.SERVED_CONTEXTS).order_by("name")
-        return list(filter(rbac.is_on, served))
+        return list(filter(rbac.is_enabled, served))
 
     def kubernetes_user(self, cluster: Cluster) -> UserInfo | None:
         """Return whom the cluster's RBAC takes this user for, if it can give them rights."""
-        if not (rbac.is_on(cluster) and self.user.is_active and hasattr(self.user, "identity")):
+        if not (
+            rbac.is_enabled(cluster) and self.user.is_active and hasattr(self.user, "identity")
+        ):
             return None
         return rbac.user_info(self.user.identity, cluster, self._group_names)
 
@@ -120,7 +125,7 @@ class Access:
         return list(self.user.groups.values_list("name", flat=True))
 
     @cached_property
-    def own_grants(self) -> list[Grant]:
+    def stored_grants(self) -> list[Grant]:
         """Return the roles that Queuedeck itself has given to the user and their groups."""
         if not self.user.is_active:
             return []
@@ -134,7 +139,7 @@ class Access:
     @cached_property
     def administers(self) -> set[str]:
         """Return the clusters that the user is an admin of. The empty name stands for all."""
-        names = {grant.cluster for grant in self.own_grants if grant.role == Role.ADMIN}
+        names = {grant.cluster for grant in self.stored_grants if grant.role == Role.ADMIN}
         # Anyone can be the demo's admin, so they get no say in a cluster that was loaded beside it.
         if settings.DEMO and names and not Cluster.objects.exclude(name__in=names).exists():
             names.add("")
@@ -158,22 +163,22 @@ class Access:
         return next((role for role in Role if role in roles), None)
 
     def may_act(self, cluster: Cluster) -> bool:
-        return any(grant.role == Role.ADMIN for grant in _grants_on(cluster, self.own_grants))
+        return any(grant.role == Role.ADMIN for grant in _grants_on(cluster, self.stored_grants))
 
     def is_member(self, cluster: Cluster, namespace: str) -> bool:
         """Tell whether a stored grant makes the user a member. Only such a member may act."""
         grants = (
-            grant for grant in _grants_on(cluster, self.own_grants) if grant.role == Role.MEMBER
+            grant for grant in _grants_on(cluster, self.stored_grants) if grant.role == Role.MEMBER
         )
         return any(namespace in self._granted_namespaces(grant, cluster) for grant in grants)
 
-    def namespaces_on(self, cluster: Cluster) -> set[str]:
+    def member_namespaces(self, cluster: Cluster) -> set[str]:
         """Return the namespaces that a member sees, and none for a viewer or an admin."""
         return self._memberships.get(cluster.pk, set())
 
     def _granted_namespaces(self, grant: Grant, cluster: Cluster) -> set[str]:
         if (key := (grant.pk, cluster.pk)) not in self._namespaces:
-            self._namespaces[key] = namespaces_of(grant, cluster) - {""}
+            self._namespaces[key] = granted_namespaces(grant, cluster) - {""}
         return self._namespaces[key]
 
     def sees_all(self, cluster: Cluster) -> bool:
@@ -195,7 +200,7 @@ class Access:
         """Tell whether a stored grant selects the namespaces that have these labels."""
         return any(
             grant.labels and grant.labels.items() <= labels.items()
-            for grant in _grants_on(cluster, self.own_grants)
+            for grant in _grants_on(cluster, self.stored_grants)
         )
 
     def sees_queue(self, queue: Queue) -> bool:
@@ -212,15 +217,15 @@ class Access:
         return Cluster.objects.all() if "" in names else Cluster.objects.filter(name__in=names)
 
     def queues(self) -> QuerySet[Queue]:
-        return self.queues_ever().filter(deleted_at=None)
+        return self.queues_with_deleted().filter(deleted_at=None)
 
-    def queues_ever(self) -> QuerySet[Queue]:
+    def queues_with_deleted(self) -> QuerySet[Queue]:
         """Return the queues that the user sees, including deleted ones."""
         return self._visible_rows(Queue, Q(pk__in=self._ancestor_ids))
 
-    def outline(self, installation: Installation) -> QueueIndex:
+    def visible_queue_index(self, installation: Installation) -> QueueIndex:
         """Return the index entries of the same queues as `queues` returns."""
-        cluster, index = installation.cluster, outline_of(installation)
+        cluster, index = installation.cluster, queue_index(installation)
         if cluster.pk not in self._memberships:
             return index if cluster in self.visible_clusters else {}
         if (scope := (cluster.pk, installation.adapter.name)) not in self._queue_indexes:
@@ -235,7 +240,7 @@ class Access:
     def workloads(self) -> QuerySet[Workload]:
         return self._visible_rows(Workload)
 
-    def workloads_now(self, installation: Installation) -> QuerySet[Workload]:
+    def workloads_to_count(self, installation: Installation) -> QuerySet[Workload]:
         """Return workloads for counting by state. Count only states that no deleted one has."""
         rows = self.workloads().filter(**installation.columns)
         # The filter selects the index on state. A member's few rows are found faster by namespace.
@@ -319,9 +324,11 @@ class Access:
         conditions = []
         for cluster in self.visible_clusters:
             named = {
-                name for grant in _grants_on(cluster, self.own_grants) for name in grant.namespaces
+                name
+                for grant in _grants_on(cluster, self.stored_grants)
+                for name in grant.namespaces
             }
-            if others := self.namespaces_on(cluster) - named:
+            if others := self.member_namespaces(cluster) - named:
                 conditions.append(Q(cluster=cluster, name__in=others))
         by_name = defaultdict(list)
         for row in DeletedNamespace.objects.filter(_any_of(conditions)):
@@ -381,7 +388,7 @@ class Access:
         for cluster in self.visible_clusters:
             namespaces = self._memberships.get(cluster.pk, set())
             for installation in cluster.installations if namespaces else ():
-                adapter, index = installation.adapter, outline_of(installation)
+                adapter, index = installation.adapter, queue_index(installation)
                 keys = [key for key in index if key.namespace in namespaces]
                 keys += (
                     QueueKey(level, name)

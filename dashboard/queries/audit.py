@@ -7,7 +7,7 @@ from typing import NamedTuple
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_related_objects
 
 from dashboard.domain.intents import Transfer
-from dashboard.domain.quantity import say_time
+from dashboard.domain.quantity import format_time
 from dashboard.models import ActionOutcome, AuditEntry, Queue, Step, Workload, past
 from dashboard.models.audit import OPEN, UNDER_WAY
 from dashboard.queries.access import Access
@@ -27,11 +27,11 @@ def is_upcoming() -> Q:
     return Q(outcome__in=UNDER_WAY) | Q(Exists(may_stand), awaits_undo=True)
 
 
-def say_action(entry: AuditEntry) -> str:
+def describe_action(entry: AuditEntry) -> str:
     """Name an action that is in force, as in "the loan by alice (until 2027-01-08 18:00 UTC)"."""
     end = "with no end"
     if entry.until and entry.awaits_undo:
-        end = f"until {say_time(entry.until)}"
+        end = f"until {format_time(entry.until)}"
     elif entry.is_under_way:
         end = "still under way"
     elif entry.sequels.filter(outcome__in=OPEN).exists():
@@ -39,13 +39,13 @@ def say_action(entry: AuditEntry) -> str:
     return f"the {entry.noun} by {entry.who} ({end})"
 
 
-def with_future(entries: QuerySet[AuditEntry]) -> QuerySet[AuditEntry]:
+def annotate_upcoming(entries: QuerySet[AuditEntry]) -> QuerySet[AuditEntry]:
     return entries.annotate(is_upcoming=is_upcoming())
 
 
 def visible_steps(access: Access, entry: AuditEntry) -> list[Step]:
     """Return the steps that the user sees. Messages and requests are hidden from members."""
-    steps = steps_of(entry)
+    steps = load_steps(entry)
     if access.sees_all(entry.cluster):
         return steps
     visible = [step for step in steps if step.workload or _is_seen(access, step.queue, entry.when)]
@@ -71,9 +71,9 @@ def visible_evictions(access: Access, entry: AuditEntry) -> VisibleEvictions:
     return VisibleEvictions(visible, len(names) - len(visible))
 
 
-def steps_of(entry: AuditEntry) -> list[Step]:
+def load_steps(entry: AuditEntry) -> list[Step]:
     """Return all steps of the entry in order, with their queues and workloads loaded."""
-    prefetch_related_objects([entry], with_steps())
+    prefetch_related_objects([entry], steps_prefetch())
     steps = list(entry.steps.all())
     for step in steps:
         if step.target:
@@ -81,7 +81,7 @@ def steps_of(entry: AuditEntry) -> list[Step]:
     return steps
 
 
-def with_steps() -> "Prefetch[str]":
+def steps_prefetch() -> "Prefetch[str]":
     return Prefetch("steps", Step.objects.select_related("queue", "workload").order_by("position"))
 
 
@@ -89,13 +89,13 @@ def can_be_cancelled(entry: AuditEntry) -> bool:
     return AuditEntry.objects.filter(is_upcoming(), pk=entry.pk).exists()
 
 
-def undoable(entry: AuditEntry) -> list[Step]:
+def undoable_steps(entry: AuditEntry) -> list[Step]:
     """Return the steps that are in force, last first. A move is undone whole or not at all."""
     if entry.outcome in UNDER_WAY:
         return []
     reversible = [
         step
-        for step in reversed(steps_of(entry))
+        for step in reversed(load_steps(entry))
         if (step.intent or step.undo) and not step.is_detour
     ]
     taken = ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED, ActionOutcome.UNKNOWN
@@ -117,7 +117,7 @@ def recent_actions(access: Access, targets: Sequence[Queue] | Workload) -> list[
     return list(entries.prefetch_related("queue").order_by("-pk")[:_MAX_ENTRIES])
 
 
-def coming_windows(queues: Sequence[Queue]) -> list[AuditEntry]:
+def scheduled_windows(queues: Sequence[Queue]) -> list[AuditEntry]:
     """Return the scheduled pauses of these queues. Their users may always read when and why."""
     if past.shown():
         return []

@@ -8,9 +8,9 @@ from django.utils import timezone
 
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.models import Installation, Queue, Workload
-from dashboard.models.cluster_state import read_shared, with_queues
+from dashboard.models.cluster_state import read_shared_objects, with_queues
 from dashboard.queries.consistency import per_data_version
-from dashboard.queries.outline import hierarchy_above, outline_of, shared_rows
+from dashboard.queries.queue_index import cached_queues, hierarchy_above, queue_index
 from dashboard.schedulers.cluster_state import ClusterState
 
 
@@ -19,7 +19,7 @@ def competing_queues_and_workloads(
 ) -> tuple[QuerySet[Queue], Q]:
     """Return the queues that share quota with the targets, and a filter for their workloads."""
     queues = Queue.objects.filter(**installation.columns, deleted_at=None)
-    if (keys := trees_around(installation, targets)) is None:
+    if (keys := competing_queue_keys(installation, targets)) is None:
         return queues, Q()
     cohorts = [key.name for key in keys if key.level == Level.COHORT]
     existing = {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
@@ -31,7 +31,9 @@ def competing_queues_and_workloads(
     return queues.filter(wanted), Q(cluster_queue__in=names)
 
 
-def trees_around(installation: Installation, keys: Collection[QueueKey]) -> set[QueueKey] | None:
+def competing_queue_keys(
+    installation: Installation, keys: Collection[QueueKey]
+) -> set[QueueKey] | None:
     """Return the cohorts and cluster queues that compete with these, or None if all queues do."""
     keys = [key for key in keys if key.level != Level.LOCAL_QUEUE]
     hierarchy = hierarchy_above(installation, keys)
@@ -44,15 +46,15 @@ def trees_around(installation: Installation, keys: Collection[QueueKey]) -> set[
         trees |= hierarchy.under_cycle
     return trees | {
         key
-        for key, entry in outline_of(installation).items()
+        for key, entry in queue_index(installation).items()
         if entry.parent in trees and key.level == Level.CLUSTER_QUEUE
     }
 
 
-_cached_shared_state = per_data_version(read_shared)
+_cached_shared_state = per_data_version(read_shared_objects)
 
 
-def cluster_state_with(
+def cached_cluster_state(
     installation: Installation, queues: Iterable[Queue], workloads: Q
 ) -> ClusterState:
     """Return the same as `read_cluster_state`, but take what is not a queue from a cache."""
@@ -67,15 +69,15 @@ class QueueContext:
     ) -> None:
         """Also read `extra`, a local queue that may point to none of those cluster queues."""
         self.installation = installation
-        index, workloads = outline_of(installation), Q()
+        index, workloads = queue_index(installation), Q()
         keys = {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
-        if (wanted := trees_around(installation, keys)) is None:
+        if (wanted := competing_queue_keys(installation, keys)) is None:
             wanted = set(index)
         else:
             wanted |= {key for key, entry in index.items() if entry.parent in keys or key == extra}
             workloads = Q(cluster_queue__in=names)
-        rows = shared_rows(installation, wanted).values()
-        self.cluster_state = cluster_state_with(installation, rows, workloads)
+        rows = cached_queues(installation, wanted).values()
+        self.cluster_state = cached_cluster_state(installation, rows, workloads)
         stats = {row.key: row.stats for row in rows}
         self.explainer = installation.adapter.explainer(self.cluster_state, stats)
 

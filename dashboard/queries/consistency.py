@@ -16,7 +16,7 @@ from dashboard.models.data_versions import CHANGING, DataVersion
 T = TypeVar("T")
 _Results = dict[tuple[Callable[..., Any], str], Any]  # By function and scheduler.
 
-_MOST_CLUSTERS = 8
+_MAX_CLUSTERS = 8
 
 
 @dataclass
@@ -32,7 +32,7 @@ _data_versions_lock = Lock()
 
 
 @contextmanager
-def one_moment() -> Iterator[None]:
+def read_transaction() -> Iterator[None]:
     """Have all queries inside see the same committed polls, never half of one. They must not
     write."""
     connection = connections["default"]
@@ -56,7 +56,7 @@ def one_moment() -> Iterator[None]:
 def per_data_version(read: Callable[[Installation], T]) -> Callable[[Installation], T]:
     """Cache a function's result for all requests that see the same data version of a cluster.
 
-    That works inside `one_moment`. The result must be the same for every user, and callers must not
+    That works inside `read_transaction`. The result must be the same for every user, and callers must not
     change it. It may rest only on rows whose writing renews the data version, which the cluster's
     own row does not. A past moment's result lasts for one request."""
 
@@ -90,6 +90,6 @@ def _shared_results(cluster: int) -> _Results:
         if cached_token != token:
             results = {}
         _data_versions[cluster] = token, results
-        if len(_data_versions) > _MOST_CLUSTERS:
+        if len(_data_versions) > _MAX_CLUSTERS:
             del _data_versions[next(iter(_data_versions))]
     return results

@@ -22,14 +22,14 @@ from dashboard.models.findings import FindingStatus
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
 from dashboard.queries.times import RangeParameters
-from dashboard.queries.workloads.attention import Concern, in_a_cohort, of_concern, with_no_queue
-from dashboard.queries.workloads.pending_queues import at_position, judged
+from dashboard.queries.workloads.attention import Concern, in_a_cohort, with_concern, with_no_queue
+from dashboard.queries.workloads.pending_queues import at_position, with_pending_cause
 from dashboard.schedulers.readers import RULES
 from dashboard.schedulers.registry import SCHEDULERS
 
 Rows = QuerySet[Any]
 
-MOST_SEARCH = 300
+MAX_SEARCH_LENGTH = 300
 CAUSES = [*(cause for adapter in SCHEDULERS.values() for cause in adapter.words.causes), *NO_CAUSES]
 
 
@@ -41,7 +41,7 @@ class Search(filters.CharFilter):
     """Keeps the rows that have each word in one of the fields, or that `also` selects for it."""
 
     def __init__(self, *fields: str, also: Callable[[str], Q] | None = None) -> None:
-        super().__init__(max_length=MOST_SEARCH, help_text="Words to find, in any case.")
+        super().__init__(max_length=MAX_SEARCH_LENGTH, help_text="Words to find, in any case.")
         self.searched, self.also = fields, also
 
     def filter(self, qs: Rows, value: str) -> Rows:
@@ -177,17 +177,17 @@ class WorkloadFilters(_ObjectFilters):
 
     def has_cause(self, workloads: Rows, _: str, cause: str) -> Rows:
         queues = PendingQueue.objects.all()
-        return workloads.filter(judged(lambda pending: pending.cause == cause, queues))
+        return workloads.filter(with_pending_cause(lambda pending: pending.cause == cause, queues))
 
     def is_blocked(self, workloads: Rows, _: str, value: bool) -> Rows:
-        blocked = judged(lambda pending: pending.is_blocked, PendingQueue.objects.all())
+        blocked = with_pending_cause(lambda pending: pending.is_blocked, PendingQueue.objects.all())
         return _filter_or_exclude(workloads, blocked, value)
 
     def has_position(self, workloads: Rows, _: str, position: int) -> Rows:
         return workloads.filter(at_position(workloads, position))
 
     def needs_attention(self, workloads: Rows, _: str, concern: str) -> Rows:
-        conditions = (of_concern(concern, installation) for installation in _installations())
+        conditions = (with_concern(concern, installation) for installation in _installations())
         return workloads.filter(reduce(or_, conditions, Q(pk__in=[])))
 
     def holds(self, workloads: Rows, _: str, flavor: str) -> Rows:

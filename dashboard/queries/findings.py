@@ -18,7 +18,7 @@ from dashboard.schedulers.readers import RULES
 _MAX_ON_A_PAGE = 10
 
 
-class Mark(NamedTuple):
+class SeverityCounts(NamedTuple):
     """Counts the open findings of one object, or of many."""
 
     sizes: dict[Severity, int]  # The worst first.
@@ -34,7 +34,7 @@ class Mark(NamedTuple):
 
 class ObjectFindings(NamedTuple):
     shown: list[Finding]
-    mark: Mark | None
+    mark: SeverityCounts | None
     silenced: int
     link: str
     above: list[Finding]  # The errors of the queues above the object.
@@ -48,7 +48,7 @@ class ObjectFindings(NamedTuple):
         return self.mark.total - len(self.shown) if self.mark else 0
 
 
-def ranked(access: Access) -> QuerySet[Finding]:
+def worst_first(access: Access) -> QuerySet[Finding]:
     """Return the findings that the user sees, the worst first."""
     rank = Case(*(When(severity=severity, then=severity.rank) for severity in Severity))
     rows: QuerySet[Any] = access.findings().alias(rank=rank)
@@ -56,7 +56,7 @@ def ranked(access: Access) -> QuerySet[Finding]:
     return rows.order_by(*order)
 
 
-def complete(access: Access, findings: Sequence[Finding]) -> None:
+def attach_targets(access: Access, findings: Sequence[Finding]) -> None:
     """Set `target` where the object has a page, and remove what the user may not read."""
     _hide_private_fields(access, findings)
     in_clusters = Q(cluster__in={finding.cluster_id for finding in findings})
@@ -82,7 +82,7 @@ def complete(access: Access, findings: Sequence[Finding]) -> None:
         finding.target = targets.get(_identity(finding))
 
 
-def findings_of(
+def object_findings(
     access: Access, target: ClusterObject, above: Sequence[Queue] = ()
 ) -> ObjectFindings:
     """Return an object's findings, and the errors of the queues above it, which affect it too."""
@@ -92,7 +92,7 @@ def findings_of(
     is_above = Q(name__in=names, severity=Severity.ERROR, silenced_at=None)
     unresolved: list[Finding] = []
     if any(map(_may_have_findings, [target, *above])):
-        rows = ranked(access).filter(is_about_target | is_above, **target.installation.columns)
+        rows = worst_first(access).filter(is_about_target | is_above, **target.installation.columns)
         unresolved += rows.filter(resolved_at=None)
     for finding in unresolved:
         finding.target = owners.get(_identity(finding))
@@ -103,12 +103,14 @@ def findings_of(
         not_silenced[:_MAX_ON_A_PAGE],
         _count_by_severity((finding.severity, 1) for finding in not_silenced),
         len(about_target) - len(not_silenced),
-        list_address(target),
+        findings_url(target),
         [finding for finding in unresolved if finding.target][:_MAX_ON_A_PAGE],
     )
 
 
-def marks(access: Access, targets: Sequence[ClusterObject]) -> dict[ClusterObject, Mark | None]:
+def severity_counts(
+    access: Access, targets: Sequence[ClusterObject]
+) -> dict[ClusterObject, SeverityCounts | None]:
     """Count the open findings of each target."""
     if not any(map(_may_have_findings, targets)):
         return dict.fromkeys(targets)
@@ -124,7 +126,7 @@ def marks(access: Access, targets: Sequence[ClusterObject]) -> dict[ClusterObjec
     return {target: _count_by_severity(sizes[_identity(target)]) for target in targets}
 
 
-def open_in(access: Access, installation: Installation) -> Mark | None:
+def count_open_findings(access: Access, installation: Installation) -> SeverityCounts | None:
     """Count the open errors and warnings of one scheduler in a cluster."""
     if not _names_with_findings(installation):
         return None
@@ -133,14 +135,14 @@ def open_in(access: Access, installation: Installation) -> Mark | None:
     return _count_by_severity(sizes)
 
 
-def unjudged(installation: Installation) -> list[str]:
+def unchecked_rules(installation: Installation) -> list[str]:
     """Return the rules that cannot be checked, because a kind that they need cannot be read."""
     rules = installation.adapter.rulebook.rules if installation.is_reviewed else ()
     gaps = installation.outdated_kinds, installation.unread_kinds
     return [rule.name for rule in rules if not rule.can_judge(*gaps)]
 
 
-def is_stopped_unseen(access: Access, installation: Installation) -> bool:
+def has_hidden_error(access: Access, installation: Installation) -> bool:
     """Tell whether an error that the user may not see can still hold up their queues."""
     if access.sees_all(installation.cluster):
         return False
@@ -162,12 +164,12 @@ def _names_with_findings(installation: Installation) -> frozenset[tuple[str, str
     return frozenset(rows.values_list("namespace", "name"))
 
 
-def _count_by_severity(sizes: Iterable[tuple[str, int]]) -> Mark | None:
+def _count_by_severity(sizes: Iterable[tuple[str, int]]) -> SeverityCounts | None:
     totals = dict.fromkeys(Severity, 0)
     for severity, size in sizes:
         totals[Severity(severity)] += size
     present = {severity: size for severity, size in totals.items() if size}
-    return Mark(present) if present else None
+    return SeverityCounts(present) if present else None
 
 
 def _hide_private_fields(access: Access, findings: Iterable[Finding]) -> None:
@@ -176,14 +178,14 @@ def _hide_private_fields(access: Access, findings: Iterable[Finding]) -> None:
             finding.aside = finding.silence_reason = ""
 
 
-def list_address(target: ClusterObject) -> str:
+def findings_url(target: ClusterObject) -> str:
     """Return the URL of the list of the target's findings."""
     *_, about = _identity(target)
     query = {"cluster": target.cluster.name, **about._asdict()}
     return reverse("findings", query={name: value for name, value in query.items() if value})
 
 
-def work_address(finding: Finding) -> str:
+def workloads_url(finding: Finding) -> str:
     """Return the URL of the workloads that the finding is based on, or "" if there are none."""
     rule = RULES.get(finding.rule)
     if not (rule and rule.reads_work) or finding.kind == finding.adapter.words.object:

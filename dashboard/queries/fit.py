@@ -17,7 +17,7 @@ from dashboard.domain.explanations import AdmissionResult, Cause, Obstacle
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import UNKNOWN
 from dashboard.domain.placement import Placement, Toleration
-from dashboard.domain.quantity import say_all, say_count
+from dashboard.domain.quantity import join_all, pluralize
 from dashboard.domain.workloads import WorkloadGroup, WorkloadResources
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
@@ -39,11 +39,11 @@ from dashboard.schedulers.manifests import (
 )
 from dashboard.schedulers.registry import SCHEDULERS
 
-MOST_MANIFEST_BYTES = 256 * 1024
-MOST_BODY_BYTES = 4 * MOST_MANIFEST_BYTES  # With every byte escaped, and the other fields.
+MAX_MANIFEST_BYTES = 256 * 1024
+MAX_BODY_BYTES = 4 * MAX_MANIFEST_BYTES  # With every byte escaped, and the other fields.
 MAX_RESOURCES = 100
-MOST_PODS = 1_000_000
-TOO_LARGE = f"It is larger than the limit of {MOST_MANIFEST_BYTES >> 10} KiB. Paste one job."
+MAX_PODS = 1_000_000
+TOO_LARGE = f"It is larger than the limit of {MAX_MANIFEST_BYTES >> 10} KiB. Paste one job."
 MAX_OTHER_QUEUES = 200
 _CLOSED = Cause(
     "queue-closed",
@@ -69,7 +69,7 @@ class FitQuestion:
     manifest: str = ""
 
 
-def entrances(access: Access) -> QuerySet[Queue]:
+def submittable_queues(access: Access) -> QuerySet[Queue]:
     """Return the queues that the user can submit a job to."""
     named = Q()
     for name, adapter in SCHEDULERS.items():
@@ -126,7 +126,7 @@ def _read_priority(given: str, classes: Mapping[str, int], field_name: str) -> i
 
 
 def _parse_manifest(text: str) -> JobManifest:
-    if len(text.encode(errors="replace")) > MOST_MANIFEST_BYTES:
+    if len(text.encode(errors="replace")) > MAX_MANIFEST_BYTES:
         raise BadField("manifest", TOO_LARGE)
     # Text from a chat or a web page may have a BOM, non-breaking spaces and code fences.
     lines = text.removeprefix("\ufeff").replace("\xa0", " ").splitlines()
@@ -174,7 +174,7 @@ def _find_queue(access: Access, question: FitQuestion, manifest: JobManifest | N
     wanted = Q(pk__in=[])
     for scheduler, name in names.items():
         wanted |= Q(scheduler=scheduler, name=name)
-    queues = entrances(access).filter(wanted)
+    queues = submittable_queues(access).filter(wanted)
     if namespace:
         queues = queues.filter(namespace__in=(namespace, ""))
     if question.cluster:
@@ -291,7 +291,7 @@ def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
 def _caveats(resources: WorkloadResources) -> Iterator[str]:
     if not any(resources.requests.values()):
         yield "It asks for no resources at all."
-    if any(0 < pod_set.each.get("memory", 0) < 2**20 for pod_set in resources.pod_sets):
+    if any(0 < pod_set.per_pod_requests.get("memory", 0) < 2**20 for pod_set in resources.pod_sets):
         yield "A pod asks for less than 1 MiB of memory. Is a unit such as Gi missing?"
 
 
@@ -301,7 +301,7 @@ def _cluster_queue_name(queue: Queue) -> str:
 
 def _other_queues(access: Access, queue: Queue) -> list[Queue]:
     """Return the user's other queues or, if they see all queues, those of the job's namespace."""
-    queues = entrances(access).filter(**queue.installation.columns).exclude(pk=queue.pk)
+    queues = submittable_queues(access).filter(**queue.installation.columns).exclude(pk=queue.pk)
     if access.sees_all(queue.cluster):
         queues = queues.filter(namespace=queue.namespace)
     return list(queues[:MAX_OTHER_QUEUES])
@@ -322,7 +322,9 @@ def _try_queue(
     # Only a workload that exists can fit and still wait, so that obstacle does not count here.
     obstacles = [obstacle for obstacle in possible if obstacle.is_sure or obstacle.cause.blocks]
     if refused := next((obstacle for obstacle in obstacles if obstacle.cause.refusal), None):
-        cause = replace(refused.cause, text=refused.cause.refusal, is_pause=False, leaves_line=True)
+        cause = replace(
+            refused.cause, text=refused.cause.refusal, is_pause=False, has_no_position=True
+        )
         return _FitAttempt(group, [refused._replace(cause=cause)], None)
     if any(obstacle.cause.blocks or obstacle.cause.label == UNKNOWN for obstacle in obstacles):
         return _FitAttempt(group, obstacles, None)
@@ -335,7 +337,7 @@ def _try_queue(
 
 def _outcome_of_obstacles(obstacles: Sequence[Obstacle]) -> FitOutcome:
     causes = [obstacle.cause for obstacle in obstacles]
-    if any(cause.blocks and not (cause.is_pause or cause.needs_room) for cause in causes):
+    if any(cause.blocks and not (cause.is_pause or cause.waits_for_capacity) for cause in causes):
         return FitOutcome.NEVER
     is_unknown = any(cause.label == UNKNOWN for cause in causes)
     return FitOutcome.UNKNOWN if is_unknown else FitOutcome.WAITS
@@ -349,7 +351,7 @@ def _position(
 ) -> int | None:
     """Return the position that the job would get among the pending workloads, if that is known."""
     order = context.explainer.order(group.cluster_queue)
-    if not order.is_known or any(obstacle.cause.leaves_line for obstacle in obstacles):
+    if not order.is_known or any(obstacle.cause.has_no_position for obstacle in obstacles):
         return None
     rank = order.rank(group.namespace, group.local_queue, group.first)
     keys = dict(queue.queued.values_list("pk", "sort_key"))
@@ -362,8 +364,8 @@ def _position(
 def _describe_admission(admission: AdmissionResult) -> str:
     flavors, victims = admission.flavors, admission.victims
     noun = "flavors" if len(flavors) > 1 else "flavor"
-    where = f" on the {noun} {say_all(flavors)}" if flavors else ""
+    where = f" on the {noun} {join_all(flavors)}" if flavors else ""
     if not admission.preempts:
         return f"There is room for it{where}."
-    evicted = say_count(len(victims), "running job") if victims else "running jobs"
+    evicted = pluralize(len(victims), "running job") if victims else "running jobs"
     return f"It would start{where} by evicting {evicted}."

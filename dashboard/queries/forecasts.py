@@ -14,7 +14,7 @@ from dashboard.models import Installation, Queue, Workload
 from dashboard.models.cluster_state import read_cluster_state, read_workload_infos
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import competing_queues_and_workloads
-from dashboard.queries.consistency import one_moment
+from dashboard.queries.consistency import read_transaction
 
 _MAX_QUEUES = 40
 _SHOWN = ("allocated", "nominal", "borrowing_limit", "lending_limit", "capability", "guarantee")
@@ -66,13 +66,13 @@ class VisibleForecast:
     releases: AffectedWorkloads
     stranded: AffectedWorkloads
     unwoken: AffectedWorkloads
-    shifts: Sequence[QuotaChange]  # Those of the changed queues come first.
+    quota_changes: Sequence[QuotaChange]  # Those of the changed queues come first.
     rows: Mapping[QueueKey, Sequence[QuotaRow]]  # Each changed queue's quotas afterwards.
     caveats: Sequence[str]
     is_cut_short: bool
 
 
-def foresee(
+def forecast_change(
     access: Access,
     installation: Installation,
     targets: Collection[QueueKey],
@@ -83,7 +83,7 @@ def foresee(
 
     `newer` are records that were read after the last poll, and replace the stored ones."""
     adapter, cluster = installation.adapter, installation.cluster
-    with one_moment():
+    with read_transaction():
         queues, in_queues = competing_queues_and_workloads(installation, targets)
         rows = {row.key: row for row in queues}
         state = read_cluster_state(installation, rows.values(), in_queues)
@@ -103,15 +103,15 @@ def foresee(
     stats = {key: row.stats for key, row in rows.items()} if is_current else adapter.assess(state)
     before = adapter.quota_rows(stats, visible, installation.setup)
     after = adapter.quota_rows(forecast.stats, visible, installation.setup)
-    shifts: list[QuotaChange] = []
+    quota_changes: list[QuotaChange] = []
     for key in visible:
         rows[key].cluster = cluster
         old_rows = {row.flavor_resource: row for row in before[key]}
         for new in after[key]:
             old = old_rows.get(new.flavor_resource)
             if old is not None and _shown_amounts(old) != _shown_amounts(new):
-                shifts.append(QuotaChange(rows[key], old, new))
-    shown = list(dict.fromkeys(shift.queue for shift in shifts))[:_MAX_QUEUES]
+                quota_changes.append(QuotaChange(rows[key], old, new))
+    shown = list(dict.fromkeys(shift.queue for shift in quota_changes))[:_MAX_QUEUES]
     by_uid = {info.uid: info for info in infos}
 
     def affected(uids: Iterable[str]) -> AffectedWorkloads:
@@ -132,7 +132,7 @@ def foresee(
         releases=affected(forecast.releases),
         stranded=affected(forecast.stranded),
         unwoken=affected(forecast.unwoken),
-        shifts=[shift for shift in shifts if shift.queue in shown],
+        quota_changes=[shift for shift in quota_changes if shift.queue in shown],
         rows={key: after[key] for key in visible if key in targets},
         caveats=forecast.caveats,
         is_cut_short=forecast.is_cut_short,

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from dashboard.domain.quantity import say_some
-from dashboard.domain.spelling import Speller
+from dashboard.domain.quantity import join_few
+from dashboard.domain.spelling import NameSuggester
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Grant, Queue, SupportObject, UnreadableObject, Workload
 
@@ -15,7 +15,7 @@ class NamespaceCheck:
 
     def __init__(self, clusters: Iterable[Cluster]) -> None:
         self._clusters = list(clusters)
-        self._known: dict[str, tuple[set[str], Speller]] = {}  # By the cluster of a grant.
+        self._known: dict[str, tuple[set[str], NameSuggester]] = {}  # By the cluster of a grant.
 
     def warning(self, grant: Grant) -> str:
         """Return an empty string unless a namespace is known to be on no cluster of the grant."""
@@ -23,17 +23,17 @@ class NamespaceCheck:
             return ""
         if grant.cluster not in self._known:
             names = self._existing_namespaces(grant.cluster)
-            self._known[grant.cluster] = names, Speller(names)
+            self._known[grant.cluster] = names, NameSuggester(names)
         existing, speller = self._known[grant.cluster]
         missing = [name for name in grant.namespaces if name not in existing]
         if not existing or not missing:
             return ""
-        listed = say_some((f"“{name}”" for name in missing), _MAX_NAMED)
+        listed = join_few((f"“{name}”" for name in missing), _MAX_NAMED)
         subject = f"namespace {listed} does" if len(missing) == 1 else f"namespaces {listed} do"
         where = f"the cluster {grant.cluster}" if grant.cluster else "any cluster"
         warning = f"The {subject} not exist on {where}."
         if meant := [near for name in missing[:_MAX_NAMED] if (near := speller.nearest(name))]:
-            warning += f" Do you mean {say_some(meant, _MAX_NAMED)}?"
+            warning += f" Do you mean {join_few(meant, _MAX_NAMED)}?"
         return warning
 
     def _existing_namespaces(self, cluster_name: str) -> set[str]:

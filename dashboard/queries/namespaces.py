@@ -7,7 +7,7 @@ from dashboard.models import Cluster, Grant, Installation, SupportObject
 from dashboard.queries.consistency import per_data_version
 
 
-def namespaces_of(grant: Grant, cluster: Cluster) -> set[str]:
+def granted_namespaces(grant: Grant, cluster: Cluster) -> set[str]:
     """Return the namespaces that the grant names, and those that had its labels at the last poll.
 
     While namespaces are forbidden to us, their old labels open nothing."""

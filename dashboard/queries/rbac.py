@@ -19,8 +19,8 @@ from weakref import finalize
 from django.conf import settings
 from django.db.models import Max
 
-from dashboard.kube import about
-from dashboard.kube.about import Decision, UserInfo
+from dashboard.kube import discovery
+from dashboard.kube.discovery import AccessReviewStatus, UserInfo
 from dashboard.kube.errors import Forbidden, KubeError, NoAnswer, NotConfigured, NotFound
 from dashboard.kube.kinds import NAMESPACE, Kind, Right
 from dashboard.kube.threads import in_thread
@@ -88,16 +88,16 @@ class _ReviewClient:
         self.opened_at = time.monotonic()
         self.client = cluster.connect(_BUDGET_SECONDS)
         finalize(self, self.client.__exit__)
-        if cluster.uid and about.cluster_uid(self.client) not in ("", cluster.uid):
+        if cluster.uid and discovery.cluster_uid(self.client) not in ("", cluster.uid):
             raise NotConfigured("Its context now leads to a different cluster.")
         self._requests = Semaphore(_MAX_AT_ONCE)
         self._listing = Lock()
         self._bindings: dict[tuple[str, str], set[str]] | None = None
         self._listed_at = _NEVER
 
-    def review(self, user: UserInfo, right: Right) -> Decision:
+    def review(self, user: UserInfo, right: Right) -> AccessReviewStatus:
         with self._requests:
-            return about.review(self.client, user, right)
+            return discovery.review_access(self.client, user, right)
 
     def bound_namespaces(self, user: UserInfo) -> set[str] | None:
         """Return where a RoleBinding names the user or a group of theirs, or None if unknown."""
@@ -105,7 +105,7 @@ class _ReviewClient:
             if time.monotonic() - self._listed_at > _BINDINGS_SECONDS:
                 self._listed_at, self._bindings = time.monotonic(), None
                 with suppress(Forbidden, NotFound):
-                    self._bindings = about.bound_namespaces(self.client)
+                    self._bindings = discovery.bound_namespaces(self.client)
             bindings = self._bindings
         if bindings is None:
             return None
@@ -120,7 +120,7 @@ _connections: dict[int, _ReviewClient] = {}
 _failures: dict[int, float] = {}  # By cluster: when a review last failed, until one succeeds.
 
 
-def is_on(cluster: Cluster) -> bool:
+def is_enabled(cluster: Cluster) -> bool:
     return not cluster.is_dump and cluster.setting(settings.RBAC) == "true"
 
 
@@ -220,7 +220,7 @@ def _denied_rights(
 
 def _review_in_time(
     cluster: Cluster, user: UserInfo, rights: Sequence[Right]
-) -> dict[Right, Decision]:
+) -> dict[Right, AccessReviewStatus]:
     review = in_thread(partial(_review, cluster, user, rights))
     if not _wait(review, time.monotonic()):
         _record_failure(cluster, NoAnswer("It did not answer in time."))
@@ -318,7 +318,7 @@ def _renew(cluster: Cluster, user: UserInfo, answers: _UserReviews, uids: dict[s
 def _was_recreated(cluster: Cluster, namespace: str, stored_uid: str) -> bool:
     """Tell whether the namespace has a new UID, which the next poll has yet to store."""
     with _connected(cluster) as connection:
-        uid = about.namespace_uid(connection.client, namespace)
+        uid = discovery.namespace_uid(connection.client, namespace)
     return bool(uid and stored_uid) and uid != stored_uid
 
 
@@ -346,8 +346,12 @@ def _where_may_list(cluster: Cluster, user: UserInfo, namespaces: list[str]) -> 
     return reasons
 
 
-def _review(cluster: Cluster, user: UserInfo, rights: Sequence[Right]) -> dict[Right, Decision]:
-    def ask(connection: _ReviewClient, batch: Sequence[Right]) -> list[tuple[Right, Decision]]:
+def _review(
+    cluster: Cluster, user: UserInfo, rights: Sequence[Right]
+) -> dict[Right, AccessReviewStatus]:
+    def ask(
+        connection: _ReviewClient, batch: Sequence[Right]
+    ) -> list[tuple[Right, AccessReviewStatus]]:
         return [(right, connection.review(user, right)) for right in batch]
 
     if not rights:
@@ -378,7 +382,7 @@ def _record_failure(cluster: Cluster, error: KubeError) -> None:
     _connections.pop(cluster.pk, None)
     cause = str(error)
     if isinstance(error, Forbidden):
-        cause += f" Grant Queuedeck {about.REVIEWING}."
+        cause += f" Grant Queuedeck {discovery.CREATE_ACCESS_REVIEWS}."
     if cluster.pk not in _failures:
         logger.warning("%s: RBAC gives users no rights, as a review failed. %s", cluster, cause)
     _failures[cluster.pk] = time.monotonic()

@@ -16,9 +16,9 @@ from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_data_version
 from dashboard.queries.filters import FindingFilters, FlavorFilters, QueueFilters, WorkloadFilters
 from dashboard.queries.lookups.names import generated_from
-from dashboard.queries.outline import outline_of
-from dashboard.queries.queues.first_workloads import whole_workloads
-from dashboard.queries.workloads.pending_queues import attach_lines
+from dashboard.queries.queue_index import queue_index
+from dashboard.queries.queues.first_workloads import load_workloads
+from dashboard.queries.workloads.pending_queues import attach_causes_and_positions
 
 _MAX_GUESSES = 5
 _QUOTES = str.maketrans("", "", "\"'`“”\u2018\u2019")
@@ -65,7 +65,7 @@ class Matches:
         return [rank for _, rank in self._ranked[:count]]
 
 
-def bare_name(pasted: str) -> str:
+def clean_pasted_name(pasted: str) -> str:
     """Strip the quotes and the kind from a pasted name such as `"pod/train-x7k2p"`."""
     return _KUBECTL_KIND.sub("", pasted.translate(_QUOTES).strip())
 
@@ -90,11 +90,13 @@ def search(access: Access, words: str, topic: SearchTopic) -> Matches:
         case SearchTopic.FINDINGS if past.shown():  # They are not kept for past moments.
             return Matches([])
         case SearchTopic.FINDINGS:
-            pks = FindingFilters(query, findings.ranked(access)).qs.values_list("pk", flat=True)
+            pks = FindingFilters(query, findings.worst_first(access)).qs.values_list(
+                "pk", flat=True
+            )
             return Matches([(pk, Rank.PARTIAL) for pk in pks], _loader(access.findings()))
 
 
-def job_addresses(access: Access, words: str) -> list[tuple[str, str]]:
+def possible_job_names(access: Access, words: str) -> list[tuple[str, str]]:
     """Return the (namespace, name) pairs that the words may mean. Members may omit the
     namespace."""
     *given, name = _split(words) or [""]
@@ -135,8 +137,8 @@ def _loader(rows: QuerySet[Any]) -> Callable[[list[int]], list[Any]]:
 
 def _search_workloads(access: Access, words: str) -> Matches:
     def load(pks: list[int]) -> list[Workload]:
-        rows = whole_workloads(access, pks)
-        attach_lines(rows)
+        rows = load_workloads(access, pks)
+        attach_causes_and_positions(rows)
         return rows
 
     *before, name = _split(words)
@@ -166,4 +168,4 @@ def _visible_namespaces(access: Access) -> list[NamespaceMatch]:
 @per_data_version
 def _namespaces_in_use(installation: Installation) -> frozenset[str]:
     used = Workload.objects.filter(**installation.columns).values_list("namespace", flat=True)
-    return frozenset([*used.distinct(), *(key.namespace for key in outline_of(installation))])
+    return frozenset([*used.distinct(), *(key.namespace for key in queue_index(installation))])

@@ -105,7 +105,7 @@ def temporary_changes(access: Access, queues: Sequence[Queue]) -> TemporaryChang
     return changes
 
 
-def unknown_in_the_past(queues: Sequence[Queue]) -> set[int]:
+def acted_on_by_then(queues: Sequence[Queue]) -> set[int]:
     """Return the ids of the queues that had been acted on by the past moment that is shown."""
     if not (then := past.shown()):
         return set()
@@ -113,7 +113,7 @@ def unknown_in_the_past(queues: Sequence[Queue]) -> set[int]:
     return set(steps.values_list("queue", flat=True).distinct())
 
 
-def resumption(queues: Sequence[Queue], holds: Sequence[ActiveHold]) -> Resumption | None:
+def next_resumption(queues: Sequence[Queue], holds: Sequence[ActiveHold]) -> Resumption | None:
     """Tell when the last pause of these queues ends. Return None unless all end by themselves."""
     stopped = {queue for queue in queues if queue.record.is_stopped}
     pauses = [hold for hold in holds if hold.stops_admission and hold.queue in stopped]

@@ -13,7 +13,7 @@ from django.utils.dateparse import parse_datetime
 
 from dashboard.models import Cluster
 
-BEGINNING = datetime.fromtimestamp(0, UTC)
+EPOCH = datetime.fromtimestamp(0, UTC)
 _TIME_HELP = "ISO 8601, a date, or a time ago such as -2h. Without a zone it is in `tz`."
 
 _UNITS = {"S": "seconds", "M": "minutes", "H": "hours", "D": "days", "W": "weeks"}
@@ -23,13 +23,13 @@ _LOST_PLUS = re.compile(r"^(\S+[T ][\d:.,]+) +(?=\d\d(:?\d\d)?$)")
 _CLOCK_SKEW = timedelta(minutes=1)
 
 
-class Span(NamedTuple):
+class TimeRange(NamedTuple):
     start: datetime
     end: datetime
 
 
-def not_before(window: Span, time: datetime | None) -> Span:
-    return Span(max(window.start, time), max(window.end, time)) if time else window
+def clip_start(window: TimeRange, time: datetime | None) -> TimeRange:
+    return TimeRange(max(window.start, time), max(window.end, time)) if time else window
 
 
 class BadParameters(Exception):
@@ -45,9 +45,9 @@ def parse_time(text: str, zone: tzinfo, now: datetime) -> datetime:
         if _AGO.fullmatch(text):
             parts = re.findall(r"([\d.]+)(\w)", text.upper())
             ago = sum((timedelta(**{_UNITS[unit]: float(n)}) for n, unit in parts), timedelta())
-            return max(BEGINNING, now - ago)
+            return max(EPOCH, now - ago)
         if time := parse_datetime(_LOST_PLUS.sub(r"\1+", text.upper())):
-            return max(BEGINNING, time.replace(tzinfo=time.tzinfo or zone)).astimezone(UTC)
+            return max(EPOCH, time.replace(tzinfo=time.tzinfo or zone)).astimezone(UTC)
     except OverflowError as error:
         raise ValueError(text) from error
     raise ValueError(text)
@@ -119,6 +119,6 @@ class RangeParameters(Parameters):
         return cleaned
 
 
-def latest(cluster: Cluster) -> datetime:
+def latest_time(cluster: Cluster) -> datetime:
     """Return now, or the time of the cluster's last poll if that is later."""
     return max(filter(None, [timezone.now(), cluster.polled_at]))

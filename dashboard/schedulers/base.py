@@ -16,7 +16,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 if TYPE_CHECKING:  # `lint` starts sooner without them.
     from msgspec import Raw
 
-    from dashboard.domain.edits import Edit, Subject
+    from dashboard.domain.edits import Edit, TargetRecord
     from dashboard.domain.explanations import (
         AdmissionResult,
         Bottleneck,
@@ -156,16 +156,16 @@ class Actor(Protocol):
     limit_fields: tuple[str, ...]  # Those to shrink a queue to. None may exceed the one before.
     zero_fields: tuple[str, ...]  # Those that are 0 where they are not set.
 
-    def place(self, subject: Subject) -> ObjectRef:
+    def place(self, subject: TargetRecord) -> ObjectRef:
         """The object that shows whether an edit is in force."""
 
-    def offers(self, subject: Subject, setup: Setup) -> dict[str, Availability]:
+    def offers(self, subject: TargetRecord, setup: Setup) -> dict[str, Availability]:
         """Tell for each operation whether it suits the subject now, or why it never does."""
 
-    def check(self, edit: Edit, subject: Subject, around: ClusterState) -> Edit:
+    def check(self, edit: Edit, subject: TargetRecord, around: ClusterState) -> Edit:
         """Takes what someone typed, and gives it in full. Raises BadField."""
 
-    def plan(self, edit: Edit, subject: Subject, around: ClusterState) -> PlannedChange:
+    def plan(self, edit: Edit, subject: TargetRecord, around: ClusterState) -> PlannedChange:
         """Takes an edit that was checked, or that an earlier change has named."""
 
     def followers(self, queue: QueueRecord, around: ClusterState) -> list[QueueKey]:
@@ -187,7 +187,7 @@ class Actor(Protocol):
     def share_field(self, setup: Setup) -> str:
         """The one that a move of quota lowers and raises, unless it names another."""
 
-    def right_for(self, operation: str, subject: Subject, options: Options) -> Right:
+    def right_for(self, operation: str, subject: TargetRecord, options: Options) -> Right:
         """Return what the operation's usual request takes. Only its plan tells all requests."""
 
     def rights(self, options: Options) -> dict[Right, str]:

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from dashboard.domain.edits import BadField, Edit
 from dashboard.domain.forecasts import ProposedChange
-from dashboard.domain.quantity import LARGEST, as_quantity, is_in_bytes, parse_amount, say_all
+from dashboard.domain.quantity import MAX_QUANTITY, as_quantity, is_in_bytes, join_all, parse_amount
 from dashboard.kube.kinds import Kind, Right
 
 NONE = "none"
 EVICTS_NOBODY = (
     "Lowering quota evicts nobody by itself: what runs keeps what it holds until it ends."
 )
-_MOST_NAMED = 12
+_MAX_NAMED = 12
 Json = dict[str, Any]
 
 FIELD_MANAGER = "queuedeck"
@@ -34,7 +34,7 @@ def read_amount(field: str, resource: str, text: str) -> Decimal:
         ) from None
     if amount < 0:
         raise BadField(field, "It cannot be negative.")
-    if amount >= LARGEST:
+    if amount >= MAX_QUANTITY:
         raise BadField(field, "That is more than Kubernetes can count.")
     if amount % (Decimal("0.001") if resource == "cpu" else 1):
         unit = "thousandths" if resource == "cpu" else "whole units"
@@ -48,7 +48,7 @@ def read_values(
     """In the order of `fields`, and each as Kubernetes would write it."""
     for name in values:
         if name not in fields:
-            raise BadField(name, f"This queue has no such setting. It has {say_all(fields)}.")
+            raise BadField(name, f"This queue has no such setting. It has {join_all(fields)}.")
     return {
         name: None if text is None else as_quantity(resource, read_amount(name, resource, text))
         for name in fields
@@ -64,8 +64,8 @@ def require_known(field: str, name: str | None, known: Collection[str], lack: st
     start = lack.format(name) if name else "Name one."
     if near := get_close_matches(name or "", known, 1):
         raise BadField(field, f"{start} Did you mean {near[0]}?")
-    some = sorted(known)[:_MOST_NAMED] + ["more"] * (len(known) > _MOST_NAMED)
-    raise BadField(field, f"{start} There is {say_all(some) or 'none'}.")
+    some = sorted(known)[:_MAX_NAMED] + ["more"] * (len(known) > _MAX_NAMED)
+    raise BadField(field, f"{start} There is {join_all(some) or 'none'}.")
 
 
 def say_values(values: Mapping[str, str | None]) -> str:
@@ -124,7 +124,7 @@ class Prerequisite:
     judge: Callable[[Mapping[Kind, Sequence[Json]], Sequence[Kind]], Judgement]
 
 
-class Detour(NamedTuple):
+class Workaround(NamedTuple):
     """Edits around one that the scheduler would refuse as things stand."""
 
     first: Edit
@@ -151,7 +151,7 @@ class PlannedChange:
     is_delayed: bool = False  # A controller carries it out.
     shows_nothing: bool = False  # No read can tell whether it was carried out.
     trial: WriteRequest | None = None  # It is only dry-run, and must pass.
-    detour: Detour | None = None
+    detour: Workaround | None = None
     prerequisite: Prerequisite | None = None
     manifest: Json | None = None  # The fields as they would be kept in git, if they can be.
 

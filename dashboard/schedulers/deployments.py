@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Raw, json
 
-from dashboard.domain.records import SupportRecord, tagged
-from dashboard.kube.kinds import DEPLOYMENT, Identified, Kind
+from dashboard.domain.records import SupportRecord, releases_for_tag
+from dashboard.kube.kinds import DEPLOYMENT, Kind, PartialObjectMetadata
 from dashboard.schedulers.base import NAMED_OBJECT, Option, Options, Source, Table
 
 OPTION = "deployment"
@@ -41,8 +41,8 @@ def parse_deployment(raw: bytes | Raw, image: str, container: str) -> SupportRec
         [reference for _, reference in containers],
     )
     tag = next((_split(found[0])[1] for found in candidates if len(found) == 1), "")
-    is_release = len(tag) <= _LONGEST_TAG and tag.isprintable() and tagged(tag)
-    name = json.decode(raw, type=Identified).metadata.name
+    is_release = len(tag) <= _LONGEST_TAG and tag.isprintable() and releases_for_tag(tag)
+    name = json.decode(raw, type=PartialObjectMetadata).metadata.name
     return SupportRecord(name, {"release": tag} if is_release else {})
 
 

@@ -9,7 +9,7 @@ from dashboard.kube.kinds import BATCH_JOB, POD, Kind
 from dashboard.kube.selecting import Selection
 from dashboard.schedulers.wire import OwnedMetadata, OwnerReference
 
-_MOST_LABEL = 63
+_MAX_LABEL = 63
 RANDOM = "[bcdfghjklmnpqrstvwxz2456789]{5}"  # What Kubernetes puts after a `generateName`.
 _KUBEFLOW_NAME = "training.kubeflow.org/job-name"
 _JOB_SET_NAME = "jobset.sigs.k8s.io/jobset-name"
@@ -131,7 +131,7 @@ class Lookups(Protocol):
 
 def by_label(key: str, value: str) -> list[PodSearch]:
     """The API server refuses a value that no label could have."""
-    return [PodSearch(f"{key}={value}")] if len(value) <= _MOST_LABEL else []
+    return [PodSearch(f"{key}={value}")] if len(value) <= _MAX_LABEL else []
 
 
 def _kind(group: str, name: str, *versions: str) -> Kind:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from dashboard.domain.quantity import LARGEST, parse_quantity
+from dashboard.domain.quantity import MAX_QUANTITY, parse_quantity
 from dashboard.domain.workloads import PodSet
 from dashboard.kube.kinds import Name
 from dashboard.schedulers.pods import Container, PodSpec, Resources, placement_of, pod_requests
@@ -15,7 +15,7 @@ from dashboard.schedulers.wire import TYPE_WORDS, Count, Quantity, Wire
 
 KINDS = "Job, JobSet, Pod, RayJob, RayCluster, a Kubeflow training job or a Volcano Job"
 RESOURCE_NAME = re.compile(r"[A-Za-z0-9][\w./-]{0,300}", re.ASCII)
-_MOST_POD_SETS = 64
+_MAX_POD_SETS = 64
 _KUBEFLOW = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob")
 
 
@@ -175,7 +175,7 @@ def request_of(resource: str, quantity: Quantity) -> Decimal:
 
 def pod_set_of(name: str, count: int, requests: Mapping[str, Decimal], **more: Any) -> PodSet:
     """`requests` are those of one pod."""
-    totals = {each: min(amount * count, LARGEST) for each, amount in sorted(requests.items())}
+    totals = {each: min(amount * count, MAX_QUANTITY) for each, amount in sorted(requests.items())}
     return PodSet(name, count, totals, **more)
 
 
@@ -192,8 +192,8 @@ def read_manifest(document: object) -> JobManifest | None:
         raise ValueError(f"This is no valid {kind}. {fault}.") from error
     if pods is None:
         return None
-    if not 0 < len(pods) <= _MOST_POD_SETS:
-        raise ValueError(f"It must have from 1 to {_MOST_POD_SETS} pod templates.")
+    if not 0 < len(pods) <= _MAX_POD_SETS:
+        raise ValueError(f"It must have from 1 to {_MAX_POD_SETS} pod templates.")
     if not any(each.size for each in pods):
         raise ValueError("It has no pods: every count in it is 0.")
     return JobManifest(group, found.metadata or ManifestMetadata(), found.spec, pods)

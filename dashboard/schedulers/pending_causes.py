@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.pending_queues import (
     LAST_KEY,
-    UNSETTLED,
+    UNCONFIRMED,
     CauseTally,
     PendingCause,
     PendingQueueRecord,
@@ -35,7 +35,7 @@ def judge_line(
 
     Unless this one `is_fresh`, it has only the same data, and confirms nothing."""
     order = explainer.order(name)
-    verdicts, of_head, caveats = {}, None, []
+    causes_by_hash, head_cause, caveats = {}, None, []
     sizes: Counter[tuple[str, str, str, bool]] = Counter()
 
     def judge(group: WorkloadGroup, key: str, size: int) -> PendingCause | None:
@@ -43,10 +43,12 @@ def judge_line(
             return None
         # A missing reference is the same for all. That one fits and waits is true of that one.
         is_shared = all(each.is_sure or each.blocks for each in obstacles)
-        witness = group.state if is_shared else group.first or group.state
+        fingerprint = group.state if is_shared else group.first or group.state
         last = earlier.verdict(group.scheduling_hash, key) if earlier else None
-        is_confirmed = last is None or (last.witness == witness and (is_fresh or last.is_confirmed))
-        verdict = _verdict(obstacles, witness, is_confirmed, bool(group.first))
+        is_confirmed = last is None or (
+            last.fingerprint == fingerprint and (is_fresh or last.is_confirmed)
+        )
+        verdict = _verdict(obstacles, fingerprint, is_confirmed, bool(group.first))
         caveats.append(not verdict.is_confirmed)
         sizes[group.namespace, group.local_queue, verdict.cause, verdict.is_blocked] += size
         return verdict
@@ -54,22 +56,24 @@ def judge_line(
     for group in groups:
         has_head = bool(order.head) and group.first == order.head
         if has_head:
-            of_head = judge(group, order.head, 1)
+            head_cause = judge(group, order.head, 1)
         if group.size > has_head and (verdict := judge(group, LAST_KEY, group.size - has_head)):
-            verdicts[group.scheduling_hash] = verdict
+            causes_by_hash[group.scheduling_hash] = verdict
     tallies = [CauseTally(*which, size) for which, size in sorted(sizes.items())]
     ranges = explainer.invalidation.request_ranges(name) if explainer.invalidation else ()
-    return Judged(PendingQueueRecord(order, verdicts, of_head), tallies, any(caveats), ranges)
+    return Judged(
+        PendingQueueRecord(order, causes_by_hash, head_cause), tallies, any(caveats), ranges
+    )
 
 
 def _verdict(
-    obstacles: list[Obstacle], witness: str, is_confirmed: bool, has_key: bool
+    obstacles: list[Obstacle], fingerprint: str, is_confirmed: bool, has_key: bool
 ) -> PendingCause:
     counted = [each for each in obstacles if each.is_sure or is_confirmed]
     return PendingCause(
-        cause=counted[0].cause.label if counted else UNSETTLED,
+        cause=counted[0].cause.label if counted else UNCONFIRMED,
         is_blocked=any(each.blocks for each in counted),
-        is_in_line=has_key and not any(each.cause.leaves_line for each in obstacles),
-        witness="" if all(each.is_sure for each in obstacles) else witness,
+        is_in_line=has_key and not any(each.cause.has_no_position for each in obstacles),
+        fingerprint="" if all(each.is_sure for each in obstacles) else fingerprint,
         is_confirmed=len(counted) == len(obstacles),
     )

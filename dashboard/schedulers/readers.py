@@ -2,8 +2,8 @@
 
 import msgspec
 
-from dashboard.domain.records import Record, Unreadable, storable
-from dashboard.kube.kinds import Identified, Kind, ObjectIdentity
+from dashboard.domain.records import Record, UnparsedObject, storable
+from dashboard.kube.kinds import Kind, ObjectIdentity, PartialObjectMetadata
 from dashboard.schedulers.base import Reader
 from dashboard.schedulers.kueue.reader import KueueReader
 from dashboard.schedulers.rules import COMMON_RULES
@@ -18,13 +18,15 @@ RULES = {
 }
 
 
-def parse_object(scheduler: Reader, kind: Kind, raw: bytes | msgspec.Raw) -> Record | Unreadable:
+def parse_object(
+    scheduler: Reader, kind: Kind, raw: bytes | msgspec.Raw
+) -> Record | UnparsedObject:
     """One object that makes no sense must not fail the rest."""
     try:
         return scheduler.parse(kind, raw)
     except (ValueError, ArithmeticError, msgspec.DecodeError, RecursionError) as error:
         try:
-            who = msgspec.json.decode(raw, type=Identified).metadata
+            who = msgspec.json.decode(raw, type=PartialObjectMetadata).metadata
         except (msgspec.DecodeError, RecursionError):
             who = ObjectIdentity(name="(unreadable name)")
-        return Unreadable(who.name, who.namespace, who.uid, storable(str(error), 300))
+        return UnparsedObject(who.name, who.namespace, who.uid, storable(str(error), 300))

@@ -8,10 +8,10 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from dashboard.domain.findings import FieldPath, FindingRecord, ObjectName, Severity
-from dashboard.domain.quantity import is_in_bytes, parse_quantity, say_number
+from dashboard.domain.quantity import format_number, is_in_bytes, parse_quantity
 from dashboard.domain.queues import Hierarchy, Level, QueueRecord
 from dashboard.domain.records import Setup, SupportRecord
-from dashboard.domain.spelling import Speller
+from dashboard.domain.spelling import NameSuggester
 from dashboard.kube.kinds import Kind
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.wire import TYPE_WORDS
@@ -42,7 +42,7 @@ class RuleContext:
     defined_in: Mapping[ObjectName, str] = field(default_factory=dict)  # In any cluster's files.
     needed_flavors: Collection[str | None] = ()  # By workloads, or by queues that are not here.
     occupants: Sequence[Occupant] = ()  # At least those of cohorts, and of queues that are closing.
-    _spellers: dict[str, Speller] = field(default_factory=dict)
+    _spellers: dict[str, NameSuggester] = field(default_factory=dict)
 
     @cached_property
     def hierarchy(self) -> Hierarchy:
@@ -77,7 +77,7 @@ class RuleContext:
     def suggestion(self, of: str, name: str, known: Collection[str]) -> str:
         """`known` is the same whenever `of` is."""
         if of not in self._spellers:
-            self._spellers[of] = Speller(known)
+            self._spellers[of] = NameSuggester(known)
         near = self._spellers[of].nearest(name)
         return f"Did you mean {near}?" if near else ""
 
@@ -218,7 +218,7 @@ def implausible_units(
                 harm = f"{amount.normalize():,f} bytes, less than any job needs"
                 fix = f"Give it the unit that is meant, such as `{number}Mi` or `{number}Gi`."
             else:
-                harm = f"{say_number(resource, amount)} of them, so it limits nothing"
+                harm = f"{format_number(resource, amount)} of them, so it limits nothing"
                 fix = f"Write a plain count, such as `{number}`."
             yield FindingRecord(
                 about, path, f"`{text}` of {resource} is {harm}.", fix, "", topic, severity

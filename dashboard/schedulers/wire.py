@@ -16,7 +16,7 @@ Quantity = str | int | float
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
 Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
-MOST_MESSAGE = 2000
+MAX_MESSAGE = 2000
 # For the types that a decoder's error names.
 TYPE_WORDS = {
     "str": "text",

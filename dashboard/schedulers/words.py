@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dashboard.domain.pending_queues import UNSETTLED
+from dashboard.domain.pending_queues import UNCONFIRMED
 
 
 class Term(NamedTuple):
@@ -35,7 +35,7 @@ class Words:
 
     def cause(self, label: str) -> str:
         return self.causes.get(label) or (
-            "Being checked" if label == UNSETTLED else "Cause unknown"
+            "Being checked" if label == UNCONFIRMED else "Cause unknown"
         )
 
     def state(self, state: str) -> str:

@@ -38,7 +38,7 @@ from dashboard.models import (
 from dashboard.models.findings import FindingStatus
 from dashboard.queries.access import Access
 from dashboard.queries.audit import is_upcoming
-from dashboard.queries.consistency import one_moment
+from dashboard.queries.consistency import read_transaction
 from dashboard.queries.queues.quotas import attach_quotas
 
 
@@ -215,18 +215,18 @@ def _finding_samples(installation: Installation) -> Iterator[Sample]:
 @require_safe
 @never_cache
 def scrape(request: HttpRequest) -> HttpResponse:
-    secret = tokens.presented(request.headers.get("Authorization", ""))
+    secret = tokens.bearer_token(request.headers.get("Authorization", ""))
     if not secret:
         return _refuse(401, "Send QUEUEDECK_METRICS_TOKEN, or a viewer's API token, as Bearer.")
     access = None
     if not constant_time_compare(secret, settings.METRICS_TOKEN):
         try:
-            access = Access(tokens.use(secret).user)
-        except tokens.BadToken as error:
+            access = Access(tokens.authenticate(secret).user)
+        except tokens.InvalidToken as error:
             return _refuse(401, str(error))
         if all(grant.role == Role.MEMBER for grant in access.grants):
             return _refuse(403, "Metrics cover every team, so they need a viewer or an admin.")
-    with one_moment():
+    with read_transaction():
         clusters = Cluster.objects.order_by("name")
         shown = [cluster for cluster in clusters if access is None or access.sees_all(cluster)]
         return HttpResponse(generate_latest(ClusterCollector(shown)), CONTENT_TYPE_PLAIN_0_0_4)

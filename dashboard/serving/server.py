@@ -17,8 +17,8 @@ from dashboard.heap import collect_seldom
 logger = logging.getLogger(__name__)
 
 _THREADS = 8
-_MOST_HEADER_BYTES = 64 << 10  # The URL counts too.
-_MOST_CONNECTIONS = 900  # This is below the usual limit of 1,024 open files.
+_MAX_HEADER_BYTES = 64 << 10  # The URL counts too.
+_MAX_CONNECTIONS = 900  # This is below the usual limit of 1,024 open files.
 _DRAIN_SECONDS = 20  # With 4 more for polls, this fits a pod's default grace period of 30.
 
 
@@ -48,10 +48,10 @@ class Server:
             map=self._sockets,
             sockets=[listener],
             _dispatcher=_Dispatcher(),
-            connection_limit=_MOST_CONNECTIONS,
+            connection_limit=_MAX_CONNECTIONS,
             asyncore_use_poll=True,
             max_request_body_size=settings.DATA_UPLOAD_MAX_MEMORY_SIZE,
-            max_request_header_size=_MOST_HEADER_BYTES,
+            max_request_header_size=_MAX_HEADER_BYTES,
             url_prefix=settings.SITE.path,  # A proxy may pass it on, or strip it.
             clear_untrusted_proxy_headers=False,  # See `ProxyMiddleware`.
         )

@@ -13,23 +13,33 @@ from dashboard.domain.stats import WorkloadCounts
 from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Installation, Queue, Workload, past
 from dashboard.queries.access import Access
-from dashboard.queries.findings import Mark, marks, open_in
+from dashboard.queries.findings import SeverityCounts, count_open_findings, severity_counts
 from dashboard.queries.queues.cascade import (
-    Folding,
     MoreQueues,
     MoreWorkloads,
     NamespaceRow,
     QueueRow,
+    TreeState,
     WorkloadRow,
-    cascade,
+    read_cascade,
 )
-from dashboard.queries.queues.overview import Attention, attention, summaries, totals
+from dashboard.queries.queues.overview import (
+    Attention,
+    count_workloads,
+    needs_attention,
+    summarise_clusters,
+)
 from dashboard.queries.temporary import temporary_changes
 from dashboard.queries.workloads.attention import MANY_EVICTIONS, UNREADY_AFTER, long_wait
 from dashboard.schedulers.base import Table
-from dashboard.views.actions.buttons import Shortcut, restarts
-from dashboard.views.frame import historical_page, render_page, selected_cluster
-from dashboard.views.quotas import Bar, bar_of, chosen_row, flavor_resource_choices
+from dashboard.views.actions.buttons import Shortcut, resume_shortcuts
+from dashboard.views.base import historical_page, render_page, selected_cluster
+from dashboard.views.quotas import (
+    CapacityBar,
+    capacity_bar,
+    choose_quota_row,
+    flavor_resource_choices,
+)
 
 
 @dataclass
@@ -44,10 +54,10 @@ class TreeRow:
     fold: str = ""  # The link that collapses or expands the row.
     link: str = ""
     namespace: str = ""  # If given, the row is that namespace's part of the queue.
-    bar: Bar | None = None
+    bar: CapacityBar | None = None
     workload: Workload | None = None
     more: str = ""  # The text of a row that links to more rows.
-    mark: Mark | None = None  # The queue's open findings.
+    mark: SeverityCounts | None = None  # The queue's open findings.
 
 
 def tree_rows(
@@ -56,12 +66,12 @@ def tree_rows(
     """Return the rows of the whole tree, or of the part below `top`, as the URL expands it."""
     query, chosen = request.GET, request.GET.get("quota", "")
     opened, shut, in_full = (_row_ids(query, name) for name in ("open", "shut", "all"))
-    folding = Folding(opened, shut, in_full, query.get("search", ""))
-    bars: dict[QueueKey | None, Bar | None] = (
+    folding = TreeState(opened, shut, in_full, query.get("search", ""))
+    bars: dict[QueueKey | None, CapacityBar | None] = (
         {top.key: _queue_bar(top, chosen, None)} if top else {}
     )
     rows = []
-    for row in cascade(access, installation, folding, top):
+    for row in read_cascade(access, installation, folding, top):
         match row:
             case QueueRow(depth, row_id, queue, can_open, is_open):
                 is_local = queue.level == Level.LOCAL_QUEUE
@@ -83,7 +93,7 @@ def tree_rows(
                 link = _link_with_row(query, under, "all")
                 rows.append(TreeRow(depth, link=link, more=f"Show {hidden:,} more"))
     queues = [(row, row.queue) for row in rows if row.queue and not row.namespace]
-    findings = marks(access, [queue for _, queue in queues])
+    findings = severity_counts(access, [queue for _, queue in queues])
     for tree_row, queue in queues:
         tree_row.mark = findings[queue]
     return rows
@@ -96,10 +106,14 @@ def workloads_link(installation: Installation, *states: str, **where: str) -> st
     return reverse("workloads", query={name: value for name, value in query.items() if value})
 
 
-def _queue_bar(queue: Queue, chosen: str, parent_bar: Bar | None) -> Bar | None:
+def _queue_bar(queue: Queue, chosen: str, parent_bar: CapacityBar | None) -> CapacityBar | None:
     """Return a queue's bar. A local queue uses the resource and the scale of its parent's."""
-    row = chosen_row(queue.quotas, flavor_resource_id(parent_bar.row) if parent_bar else chosen)
-    return bar_of(row, parent_bar.scale if parent_bar else None, queue.quotas) if row else None
+    row = choose_quota_row(
+        queue.quotas, flavor_resource_id(parent_bar.row) if parent_bar else chosen
+    )
+    return (
+        capacity_bar(row, parent_bar.scale if parent_bar else None, queue.quotas) if row else None
+    )
 
 
 def _row_ids(query: QueryDict, name: str) -> frozenset[str]:
@@ -135,13 +149,13 @@ def cluster_list(request: HttpRequest, access: Access) -> HttpResponse:
             "parts": [
                 (
                     part,
-                    part.tightest and bar_of(part.tightest.row),
-                    open_in(access, part.installation),
+                    part.tightest and capacity_bar(part.tightest.row),
+                    count_open_findings(access, part.installation),
                 )
                 for part in parts
             ],
         }
-        for cluster, parts in summaries(access, clusters).items()
+        for cluster, parts in summarise_clusters(access, clusters).items()
     ]
     # Each row shows its own cluster's health, so the header needs the clusters only for the past.
     return render_page(request, "clusters.html", clusters if past.shown() else [], {"rows": rows})
@@ -192,13 +206,13 @@ def cascade_page(request: HttpRequest, access: Access) -> HttpResponse:
 
 
 def _section(request: HttpRequest, access: Access, installation: Installation) -> CascadeSection:
-    problems = attention(access, installation)
+    problems = needs_attention(access, installation)
     temporary = temporary_changes(access, problems.queues)
     stopped = [
-        (queue, restarts(access, queue, temporary), temporary.of(queue).is_shrinking)
+        (queue, resume_shortcuts(access, queue, temporary), temporary.of(queue).is_shrinking)
         for queue in problems.queues
     ]
-    counts, tree = totals(access, installation), tree_rows(request, access, installation)
+    counts, tree = count_workloads(access, installation), tree_rows(request, access, installation)
     return CascadeSection(
         installation, counts, problems, tree, workloads_link(installation), stopped
     )

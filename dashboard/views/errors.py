@@ -17,7 +17,7 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from dashboard.accounts.sign_in import seconds_to_wait
 from dashboard.database.write_guard import WritesRefused, require_writable
-from dashboard.views.frame import render_page
+from dashboard.views.base import render_page
 
 _BAD_REQUESTS: dict[type, str] = {
     DisallowedHost: "Queuedeck is not set up for this host name. Its admins can name it in "

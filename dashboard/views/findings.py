@@ -10,7 +10,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from dashboard.actions import silencing
-from dashboard.actions.catalog.base import MOST_REASON
+from dashboard.actions.catalog.base import MAX_REASON_LENGTH
 from dashboard.actions.errors import ActionError
 from dashboard.domain.edits import BadField
 from dashboard.domain.findings import Severity
@@ -18,32 +18,32 @@ from dashboard.models import Finding
 from dashboard.models.findings import FindingStatus
 from dashboard.queries import findings
 from dashboard.queries.access import Access
-from dashboard.queries.addresses import address
 from dashboard.queries.filters import FindingFilters
+from dashboard.queries.routes import object_url
 from dashboard.schedulers.readers import RULES
-from dashboard.views.frame import access_of, asked_clusters, asked_page, page, render_page
+from dashboard.views.base import get_access, page, paginate, render_page, requested_clusters
 
 _PAGE_SIZE = 30
 _FILTER_NAMES = ("rule", "scheduler", "kind", "namespace", "name", "field")
 
 
 class SilenceForm(forms.Form):
-    action = forms.ChoiceField(choices=[(action, action) for action in silencing.Silencing])
+    action = forms.ChoiceField(choices=[(action, action) for action in silencing.SilenceAction])
     reason = forms.CharField(
-        label="Why it can stay as it is", required=False, max_length=MOST_REASON
+        label="Why it can stay as it is", required=False, max_length=MAX_REASON_LENGTH
     )
 
 
 @page
 def finding_list(request: HttpRequest, access: Access) -> HttpResponse:
-    clusters = asked_clusters(request, access)
-    visible = findings.ranked(access)
+    clusters = requested_clusters(request, access)
+    visible = findings.worst_first(access)
     filters = FindingFilters(request.GET, visible)
-    result_page = asked_page(
+    result_page = paginate(
         request, filters.qs if filters.is_valid() else visible.none(), _PAGE_SIZE
     )
     rows = list(result_page)
-    findings.complete(access, rows)
+    findings.attach_targets(access, rows)
     # The tabs count the findings of every severity and status that match the other filters.
     query = request.GET.copy()
     query.setlist("severity", [])
@@ -70,9 +70,10 @@ def finding_list(request: HttpRequest, access: Access) -> HttpResponse:
         "skipped_rules": [
             (installation, rules)
             for installation in installations
-            if access.sees_all(installation.cluster) and (rules := findings.unjudged(installation))
+            if access.sees_all(installation.cluster)
+            and (rules := findings.unchecked_rules(installation))
         ],
-        "stopped": list(filter(partial(findings.is_stopped_unseen, access), installations)),
+        "stopped": list(filter(partial(findings.has_hidden_error, access), installations)),
         "was_read": len(unreviewed) < len(installations),
     }
     return render_page(request, "findings.html", clusters, context, 400 if filters.errors else 200)
@@ -86,13 +87,13 @@ def finding_page(request: HttpRequest, access: Access, **parts: str) -> HttpResp
 @require_POST
 @never_cache
 def silence(request: HttpRequest, **parts: str) -> HttpResponse:
-    access, form = access_of(request), SilenceForm(request.POST)
+    access, form = get_access(request), SilenceForm(request.POST)
     finding = get_object_or_404(access.findings(), **parts)
     try:
-        silencing.require_right(access, finding)
+        silencing.require_admin(access, finding)
         if form.is_valid():
             silencing.change_silence(access, finding, **form.cleaned_data)
-            return redirect(address(finding))
+            return redirect(object_url(finding))
     except BadField as error:
         form.add_error(error.name, str(error))
     except ActionError as error:
@@ -103,8 +104,8 @@ def silence(request: HttpRequest, **parts: str) -> HttpResponse:
 def _render_finding(
     request: HttpRequest, finding: Finding, form: SilenceForm, status: int = 200, error: str = ""
 ) -> HttpResponse:
-    access = access_of(request)
-    findings.complete(access, [finding])
+    access = get_access(request)
+    findings.attach_targets(access, [finding])
     context = {
         "finding": finding,
         "about_rule": RULES[finding.rule].about if finding.rule in RULES else "",

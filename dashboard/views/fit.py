@@ -19,21 +19,21 @@ from dashboard.domain.explanations import Bottleneck
 from dashboard.domain.quantity import as_quantity, is_gpu
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.consistency import one_moment
+from dashboard.queries.consistency import read_transaction
 from dashboard.queries.fit import (
-    MOST_BODY_BYTES,
-    MOST_MANIFEST_BYTES,
-    MOST_PODS,
+    MAX_BODY_BYTES,
+    MAX_MANIFEST_BYTES,
+    MAX_PODS,
     TOO_LARGE,
     FitAnswer,
     FitQuestion,
     check_fit,
-    entrances,
     priority_classes,
     read_amount,
+    submittable_queues,
 )
 from dashboard.queries.workloads.explanations import Explanation
-from dashboard.views.frame import access_of, render_page
+from dashboard.views.base import get_access, render_page
 
 _MILLI = Decimal("0.001")
 # A smaller pod needs less of these resources too. Each is rounded up to the given step.
@@ -82,7 +82,9 @@ def _as_identical_pods(workload: Workload) -> tuple[int, dict[str, Decimal]]:
     A launcher's requests are spread over the GPU workers.
     """
     pod_sets, requests = workload.resources.pod_sets, workload.resources.requests
-    workers = sum(pod_set.count for pod_set in pod_sets if any(map(is_gpu, pod_set.each)))
+    workers = sum(
+        pod_set.count for pod_set in pod_sets if any(map(is_gpu, pod_set.per_pod_requests))
+    )
     pods = workers or workload.resources.pods or 1
     return pods, {name: round(total / pods * 1000) * _MILLI for name, total in requests.items()}
 
@@ -125,7 +127,7 @@ class FitForm(forms.Form):
     pods = forms.IntegerField(
         required=False,
         min_value=1,
-        max_value=MOST_PODS,
+        max_value=MAX_PODS,
         widget=forms.NumberInput({"placeholder": "1"}),
     )
     gpus = _text_field("GPUs", "0")
@@ -141,7 +143,7 @@ class FitForm(forms.Form):
             {
                 "rows": 8,
                 "spellcheck": "false",
-                "data-most": MOST_MANIFEST_BYTES,
+                "data-most": MAX_MANIFEST_BYTES,
                 "data-too-large": TOO_LARGE,
                 "placeholder": "apiVersion: batch/v1\nkind: Job",
             }
@@ -151,7 +153,7 @@ class FitForm(forms.Form):
     def __init__(self, access: Access, data: QueryDict | None, initial: dict[str, Any]) -> None:
         super().__init__(data, initial=initial)
         self._access = access
-        rows = entrances(access).values_list("cluster__name", "pk", "namespace", "name")
+        rows = submittable_queues(access).values_list("cluster__name", "pk", "namespace", "name")
         choices = [
             (cluster, [(pk, f"{space}/{name}" if space else name) for _, pk, space, name in group])
             for cluster, group in groupby(rows, lambda row: row[0])
@@ -171,7 +173,7 @@ class FitForm(forms.Form):
 
     def _question(self) -> FitQuestion:
         data = dict(self.cleaned_data)
-        queue = entrances(self._access).get(pk=data["queue"]) if data["queue"] else None
+        queue = submittable_queues(self._access).get(pk=data["queue"]) if data["queue"] else None
         requests = self._requests(queue)
         if not (requests or data["manifest"].strip()):
             raise BadField("gpus", "Say what each pod asks for, or paste a manifest.")
@@ -222,11 +224,11 @@ class FitForm(forms.Form):
 @csrf_exempt
 @require_http_methods(["GET", "HEAD", "POST"])
 @never_cache
-@one_moment()
+@read_transaction()
 def fit_page(request: HttpRequest) -> HttpResponse:
     """Show the fit check. A manifest may hold secrets, so the form sends it by POST."""
-    access = access_of(request)
-    is_oversized = int(request.META.get("CONTENT_LENGTH") or 0) > MOST_BODY_BYTES
+    access = get_access(request)
+    is_oversized = int(request.META.get("CONTENT_LENGTH") or 0) > MAX_BODY_BYTES
     data: QueryDict | None = None
     if is_oversized:
         data = QueryDict()

@@ -12,38 +12,42 @@ from dashboard.domain.stats import WorkloadCounts
 from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES
 from dashboard.models import Queue
 from dashboard.queries.access import Access
-from dashboard.queries.addresses import lookup
-from dashboard.queries.audit import coming_windows, recent_actions
+from dashboard.queries.audit import recent_actions, scheduled_windows
 from dashboard.queries.filters import ChangeFilters
-from dashboard.queries.findings import findings_of, marks
-from dashboard.queries.history.changes import attach_actions, feed, recent_changes
+from dashboard.queries.findings import object_findings, severity_counts
+from dashboard.queries.history.changes import attach_actions, change_feed, recent_changes
 from dashboard.queries.queues.cascade import ancestors
-from dashboard.queries.queues.first_workloads import occupants, work_in, workload_filter
+from dashboard.queries.queues.first_workloads import (
+    closing_blockers,
+    read_first_workloads,
+    workload_filter,
+)
 from dashboard.queries.queues.quotas import (
     attach_quotas,
     attach_users,
+    fair_shares_in,
     flavor_totals,
-    shares_in,
-    use_of,
+    flavor_usage,
 )
+from dashboard.queries.routes import route_filter
 from dashboard.queries.temporary import temporary_changes
 from dashboard.queries.times import BadParameters
 from dashboard.queries.workloads.attention import waiting_by_cause
 from dashboard.schedulers.base import Table
 from dashboard.views.actions.buttons import toolbar
+from dashboard.views.base import historical_page, paginate, render_page, requested_clusters
 from dashboard.views.cascade import tree_rows, workloads_link
 from dashboard.views.charts.data import chart_context
-from dashboard.views.frame import asked_clusters, asked_page, historical_page, render_page
-from dashboard.views.quotas import bar_of, chosen_row, quota_table
+from dashboard.views.quotas import capacity_bar, choose_quota_row, quota_table
 
 
 @historical_page
 def change_list(request: HttpRequest, access: Access) -> HttpResponse:
-    clusters = asked_clusters(request, access)
-    filters = ChangeFilters(request.GET, feed(access))
+    clusters = requested_clusters(request, access)
+    filters = ChangeFilters(request.GET, change_feed(access))
     if not filters.is_valid():
         raise BadParameters(filters.errors)
-    page = asked_page(request, filters.qs)
+    page = paginate(request, filters.qs)
     attach_actions(access, page)
     filter_names = ("search", "topic", "name", "from", "to")
     context = {
@@ -57,7 +61,7 @@ def change_list(request: HttpRequest, access: Access) -> HttpResponse:
 
 @historical_page
 def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
-    queue = get_object_or_404(access.queues(), **lookup(parts))
+    queue = get_object_or_404(access.queues(), **route_filter(parts))
     attach_quotas([queue])
     parents = ancestors(access, queue)
     context = {
@@ -67,11 +71,11 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         "sees_all": access.sees_all(queue.cluster),
         "quota": quota_table(access, queue),
         "temporary": temporary_changes(access, [queue, *parents]),
-        "windows": coming_windows([queue, *parents]),
+        "windows": scheduled_windows([queue, *parents]),
         "audit": recent_actions(access, [queue, *parents]),
         "changes": recent_changes(access, queue),
-        "own_findings": findings_of(access, queue, parents),
-        "shares": shares_in(access, queue),
+        "own_findings": object_findings(access, queue, parents),
+        "shares": fair_shares_in(access, queue),
         "differences": _count_mismatches(queue),
         "toolbar": toolbar(access, queue),
         "takes_jobs": queue.level == queue.adapter.named_levels[0],
@@ -88,14 +92,14 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         context["tree"] = tree_rows(request, access, queue.installation, queue)
     if queue.level != Level.COHORT:
         links = {state: link(state) for state in WorkloadCounts._fields}
-        context |= work_in(access, queue)._asdict()
+        context |= read_first_workloads(access, queue)._asdict()
         context["links"] = links | {
             "holding": link(*HOLDING_STATES),
             "waiting": link(*UNSTARTED_STATES, ordering="position"),
         }
     may_hold_misplaced_jobs = queue.level == Level.COHORT and queue.is_named_by_jobs
     if queue.state == QueueState.CLOSING or may_hold_misplaced_jobs:
-        context["occupants"] = occupants(access, queue)
+        context["occupants"] = closing_blockers(access, queue)
         context["all_occupants"] = link(occupies_queue="true")
     return render_page(request, "queue.html", [queue.cluster], context)
 
@@ -113,15 +117,15 @@ def _count_mismatches(queue: Queue) -> list[tuple[str, int]]:
 
 @historical_page
 def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
-    clusters = asked_clusters(request, access)
+    clusters = requested_clusters(request, access)
     flavors = access.flavors().filter(cluster__in=clusters).order_by("cluster", "name")
-    page = asked_page(request, flavors)
+    page = paginate(request, flavors)
     attach_users(access, list(page))
-    findings, rows = marks(access, list(page)), []
+    findings, rows = severity_counts(access, list(page)), []
     for flavor in page:
-        tightest = chosen_row(flavor_totals(flavor), "")
+        tightest = choose_quota_row(flavor_totals(flavor), "")
         queue_counts = Counter(queue.noun for queue in flavor.used_by).items()
-        rows.append((flavor, tightest and bar_of(tightest), queue_counts, findings[flavor]))
+        rows.append((flavor, tightest and capacity_bar(tightest), queue_counts, findings[flavor]))
     context = {
         "page": page,
         "rows": rows,
@@ -139,23 +143,28 @@ def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
 
 @historical_page
 def flavor_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
-    flavor = get_object_or_404(access.flavors(), **lookup(parts))
+    flavor = get_object_or_404(access.flavors(), **route_filter(parts))
     attach_users(access, [flavor])
     totals = flavor_totals(flavor)
     charts = chart_context(request, flavor, totals)
     users = sorted(flavor.used_by, key=lambda queue: queue.level == Level.COHORT)
-    page = asked_page(request, users)
+    page = paginate(request, users)
     attach_quotas(list(page))
-    rows = [(queue, chosen_row(queue.quotas, charts["chart_quota"])) for queue in page]
-    findings = marks(access, list(page))
+    rows = [(queue, choose_quota_row(queue.quotas, charts["chart_quota"])) for queue in page]
+    findings = severity_counts(access, list(page))
     context = {
         "flavor": flavor,
-        "own_findings": findings_of(access, flavor),
+        "own_findings": object_findings(access, flavor),
         "sees_all": access.sees_all(flavor.cluster),
-        "totals": [bar_of(row) for row in totals],
+        "totals": [capacity_bar(row) for row in totals],
         "page": page,
         "users": [
-            (queue, use_of(flavor, queue), bar_of(row) if row else None, findings[queue])
+            (
+                queue,
+                flavor_usage(flavor, queue),
+                capacity_bar(row) if row else None,
+                findings[queue],
+            )
             for queue, row in rows
         ],
         **charts,

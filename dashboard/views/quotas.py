@@ -8,12 +8,12 @@ from typing import NamedTuple
 from django.utils.safestring import SafeString
 
 from dashboard.domain.history.series import flavor_resource_id
-from dashboard.domain.quantity import ZERO, say_amount, say_number
+from dashboard.domain.quantity import ZERO, format_amount, format_number
 from dashboard.domain.queues import Level
 from dashboard.domain.stats import QuotaRow, ResourceUsage
 from dashboard.models import Queue
 from dashboard.queries.access import Access
-from dashboard.queries.addresses import address
+from dashboard.queries.routes import object_url
 from dashboard.schedulers.words import Term
 from dashboard.views.tags import amount
 
@@ -25,7 +25,7 @@ _LOCAL_QUEUE_COLUMNS = ("allocated", "available", "maximum", "demand")
 
 
 @dataclass(frozen=True)
-class Bar:
+class CapacityBar:
     """A capacity bar, which shows the usage of one flavor and resource against its quota."""
 
     row: QuotaRow
@@ -42,7 +42,7 @@ def flavor_resource_choices(rows: Iterable[ResourceUsage]) -> dict[str, str]:
     return {flavor_resource_id(row): " · ".join(filter(None, row.flavor_resource)) for row in rows}
 
 
-def chosen_row(rows: Sequence[QuotaRow], chosen: str) -> QuotaRow | None:
+def choose_quota_row(rows: Sequence[QuotaRow], chosen: str) -> QuotaRow | None:
     """Return the row with the chosen id or, if none was chosen, the one closest to running out."""
     if chosen:
         return next((row for row in rows if flavor_resource_id(row) == chosen), None)
@@ -64,12 +64,12 @@ def _tightness(row: QuotaRow) -> tuple[bool, bool, bool, Decimal, Decimal]:
     return holds_up_work, bool(allocated), bool(allocated or nominal), full, utilization
 
 
-def bar_of(
+def capacity_bar(
     row: QuotaRow,
     scale: Decimal | None = None,
     others: Sequence[QuotaRow] = (),
     at_least: Decimal = ZERO,
-) -> Bar:
+) -> CapacityBar:
     """Build a row's bar. With no nominal quota, the maximum fills it.
 
     A local queue passes its parent's `scale`. `others` are all the rows of the queue.
@@ -83,19 +83,19 @@ def bar_of(
     scale = max(scale or cap or ZERO, needed) or Decimal(1)
     parts = {"own": allocated - borrowed - over, "borrowed": borrowed, "over": over, "lent": lent}
     words = {"borrowed": "borrowed", "over": "over quota", "lent": "lent"}
-    return Bar(
+    return CapacityBar(
         row=row,
         scale=scale,
         parts=[(style, f"{100 * amount / scale:.1f}") for style, amount in parts.items() if amount],
         tick=f"{100 * row.nominal / scale:.1f}" if row.nominal else None,
         text=_bar_text(row, cap),
         elsewhere=[
-            f"{say_number(other.resource, other.allocated)} on {other.flavor}"
+            f"{format_number(other.resource, other.allocated)} on {other.flavor}"
             for other in others
             if other.allocated and other.resource == row.resource and other is not row
         ],
         notes=[
-            (style, f"{say_number(row.resource, parts[style])} {word}")
+            (style, f"{format_number(row.resource, parts[style])} {word}")
             for style, word in words.items()
             if parts[style]
         ],
@@ -105,12 +105,12 @@ def bar_of(
 def _bar_text(row: QuotaRow, cap: Decimal | None) -> str:
     if row.allocated is None:
         return f"Use of {row.resource} unknown"
-    used = say_number(row.resource, row.allocated)
+    used = format_number(row.resource, row.allocated)
     if cap:
-        return f"{used} of at most {say_amount(row.resource, cap)}"
+        return f"{used} of at most {format_amount(row.resource, cap)}"
     if not row.nominal:
-        return say_amount(row.resource, row.allocated)
-    return f"{used} of {say_amount(row.resource, row.nominal)}"
+        return format_amount(row.resource, row.allocated)
+    return f"{used} of {format_amount(row.resource, row.nominal)}"
 
 
 class QuotaCell(NamedTuple):
@@ -120,7 +120,7 @@ class QuotaCell(NamedTuple):
 
 
 class QuotaTableRow(NamedTuple):
-    bar: Bar
+    bar: CapacityBar
     flavor_url: str | None
     cells: list[QuotaCell]
 
@@ -140,11 +140,11 @@ def quota_table(access: Access, queue: Queue) -> QuotaTable:
     }
     names = {row.flavor for row in queue.quotas if row.flavor}
     flavors = access.flavors().filter(**queue.installation.columns, name__in=names)
-    urls: dict[str | None, str] = {flavor.name: address(flavor) for flavor in flavors}
+    urls: dict[str | None, str] = {flavor.name: object_url(flavor) for flavor in flavors}
     rows = []
     for row in queue.quotas:
         cells = [_cell(row, field, term) for field, term in columns.items()]
-        rows.append(QuotaTableRow(bar_of(row), urls.get(row.flavor), cells))
+        rows.append(QuotaTableRow(capacity_bar(row), urls.get(row.flavor), cells))
     has_nominal = any(row.nominal is not None for row in queue.quotas)
     return QuotaTable(list(columns.values()), rows, bool(names), has_nominal)
 

@@ -12,20 +12,20 @@ from dashboard.models import Cluster
 from dashboard.queries.access import Access
 from dashboard.queries.reports.base import (
     PERIODS,
-    Frame,
     Grouping,
     Report,
     ReportParameters,
+    ReportPeriod,
     Split,
-    question_of,
+    resolve_request,
 )
 from dashboard.queries.reports.outcomes import outcome_report
-from dashboard.queries.reports.usage import UsageRow, over_flavors, usage_report
+from dashboard.queries.reports.usage import UsageRow, sum_over_flavors, usage_report
 from dashboard.queries.reports.waits import wait_report
 from dashboard.queries.times import BadParameters
-from dashboard.views.frame import page, render_page, selected_cluster
+from dashboard.views.base import page, render_page, selected_cluster
 
-REPORTS: dict[str, Callable[[Frame], Report[Any]]] = {
+REPORTS: dict[str, Callable[[ReportPeriod], Report[Any]]] = {
     "usage": usage_report,
     "waits": wait_report,
     "outcomes": outcome_report,
@@ -72,11 +72,11 @@ def report_page(request: HttpRequest, access: Access, name: str = "usage") -> Ht
         "label": params.get("label") if params.get("group", "label") == Grouping.LABEL else "",
     }
     try:
-        question = question_of(ReportParameters(params).read(), [cluster])
+        question = resolve_request(ReportParameters(params).read(), [cluster])
     except BadParameters as error:
         context["problems"] = error.problems
         return render_page(request, "reports/report.html", [cluster], context, 400)
-    frame = Frame(access, cluster, question)
+    frame = ReportPeriod(access, cluster, question)
     report = REPORTS[name](frame)
     is_label = question.grouping == Grouping.LABEL
     context |= {
@@ -115,7 +115,9 @@ def _usage_tables(report: Report[UsageRow], params: dict[str, Any]) -> list[Usag
         ]
         if is_gpu(resource):
             if len(totals) > 1:
-                by_flavor.insert(0, _usage_table(over_flavors(totals)[0], over_flavors(rows)))
+                by_flavor.insert(
+                    0, _usage_table(sum_over_flavors(totals)[0], sum_over_flavors(rows))
+                )
             query = params | {"resource": resource, "flavors": "together", "format": "csv"}
             by_flavor[0] = by_flavor[0]._replace(csv_link=reverse("api:usage", query=query))
         tables += by_flavor
@@ -135,5 +137,5 @@ def _usage_bar(row: UsageRow, scale: int) -> UsageBar:
     sums = row.sums
     parts = {"own": sums.used - sums.borrowed, "borrowed": sums.borrowed}
     widths = [(style, f"{100 * part / scale:.1f}") for style, part in parts.items() if part > 0]
-    has_tick = sums.quota and not (row.is_guest and sums.used)
+    has_tick = sums.quota and not (row.used_other_queues and sums.used)
     return UsageBar(widths, f"{100 * sums.quota / scale:.1f}" if has_tick else None)

@@ -10,20 +10,20 @@ from django.urls import reverse
 
 from dashboard.models import Cluster, Finding, Flavor, Queue, Workload, past
 from dashboard.queries.access import Access
-from dashboard.queries.addresses import address
+from dashboard.queries.routes import object_url
 from dashboard.queries.search import (
     Matches,
     NamespaceMatch,
     Rank,
     SearchTopic,
-    bare_name,
-    job_addresses,
+    clean_pasted_name,
+    possible_job_names,
     search,
 )
-from dashboard.views.frame import (
+from dashboard.views.base import (
     add_time_to_link,
-    asked_page,
     historical_page,
+    paginate,
     render_page,
     search_text,
 )
@@ -101,14 +101,14 @@ class HitGroup(NamedTuple):
 
 @historical_page
 def search_page(request: HttpRequest, access: Access) -> HttpResponse:
-    text, only = bare_name(search_text(request)), request.GET.get("only", "")
+    text, only = clean_pasted_name(search_text(request)), request.GET.get("only", "")
     by_topic = _search_topics(access, text, only)
     lookups = [] if only else _job_lookups(access, text, by_topic)
     may_redirect = "go" in request.GET and "HX-Request" not in request.headers
     if may_redirect and (hit := _unambiguous_hit(access, by_topic, lookups if "/" in text else [])):
         then = past.shown()
         return redirect(add_time_to_link(hit.url, then.at) if then else hit.url)
-    page = asked_page(request, by_topic[only]) if only in by_topic else None
+    page = paginate(request, by_topic[only]) if only in by_topic else None
     context = {
         "typed_search": search_text(request),
         "only": only,
@@ -124,7 +124,7 @@ def search_page(request: HttpRequest, access: Access) -> HttpResponse:
 
 @historical_page
 def suggestions(request: HttpRequest, access: Access) -> HttpResponse:
-    text = bare_name(search_text(request))
+    text = clean_pasted_name(search_text(request))
     by_topic = _search_topics(access, text)
     ranked: list[tuple[int, Hit]] = []
     for matches in by_topic.values():
@@ -154,7 +154,7 @@ def _job_lookups(access: Access, text: str, by_topic: dict[str, Matches]) -> lis
         return []
     return [
         Hit(reverse("job", args=names), "radar", "/".join(names), "Ask the cluster for this job")
-        for names in job_addresses(access, text)
+        for names in possible_job_names(access, text)
     ]
 
 
@@ -186,13 +186,13 @@ def _hit(result: Any, names_cluster: bool) -> Hit:
             link = reverse("workloads", query={"cluster": cluster.name, "namespace": name})
             return Hit(link, "namespace", name, "Namespace", on)
         case Queue():
-            return Hit(address(result), result.level, str(result), result.noun, on, queue=result)
+            return Hit(object_url(result), result.level, str(result), result.noun, on, queue=result)
         case Workload():
-            link, where = address(result), f"in {result.namespace} {on}"
+            link, where = object_url(result), f"in {result.namespace} {on}"
             return Hit(link, "workload", result.job_name, result.job_title, where, workload=result)
         case Flavor():
-            return Hit(address(result), "flavor", result.name, "Flavor", on)
+            return Hit(object_url(result), "flavor", result.name, "Flavor", on)
         case Finding():
             where = f"in {result.kind} {result} {on}"
-            return Hit(address(result), result.severity, result.title, result.severity, where)
+            return Hit(object_url(result), result.severity, result.title, result.severity, where)
     raise TypeError(result)

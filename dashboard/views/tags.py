@@ -13,23 +13,23 @@ from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
 from dashboard.actions.catalog import ACTIONS
-from dashboard.domain.findings import say_sizes
+from dashboard.domain.findings import format_severity_counts
 from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.quantity import (
+    format_amount,
+    format_amounts,
+    format_duration,
+    format_number,
     is_gpu,
     is_in_bytes,
-    say_amount,
-    say_amounts,
-    say_duration,
-    say_number,
 )
 from dashboard.domain.queues import Level
 from dashboard.domain.stats import ResourceUsage
 from dashboard.models import Cluster, past
-from dashboard.queries.addresses import address
-from dashboard.queries.findings import Mark, list_address, work_address
+from dashboard.queries.findings import SeverityCounts, findings_url, workloads_url
+from dashboard.queries.routes import object_url
 from dashboard.schedulers.words import Words
-from dashboard.views.frame import url_timestamp
+from dashboard.views.base import url_timestamp
 
 register = template.Library()
 
@@ -98,11 +98,11 @@ def badge(state: str, title: str = "") -> SafeString:
     )
 
 
-register.filter("url", address)
-register.filter("findings_url", list_address)
-register.filter("work_url", work_address)
+register.filter("url", object_url)
+register.filter("findings_url", findings_url)
+register.filter("work_url", workloads_url)
 register.filter("in_url", url_timestamp)
-register.filter("duration", say_duration)
+register.filter("duration", format_duration)
 
 
 @register.simple_tag(takes_context=True)
@@ -122,13 +122,13 @@ def amount(value: Decimal | None, resource: str) -> str:
     """Format an amount for a table that names the resource elsewhere. Only bytes have a unit."""
     if not value:
         return UNKNOWN if value is None else _ZERO
-    return say_number(resource, value)
+    return format_number(resource, value)
 
 
 @register.filter
 def of(value: Decimal | None, resource: str) -> str:
     """Format an amount together with its resource, or return "" if there is none."""
-    return say_amount(resource, value) if value and resource else ""
+    return format_amount(resource, value) if value and resource else ""
 
 
 @register.filter
@@ -145,11 +145,11 @@ def all_amounts(values: Mapping[str, Decimal]) -> str:
 @lru_cache(maxsize=1000)  # Many workloads ask for the same.
 def _format_amounts(limit: int, *values: tuple[str, Decimal]) -> str:
     """Format up to `limit` amounts. If there are more, prefer GPUs, cpu and memory."""
-    texts = say_amounts(dict(values))
+    texts = format_amounts(dict(values))
     rest: list[str] = []
     if len(texts) > limit:
         usual = {name: value for name, value in values if is_gpu(name) or name in ("cpu", "memory")}
-        first = list(dict.fromkeys([*say_amounts(usual), *texts]))
+        first = list(dict.fromkeys([*format_amounts(usual), *texts]))
         texts, rest = first[: limit - 1], first[limit - 1 :]
     shown = format_html_join(" · ", '<span class="whole">{}</span>', zip(texts))
     if not rest:
@@ -213,7 +213,7 @@ def ago(time: datetime | None) -> str:
     age = past.now() - time
     same, before, after = _AS_OF_THEN if past.shown() else _AS_OF_NOW
     form = same if abs(age) < timedelta(seconds=2) else before if age.days >= 0 else after
-    text, exact = form.format(say_duration(abs(age))), time.isoformat(timespec="seconds")
+    text, exact = form.format(format_duration(abs(age))), time.isoformat(timespec="seconds")
     return format_html('<time datetime="{0}" title="{0}">{1}</time>', exact, text)
 
 
@@ -232,7 +232,7 @@ def exactly_in(time: datetime, wording: str) -> str:
 
 @register.filter
 def seconds(length: float | None) -> str:
-    return "" if length is None else say_duration(timedelta(seconds=length))
+    return "" if length is None else format_duration(timedelta(seconds=length))
 
 
 @register.filter
@@ -250,8 +250,8 @@ def with_code(message: str) -> SafeString:
 
 
 @register.filter
-def severity_counts(mark: Mark) -> str:
-    return say_sizes(mark.sizes)
+def severity_counts(mark: SeverityCounts) -> str:
+    return format_severity_counts(mark.sizes)
 
 
 @register.filter

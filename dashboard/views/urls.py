@@ -1,7 +1,7 @@
 from django.urls import include, path
 
 from dashboard.domain.queues import Level
-from dashboard.queries.addresses import ROUTES
+from dashboard.queries.routes import ROUTES
 from dashboard.views import cascade, findings, fit, queues, reports, search, workloads
 from dashboard.views.actions import audit
 from dashboard.views.actions.confirm import confirm

@@ -17,31 +17,35 @@ from dashboard.domain.stats import QuotaRow
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.addresses import address, lookup
 from dashboard.queries.audit import recent_actions
-from dashboard.queries.filters import MOST_SEARCH, WorkloadFilters
-from dashboard.queries.findings import findings_of
+from dashboard.queries.filters import MAX_SEARCH_LENGTH, WorkloadFilters
+from dashboard.queries.findings import object_findings
 from dashboard.queries.lookups.jobs import find_job
 from dashboard.queries.lookups.panel import live_panel
 from dashboard.queries.queues.cascade import ancestors
-from dashboard.queries.queues.first_workloads import whole_workloads
+from dashboard.queries.queues.first_workloads import load_workloads
 from dashboard.queries.queues.quotas import attach_quotas
-from dashboard.queries.temporary import TemporaryChanges, resumption, temporary_changes
+from dashboard.queries.routes import object_url, route_filter
+from dashboard.queries.temporary import TemporaryChanges, next_resumption, temporary_changes
 from dashboard.queries.workloads.explanations import (
     Explanation,
     as_plain_text,
     explain,
-    message_of,
+    scheduler_message,
     timeline,
 )
-from dashboard.queries.workloads.pending_queues import attach_lines, for_page, listed
+from dashboard.queries.workloads.pending_queues import (
+    attach_causes_and_positions,
+    page_with_positions,
+    sql_list,
+)
 from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.registry import SCHEDULERS
-from dashboard.views.actions.buttons import Shortcut, restarts, shortcuts, toolbar
+from dashboard.views.actions.buttons import Shortcut, resume_shortcuts, shortcuts, toolbar
+from dashboard.views.base import get_access, historical_page, render_page, requested_clusters
 from dashboard.views.cascade import workloads_link
 from dashboard.views.charts.data import chart_context
 from dashboard.views.fit import fit_link, smaller_link
-from dashboard.views.frame import access_of, asked_clusters, historical_page, render_page
 
 PAGE_SIZE = 50
 _FEW_MATCHES = 2000  # Up to this many search matches are fetched by key, which saves a second scan.
@@ -80,7 +84,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     filters = WorkloadFilters(query, access.workloads())
     is_valid = filters.is_valid()
     rows = filters.qs
-    clusters = asked_clusters(request, access)
+    clusters = requested_clusters(request, access)
     names = {name for cluster in clusters for name in cluster.schedulers}
     schedulers = [
         SCHEDULERS[name] for name in sorted(names) if query.get("scheduler") in (None, "", name)
@@ -95,7 +99,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         matches = dict(in_any_state.values_list("pk", "state"))
         counts: Mapping[str, int] = Counter(matches.values())
         if len(matches) <= _FEW_MATCHES:
-            rows = rows.filter(pk__in=listed(matches))
+            rows = rows.filter(pk__in=sql_list(matches))
     else:
         counts = dict(in_any_state.values_list("state").annotate(size=Count("*")))
     chips = _state_chips(request.GET, counts, schedulers)
@@ -104,10 +108,10 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     total = sum(chip.size for chip in counted) if is_valid else 0
     page: Page[Any] = Paginator(range(total), PAGE_SIZE).get_page(query.get("page"))
     if size := len(page):
-        rows, start = for_page(rows, page.start_index() - 1, size)
+        rows, start = page_with_positions(rows, page.start_index() - 1, size)
         pks = rows.values_list("pk", flat=True)[start : start + size]
-        page.object_list = whole_workloads(access, list(pks))
-        attach_lines(page)
+        page.object_list = load_workloads(access, list(pks))
+        attach_causes_and_positions(page)
     installations = (installation for cluster in clusters for installation in cluster.installations)
     is_known = not clusters or any(installation.knows_workloads for installation in installations)
     context = {
@@ -184,8 +188,8 @@ def _columns(query: QueryDict, ordering: str, titles: dict[str, str]) -> list[Li
 @require_safe
 @never_cache
 def live_panel_page(request: HttpRequest, **parts: str) -> HttpResponse:
-    access = access_of(request)
-    workload = get_object_or_404(access.workloads(), **lookup(parts))
+    access = get_access(request)
+    workload = get_object_or_404(access.workloads(), **route_filter(parts))
     context = {"workload": workload, "panel": live_panel(access, workload)}
     if "HX-Request" in request.headers:
         return render(request, "parts/live/panel.html", context)
@@ -196,9 +200,9 @@ def live_panel_page(request: HttpRequest, **parts: str) -> HttpResponse:
 @require_safe
 @never_cache
 def job_page(request: HttpRequest, namespace: str, name: str) -> HttpResponse:
-    result = find_job(access_of(request), namespace, name, request.GET.get("cluster", ""))
+    result = find_job(get_access(request), namespace, name, request.GET.get("cluster", ""))
     if result.workload:
-        return redirect(address(result.workload))
+        return redirect(object_url(result.workload))
     if job := result.unqueued:
         return render_page(request, "job.html", [job.cluster], {"job": job, "asked": name})
     context = {"unasked": result.unasked, "asked": name}
@@ -209,7 +213,10 @@ def job_page(request: HttpRequest, namespace: str, name: str) -> HttpResponse:
 def redirect_to_job(request: HttpRequest) -> HttpResponse:
     """Redirect an outside form to a job's page. The name may be like `job.batch/train`."""
     namespace, name = (
-        request.GET.get(field, "").replace("\x00", "").rpartition("/")[2].strip()[:MOST_SEARCH]
+        request.GET.get(field, "")
+        .replace("\x00", "")
+        .rpartition("/")[2]
+        .strip()[:MAX_SEARCH_LENGTH]
         for field in ("namespace", "name")
     )
     if not (namespace and name):
@@ -219,7 +226,7 @@ def redirect_to_job(request: HttpRequest) -> HttpResponse:
 
 @historical_page
 def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
-    workload = get_object_or_404(access.workloads(), **lookup(parts))
+    workload = get_object_or_404(access.workloads(), **route_filter(parts))
     parents = ancestors(access, workload)
     named_queue = next((queue for queue in reversed(parents) if queue.is_named_by_jobs), None)
     local = next((queue for queue in parents if queue.namespace), None)
@@ -239,20 +246,20 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "toolbar": toolbar(access, workload),
         "audit": recent_actions(access, workload),
         "sees_all": access.sees_all(workload.cluster),
-        "message": message_of(access, workload),
+        "message": scheduler_message(access, workload),
         "stages": timeline(access, workload),
     }
     if explanation := explain(access, workload):
         causes = [obstacle.cause for obstacle in explanation.obstacles if obstacle.blocks]
         is_only_paused = causes and all(cause.is_pause for cause in causes)
-        context["resumes"] = resumption(parents, temporary.holds) if is_only_paused else None
+        context["resumes"] = next_resumption(parents, temporary.holds) if is_only_paused else None
         # Resuming a queue that is being shrunk can get jobs evicted, so that is not offered.
         context["is_shrinking"] = temporary.is_shrinking
         if not temporary.is_shrinking:
             context["shortcuts"] = _remedy_shortcuts(access, explanation, parents, queue, temporary)
         context |= _explanation_context(request, workload, explanation, named_queue)
     if named_queue and named_queue.level == Level.COHORT:
-        context["own_findings"] = findings_of(access, workload)
+        context["own_findings"] = object_findings(access, workload)
     if queue and queue.is_named_by_jobs:
         context["namespace_link"] = workloads_link(
             workload.installation, namespace=workload.namespace, cluster_queue=queue.name
@@ -281,11 +288,11 @@ def _explanation_context(
     request: HttpRequest, workload: Workload, explanation: Explanation, named_queue: Queue | None
 ) -> dict[str, Any]:
     """Return the context of the explanation. `named_queue` is the one in the job's spec."""
-    link = request.build_absolute_uri(address(workload))
+    link = request.build_absolute_uri(object_url(workload))
     context = {"explanation": explanation, "plain_text": as_plain_text(workload, explanation, link)}
     if not named_queue or named_queue.level == Level.COHORT:
         return context
-    bottleneck = explanation.room
+    bottleneck = explanation.available_now
     return context | {
         "fit_link": fit_link(workload, named_queue, explanation),
         "room": bottleneck,
@@ -301,8 +308,10 @@ def _remedy_shortcuts(
     temporary: TemporaryChanges,
 ) -> list[Shortcut]:
     """Return the buttons for actions that could let the workload start."""
-    buttons = [button for parent in parents for button in restarts(access, parent, temporary)]
-    if queue and (bottleneck := explanation.room):
+    buttons = [
+        button for parent in parents for button in resume_shortcuts(access, parent, temporary)
+    ]
+    if queue and (bottleneck := explanation.available_now):
         flavor_resource = f"{bottleneck.flavors[0] or ''}:{bottleneck.resource}"
         buttons += shortcuts(access, queue, SetQuota, quota=flavor_resource)
     return buttons

@@ -43,7 +43,7 @@ def team(name, minutes, cpu, **identity):
 
 def member(name, **grant):
     client = signed_in(name)
-    users.give("test", User.objects.get(username=name), Grant(role="member", **grant))
+    users.add_grant("test", User.objects.get(username=name), Grant(role="member", **grant))
     return client
 
 

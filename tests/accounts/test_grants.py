@@ -9,7 +9,7 @@ from django.test import Client
 from dashboard.accounts import tokens
 from dashboard.models import Cluster, Grant
 from dashboard.queries.access import Access
-from dashboard.views.access.users import with_reach
+from dashboard.views.access.users import with_matched_namespaces
 from tests.support import builders as b
 from tests.support.crawl import crawl
 from tests.support.dumps import load, minute, rows
@@ -28,7 +28,7 @@ def newcomer(db):
 
 
 def test_a_grant_and_its_removal_hold_from_the_next_request(admin, newcomer, two_teams):
-    secret = tokens.make("test", User.objects.get(username="newcomer"), "script", 1)
+    secret = tokens.create_token("test", User.objects.get(username="newcomer"), "script", 1)
     script = Client(headers={"Authorization": f"Bearer {secret}"})
 
     give(admin, namespaces=" ours,  unused ", cluster="prod")
@@ -116,7 +116,7 @@ def test_an_admin_of_one_cluster_manages_only_its_grants(admin, outsider, newcom
 
 @pytest.mark.parametrize("action", ["disable", "delete"])
 def test_a_removed_user_is_out_at_the_next_request(admin, viewer, action):
-    secret = tokens.make("test", User.objects.get(username="the-viewer"), "script", 1)
+    secret = tokens.create_token("test", User.objects.get(username="the-viewer"), "script", 1)
     script = Client(headers={"Authorization": f"Bearer {secret}"})
     link = re.search(
         r"/sign-in/\d+/[\w-]+/", admin.post(page_of("the-viewer"), {"action": "link"}).text
@@ -211,7 +211,7 @@ def test_a_labels_matches_are_not_named_on_a_cluster_where_one_is_only_a_member(
     signed_in("mixed", "member", "prod", ["ours"])
 
     assert [
-        with_reach(Access(User.objects.get(username=name)), [grant])[0][1]
+        with_matched_namespaces(Access(User.objects.get(username=name)), [grant])[0][1]
         for name in ("the-admin", "mixed")
     ] == [["secret-space"], []]
 

@@ -9,7 +9,7 @@ from django.contrib.sessions.models import Session
 from django.utils import timezone
 
 from dashboard.accounts import tokens, users
-from dashboard.doctor.services import check_cluster_names, check_proxy
+from dashboard.doctor.checks import check_cluster_names, check_proxy
 from dashboard.models import Grant
 from tests.support.dumps import rows, rows_written
 from tests.support.proxy import headers_of, through_proxy, trust_proxy
@@ -19,7 +19,7 @@ from tests.support.proxy import headers_of, through_proxy, trust_proxy
 def _behind_proxy(settings, two_teams):
     trust_proxy(settings)
     vision = Group.objects.create(name="vision")
-    users.give("test", vision, Grant(role="member", namespaces=["ours"]))
+    users.add_grant("test", vision, Grant(role="member", namespaces=["ours"]))
 
 
 def work(client):
@@ -125,7 +125,9 @@ def test_signing_out_is_left_to_the_proxy(settings):
 def test_a_visit_counts_as_a_sign_in_for_the_users_tokens(client):
     browser = through_proxy("researcher", "vision")
     browser.get("/")
-    bearer = {"Authorization": f"Bearer {tokens.make('test', User.objects.get(), 'own', 365)}"}
+    bearer = {
+        "Authorization": f"Bearer {tokens.create_token('test', User.objects.get(), 'own', 365)}"
+    }
     User.objects.update(last_login=timezone.now() - timedelta(days=31))
     assert client.get("/api/v1/", headers=bearer).status_code == 401
 

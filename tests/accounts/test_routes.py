@@ -33,7 +33,7 @@ def world(admin, settings, tmp_path):
 
 def with_token(name, *role):
     signed_in(name, *role)
-    secret = tokens.make(name, User.objects.get(username=name), "own", 1, is_read_only=True)
+    secret = tokens.create_token(name, User.objects.get(username=name), "own", 1, is_read_only=True)
     return Client(headers={"Authorization": f"Bearer {secret}"})
 
 

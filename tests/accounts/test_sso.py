@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from dashboard import environment
 from dashboard.accounts import claims, tokens, users
-from dashboard.doctor.services import check_provider
+from dashboard.doctor.checks import check_provider
 from dashboard.models import Cluster, Grant
 from dashboard.queries import rbac
 from tests.support.dumps import rows
@@ -26,7 +26,7 @@ def provider(two_teams, settings, monkeypatch):
         settings.OIDC_CLIENT = environment.oidc_client()
         settings.SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [settings.OIDC_CLIENT]}}
         vision = Group.objects.create(name="vision")
-        users.give("test", vision, Grant(role="member", namespaces=["ours"]))
+        users.add_grant("test", vision, Grant(role="member", namespaces=["ours"]))
         provider.knows("s1", preferred_username="researcher", groups=["vision", "staff"])
         yield provider
 
@@ -204,19 +204,19 @@ def test_with_no_provider_there_is_no_way_in_by_it(stranger):
 def test_groups_come_in_the_forms_that_providers_use(db, settings, claim, told, expected):
     settings.OIDC_GROUPS_CLAIM = claim
 
-    user = claims.user_for({"iss": "i", "sub": "s"} | told, {})
+    user = claims.user_from_oidc({"iss": "i", "sub": "s"} | told, {})
 
     assert sorted(map(str, user.groups.all())) == expected
 
 
 def test_too_many_groups_are_refused(db):
-    with pytest.raises(claims.Refused, match="over 2,000 groups"):
-        claims.user_for({"iss": "i", "sub": "s", "groups": list(map(str, range(2001)))}, {})
+    with pytest.raises(claims.SignInRefused, match="over 2,000 groups"):
+        claims.user_from_oidc({"iss": "i", "sub": "s", "groups": list(map(str, range(2001)))}, {})
 
 
 @pytest.mark.parametrize("command", ["link --role admin", "token --role admin", "changepassword"])
 def test_no_command_mistakes_a_providers_user_for_a_local_one(db, command):
-    user = claims.user_for({"iss": "i", "sub": "s", "preferred_username": "admin"}, {})
+    user = claims.user_from_oidc({"iss": "i", "sub": "s", "preferred_username": "admin"}, {})
 
     with pytest.raises(CommandError, match="single sign-on"):
         call_command(*command.split(), "admin")
@@ -226,7 +226,7 @@ def test_no_command_mistakes_a_providers_user_for_a_local_one(db, command):
 
 @pytest.mark.also_on_postgresql
 def test_a_providers_user_joins_no_group_by_hand(admin):
-    user = claims.user_for({"iss": "i", "sub": "s", "preferred_username": "theirs"}, {})
+    user = claims.user_from_oidc({"iss": "i", "sub": "s", "preferred_username": "theirs"}, {})
     group = Group.objects.create(name="vision")
 
     answer = admin.post(f"/access/groups/{group.pk}/", {"user": "theirs"})
@@ -261,7 +261,7 @@ def test_an_overage_of_a_claim_that_is_not_used_does_no_harm(provider, settings)
 def test_tokens_stop_30_days_after_the_last_sign_in_until_the_next(provider, admin):
     browser, _ = sign_in(provider)
     own, local = (
-        Client(headers={"Authorization": f"Bearer {tokens.make('test', user, 'own', 365)}"})
+        Client(headers={"Authorization": f"Bearer {tokens.create_token('test', user, 'own', 365)}"})
         for user in map(User.objects.get_by_natural_key, ("researcher", "the-admin"))
     )
     User.objects.update(last_login=timezone.now() - timedelta(days=29, hours=23))
@@ -298,7 +298,7 @@ def test_a_user_has_the_name_that_the_api_server_would_give(
 ):
     settings.RBAC_USERNAME_CLAIM = {"": claim} if claim else {}
     settings.RBAC_USERNAME_PREFIX = {"": "wrong:", "prod": prefix} if prefix else {}
-    user = claims.user_for({"iss": "https://id.example.com", "sub": "s1"} | told, {})
+    user = claims.user_from_oidc({"iss": "https://id.example.com", "sub": "s1"} | told, {})
 
     found = rbac.user_info(user.identity, Cluster(name="prod"), ["vision", "system:masters"])
 

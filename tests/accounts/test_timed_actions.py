@@ -105,7 +105,7 @@ def test_one_that_cannot_be_cancelled_yet_is_not_run_meanwhile(leaver, fake, mon
     plan_window(leaver)
     signed_in("leaver", "viewer")
     pass_hours(2)
-    monkeypatch.setattr("dashboard.actions.timers.withdraw", lambda cluster: False)
+    monkeypatch.setattr("dashboard.actions.timers.cancel_unauthorized", lambda cluster: False)
 
     tick(fake)
 

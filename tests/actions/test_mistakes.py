@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from dashboard.domain.quantity import parse_amount, say_amount, say_number
+from dashboard.domain.quantity import format_amount, format_number, parse_amount
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.acting import act, changes, edit, preview
@@ -73,7 +73,7 @@ class TestAmountsAsPagesPrintThem:
 
         assert (answer.json()["after"], with_memory.quotas()[:2]) == ("2Ti", (92, 108))
 
-    @pytest.mark.parametrize("say", [say_amount, say_number])
+    @pytest.mark.parametrize("say", [format_amount, format_number])
     @pytest.mark.parametrize(
         ("resource", "amount"),
         [

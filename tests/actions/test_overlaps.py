@@ -265,7 +265,7 @@ class TestAnOutsideEdit:
 
 
 def catch_up_unpolled():
-    timers.catch_up(Cluster.objects.get())
+    timers.run_due_actions(Cluster.objects.get())
 
 
 class TestTimedValues:

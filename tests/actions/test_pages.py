@@ -7,7 +7,7 @@ from html import unescape
 import pytest
 
 from dashboard.models import AuditEntry
-from dashboard.queries.addresses import address
+from dashboard.queries.routes import object_url
 from tests.support import builders as b
 from tests.support.acting import act, changes, in_hours, trail
 from tests.support.dumps import workload
@@ -53,7 +53,7 @@ def test_a_job_that_waits_for_a_shrink_is_not_told_that_it_never_starts(fake, ad
     fake.put(b.workload("small"))
     fake.settle()
 
-    page = admin.get(address(workload("small")))
+    page = admin.get(object_url(workload("small")))
 
     assert "Until it has shrunk" in text(page)
     assert "alone will not start" not in text(page)

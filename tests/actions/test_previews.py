@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from dashboard.models import Cluster, Step
-from dashboard.schedulers.kueue.preview import MOST_EFFORT
+from dashboard.schedulers.kueue.preview import MAX_EFFORT
 from tests.support import builders as b
 from tests.support.acting import act, edit, preview
 from tests.support.dumps import load, minute
@@ -151,9 +151,9 @@ def test_a_preview_right_after_an_action_says_that_it_may_be_behind(fake, admin)
     assert not is_unsure()
 
 
-@pytest.mark.parametrize(("effort", "is_warned"), [(0, True), (MOST_EFFORT, False)])
+@pytest.mark.parametrize(("effort", "is_warned"), [(0, True), (MAX_EFFORT, False)])
 def test_it_warns_of_a_simulation_that_stopped_early(admin, monkeypatch, effort, is_warned):
-    monkeypatch.setattr("dashboard.schedulers.kueue.preview.MOST_EFFORT", effort)
+    monkeypatch.setattr("dashboard.schedulers.kueue.preview.MAX_EFFORT", effort)
     queue = one_queue(b.quota(2), preemption={"withinClusterQueue": "LowerPriority"})
     load(*queue, holds("running", 2), asks("preemptor", 2, priority=1), asks("small", 1))
 

@@ -196,7 +196,9 @@ def test_any_cluster_name_works_in_urls(viewer, name):
 def test_a_token_signs_in_until_it_is_revoked(two_teams):
     user, _ = get_or_create_user("script")
     set_role(user, "viewer")
-    client = Client(headers={"Authorization": f"Bearer {tokens.make('x', user, 'ci', None)}"})
+    client = Client(
+        headers={"Authorization": f"Bearer {tokens.create_token('x', user, 'ci', None)}"}
+    )
     assert names(client, "clusters") == ["prod"]
 
     call_command("token", "script", "--revoke")

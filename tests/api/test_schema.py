@@ -56,7 +56,7 @@ def operations(admin, settings, tmp_path):
 def check(admin):
     schemathesis.checks.load_all_checks()
     checks = [getattr(schemathesis.checks, name) for name in CHECKS]
-    secret = tokens.make("test", User.objects.get(username="the-admin"), "fuzzing", 1)
+    secret = tokens.create_token("test", User.objects.get(username="the-admin"), "fuzzing", 1)
 
     def run(case):
         case.headers = {"Authorization": f"Bearer {secret}", "Accept-Encoding": "identity"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
 from dashboard.kube import packed_list, sync
 from dashboard.models import Ending, UnreadableObject, Wait, Workload
@@ -40,7 +40,7 @@ def test_a_list_of_many_pages_and_packs_stores_what_a_dump_does(
 
     with FakeCluster(objects) as fake:
         settings.KUBECONFIG = str(fake.write_kubeconfig(tmp_path))
-        poll(polled := cluster_for(Target("prod", "prod")))
+        poll(polled := cluster_for(PollTarget("prod", "prod")))
 
     workloads, waits, endings, unreadable = stored(polled)
     assert (len(workloads), len(waits), len(endings), unreadable) == (8, 5, 3, ["job-garbled"])

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from dashboard.collect.clusters import Target, enrol
+from dashboard.collect.clusters import PollTarget, enrol
 from dashboard.models import Cluster
 from tests.support import builders as b
 from tests.support import volcano as v
@@ -160,7 +160,7 @@ def test_one_namespaces_view_leaves_the_whole_clusters_data_alone(fake, admin, s
     fake.poll()
     settings.NAMESPACE = "ours"
 
-    enrol(Target("prod", "prod"))
+    enrol(PollTarget("prod", "prod"))
     fake.poll()
 
     assert sorted(Cluster.objects.values_list("name", "namespace")) == [

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dashboard.domain.records import before, since, tagged
+from dashboard.domain.records import before, releases_for_tag, since
 from dashboard.models import Cluster, Queue
 from dashboard.models.cluster_state import read_cluster_state
 from dashboard.schedulers.kueue import releases as kueue_releases
@@ -63,7 +63,7 @@ def test_a_dump_tells_the_release_by_the_schedulers_own_image(viewer, containers
     ],
 )
 def test_a_tag_stands_for_the_releases_that_it_may_behave_as(tag, releases):
-    assert tagged(tag) == releases
+    assert releases_for_tag(tag) == releases
 
 
 def test_a_dump_without_the_deployment_keeps_the_last_release(viewer):

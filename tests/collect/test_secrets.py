@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 from dashboard.doctor.clusters import check_cluster
-from dashboard.kube import about
+from dashboard.kube import discovery
 from dashboard.kube.errors import KubeError, Unreachable
 from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster
@@ -44,7 +44,7 @@ def token_file(fake, configure, tmp_path):
 
 def failure():
     with pytest.raises(KubeError) as caught, Cluster(context="prod").connect(60) as client:
-        about.server_version(client)
+        discovery.server_version(client)
     return caught.value
 
 
@@ -69,14 +69,14 @@ def test_a_token_that_rotates_is_used_at_once(fake, token_file):
 
     with Cluster(context="prod").connect(60) as client:
         token_file.write_text("")  # It is being written, so the last token holds.
-        about.server_version(client)
+        discovery.server_version(client)
         fake.token = "second"
         token_file.write_text("second")
-        about.server_version(client)
+        discovery.server_version(client)
         assert len(fake.requests) == 2
 
         fake.faults["/version"] = rotate  # While the request is on its way.
-        about.server_version(client)
+        discovery.server_version(client)
         assert len(fake.requests) == 4
 
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from dashboard.collect import lease
-from dashboard.kube import about, sign_in
+from dashboard.kube import credentials, discovery
 from dashboard.kube.errors import NoAnswer, NotConfigured
 from dashboard.models import Cluster
 from tests.support import builders as b
@@ -27,7 +27,7 @@ TELL_SECRET = f"print({SECRET!r}, file=sys.stderr, flush=True)"
 def clock(monkeypatch):
     """By which credentials expire. It stands still until a test sets `now`."""
     clock = SimpleNamespace(now=time.time())
-    monkeypatch.setattr(sign_in, "time", SimpleNamespace(time=lambda: clock.now))
+    monkeypatch.setattr(credentials, "time", SimpleNamespace(time=lambda: clock.now))
     return clock
 
 
@@ -144,7 +144,7 @@ def test_a_renewal_that_fails_halfway_sends_nothing_more(fake, plugin, clock):
         clock.now += 900
 
         with pytest.raises(NotConfigured, match="failed with status 1"):
-            about.whoami(client)
+            discovery.whoami(client)
 
     assert fake.requests == []
 
@@ -209,16 +209,16 @@ def test_the_lease_is_renewed_during_a_slow_sign_in(fake, plugin, monkeypatch):
 
 
 def test_readers_share_one_sign_in_and_do_not_queue_for_their_own(monkeypatch):
-    runs, all_wait, wait = [], Event(), sign_in.wait
+    runs, all_wait, wait = [], Event(), credentials.wait
     readers = Barrier(9, all_wait.set, timeout=10)
-    monkeypatch.setattr(sign_in, "wait", lambda *given: (readers.wait(), wait(*given))[1])
+    monkeypatch.setattr(credentials, "wait", lambda *given: (readers.wait(), wait(*given))[1])
 
     def work():
         runs.append(all_wait.wait(10))
         return "token"
 
     with ThreadPoolExecutor(9) as pool:
-        tokens = list(pool.map(sign_in.SharedSignIn().result, [work] * 9))
+        tokens = list(pool.map(credentials.SharedSignIn().result, [work] * 9))
 
     assert (tokens, runs) == (["token"] * 9, [True])
 
@@ -228,6 +228,6 @@ def test_a_closed_client_starts_no_sign_in(plugin, clock):
         clock.now += 900
 
     with pytest.raises(NoAnswer):
-        about.whoami(client)
+        discovery.whoami(client)
 
     assert len(plugin.runs) == 1

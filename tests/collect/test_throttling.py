@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dashboard.kube import about, sync
+from dashboard.kube import discovery, sync
 from dashboard.kube.errors import KubeError, NoAnswer, Throttled
 from dashboard.models import Cluster, Workload
 from tests.support import builders as b
@@ -67,7 +67,7 @@ def test_it_waits_for_as_long_as_it_is_told(fake, client, monkeypatch):
     monkeypatch.setattr(client._closed, "wait", waits.append)
     fake.faults["/version"] = at_first(retry_after(7))
 
-    assert (about.server_version(client), waits) == ("v1.34.0-simulated", [7])
+    assert (discovery.server_version(client), waits) == ("v1.34.0-simulated", [7])
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_it_gives_up_and_says_that_the_server_is_busy(fake, fault, budget, reque
     fake.faults["/version"] = fault
 
     with Cluster(context="prod").connect(budget) as client, pytest.raises(Throttled):
-        about.server_version(client)
+        discovery.server_version(client)
 
     assert len(fake.requests) == requests
 
@@ -108,7 +108,7 @@ def test_closing_the_client_ends_a_wait(fake):
 
     with ThreadPoolExecutor() as pool:
         with Cluster(context="prod").connect(budget=300) as client:
-            reading = pool.submit(about.server_version, client)
+            reading = pool.submit(discovery.server_version, client)
             until(lambda: fake.requests)
 
         assert isinstance(reading.exception(30), NoAnswer)
@@ -119,4 +119,4 @@ def test_a_short_budget_also_bounds_a_silence(fake):
     fake.faults["/version"] = hang
 
     with Cluster(context="prod").connect(0.5) as client, pytest.raises(NoAnswer, match=r"0\.5 s"):
-        about.server_version(client)
+        discovery.server_version(client)

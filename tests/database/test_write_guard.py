@@ -11,7 +11,7 @@ from django.db import connection, transaction
 from django.db.migrations.recorder import MigrationRecorder
 
 from dashboard.background import periodic
-from dashboard.collect.clusters import Target
+from dashboard.collect.clusters import PollTarget
 from dashboard.database.write_guard import WritesRefused
 from dashboard.management.importing import Importer
 from dashboard.models import Cluster, Workload
@@ -78,7 +78,7 @@ def test_a_timed_undo_is_not_sent(fake, admin, migrate, settings):
     migrate()
 
     with pytest.raises(WritesRefused):
-        periodic.act_if_due(Target("prod", "prod"))
+        periodic.act_if_due(PollTarget("prod", "prod"))
 
     assert len(changes(fake)) == 1
 

@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from dashboard.actions import running, timers
-from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
 from dashboard.demo.clusters import CLUSTERS
 from dashboard.demo.edits import Editor
@@ -43,9 +43,9 @@ class RunningDemo:
     def wait(self, **length):
         self.now += timedelta(**length)
         self.controller.run_until(self.now)
-        cluster = cluster_for(Target(KUEUE.name, KUEUE.context))
+        cluster = cluster_for(PollTarget(KUEUE.name, KUEUE.context))
         assert poll(cluster)
-        timers.catch_up(cluster)
+        timers.run_due_actions(cluster)
 
     def statuses(self):
         workloads = self.controller.store.all("Workload")[0]

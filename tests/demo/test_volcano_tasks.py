@@ -42,7 +42,7 @@ class DemoUser:
         self.now += timedelta(**length)
         self.controller.run_until(self.now)
         assert poll(self.cluster)
-        timers.catch_up(self.cluster)
+        timers.run_due_actions(self.cluster)
 
     def url(self, queue):
         return f"/api/v1/cluster-queues/{DEMO.name}/volcano/{queue}/"

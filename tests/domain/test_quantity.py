@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from dashboard.domain.quantity import as_number, parse_quantity, say_amount
+from dashboard.domain.quantity import as_number, format_amount, parse_quantity
 
 GI = 2**30
 
@@ -61,4 +61,4 @@ def test_a_huge_whole_amount_stays_exact_in_json():
     ],
 )
 def test_amounts_read_as_people_say_them(resource, amount, words):
-    assert say_amount(resource, Decimal(amount)) == words
+    assert format_amount(resource, Decimal(amount)) == words

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from dashboard.domain.quantity import say_duration
+from dashboard.domain.quantity import format_duration
 
 
 @pytest.mark.parametrize(
@@ -18,4 +18,4 @@ from dashboard.domain.quantity import say_duration
     ],
 )
 def test_a_length_of_time_has_a_second_unit_while_that_matters(span, words):
-    assert say_duration(timedelta(**span)) == words
+    assert format_duration(timedelta(**span)) == words

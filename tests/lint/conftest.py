@@ -1,6 +1,6 @@
 import pytest
 
-from dashboard.lint.reports import lint
+from dashboard.lint.command import lint
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from dashboard.domain.spelling import typos
-from dashboard.lint.reports import reference
+from dashboard.domain.spelling import find_typo_pairs
+from dashboard.lint.command import rules_reference
 from dashboard.schedulers.readers import RULES
 from tests.support import builders as b
 from tests.support import volcano as v
@@ -48,7 +48,7 @@ def test_every_rule_has_a_case_at_its_stated_severity():
 
 
 def test_the_reference_in_the_docs_is_what_the_rules_say():
-    assert (ROOT / "docs/rules.md").read_text().split() == " ".join(reference()).split()
+    assert (ROOT / "docs/rules.md").read_text().split() == " ".join(rules_reference()).split()
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_the_reference_in_the_docs_is_what_the_rules_say():
     ],
 )
 def test_a_slip_is_told_from_a_series(one, other, is_typo):
-    assert ((one, other) in set(typos([one, other]))) == is_typo
+    assert ((one, other) in set(find_typo_pairs([one, other]))) == is_typo
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
-from dashboard.kube.about import whoami
 from dashboard.kube.client import Client
+from dashboard.kube.discovery import whoami
 from dashboard.kube.errors import Forbidden
 from dashboard.kube.sync import KindReader
 from tests.support import builders as b
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.services
 
 
 def polled(name):
-    cluster = cluster_for(Target(name, "real"))
+    cluster = cluster_for(PollTarget(name, "real"))
     assert poll(cluster)
     return cluster
 

@@ -16,9 +16,9 @@ import urllib3
 import yaml
 from cryptography import x509
 
-from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
-from dashboard.kube import about
+from dashboard.kube import discovery
 from dashboard.kube.client import Client
 from dashboard.kube.credentials import default_context
 from dashboard.kube.errors import KubeError, NotConfigured
@@ -97,7 +97,7 @@ class Bench:
 
         def queuedeck():
             with suppress(KubeError), self.connect() as client:
-                about.server_version(client)
+                discovery.server_version(client)
 
         for name, run in (("kubectl", partial(self.kubectl, "version")), ("ours", queuedeck)):
             run()
@@ -372,7 +372,7 @@ class TestServers:
 
         bench.kubectl("version")
         with bench.connect() as client:
-            about.server_version(client)
+            discovery.server_version(client)
 
         asked = ["gzip" in seen.get("Accept-Encoding", "") for seen in bench.server.seen]
         assert asked == [False, False]
@@ -507,7 +507,7 @@ class TestProxies:
             "proxy-url": f"{scheme}://me:pass@127.0.0.1:{proxy.port}",
         }
         settings.KUBECONFIG = str(bench.write({"tokenFile": "token"}, cluster))
-        polled = cluster_for(Target("prod", "prod"))
+        polled = cluster_for(PollTarget("prod", "prod"))
 
         assert "the-cluster-admin" in bench.kubectl("auth", "whoami")
         proxy.seen.clear()

@@ -3,7 +3,7 @@
 import pytest
 
 from dashboard.actions import running
-from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
 from dashboard.doctor.checks import CheckStatus
 from dashboard.doctor.clusters import check_cluster
@@ -88,7 +88,7 @@ def install(release, settings, db, tmp_path):
         settings.SCHEDULER_OPTIONS = settings.SCHEDULER_OPTIONS | {
             ("volcano", "command_namespace"): {"": "volcano-system"}
         }
-        cluster = cluster_for(Target("real", "real"))
+        cluster = cluster_for(PollTarget("real", "real"))
         assert poll(cluster)
         return cluster
 

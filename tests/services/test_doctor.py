@@ -7,10 +7,9 @@ import pytest
 import redis
 from django.core.management import CommandError, call_command
 
-from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
-from dashboard.doctor.checks import CheckStatus
-from dashboard.doctor.services import check_broker
+from dashboard.doctor.checks import CheckStatus, check_broker
 from dashboard.schedulers.kueue.acting.targets import JOB_KINDS
 from tests.support import builders as b
 from tests.support import jobs as k
@@ -133,7 +132,9 @@ def test_each_right_of_look_ups_serves_its_own_part(plane, settings, member):
     grant(plane, "poll", ("kueue.x-k8s.io", "*", ["list", "watch"]), user="looker")
     settings.KUBECONFIG = str(plane.kubeconfig(user={"as": "looker"}))
     settings.SERVED_CONTEXTS = ["real"]
-    until(lambda: poll(cluster_for(Target("prod", "real"))) and member.get("/jobs/ours/train").url)
+    until(
+        lambda: poll(cluster_for(PollTarget("prod", "real"))) and member.get("/jobs/ours/train").url
+    )
 
     panel = k.panel(member, workload)
     assert [panel[part]["error"]["code"] for part in ("pods", "events")] == ["forbidden"] * 2
@@ -191,7 +192,7 @@ def test_postgresql_must_be_migrated_and_take_writes(tmp_path, kubeconfig, datab
 def test_a_broker_is_limited_until_a_worker_answers(
     tmp_path, kubeconfig, redis_url, settings, monkeypatch
 ):
-    monkeypatch.setattr("dashboard.doctor.services.PING_SECONDS", 0.3)
+    monkeypatch.setattr("dashboard.doctor.checks.PING_SECONDS", 0.3)
     settings.REDIS_URL = redis_url
     assert [check.verdict for check in check_broker()] == [CheckStatus.OK, CheckStatus.LIMITED]
 

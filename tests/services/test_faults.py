@@ -19,7 +19,7 @@ import datetime, time
 from django.db import transaction
 from dashboard.collect import lease
 from dashboard.models import Cluster
-lease.MOST_IDLE_SECONDS = 1
+lease.MAX_IDLE_SECONDS = 1
 ours = lease.Lease(Cluster.objects.all())
 assert ours.acquire(datetime.timedelta(seconds=100))
 with transaction.atomic():

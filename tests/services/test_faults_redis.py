@@ -9,8 +9,7 @@ import redis
 from celery import Celery
 
 from dashboard import broker, environment
-from dashboard.doctor.checks import CheckStatus
-from dashboard.doctor.services import check_broker
+from dashboard.doctor.checks import CheckStatus, check_broker
 from tests.support import builders as b
 from tests.support import servers
 from tests.support.clocks import FakeTime
@@ -129,7 +128,7 @@ class TestTls:
     def test_doctor_and_celery_verify_unless_told_not_to(
         self, server, settings, monkeypatch, address, problem
     ):
-        monkeypatch.setattr("dashboard.doctor.services.PING_SECONDS", 0.1)
+        monkeypatch.setattr("dashboard.doctor.checks.PING_SECONDS", 0.1)
         monkeypatch.setenv("REDIS_URL", "rediss://" + address.format(port=server[0], ca=server[1]))
         settings.REDIS_URL = environment.redis_url("REDIS_URL")
 

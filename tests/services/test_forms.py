@@ -63,7 +63,7 @@ def test_a_double_click_makes_one_token_and_shows_it_and_a_reload_makes_none(
 
     assert posts == ["/account/"]
     expect(page.locator("#secret")).to_be_in_viewport()
-    assert tokens.use(page.locator("#secret").inner_text()).name == "notebook"
+    assert tokens.authenticate(page.locator("#secret").inner_text()).name == "notebook"
     page.reload()
     assert (posts, page.locator("#secret").count()) == (["/account/"], 0)
 

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dashboard.models import AuditEntry, Finding, Flavor, Queue, Workload
-from dashboard.queries.addresses import address
+from dashboard.queries.routes import object_url
 from tests.support.awkward import LONG, NAMESPACE, load_awkward_clusters, long
 from tests.support.browser import auditor, faults_of, page_of
 from tests.support.people import signed_in
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.services
 
 def paths():
     def of(model, **names):
-        return address(model.objects.filter(**{k: long(v) for k, v in names.items()}).first())
+        return object_url(model.objects.filter(**{k: long(v) for k, v in names.items()}).first())
 
     queue, local = of(Queue, name="queue"), Queue.objects.get(name=long("local"))
     return [

@@ -12,11 +12,11 @@ from django.test import Client
 
 from dashboard.accounts import tokens, users
 from dashboard.actions import running, timers
-from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
 from dashboard.doctor.clusters import check_cluster
 from dashboard.domain.records import SupportRecord
-from dashboard.kube import about
+from dashboard.kube import discovery
 from dashboard.kube.threads import in_thread
 from dashboard.models import (
     AccessChange,
@@ -135,9 +135,9 @@ class Person:
 
 
 def tick():
-    cluster = cluster_for(Target("prod", "prod"))
+    cluster = cluster_for(PollTarget("prod", "prod"))
     assert poll(cluster)
-    timers.catch_up(cluster)
+    timers.run_due_actions(cluster)
 
 
 def url_of(job):
@@ -180,8 +180,8 @@ def test_every_route_keeps_to_what_rbac_allows(plane, person, admin, who):
     guest = "/api/v1/local-queues/prod/kueue/secret-space/secret-guest/"
     for url, reason in ((RESEARCH, "upgrade"), (guest, "secret-reason")):
         assert act(admin, url, "pause", reason=reason, until=in_hours(1)).status_code == 200
-    tokens.make("test", User.objects.create(username="secret-user"), "secret-token", 1)
-    users.give("test", User.objects.get(username="secret-user"), Grant(role="viewer"))
+    tokens.create_token("test", User.objects.create(username="secret-user"), "secret-token", 1)
+    users.add_grant("test", User.objects.get(username="secret-user"), Grant(role="viewer"))
     person.client.get("/")
     before = len(plane.patches_by("queuedeck")), AccessChange.objects.count()
 
@@ -237,7 +237,7 @@ def test_rbac_adds_to_a_grant_and_only_the_grant_lets_a_member_deactivate(person
     person.joins("secret-space")
     person.client.get("/")
     user = User.objects.get(username=person.name)
-    users.give("test", user, Grant(role="member", namespaces=["ours"]))
+    users.add_grant("test", user, Grant(role="member", namespaces=["ours"]))
 
     own, other = (
         act(person.client, url_of(job), "deactivate", dry_run=True)
@@ -252,7 +252,7 @@ def test_rbac_adds_to_a_grant_and_only_the_grant_lets_a_member_deactivate(person
 def test_a_token_has_its_users_rights(person):
     person.joins()
     person.client.get("/")
-    secret = tokens.make("test", User.objects.get(username=person.name), "own", 1)
+    secret = tokens.create_token("test", User.objects.get(username=person.name), "own", 1)
 
     script = Client(headers={"Authorization": f"Bearer {secret}"})
 
@@ -508,8 +508,8 @@ def test_with_1000_namespaces_few_are_asked_about(
         own = Binding(plane, "User the-reader", reviewing)
         settings.KUBECONFIG = str(plane.kubeconfig("reader", contexts=["prod"]))
     person.joins()
-    asked, review = set(), about.review
-    monkeypatch.setattr(about, "review", lambda *of: asked.add(of[2].namespace) or review(*of))
+    asked, review = set(), discovery.review_access
+    monkeypatch.setattr(discovery, "review", lambda *of: asked.add(of[2].namespace) or review(*of))
 
     def after(seconds):
         """Return what the user then sees, and how many namespaces that has taken a review of."""

@@ -7,9 +7,9 @@ import tempfile
 
 import pytest
 
-from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
-from dashboard.kube import about
+from dashboard.kube import discovery
 from dashboard.kube.errors import NotConfigured
 from dashboard.models import Cluster
 from tests.support.dumps import queue
@@ -41,7 +41,7 @@ def certificate(plane, user, *, is_trusted=True):
 
 
 def test_a_poll_signs_in_with_a_token_and_renews_a_rejected_one(plane, plugin, db):
-    cluster = cluster_for(Target("real", "real"))
+    cluster = cluster_for(PollTarget("real", "real"))
     plugin.gives(token="revoked")
     poll(cluster)
     assert "rejected the credentials" in cluster.error
@@ -67,7 +67,7 @@ def test_a_renewed_certificate_is_used_at_once_and_leaves_no_key_behind(
     with Cluster(context="real").connect(budget=60) as client:
         plugin.gives(**certificate(plane, "renewed"))
 
-        assert about.whoami(client) == "renewed"
+        assert discovery.whoami(client) == "renewed"
 
     assert (len(plugin.runs), list(scratch.iterdir())) == (2, [])
 

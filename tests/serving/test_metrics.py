@@ -46,7 +46,9 @@ def health():
 
 
 def token_of(name):
-    return tokens.make("test", User.objects.get(username=name), "metrics", 1, is_read_only=True)
+    return tokens.create_token(
+        "test", User.objects.get(username=name), "metrics", 1, is_read_only=True
+    )
 
 
 def test_they_need_their_token_or_a_viewers(admin, viewer, member, outsider, two_teams, settings):

@@ -45,7 +45,7 @@ def pass_hours(hours):
 def tick(fake, times=1):
     """Poll and run the timers, as the background loop does."""
     for _ in range(times):
-        timers.catch_up(fake.poll())
+        timers.run_due_actions(fake.poll())
 
 
 def audit_entry(queue, **fields):

@@ -5,7 +5,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from dashboard.lint.checking import check
+from dashboard.lint.checking import check_files
 from dashboard.lint.files import read_files
 from dashboard.models import Finding
 from tests.support import builders as b
@@ -17,7 +17,7 @@ def linted(*objects, **flags):
         path = Path(folder, "objects.json")
         path.write_text(json.dumps(as_list(objects)))
         flags = {name.replace("_", "-"): value for name, value in flags.items()}
-        return [each.finding for each in check(read_files([str(path)]), flags).findings]
+        return [each.finding for each in check_files(read_files([str(path)]), flags).findings]
 
 
 def stored(cluster="prod"):

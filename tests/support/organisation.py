@@ -56,8 +56,8 @@ def organisation(admin, settings, tmp_path):
         load(b.cluster_queue("far"), cluster="elsewhere", at=timezone.now())
         user, _ = users.get_or_create_user("secret-user")
         group = users.get_or_create_group("secret-group", "the-admin")
-        users.give("the-admin", group, Grant(role="member", cluster="prod", namespaces=["x"]))
-        users.regroup("the-admin", user, [group])
-        tokens.make("the-admin", user, "secret-token", 1)
+        users.add_grant("the-admin", group, Grant(role="member", cluster="prod", namespaces=["x"]))
+        users.change_groups("the-admin", user, [group])
+        tokens.create_token("the-admin", user, "secret-token", 1)
         fake.requests.clear()
         yield fake

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import contextmanager
 
 from benchmarks.servers.control_plane import ControlPlane
-from benchmarks.servers.stores import postgres_launch, redis_launch
+from benchmarks.servers.programs import postgres_launch, redis_launch
 from tests.support.processes import Service, free_port, program, running
 
 

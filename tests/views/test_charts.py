@@ -70,7 +70,7 @@ def test_a_flavor_adds_up_the_queues_that_the_user_sees(viewer, member):
 
 
 def test_a_flavor_is_not_thinned_by_queues_that_do_not_use_it(viewer, monkeypatch):
-    monkeypatch.setattr(series, "MOST_POINTS", 24)
+    monkeypatch.setattr(series, "MAX_POINTS", 24)
     for at in range(30):
         rare = [b.quota(at // 10, flavor="rare")] if 10 <= at < 25 else []
         load(*state(at + 1), b.flavor("rare"), b.cluster_queue("r", *rare), at=minute(at))
@@ -173,7 +173,7 @@ def test_a_cohort_has_the_marks_of_a_queue_only_while_that_is_below_it(viewer):
 
 
 def test_a_thinned_series_keeps_its_peak_and_says_so(viewer, monkeypatch):
-    monkeypatch.setattr(series, "MOST_POINTS", 5)
+    monkeypatch.setattr(series, "MAX_POINTS", 5)
     for at in range(20):
         load(*state(9 if at == 13 else 1 + at % 2), at=minute(at))
 
@@ -185,7 +185,7 @@ def test_a_thinned_series_keeps_its_peak_and_says_so(viewer, monkeypatch):
 
 
 def test_a_thinned_series_does_not_carry_an_old_value_over_an_outage(viewer, monkeypatch):
-    monkeypatch.setattr(series, "MOST_POINTS", 12)
+    monkeypatch.setattr(series, "MAX_POINTS", 12)
     for at in [*range(15), 40, 41]:
         load(*state(50 - at), at=minute(at))
 

@@ -6,7 +6,7 @@ from django.urls import resolve
 from django.utils import timezone
 
 from dashboard.models import Workload
-from dashboard.queries.addresses import address
+from dashboard.queries.routes import object_url
 from tests.support.acting import closing_policies
 from tests.support.crawl import links_in
 from tests.support.organisation import organisation
@@ -50,7 +50,7 @@ def test_an_admin_gets_to_every_page_by_links_and_none_is_broken(admin, settings
         fake.put(*closing_policies())
         unready = Workload.objects.get(job_name="running")
         Workload.objects.filter(pk=unready.pk).update(waiting_since=timezone.now())
-        answers = follow_each_kind(admin, "/", "/search/?search=ours/nowhere", address(unready))
+        answers = follow_each_kind(admin, "/", "/search/?search=ours/nowhere", object_url(unready))
 
     failed = {
         url: response.status_code

@@ -10,7 +10,7 @@ from django.utils import timezone
 from dashboard.accounts.users import set_role
 from dashboard.collect.history.retention import tidy
 from dashboard.models import Cluster, Finding, Grant
-from dashboard.queries.addresses import address
+from dashboard.queries.routes import object_url
 from tests.support import builders as b
 from tests.support.acting import act, in_hours, pass_hours, tick
 from tests.support.dumps import load, minute, workload
@@ -58,7 +58,7 @@ def test_a_quiet_poll_leaves_no_body_to_send_but_moves_the_age(
 
 def test_each_kind_of_change_arrives_once(fake, admin, settings, monkeypatch):
     cluster = fake.settle()
-    page, finding = OpenPage(admin, QUEUE), address(Finding.objects.earliest("pk"))
+    page, finding = OpenPage(admin, QUEUE), object_url(Finding.objects.earliest("pk"))
     clock = time.time
     long_ago = timezone.now() - timedelta(hours=1)
     changes = {
@@ -128,7 +128,7 @@ def test_rights_never_cross_and_a_lost_one_counts_at_once(two_teams, viewer, mem
 
 def test_equal_rights_share_a_rendering_that_has_nothing_of_its_user(two_teams, admin):
     other = signed_in("another-admin", "admin")
-    finding, job = address(Finding.objects.earliest("pk")), address(workload("waiting"))
+    finding, job = object_url(Finding.objects.earliest("pk")), object_url(workload("waiting"))
     lists = ("/", "/clusters/", "/search/", "/workloads/", "/flavors/", "/findings/", "/audit/")
 
     for url in (*lists, "/changes/", QUEUE, finding, job):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dashboard.queries.addresses import address
+from dashboard.queries.routes import object_url
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load, workload
@@ -42,7 +42,7 @@ def test_it_keeps_to_the_users_rights(admin, member, outsider):
 
 
 def test_enter_leads_straight_to_the_one_thing_that_is_meant(viewer, member):
-    job = address(workload("waiting"))
+    job = object_url(workload("waiting"))
     forms = ("waiting", " Waiting ", "ours/waiting", "job.batch/waiting", "pod/waiting-x7k2p")
     forms += ('"waiting"', "“waiting”", "`job.batch/waiting`")
 

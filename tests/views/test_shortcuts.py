@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from dashboard.models import Cluster
-from dashboard.queries.addresses import address
+from dashboard.queries.routes import object_url
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load, minute, workload
@@ -28,7 +28,7 @@ def test_a_smaller_job_is_one_click_from_a_waiting_one(member, held, pods, gpus,
     running = b.workload("running", requests={b.GPU: str(held)}, admitted_in="research")
     load(*research(b.quota(8, b.GPU), running, b.workload("big", requests={b.GPU: "2"}, count=4)))
 
-    link = member.get(address(workload("big"))).context["smaller_link"]
+    link = member.get(object_url(workload("big"))).context["smaller_link"]
 
     asked = dict(parse_qsl(urlsplit(link).query))
     assert (asked["pods"], asked["gpus"]) == (pods, gpus)
@@ -58,7 +58,7 @@ def test_the_room_for_a_smaller_job_is_that_of_one_flavor(member, spot, room, po
     job = b.workload("big", requests={"cpu": "8", "memory": "8Gi"}, count=16)
     load(b.flavor(), b.flavor("spot"), queue, b.local_queue("ours", "main", "research"), job)
 
-    page = member.get(address(workload("big")))
+    page = member.get(object_url(workload("big")))
 
     assert f"Room for a smaller one {room} What" in text(page)
     link = page.context["smaller_link"]
@@ -71,7 +71,7 @@ def test_a_smaller_pod_asks_for_less_cpu_and_memory_too(member):
     queue = b.cluster_queue("research", b.quota(2, b.GPU), b.quota(99), b.quota("1Ti", "memory"))
     load(b.flavor(), queue, b.local_queue("ours", "main", "research"), job)
 
-    link = member.get(address(workload("big"))).context["smaller_link"]
+    link = member.get(object_url(workload("big"))).context["smaller_link"]
 
     asked = dict(parse_qsl(urlsplit(link).query))
     assert [asked[name] for name in ("gpus", "cpu", "memory")] == ["2", "16", "96Gi"]
@@ -86,7 +86,7 @@ def test_a_waiting_jobs_chart_is_of_a_flavor_that_can_take_it(member):
     jobs = b.workload("running", admitted_in="research", on="spot"), b.workload("big", count=5)
     load(b.flavor(), tainted, queue, b.local_queue("ours", "main", "research"), *jobs)
 
-    assert list(member.get(address(workload("big"))).context["chart_quotas"]) == ["default:cpu"]
+    assert list(member.get(object_url(workload("big"))).context["chart_quotas"]) == ["default:cpu"]
 
 
 def test_the_fit_link_keeps_the_jobs_own_kind_of_gpu(member):
@@ -96,7 +96,7 @@ def test_the_fit_link_keeps_the_jobs_own_kind_of_gpu(member):
     load(b.flavor(), b.flavor("amd"), queue, b.local_queue("ours", "main", "research"), *jobs)
 
     for job, flavor in (("on-amd", "amd"), ("on-nv", "default")):
-        link = member.get(address(workload(job))).context["fit_link"]
+        link = member.get(object_url(workload(job))).context["fit_link"]
         answer = member.get(link).context["answer"]
 
         assert (answer.outcome, f"on {flavor}" in answer.explanation.text) == ("never", True)
@@ -111,7 +111,7 @@ def test_the_fit_link_counts_the_workers_and_never_asks_for_part_of_a_gpu(
     job["spec"]["podSets"].append(launcher | {"name": "launcher"})
     load(*research(b.quota(4, b.GPU), job))
 
-    link = member.get(address(workload("mpi"))).context["fit_link"]
+    link = member.get(object_url(workload("mpi"))).context["fit_link"]
 
     query = dict(parse_qsl(urlsplit(link).query))
     assert ((query["pods"], query["gpus"]) if link else None) == asked
@@ -122,7 +122,7 @@ def test_only_an_admin_is_led_from_stuck_work_to_the_resume(admin, member):
     load(*research(b.quota(1), b.workload("stuck"), stop="Hold"))
     resume = "/cluster-queues/prod/kueue/research/actions/?action=resume"
 
-    for page in ("/", address(workload("stuck"))):
+    for page in ("/", object_url(workload("stuck"))):
         assert (resume in admin.get(page).text, resume in member.get(page).text) == (True, False)
 
 
@@ -158,7 +158,7 @@ def test_the_gpu_table_downloads_with_one_row_for_each_team(viewer, settings):
 
 
 def test_a_stage_of_old_data_does_not_last_until_now(member, two_teams):
-    page = address(workload("waiting"))
+    page = object_url(workload("waiting"))
     assert "1 h by the dump" in text(member.get(page))
 
     Cluster.objects.update(context="prod")

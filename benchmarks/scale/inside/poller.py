@@ -21,10 +21,10 @@ def database_cpu() -> float:
 
 def main() -> None:
     from dashboard.background.periodic import poll_if_due
-    from dashboard.collect.clusters import targets
+    from dashboard.collect.clusters import poll_targets
 
     settings.POLL_SECONDS = 0  # Or a poll so soon after another would be skipped.
-    (target,) = targets()
+    (target,) = poll_targets()
     collect_seldom()
     for _ in sys.stdin:
         close_old_connections()

@@ -22,7 +22,7 @@ from benchmarks.scale.processes import Failure
 from benchmarks.scale.report import percentile_95
 
 API = "/api/v1"
-_ROWS, _MOST_ROWS = 100, 1000
+_ROWS, _MAX_ROWS = 100, 1000
 _LISTS = ("clusters", "cohorts", "cluster-queues", "local-queues", "workloads", "flavors")
 _MORE_LISTS = ("findings", "changes", "audit")
 _UNFOLDS = re.compile(r'href="(\?open=[^"]+)"')
@@ -85,14 +85,14 @@ def last_page(browser: Browser, path: str) -> str | None:
     """Return the path of the page with the last 100 rows, unless that is the first page."""
     starts, rows = [path], 0
     while True:
-        answer = browser.json(_sized(starts[-1], _MOST_ROWS))
+        answer = browser.json(_sized(starts[-1], _MAX_ROWS))
         rows += len(answer["results"])
         if not answer["next"]:
             break
         starts.append(answer["next"])
     if rows <= _ROWS:
         return None
-    whole, rest = divmod(rows - _ROWS, _MOST_ROWS)
+    whole, rest = divmod(rows - _ROWS, _MAX_ROWS)
     start = browser.json(_sized(starts[whole], rest))["next"] if rest else starts[whole]
     return _sized(start, _ROWS)
 

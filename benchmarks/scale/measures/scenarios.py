@@ -14,12 +14,11 @@ from benchmarks.scale.installation import Installation, Installer, WebServer
 from benchmarks.scale.measures import pages, polls
 from benchmarks.scale.options import Options
 from benchmarks.scale.processes import memory, memory_with_children, running
-from benchmarks.servers.programs import free_port
-from benchmarks.servers.stores import redis_launch
+from benchmarks.servers.programs import free_port, redis_launch
 
-_MOST_REQUESTS = 5
+_MAX_REQUESTS = 5
 _CELERY = [sys.executable, "-m", "celery", "--app", "dashboard", "--quiet"]
-_MOST_SYNC_SECONDS = 240
+_MAX_SYNC_SECONDS = 240
 _BUSY_STRETCHES, _IDLE_STRETCHES = 6, 2
 _BROWSERS = 9
 
@@ -27,7 +26,7 @@ _BROWSERS = 9
 def measure_awkward_shapes(installer: Installer, usual: Cluster, options: Options) -> None:
     engine = options.databases[0]
     report.heading(f"Awkward shapes, on {engine}")
-    report.say(f"One run each, and the slowest of up to {_MOST_REQUESTS} requests for a page.\n")
+    report.say(f"One run each, and the slowest of up to {_MAX_REQUESTS} requests for a page.\n")
     titles = ("No change, CPU", f"{options.changes} changes, CPU", "Slowest page", "Largest page")
     report.table_head("Shape", "First sync", "Peak memory", *titles)
     for name in options.shapes:
@@ -41,7 +40,7 @@ def _cells(cluster: Cluster, installation: Installation, options: Options) -> li
     installation.database.vacuum()
     later = polls.measure(cluster, installation, 1, options.changes)
     with installation.serving() as server:
-        requests = min(options.requests, _MOST_REQUESTS)
+        requests = min(options.requests, _MAX_REQUESTS)
         timed = list(pages.measure(installation, server, requests, is_brief=True))
     slowest, largest = pages.slowest(timed), pages.largest(timed)
     return [
@@ -80,7 +79,7 @@ def measure_many_clusters(installer: Installer, cluster: Cluster, options: Optio
         watch = _Watch(installation, workers)
 
         began = time.monotonic()
-        while len(watch.ages()) < len(names) and time.monotonic() < began + _MOST_SYNC_SECONDS:
+        while len(watch.ages()) < len(names) and time.monotonic() < began + _MAX_SYNC_SECONDS:
             time.sleep(0.5)
         took, synced = report.seconds(time.monotonic() - began), len(watch.ages())
         if synced == len(names):

@@ -7,7 +7,7 @@ from dashboard.actions import rights
 from dashboard.actions.catalog import holds, maintenance, quota, undo, workloads
 from dashboard.actions.catalog.base import Action, Actionable
 from dashboard.actions.errors import ActionError, NotAllowed
-from dashboard.domain.quantity import say_all
+from dashboard.domain.quantity import join_all
 from dashboard.models import AuditEntry
 from dashboard.queries.access import Access
 from dashboard.schedulers.changes import Availability
@@ -82,7 +82,7 @@ def find_action(access: Access, obj: Actionable, name: str) -> type[Action]:
     require_permission(access, obj, name)
     available = availabilities(obj)
     if ACTIONS.get(name) not in available:
-        choices = say_all(action.name for action in available if not available[action].why_not)
+        choices = join_all(action.name for action in available if not available[action].why_not)
         raise ActionError(f"There is no such action here. There is {choices}.")
     if why_not := available[ACTIONS[name]].why_not:
         raise ActionError(why_not)

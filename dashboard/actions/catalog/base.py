@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from dashboard.actions.catalog.fields import Field, QuotaValues
 from dashboard.actions.planner import Planner, PlanningContext, StepSpec
-from dashboard.domain.edits import BadField, Subject
+from dashboard.domain.edits import BadField, TargetRecord
 from dashboard.kube.kinds import Right
 from dashboard.models import AuditEntry, Queue, Workload
 from dashboard.models.audit import Target
@@ -16,10 +16,10 @@ from dashboard.schedulers.changes import Availability
 
 Actionable = Target | AuditEntry
 
-MOST_REASON = 500
+MAX_REASON_LENGTH = 500
 
 
-def right_for(operation: str, obj: Actionable, subject: Subject) -> Right:
+def right_for(operation: str, obj: Actionable, subject: TargetRecord) -> Right:
     """Return the RBAC right that the operation's usual request needs on `subject`."""
     adapter = obj.adapter
     return adapter.actor.right_for(operation, subject, obj.cluster.options(adapter))

@@ -12,7 +12,13 @@ from dashboard.actions.errors import Conflict
 from dashboard.actions.planner import PlanningContext, StepSpec
 from dashboard.domain.edits import WAIT, BadField, Edit, Operation
 from dashboard.domain.intents import Hold, SettingKey, SetValues, Transfer
-from dashboard.domain.quantity import as_quantity, parse_quantity, say_all, say_amount, say_count
+from dashboard.domain.quantity import (
+    as_quantity,
+    format_amount,
+    join_all,
+    parse_quantity,
+    pluralize,
+)
 from dashboard.domain.queues import FlavorResource
 from dashboard.models import Queue
 from dashboard.queries.forecasts import VisibleForecast
@@ -97,7 +103,7 @@ class Shrink(Action):
         if not forecast.evicts.size:
             return ""
         return (
-            f"This would get {say_count(forecast.evicts.size, 'running workload')} evicted, which "
+            f"This would get {pluralize(forecast.evicts.size, 'running workload')} evicted, which "
             "a shrink never does. Set the quota instead, if that is what you want."
         )
 
@@ -166,7 +172,7 @@ class Move(Action):
         giver, recipient, actor = self.queue, self.to_queue(context), self.queue.adapter.actor
         setting = self.setting or actor.share_field(context.cluster_state.setup)
         if setting not in actor.quota_fields:
-            raise BadField("setting", f"It can be {say_all(actor.quota_fields, 'or')}.")
+            raise BadField("setting", f"It can be {join_all(actor.quota_fields, 'or')}.")
         flavor, resource = self._known_flavor_resource(context)
         if not (amount := read_amount("amount", resource, self.amount)):
             raise BadField("amount", "Give more than nothing.")
@@ -176,7 +182,7 @@ class Move(Action):
         if not giver_has:
             raise BadField("amount", f"{giver} has no {title}.")
         if giver_has < amount:
-            only = say_amount(resource, giver_has)
+            only = format_amount(resource, giver_has)
             raise BadField("amount", f"{giver} has a {title} of only {only}.")
         if recipient_has is None and setting not in actor.zero_fields:
             raise BadField("to", f"{recipient} has no {title} of {resource} that could be raised.")

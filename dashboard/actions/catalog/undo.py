@@ -6,12 +6,12 @@ from dashboard.actions.catalog.base import Action, right_for
 from dashboard.actions.catalog.holds import follower_steps
 from dashboard.actions.errors import Conflict
 from dashboard.actions.planner import Planner, PlanningContext, StepSpec
-from dashboard.collect.intents import kept
+from dashboard.collect.intents import settings_if_kept
 from dashboard.domain.intents import CLOSED, Hold, Transfer
 from dashboard.kube.kinds import Right
 from dashboard.models import ActionOutcome, AuditEntry, Queue
 from dashboard.models.audit import Target
-from dashboard.queries.audit import steps_of, undoable
+from dashboard.queries.audit import load_steps, undoable_steps
 from dashboard.schedulers.changes import Availability
 
 
@@ -27,7 +27,7 @@ class _EntryAction(Action):
         """Require the same rights as the original action did."""
         return [
             (step.target, right_for(step.edit.action, obj, step.target.record))
-            for step in steps_of(obj)
+            for step in load_steps(obj)
             if step.target and not (step.edit.is_wait or step.is_detour)
         ]
 
@@ -46,7 +46,7 @@ class Undo(_EntryAction):
 
     @classmethod
     def availability(cls, obj: AuditEntry, operations: Mapping[str, Availability]) -> Availability:
-        return Availability(bool(undoable(obj)))
+        return Availability(bool(undoable_steps(obj)))
 
     @classmethod
     def label(cls, obj: AuditEntry) -> str:
@@ -54,7 +54,9 @@ class Undo(_EntryAction):
 
     def step_specs(self, context: PlanningContext) -> list[StepSpec]:
         specs = []
-        for step in undoable(AuditEntry.objects.get(pk=self.entry.pk)):  # This reloads its steps.
+        for step in undoable_steps(
+            AuditEntry.objects.get(pk=self.entry.pk)
+        ):  # This reloads its steps.
             if not (step.target and (desired := step.intent or step.undo)):
                 continue
             specs.append(StepSpec(step.target, desired, step.is_vital, step))
@@ -118,4 +120,6 @@ class Cancel(_EntryAction):
             return
         for step in entry.steps.filter(stands=True).select_related("queue"):
             if step.queue:
-                planner.settings[step.queue] = kept(step, planner.settings_of(step.queue, []))
+                planner.settings[step.queue] = settings_if_kept(
+                    step, planner.settings_of(step.queue, [])
+                )

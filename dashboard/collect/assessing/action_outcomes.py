@@ -10,7 +10,7 @@ from dashboard.collect import intents
 from dashboard.collect.bulk import batched
 from dashboard.collect.lease import is_free
 from dashboard.collect.readings import ChangeSet, PollScope
-from dashboard.domain.edits import Subject
+from dashboard.domain.edits import TargetRecord
 from dashboard.domain.intents import SettingKey, Transfer
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.models import (
@@ -34,7 +34,7 @@ class Observation:
     """Holds an object as a poll or an action has read it."""
 
     target: Target
-    record: Subject
+    record: TargetRecord
     version: int
     at: datetime
     reader: str = "A read"

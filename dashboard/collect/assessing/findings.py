@@ -20,7 +20,7 @@ from dashboard.models.findings import UNSILENCED
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.rules import UNREADABLE, Occupant, Rule, RuleContext, unreadable
 
-_MOST_TEXT = 3000
+_MAX_TEXT = 3000
 
 
 def suspected(scope: PollScope) -> list[tuple[str, str]]:
@@ -143,7 +143,7 @@ def _digest(finding: findings.FindingRecord) -> str:
 def _text_columns(finding: findings.FindingRecord) -> dict[str, Any]:
     names = ("rule", "severity", "field", "message", "aside", "fix", "queue")
     texts = finding.about._asdict() | {name: getattr(finding, name) for name in names}
-    return {name: storable(str(text), _MOST_TEXT) for name, text in texts.items()}
+    return {name: storable(str(text), _MAX_TEXT) for name, text in texts.items()}
 
 
 def _time_columns(

@@ -27,7 +27,7 @@ from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.pending_causes import judge_line
 
-_MOST_NAMED = 20 * BATCH_SIZE  # In one query.
+_MAX_NAMED = 20 * BATCH_SIZE  # In one query.
 _IMPLIED = ""  # The kind of a queue that has no object.
 
 
@@ -100,7 +100,7 @@ class QueueTrees:
         local = [key for key, name in self._leads_to.items() if name in names]
         # The members of a cycle are roots, and one of them alone would not show the cycle.
         has_cycle = not self._hierarchy.under_cycle.isdisjoint(trees)
-        if has_cycle or len(trees) + len(local) + len(names) > _MOST_NAMED:
+        if has_cycle or len(trees) + len(local) + len(names) > _MAX_NAMED:
             return AffectedQueues.whole(self._scope)
         upper = {key for key in trees if key.level == Level.COHORT or key.name in names}
         queues = Queue.objects.filter(pk__in=[self._pks[key] for key in (*upper, *local)])

@@ -28,28 +28,28 @@ from dashboard.domain.history.series import (
     EXISTS,
     HOUR,
     MICRO,
-    QUARTER,
+    QUARTER_HOUR,
     SeriesSummary,
     StatsChange,
     flavor_readings,
-    pick,
+    from_epoch,
+    get_summary,
     queue_readings,
     round_down,
-    second_of,
     summarise,
-    time_at,
-    unknown,
+    to_epoch,
+    unknown_summary,
 )
-from dashboard.domain.history.usage import Site, Sums
+from dashboard.domain.history.usage import UsageScope, UsageSums
 from dashboard.domain.queues import Level
 from dashboard.models import Cluster, Installation, Queue, Retention, history
 from dashboard.models.data_versions import changing_data_version
 from dashboard.models.history_records import (
-    clock_of,
     installations_ever,
     last_before,
+    observed_clock,
     read_changes,
-    read_use,
+    read_usage,
     snapshots_within,
 )
 from dashboard.models.spans import ended_by
@@ -59,7 +59,7 @@ _ROWS_PER_FOLD = 50
 Series = dict[str, SeriesSummary]
 Rows = QuerySet[Any]
 _ROWS_PER_DELETE = 500
-_MOST_SNAPSHOTS = 50_000  # More in a day are folded hour by hour.
+_MAX_SNAPSHOTS = 50_000  # More in a day are folded hour by hour.
 _LONGEST_REST = 0.1  # A writer that waits for SQLite looks again at least this often.
 
 
@@ -84,7 +84,7 @@ def _hourly_series(
     installation: Installation, start: int, end: int
 ) -> Iterator[tuple[str, Series]]:
     """Yield the chart subject of each queue and flavor, with its hourly means and peaks."""
-    clock = clock_of(installation.cluster, start, end, with_lone_polls=True)
+    clock = observed_clock(installation.cluster, start, end, with_lone_polls=True)
     edges = range(start, end + 1, HOUR)
     by_queue: defaultdict[int, list[StatsChange]] = defaultdict(list)
     shared, flavors = [], defaultdict[str, set[int]](set)
@@ -115,7 +115,7 @@ def _chart_days(cluster: Cluster, new: Mapping[str, Series], start: int) -> list
     for subject, series in new.items():
         old = history.unpack_hours(stored[subject]) if subject in stored else None
         hours = _append_hours(
-            old or {EXISTS: unknown(history.HOURS)}, series, (start - day) // HOUR
+            old or {EXISTS: unknown_summary(history.HOURS)}, series, (start - day) // HOUR
         )
         key = {"cluster_id": cluster.pk, "subject": subject, "day": day}
         days.append(key | {"hours": history.pack_hours(hours)})
@@ -127,7 +127,7 @@ def _append_hours(old: Series, new: Series, kept: int) -> Series:
     return {
         name: SeriesSummary._make(
             [*earlier[:kept], *later, *[None] * (history.HOURS - kept - len(later))]
-            for earlier, later in zip(pick(old, name), pick(new, name), strict=True)
+            for earlier, later in zip(get_summary(old, name), get_summary(new, name), strict=True)
         )
         for name in sorted({*old, *new})
     }
@@ -135,25 +135,25 @@ def _append_hours(old: Series, new: Series, kept: int) -> Series:
 
 def _usage_by_quarter(
     installation: Installation, start: int, end: int, lease: Lease
-) -> dict[Site, history.Quarters]:
-    edges = range(start, end + 1, QUARTER)
-    quarters = read_use(installation, edges, clock_of(installation.cluster, start, end))
-    by_site: defaultdict[Site, history.Quarters] = defaultdict(dict)
+) -> dict[UsageScope, history.Quarters]:
+    edges = range(start, end + 1, QUARTER_HOUR)
+    quarters = read_usage(installation, edges, observed_clock(installation.cluster, start, end))
+    by_site: defaultdict[UsageScope, history.Quarters] = defaultdict(dict)
     for (second, _), usage in zip(pairwise(edges), quarters, strict=True):
         lease.keep()
         for (site, flavor_resource), sums in usage.items():
             if flavor_resource not in by_site[site]:
                 by_site[site][flavor_resource] = _no_quarters()
             for column, amount in zip(by_site[site][flavor_resource], sums, strict=True):
-                column[second % DAY // QUARTER] = amount
+                column[second % DAY // QUARTER_HOUR] = amount
     return by_site
 
 
 def _usage_days(
-    installation: Installation, new: Mapping[Site, history.Quarters], start: int
+    installation: Installation, new: Mapping[UsageScope, history.Quarters], start: int
 ) -> list[dict[str, Any]]:
     """Return the day's rows, with the stored quarters before `start` and the new ones after it."""
-    day, kept = round_down(start, DAY), start % DAY // QUARTER
+    day, kept = round_down(start, DAY), start % DAY // QUARTER_HOUR
     dimensions = dimension_ids(installation, new)
     rows = models.UsageDay.objects.filter(place__in=dimensions.values(), day=day)
     stored = dict(rows.values_list("place", "quarters"))
@@ -172,12 +172,12 @@ def _usage_days(
 
 
 def _no_quarters() -> list[list[int]]:
-    return [[0] * history.QUARTERS for _ in Sums._fields]
+    return [[0] * history.QUARTERS for _ in UsageSums._fields]
 
 
 def _details_before(cluster: Cluster, second: int) -> Iterator[Rows]:
     """Select the details from before that second, except what was still in force then."""
-    time = time_at(second)
+    time = from_epoch(second)
     in_force = last_before(Queue.objects.filter(cluster=cluster), Q(at__lt=time))
     for queue, at in list(
         models.QueueSnapshot.objects.filter(pk__in=in_force).values_list("queue", "at")
@@ -197,8 +197,8 @@ def _hours_before(cluster: Cluster, second: int) -> Iterator[Rows]:
     yield models.Ending.objects.filter(
         models.Ending.are_evictions(False, True), place__in=dimensions, at__lt=second * MICRO
     )
-    yield models.QueueChange.objects.filter(cluster=cluster, at__lt=time_at(second))
-    yield models.Gap.objects.filter(cluster=cluster, end__lt=time_at(second))
+    yield models.QueueChange.objects.filter(cluster=cluster, at__lt=from_epoch(second))
+    yield models.Gap.objects.filter(cluster=cluster, end__lt=from_epoch(second))
     for model in models.QueueRevision, models.ObjectRevision:
         yield from map(model.objects.filter, ended_by(cluster.pk, second * MICRO))
 
@@ -228,7 +228,7 @@ def tidy(cluster: Cluster, seconds: float = inf) -> bool:
 def _is_due(cluster: Cluster, retention: Retention, polled_at: datetime) -> bool:
     detail_from, hours_from = _retention_limits(cluster, polled_at)
     return (
-        retention.folded_until < round_down(second_of(polled_at), HOUR)
+        retention.folded_until < round_down(to_epoch(polled_at), HOUR)
         or retention.detail_from < detail_from
         or retention.hours_from < hours_from
         or not retention.is_swept
@@ -242,8 +242,8 @@ def _retention_limits(cluster: Cluster, polled_at: datetime) -> tuple[int, int]:
     last = min(polled_at, cluster.earliest_now())
     year, month = divmod(last.year * 12 + last.month - 1 - settings.HOURLY_MONTHS, 12)
     months_ago = last.replace(year, month + 1, min(last.day, monthrange(year, month + 1)[1]))
-    detail_from = max(0, round_down(second_of(last), HOUR) - settings.DETAIL_DAYS * DAY)
-    return detail_from, max(0, round_down(min(detail_from, second_of(months_ago)), DAY))
+    detail_from = max(0, round_down(to_epoch(last), HOUR) - settings.DETAIL_DAYS * DAY)
+    return detail_from, max(0, round_down(min(detail_from, to_epoch(months_ago)), DAY))
 
 
 def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Iterator[None]:
@@ -251,7 +251,7 @@ def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Itera
     retention = Retention.of(cluster)
     horizons = _retention_limits(cluster, polled_at)
     detail_from, hours_from = map(max, horizons, (retention.detail_from, retention.hours_from))
-    end = round_down(second_of(polled_at), HOUR)
+    end = round_down(to_epoch(polled_at), HOUR)
     for span in _spans_to_fold(cluster, max(retention.folded_until, hours_from), end):
         lease.keep()
         _fold(cluster, *span, lease)
@@ -271,10 +271,10 @@ def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Itera
 
 
 def _spans_to_fold(cluster: Cluster, start: int, end: int) -> Iterator[tuple[int, int]]:
-    clock = clock_of(cluster, start, end, with_lone_polls=True)
+    clock = observed_clock(cluster, start, end, with_lone_polls=True)
     queues = Queue.objects.filter(cluster=cluster)
     for first, last in clock.days(start, end):
-        is_heavy = snapshots_within(queues, first, last)[_MOST_SNAPSHOTS:].exists()
+        is_heavy = snapshots_within(queues, first, last)[_MAX_SNAPSHOTS:].exists()
         step = HOUR if is_heavy else last - first
         yield from ((second, second + step) for second in range(first, last, step))
 

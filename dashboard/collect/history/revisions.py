@@ -11,9 +11,9 @@ from dashboard.collect.readings import PollScope
 from dashboard.domain.history.queue_settings import (
     EXISTENCE,
     STATE,
-    Difference,
-    differences,
-    writer_of,
+    SettingChange,
+    changed_settings,
+    field_manager_for,
 )
 from dashboard.domain.history.series import micros
 from dashboard.domain.queues import QueueRecord, QueueState
@@ -70,7 +70,7 @@ def revise_queues(scope: PollScope) -> list[QueueEdit]:
     revised = []
     for queue in scope.rows(Queue).defer("stats"):
         before = earlier[queue.pk].record if queue.pk in earlier else None
-        after = None if queue.deleted_at else queue.record.uncounted
+        after = None if queue.deleted_at else queue.record.without_counts
         if before != after:
             revised.append(QueueEdit(queue, before, after))
     ended = (earlier[edit.queue.pk] for edit in revised if edit.before)
@@ -162,21 +162,23 @@ def note_settings(
         if edit.queue.kind not in first_read:
             writers = edit.after.writers if edit.after else {}
             for difference in _differences(scope, edit):
-                manager = writer_of(difference.setting.path, writers)
+                manager = field_manager_for(difference.setting.path, writers)
                 rows.append(_change_row(scope, edit.queue, difference, manager))
     upsert(QueueChange, rows)
 
 
-def _differences(scope: PollScope, revised: QueueEdit) -> Iterator[Difference]:
+def _differences(scope: PollScope, revised: QueueEdit) -> Iterator[SettingChange]:
     _, before, after = revised
     was_there, is_there = (bool(record and not record.implicit) for record in (before, after))
     is_another = before and after and before.uid != after.uid
     if was_there and (is_another or not is_there):
-        yield Difference(EXISTENCE, "exists", "")
+        yield SettingChange(EXISTENCE, "exists", "")
     if is_there and (is_another or not was_there):
-        yield Difference(EXISTENCE, "", "exists")
+        yield SettingChange(EXISTENCE, "", "exists")
     if before and after:
-        yield from differences(scope.adapter.settings_of(before), scope.adapter.settings_of(after))
+        yield from changed_settings(
+            scope.adapter.settings_of(before), scope.adapter.settings_of(after)
+        )
 
 
 def note_states(scope: PollScope, changed: Mapping[Queue, QueueStats | None]) -> None:
@@ -191,12 +193,12 @@ def note_states(scope: PollScope, changed: Mapping[Queue, QueueStats | None]) ->
             old = next(filter(None, earlier), new)
         is_inherited = old.is_inherited if new.state == QueueState.OPEN else new.is_inherited
         if old.state != new.state and not is_inherited:
-            rows.append(_change_row(scope, queue, Difference(STATE, old.state, new.state), ""))
+            rows.append(_change_row(scope, queue, SettingChange(STATE, old.state, new.state), ""))
     upsert(QueueChange, rows)
 
 
 def _change_row(
-    scope: PollScope, queue: Queue, difference: Difference, manager: str
+    scope: PollScope, queue: Queue, difference: SettingChange, manager: str
 ) -> dict[str, Any]:
     texts = {"field": difference.setting.title, "before": difference[1], "after": difference[2]}
     return {

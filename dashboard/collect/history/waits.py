@@ -10,11 +10,11 @@ from msgspec import Struct, json
 from dashboard.collect.bulk import Row, Writer, batched
 from dashboard.collect.readings import PollScope
 from dashboard.domain.history import waits
-from dashboard.domain.history.series import micros, second_of
-from dashboard.domain.history.usage import Site
+from dashboard.domain.history.series import micros, to_epoch
+from dashboard.domain.history.usage import UsageScope
 from dashboard.domain.queues import Allocation, QueuePath
 from dashboard.domain.records import storable
-from dashboard.domain.timeline import MOST_STEPS, TimelineEvent
+from dashboard.domain.timeline import MAX_TIMELINE_ENTRIES, TimelineEvent
 from dashboard.domain.workloads import (
     ENDED_STATES,
     HOLDING_STATES,
@@ -24,15 +24,15 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.models import Ending, Installation, UsageDimension, Wait, Workload
-from dashboard.models.history_records import sites_of
+from dashboard.models.history_records import sites_for
 from dashboard.models.spans import span_columns
 
 _WAIT_COLUMNS = ("since", "until", "cell", "has_started", "priority", "has_gpus", "size")
 
 
-def dimension_ids(installation: Installation, sites: Iterable[Site]) -> dict[Site, int]:
+def dimension_ids(installation: Installation, sites: Iterable[UsageScope]) -> dict[UsageScope, int]:
     """Return the primary key of each site's `UsageDimension`, which is created if need be."""
-    ids: dict[Site, int] = {}
+    ids: dict[UsageScope, int] = {}
     rows = UsageDimension.objects.filter(cluster=installation.cluster)
     for batch in batched(set(sites)):
         by_digest = {_digest(installation, site): site for site in batch}
@@ -54,7 +54,7 @@ def dimension_ids(installation: Installation, sites: Iterable[Site]) -> dict[Sit
     return ids
 
 
-def _digest(installation: Installation, site: Site) -> str:
+def _digest(installation: Installation, site: UsageScope) -> str:
     return blake2b(json.encode([installation.adapter.name, site]), digest_size=16).hexdigest()
 
 
@@ -104,7 +104,7 @@ class WaitLog:
         if not events:
             return
         routes = {route: completed.get(route, route) for route in {event.route for event in events}}
-        sites = sites_of(self._scope, set(routes.values()), self._scope.at)
+        sites = sites_for(self._scope, set(routes.values()), self._scope.at)
         dimensions = dimension_ids(self._scope, sites.values())
         dimension_by_route = {route: dimensions[sites[whole]] for route, whole in routes.items()}
         for event in events:
@@ -129,8 +129,8 @@ def _reconcile_events(
     """Return the record's new events, and delete the stored ones that it takes back."""
     earlier = row.record if row else None
     before, after = _events_in(earlier), _events_in(record)
-    if len(record.timeline) >= MOST_STEPS:  # Its early steps have been dropped.
-        cut = record.timeline[MOST_STEPS // 2].at
+    if len(record.timeline) >= MAX_TIMELINE_ENTRIES:  # Its early steps have been dropped.
+        cut = record.timeline[MAX_TIMELINE_ENTRIES // 2].at
         before = [event for event in before if event[0] > cut]
         after = [event for event in after if event[0] > cut]
     new = [_attribute(event, earlier, record) for event in after if event not in before]
@@ -149,7 +149,7 @@ def _reconcile_events(
 def _events_in(record: WorkloadRecord | None) -> list[_Event]:
     if record is None or record.progress.detail == VARIANT:  # Its parent stands for it.
         return []
-    ended_waits, evictions, _ = waits.passages(record.timeline)
+    ended_waits, evictions, _ = waits.extract_waits(record.timeline)
     ends = [step.at for step in record.timeline if step.event == TimelineEvent.FINISHED]
     is_finished = record.state == WorkloadState.FINISHED and ends
     outcome = [_WorkloadEnd(ends[-1], record.progress.detail or "ended")] if is_finished else []
@@ -182,14 +182,14 @@ def _last_known(scope: PollScope) -> datetime:
 
 def _withdrawn_wait(record: WorkloadRecord, at: datetime) -> Iterator[_WorkloadEvent]:
     """Yield the wait that ended at this time without a start, if the workload was waiting."""
-    since = waits.passages(record.timeline).waits_since
+    since = waits.extract_waits(record.timeline).pending_since
     if record.state in QUEUED_STATES and since and since <= at:
         yield _WorkloadEvent(waits.WaitRecord(since, at, has_started=False), record)
 
 
 def _retract_deletion(scope: PollScope, record: WorkloadRecord, at: datetime) -> None:
     _retract(scope, _WorkloadEnd(at, WorkloadState.DELETED.value), record)
-    if since := waits.passages(record.timeline).waits_since:
+    if since := waits.extract_waits(record.timeline).pending_since:
         _retract(scope, waits.WaitRecord(since, at, has_started=False), record)
 
 
@@ -217,7 +217,7 @@ def _wait_values(
     scope: PollScope, wait: waits.WaitRecord, record: WorkloadRecord
 ) -> tuple[Any, ...]:
     span = span_columns(scope.cluster.pk, micros(wait.since), micros(wait.until))
-    return *span.values(), wait.has_started, record.priority, *waits.Size.of(record.resources)
+    return *span.values(), wait.has_started, record.priority, *waits.SizeClass.of(record.resources)
 
 
 def _lost_resource_seconds(
@@ -226,6 +226,6 @@ def _lost_resource_seconds(
     resources = record.resources
     if eviction.held_since is None or not resources.knows_requests:
         return None
-    seconds = second_of(eviction.at) - second_of(eviction.held_since)
+    seconds = to_epoch(eviction.at) - to_epoch(eviction.held_since)
     held = resources.held or [Allocation(None, *request) for request in resources.requests.items()]
     return tuple(Allocation(part.flavor, part.resource, part.amount * seconds) for part in held)

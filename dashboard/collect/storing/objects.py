@@ -12,7 +12,7 @@ from dashboard.collect.bulk import BATCH_SIZE, batched, upsert
 from dashboard.collect.history.revisions import revise_objects
 from dashboard.collect.readings import ChangeSet, Parsed, PollScope, Reading
 from dashboard.domain.queues import QueueKey, QueueRecord
-from dashboard.domain.records import SupportRecord, Unreadable
+from dashboard.domain.records import SupportRecord, UnparsedObject
 from dashboard.domain.stats import QueueStats
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import (
@@ -52,7 +52,7 @@ def _changed_records(stored: dict[Name, Any], present: Iterable[Parsed]) -> list
     return [
         record
         for name, record in latest.items()
-        if not isinstance(record, Unreadable)
+        if not isinstance(record, UnparsedObject)
         and (name not in stored or stored[name].record != record)
     ]
 
@@ -90,7 +90,7 @@ def store_queues(scope: PollScope, reading: Reading) -> ChangeSet:
         record.key
         for record in changed
         if record.key not in moved
-        and record.uncounted != stored[_full_name(record)].record.uncounted
+        and record.without_counts != stored[_full_name(record)].record.without_counts
     }
     return ChangeSet(edited_queues=touched, reconfigured_queues=reconfigured, moved_queues=moved)
 
@@ -231,7 +231,7 @@ def store_unreadable(scope: PollScope, reading: Reading) -> ChangeSet:
     """Store why objects cannot be parsed, and forget those that now can be or are gone."""
     kind, changes = reading.source.kind.name, reading.changes
     stored = {_full_name(row): row for row in scope.rows(UnreadableObject).filter(kind=kind)}
-    errors = {_full_name(record): record.message for record in changes.present.of(Unreadable)}
+    errors = {_full_name(record): record.message for record in changes.present.of(UnparsedObject)}
     read = chain(changes.present, changes.gone) if stored and not changes.complete else ()
     seen = set(map(_full_name, read))
     outdated = [

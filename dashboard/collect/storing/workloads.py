@@ -12,18 +12,18 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery, TextField, Value
 from django.db.models.functions import Coalesce
 from msgspec.structs import astuple, replace
 
-from dashboard.collect.bulk import Row, Writer, batched, room_for_indexes
+from dashboard.collect.bulk import Row, Writer, batched, larger_page_cache
 from dashboard.collect.history.revisions import revise_workloads
 from dashboard.collect.history.waits import EventRow, WaitLog
 from dashboard.collect.readings import ChangeSet, PollScope, Reading
 from dashboard.domain.history.series import micros
 from dashboard.domain.queues import Level, QueueKey, QueuePath
-from dashboard.domain.records import Unreadable
-from dashboard.domain.timeline import TimelineEntry, TimelineEvent, merged
+from dashboard.domain.records import UnparsedObject
+from dashboard.domain.timeline import TimelineEntry, TimelineEvent, merge_timelines
 from dashboard.domain.workloads import (
-    LACKS_PODS,
     STOPPING,
     UNSTARTED_STATES,
+    WAITING_FOR_PODS,
     WAITING_STATES,
     WorkloadPart,
     WorkloadRecord,
@@ -41,7 +41,7 @@ _EVENT_BY_NEW_STATE = {
     WorkloadState.INACTIVE: TimelineEvent.DEACTIVATED,
     WorkloadState.FINISHED: TimelineEvent.FINISHED,
 }
-_MOST_UNSEEN = timedelta(minutes=5)  # After a longer time with no poll, an event's time is vague.
+_MAX_UNSEEN = timedelta(minutes=5)  # After a longer time with no poll, an event's time is vague.
 _STARTS_OF_WAITS = (TimelineEvent.SUBMITTED, TimelineEvent.REQUEUED, TimelineEvent.EVICTED)
 _COLUMNS = (
     *WorkloadRecord.__struct_fields__,
@@ -59,7 +59,7 @@ def _extend_timeline(
     """Return the workload's whole timeline, since when it waits, and how often it was evicted."""
     known = earlier.timeline if earlier else ()
     steps = (
-        merged(known, record.timeline)
+        merge_timelines(known, record.timeline)
         if known
         else tuple(sorted(record.timeline, key=attrgetter("at")))
     )
@@ -68,8 +68,10 @@ def _extend_timeline(
         unseen = scope.at - max(
             filter(None, [scope.cluster.polled_at, record.created_at]), default=scope.at
         )
-        is_vague = unseen > _MOST_UNSEEN or not scope.cluster.polled_at
-        steps = merged(steps, [TimelineEntry(event, scope.at, is_exact=False, is_vague=is_vague)])
+        is_vague = unseen > _MAX_UNSEEN or not scope.cluster.polled_at
+        steps = merge_timelines(
+            steps, [TimelineEntry(event, scope.at, is_exact=False, is_vague=is_vague)]
+        )
     evictions = [step.event for step in steps].count(TimelineEvent.EVICTED)
     counted = min(sum(record.progress.evictions.values()), 2**31 - 1)
     return steps, _waiting_since(record, steps, earlier, scope.at), max(evictions, counted)
@@ -77,7 +79,9 @@ def _extend_timeline(
 
 def _admission_time(record: WorkloadRecord, steps: Sequence[TimelineEntry]) -> datetime | None:
     """Return when it was last admitted. If the scheduler moves that time, the first one counts."""
-    starts = [step.at for step in steps if step.event == TimelineEvent.ADMITTED and step.drifts]
+    starts = [
+        step.at for step in steps if step.event == TimelineEvent.ADMITTED and step.time_may_move
+    ]
     return record.admitted_at and (starts[-1] if starts else record.admitted_at)
 
 
@@ -89,8 +93,8 @@ def _implied_event(record: WorkloadRecord, earlier: Workload | None) -> Timeline
         return None
     if record.state != earlier.state:
         return _EVENT_BY_NEW_STATE.get(record.state)
-    lacks_pods = record.progress.detail == LACKS_PODS
-    if record.progress.gang and lacks_pods != (earlier.progress.detail == LACKS_PODS):
+    lacks_pods = record.progress.detail == WAITING_FOR_PODS
+    if record.progress.gang and lacks_pods != (earlier.progress.detail == WAITING_FOR_PODS):
         return TimelineEvent.PODS_LOST if lacks_pods else TimelineEvent.PODS_READY
     return None
 
@@ -118,7 +122,7 @@ def _waiting_since(
     """Return since when the workload has waited to start or, once admitted, for its pods."""
     if record.state in UNSTARTED_STATES:
         return next((step.at for step in reversed(steps) if step.event in _STARTS_OF_WAITS), None)
-    if record.state == WorkloadState.ADMITTED and record.progress.detail == LACKS_PODS:
+    if record.state == WorkloadState.ADMITTED and record.progress.detail == WAITING_FOR_PODS:
         is_in_timeline = steps and steps[-1].event in (
             TimelineEvent.ADMITTED,
             TimelineEvent.PODS_LOST,
@@ -220,7 +224,9 @@ def _with_lost_admission(record: WorkloadRecord, earlier: Workload) -> WorkloadR
         reserved_at=record.reserved_at or earlier.reserved_at,
         admitted_at=record.admitted_at or earlier.admitted_at,
         resources=replace(
-            earlier.resources, held=(), ran_on=tuple(earlier.flavors) or earlier.resources.ran_on
+            earlier.resources,
+            held=(),
+            final_flavors=tuple(earlier.flavors) or earlier.resources.final_flavors,
         ),
     )
 
@@ -240,7 +246,7 @@ def store_workloads(scope: PollScope, reading: Reading) -> ChangeSet:
     """Store the workloads of one kind. Local queues must be stored first."""
     kind = reading.source.kind.name
     stored = scope.rows(Workload).filter(kind=kind, deleted_at=None)
-    with room_for_indexes():
+    with larger_page_cache():
         touched = save_workloads(scope, kind, *seen_and_gone(reading, WorkloadRecord, stored))
         for drafts in batched(reading.changes.present.of(Draft), PACKED_TOGETHER):
             touched |= _queue_keys(Drafter(scope, kind).write(drafts, are_new=True))
@@ -255,12 +261,12 @@ def seen_and_gone(
     What came and went between two polls is in both. `stored` selects the rows that are not yet
     gone."""
     changes = reading.changes
-    gone = {record.uid for record in changes.gone if isinstance(record, (readable, Unreadable))}
+    gone = {record.uid for record in changes.gone if isinstance(record, (readable, UnparsedObject))}
     if changes.complete:
         gone.update(stored.values_list("uid", flat=True).iterator())
     if gone:
         gone.difference_update(record.uid for record in changes.present.of(readable))
-        gone.difference_update(record.uid for record in changes.present.of(Unreadable))
+        gone.difference_update(record.uid for record in changes.present.of(UnparsedObject))
     last_seen = [
         record for record in changes.gone if isinstance(record, readable) and record.uid in gone
     ]

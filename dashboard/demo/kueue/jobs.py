@@ -23,7 +23,7 @@ _QUICK_JOBS_PER_HOUR = 20
 _QUICK_JOBS_SINCE = timedelta(minutes=75)  # Earlier history is stored too coarsely to show them.
 _FINISHED_JOBS_STAY = timedelta(minutes=20)
 _PATIENCE = timedelta(hours=20)  # Then its owner deletes a job that still waits.
-_MOST_WAITING, _MOST_QUICK_WAITING = 7, 1  # A team with that many pending submits no more.
+_MAX_WAITING, _MAX_QUICK_WAITING = 7, 1  # A team with that many pending submits no more.
 
 
 class Flaw(Enum):
@@ -108,7 +108,7 @@ class JobOwners:
         is_recent = end > self._today - _QUICK_JOBS_SINCE
         for team in TEAMS:
             for quick in (False, True) if is_recent else (False,):
-                most = _MOST_QUICK_WAITING if quick else _MOST_WAITING
+                most = _MAX_QUICK_WAITING if quick else _MAX_WAITING
                 wanted = list(
                     _random_jobs(team, start, end, self._today, self._random, quick=quick)
                 )

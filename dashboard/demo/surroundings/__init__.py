@@ -31,9 +31,9 @@ def _all(store: Store, namespace: str) -> Iterator[Json]:
         return [each for each in store.all(kind)[0] if each["metadata"]["namespace"] == namespace]
 
     for workload in own("Workload"):
-        yield from kueue.around(workload)
+        yield from kueue.objects_for_workload(workload)
     for queue in own("LocalQueue")[:1]:
-        yield from kueue.strays(namespace, queue["metadata"]["name"])
+        yield from kueue.jobs_without_workload(namespace, queue["metadata"]["name"])
     for group in own("PodGroup"):
         owner: Json = next(iter(group["metadata"].get("ownerReferences", ())), {})
         yield from volcano.around(group, store.get("Job", namespace, owner.get("name", "")))

@@ -8,7 +8,7 @@ from dashboard.demo.surroundings import pods
 from dashboard.demo.webhooks.kueue import PRIORITY_CLASS
 
 _QUEUE = "kueue.x-k8s.io/queue-name"
-_MOST_PODS = 64
+_MAX_PODS = 64
 # The manifest panel must hide these.
 _SECRETS = {
     "command": ["python", "train.py"],
@@ -16,7 +16,7 @@ _SECRETS = {
 }
 
 
-def around(workload: Json) -> Iterator[Json]:
+def objects_for_workload(workload: Json) -> Iterator[Json]:
     """Yield the Workload's events, and its job with that job's pods and events."""
     metadata, pod_set = workload["metadata"], workload["spec"]["podSets"][0]
     conditions = {entry["type"]: entry for entry in workload["status"].get("conditions", ())}
@@ -42,7 +42,7 @@ def around(workload: Json) -> Iterator[Json]:
     if "Admitted" not in true:
         return
     started = true["Admitted"]["lastTransitionTime"]
-    for index in range(min(pod_set["count"], _MOST_PODS)):
+    for index in range(min(pod_set["count"], _MAX_PODS)):
         name, labels = _pod_name_and_labels(owner, pod_set["name"], index)
         pod = pods.made(
             "v1", "Pod", name, namespace, started, labels=labels, ownerReferences=[owner]
@@ -56,7 +56,7 @@ def around(workload: Json) -> Iterator[Json]:
             yield from pods.running(pod)
 
 
-def strays(namespace: str, queue: str) -> Iterator[Json]:
+def jobs_without_workload(namespace: str, queue: str) -> Iterator[Json]:
     """Yield two Jobs for which Kueue makes no Workload, with their events."""
     if namespace != MEMBER_NAMESPACE:
         return

@@ -29,7 +29,7 @@ _LONGEST_STEP = timedelta(minutes=30)
 _QUICK_JOBS_SINCE = timedelta(minutes=75)  # Earlier history is stored too coarsely to show them.
 _FINISHED_VCJOBS_STAY = timedelta(minutes=20)
 _PATIENCE = timedelta(hours=20)  # After that, its owner deletes a job that still waits.
-_MOST_WAITING = 4  # A team submits no long job while it has this many waiting in the queue.
+_MAX_WAITING = 4  # A team submits no long job while it has this many waiting in the queue.
 
 
 def _parse(manifest: Json) -> Any:
@@ -177,7 +177,7 @@ class VolcanoController:
         ]
         for job in sorted(arrivals, key=lambda job: job.created_at):
             self._schedule_until(job.created_at)
-            if job in showcase or self._count_waiting(job) < (1 if job.is_quick else _MOST_WAITING):
+            if job in showcase or self._count_waiting(job) < (1 if job.is_quick else _MAX_WAITING):
                 self._submit(job)
         self._schedule_until(end)
         for job in list(self._jobs.values()):

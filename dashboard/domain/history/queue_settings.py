@@ -26,25 +26,25 @@ EXISTENCE = QueueSetting(SettingTopic.STATE, "object", "")
 STATE = QueueSetting(SettingTopic.STATE, "state", "")
 
 
-class Difference(NamedTuple):
+class SettingChange(NamedTuple):
     setting: QueueSetting
     before: str  # It is empty if the setting was not set, as is `after`.
     after: str
 
 
-def written_amount(resource: str, amount: Decimal | None) -> str:
+def quantity_or_empty(resource: str, amount: Decimal | None) -> str:
     return "" if amount is None else as_quantity(resource, amount)
 
 
-def differences(
+def changed_settings(
     before: Mapping[QueueSetting, str], after: Mapping[QueueSetting, str]
-) -> Iterator[Difference]:
+) -> Iterator[SettingChange]:
     for setting in {**before, **after}:
         if (old := before.get(setting, "")) != (new := after.get(setting, "")):
-            yield Difference(setting, old, new)
+            yield SettingChange(setting, old, new)
 
 
-def writer_of(path: str, writers: Mapping[str, str]) -> str:
+def field_manager_for(path: str, writers: Mapping[str, str]) -> str:
     """Return the field manager of the path or of its nearest parent. A removed field has none."""
     while path and path not in writers:
         path = path.rpartition(".")[0]

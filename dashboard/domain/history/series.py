@@ -13,17 +13,17 @@ from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level
 from dashboard.domain.stats import QueueStats, ResourceUsage, WorkloadCounts
 
-QUARTER = 900  # A quarter of an hour in seconds. Every time zone's offset is a multiple of it.
+QUARTER_HOUR = 900  # A quarter of an hour in seconds. Every time zone's offset is a multiple of it.
 HOUR = 3600
 DAY = 86400
 MICRO = 10**6
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
-Seconds = tuple[int, int]  # A half-open interval, in seconds since the epoch.
+Interval = tuple[int, int]  # A half-open interval, in seconds since the epoch.
 EXISTS = "exists"  # This series is 0 while the queue exists, and unknown otherwise.
 WAITING = "waiting"  # This series is the sum of the series of all pending causes.
-CAUSE = "cause "  # The prefix of the series of each pending cause.
+CAUSE_PREFIX = "cause "  # The prefix of the series of each pending cause.
 LIMIT = "limit"
 
 # A reading has each series' value at one moment. None means unknown. A series that is absent is 0,
@@ -36,11 +36,11 @@ def micros(time: datetime) -> int:
     return (time - _EPOCH) // timedelta.resolution
 
 
-def second_of(time: datetime) -> int:
+def to_epoch(time: datetime) -> int:
     return micros(time) // MICRO
 
 
-def time_at(second: int) -> datetime:
+def from_epoch(second: int) -> datetime:
     return _EPOCH + timedelta(seconds=second)
 
 
@@ -52,12 +52,12 @@ def round_up(second: int, unit: int) -> int:
     return second + -second % unit
 
 
-class Clock:
+class ObservedTime:
     """Counts time only while the cluster was observed, so that gaps between polls are left out."""
 
-    def __init__(self, observed: Iterable[Seconds]) -> None:
+    def __init__(self, observed: Iterable[Interval]) -> None:
         """Merge the observed intervals, which must be in order but may touch or overlap."""
-        self.spans: list[Seconds] = []
+        self.spans: list[Interval] = []
         for start, end in observed:
             if self.spans and start <= self.spans[-1][1]:
                 self.spans[-1] = self.spans[-1][0], max(end, self.spans[-1][1])
@@ -74,14 +74,14 @@ class Clock:
             return 0
         return self._before[index] + min(second, self._ends[index]) - self._starts[index]
 
-    def clip(self, start: int, end: int) -> Seconds | None:
+    def clip(self, start: int, end: int) -> Interval | None:
         """Narrow an interval to its first and last observed second, or return None."""
         first, last = bisect_right(self._ends, start), bisect_left(self._starts, end) - 1
         if first > last or start >= end:
             return None
         return max(start, self._starts[first]), min(end, self._ends[last])
 
-    def days(self, start: int, end: int) -> Iterable[Seconds]:
+    def days(self, start: int, end: int) -> Iterable[Interval]:
         """Split an interval at UTC midnights, and leave out the days that were not observed."""
         while seen := self.clip(start, end):
             midnight = round_down(seen[0], DAY)
@@ -114,7 +114,7 @@ def series_name(metric: str, flavor_resource: str) -> str:
     return f"{metric} {flavor_resource}"
 
 
-def part_in(cohort: str) -> str:
+def cohort_metric(cohort: str) -> str:
     """Return the metric for what a queue has allocated while it is in this cohort."""
     return f"in:{cohort}"
 
@@ -125,7 +125,7 @@ def queue_reading(stats: QueueStats, only: str | None = None) -> Reading:
     reading[EXISTS] = 0
     reading[WAITING] = None if stats.causes is None else sum(stats.causes.values())
     for cause, count in (stats.causes or {}).items():
-        reading[CAUSE + cause] = count
+        reading[CAUSE_PREFIX + cause] = count
     for usage in stats.usage:
         flavor_resource = flavor_resource_id(usage)
         if only is None or flavor_resource == only:
@@ -134,7 +134,7 @@ def queue_reading(stats: QueueStats, only: str | None = None) -> Reading:
             reading[f"nominal {flavor_resource}"] = usage.nominal
             reading[f"demand {flavor_resource}"] = usage.demand
             reading[f"{LIMIT} {flavor_resource}"] = _limit(usage)
-            reading[f"{part_in(stats.parent)} {flavor_resource}"] = usage.allocated
+            reading[f"{cohort_metric(stats.parent)} {flavor_resource}"] = usage.allocated
     return reading
 
 
@@ -189,7 +189,7 @@ def _part_of_flavor(change: StatsChange, flavor: str) -> Reading:
 
 
 def summarise(
-    readings: Iterable[tuple[int, Reading | None]], edges: Sequence[int], clock: Clock
+    readings: Iterable[tuple[int, Reading | None]], edges: Sequence[int], clock: ObservedTime
 ) -> dict[str, SeriesSummary]:
     """Summarise each series between each two neighbouring edges.
 
@@ -233,19 +233,19 @@ def _summarise_steps(steps: list[tuple[int, float | None]], ticks: list[int]) ->
     return summary
 
 
-def pick(summaries: dict[str, SeriesSummary], name: str) -> SeriesSummary:
+def get_summary(summaries: dict[str, SeriesSummary], name: str) -> SeriesSummary:
     """Return the summary of a series, or the default for a series that no reading had."""
     if name in summaries:
         return summaries[name]
     exists = summaries[EXISTS]
-    return unknown(len(exists.means)) if name.startswith(LIMIT) else exists
+    return unknown_summary(len(exists.means)) if name.startswith(LIMIT) else exists
 
 
-def unknown(length: int) -> SeriesSummary:
+def unknown_summary(length: int) -> SeriesSummary:
     return SeriesSummary([None] * length, [None] * length)
 
 
-def coarser(summary: SeriesSummary, weights: Sequence[int], factor: int) -> SeriesSummary:
+def downsample(summary: SeriesSummary, weights: Sequence[int], factor: int) -> SeriesSummary:
     """Merge every `factor` intervals into one. A weight is an interval's observed time."""
     if factor == 1:
         return summary

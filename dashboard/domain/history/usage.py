@@ -9,7 +9,7 @@ from decimal import Decimal
 from operator import add, itemgetter
 from typing import NamedTuple
 
-from dashboard.domain.history.series import HOUR, Clock, StatsChange
+from dashboard.domain.history.series import HOUR, ObservedTime, StatsChange
 from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, QueueState
 from dashboard.domain.stats import QueueStats, ResourceUsage
 
@@ -93,7 +93,7 @@ class _UnusedQuota:
             self._pool.demand.queues += sign
 
 
-class Site(NamedTuple):
+class UsageScope(NamedTuple):
     """What usage or quota is attributed to, with the names that applied at the time.
 
     Quota has no namespace, and a cohort's own quota has no cluster queue.
@@ -106,7 +106,7 @@ class Site(NamedTuple):
     labels: str = ""  # The namespace's labels, as JSON.
 
 
-class Sums(NamedTuple):
+class UsageSums(NamedTuple):
     """Amounts over time, in thousandths of a unit times seconds."""
 
     used: int = 0
@@ -116,21 +116,21 @@ class Sums(NamedTuple):
     use_unknown: int = 0  # The seconds in which usage was unknown.
     quota_unknown: int = 0  # The seconds in which there was no known quota.
 
-    def plus(self, other: Iterable[int]) -> "Sums":
-        return Sums._make(map(add, self, other))
+    def plus(self, other: Iterable[int]) -> "UsageSums":
+        return UsageSums._make(map(add, self, other))
 
 
-class Stay(NamedTuple):
+class HoldingPeriod(NamedTuple):
     """An interval in which workloads of one local queue held quota."""
 
     start: int
     end: int
     cluster_queue: str
-    tenant: LocalQueueName
+    local_queue: LocalQueueName
     weights: dict[FlavorResource, int]  # The queue's usage is split in proportion to these.
 
 
-class Relabelling(NamedTuple):
+class NamespaceLabelChange(NamedTuple):
     """The labels that a namespace has from one second on, as JSON."""
 
     second: int
@@ -138,7 +138,7 @@ class Relabelling(NamedTuple):
     labels: str
 
 
-Book = dict[tuple[Site, FlavorResource], Sums]
+UsageTotals = dict[tuple[UsageScope, FlavorResource], UsageSums]
 
 
 def milli(amount: Decimal | None) -> int:
@@ -146,33 +146,33 @@ def milli(amount: Decimal | None) -> int:
 
 
 def hours(amount: int) -> Decimal:
-    """Convert an amount of `Sums` to units times hours."""
+    """Convert an amount of `UsageSums` to units times hours."""
     return Decimal(amount) / (_MILLI * HOUR)
 
 
-def idle_hours(sums: Sums) -> Decimal:
+def idle_hours(sums: UsageSums) -> Decimal:
     return hours(sums.idle) / FRACTION_SCALE
 
 
-def add_up_use(
+def accumulate_usage(
     names: Mapping[int, str],
     changes: Iterable[StatsChange],
-    stays: Iterable[Stay],
-    labels: Iterable[Relabelling],
+    holdings: Iterable[HoldingPeriod],
+    labels: Iterable[NamespaceLabelChange],
     edges: Sequence[int],
-    clock: Clock,
+    clock: ObservedTime,
     quota_root: QuotaRoot,
     named_levels: Container[Level],
-) -> Iterator[Book]:
+) -> Iterator[UsageTotals]:
     """Yield the totals for the time between each two neighbouring edges.
 
     `changes` are those of cohorts and cluster queues, and `names` has their names by primary key.
     Where jobs can name a cohort, it has no quota of its own, but may have workloads.
     """
-    events: list[tuple[int, StatsChange | Relabelling | tuple[Stay, int]]]
+    events: list[tuple[int, StatsChange | NamespaceLabelChange | tuple[HoldingPeriod, int]]]
     events = [(change.second, change) for change in changes]
     events += [(change.second, change) for change in labels]
-    for holding in stays:
+    for holding in holdings:
         if holding.start < holding.end:
             events += (holding.start, (holding, 1)), (holding.end, (holding, -1))
     events.sort(key=itemgetter(0))
@@ -184,7 +184,7 @@ def add_up_use(
             accumulator.advance(clock(second))
             if isinstance(event, StatsChange):
                 accumulator.set_stats(event)
-            elif isinstance(event, Relabelling):
+            elif isinstance(event, NamespaceLabelChange):
                 accumulator.relabel(event)
             else:
                 accumulator.add_weights(*event)
@@ -201,10 +201,10 @@ class _QueueEntry:
         self.unused: dict[FlavorResource, _UnusedQuota] = {}
 
     @property
-    def scope(self) -> Site:
+    def scope(self) -> UsageScope:
         if self.key.level == Level.COHORT:
-            return Site(self.key.name, "")
-        return Site(self.stats.parent, self.key.name)
+            return UsageScope(self.key.name, "")
+        return UsageScope(self.stats.parent, self.key.name)
 
 
 class _UsageAccumulator:
@@ -229,7 +229,7 @@ class _UsageAccumulator:
         self._pools: dict[tuple[QueueKey | None, FlavorResource], _LendingPool] = {}
         # This has the root of each queue's quota tree. It is None after the hierarchy has changed.
         self._roots: dict[QueueKey, QueueKey | None] | None = None
-        self._totals: Book = {}
+        self._totals: UsageTotals = {}
 
     def advance(self, now: int) -> None:
         if now > self._now:
@@ -254,23 +254,23 @@ class _UsageAccumulator:
             if self._roots is not None:
                 self._offer(entry, self._roots[key])
 
-    def add_weights(self, holding: Stay, sign: int) -> None:
+    def add_weights(self, holding: HoldingPeriod, sign: int) -> None:
         """Count workloads that begin to hold quota or, with a `sign` of -1, cease to."""
         if entry := self._by_name.get(holding.cluster_queue):
             self._accrue(entry)
         for flavor_resource, weight in holding.weights.items():
             weights = self._weights[holding.cluster_queue][flavor_resource]
-            if remaining := weights.pop(holding.tenant, 0) + sign * weight:
-                weights[holding.tenant] = remaining
+            if remaining := weights.pop(holding.local_queue, 0) + sign * weight:
+                weights[holding.local_queue] = remaining
 
-    def relabel(self, change: Relabelling) -> None:
+    def relabel(self, change: NamespaceLabelChange) -> None:
         if self._labels.get(change.namespace) != change.labels:
             for name, entry in self._by_name.items():
                 if entry.since < self._now and name in self._weights:
                     self._accrue(entry)
             self._labels[change.namespace] = change.labels
 
-    def take_totals(self) -> Book:
+    def take_totals(self) -> UsageTotals:
         """Return the totals since the last call, and start new ones."""
         for entry in self._entries.values():
             self._accrue(entry)
@@ -321,28 +321,39 @@ class _UsageAccumulator:
                 used, quota = _allocated(entry.stats, usage), milli(usage.nominal) * seconds
                 use_unknown = seconds if used is None else 0
                 no_quota = seconds if usage.nominal is None else 0
-                self._add(scope, key, Sums(0, 0, quota, idle, use_unknown, no_quota))
+                self._add(scope, key, UsageSums(0, 0, quota, idle, use_unknown, no_quota))
                 self._attribute(scope, key, used or 0, milli(usage.borrowed), seconds, no_quota)
             elif entry.key.level not in self._named_levels:
-                self._add(scope, key, Sums(quota=milli(usage.own_nominal) * seconds, idle=idle))
+                self._add(
+                    scope, key, UsageSums(quota=milli(usage.own_nominal) * seconds, idle=idle)
+                )
             elif requested := sum(self._weights[entry.key.name][key].values()):
                 # A cohort's allocation includes its children's, so its own jobs count by request.
-                as_queue, used = Site(entry.stats.parent, entry.key.name), milli(usage.allocated)
+                as_queue, used = (
+                    UsageScope(entry.stats.parent, entry.key.name),
+                    milli(usage.allocated),
+                )
                 self._attribute(as_queue, key, min(requested, used), 0, seconds, seconds)
 
     def _attribute(
-        self, scope: Site, key: FlavorResource, used: int, borrowed: int, seconds: int, unknown: int
+        self,
+        scope: UsageScope,
+        key: FlavorResource,
+        used: int,
+        borrowed: int,
+        seconds: int,
+        unknown: int,
     ) -> None:
         """Split a queue's usage among its local queues. `unknown` is the time without a quota."""
         if not used:
             return
         weights = self._weights[scope.cluster_queue][key] or {_UNATTRIBUTED: 1}
         for (namespace, name), used_part, borrowed_part in _split_usage(weights, used, borrowed):
-            local = Site(*scope[:2], namespace, name, self._labels.get(namespace, ""))
-            sums = Sums(used_part * seconds, borrowed_part * seconds, quota_unknown=unknown)
+            local = UsageScope(*scope[:2], namespace, name, self._labels.get(namespace, ""))
+            sums = UsageSums(used_part * seconds, borrowed_part * seconds, quota_unknown=unknown)
             self._add(local, key, sums)
 
-    def _add(self, scope: Site, key: FlavorResource, sums: Sums) -> None:
+    def _add(self, scope: UsageScope, key: FlavorResource, sums: UsageSums) -> None:
         if any(sums):
             earlier = self._totals.get((scope, key))
             self._totals[scope, key] = earlier.plus(sums) if earlier else sums

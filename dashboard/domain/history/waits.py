@@ -24,20 +24,20 @@ class Eviction(NamedTuple):
     held_since: datetime | None  # When quota was reserved, or None if that was not seen.
 
 
-class Passages(NamedTuple):
+class WaitHistory(NamedTuple):
     waits: list[WaitRecord]  # The waits that ended in admission, if both ends are well known.
     evictions: list[Eviction]
-    waits_since: datetime | None  # When the current wait began, or None if it is not waiting.
+    pending_since: datetime | None  # When the current wait began, or None if it is not waiting.
 
 
-class Size(NamedTuple):
+class SizeClass(NamedTuple):
     """A size class of workloads: up to a power of two of GPUs or, if they have none, of cores."""
 
     has_gpus: bool
     most: int  # The upper bound of the class, or 0 if the requests are unknown.
 
     @classmethod
-    def of(cls, resources: WorkloadResources) -> "Size":
+    def of(cls, resources: WorkloadResources) -> "SizeClass":
         if not resources.knows_requests:
             return cls(False, 0)
         requests = resources.requests
@@ -54,7 +54,7 @@ class Size(NamedTuple):
         return f"{least} to {self.most} {unit}s" if least < self.most else f"{self.most} {unit}s"
 
 
-def passages(steps: Sequence[TimelineEntry]) -> Passages:
+def extract_waits(steps: Sequence[TimelineEntry]) -> WaitHistory:
     """Find the waits and evictions. Neither a lost reservation nor a requeue ends a wait."""
     waits: list[WaitRecord] = []
     evictions: list[Eviction] = []
@@ -79,4 +79,4 @@ def passages(steps: Sequence[TimelineEntry]) -> Passages:
             if not (was_reserved or (step.event == TimelineEvent.REQUEUED and has_exact_start)):
                 wait_start = step
             held_since = None
-    return Passages(waits, evictions, wait_start.at if wait_start else None)
+    return WaitHistory(waits, evictions, wait_start.at if wait_start else None)

@@ -4,7 +4,7 @@ from django.contrib.auth.management.commands import changepassword
 from django.contrib.auth.models import User
 from django.core.management import CommandError
 
-from dashboard.accounts.trail import COMMAND_LINE, What, note
+from dashboard.accounts.audit import COMMAND_LINE, AccessEvent, record_access_change
 
 
 class Command(changepassword.Command):
@@ -15,5 +15,5 @@ class Command(changepassword.Command):
         if user is None or hasattr(user, "identity"):
             raise CommandError("Name a local user. Those of single sign-on have no password.")
         message = super().handle(*arguments, **options)
-        note(COMMAND_LINE, What.PASSWORD_SET, user)
+        record_access_change(COMMAND_LINE, AccessEvent.PASSWORD_SET, user)
         return str(message)

@@ -8,16 +8,20 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandError
 
-from dashboard.collect.clusters import targets
-from dashboard.doctor.checks import Check, CheckStatus, failed, has_failed, ok
-from dashboard.doctor.clusters import check_cluster
-from dashboard.doctor.services import (
+from dashboard.collect.clusters import poll_targets
+from dashboard.doctor.checks import (
+    Check,
+    CheckStatus,
     check_broker,
     check_cluster_names,
     check_database,
     check_provider,
     check_proxy,
+    failed,
+    has_failed,
+    ok,
 )
+from dashboard.doctor.clusters import check_cluster
 from dashboard.kube.errors import KubeError
 from dashboard.kube.threads import in_thread
 from dashboard.management.base import (
@@ -51,7 +55,7 @@ class Command(DatabaseCommand):
         self._show("Queuedeck", [*services, ok(f"Actions are {actions}.")])
         stored = {} if has_failed([database]) else Cluster.objects.in_bulk(field_name="name")
         try:
-            chosen = targets(options["context"])
+            chosen = poll_targets(options["context"])
         except KubeError as error:
             chosen = []
             self._show("Clusters", [failed(str(error))])

@@ -7,7 +7,7 @@ from django.core.management import CommandError
 from django.db import connection
 from django.utils import timezone
 
-from dashboard.domain.quantity import say_count
+from dashboard.domain.quantity import pluralize
 from dashboard.management.base import DatabaseCommand
 from dashboard.management.importing import Importer, open_copy, refuse_unless_empty
 
@@ -37,11 +37,11 @@ class Command(DatabaseCommand):
             self.note("Preparing the database's tables.")
             super().prepare_database()
             importer.run()
-        self.stdout.write(f"Imported {say_count(importer.total, 'row')} from {path}.")
+        self.stdout.write(f"Imported {pluralize(importer.total, 'row')} from {path}.")
         if importer.rows_with_nul:
             self.note(
                 "PostgreSQL cannot store the character NUL, so it was left out of "
-                f"{say_count(importer.rows_with_nul, 'row')}."
+                f"{pluralize(importer.rows_with_nul, 'row')}."
             )
         if _has_another_secret_key():
             self.note(

@@ -7,8 +7,8 @@ from typing import Any
 from django.core.management import CommandError
 from django.db import connection
 
-from dashboard.actions.timers import catch_up
-from dashboard.collect.clusters import Target, enrol, targets
+from dashboard.actions.timers import run_due_actions
+from dashboard.collect.clusters import PollTarget, enrol, poll_targets
 from dashboard.collect.poll import BUDGET_SECONDS, poll
 from dashboard.kube.errors import KubeError
 from dashboard.kube.threads import in_thread
@@ -24,7 +24,7 @@ class Command(DatabaseCommand):
         add_namespace_argument(parser)
 
     def run(self, **options: Any) -> None:
-        chosen = targets(options["context"])
+        chosen = poll_targets(options["context"])
         polls = {in_thread(partial(_poll, target)): target for target in chosen}
         failures = []
         for future in as_completed(polls):
@@ -43,12 +43,12 @@ class Command(DatabaseCommand):
         self.note_faults(cluster)
 
 
-def _poll(target: Target) -> Cluster:
+def _poll(target: PollTarget) -> Cluster:
     try:
         cluster = enrol(target)
         if not poll(cluster, wait=timedelta(seconds=BUDGET_SECONDS)):
             raise KubeError("another process keeps polling it.")
-        catch_up(cluster)
+        run_due_actions(cluster)
     finally:
         connection.close()
     if cluster.error:

@@ -22,9 +22,9 @@ from dashboard.background.periodic import (
     run_periodically,
     tidy_all,
 )
-from dashboard.collect.clusters import Target, enrol, targets
+from dashboard.collect.clusters import PollTarget, enrol, poll_targets
 from dashboard.demo.launch import simulated_clusters
-from dashboard.kube.about import whoami
+from dashboard.kube.discovery import whoami
 from dashboard.kube.errors import KubeError
 from dashboard.management.base import (
     DatabaseCommand,
@@ -105,14 +105,14 @@ class Command(DatabaseCommand):
                 f"Cannot listen on {host} port {port}: {error.strerror}. Try another --port."
             ) from error
 
-    def _targets(self, contexts: list[str] | None) -> list[Target]:
+    def _targets(self, contexts: list[str] | None) -> list[PollTarget]:
         try:
-            return list(filter(self._try_to_enrol, targets(contexts)))
+            return list(filter(self._try_to_enrol, poll_targets(contexts)))
         except KubeError as error:
             self._say(f"No cluster to poll, so only what is stored is served. {error}")
             return []
 
-    def _try_to_enrol(self, target: Target) -> bool:
+    def _try_to_enrol(self, target: PollTarget) -> bool:
         try:
             enrol(target)
         except KubeError as error:
@@ -156,7 +156,7 @@ class Command(DatabaseCommand):
             "settings. In a container, run it with `docker exec` or `kubectl exec`."
         )
 
-    def _announce_cluster(self, target: Target) -> None:
+    def _announce_cluster(self, target: PollTarget) -> None:
         try:
             with Cluster(context=target.context).connect(settings.TIMEOUT_SECONDS) as client:
                 identity = whoami(client) or "an identity that the server does not tell"

@@ -4,10 +4,10 @@ from typing import Any
 from django.core.management import CommandError
 
 from dashboard.accounts import tokens
-from dashboard.accounts.trail import COMMAND_LINE
+from dashboard.accounts.audit import COMMAND_LINE
 from dashboard.management.base import UserCommand
 
-_MOST_DAYS = 3650
+_MAX_DAYS = 3650
 
 
 class Command(UserCommand):
@@ -24,12 +24,14 @@ class Command(UserCommand):
 
     def run(self, **options: Any) -> None:
         name, days = options["name"].strip(), options["days"]
-        if days is not None and not 1 <= days <= _MOST_DAYS:
-            raise CommandError(f"--days must be from 1 to {_MOST_DAYS}.")
-        if not (0 < len(name) <= tokens.MOST_NAME and name.isprintable()):
-            raise CommandError(f"--name must be 1 to {tokens.MOST_NAME} printable characters.")
+        if days is not None and not 1 <= days <= _MAX_DAYS:
+            raise CommandError(f"--days must be from 1 to {_MAX_DAYS}.")
+        if not (0 < len(name) <= tokens.MAX_NAME_LENGTH and name.isprintable()):
+            raise CommandError(
+                f"--name must be 1 to {tokens.MAX_NAME_LENGTH} printable characters."
+            )
         user = self.prepare_user(options)
         if options["revoke"]:
             for earlier in user.tokens.all():
                 tokens.revoke(COMMAND_LINE, earlier)
-        self.stdout.write(tokens.make(COMMAND_LINE, user, name, days, options["read_only"]))
+        self.stdout.write(tokens.create_token(COMMAND_LINE, user, name, days, options["read_only"]))

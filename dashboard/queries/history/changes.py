@@ -9,7 +9,7 @@ from django.db.models import Count, F, Min, QuerySet
 
 from dashboard.domain.edits import Operation
 from dashboard.domain.history.queue_settings import EXISTENCE, STATE, SettingTopic
-from dashboard.domain.history.series import MICRO, micros, time_at
+from dashboard.domain.history.series import MICRO, from_epoch, micros
 from dashboard.domain.queues import Level, QueueState
 from dashboard.models import (
     ActionOutcome,
@@ -22,7 +22,7 @@ from dashboard.models import (
 )
 from dashboard.models.spans import FOREVER
 from dashboard.queries.access import Access
-from dashboard.queries.times import Span
+from dashboard.queries.times import TimeRange
 from dashboard.schedulers.changes import FIELD_MANAGER
 
 _MAX_MARKS = 300
@@ -55,12 +55,14 @@ class _Membership(NamedTuple):
     level: str
 
 
-def quota_marks(access: Access, queues: Iterable[int], window: Span, flavor: str) -> ChartMarks:
+def quota_marks(
+    access: Access, queues: Iterable[int], window: TimeRange, flavor: str
+) -> ChartMarks:
     changes = _changes_within(access, window).filter(queue__in=queues, topic=SettingTopic.QUOTA)
     return ChartMarks(list(changes.filter(field__startswith=f"{flavor} · ")[:_MAX_MARKS]), [], [])
 
 
-def marks_of(access: Access, queue: Queue, window: Span) -> ChartMarks:
+def queue_marks(access: Access, queue: Queue, window: TimeRange) -> ChartMarks:
     """Return the marks for a queue's charts.
 
     A cohort gets those of all queues below it at the time, and a local queue also its parent's."""
@@ -90,7 +92,7 @@ def marks_of(access: Access, queue: Queue, window: Span) -> ChartMarks:
     return ChartMarks(quotas, states, _preemptions(queue, names, window))
 
 
-def _memberships_below(cohort: Queue, window: Span) -> set[_Membership]:
+def _memberships_below(cohort: Queue, window: TimeRange) -> set[_Membership]:
     """Return when, within the window, each queue was below the cohort, at any depth."""
     start, end = micros(window.start), micros(window.end) + 1
     rows = QueueRevision.objects.filter(
@@ -112,31 +114,33 @@ def _memberships_below(cohort: Queue, window: Span) -> set[_Membership]:
     return below
 
 
-def _changes_within(access: Access, window: Span) -> QuerySet[QueueChange]:
+def _changes_within(access: Access, window: TimeRange) -> QuerySet[QueueChange]:
     return access.changes().filter(at__range=window).order_by(*_NEWEST_FIRST)
 
 
-def _preemptions(queue: Queue, names: set[str], window: Span) -> list[tuple[datetime, int]]:
+def _preemptions(queue: Queue, names: set[str], window: TimeRange) -> list[tuple[datetime, int]]:
     """Count the preemptions in the queue, or in the named cohorts, in slices of the window."""
     if not (reason := queue.adapter.words.preemption):
         return []
     sites = UsageDimension.objects.filter(**queue.installation.columns).values_list("pk", "site")
     if queue.level == Level.COHORT:
-        own = [pk for pk, site in sites if site.cohort in names]
+        dimension_ids = [pk for pk, site in sites if site.cohort in names]
     elif queue.namespace:
-        own = [pk for pk, site in sites if site[2:4] == (queue.namespace, queue.name)]
+        dimension_ids = [pk for pk, site in sites if site[2:4] == (queue.namespace, queue.name)]
     else:
-        own = [pk for pk, site in sites if site.cluster_queue == queue.name]
+        dimension_ids = [pk for pk, site in sites if site.cluster_queue == queue.name]
     start, end = map(micros, window)
     rows = Ending.objects.filter(
-        Ending.are_evictions(True), place__in=own, at__range=(start, end), reason=reason
+        Ending.are_evictions(True), place__in=dimension_ids, at__range=(start, end), reason=reason
     )
     width = max(MICRO, (end - start) // _MARKS_ACROSS)
     slices = rows.values(stretch=F("at") / width).annotate(first=Min("at"), size=Count("*"))
-    return sorted((time_at(at // MICRO), size) for at, size in slices.values_list("first", "size"))
+    return sorted(
+        (from_epoch(at // MICRO), size) for at, size in slices.values_list("first", "size")
+    )
 
 
-def feed(access: Access) -> QuerySet[QueueChange]:
+def change_feed(access: Access) -> QuerySet[QueueChange]:
     rows = access.changes().select_related("queue").defer("queue__record", "queue__stats")
     return rows.order_by(*_NEWEST_FIRST)
 

@@ -10,7 +10,7 @@ from django.db.models.expressions import RawSQL
 from msgspec import json
 from msgspec.structs import asdict
 
-from dashboard.domain.history.series import micros, second_of, time_at
+from dashboard.domain.history.series import from_epoch, micros, to_epoch
 from dashboard.models import Cluster, Gap, ObjectRevision, Retention
 from dashboard.models.past import showing
 from dashboard.models.past_tables import past_at
@@ -34,7 +34,7 @@ _WORDS = {
 }
 
 
-class Knowledge(NamedTuple):
+class ClusterCoverage(NamedTuple):
     """Says what history has of one cluster at a past moment."""
 
     cluster: Cluster
@@ -56,14 +56,14 @@ class Knowledge(NamedTuple):
 
 class Moment(NamedTuple):
     at: datetime
-    clusters: list[Knowledge]
+    clusters: list[ClusterCoverage]
 
-    def of(self, clusters: Sequence[Cluster]) -> list[Knowledge]:
+    def of(self, clusters: Sequence[Cluster]) -> list[ClusterCoverage]:
         return [known for known in self.clusters if known.cluster in clusters]
 
 
 @contextmanager
-def travelling(access: Access, at: datetime | None) -> Iterator[tuple[Access, Moment | None]]:
+def reading_at(access: Access, at: datetime | None) -> Iterator[tuple[Access, Moment | None]]:
     """Have all queries inside read that moment, or with None the present."""
     if at is None:
         yield access, None
@@ -81,24 +81,26 @@ def travelling(access: Access, at: datetime | None) -> Iterator[tuple[Access, Mo
     }
     for pk, facts in _cluster_facts(list(columns), micros(at)).items():
         columns[pk] |= asdict(facts)
-    access_then = access.for_the_past(at)
+    access_then = access.at_past_time(at)
     with showing(past_at(at, columns)):
         yield access_then, Moment(at, knowledge)
 
 
 def _knowledge(
     cluster: Cluster, at: datetime, retention: Retention, gap_start: datetime | None
-) -> Knowledge:
+) -> ClusterCoverage:
     first_poll, last_poll = cluster.first_polled_at, cluster.polled_at
     if not (first_poll and last_poll) or at < first_poll:
-        return Knowledge(cluster, Coverage.BEFORE_FIRST_POLL, first_poll, None)
-    if second_of(at) < retention.detail_from:
-        return Knowledge(cluster, Coverage.PAST_RETENTION, time_at(retention.detail_from), None)
+        return ClusterCoverage(cluster, Coverage.BEFORE_FIRST_POLL, first_poll, None)
+    if to_epoch(at) < retention.detail_from:
+        return ClusterCoverage(
+            cluster, Coverage.PAST_RETENTION, from_epoch(retention.detail_from), None
+        )
     if at > last_poll and cluster.has_gap_before(at):
         gap_start = last_poll
     if gap_start:
-        return Knowledge(cluster, Coverage.NOT_POLLED, gap_start, gap_start)
-    return Knowledge(cluster, Coverage.OBSERVED, None, min(at, last_poll))
+        return ClusterCoverage(cluster, Coverage.NOT_POLLED, gap_start, gap_start)
+    return ClusterCoverage(cluster, Coverage.OBSERVED, None, min(at, last_poll))
 
 
 def _cluster_facts(clusters: list[int], time: int) -> dict[int, ClusterFacts]:

@@ -14,24 +14,24 @@ from dashboard.domain.history.series import (
     DAY,
     EXISTS,
     HOUR,
-    Clock,
+    Interval,
+    ObservedTime,
     Reading,
-    Seconds,
     SeriesSummary,
     StatsChange,
-    coarser,
+    cohort_metric,
+    downsample,
     flavor_readings,
     flavor_resource_id,
+    get_summary,
     micros,
-    part_in,
-    pick,
     queue_readings,
     round_down,
     round_up,
-    second_of,
     series_name,
     summarise,
-    unknown,
+    to_epoch,
+    unknown_summary,
 )
 from dashboard.models import (
     ChartDay,
@@ -43,31 +43,36 @@ from dashboard.models import (
     Retention,
     history,
 )
-from dashboard.models.history_records import clock_of, last_before, read_changes, snapshots_within
+from dashboard.models.history_records import (
+    last_before,
+    observed_clock,
+    read_changes,
+    snapshots_within,
+)
 from dashboard.queries.access import Access
-from dashboard.queries.times import Span
+from dashboard.queries.times import TimeRange
 
-MOST_POINTS = 1000
+MAX_POINTS = 1000
 _MAX_SNAPSHOTS = 5000
 _SHORT_RANGE = 6 * HOUR  # Hourly sums would give too few points for such a range.
 
 Series = dict[str, SeriesSummary]
-MOST_NAMED = 7
+MAX_NAMED = 7
 _MAX_SAMPLES = 400
 
 
-def gaps_in(cluster: Cluster, window: Span) -> list[Span]:
+def unobserved_ranges(cluster: Cluster, window: TimeRange) -> list[TimeRange]:
     """Return the parts of the window, since the first poll, in which the cluster was not
     observed."""
     stored = cluster.gaps.filter(end__gt=window.start, start__lt=window.end).order_by("start")
-    spans = list(map(Span._make, stored.values_list("start", "end")))
+    spans = list(map(TimeRange._make, stored.values_list("start", "end")))
     if cluster.polled_at and cluster.has_gap_before(window.end):
-        spans.append(Span(cluster.polled_at, window.end))
-    clipped = (Span(max(start, window.start), min(end, window.end)) for start, end in spans)
+        spans.append(TimeRange(cluster.polled_at, window.end))
+    clipped = (TimeRange(max(start, window.start), min(end, window.end)) for start, end in spans)
     return [span for span in clipped if span.start < span.end]
 
 
-def snapshots(queue: Queue, window: Span) -> QuerySet[QueueSnapshot]:
+def queue_snapshots(queue: Queue, window: TimeRange) -> QuerySet[QueueSnapshot]:
     """Return the queue's snapshots in the window, and the one still in force at its start."""
     in_force = last_before(Queue.objects.filter(pk=queue.pk), Q(at__lte=window.start))
     within = Q(queue=queue, at__gt=window.start, at__lte=window.end)
@@ -84,22 +89,22 @@ class SeriesSource(NamedTuple):
     is_wanted: Callable[[str], bool]
 
 
-def of_queue(
+def queue_source(
     queue: int, flavor_resource: str | None, is_wanted: Callable[[str], bool]
 ) -> SeriesSource:
     readings = partial(queue_readings, only=flavor_resource)
     return SeriesSource(history.queue_subject(queue), [queue], readings, flavor_resource, is_wanted)
 
 
-def of_flavor(
+def flavor_source(
     flavor: Flavor,
     queues: Sequence[int],
-    are_all: bool,
+    is_within: bool,
     flavor_resource: str,
     is_wanted: Callable[[str], bool],
 ) -> SeriesSource:
     """Add up a flavor over these queues. Hourly sums exist only where those are all its queues."""
-    folded_as = history.flavor_subject(flavor.scheduler, flavor.name) if are_all else ""
+    folded_as = history.flavor_subject(flavor.scheduler, flavor.name) if is_within else ""
     readings = partial(flavor_readings, flavor=flavor.name)
     return SeriesSource(folded_as, queues, readings, flavor_resource, is_wanted)
 
@@ -109,22 +114,22 @@ class Grid:
     """Divides a range into the intervals for which each series has one number."""
 
     edges: Sequence[int]
-    clock: Clock
+    clock: ObservedTime
     step: int  # 0 where the edges are the changes themselves.
     kept_from: int  # 0 unless retention has cut the range short.
     detail_from: int  # Before this second, only hourly sums are kept.
 
     @cached_property
-    def observed(self) -> list[tuple[int, Seconds]]:
+    def observed(self) -> list[tuple[int, Interval]]:
         """Return the index of each observed interval, with its first and last observed second."""
         clipped = (self.clock.clip(*interval) for interval in pairwise(self.edges))
         return [(index, seen) for index, seen in enumerate(clipped) if seen]
 
 
 def read_series(
-    cluster: Cluster, window: Span, sources: Sequence[SeriesSource]
+    cluster: Cluster, window: TimeRange, sources: Sequence[SeriesSource]
 ) -> tuple[Grid, list[Series]]:
-    """Read the series of these sources on one grid of about `MOST_POINTS` intervals at most."""
+    """Read the series of these sources on one grid of about `MAX_POINTS` intervals at most."""
     retention = Retention.of(cluster)
     is_folded = all(source.folded_as for source in sources)
     kept_from = retention.hours_from if is_folded else retention.detail_from
@@ -135,21 +140,21 @@ def read_series(
     if is_folded and start < retention.folded_until:
         surplus = snapshots_within(queues, start, end)[_MAX_SNAPSHOTS:]
         if start < retention.detail_from or (end - start > _SHORT_RANGE and surplus.exists()):
-            return _from_hours(cluster, (start, end), sources, retention, cut, MOST_POINTS)
-    clock = clock_of(cluster, start, end, with_lone_polls=True)
+            return _from_hours(cluster, (start, end), sources, retention, cut, MAX_POINTS)
+    clock = observed_clock(cluster, start, end, with_lone_polls=True)
     changes = read_changes(queues, start, end)
     readings = [_changed_readings(source, changes) for source in sources]
     change_times = {second for points in readings for second, _ in points}
     edges: Sequence[int] = sorted({start, end, *change_times, *chain.from_iterable(clock.spans)})
     step = 0
-    if len(edges) > MOST_POINTS + 1:
-        step = ceil((end - start) / MOST_POINTS)
+    if len(edges) > MAX_POINTS + 1:
+        step = ceil((end - start) / MAX_POINTS)
         edges = range(round_down(start, step), round_up(end, step) + 1, step)
     grid = Grid(edges, clock, step, cut, retention.detail_from)
     return grid, [summarise(points, edges, clock) for points in readings]
 
 
-def read_hours(cluster: Cluster, window: Span, source: SeriesSource) -> tuple[Grid, Series]:
+def read_hours(cluster: Cluster, window: TimeRange, source: SeriesSource) -> tuple[Grid, Series]:
     """Read the source's series with one number for every hour, however many those are."""
     retention = Retention.of(cluster)
     start, end = _polled_part(cluster, window)
@@ -158,11 +163,11 @@ def read_hours(cluster: Cluster, window: Span, source: SeriesSource) -> tuple[Gr
     return grid, series
 
 
-def _polled_part(cluster: Cluster, window: Span) -> Seconds:
+def _polled_part(cluster: Cluster, window: TimeRange) -> Interval:
     """Return the part of the window between the first and the last poll, in seconds."""
     start = max(window.start, cluster.first_polled_at or window.end)
-    end = second_of(min(window.end, cluster.polled_at or window.end)) + 1
-    return min(second_of(start), end), end
+    end = to_epoch(min(window.end, cluster.polled_at or window.end)) + 1
+    return min(to_epoch(start), end), end
 
 
 def _changed_readings(
@@ -182,7 +187,7 @@ def _changed_readings(
 
 def _from_hours(
     cluster: Cluster,
-    span: Seconds,
+    span: Interval,
     sources: Sequence[SeriesSource],
     retention: Retention,
     cut: int,
@@ -190,7 +195,7 @@ def _from_hours(
 ) -> tuple[Grid, list[Series]]:
     """Read stored hourly sums, and add hours from newer snapshots. Join hours beyond a limit."""
     start, end = round_down(span[0], HOUR), round_up(span[1], HOUR)
-    clock = clock_of(cluster, start, end, with_lone_polls=True)
+    clock = observed_clock(cluster, start, end, with_lone_polls=True)
     middle = min(max(start, retention.folded_until), end)
     queues = Queue.objects.filter(pk__in={pk for source in sources for pk in source.queues})
     recent = read_changes(queues, middle, end) if middle < end else []
@@ -203,7 +208,9 @@ def _from_hours(
         readings = _changed_readings(source, recent)
         parts.append(summarise(readings, range(middle, end + 1, HOUR), clock))
         names = {name for part in parts for name in part}
-        series.append({name: coarser(_concatenate(parts, name), weights, factor) for name in names})
+        series.append(
+            {name: downsample(_concatenate(parts, name), weights, factor) for name in names}
+        )
     step = factor * HOUR
     return Grid(range(start, end + step, step), clock, step, cut, retention.detail_from), series
 
@@ -220,7 +227,7 @@ def _stored_hours(cluster: Cluster, source: SeriesSource, start: int, end: int) 
         if packed := stored.get(day):
             series = history.unpack_hours(packed, source.flavor_resource, source.is_wanted)
         else:
-            series = {EXISTS: unknown(history.HOURS)}
+            series = {EXISTS: unknown_summary(history.HOURS)}
         if day < start or day + DAY > end:
             hours = slice(max(0, start - day) // HOUR, (end - day) // HOUR)
             series = {
@@ -234,22 +241,24 @@ def _stored_hours(cluster: Cluster, source: SeriesSource, start: int, end: int) 
 def _concatenate(parts: Iterable[Series], name: str) -> SeriesSummary:
     joined = SeriesSummary([], [])
     for part in parts:
-        means, peaks = pick(part, name)
+        means, peaks = get_summary(part, name)
         joined.means.extend(means)
         joined.peaks.extend(peaks)
     return joined
 
 
-class MemberUse(NamedTuple):
+class MemberUsage(NamedTuple):
     grid: Grid
     whole: Series
     members: list[tuple[str, SeriesSummary]]  # The largest of those that the user sees.
     has_others: bool
 
 
-def use_by_member(access: Access, cohort: Queue, flavor_resource: str, window: Span) -> MemberUse:
+def usage_by_member(
+    access: Access, cohort: Queue, flavor_resource: str, window: TimeRange
+) -> MemberUsage:
     """Read a cohort's usage of one resource, and the part of each of its largest members."""
-    part = series_name(part_in(cohort.name), flavor_resource)
+    part = series_name(cohort_metric(cohort.name), flavor_resource)
     revisions = QueueRevision.objects.filter(
         **cohort.installation.columns,
         namespace="",
@@ -265,23 +274,25 @@ def use_by_member(access: Access, cohort: Queue, flavor_resource: str, window: S
     named = _largest_members(visible, flavor_resource, part, window)
     totals = {series_name(metric, flavor_resource) for metric in ("allocated", "nominal")}
     sources = [
-        of_queue(cohort.pk, flavor_resource, totals.__contains__),
-        *(of_queue(member.pk, flavor_resource, part.__eq__) for member in named),
+        queue_source(cohort.pk, flavor_resource, totals.__contains__),
+        *(queue_source(member.pk, flavor_resource, part.__eq__) for member in named),
     ]
     grid, (total, *parts) = read_series(cohort.cluster, window, sources)
-    uses = [(queue.name, pick(series, part)) for queue, series in zip(named, parts, strict=True)]
-    return MemberUse(grid, total, uses, len(named) < len(members))
+    uses = [
+        (queue.name, get_summary(series, part)) for queue, series in zip(named, parts, strict=True)
+    ]
+    return MemberUsage(grid, total, uses, len(named) < len(members))
 
 
 def _largest_members(
-    members: list[Queue], flavor_resource: str, part: str, window: Span
+    members: list[Queue], flavor_resource: str, part: str, window: TimeRange
 ) -> list[Queue]:
     """Pick the largest members, by what they hold now and what they held on a sample of days."""
-    if len(members) <= MOST_NAMED:
+    if len(members) <= MAX_NAMED:
         return members
     by_subject = {history.queue_subject(queue.pk): queue for queue in members}
     start = max(window.start, members[0].cluster.first_polled_at or window.start)
-    midnights = range(round_down(second_of(start), DAY), second_of(window.end), DAY)
+    midnights = range(round_down(to_epoch(start), DAY), to_epoch(window.end), DAY)
     step = 1 + len(midnights) * len(members) // _MAX_SAMPLES
     rows = ChartDay.objects.filter(
         cluster=members[0].cluster_id, subject__in=by_subject, day__in=midnights[step // 2 :: step]
@@ -291,6 +302,6 @@ def _largest_members(
         usages = (row for row in queue.stats.usage if flavor_resource_id(row) == flavor_resource)
         sizes[queue] = sum(int(usage.allocated or 0) for usage in usages)
     for subject, packed in rows.values_list("subject", "hours"):
-        means = pick(history.unpack_hours(packed, flavor_resource, part.__eq__), part).means
+        means = get_summary(history.unpack_hours(packed, flavor_resource, part.__eq__), part).means
         sizes[by_subject[subject]] += int(sum(filter(None, means)))
-    return sorted((queue for queue, _ in sizes.most_common(MOST_NAMED)), key=str)
+    return sorted((queue for queue, _ in sizes.most_common(MAX_NAMED)), key=str)

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, Self, TypeVar
 from django.conf import settings
 from msgspec import Raw, Struct
 
-from dashboard.kube import about
-from dashboard.kube.about import served_versions
+from dashboard.kube import discovery
 from dashboard.kube.client import Client
+from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError, NotFound, TooLarge
 from dashboard.kube.kinds import Kind, Right
-from dashboard.kube.selecting import Selection, select
+from dashboard.kube.selecting import Selection, list_selected
 from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster
 from dashboard.schedulers.lookups import LiveObject, MarkedMetadata
@@ -83,7 +83,7 @@ class ClusterLookup:
         if not (version := self._version(kind)):
             return [], False
         try:
-            items, is_cut = select(client, version, selection)
+            items, is_cut = list_selected(client, version, selection)
         except NotFound:
             return [], False
         except Forbidden as error:
@@ -164,7 +164,7 @@ def _release_slot(context: str | None) -> None:
 def _connect(cluster: Cluster) -> Client:
     with ExitStack() as stack:
         client = stack.enter_context(cluster.connect(SECONDS + _GRACE_SECONDS))
-        if cluster.uid and about.cluster_uid(client) not in ("", cluster.uid):
+        if cluster.uid and discovery.cluster_uid(client) not in ("", cluster.uid):
             raise LookupFailed("failed", "Its context now leads to a different cluster.")
         stack.pop_all()
         return client

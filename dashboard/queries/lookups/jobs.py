@@ -31,7 +31,7 @@ from dashboard.queries.lookups.panel import (
     events_about,
     visible_events,
 )
-from dashboard.queries.lookups.redaction import Discretion
+from dashboard.queries.lookups.redaction import Redactor
 from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.lookups import (
     JobKind,
@@ -148,7 +148,7 @@ def _why_no_workload(
     return scheduler.lookups.why_none(job, answers, queues)
 
 
-class Unqueued(NamedTuple):
+class UnqueuedJob(NamedTuple):
     """Describes a job that exists in a cluster and has no workload."""
 
     cluster: Cluster
@@ -161,7 +161,7 @@ class Unqueued(NamedTuple):
     events: EventList
 
     @property
-    def is_out_of_queue(self) -> bool:
+    def has_no_workload(self) -> bool:
         """Tell whether it surely has no workload, and not just none that is stored."""
         return all(reason.label not in ("not-polled", "unknown") for _, reason in self.reasons)
 
@@ -171,7 +171,7 @@ class JobSearch:
     """Holds the result of `find_job`. At most one of `workload` and `unqueued` is set."""
 
     workload: Workload | None = None
-    unqueued: Unqueued | None = None
+    unqueued: UnqueuedJob | None = None
     unasked: list[tuple[Cluster, LookupProblem]] = field(default_factory=list)
 
 
@@ -281,9 +281,9 @@ def _is_same_run(live: _LiveJob, stored: Workload | None) -> bool:
     return created_at <= stored.finished_at
 
 
-def _describe_unqueued(access: Access, cluster: Cluster, live: _LiveJob) -> Unqueued:
+def _describe_unqueued(access: Access, cluster: Cluster, live: _LiveJob) -> UnqueuedJob:
     kind, metadata = live.job.kind, live.job.metadata
-    redactor = Discretion(access, cluster, metadata.namespace)
+    redactor = Redactor(access, cluster, metadata.namespace)
     if isinstance(live.events, LookupFailed):
         events = EventList(live.events.as_problem(redactor.sees_all))
     else:
@@ -291,4 +291,4 @@ def _describe_unqueued(access: Access, cluster: Cluster, live: _LiveJob) -> Unqu
         items = visible_events(live.events, lambda text: redact(clean_message(text)))
         events = EventList(items=items)
     names = kind.group, kind.name, metadata.namespace, metadata.name
-    return Unqueued(cluster, *names, metadata.creation_timestamp, live.reasons, events)
+    return UnqueuedJob(cluster, *names, metadata.creation_timestamp, live.reasons, events)

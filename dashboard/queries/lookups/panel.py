@@ -25,10 +25,10 @@ from dashboard.queries.lookups.clusters import (
 )
 from dashboard.queries.lookups.faults import LivePod, PodFault, pod_faults, pod_symptoms
 from dashboard.queries.lookups.names import could_have_created
-from dashboard.queries.lookups.redaction import Discretion, redacted_yaml
+from dashboard.queries.lookups.redaction import Redactor, redacted_yaml
 from dashboard.schedulers.lookups import LiveObject, WorkloadNames, WorkloadObjectRef
 from dashboard.schedulers.registry import SCHEDULERS
-from dashboard.schedulers.wire import MOST_MESSAGE, Metadata, Wire
+from dashboard.schedulers.wire import MAX_MESSAGE, Metadata, Wire
 
 MAX_EVENTS = 50
 FAILED_CREATE = "FailedCreate"
@@ -126,7 +126,7 @@ def visible_events(events: Iterable[WireEvent], redact: Callable[[str], str]) ->
     return [
         VisibleEvent(
             event.type or "Normal",
-            event.reason[:MOST_MESSAGE],
+            event.reason[:MAX_MESSAGE],
             redact(event.message),
             event.involved_object.kind,
             event.involved_object.name,
@@ -140,7 +140,7 @@ def visible_events(events: Iterable[WireEvent], redact: Callable[[str], str]) ->
 
 def clean_message(message: str) -> str:
     """Shorten and tidy a message, and remove the commands and values that it quotes."""
-    message = message[:MOST_MESSAGE]
+    message = message[:MAX_MESSAGE]
     for scheduler in SCHEDULERS.values():
         message = scheduler.lookups.tidy(message)
     for pattern, replacement in _QUOTED_SECRETS:
@@ -176,7 +176,7 @@ class LivePanel:
 
 def live_panel(access: Access, workload: Workload) -> LivePanel:
     """Read the panel of a workload, which must be one of `access.workloads()`."""
-    redactor = Discretion(access, workload.cluster, workload.namespace)
+    redactor = Redactor(access, workload.cluster, workload.namespace)
     subjects = workload.adapter.lookups.subjects(_workload_names(workload))
     with ClusterLookups() as cluster_lookups:
         try:
@@ -207,7 +207,7 @@ class _PanelReader:
         lookup: ClusterLookup,
         workload: Workload,
         subjects: list[WorkloadObjectRef],
-        redactor: Discretion,
+        redactor: Redactor,
     ) -> None:
         self._lookup, self._redactor = lookup, redactor
         self._workload, self._subjects = workload, subjects

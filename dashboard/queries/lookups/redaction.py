@@ -60,7 +60,7 @@ _HARMLESS_TEXT = re.compile(
 _WITH_MESSAGES = ("conditions", "admissionChecks")  # Elsewhere a message may be the job's own log.
 
 
-class Discretion:
+class Redactor:
     """Hides what one user may not see in a cluster's messages about one namespace."""
 
     def __init__(self, access: Access, cluster: Cluster, namespace: str) -> None:
@@ -70,7 +70,7 @@ class Discretion:
     @cached_property
     def _hidden_queues(self) -> set[str]:
         every = Queue.objects.filter(cluster=self._cluster).values_list("name", flat=True)
-        visible = self._access.queues_ever().filter(cluster=self._cluster)
+        visible = self._access.queues_with_deleted().filter(cluster=self._cluster)
         return {*every} - {*visible.values_list("name", flat=True)}
 
     @cached_property
@@ -102,7 +102,7 @@ class Discretion:
     def _hidden_names(self) -> set[str]:
         """Return hidden queues' names as pages print them, except those that a flavor shares."""
         every = Queue.objects.filter(cluster=self._cluster)
-        seen = self._access.queues_ever().filter(cluster=self._cluster)
+        seen = self._access.queues_with_deleted().filter(cluster=self._cluster)
         hidden, shown = (
             {"/".join(filter(None, names)) for names in rows.values_list("namespace", "name")}
             for rows in (every, seen)

@@ -14,10 +14,10 @@ from dashboard.domain.stats import WorkloadCounts
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.models import Installation, Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.outline import QueueIndex, hierarchy_above, own_rows
-from dashboard.queries.queues.first_workloads import whole_workloads
+from dashboard.queries.queue_index import QueueIndex, hierarchy_above, queue_copies
+from dashboard.queries.queues.first_workloads import load_workloads
 from dashboard.queries.queues.quotas import attach_quotas
-from dashboard.queries.workloads.pending_queues import CROWD, attach_lines
+from dashboard.queries.workloads.pending_queues import LARGE_QUEUE, attach_causes_and_positions
 
 ROW_BUDGET = 60  # Rows open by themselves only while the tree stays this short.
 MAX_CHILDREN = 50
@@ -32,7 +32,7 @@ _PlannedRow = tuple[int, QueueKey | None, int]
 def ancestors(access: Access, target: Queue | Workload) -> list[Queue]:
     """Return the visible queues above a queue or a workload, from the root down."""
     installation = target.installation
-    visible = access.outline(installation)
+    visible = access.visible_queue_index(installation)
     parent: QueueKey | None
     if isinstance(target, Workload):
         local_queue = QueueKey(Level.LOCAL_QUEUE, target.local_queue, target.namespace)
@@ -46,17 +46,17 @@ def ancestors(access: Access, target: Queue | Workload) -> list[Queue]:
         hierarchy = hierarchy_above(installation, [parent])
         path += takewhile(visible.__contains__, hierarchy.path(parent))
     keys = [key for key in [*reversed(path), local_queue] if key and key in visible]
-    rows = own_rows(installation, keys)
+    rows = queue_copies(installation, keys)
     return [rows[key] for key in keys if rows[key] != target]
 
 
 @dataclass(frozen=True)
-class Folding:
+class TreeState:
     """Holds the ids of the rows that the user has expanded or collapsed, and their search."""
 
-    opened: frozenset[str] = frozenset()
-    shut: frozenset[str] = frozenset()
-    whole: frozenset[str] = frozenset()  # These show all their children, however many.
+    expanded: frozenset[str] = frozenset()
+    collapsed: frozenset[str] = frozenset()
+    unlimited: frozenset[str] = frozenset()  # These show all their children, however many.
     search: str = ""
 
 
@@ -93,7 +93,7 @@ class MoreQueues(NamedTuple):
 class MoreWorkloads(NamedTuple):
     depth: int
     hidden: int
-    place: "WorkloadListFilter"
+    workload_filter: "WorkloadListFilter"
 
 
 Row = QueueRow | NamespaceRow | WorkloadRow | MoreQueues | MoreWorkloads
@@ -127,7 +127,7 @@ class _TreeLayout:
 
     nodes: dict[QueueKey, _TreeNode]
     hierarchy: Hierarchy
-    folding: Folding
+    tree_state: TreeState
     tops: list[QueueKey]
     kept: set[QueueKey]  # The nodes that the search has not ruled out.
     unread: Mapping[QueueKey, int]  # How many cluster queues of a cohort are not among the nodes.
@@ -138,7 +138,7 @@ class _TreeLayout:
         """Return the children that are shown, and how many more there are. None is the top."""
         children = self.hierarchy.children[key] if key else self.tops
         keys = sorted((child for child in children if child in self.kept), key=_sort_key)
-        if (self.nodes[key].id if key else TOP) in self.folding.whole:
+        if (self.nodes[key].id if key else TOP) in self.tree_state.unlimited:
             return keys, 0
         return keys[:MAX_CHILDREN], max(0, len(keys) - MAX_CHILDREN)
 
@@ -161,8 +161,8 @@ class _TreeLayout:
             self.open.update(generation)
             generation = below
         self.open |= leading_to_matches
-        self.open |= self._keys_with_ids(self.folding.opened)
-        self.open -= self._keys_with_ids(self.folding.shut)
+        self.open |= self._keys_with_ids(self.tree_state.expanded)
+        self.open -= self._keys_with_ids(self.tree_state.collapsed)
 
     def _keys_with_ids(self, ids: frozenset[str]) -> set[QueueKey]:
         return {key for key, node in self.nodes.items() if node.id in ids} if ids else set()
@@ -184,23 +184,23 @@ class _TreeLayout:
         return [*more, *((depth, child, 0) for child in reversed(shown))]
 
 
-def cascade(
-    access: Access, installation: Installation, folding: Folding, top: Queue | None = None
+def read_cascade(
+    access: Access, installation: Installation, tree_state: TreeState, top: Queue | None = None
 ) -> list[Row]:
     """Return the rows of all of a scheduler's trees, or only of those under `top`.
 
     The caller must have attached the quotas of `top`."""
-    queues = access.outline(installation)
+    queues = access.visible_queue_index(installation)
     counted = access.workloads().filter(**installation.columns, state__in=COUNTED_STATES)
     # An admin starts from the totals, and a member from their own workloads.
     sees_all = access.sees_all(installation.cluster) and not installation.cluster.namespace
     deepest = Level.COHORT if sees_all or top else Level.LOCAL_QUEUE
     namespace_nodes = partial(_namespace_nodes, counted, installation.adapter.named_levels)
-    if deepest == Level.COHORT and not folding.search:
-        layout = _lay_out_from_cohorts(queues, namespace_nodes, folding, top)
+    if deepest == Level.COHORT and not tree_state.search:
+        layout = _lay_out_from_cohorts(queues, namespace_nodes, tree_state, top)
     else:
         nodes = _queue_nodes(queues, queues)
-        layout = _lay_out(nodes | namespace_nodes(nodes), folding, top, deepest, {})
+        layout = _lay_out(nodes | namespace_nodes(nodes), tree_state, top, deepest, {})
     nodes, steps = layout.nodes, layout.walk()
     shown = {top.pk: top} if top else {}
     keys = (
@@ -208,7 +208,7 @@ def cascade(
         for _, key, _ in steps
         if key and (node := nodes[key]).pk not in shown
     )
-    others = own_rows(installation, filter(None, keys)).values()
+    others = queue_copies(installation, filter(None, keys)).values()
     attach_quotas(list(others))
     shown |= {queue.pk: queue for queue in others}
     filters = {
@@ -242,7 +242,7 @@ def cascade(
 def _lay_out_from_cohorts(
     queues: QueueIndex,
     namespace_nodes: Callable[..., dict[QueueKey, _TreeNode]],
-    folding: Folding,
+    tree_state: TreeState,
     top: Queue | None,
 ) -> _TreeLayout:
     """Lay out a tree in which only cohorts open by themselves.
@@ -258,18 +258,18 @@ def _lay_out_from_cohorts(
         cohort: [key for key in below[cohort] if key.level != Level.COHORT] for cohort in cohorts
     }
     unread = {key: len(children) for key, children in members.items() if children}
-    opened = _lay_out(nodes, folding, top, Level.COHORT, unread).open
+    expanded = _lay_out(nodes, tree_state, top, Level.COHORT, unread).open
     if top:
-        opened.add(top.key)
+        expanded.add(top.key)
 
-    nodes |= _queue_nodes(queues, (child for key in opened for child in members.get(key, ())))
-    unread = {key: size for key, size in unread.items() if key not in opened}
-    shown = [key for _, key, _ in _lay_out(nodes, folding, top, Level.COHORT, unread).walk()]
+    nodes |= _queue_nodes(queues, (child for key in expanded for child in members.get(key, ())))
+    unread = {key: size for key, size in unread.items() if key not in expanded}
+    shown = [key for _, key, _ in _lay_out(nodes, tree_state, top, Level.COHORT, unread).walk()]
 
-    in_view = [key for key in (*shown, *opened) if key and key.level == Level.CLUSTER_QUEUE]
+    in_view = [key for key in (*shown, *expanded) if key and key.level == Level.CLUSTER_QUEUE]
     nodes |= namespace_nodes(nodes, cluster_queue__in=[key.name for key in in_view])
     nodes |= _queue_nodes(queues, (child for key in in_view for child in below[key]))
-    return _lay_out(nodes, folding, top, Level.COHORT, unread)
+    return _lay_out(nodes, tree_state, top, Level.COHORT, unread)
 
 
 def _queue_nodes(queues: QueueIndex, keys: Iterable[QueueKey]) -> dict[QueueKey, _TreeNode]:
@@ -301,27 +301,27 @@ def _namespace_nodes(
 
 def _lay_out(
     nodes: dict[QueueKey, _TreeNode],
-    folding: Folding,
+    tree_state: TreeState,
     top: Queue | None,
     deepest: Level,
     unread: Mapping[QueueKey, int],
 ) -> _TreeLayout:
     hierarchy = Hierarchy({key: node.parent for key, node in nodes.items()})
     tops = hierarchy.children[top.key] if top else hierarchy.roots
-    layout = _TreeLayout(nodes, hierarchy, folding, tops, set(nodes), unread)
-    layout.expand(_apply_search(layout) if folding.search.strip() else set(), deepest)
+    layout = _TreeLayout(nodes, hierarchy, tree_state, tops, set(nodes), unread)
+    layout.expand(_apply_search(layout) if tree_state.search.strip() else set(), deepest)
     return layout
 
 
 def _apply_search(layout: _TreeLayout) -> set[QueueKey]:
     """Keep only the first matches of the search, and return the rows that lead to them."""
-    hierarchy, wanted = layout.hierarchy, layout.folding.search.lower().strip()
+    hierarchy, wanted = layout.hierarchy, layout.tree_state.search.lower().strip()
     in_view = hierarchy.below(layout.tops)
     matches = [key for key in in_view if wanted in f"{key.namespace}/{key.name}".lower()]
     matching = set(matches)
     topmost = [key for key in matches if matching.isdisjoint(hierarchy.path(key)[1:])]
     topmost.sort(key=_sort_key)
-    shown = topmost if TOP in layout.folding.whole else topmost[:MAX_MATCHES]
+    shown = topmost if TOP in layout.tree_state.unlimited else topmost[:MAX_MATCHES]
     layout.kept = hierarchy.above(shown) | set(hierarchy.below(shown))
     layout.more_matches = len(topmost) - len(shown)
 
@@ -347,7 +347,7 @@ def _first_workloads(
         return {}
     columns = WorkloadListFilter._fields
     workloads = workloads.order_by("sort_key", "-priority", "created_at", "uid")
-    large = {queue for queue in counts if sum(filter(None, counts[queue])) > CROWD}
+    large = {queue for queue in counts if sum(filter(None, counts[queue])) > LARGE_QUEUE}
     small = counts.keys() - large
     in_small = {f"{column}__in": {getattr(queue, column) for queue in small} for column in columns}
     sizes: Counter[tuple[str, ...]] = Counter()
@@ -359,8 +359,8 @@ def _first_workloads(
     for queue, state in product(large, COUNTED_STATES):
         in_state = workloads.filter(**queue._asdict(), state=state)
         pks += in_state.values_list("pk", flat=True)[:MAX_WORKLOADS]
-    first = whole_workloads(access, list(dict.fromkeys(pks)))
-    attach_lines(first)
+    first = load_workloads(access, list(dict.fromkeys(pks)))
+    attach_causes_and_positions(first)
     by_queue: defaultdict[WorkloadListFilter, list[Workload]] = defaultdict(list)
     for row in sorted(first, key=lambda row: COUNTED_STATES.index(WorkloadState(row.state))):
         by_queue[WorkloadListFilter(row.namespace, row.local_queue, row.cluster_queue)].append(row)

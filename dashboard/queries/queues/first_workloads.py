@@ -11,9 +11,9 @@ from dashboard.domain.queues import Level
 from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES, WorkloadState
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.workloads.pending_queues import CROWD, StoredPendingQueue, listed
+from dashboard.queries.workloads.pending_queues import LARGE_QUEUE, StoredPendingQueue, sql_list
 
-_MOST_WORKLOADS = 8
+_MAX_WORKLOADS = 8
 
 
 class FirstWorkloads(NamedTuple):
@@ -27,7 +27,7 @@ class ClosingBlockers(NamedTuple):
     more: int
 
 
-def whole_workloads(access: Access, pks: Sequence[int]) -> list[Workload]:
+def load_workloads(access: Access, pks: Sequence[int]) -> list[Workload]:
     """Load workloads in the order of these ids, which must come from `access.workloads()`.
 
     Callers select ids first because those are far quicker to sort and skip than wide rows."""
@@ -45,24 +45,24 @@ def workload_filter(queue: Queue) -> dict[str, str]:
     return {"cluster_queue": queue.name}
 
 
-def work_in(access: Access, queue: Queue) -> FirstWorkloads:
+def read_first_workloads(access: Access, queue: Queue) -> FirstWorkloads:
     """Return the workloads at the front of the queue, and the newest that hold its quota."""
     columns = workload_filter(queue)
     workloads = access.workloads().filter(**queue.installation.columns, **columns)
     pending = StoredPendingQueue(queue.installation, columns["cluster_queue"])
-    if (queue.pending or 0) > CROWD:
-        queued = pending.queued.filter(scheduling_hash__in=listed(pending.record.hashes_in_line))
+    if (queue.pending or 0) > LARGE_QUEUE:
+        queued = pending.queued.filter(scheduling_hash__in=sql_list(pending.record.queued_hashes))
         keys = (queued & workloads).order_by("sort_key").values_list("sort_key", flat=True)
-        pending.up_to = keys[_MOST_WORKLOADS - 1 :].first() or ""
+        pending.up_to = keys[_MAX_WORKLOADS - 1 :].first() or ""
     is_shown = {
         scheduling_hash: access.sees(queue.cluster, local_queue[0])
         and (not queue.namespace or local_queue == (queue.namespace, queue.name))
         for scheduling_hash, local_queue in pending.local_queues.items()
     }
     pks, scheduling_hashes = pending.ordered
-    front = list(islice(compress(pks, map(is_shown.get, scheduling_hashes)), _MOST_WORKLOADS))
+    front = list(islice(compress(pks, map(is_shown.get, scheduling_hashes)), _MAX_WORKLOADS))
     chosen = Q(pk__in=front)
-    if missing := _MOST_WORKLOADS - len(front):  # The workloads with no position follow.
+    if missing := _MAX_WORKLOADS - len(front):  # The workloads with no position follow.
         rest = workloads.filter(state__in=UNSTARTED_STATES).exclude(pk__in=front)
         chosen |= Q(pk__in=rest.order_by("created_at", "uid").values("pk")[:missing])
     first = list(access.workloads().filter(chosen).order_by("created_at", "uid"))
@@ -72,13 +72,13 @@ def work_in(access: Access, queue: Queue) -> FirstWorkloads:
     holding = workloads.filter(state__in=HOLDING_STATES).order_by(newest.desc(), "uid")
     order = queue.adapter.words.orders.get(pending.record.order.rule, "")
     waiting = [workload for workload in first if workload.verdict]
-    return FirstWorkloads(waiting, list(holding[:_MOST_WORKLOADS]), order)
+    return FirstWorkloads(waiting, list(holding[:_MAX_WORKLOADS]), order)
 
 
-def occupants(access: Access, queue: Queue) -> ClosingBlockers:
+def closing_blockers(access: Access, queue: Queue) -> ClosingBlockers:
     """Return the workloads that keep a queue from closing. Other teams' are only counted."""
     in_queue = Workload.occupying() & Q(**queue.installation.columns, cluster_queue=queue.name)
     # Those that will never go by themselves come first.
     visible = access.workloads().filter(in_queue).alias(runs=Q(state=WorkloadState.ADMITTED))
-    shown: list[Workload] = list(visible.order_by("runs", "created_at", "uid")[:_MOST_WORKLOADS])
+    shown: list[Workload] = list(visible.order_by("runs", "created_at", "uid")[:_MAX_WORKLOADS])
     return ClosingBlockers(shown, Workload.objects.filter(in_queue).count() - len(shown))

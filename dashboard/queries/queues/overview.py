@@ -15,10 +15,15 @@ from dashboard.models import Cluster, Installation, Queue, UnreadableObject
 from dashboard.models.planning import through_index
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_data_version
-from dashboard.queries.findings import Mark, open_in
-from dashboard.queries.outline import outline_of, own_rows
-from dashboard.queries.workloads.attention import Concerns, concerns, in_a_cohort, with_no_queue
-from dashboard.queries.workloads.pending_queues import listed
+from dashboard.queries.findings import SeverityCounts, count_open_findings
+from dashboard.queries.queue_index import queue_copies, queue_index
+from dashboard.queries.workloads.attention import (
+    Concerns,
+    count_concerns,
+    in_a_cohort,
+    with_no_queue,
+)
+from dashboard.queries.workloads.pending_queues import sql_list
 
 MAX_LISTED = 8
 _WORST_FIRST = [
@@ -46,12 +51,14 @@ class ClusterSummary:
     installation: Installation
     counts: WorkloadCounts
     queues: int | None
-    troubled: Sequence[tuple[str, int]]  # The number of queues in each state other than open.
+    not_open: Sequence[tuple[str, int]]  # The number of queues in each state other than open.
     in_a_cohort: int  # The number of workloads that name a queue with children.
     tightest: ResourceAllocation | None
 
 
-def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list[ClusterSummary]]:
+def summarise_clusters(
+    access: Access, clusters: Sequence[Cluster]
+) -> dict[Cluster, list[ClusterSummary]]:
     counted = access.workloads().filter(deleted_at=None, state__in=COUNTED_STATES)
     by_state = counted.filter(cluster__in=clusters).values_list("cluster", "scheduler", "state")
     sizes = {tuple(key): size for *key, size in by_state.annotate(size=Count("*"))}
@@ -73,16 +80,16 @@ def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list
         scope = installation.cluster.pk, installation.adapter.name
         counts = (sizes.get((*scope, state), 0) for state in COUNTED_STATES)
         levels = {Level.CLUSTER_QUEUE, *installation.adapter.named_levels} - {Level.LOCAL_QUEUE}
-        troubled: Counter[str] = Counter()
+        not_open: Counter[str] = Counter()
         for _, state, size in queue_counts[scope]:
             if state != QueueState.OPEN:
-                troubled[state] += size
+                not_open[state] += size
         queues = sum(size for level, _, size in queue_counts[scope] if level in levels)
         return ClusterSummary(
             installation,
             counts=WorkloadCounts(*counts) if installation.knows_workloads else WorkloadCounts(),
             queues=queues if queue_counts[scope] or installation.knows_queues else None,
-            troubled=troubled.most_common(),
+            not_open=not_open.most_common(),
             in_a_cohort=access.workloads().filter(in_a_cohort([installation])).count(),
             tightest=_most_allocated(installation, stats[scope]),
         )
@@ -95,7 +102,7 @@ def total_counts(cluster_summaries: Sequence[ClusterSummary]) -> WorkloadCounts:
     return WorkloadCounts(*(None if None in column else sum(column) for column in columns))
 
 
-def fullest(resources: Iterable[ResourceAllocation | None]) -> ResourceAllocation | None:
+def most_allocated(resources: Iterable[ResourceAllocation | None]) -> ResourceAllocation | None:
     """Return the most allocated resource. In a tie, an extended resource such as a GPU wins."""
     return max(
         filter(None, resources),
@@ -108,7 +115,7 @@ def _most_allocated(
     installation: Installation, stats: dict[QueueKey, QueueStats]
 ) -> ResourceAllocation | None:
     adapter = installation.adapter
-    return fullest(
+    return most_allocated(
         ResourceAllocation(adapter.name, row.flavor, row.resource, row.allocated, row.maximum)
         for row in adapter.totals(stats, installation.setup)
         if row.allocated is not None and row.maximum
@@ -126,19 +133,19 @@ class Attention:
     in_a_cohort: int
     unreadable: list[UnreadableObject]
     more_unreadable: int
-    work: Concerns
-    findings: Mark | None
+    workload_concerns: Concerns
+    findings: SeverityCounts | None
 
     def __bool__(self) -> bool:
-        has_workloads = self.with_no_queue or self.in_a_cohort or any(self.work)
+        has_workloads = self.with_no_queue or self.in_a_cohort or any(self.workload_concerns)
         return bool(has_workloads or self.queues or self.unreadable or self.findings)
 
 
-def totals(access: Access, installation: Installation) -> WorkloadCounts:
+def count_workloads(access: Access, installation: Installation) -> WorkloadCounts:
     """Count the workloads that the user sees, by state."""
     if not installation.knows_workloads:
         return WorkloadCounts()
-    workloads = access.workloads_now(installation)
+    workloads = access.workloads_to_count(installation)
     if not access.sees_all(installation.cluster):
         sizes = dict(workloads.values_list("state").annotate(size=Count("*")))
         return WorkloadCounts(*(sizes.get(state, 0) for state in COUNTED_STATES))
@@ -146,11 +153,11 @@ def totals(access: Access, installation: Installation) -> WorkloadCounts:
     return WorkloadCounts(*(workloads.filter(state=state).count() for state in COUNTED_STATES))
 
 
-def attention(access: Access, installation: Installation) -> Attention:
+def needs_attention(access: Access, installation: Installation) -> Attention:
     cluster, scope = installation.cluster, installation.columns
-    visible = access.outline(installation)
-    troubled = [key for key in _stopped_queues(installation) if key in visible]
-    queues = own_rows(installation, troubled[:MAX_LISTED])
+    visible = access.visible_queue_index(installation)
+    not_open = [key for key in _stopped_queues(installation) if key in visible]
+    queues = queue_copies(installation, not_open[:MAX_LISTED])
 
     no_queue = access.workloads().filter(with_no_queue([installation]))
     # A new workload's queue may have been created just after the poll listed the queues.
@@ -161,24 +168,24 @@ def attention(access: Access, installation: Installation) -> Attention:
         unreadable = access.unreadable().filter(**scope).order_by("kind", "namespace", "name")
     unreadable_count = unreadable.count()
     return Attention(
-        queues=[queues[key] for key in troubled[:MAX_LISTED]],
-        more_queues=len(troubled) - len(queues),
+        queues=[queues[key] for key in not_open[:MAX_LISTED]],
+        more_queues=len(not_open) - len(queues),
         with_no_queue=sizes["all"] - sizes["new"],
         has_unconfirmed=bool(sizes["new"]),
         in_a_cohort=access.workloads().filter(in_a_cohort([installation])).count(),
         unreadable=list(unreadable[:MAX_LISTED]) if unreadable_count else [],
         more_unreadable=max(0, unreadable_count - MAX_LISTED),
-        work=concerns(access, installation),
-        findings=open_in(access, installation),
+        workload_concerns=count_concerns(access, installation),
+        findings=count_open_findings(access, installation),
     )
 
 
 @per_data_version
 def _stopped_queues(installation: Installation) -> tuple[QueueKey, ...]:
     """Return the queues that are not open for a reason of their own, the worst first."""
-    index = outline_of(installation)
+    index = queue_index(installation)
     keys = {entry.pk: key for key, entry in index.items() if entry.state in _WORST_FIRST}
-    rows = Queue.objects.filter(pk__in=listed(keys)).values_list("pk", "name", "stats")
+    rows = Queue.objects.filter(pk__in=sql_list(keys)).values_list("pk", "name", "stats")
     ranked = sorted(
         (_WORST_FIRST.index(stats.state), name, pk)
         for pk, name, stats in rows

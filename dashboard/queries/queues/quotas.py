@@ -8,16 +8,16 @@ from typing import NamedTuple
 from django.db.models import Case, Exists, Min, OuterRef, Q, When
 from msgspec.structs import replace
 
-from dashboard.domain.quantity import ZERO, Values, add_values
+from dashboard.domain.quantity import ZERO, Values, sum_columns
 from dashboard.domain.queues import Hierarchy, Level, QueueKey
 from dashboard.domain.stats import FairShare, QuotaRow, ResourceUsage
 from dashboard.models import Flavor, Installation, PendingQueue, Queue, QueueRevision, Workload
 from dashboard.models.fields import lists_name
 from dashboard.queries.access import Access
-from dashboard.queries.cluster_state import cluster_state_with, trees_around
+from dashboard.queries.cluster_state import cached_cluster_state, competing_queue_keys
 from dashboard.queries.consistency import per_data_version
-from dashboard.queries.outline import hierarchy_above, outline_of, own_rows, shared_rows
-from dashboard.queries.workloads.pending_queues import judged
+from dashboard.queries.queue_index import cached_queues, hierarchy_above, queue_copies, queue_index
+from dashboard.queries.workloads.pending_queues import with_pending_cause
 from dashboard.schedulers.cluster_state import ClusterState
 
 _AT_EACH_END = 20
@@ -57,25 +57,29 @@ class CohortShares(NamedTuple):
         ]
 
 
-def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
+def fair_shares_in(access: Access, cohort: Queue) -> CohortShares | None:
     """Return the fair shares of a cohort's members, or None if its scheduler has no such thing."""
     if cohort.level != Level.COHORT or not (fair_sharing := cohort.adapter.fair_sharing):
         return None
     installation = cohort.installation
-    rows = shared_rows(
+    rows = cached_queues(
         installation,
-        [*(trees_around(installation, [cohort.key]) or ()), *_fair_sharing_samples(installation)],
+        [
+            *(competing_queue_keys(installation, [cohort.key]) or ()),
+            *_fair_sharing_samples(installation),
+        ],
     )
     if any(row.record.reported.shares_fairly for row in rows.values()):
-        cluster_state = cluster_state_with(
+        cluster_state = cached_cluster_state(
             installation, rows.values(), _first_startable(cohort, rows)
         )
     else:
         cluster_state = ClusterState({key: row.record for key, row in rows.items()})
     stats = {key: row.stats for key, row in rows.items()}
     sharing = fair_sharing.shares(cluster_state, stats, cohort.key)
-    visible = own_rows(
-        installation, access.outline(installation).keys() & {share.key for share in sharing.members}
+    visible = queue_copies(
+        installation,
+        access.visible_queue_index(installation).keys() & {share.key for share in sharing.members},
     )
     seen = [
         MemberShare(visible[share.key], share) for share in sharing.members if share.key in visible
@@ -106,7 +110,7 @@ def _first_startable(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:
         cohort.installation.columns,
     )
     pending_queues = PendingQueue.objects.filter(**columns, name__in=names)
-    could_start = judged(
+    could_start = with_pending_cause(
         lambda verdict: verdict.is_in_line and not verdict.is_blocked, pending_queues
     )
     waiting = Workload.objects.filter(could_start, **columns, cluster_queue__in=names)
@@ -135,7 +139,7 @@ def _read_for_headroom(queues: Sequence[Queue]) -> dict[QueueKey, Queue]:
     """Read the queues on which the available quota of these ones depends."""
     installation = queues[0].installation
     parents = (QueueKey(Level.CLUSTER_QUEUE, queue.parent) for queue in queues if queue.namespace)
-    return shared_rows(installation, {*_needed_for_any_headroom(installation), *parents})
+    return cached_queues(installation, {*_needed_for_any_headroom(installation), *parents})
 
 
 @per_data_version
@@ -144,7 +148,7 @@ def _needed_for_any_headroom(installation: Installation) -> tuple[QueueKey, ...]
     quota_root, cohorts = installation.adapter.quota_root, hierarchy_above(installation, ())
     return tuple(
         key
-        for key, entry in outline_of(installation).items()
+        for key, entry in queue_index(installation).items()
         if key.level in SHARED_LEVELS
         and (key.level == Level.COHORT or not entry.lends_all or not quota_root(cohorts, key))
     )
@@ -155,7 +159,7 @@ def flavor_holders(access: Access, flavor: Flavor) -> list[int]:
 
     A member gets no cohorts, since other teams use a cohort's quota too."""
     levels = SHARED_LEVELS if access.sees_all(flavor.cluster) else [Level.CLUSTER_QUEUE]
-    queues = access.queues_ever().filter(**flavor.installation.columns, level__in=levels)
+    queues = access.queues_with_deleted().filter(**flavor.installation.columns, level__in=levels)
     listings = QueueRevision.objects.filter(
         lists_name("flavors", flavor.name), row_id=OuterRef("pk")
     )
@@ -174,8 +178,8 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
     installations = {(row.cluster_id, row.scheduler): row.installation for row in flavors}
     shared: list[Queue] = []
     for installation in installations.values():
-        keys = (key for key in outline_of(installation) if key.level in SHARED_LEVELS)
-        shared += own_rows(installation, keys).values()
+        keys = (key for key in queue_index(installation) if key.level in SHARED_LEVELS)
+        shared += queue_copies(installation, keys).values()
     by_flavor: defaultdict[tuple[int, str, str | None], list[Queue]] = defaultdict(list)
     for queue in sorted(shared, key=lambda queue: queue.name):
         for name in {
@@ -194,7 +198,7 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
             flavor.if_deleted = describe(flavor.record, {queue.key: queue.stats for queue in users})
 
 
-def use_of(flavor: Flavor, queue: Queue) -> list[ResourceUsage]:
+def flavor_usage(flavor: Flavor, queue: Queue) -> list[ResourceUsage]:
     """Return a queue's usage of the flavor. A cohort's nominal is only its own quota."""
     return [
         replace(usage, nominal=usage.own_nominal or ZERO)
@@ -217,7 +221,7 @@ def flavor_totals(flavor: Flavor) -> list[QuotaRow]:
         for usage in queue.stats.usage:
             if usage.flavor == flavor.name:
                 shares[usage.resource].append(_additive_amounts(queue, usage))
-    totals = {resource: add_values(amounts) for resource, amounts in shares.items()}
+    totals = {resource: sum_columns(amounts) for resource, amounts in shares.items()}
     return [
         QuotaRow(flavor.name, resource, allocated, nominal=nominal, borrowed=borrowed)
         for resource, (allocated, borrowed, nominal) in totals.items()

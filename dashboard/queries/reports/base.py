@@ -13,12 +13,19 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from msgspec import json
 
-from dashboard.domain.history.series import QUARTER, Clock, round_down, round_up, second_of, time_at
-from dashboard.domain.history.usage import Site
+from dashboard.domain.history.series import (
+    QUARTER_HOUR,
+    ObservedTime,
+    from_epoch,
+    round_down,
+    round_up,
+    to_epoch,
+)
+from dashboard.domain.history.usage import UsageScope
 from dashboard.models import Cluster, Retention, UsageDimension
-from dashboard.models.history_records import clock_of
+from dashboard.models.history_records import observed_clock
 from dashboard.queries.access import Access
-from dashboard.queries.times import BEGINNING, BadParameters, RangeParameters, latest
+from dashboard.queries.times import EPOCH, BadParameters, RangeParameters, latest_time
 
 _DAY = timedelta(days=1)
 _DEFAULT_PERIOD = timedelta(days=7)
@@ -80,7 +87,7 @@ class ReportParameters(RangeParameters):
 
 
 @dataclass(frozen=True)
-class ReportQuestion:
+class ReportRequest:
     start: int  # In seconds.
     end: int  # Not included.
     zone: ZoneInfo
@@ -90,7 +97,7 @@ class ReportQuestion:
     split: Split
     adds_flavors: bool = False
 
-    def group_of(self, site: Site) -> str:
+    def group_of(self, site: UsageScope) -> str:
         """Return the name of the report's group for this usage, or "" if it is in none."""
         if self.grouping == Grouping.LABEL:
             return _namespace_labels(site).get(self.label, "")
@@ -99,7 +106,7 @@ class ReportQuestion:
         return str(getattr(site, self.grouping.name.lower()))
 
 
-def _namespace_labels(site: Site) -> Mapping[str, str]:
+def _namespace_labels(site: UsageScope) -> Mapping[str, str]:
     return _decode_labels(site.labels or "{}")
 
 
@@ -108,13 +115,13 @@ def _decode_labels(labels: str) -> dict[str, str]:
     return json.decode(labels, type=dict[str, str])
 
 
-def question_of(asked: Mapping[str, Any], clusters: Sequence[Cluster]) -> ReportQuestion:
+def resolve_request(asked: Mapping[str, Any], clusters: Sequence[Cluster]) -> ReportRequest:
     """Resolve the period and the defaults in what `ReportParameters` has read."""
     zone, start, end = asked["tz"], asked["from"], asked["to"]
     if asked["period"]:
         dates = PERIODS[asked["period"]](timezone.now().astimezone(zone).date())
         start, end = (datetime.combine(day, time(), zone).astimezone(UTC) for day in dates)
-    now = max(map(latest, clusters), default=timezone.now())
+    now = max(map(latest_time, clusters), default=timezone.now())
     if end is None or end > now:
         # The seconds since the last poll are no outage, and nor is the time since a dump.
         polled = max((cluster.polled_at or now for cluster in clusters), default=now)
@@ -122,13 +129,13 @@ def question_of(asked: Mapping[str, Any], clusters: Sequence[Cluster]) -> Report
         end = polled if are_current and (start is None or start < polled) else now
         if all(cluster.is_dump for cluster in clusters):  # Include the second of the dump itself.
             end += timedelta(seconds=1)
-    first = second_of(start or max(BEGINNING, end - _DEFAULT_PERIOD))
-    if first > second_of(end):
+    first = to_epoch(start or max(EPOCH, end - _DEFAULT_PERIOD))
+    if first > to_epoch(end):
         raise BadParameters({"from": ["That time is still to come."]})
     default = Grouping.LABEL if asked["label"] else Grouping.CLUSTER_QUEUE
-    return ReportQuestion(
+    return ReportRequest(
         first,
-        max(first + 1, second_of(end)),
+        max(first + 1, to_epoch(end)),
         zone,
         Grouping(asked["group"] or default),
         asked["label"],
@@ -138,32 +145,36 @@ def question_of(asked: Mapping[str, Any], clusters: Sequence[Cluster]) -> Report
     )
 
 
-class Frame:
+class ReportPeriod:
     """Holds a report's period on one cluster: what was observed, and what the user sees of it."""
 
-    def __init__(self, access: Access, cluster: Cluster, question: ReportQuestion) -> None:
+    def __init__(self, access: Access, cluster: Cluster, question: ReportRequest) -> None:
         self.access, self.cluster, self.question = access, cluster, question
-        self.marks = Retention.of(cluster)
+        self.retention = Retention.of(cluster)
         self.start, self.end = question.start, question.end
         self.notes: list[str] = []
         self.resources: list[str] = []  # Those that a usage report could be narrowed to.
         first = cluster.first_polled_at
-        if self.start < self.marks.hours_from and first and first < time_at(self.marks.hours_from):
-            kept_from = self.say(self.marks.hours_from)
+        if (
+            self.start < self.retention.hours_from
+            and first
+            and first < from_epoch(self.retention.hours_from)
+        ):
+            kept_from = self.say(self.retention.hours_from)
             self.notes.append(f"What came before {kept_from} is past retention.")
-        elif first and self.start < second_of(first):
-            self.notes.append(f"The first poll was at {self.say(second_of(first))}.")
+        elif first and self.start < to_epoch(first):
+            self.notes.append(f"The first poll was at {self.say(to_epoch(first))}.")
         self._leave_out_earlier_namespaces()
-        self._requested_start = time_at(self.start)
+        self._requested_start = from_epoch(self.start)
 
     def _leave_out_earlier_namespaces(self) -> None:
         """Where all the user's namespaces were made again in the period, begin after that."""
-        namespaces = sorted(self.access.namespaces_on(self.cluster))
+        namespaces = sorted(self.access.member_namespaces(self.cluster))
         starts = {
-            name: second_of(start) + 1
+            name: to_epoch(start) + 1
             for name in namespaces
             if (start := self.access.history_start(self.cluster, name))
-            and time_at(self.start) < start
+            and from_epoch(self.start) < start
         }
         if starts and len(starts) == len(namespaces) and min(starts.values()) < self.end:
             self.start = min(starts.values())
@@ -178,21 +189,21 @@ class Frame:
     def widen_to_quarters(self) -> None:
         """Widen the period to whole quarters of an hour where only such sums are left."""
         asked = self.start, self.end
-        if self.start < self.marks.detail_from:
-            self.start = round_down(self.start, QUARTER)
-        if self.end < self.marks.detail_from:
-            self.end = round_up(self.end, QUARTER)
+        if self.start < self.retention.detail_from:
+            self.start = round_down(self.start, QUARTER_HOUR)
+        if self.end < self.retention.detail_from:
+            self.end = round_up(self.end, QUARTER_HOUR)
         if (self.start, self.end) != asked:
             self.notes.append("That long ago, the period is widened to whole quarters of an hour.")
 
     @property
     def kept_start(self) -> int:
         """Return the start of the part of the period that retention has kept."""
-        return min(self.end, max(self.start, self.marks.hours_from))
+        return min(self.end, max(self.start, self.retention.hours_from))
 
     @cached_property
-    def clock(self) -> Clock:
-        return clock_of(self.cluster, self.kept_start, self.end)
+    def clock(self) -> ObservedTime:
+        return observed_clock(self.cluster, self.kept_start, self.end)
 
     @property
     def observed_seconds(self) -> int:
@@ -205,18 +216,18 @@ class Frame:
 
     @property
     def local_start(self) -> datetime:
-        return time_at(self.start).astimezone(self.question.zone)
+        return from_epoch(self.start).astimezone(self.question.zone)
 
     @property
     def local_end(self) -> datetime:
-        return time_at(self.end).astimezone(self.question.zone)
+        return from_epoch(self.end).astimezone(self.question.zone)
 
     @property
-    def place_rows(self) -> QuerySet[UsageDimension, Any]:
+    def dimension_rows(self) -> QuerySet[UsageDimension, Any]:
         return UsageDimension.objects.filter(cluster=self.cluster).values("pk")
 
     @cached_property
-    def places(self) -> dict[int, tuple[str, Site]]:
+    def dimensions(self) -> dict[int, tuple[str, UsageScope]]:
         """Every team's, each with its scheduler."""
         rows = UsageDimension.objects.filter(cluster=self.cluster).values_list(
             "pk", "scheduler", "site"
@@ -224,10 +235,10 @@ class Frame:
         return {pk: (scheduler, site) for pk, scheduler, site in rows}
 
     @cached_property
-    def visible_places(self) -> dict[int, tuple[str, Site]]:
-        return {pk: pair for pk, pair in self.places.items() if self.sees(pair[1])}
+    def visible_dimensions(self) -> dict[int, tuple[str, UsageScope]]:
+        return {pk: pair for pk, pair in self.dimensions.items() if self.sees(pair[1])}
 
-    def sees(self, site: Site) -> bool:
+    def sees(self, site: UsageScope) -> bool:
         """Tell whether the user sees this usage.
 
         Where a namespace was made again in the period, only its labels tell the two apart."""
@@ -243,35 +254,35 @@ class Frame:
 
     @cached_property
     def _local_queues(self) -> set[tuple[str, str]]:
-        visible = self.access.queues_ever().filter(cluster=self.cluster)
+        visible = self.access.queues_with_deleted().filter(cluster=self.cluster)
         return set(visible.values_list("namespace", "name"))
 
     @property
     def label_keys(self) -> list[str]:
-        visible = self.visible_places.values()
+        visible = self.visible_dimensions.values()
         return sorted({key for _, site in visible for key in _namespace_labels(site)})
 
     @property
-    def said_start(self) -> str:
+    def start_text(self) -> str:
         return self.say(self.start)
 
     @property
-    def said_end(self) -> str:
+    def end_text(self) -> str:
         return self.say(self.end)
 
     def say(self, second: int) -> str:
-        return f"{time_at(second).astimezone(self.question.zone):%Y-%m-%d %H:%M %Z}"
+        return f"{from_epoch(second).astimezone(self.question.zone):%Y-%m-%d %H:%M %Z}"
 
 
 @dataclass
 class Report(Generic[Row]):
-    frame: Frame
+    period: ReportPeriod
     rows: list[Row]
     totals: list[Row]  # The sums over all groups.
     breakdowns: dict[str, list[Row]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        question = self.frame.question
+        question = self.period.question
         is_named = any(getattr(row, "group", "") for row in self.rows)
         if question.grouping == Grouping.LABEL and self.rows and not is_named:
-            self.frame.notes.append(f"No namespace in it had the label {question.label}.")
+            self.period.notes.append(f"No namespace in it had the label {question.label}.")

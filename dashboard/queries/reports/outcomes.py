@@ -7,10 +7,10 @@ from decimal import Decimal
 from django.db.models import Count
 
 from dashboard.domain.history.series import HOUR, MICRO
-from dashboard.domain.quantity import scarce_first
+from dashboard.domain.quantity import devices_first
 from dashboard.domain.queues import Allocation, FlavorResource
 from dashboard.models import Ending
-from dashboard.queries.reports.base import Frame, Report
+from dashboard.queries.reports.base import Report, ReportPeriod
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.words import Words
 
@@ -60,42 +60,44 @@ class OutcomeRow:
         for (reason, flavor_resource), amount in self.lost.items():
             if amount and wanted in (None, reason):
                 added[flavor_resource] += amount
-        order = sorted(added, key=lambda key: (scarce_first(key[1]), key[0] or ""))
+        order = sorted(added, key=lambda key: (devices_first(key[1]), key[0] or ""))
         return [Allocation(*key, added[key] / HOUR) for key in order]
 
 
-def outcome_report(frame: Frame) -> Report[OutcomeRow]:
+def outcome_report(period: ReportPeriod) -> Report[OutcomeRow]:
     rows: dict[tuple[str, str], OutcomeRow] = {}
     totals: dict[str, OutcomeRow] = {}
 
-    def rows_of(place: int) -> list[OutcomeRow]:
-        if place not in frame.visible_places:
+    def rows_of(dimension_id: int) -> list[OutcomeRow]:
+        if dimension_id not in period.visible_dimensions:
             return []
-        scheduler, site = frame.places[place]
-        key = scheduler, frame.question.group_of(site)
+        scheduler, site = period.dimensions[dimension_id]
+        key = scheduler, period.question.group_of(site)
         if key not in rows:
             rows[key] = OutcomeRow(*key)
             totals.setdefault(scheduler, OutcomeRow(scheduler, ""))
         return [rows[key], totals[scheduler]]
 
     endings = Ending.objects.filter(
-        place__in=frame.place_rows, at__gte=frame.kept_start * MICRO, at__lt=frame.end * MICRO
+        place__in=period.dimension_rows,
+        at__gte=period.kept_start * MICRO,
+        at__lt=period.end * MICRO,
     )
     counted = endings.filter(Ending.are_evictions(False)).values_list("place", "reason")
-    for place, outcome, size in counted.annotate(size=Count("*")):
-        for row in rows_of(place):
+    for dimension_id, outcome, size in counted.annotate(size=Count("*")):
+        for row in rows_of(dimension_id):
             row.outcomes[outcome] += size
     evictions = endings.filter(Ending.are_evictions(True))
-    for place, reason, lost in evictions.values_list("place", "reason", "lost"):
-        for row in rows_of(place):
+    for dimension_id, reason, lost in evictions.values_list("place", "reason", "lost"):
+        for row in rows_of(dimension_id):
             row.evictions[reason or UNKNOWN_REASON] += 1
             if lost is None:
                 row.unmeasured += 1
             for allocation in lost or ():
                 row.lost[reason, (allocation.flavor, allocation.resource)] += allocation.amount
     if unmeasured := sum(total.unmeasured for total in totals.values()):
-        frame.notes.append(
+        period.notes.append(
             f"For {unmeasured:,} of the evictions no poll saw the run, so its hours are left out."
         )
     order = sorted(rows, key=lambda key: (key[0], not key[1], key[1]))
-    return Report(frame, [rows[key] for key in order], [totals[key] for key in sorted(totals)])
+    return Report(period, [rows[key] for key in order], [totals[key] for key in sorted(totals)])

@@ -6,17 +6,17 @@ from decimal import Decimal
 from itertools import chain
 from typing import NamedTuple
 
-from dashboard.domain.history.series import DAY, MICRO, QUARTER, round_down, round_up
-from dashboard.domain.history.usage import Site, Sums, hours, idle_hours
-from dashboard.domain.quantity import scarce_first
+from dashboard.domain.history.series import DAY, MICRO, QUARTER_HOUR, round_down, round_up
+from dashboard.domain.history.usage import UsageScope, UsageSums, hours, idle_hours
+from dashboard.domain.quantity import devices_first
 from dashboard.domain.queues import FlavorResource, Level
 from dashboard.models import QueueRevision, UsageDay, history
-from dashboard.models.history_records import Whereabouts, installations_ever, read_use
-from dashboard.models.spans import holding
-from dashboard.queries.reports.base import Frame, Grouping, Report
+from dashboard.models.history_records import SiteResolver, installations_ever, read_usage
+from dashboard.models.spans import in_force_during
+from dashboard.queries.reports.base import Grouping, Report, ReportPeriod
 
-_Entry = tuple[str, Site, FlavorResource]  # The first is the scheduler.
-_Part = tuple[_Entry, list[int] | Sums]
+_Entry = tuple[str, UsageScope, FlavorResource]  # The first is the scheduler.
+_Part = tuple[_Entry, list[int] | UsageSums]
 _QueueName = tuple[str, str]  # A scheduler and a cluster queue.
 _RowKey = tuple[str, str, FlavorResource]  # The first two are the scheduler and the group.
 _ALL = "*"  # The group of the totals.
@@ -27,9 +27,9 @@ class UsageRow(NamedTuple):
     group: str
     flavor: str | None
     resource: str
-    sums: Sums
+    sums: UsageSums
     has_quota: bool  # The quota of at least one queue is counted for the group.
-    is_guest: bool  # The group used queues whose quota is not counted for it.
+    used_other_queues: bool  # The group used queues whose quota is not counted for it.
 
     @property
     def hours(self) -> Decimal | None:
@@ -51,7 +51,7 @@ class UsageRow(NamedTuple):
 
     @property
     def of_quota(self) -> Decimal | None:
-        if self.is_guest or self.hours is None or not self.quota_hours:
+        if self.used_other_queues or self.hours is None or not self.quota_hours:
             return None
         return self.hours / self.quota_hours
 
@@ -66,25 +66,25 @@ def _or_unknown(is_incomplete: int, amount: Decimal) -> Decimal | None:
     return None if is_incomplete and not amount else amount
 
 
-def usage_report(frame: Frame) -> Report[UsageRow]:
-    frame.widen_to_quarters()
-    book = _book(frame)
-    _add_notes(frame, book)
-    owners = _owners(frame, book)
-    by_group: defaultdict[_RowKey, Sums] = defaultdict(Sums)
-    overall: defaultdict[_RowKey, Sums] = defaultdict(Sums)
+def usage_report(period: ReportPeriod) -> Report[UsageRow]:
+    period.widen_to_quarters()
+    usage = _read_usage(period)
+    _add_notes(period, usage)
+    owners = _owners(period, usage)
+    by_group: defaultdict[_RowKey, UsageSums] = defaultdict(UsageSums)
+    overall: defaultdict[_RowKey, UsageSums] = defaultdict(UsageSums)
     with_quota, guests = set(), set()
-    is_by_queue = frame.question.grouping in (Grouping.COHORT, Grouping.CLUSTER_QUEUE)
-    for (scheduler, site, flavor_resource), sums in book.items():
-        if frame.question.resource not in ("", flavor_resource[1]):
+    is_by_queue = period.question.grouping in (Grouping.COHORT, Grouping.CLUSTER_QUEUE)
+    for (scheduler, site, flavor_resource), sums in usage.items():
+        if period.question.resource not in ("", flavor_resource[1]):
             continue
-        group, owner = frame.question.group_of(site), owners.get((scheduler, site.cluster_queue))
+        group, owner = period.question.group_of(site), owners.get((scheduler, site.cluster_queue))
         if is_by_queue and owner is not None:
             owner = group
         total_key = scheduler, _ALL, flavor_resource
         parts = []  # Use counts for the group, and quota for the queue's owner.
-        if frame.sees(site) and sums.used:
-            parts.append((group, Sums(*sums[:2], quota_unknown=sums.quota_unknown)))
+        if period.sees(site) and sums.used:
+            parts.append((group, UsageSums(*sums[:2], quota_unknown=sums.quota_unknown)))
             if owner != group or not (group or is_by_queue):
                 guests |= {(scheduler, group, flavor_resource), (scheduler, "", flavor_resource)}
             if owner is None:
@@ -92,24 +92,24 @@ def usage_report(frame: Frame) -> Report[UsageRow]:
         if owner is not None:
             with_quota |= {(scheduler, owner, flavor_resource), total_key}
             if not site.namespace and (sums.quota or sums.use_unknown):
-                parts.append((owner, Sums(0, 0, *sums[2:])))
+                parts.append((owner, UsageSums(0, 0, *sums[2:])))
         for name, part in parts:
             key = scheduler, name, flavor_resource
             by_group[key] = by_group[key].plus(part)
             overall[total_key] = overall[total_key].plus(part)
 
-    def as_rows(sums_by_key: dict[_RowKey, Sums]) -> list[UsageRow]:
+    def as_rows(sums_by_key: dict[_RowKey, UsageSums]) -> list[UsageRow]:
         rows = [
             UsageRow(*key[:2], *key[2], sums, key in with_quota, key in guests)
             for key, sums in sums_by_key.items()
         ]
         rows.sort(key=_sort_key)
-        return over_flavors(rows) if frame.question.adds_flavors else rows
+        return sum_over_flavors(rows) if period.question.adds_flavors else rows
 
-    return Report(frame, as_rows(by_group), [row._replace(group="") for row in as_rows(overall)])
+    return Report(period, as_rows(by_group), [row._replace(group="") for row in as_rows(overall)])
 
 
-def over_flavors(rows: Iterable[UsageRow]) -> list[UsageRow]:
+def sum_over_flavors(rows: Iterable[UsageRow]) -> list[UsageRow]:
     """Add up the flavors, which leaves one row for each group and resource."""
     merged: dict[tuple[str, str, str], UsageRow] = {}
     for row in rows:
@@ -118,100 +118,107 @@ def over_flavors(rows: Iterable[UsageRow]) -> list[UsageRow]:
             flavor=row.flavor and "all flavors",
             sums=first.sums.plus(row.sums) if first else row.sums,
             has_quota=row.has_quota or bool(first and first.has_quota),
-            is_guest=row.is_guest or bool(first and first.is_guest),
+            used_other_queues=row.used_other_queues or bool(first and first.used_other_queues),
         )
     return sorted(merged.values(), key=_sort_key)
 
 
-def _add_notes(frame: Frame, usage: dict[_Entry, Sums]) -> None:
-    question = frame.question
-    seen = {flavor_resource[1] for (_, site, flavor_resource) in usage if frame.sees(site)}
-    frame.resources = sorted(seen, key=scarce_first)
+def _add_notes(period: ReportPeriod, usage: dict[_Entry, UsageSums]) -> None:
+    question = period.question
+    seen = {flavor_resource[1] for (_, site, flavor_resource) in usage if period.sees(site)}
+    period.resources = sorted(seen, key=devices_first)
     if seen and question.resource not in ("", *seen):
-        frame.notes.append(f"It has no such resource, but {', '.join(frame.resources)}.")
-    if frame.cluster.is_dump and frame.observed < 1:
-        frame.notes.append(
+        period.notes.append(f"It has no such resource, but {', '.join(period.resources)}.")
+    if period.cluster.is_dump and period.observed < 1:
+        period.notes.append(
             "A dump holds until the next only if that comes within QUEUEDECK_STALE_SECONDS."
         )
     if question.grouping == Grouping.COHORT:
-        frame.notes.append(
+        period.notes.append(
             "A row has only the queues directly below it, and all that they borrowed, "
             "also from each other."
         )
 
 
 def _sort_key(row: UsageRow) -> tuple[object, ...]:
-    where = row.scheduler, scarce_first(row.resource), row.flavor or ""
+    where = row.scheduler, devices_first(row.resource), row.flavor or ""
     return *where, not row.group, -row.sums.used, row.group
 
 
-def _owners(frame: Frame, usage: dict[_Entry, Sums]) -> dict[_QueueName, str]:
+def _owners(period: ReportPeriod, usage: dict[_Entry, UsageSums]) -> dict[_QueueName, str]:
     """Return the group that owns each queue whose quota the user may count.
 
     A group owns a queue if it alone used it. Otherwise the owner is ""."""
-    users: defaultdict[_QueueName, set[Site]] = defaultdict(set)
+    users: defaultdict[_QueueName, set[UsageScope]] = defaultdict(set)
     for (scheduler, site, _), sums in usage.items():
         sites = users[scheduler, site.cluster_queue]
         if site.namespace and sums.used:
             sites.add(site)
     # A queue that nobody used belongs to those who had a local queue for it at the end.
-    last = frame.end * MICRO - 1
-    for installation in frame.cluster.installations:
+    last = period.end * MICRO - 1
+    for installation in period.cluster.installations:
         scheduler = installation.adapter.name
         if unused := {key[1] for key, sites in users.items() if key[0] == scheduler and not sites}:
             local = QueueRevision.objects.filter(
-                holding(frame.cluster.pk, last, last), scheduler=scheduler, level=Level.LOCAL_QUEUE
+                in_force_during(period.cluster.pk, last, last),
+                scheduler=scheduler,
+                level=Level.LOCAL_QUEUE,
             )
-            whereabouts = Whereabouts.before(installation, frame.end)
+            whereabouts = SiteResolver.before(installation, period.end)
             for parent, namespace, local_queue in local.values_list("parent", "namespace", "name"):
                 if parent and parent in unused:
                     users[scheduler, parent].add(whereabouts.site(parent, namespace, local_queue))
-    sees_all = frame.access.sees_all(frame.cluster)
+    sees_all = period.access.sees_all(period.cluster)
     owners = {}
     for name, sites in users.items():
-        if sees_all or (sites and all(map(frame.sees, sites))):
-            groups = set(map(frame.question.group_of, sites))
+        if sees_all or (sites and all(map(period.sees, sites))):
+            groups = set(map(period.question.group_of, sites))
             owners[name] = groups.pop() if len(groups) == 1 else ""
     return owners
 
 
-def _book(frame: Frame) -> dict[_Entry, Sums]:
+def _read_usage(period: ReportPeriod) -> dict[_Entry, UsageSums]:
     """Read the period's usage: whole quarters of an hour from stored sums, the rest in detail."""
-    start, end = frame.kept_start, frame.end
-    first, last = round_up(start, QUARTER), min(round_down(end, QUARTER), frame.marks.folded_until)
+    start, end = period.kept_start, period.end
+    first, last = (
+        round_up(start, QUARTER_HOUR),
+        min(round_down(end, QUARTER_HOUR), period.retention.folded_until),
+    )
     if first < last:
-        edges = chain(_usage_in_detail(frame, start, first), _usage_in_detail(frame, last, end))
-        parts: Iterable[_Part] = chain(_folded(frame, first, last), edges)
+        edges = chain(_usage_in_detail(period, start, first), _usage_in_detail(period, last, end))
+        parts: Iterable[_Part] = chain(_usage_from_sums(period, first, last), edges)
     else:
-        parts = _usage_in_detail(frame, start, end)
-    by_entry: defaultdict[_Entry, list[list[int] | Sums]] = defaultdict(list)
+        parts = _usage_in_detail(period, start, end)
+    by_entry: defaultdict[_Entry, list[list[int] | UsageSums]] = defaultdict(list)
     for entry, sums in parts:
         by_entry[entry].append(sums)
-    usage = {key: Sums._make(map(sum, zip(*rows, strict=True))) for key, rows in by_entry.items()}
+    usage = {
+        key: UsageSums._make(map(sum, zip(*rows, strict=True))) for key, rows in by_entry.items()
+    }
     return {entry: sums for entry, sums in usage.items() if any(sums)}
 
 
-def _folded(frame: Frame, start: int, end: int) -> Iterator[_Part]:
-    rows = UsageDay.objects.filter(place__in=frame.place_rows)
+def _usage_from_sums(period: ReportPeriod, start: int, end: int) -> Iterator[_Part]:
+    rows = UsageDay.objects.filter(place__in=period.dimension_rows)
     whole = rows.filter(day__gte=start, day__lte=end - DAY)
-    for place, totals in whole.values_list("place", "totals"):
-        scheduler, site = frame.places[place]
+    for dimension_id, totals in whole.values_list("place", "totals"):
+        scheduler, site = period.dimensions[dimension_id]
         for flavor, resource, sums in totals:
             yield (scheduler, site, (flavor, resource)), sums
     cut = rows.filter(day__in={round_down(edge, DAY) for edge in (start, end) if edge % DAY})
-    for place, day, packed in cut.values_list("place", "day", "quarters"):
-        part = slice(max(0, start - day) // QUARTER, (end - day) // QUARTER)
+    for dimension_id, day, packed in cut.values_list("place", "day", "quarters"):
+        part = slice(max(0, start - day) // QUARTER_HOUR, (end - day) // QUARTER_HOUR)
         for flavor_resource, columns in history.unpack_quarters(packed).items():
             yield (
-                (*frame.places[place], flavor_resource),
+                (*period.dimensions[dimension_id], flavor_resource),
                 [sum(column[part]) for column in columns],
             )
 
 
-def _usage_in_detail(frame: Frame, start: int, end: int) -> Iterator[_Part]:
-    spans = list(frame.clock.days(start, end))
-    for installation in installations_ever(frame.cluster) if spans else ():
+def _usage_in_detail(period: ReportPeriod, start: int, end: int) -> Iterator[_Part]:
+    spans = list(period.clock.days(start, end))
+    for installation in installations_ever(period.cluster) if spans else ():
         for span in spans:
-            (usage,) = read_use(installation, span, frame.clock)
+            (usage,) = read_usage(installation, span, period.clock)
             for (site, flavor_resource), sums in usage.items():
                 yield (installation.adapter.name, site, flavor_resource), sums

@@ -12,15 +12,15 @@ from typing import NamedTuple
 from django.db.models import F
 from msgspec import json
 
-from dashboard.domain.history.series import MICRO, second_of
-from dashboard.domain.history.usage import Site
-from dashboard.domain.history.waits import Size, passages
+from dashboard.domain.history.series import MICRO, to_epoch
+from dashboard.domain.history.usage import UsageScope
+from dashboard.domain.history.waits import SizeClass, extract_waits
 from dashboard.domain.workloads import QUEUED_STATES, WorkloadResources
 from dashboard.models import Installation, Wait
 from dashboard.models.fields import as_text
-from dashboard.models.history_records import Whereabouts
-from dashboard.models.spans import holding
-from dashboard.queries.reports.base import Frame, Report, Split
+from dashboard.models.history_records import SiteResolver
+from dashboard.models.spans import in_force_during
+from dashboard.queries.reports.base import Report, ReportPeriod, Split
 from dashboard.schedulers.registry import SCHEDULERS
 
 
@@ -28,7 +28,7 @@ class WaitGroup(NamedTuple):
     scheduler: str
     group: str = ""
     priority: int | None = None
-    size: Size | None = None
+    size: SizeClass | None = None
 
 
 BREAKDOWNS: dict[str, Callable[[WaitGroup], WaitGroup]] = {
@@ -50,7 +50,7 @@ class WaitRow(NamedTuple):
     scheduler: str
     group: str
     priority: int | None
-    size: Size | None
+    size: SizeClass | None
     started: int
     withdrawn: int
     still_waiting: int
@@ -61,70 +61,77 @@ class WaitRow(NamedTuple):
     may_grow: tuple[bool, bool, bool]  # Whether open waits can raise the median, p90 and longest.
 
 
-def wait_report(frame: Frame) -> Report[WaitRow]:
-    found: defaultdict[WaitGroup, _Waits] = defaultdict(_Waits)
-    _add_ended(frame, found)
-    for scheduler, site, priority, size, seconds in _open_waits(frame):
-        key = WaitGroup(scheduler, frame.question.group_of(site), priority, size)
-        found[key].open.append(seconds)
-    split = frame.question.split
+def wait_report(period: ReportPeriod) -> Report[WaitRow]:
+    by_group: defaultdict[WaitGroup, _Waits] = defaultdict(_Waits)
+    _add_ended(period, by_group)
+    for scheduler, site, priority, size, seconds in _open_waits(period):
+        key = WaitGroup(scheduler, period.question.group_of(site), priority, size)
+        by_group[key].open.append(seconds)
+    split = period.question.split
 
     def asked(key: WaitGroup) -> WaitGroup:
         priority = key.priority if split in (Split.BOTH, Split.PRIORITY) else None
         size = key.size if split in (Split.BOTH, Split.SIZE) else None
         return WaitGroup(key.scheduler, key.group, priority, size)
 
-    breakdowns = {name: _regroup(found, coarser) for name, coarser in BREAKDOWNS.items()}
-    totals = _regroup(found, lambda key: WaitGroup(key.scheduler))
-    return Report(frame, _regroup(found, asked), totals, breakdowns)
+    breakdowns = {name: _regroup(by_group, coarser) for name, coarser in BREAKDOWNS.items()}
+    totals = _regroup(by_group, lambda key: WaitGroup(key.scheduler))
+    return Report(period, _regroup(by_group, asked), totals, breakdowns)
 
 
-def _add_ended(frame: Frame, by_group: defaultdict[WaitGroup, _Waits]) -> None:
+def _add_ended(period: ReportPeriod, by_group: defaultdict[WaitGroup, _Waits]) -> None:
     rows = Wait.objects.filter(
-        place__in=frame.place_rows, until__gte=frame.kept_start * MICRO, until__lt=frame.end * MICRO
+        place__in=period.dimension_rows,
+        until__gte=period.kept_start * MICRO,
+        until__lt=period.end * MICRO,
     )
     seconds = F("until") / MICRO - F("since") / MICRO
     alike: defaultdict[tuple[int, int, bool, int, bool], list[int]] = defaultdict(list)
     for row in rows.values_list("place", "priority", "has_gpus", "size", "has_started", seconds):
         alike[row[:5]].append(row[5])
-    for (place, priority, has_gpus, size, has_started), lengths in alike.items():
-        if place in frame.visible_places:
-            scheduler, site = frame.places[place]
-            group = frame.question.group_of(site)
-            waits = by_group[WaitGroup(scheduler, group, priority, Size(has_gpus, size))]
+    for (dimension_id, priority, has_gpus, size, has_started), lengths in alike.items():
+        if dimension_id in period.visible_dimensions:
+            scheduler, site = period.dimensions[dimension_id]
+            group = period.question.group_of(site)
+            waits = by_group[WaitGroup(scheduler, group, priority, SizeClass(has_gpus, size))]
             (waits.started if has_started else waits.withdrawn).extend(lengths)
 
 
-def _open_waits(frame: Frame) -> Iterator[tuple[str, Site, int | None, Size, int]]:
+def _open_waits(
+    period: ReportPeriod,
+) -> Iterator[tuple[str, UsageScope, int | None, SizeClass, int]]:
     """Yield the waits that were open at the period's end, or at the last poll if earlier."""
-    cluster = frame.cluster
-    polled = second_of(cluster.polled_at) if cluster.polled_at else -1
-    if polled < frame.start or frame.kept_start == frame.end:
+    cluster = period.cluster
+    polled = to_epoch(cluster.polled_at) if cluster.polled_at else -1
+    if polled < period.start or period.kept_start == period.end:
         return
-    end, last = min(frame.end, polled), frame.end * MICRO - 1
+    end, last = min(period.end, polled), period.end * MICRO - 1
 
     @cache
-    def whereabouts(scheduler: str) -> Whereabouts:
-        return Whereabouts.before(Installation(cluster, SCHEDULERS[scheduler]), frame.end)
+    def whereabouts(scheduler: str) -> SiteResolver:
+        return SiteResolver.before(Installation(cluster, SCHEDULERS[scheduler]), period.end)
 
     @cache
-    def size_of(resources: str) -> Size:
-        return Size.of(json.decode(resources, type=WorkloadResources))
+    def size_of(resources: str) -> SizeClass:
+        return SizeClass.of(json.decode(resources, type=WorkloadResources))
 
-    for wait in Wait.objects.filter(holding(cluster.pk, last, last)):
-        if wait.place_id in frame.visible_places:
-            scheduler, site = frame.places[wait.place_id]
-            then, size = whereabouts(scheduler).site(*site[1:4]), Size(wait.has_gpus, wait.size)
+    for wait in Wait.objects.filter(in_force_during(cluster.pk, last, last)):
+        if wait.place_id in period.visible_dimensions:
+            scheduler, site = period.dimensions[wait.place_id]
+            then, size = (
+                whereabouts(scheduler).site(*site[1:4]),
+                SizeClass(wait.has_gpus, wait.size),
+            )
             yield scheduler, then, wait.priority, size, max(0, end - wait.since // MICRO)
-    waiting = frame.access.workloads().filter(
+    waiting = period.access.workloads().filter(
         cluster=cluster, deleted_at=None, state__in=QUEUED_STATES
     )
     columns = "scheduler", "priority", as_text("resources"), "timeline"
     rows = waiting.values_list(*columns, "cluster_queue", "namespace", "local_queue")
     for scheduler, priority, resources, steps, *names in rows:
-        if (since := passages(steps).waits_since) and second_of(since) < frame.end:
+        if (since := extract_waits(steps).pending_since) and to_epoch(since) < period.end:
             site = whereabouts(scheduler).site(*names)
-            yield scheduler, site, priority, size_of(resources), max(0, end - second_of(since))
+            yield scheduler, site, priority, size_of(resources), max(0, end - to_epoch(since))
 
 
 def _regroup(

@@ -24,7 +24,7 @@ from dashboard.models import Installation, PendingQueue, Queue, UnreadableObject
 from dashboard.models.queues import is_worrying
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_data_version
-from dashboard.queries.workloads.pending_queues import judged
+from dashboard.queries.workloads.pending_queues import with_pending_cause
 
 UNREADY_AFTER = timedelta(minutes=10)
 MANY_EVICTIONS = 3
@@ -101,12 +101,14 @@ def long_wait() -> timedelta:
     return timedelta(seconds=settings.LONG_WAIT_SECONDS)
 
 
-def of_concern(concern: str, installation: Installation) -> Q:
+def with_concern(concern: str, installation: Installation) -> Q:
     """Select the workloads that have this concern. A blocked one does not count as a long wait."""
     condition = _row_suggests(concern, installation) & Q(**installation.columns)
     if concern == Concern.LONG_WAIT:
         pending_queues = PendingQueue.objects.filter(**installation.columns)
-        return condition & judged(lambda verdict: not verdict.is_blocked, pending_queues)
+        return condition & with_pending_cause(
+            lambda verdict: not verdict.is_blocked, pending_queues
+        )
     return condition
 
 
@@ -121,20 +123,20 @@ def _row_suggests(concern: str, installation: Installation) -> Q:
     return Q(state__in=COUNTED_STATES, eviction_count__gt=0, eviction_count__gte=MANY_EVICTIONS)
 
 
-def concerns(access: Access, installation: Installation) -> Concerns:
+def count_concerns(access: Access, installation: Installation) -> Concerns:
     """Count the concerns among the workloads that the user sees."""
     worrying, cluster = _worrying_tallies(installation), installation.cluster
-    namespaces = worrying if access.sees_all(cluster) else access.namespaces_on(cluster)
+    namespaces = worrying if access.sees_all(cluster) else access.member_namespaces(cluster)
     tallies = [tally for namespace in namespaces for tally in worrying.get(namespace, ())]
-    workloads = access.workloads_now(installation)
+    workloads = access.workloads_to_count(installation)
     long_waiting = workloads.filter(_row_suggests(Concern.LONG_WAIT, installation))
     could_start = None
     if long_waiting.exists():
         pending_queues = PendingQueue.objects.filter(**installation.columns)
         if not access.sees_all(cluster):
             pending_queues = pending_queues.filter(name__in=long_waiting.values("cluster_queue"))
-        could_start = judged(lambda verdict: not verdict.is_blocked, pending_queues)
-    evicted = access.workloads().filter(of_concern(Concern.EVICTED_OFTEN, installation))
+        could_start = with_pending_cause(lambda verdict: not verdict.is_blocked, pending_queues)
+    evicted = access.workloads().filter(with_concern(Concern.EVICTED_OFTEN, installation))
     return Concerns(
         _count_by_cause(installation, (tally for tally in tallies if tally.is_blocked)),
         sum(tally.size for tally in tallies if tally.cause == NOT_RETRIED),

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from msgspec import json
 
-from dashboard.domain.estimate import HISTORY, MIN_WAITS, JobTimes, estimate
+from dashboard.domain.estimate import HISTORY_SIZE, MIN_WAITS, JobTimes, estimate
 from dashboard.domain.explanations import Bottleneck, Obstacle
-from dashboard.domain.quantity import say_count, say_range
-from dashboard.domain.timeline import rounds
+from dashboard.domain.quantity import format_wait_range, pluralize
+from dashboard.domain.timeline import find_attempts
 from dashboard.domain.workloads import ENDED_STATES, WorkloadGroup, WorkloadResources, WorkloadState
 from dashboard.models import past
 from dashboard.models.fields import Epoch, as_text
@@ -40,11 +40,11 @@ class StartEstimate(NamedTuple):
 
     @property
     def range(self) -> str:
-        return say_range(self.waits[0], self.waits[-1])
+        return format_wait_range(self.waits[0], self.waits[-1])
 
     @property
     def likely_wait(self) -> str:
-        return say_range(self.waits[1], self.waits[1])
+        return format_wait_range(self.waits[1], self.waits[1])
 
     @property
     def text(self) -> str:
@@ -91,7 +91,7 @@ def estimate_start(
         return _PAUSED if blocking[0].is_pause else _BLOCKED
     if not (causes and causes[0].label in context.installation.adapter.words.causes):
         return _UNKNOWN
-    if not causes[0].needs_room:
+    if not causes[0].waits_for_capacity:
         return _NOT_FOR_CAPACITY
     if bottleneck is None:
         return _UNKNOWN
@@ -111,9 +111,9 @@ def estimate_start(
         return _NO_HISTORY
     seconds = result.earliest, result.likely, result.latest
     waits = (timedelta(seconds=round(min(wait, _MAX_WAIT_SECONDS))) for wait in seconds)
-    basis = say_count(result.evidence, "similar job")
+    basis = pluralize(result.evidence, "similar job")
     if result.simulated:
-        basis = f"the line now, and the run times of {say_count(result.evidence, 'job')}"
+        basis = f"the line now, and the run times of {pluralize(result.evidence, 'job')}"
     return StartEstimate(now, tuple(waits), f"from {basis} in this queue")
 
 
@@ -172,11 +172,11 @@ def _past_runs(
 
     columns = "namespace", "state", "priority", as_text("resources"), "timeline"
     admitted = workloads.filter(state=WorkloadState.ADMITTED)
-    for selected in (admitted, newest[:HISTORY], pending_again[:HISTORY]):
+    for selected in (admitted, newest[:HISTORY_SIZE], pending_again[:HISTORY_SIZE]):
         rows = selected.values_list(*columns, Epoch("deleted_at"))
         for namespace, state, priority, resources, steps, deleted in rows:
             size, limit = measure(resources)
-            for submitted, started, ended in rounds(steps) if size else ():
+            for submitted, started, ended in find_attempts(steps) if size else ():
                 start = started.timestamp() if started else None
                 end = ended.timestamp() if ended else deleted
                 if end or (start and state == WorkloadState.ADMITTED):

@@ -8,15 +8,15 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from dashboard.domain.explanations import Bottleneck, Cause, Obstacle, Remedy, ResourceFit, Who
-from dashboard.domain.pending_queues import UNSETTLED, is_same_stage
-from dashboard.domain.quantity import ZERO, say_all, say_amount, say_count, say_number
+from dashboard.domain.pending_queues import UNCONFIRMED, is_same_stage
+from dashboard.domain.quantity import ZERO, format_amount, format_number, join_all, pluralize
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadState
 from dashboard.models import Workload, past
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import QueueContext
-from dashboard.queries.lookups.redaction import Discretion
+from dashboard.queries.lookups.redaction import Redactor
 from dashboard.queries.workloads.competing import CompetingWorkloads, quota_holders, workloads_ahead
 from dashboard.queries.workloads.estimates import (
     NoEstimate,
@@ -27,7 +27,7 @@ from dashboard.queries.workloads.estimates import (
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
 
 _JUST_CHANGED = Cause(
-    UNSETTLED,
+    UNCONFIRMED,
     "It has only just come to this state. The next poll will tell why it waits, if it still does.",
 )
 _RAISE_PRIORITY = Remedy(Who.USER, "Give it a higher priority class, if you may use one.")
@@ -58,7 +58,7 @@ class Explanation:
         return any(obstacle.cause.blocks for obstacle in self.obstacles)
 
     @property
-    def room(self) -> Bottleneck | None:
+    def available_now(self) -> Bottleneck | None:
         """Return what is available for a smaller job, if this one does not fit.
 
         A pod set gets one flavor, so this is the amount of the flavor that takes the largest part
@@ -78,7 +78,7 @@ class Explanation:
     @property
     def is_in_line(self) -> bool:
         causes = (obstacle.cause for obstacle in self.obstacles)
-        return not any(cause.leaves_line or cause.label == UNSETTLED for cause in causes)
+        return not any(cause.has_no_position or cause.label == UNCONFIRMED for cause in causes)
 
     @property
     def estimate(self) -> StartEstimate | None:
@@ -125,10 +125,10 @@ def build_explanation(
     bottleneck = details.bottleneck
     remedies = [*hints, *(remedy for obstacle in obstacles for remedy in obstacle.remedies)]
     is_behind_head = queue.record.order.head and (position or 1) > 1
-    if cause.needs_room and not is_behind_head:
+    if cause.waits_for_capacity and not is_behind_head:
         remedies += details.remedies
     holders = ahead = length = None
-    if bottleneck and any(obstacle.cause.needs_room for obstacle in obstacles):
+    if bottleneck and any(obstacle.cause.waits_for_capacity for obstacle in obstacles):
         holders = quota_holders(access, context, bottleneck)
     if not context.installation.cluster.namespace:
         length = len(queue.ordered.pks)
@@ -137,7 +137,7 @@ def build_explanation(
         if position:
             ahead = workloads_ahead(access, context, queue, position - 1, bottleneck)
             hashes_ahead = set(queue.ordered.scheduling_hashes[: position - 1])
-            if cause.needs_room and any(
+            if cause.waits_for_capacity and any(
                 is_same_stage(group.first, pending.group.first)
                 for group in context.cluster_state.workloads
                 if group.scheduling_hash in hashes_ahead
@@ -190,7 +190,7 @@ def _text_lines(workload: Workload, explanation: Explanation) -> Iterator[str]:
         if fit.is_short and not fit.ruled_out:
             where = filter(None, [fit.pod_set, fit.resource, fit.flavor and f"on {fit.flavor}"])
             numbers = (
-                "unknown" if amount is None else say_number(fit.resource, amount)
+                "unknown" if amount is None else format_number(fit.resource, amount)
                 for amount in (fit.needed, fit.available, fit.maximum)
             )
             yield "- {}: needed {}, available {}, maximum {}".format(" ".join(where), *numbers)
@@ -198,7 +198,7 @@ def _text_lines(workload: Workload, explanation: Explanation) -> Iterator[str]:
     yield from (f"- {flavor} is ruled out: {why}" for flavor, why in ruled_out.items())
     for title, others in (("Held by", explanation.holders), ("Ahead", explanation.ahead)):
         if others and others.total:
-            yield f"{title}: {say_all(_describe_competing(others, explanation.bottleneck))}"
+            yield f"{title}: {join_all(_describe_competing(others, explanation.bottleneck))}"
     for remedy in explanation.remedies:
         yield f"{'Its owner' if remedy.who == Who.USER else 'An admin'} can: {remedy.text}"
 
@@ -210,7 +210,7 @@ def _describe_competing(
         if amount == 0:
             return f"{who} (for other quota)"
         if bottleneck and amount:
-            return f"{who} ({say_amount(bottleneck.resource, amount)})"
+            return f"{who} ({format_amount(bottleneck.resource, amount)})"
         return who
 
     named, more, others = competing
@@ -219,7 +219,7 @@ def _describe_competing(
     if more.workloads:
         yield with_amount(f"{more.workloads:,} more", more.amount)
     if others.workloads:
-        yield with_amount(f"{say_count(others.workloads, 'job')} of other teams", others.amount)
+        yield with_amount(f"{pluralize(others.workloads, 'job')} of other teams", others.amount)
 
 
 class SchedulerMessage(NamedTuple):
@@ -228,12 +228,12 @@ class SchedulerMessage(NamedTuple):
     read_at: datetime
 
 
-def message_of(access: Access, workload: Workload) -> SchedulerMessage | None:
+def scheduler_message(access: Access, workload: Workload) -> SchedulerMessage | None:
     """Return the scheduler's last message about the workload, without other teams' names."""
     progress = workload.progress
     if not progress.message:
         return None
-    redactor = Discretion(access, workload.cluster, workload.namespace)
+    redactor = Redactor(access, workload.cluster, workload.namespace)
     text = redactor.redact(progress.message, [workload.uid])
     return SchedulerMessage(progress.reason, text, progress.read_at or workload.changed_at)
 

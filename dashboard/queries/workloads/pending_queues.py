@@ -35,8 +35,10 @@ from dashboard.schedulers.registry import SCHEDULERS
 PendingQueueKey = tuple[int, str, str]  # A cluster's id, a scheduler and a cluster queue.
 LocalQueueName = tuple[str, str]  # A namespace and a local queue.
 
-CROWD = 1000  # Above this many workloads in a queue, an extra query that reads fewer pays off.
-_MOST_NAMED = 500  # For more queues than this, it is quicker to read all than to name them.
+LARGE_QUEUE = (
+    1000  # Above this many workloads in a queue, an extra query that reads fewer pays off.
+)
+_MAX_NAMED = 500  # For more queues than this, it is quicker to read all than to name them.
 _POSITION = "position"
 Rows = QuerySet[Any]
 Cursor = Sequence[str | None] | None  # The sort values of the last row of the previous page.
@@ -55,7 +57,7 @@ def _read_records(keys: Iterable[PendingQueueKey]) -> dict[PendingQueueKey, Pend
         by_scope[cluster, scheduler].add(name)
     wanted = Q(pk__in=[])
     for (cluster, scheduler), names in by_scope.items():
-        named = Q(name__in=names) if len(names) < _MOST_NAMED else Q()
+        named = Q(name__in=names) if len(names) < _MAX_NAMED else Q()
         wanted |= Q(named, cluster=cluster, scheduler=scheduler)
     rows = PendingQueue.objects.filter(wanted).values_list("cluster", "scheduler", "name", "record")
     return {
@@ -88,7 +90,7 @@ def _read_in_order(
         if marked := {sort_key for order in orders for sort_key in order.marked}:
             if_marked = When(sort_key__in=marked, then="sort_key")
             columns.append(Case(if_marked, default=Value("", TextField())))
-        rows = _queued_workloads(scope, by_name if len(by_name) < _MOST_NAMED else None)
+        rows = _queued_workloads(scope, by_name if len(by_name) < _MAX_NAMED else None)
         rows = rows.order_by("cluster_queue", "sort_key")
         if up_to and not any(order.turns for order in orders):
             rows = rows.filter(sort_key__lte=max([up_to, *(order.front for order in orders)]))
@@ -112,7 +114,7 @@ def _order_rows(record: PendingQueueRecord, rows: list[Any]) -> OrderedWorkloads
     """Keep the rows that compete for admission, and move the order's front workload first.
 
     A row has a primary key, a scheduling hash, a queue and, if the order marks any, a sort key."""
-    scheduling_hashes, head, front = record.hashes_in_line, record.order.head, record.order.front
+    scheduling_hashes, head, front = record.queued_hashes, record.order.head, record.order.front
     rows = [row for row in rows if row[1] in scheduling_hashes or (head and row[3] == head)]
     if front:
         rows.sort(key=lambda row: row[3] != front)
@@ -124,17 +126,17 @@ def _local_queues_by_hash(queues: Iterable[OrderedWorkloads]) -> dict[int, Local
     samples: dict[int, int] = {}
     for queue in queues:
         samples.update(zip(queue.scheduling_hashes, queue.pks, strict=True))
-    workloads = Workload.objects.filter(pk__in=listed(samples.values()))
+    workloads = Workload.objects.filter(pk__in=sql_list(samples.values()))
     rows = workloads.values_list("scheduling_hash", "namespace", "local_queue")
     return {scheduling_hash: (namespace, name) for scheduling_hash, namespace, name in rows}
 
 
-def attach_lines(workloads: Iterable[Workload], *, locally: bool = False) -> None:
-    """Set each workload's `verdict` and `position` and, with `locally`, its `local_position`."""
+def attach_causes_and_positions(workloads: Iterable[Workload], *, local_too: bool = False) -> None:
+    """Set each workload's `verdict` and `position` and, with `local_too`, its `local_position`."""
     waiting = [workload for workload in workloads if workload.state in UNSTARTED_STATES]
     records = _read_records(map(_pending_queue_key, waiting))
     ordered = _read_in_order(records, max((workload.sort_key for workload in waiting), default=""))
-    local_queues = _local_queues_by_hash(ordered.values()) if locally else {}
+    local_queues = _local_queues_by_hash(ordered.values()) if local_too else {}
     _set_causes_and_positions(waiting, records, ordered, local_queues)
 
 
@@ -149,7 +151,7 @@ def _set_causes_and_positions(
     for workload in workloads:
         record = records.get(_pending_queue_key(workload), PendingQueueRecord())
         is_head = workload.sort_key == record.order.head != ""
-        has_cause = is_head or workload.scheduling_hash in record.verdicts
+        has_cause = is_head or workload.scheduling_hash in record.causes_by_hash
         # An inactive workload waits only if the last poll gave it a cause.
         if has_cause or workload.state != WorkloadState.INACTIVE:
             workload.verdict = record.verdict(workload.scheduling_hash, workload.sort_key)
@@ -178,26 +180,28 @@ def _pending_queue_key(workload: Workload) -> PendingQueueKey:
     return workload.cluster_id, workload.scheduler, workload.cluster_queue
 
 
-def judged(is_wanted: Callable[[PendingCause], bool], queues: QuerySet[PendingQueue]) -> Q:
+def with_pending_cause(
+    is_wanted: Callable[[PendingCause], bool], queues: QuerySet[PendingQueue]
+) -> Q:
     """Select the workloads of these pending queues whose cause `is_wanted` accepts."""
     hashes: defaultdict[tuple[int, str], set[int]] = defaultdict(set)
     # The head of a strict queue has a cause of its own, which goes before that of its hash.
     heads: defaultdict[tuple[int, str], dict[str, bool]] = defaultdict(dict)
     for cluster, scheduler, record in queues.values_list("cluster", "scheduler", "record"):
-        causes = record.verdicts.items()
+        causes = record.causes_by_hash.items()
         hashes[cluster, scheduler].update(key for key, cause in causes if is_wanted(cause))
-        if record.of_head:
-            heads[cluster, scheduler][record.order.head] = is_wanted(record.of_head)
+        if record.head_cause:
+            heads[cluster, scheduler][record.order.head] = is_wanted(record.head_cause)
     condition = Q(pk__in=[])
     for (cluster, scheduler), wanted in hashes.items():
         head_matches = heads[cluster, scheduler]
-        by_hash = Q(scheduling_hash__in=listed(wanted)) & ~Q(sort_key__in=list(head_matches))
+        by_hash = Q(scheduling_hash__in=sql_list(wanted)) & ~Q(sort_key__in=list(head_matches))
         as_head = Q(sort_key__in=[key for key, matches in head_matches.items() if matches])
         condition |= Q(by_hash | as_head, cluster=cluster, scheduler=scheduler)
     return condition & Q(state__in=UNSTARTED_STATES)
 
 
-def listed(numbers: Iterable[int]) -> RawSQL | list[int]:
+def sql_list(numbers: Iterable[int]) -> RawSQL | list[int]:
     """Write the numbers into the SQL of an `__in` lookup, as SQLite limits its parameters."""
     text = ",".join(map("{:d}".format, numbers))
     return RawSQL(text, ()) if text else []
@@ -238,10 +242,10 @@ class StoredPendingQueue:
 
 def at_position(workloads: QuerySet[Workload], wanted: int) -> Q:
     positions = _positions(workloads)
-    return Q(pk__in=listed(pk for pk, position in positions.items() if position == wanted))
+    return Q(pk__in=sql_list(pk for pk, position in positions.items() if position == wanted))
 
 
-def for_page(rows: Rows, start: int, size: int, last: Cursor = None) -> tuple[Rows, int]:
+def page_with_positions(rows: Rows, start: int, size: int, last: Cursor = None) -> tuple[Rows, int]:
     """Make rows that are ordered by position readable, and return other rows unchanged.
 
     No column holds the position, so it is computed for the rows that may be on the page. Return
@@ -293,15 +297,15 @@ def _page_by_position(rows: Rows, page: _PositionPage) -> tuple[Rows, int]:
     positions = _positions(rows)
     if not page.start:  # Then it is enough that the filters keep all candidates.
         candidates, _, is_at_end = page.candidates(positions)
-        kept = rows.filter(pk__in=listed(candidates))
+        kept = rows.filter(pk__in=sql_list(candidates))
         if not is_at_end and kept.count() == len(candidates):
             return kept.alias(position=_position_sql(candidates)), 0
     waiting = set(_waiting(rows).values_list("pk", flat=True))
     filtered = {pk: position for pk, position in positions.items() if pk in waiting}
     candidates, start, is_at_end = page.candidates(filtered)
-    chosen = Q(pk__in=listed(candidates))
+    chosen = Q(pk__in=sql_list(candidates))
     if is_at_end:  # The workloads with no position follow.
-        chosen |= ~Q(state__in=UNSTARTED_STATES) | Q(pk__in=listed(waiting - positions.keys()))
+        chosen |= ~Q(state__in=UNSTARTED_STATES) | Q(pk__in=sql_list(waiting - positions.keys()))
     return rows.filter(chosen).alias(position=_position_sql(candidates)), start
 
 
@@ -323,7 +327,7 @@ def _page_within_ties(rows: Rows, fields: list[str], page: _PositionPage) -> Row
         rest = last[len(fields) :] if last[: len(fields)] == as_cursor else None
         front = page._replace(start=0, size=page.start + page.size, last=rest)
         candidates |= front.candidates(run)[0]
-    chosen = Q(pk__in=listed([*candidates, *without_position])) | ~Q(state__in=UNSTARTED_STATES)
+    chosen = Q(pk__in=sql_list([*candidates, *without_position])) | ~Q(state__in=UNSTARTED_STATES)
     with_positions: Rows = rows.filter(chosen).alias(position=_position_sql(candidates))
     return with_positions
 
@@ -389,6 +393,6 @@ def _position_sql(positions: Mapping[int, int]) -> Expression:
     """Build the position as SQL. One test for each bit is far faster than one for each row."""
     total: Any = Value(0)
     for bit in (1 << shift for shift in range(max(positions.values(), default=0).bit_length())):
-        rows = listed(pk for pk, position in positions.items() if position & bit)
+        rows = sql_list(pk for pk, position in positions.items() if position & bit)
         total += Case(When(pk__in=rows, then=bit), default=0)
     return NullIf(total, Value(0), output_field=IntegerField())

@@ -181,8 +181,10 @@ class _FlavorAssigner:
             if option is None or not (fit := self._try_flavor(option, assigned)):
                 continue
             mode, borrows = fit.preference
-            may_stop = mode is _FIT or (policy.preempts_first and mode is not _NO_CANDIDATES)
-            if may_stop and not (borrows and policy.avoids_borrowing):
+            may_stop = mode is _FIT or (
+                policy.preempts_before_next_flavor and mode is not _NO_CANDIDATES
+            )
+            if may_stop and not (borrows and policy.tries_next_flavor_before_borrowing):
                 return fit, (index + 1) % len(request.flavors)
             if best is None or _is_preferred(fit.preference, best.preference, policy):
                 best = fit

@@ -47,14 +47,14 @@ REJECTED = Cause(
     "A check that must pass before it starts has rejected it, so Kueue has switched it off.",
     user=f"Fix what the check objects to. Then submit it again, or {_REACTIVATE}",
     blocks=True,
-    leaves_line=True,
+    has_no_position=True,
 )
 DEACTIVATED = Cause(
     "deactivated",
     "It has been switched off{why}, and is not in line.",
     user=f"To put it back in line, {_REACTIVATE}",
     blocks=True,
-    leaves_line=True,
+    has_no_position=True,
 )
 WHY_DEACTIVATED = {
     "DeactivatedDueToRequeuingLimitExceeded": " after its pods failed to start too often",
@@ -65,18 +65,18 @@ RETRY = Cause(
     "A check that must pass before it starts has failed for now{in_brackets}, and will be "
     "tried again.",
     admin="If this lasts, look at the controller behind the check.",
-    leaves_line=True,
+    has_no_position=True,
 )
 CHECKS = Cause(
     "admission-check-pending",
     "It has its quota, and starts once this check has passed: {names}.",
     admin="If this lasts, look at the controller behind {names}.",
-    leaves_line=True,
+    has_no_position=True,
 )
 RESERVED = Cause(
     pending_queues.UNKNOWN,
     "It has its quota, and no check is pending. The state does not tell why it has not started.",
-    leaves_line=True,
+    has_no_position=True,
 )
 NO_LOCAL_QUEUE = Cause(
     "local-queue-missing",
@@ -84,7 +84,7 @@ NO_LOCAL_QUEUE = Cause(
     user="Change the job's label `kueue.x-k8s.io/queue-name` to a queue that exists.",
     admin="Create that LocalQueue in {namespace}.",
     blocks=True,
-    leaves_line=True,
+    has_no_position=True,
 )
 LOCAL_QUEUE_STOPPED = Cause(
     "local-queue-stopped",
@@ -92,7 +92,7 @@ LOCAL_QUEUE_STOPPED = Cause(
     user=_OTHER_QUEUE,
     admin="Resume the local queue {name}.",
     blocks=True,
-    leaves_line=True,
+    has_no_position=True,
     is_pause=True,
 )
 NO_CLUSTER_QUEUE = Cause(
@@ -101,31 +101,31 @@ NO_CLUSTER_QUEUE = Cause(
     user=_OTHER_QUEUE,
     admin="Create that ClusterQueue, or make the LocalQueue again for another.",
     blocks=True,
-    leaves_line=True,
+    has_no_position=True,
 )
 GATED = Cause(
     "admission-gated",
     "It is kept out of the line until {names} lets it in.",
     user="Ask whoever runs {names}. It lifts the annotation `kueue.x-k8s.io/admission-gated-by`.",
-    leaves_line=True,
+    has_no_position=True,
 )
 BACKOFF = Cause(
     "requeue-backoff",
     "It was started, but its pods were not ready in time. It joins the line again after a pause.",
     user="Look at its events for a wrong image, a missing volume or a crash.",
-    leaves_line=True,
+    has_no_position=True,
 )
 SET_ASIDE = Cause(
     pending_queues.UNKNOWN,
     "Kueue has taken it out of the line, for a reason that only its message tells.",
     blocks=True,
-    leaves_line=True,
+    has_no_position=True,
 )
 LACKS_PODS = Cause(
     pending_queues.UNKNOWN,
     "Pods of its group have gone. It joins the line again once they have been replaced.",
     user="Create the missing pods again, unless a controller does that.",
-    leaves_line=True,
+    has_no_position=True,
 )
 CLUSTER_QUEUE_STOPPED = Cause(
     "cluster-queue-stopped",
@@ -227,7 +227,7 @@ TOO_BIG = Cause(
 BEHIND_HEAD = Cause(
     "behind-strict-fifo-head",
     "This queue starts jobs strictly in order, and the first in line has not started.",
-    needs_room=True,
+    waits_for_capacity=True,
 )
 BEHIND_BLOCKED_HEAD = replace(
     BEHIND_HEAD,
@@ -239,7 +239,7 @@ PREEMPTING = Cause(
     "waiting-for-preemption",
     "Kueue is stopping other jobs to make room for it. It starts once their pods have gone.",
 )
-QUOTA = Cause("quota-exhausted", "{shortage}", needs_room=True)
+QUOTA = Cause("quota-exhausted", "{shortage}", waits_for_capacity=True)
 BORROWING_LIMIT = replace(
     QUOTA,
     label="borrowing-limit",
@@ -290,4 +290,4 @@ UNREADY_PODS = Cause(
     "jobs are ready.",
 )
 UNREAD = Cause(pending_queues.UNKNOWN, "The state does not tell why it waits: {what}.")
-UNPLACED = replace(UNREAD, leaves_line=True)
+UNPLACED = replace(UNREAD, has_no_position=True)

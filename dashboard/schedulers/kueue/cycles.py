@@ -23,7 +23,7 @@ from dashboard.schedulers.kueue.snapshot import (
     Snapshot,
 )
 
-_MOST_IDLE_CYCLES = 50
+_MAX_IDLE_CYCLES = 50
 
 # Workloads with the same requests and priority are equivalent: if one fails, all of them do.
 SchedulingHash = tuple[bytes, int]
@@ -179,7 +179,7 @@ class SchedulingCycles:
         """Run until a cycle changes nothing, even if StrictFIFO heads go on rotating flavors."""
         queues = self._active
         idle_states: list[object] = []
-        while len(idle_states) < _MOST_IDLE_CYCLES:
+        while len(idle_states) < _MAX_IDLE_CYCLES:
             heads = [(queue, head) for queue in queues if (head := queue.pop())]
             queues = [queue for queue, _ in heads]
             if self._cycle(

@@ -124,7 +124,9 @@ class QueueRules:
         self.is_strict = queue.policies.get("queueingStrategy") == "StrictFIFO"
         self.covered = dict.fromkeys(quota.resource for quota in queue.quotas)
         # Kueue's configuration can exclude resources. One workload that shows it speaks for all.
-        self.excluded = {name for group in groups for name in group.scheduling_status.uncounted}
+        self.excluded = {
+            name for group in groups for name in group.scheduling_status.ignored_resources
+        }
         # Kueue tries one of several equal workloads, and leaves the rest without a message.
         self.without_topology_fit = [
             group.resources
@@ -176,7 +178,7 @@ class QueueRules:
             return group.resources
 
         def adjusted(pod_set: PodSet) -> PodSet:
-            written = pod_set.each
+            written = pod_set.per_pod_requests
             key = group.namespace, frozenset(written.items())
             per_pod = self._adjusted_requests.get(key, written)
             totals = {name: counted(name, per_pod[name] * pod_set.count) for name in per_pod}
@@ -186,7 +188,7 @@ class QueueRules:
 
     def local_queue_turns(self) -> dict[str, int]:
         """Return each local queue's turn under admission fair sharing, by NAMESPACE/NAME."""
-        if not (self._queue.admission and self._queue.admission.goes_by_usage):
+        if not (self._queue.admission and self._queue.admission.uses_admission_fair_sharing):
             return {}
         queues = self._cluster_state.queues.values()
         members = [

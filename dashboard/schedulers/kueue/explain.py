@@ -9,7 +9,7 @@ from math import inf
 from dashboard.domain.explanations import AdmissionResult, Bottleneck, FitDetails, Obstacle
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import QueueOrder, RequestRange
-from dashboard.domain.quantity import ZERO, say_all, say_count
+from dashboard.domain.quantity import ZERO, join_all, pluralize
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, held_by_flavor_resource
 from dashboard.domain.quota_tree import QuotaTrees
 from dashboard.domain.workloads import WAITING_STATES, PodSet, WorkloadGroup, WorkloadState
@@ -42,7 +42,7 @@ from dashboard.schedulers.kueue.snapshot import (
 )
 
 _PRECEDENCE = {label: index for index, label in enumerate(causes.TITLES)}
-_MOST_QUEUES_KEPT = 200  # A poll goes through thousands, one after another.
+_MAX_QUEUES_KEPT = 200  # A poll goes through thousands, one after another.
 
 
 class KueueExplainer(PendingExplainer):
@@ -108,8 +108,8 @@ class KueueExplainer(PendingExplainer):
         resources = group.resources
         if held := held_by_flavor_resource(resources.held):
             return sum((held.get(key, ZERO) for key in bottleneck.flavor_resources), ZERO)
-        if resources.ran_on:
-            competed = not set(resources.ran_on).isdisjoint(bottleneck.flavors)
+        if resources.final_flavors:
+            competed = not set(resources.final_flavors).isdisjoint(bottleneck.flavors)
             return resources.requests.get(bottleneck.resource, ZERO) if competed else ZERO
         if not (explainer := self._explainer(group.cluster_queue)):
             return ZERO
@@ -130,7 +130,7 @@ class KueueExplainer(PendingExplainer):
         assignment = try_admit(incoming, Attempts.ALL if holders else Attempts.WITHOUT_PREEMPTION)
         victims = [target.uid for target in assignment.targets if not target.is_evicted]
         if not assignment.is_admissible:
-            count = say_count(len(victims), "running job")
+            count = pluralize(len(victims), "running job")
             return causes.PREEMPTS_IN_VAIN(victims=count) if victims else None
         flavors = list(dict.fromkeys(flavor or "" for flavor, _ in assignment.usage))
         return AdmissionResult(flavors, bool(victims), victims, list(_notes(queue, assignment)))
@@ -167,7 +167,7 @@ class KueueExplainer(PendingExplainer):
     def _explainer(self, name: str) -> "_QueueExplainer | None":
         key = QueueKey(Level.CLUSTER_QUEUE, name)
         if name not in self._explainers and (record := self._cluster_state.queues.get(key)):
-            if len(self._explainers) == _MOST_QUEUES_KEPT:
+            if len(self._explainers) == _MAX_QUEUES_KEPT:
                 self._explainers.clear()
             root = self._hierarchy.path(key)[-1]
             queue = ClusterQueueSnapshot(record, self._snapshot(root))
@@ -179,7 +179,7 @@ class KueueExplainer(PendingExplainer):
 def _precedence(obstacle: Obstacle) -> float:
     """Rank a cause. One with no label follows the queue's faults if it is decisive, or is last."""
     cause = obstacle.cause
-    is_decisive = cause.blocks or cause.leaves_line
+    is_decisive = cause.blocks or cause.has_no_position
     return _PRECEDENCE.get(cause.label, _PRECEDENCE[causes.CYCLE.label] if is_decisive else inf)
 
 
@@ -189,7 +189,7 @@ def _notes(queue: ClusterQueueSnapshot, assignment: Assignment) -> Iterator[str]
     if any(target.is_evicted for target in assignment.targets):
         yield "It would first wait for the pods of jobs that are already being evicted."
     if checks := queue.admission.checks:
-        yield f"It would get its quota, and start once it has passed {say_all(checks)}."
+        yield f"It would get its quota, and start once it has passed {join_all(checks)}."
     if _needs_topology(queue, assignment):
         yield "It also needs free nodes that are close enough together, which only Kueue knows."
 
@@ -261,7 +261,7 @@ class _QueueExplainer:
 
     def _fit_obstacles(self, group: WorkloadGroup) -> Iterator[Obstacle]:
         if uncovered := self.rules.uncovered(self.rules.adjusted_resources(group)):
-            yield causes.NOT_COVERED(names=say_all(sorted(uncovered)))
+            yield causes.NOT_COVERED(names=join_all(sorted(uncovered)))
         requests = self.smallest_requests(group)
         if unmatched := [request for request in requests if not request.options]:
             yield _no_matching_flavor(unmatched)
@@ -316,7 +316,7 @@ class _QueueExplainer:
     def _is_queued(self, group: WorkloadGroup) -> bool:
         """Tell whether it has a turn. Even StrictFIFO skips a namespace that is not selected."""
         return bool(group.first) and not any(
-            obstacle.cause.leaves_line or obstacle.cause.label == causes.NOT_SELECTED.label
+            obstacle.cause.has_no_position or obstacle.cause.label == causes.NOT_SELECTED.label
             for obstacle in self._entry_obstacles(group)
         )
 
@@ -345,7 +345,7 @@ def _no_matching_flavor(requests: Sequence[FlavorRequest]) -> Obstacle:
         curable = [(name, why.taint) for name, why in mismatches if why and not why.reason]
         if not curable:
             reasons = " ".join(f"For {name}, {why}." for name, why in mismatches)
-            return causes.MISMATCHED(resources=say_all(request.amounts), reasons=reasons)
+            return causes.MISMATCHED(resources=join_all(request.amounts), reasons=reasons)
         taints += curable
     flavor, taint = taints[0]
-    return causes.TAINTED(resources=say_all(requests[0].amounts), flavor=flavor, taint=taint)
+    return causes.TAINTED(resources=join_all(requests[0].amounts), flavor=flavor, taint=taint)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from dashboard.domain.quantity import say_count
+from dashboard.domain.quantity import pluralize
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import FlavorRecord
 from dashboard.domain.stats import QueueStats
@@ -16,7 +16,7 @@ def flavor_deletion(flavor: FlavorRecord, users: Mapping[QueueKey, QueueStats]) 
         if any(row.flavor == flavor.name and row.own_nominal is not None for row in stats.usage)
     ]
     if queues := listing.count(Level.CLUSTER_QUEUE):
-        held = f"Terminating until it is taken out of {say_count(queues, 'cluster queue')}"
+        held = f"Terminating until it is taken out of {pluralize(queues, 'cluster queue')}"
         if flavor.terminating:
             return f"It stays {held}. Jobs are still admitted to it, and none is evicted."
         return (
@@ -28,7 +28,7 @@ def flavor_deletion(flavor: FlavorRecord, users: Mapping[QueueKey, QueueStats]) 
     effects = []
     if cohorts := len(listing):
         effects.append(
-            f"The quota that {say_count(cohorts, 'cohort')} {'sets' if cohorts == 1 else 'set'} "
+            f"The quota that {pluralize(cohorts, 'cohort')} {'sets' if cohorts == 1 else 'set'} "
             "on it, which no cluster queue can use now, would stay unusable."
         )
     if len(users) > len(listing):

@@ -16,7 +16,7 @@ from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest
 # This gives how much a cluster queue can get of each flavor and resource, under some assumption.
 Capacity = Callable[[FlavorResource], Decimal]
 
-_MOST_COMBINATIONS = 256
+_MAX_COMBINATIONS = 256
 
 
 class LimitKind(Enum):
@@ -129,7 +129,7 @@ def could_fit(requests: Sequence[FlavorRequest], capacity: Capacity) -> bool:
     if not requests or requests[0].pod_set == requests[-1].pod_set:
         return True  # The resource groups of one pod set do not compete with each other.
     combinations = product(*choices)
-    tried = islice(combinations, _MOST_COMBINATIONS)
+    tried = islice(combinations, _MAX_COMBINATIONS)
     return any(_fits(add_up(options), capacity) for options in tried) or any(combinations)
 
 

@@ -10,7 +10,7 @@ from msgspec import json
 
 from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
 from dashboard.domain.placement import Placement
-from dashboard.domain.quantity import add_into, add_up, say_all
+from dashboard.domain.quantity import add_into, add_up, join_all
 from dashboard.domain.queues import Allocation
 from dashboard.domain.workloads import HOLDING_STATES, PodSet, WorkloadGroup, WorkloadResources
 from dashboard.kube.kinds import NAMESPACE
@@ -32,7 +32,7 @@ from dashboard.schedulers.kueue.simulate import (
 from dashboard.schedulers.kueue.snapshot import Snapshot
 from dashboard.schedulers.kueue.stats import assess
 
-MOST_EFFORT = 90_000
+MAX_EFFORT = 90_000
 _NOW = datetime(9000, 1, 1, tzinfo=UTC)  # It is later than all that is stored, by any clock.
 _NEEDED = (kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE, kinds.WORKLOAD, kinds.COHORT, kinds.FLAVOR)
 
@@ -58,7 +58,7 @@ GOES_ROUND = "Workloads would preempt each other again and again, so Kueue may n
 def simulate(
     cluster_state: ClusterState, workloads: Sequence[WorkloadInfo], change: ProposedChange
 ) -> Forecast:
-    kueue = SimulatedKueue(cluster_state, workloads, MOST_EFFORT)
+    kueue = SimulatedKueue(cluster_state, workloads, MAX_EFFORT)
     kueue.apply(change)
     starts: dict[str, None] = {}
     stopped: dict[str, WorkloadInfo] = {}  # These held quota before the change, and lose it.
@@ -139,7 +139,7 @@ def _unreadable_caveat(cluster_state: ClusterState) -> Iterator[str]:
     partly = {kind for kind, _, _ in cluster_state.unreadable}
     lacking = [kind for kind in _NEEDED if kind in cluster_state.outdated or kind.name in partly]
     if lacking:
-        names = say_all(f"{kind.name}s" for kind in lacking)
+        names = join_all(f"{kind.name}s" for kind in lacking)
         yield f"Not all {names} can be read, so the real outcome may differ."
 
 

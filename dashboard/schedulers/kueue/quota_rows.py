@@ -9,13 +9,13 @@ from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, Quota
 from dashboard.domain.quota_tree import QuotaTrees, quota_trees
 from dashboard.domain.records import Setup
-from dashboard.domain.stats import Headroom, QueueStats, QuotaRow, ResourceUsage, add_usage
+from dashboard.domain.stats import Headroom, QueueStats, QuotaRow, ResourceUsage, sum_root_usage
 
 Stats = Mapping[QueueKey, QueueStats]
 
 
 def totals(stats: Stats, setup: Setup) -> list[QuotaRow]:
-    added = add_usage(stats[root] for root in Hierarchy.of(stats).roots)
+    added = sum_root_usage(stats[root] for root in Hierarchy.of(stats).roots)
     return [QuotaRow.of(usage, Headroom(maximum=usage.nominal)) for usage in added]
 
 

@@ -1,8 +1,8 @@
 """Which releases of Kueue are possible, and what the older ones cannot do."""
 
-from dashboard.domain.edits import Operation, Subject
+from dashboard.domain.edits import Operation, TargetRecord
 from dashboard.domain.queues import Level, QueueRecord
-from dashboard.domain.records import Releases, Setup, before, since, tagged
+from dashboard.domain.records import Releases, Setup, before, releases_for_tag, since
 from dashboard.schedulers.kueue import kinds
 
 # The releases in which that is the newest API version of the kind, by the CRDs of each tag.
@@ -20,7 +20,7 @@ _STOPPING = (Operation.PAUSE, Operation.DRAIN, Operation.RESUME)
 
 
 def possible(setup: Setup) -> Releases:
-    if told := tagged(setup.release):
+    if told := releases_for_tag(setup.release):
         return told
     releases = Releases()
     for served in setup.api_versions.items():
@@ -29,26 +29,26 @@ def possible(setup: Setup) -> Releases:
     return releases
 
 
-def unsupported(subject: Subject, setup: Setup) -> dict[str, str]:
+def unsupported(subject: TargetRecord, setup: Setup) -> dict[str, str]:
     """Return the operations that no possible release has, each with the reason."""
     releases = possible(setup)
     if isinstance(subject, QueueRecord):
-        if subject.level == Level.LOCAL_QUEUE and releases.are_all(before(0, 8)):
+        if subject.level == Level.LOCAL_QUEUE and releases.is_within(before(0, 8)):
             return dict.fromkeys(_STOPPING, "A LocalQueue has no stop policy before Kueue v0.8.")
-        if subject.level == Level.CLUSTER_QUEUE and releases.are_all(before(0, 6)):
+        if subject.level == Level.CLUSTER_QUEUE and releases.is_within(before(0, 6)):
             return dict.fromkeys(_STOPPING, "A ClusterQueue has no stop policy before Kueue v0.6.")
         return {}
     reasons: dict[str, str] = {}
-    if releases.are_all(before(0, 6)):
+    if releases.is_within(before(0, 6)):
         reasons |= dict.fromkeys(
             (Operation.DEACTIVATE, Operation.REACTIVATE),
             "A Workload cannot be deactivated before Kueue v0.6.",
         )
-    if releases.are_all(before(0, 12)):
+    if releases.is_within(before(0, 12)):
         reasons[Operation.SET_PRIORITY] = (
             "Before v0.12, Kueue refuses any change of a job's priority class."
         )
-    elif not subject.priority_class and any(map(releases.are_all, _IGNORING_A_FIRST_CLASS)):
+    elif not subject.priority_class and any(map(releases.is_within, _IGNORING_A_FIRST_CLASS)):
         reasons[Operation.SET_PRIORITY] = (
             "It has no priority class, and this release of Kueue ignores one that is added. "
             "That works from v0.15.3."

@@ -3,7 +3,7 @@
 from decimal import ROUND_CEILING, Decimal
 from functools import lru_cache
 
-from dashboard.domain.quantity import LARGEST, ZERO, parse_quantity
+from dashboard.domain.quantity import MAX_QUANTITY, ZERO, parse_quantity
 from dashboard.schedulers.wire import Quantity
 
 
@@ -15,7 +15,7 @@ def grain(resource: str) -> Decimal:
 @lru_cache(maxsize=4096)
 def counted(resource: str, amount: Decimal) -> Decimal:
     """An amount as Kueue counts it: rounded up to its grain, and never negative."""
-    return max(ZERO, min(amount, LARGEST)).quantize(grain(resource), ROUND_CEILING)
+    return max(ZERO, min(amount, MAX_QUANTITY)).quantize(grain(resource), ROUND_CEILING)
 
 
 def amount_of(resource: str, quantity: Quantity) -> Decimal:

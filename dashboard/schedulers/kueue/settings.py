@@ -1,6 +1,6 @@
 """The settings of a queue whose changes are listed."""
 
-from dashboard.domain.history.queue_settings import QueueSetting, SettingTopic, written_amount
+from dashboard.domain.history.queue_settings import QueueSetting, SettingTopic, quantity_or_empty
 from dashboard.domain.queues import AdmissionPolicy, Level, QueueRecord
 from dashboard.schedulers.kueue import label_keys
 
@@ -18,7 +18,7 @@ def settings_of(queue: QueueRecord) -> dict[QueueSetting, str]:
                 SettingTopic.QUOTA,
                 f"{quota.flavor} · {quota.resource} · {name.replace('_', ' ')}",
                 "spec.resourceGroups",
-            ): written_amount(quota.resource, getattr(quota, name))
+            ): quantity_or_empty(quota.resource, getattr(quota, name))
             for quota in queue.quotas
             for name in _AMOUNTS
         },
@@ -49,12 +49,13 @@ def _admission(admission: AdmissionPolicy | None) -> dict[str, str]:
     return {
         "namespaceSelector": "" if admission.namespaces is None else "; ".join(terms) or "all",
         "admissionChecksStrategy": ", ".join(admission.checks),
-        "admissionScope.admissionMode": "UsageBasedAdmissionFairSharing" * admission.goes_by_usage,
+        "admissionScope.admissionMode": "UsageBasedAdmissionFairSharing"
+        * admission.uses_admission_fair_sharing,
         "flavorFungibility.whenCanBorrow": "TryNextFlavor"
-        if admission.avoids_borrowing
+        if admission.tries_next_flavor_before_borrowing
         else "MayStopSearch",
         "flavorFungibility.whenCanPreempt": "MayStopSearch"
-        if admission.preempts_first
+        if admission.preempts_before_next_flavor
         else "TryNextFlavor",
         "flavorFungibility.preference": "PreemptionOverBorrowing" * admission.prefers_preempting,
     }

@@ -4,7 +4,14 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from dashboard.domain.explanations import Bottleneck, FitDetails, Obstacle, Remedy, ResourceFit, Who
-from dashboard.domain.quantity import ZERO, say_all, say_amount, say_count, say_number, scarce_first
+from dashboard.domain.quantity import (
+    ZERO,
+    devices_first,
+    format_amount,
+    format_number,
+    join_all,
+    pluralize,
+)
 from dashboard.domain.queues import FlavorResource
 from dashboard.schedulers.kueue import causes
 from dashboard.schedulers.kueue.admission import Attempts, try_admit
@@ -12,7 +19,7 @@ from dashboard.schedulers.kueue.flavors import FlavorRequest
 from dashboard.schedulers.kueue.limits import Capacity, LimitKind, QuotaLimit, could_fit
 from dashboard.schedulers.kueue.snapshot import ClusterQueueSnapshot, IncomingWorkload
 
-_MOST_SHORTAGES = 3
+_MAX_SHORTAGES = 3
 _CAUSES = {
     LimitKind.QUOTA: causes.QUOTA,
     LimitKind.LENT: causes.LENT,
@@ -44,7 +51,7 @@ class QuotaShortage:
             return [cause(shortage=self, cohort=name, own="", proviso="")]
         # The cohort is short too, but no job that ends outside this limit could help.
         (_, resource), _, excess = self._lacking(self._limits.under_limit_alone[limit.queue])[0]
-        own = f" So jobs in {name} must give up {say_amount(resource, excess)}."
+        own = f" So jobs in {name} must give up {format_amount(resource, excess)}."
         proviso = ", which helps once others have freed some too"
         return [cause(shortage=self, cohort=name, own=own, proviso=proviso), causes.SHORT_TOO()]
 
@@ -67,47 +74,47 @@ class QuotaShortage:
             )
             for request in sorted(requests, key=_scarcest_resource)
             for flavor, mismatch in request.flavors.items()
-            for resource in sorted(request.amounts, key=scarce_first)
+            for resource in sorted(request.amounts, key=devices_first)
         ]
         return FitDetails(fits, self._bottleneck(), list(self._remedies()))
 
     def _lacking(self, capacity: Capacity) -> list[tuple[FlavorResource, Decimal, Decimal]]:
         """Return what exceeds the capacity, scarcest first, with the amount and the excess."""
         usage = self._limits.nearest_fit(self._requests, capacity)
-        keys = sorted(usage, key=lambda flavor_resource: scarce_first(flavor_resource[1]))
+        keys = sorted(usage, key=lambda flavor_resource: devices_first(flavor_resource[1]))
         lacking = (key for key in keys if usage[key] > max(ZERO, capacity(key)))
         return [(key, usage[key], usage[key] - capacity(key)) for key in lacking]
 
     def _sentences(self) -> Iterator[str]:
         lacking = self._lacking(self._limits.available)
-        for index, (key, needed, excess) in enumerate(lacking[:_MOST_SHORTAGES]):
+        for index, (key, needed, excess) in enumerate(lacking[:_MAX_SHORTAGES]):
             (flavor, resource), available = key, self._limits.available(key)
-            can_get = say_number(resource, available) if available > 0 else "none"
+            can_get = format_number(resource, available) if available > 0 else "none"
             over = " (more than its quota is in use)" if available < 0 else ""
             yield (
-                f"{'It also needs' if index else 'Needs'} {say_amount(resource, needed)} "
+                f"{'It also needs' if index else 'Needs'} {format_amount(resource, needed)} "
                 f"on {flavor}; your queue can get {can_get} now{over}, "
-                f"so {say_number(resource, excess)}{' more' if available > 0 else ''} must free up."
+                f"so {format_number(resource, excess)}{' more' if available > 0 else ''} must free up."
             )
             if lent := max(ZERO, self._limits.if_reclaimed(key)) - max(ZERO, available):
-                nominal = say_number(resource, self._queue.nodes[key].subtree_quota)
+                nominal = format_number(resource, self._queue.nodes[key].subtree_quota)
                 reclaiming = _RECLAIMING.get(self._queue.reclaim_policy, _RECLAIMING["Never"])
                 verb, pronoun = ("is", "it") if lent == 1 else ("are", "them")
                 yield (
-                    f"{say_number(resource, lent)} of its own {nominal} {verb} lent to the cohort, "
+                    f"{format_number(resource, lent)} of its own {nominal} {verb} lent to the cohort, "
                     f"and {reclaiming.format(pronoun)}."
                 )
-        if rest := lacking[_MOST_SHORTAGES:]:
-            yield f"It is short of {say_count(len(rest), 'more resource')}."
+        if rest := lacking[_MAX_SHORTAGES:]:
+            yield f"It is short of {pluralize(len(rest), 'more resource')}."
 
     def _too_big(self) -> Obstacle:
         (flavor, resource), needed, excess = self._lacking(self._limits.maximum)[0]
         return causes.TOO_BIG(
-            needed=say_amount(resource, needed),
+            needed=format_amount(resource, needed),
             flavor=flavor,
             resource=resource,
-            maximum=say_number(resource, needed - excess),
-            excess=say_number(resource, excess),
+            maximum=format_number(resource, needed - excess),
+            excess=format_number(resource, excess),
         )
 
     def _bottleneck(self) -> Bottleneck | None:
@@ -118,7 +125,7 @@ class QuotaShortage:
         resources = [key[1] for key in keys if usage[key] and limits.maximum(key)]
         if not resources:
             return None
-        resource = min(resources, key=scarce_first)
+        resource = min(resources, key=devices_first)
         requesting = (request for request in requests if request.amounts.get(resource))
         flavors = tuple(dict.fromkeys(name for request in requesting for name in request.options))
         # If only its own borrowing limit stops it, it competes with no other queue.
@@ -140,7 +147,7 @@ class QuotaShortage:
         if not lacking or not could_fit(requests, limits.maximum) or self._fits_now(requests):
             return
         if all(excess < needed for _, needed, excess in lacking):
-            most = say_all(say_amount(key[1], limits.available(key)) for key, _, _ in lacking)
+            most = join_all(format_amount(key[1], limits.available(key)) for key, _, _ in lacking)
             yield Remedy(Who.USER, f"Ask for no more than {most}: there is quota for that now.")
         for flavor in dict.fromkeys(name for request in requests for name in request.flavors):
             mismatch = next(
@@ -153,8 +160,8 @@ class QuotaShortage:
                 Who.ADMIN,
                 "Set `preemption.reclaimWithinCohort`, so that the queue takes back what it lent.",
             )
-        more = (f"{say_amount(key[1], excess)} on {key[0]}" for key, _, excess in lacking)
-        yield Remedy(Who.ADMIN, f"Raise the queue's quota by {say_all(more)}.")
+        more = (f"{format_amount(key[1], excess)} on {key[0]}" for key, _, excess in lacking)
+        yield Remedy(Who.ADMIN, f"Raise the queue's quota by {join_all(more)}.")
 
     def _fits_now(self, requests: Sequence[FlavorRequest]) -> bool:
         workload = IncomingWorkload(self._queue, requests)
@@ -162,4 +169,4 @@ class QuotaShortage:
 
 
 def _scarcest_resource(request: FlavorRequest) -> tuple[bool, str]:
-    return min(map(scarce_first, request.amounts))
+    return min(map(devices_first, request.amounts))

@@ -13,7 +13,7 @@ from math import inf
 from msgspec import structs
 
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
-from dashboard.domain.pending_queues import seconds_in
+from dashboard.domain.pending_queues import key_timestamp
 from dashboard.domain.placement import Placement, Toleration
 from dashboard.domain.queues import (
     Allocation,
@@ -47,7 +47,7 @@ from dashboard.schedulers.simulation import SimulatedScheduler, Transition
 PENDING, RESERVED, ADMITTED = WorkloadState.PENDING, WorkloadState.RESERVED, WorkloadState.ADMITTED
 INACTIVE = WorkloadState.INACTIVE
 
-_MOST_EVICTIONS = 3  # Of one workload at one moment. Kueue's preemptions can loop without end.
+_MAX_EVICTIONS = 3  # Of one workload at one moment. Kueue's preemptions can loop without end.
 _ROUND_SECONDS = 0.001  # What is admitted in a later round of one moment counts as that much newer.
 
 
@@ -348,7 +348,7 @@ class SimulatedTree:
         refusal = pending.rules.namespace_obstacle(group.namespace)
         if refusal and refusal.cause is not causes.UNREAD:
             return
-        queued_at = seconds_in(info.sort_key) if info.sort_key else _seconds(info.created_at)
+        queued_at = key_timestamp(info.sort_key) if info.sort_key else _seconds(info.created_at)
         queued = self._queued[info.uid] = pending.prepare(
             info.uid, group, workload.priority, queued_at
         )
@@ -387,7 +387,7 @@ class SimulatedTree:
         self.remove(workload)
         self._kueue.release(workload)
         self._evictions[workload.info.uid] += 1
-        if self._evictions[workload.info.uid] > _MOST_EVICTIONS:
+        if self._evictions[workload.info.uid] > _MAX_EVICTIONS:
             self.preemptions_loop, self.snapshot.max_effort = True, 0
         self.enqueue(workload)
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from dashboard.domain.pending_queues import newcomers_key
+from dashboard.domain.pending_queues import new_workload_key
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import (
     PodSet,
@@ -52,7 +52,7 @@ def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -
         WorkloadResources(tuple(map(_rounded, job.pod_sets))),
         1,
         SchedulingStatus(hint=MessageHint.OTHER),
-        first=newcomers_key(priority),
+        first=new_workload_key(priority),
     )
 
 

@@ -9,7 +9,7 @@ from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.volcano.parsing.conditions import MessageHint
 from dashboard.schedulers.volcano.preemption import EVICTING_ACTIONS, EvictingAction
 from dashboard.schedulers.volcano.scheduling_info import JobInfo, TaskInfo
-from dashboard.schedulers.volcano.snapshot import MOST_PODS, Snapshot
+from dashboard.schedulers.volcano.snapshot import MAX_PODS, Snapshot
 
 
 class ResourceCheck(NamedTuple):
@@ -90,7 +90,7 @@ class Session:
         if not tries_nodes:
             return self._compare_sums(job) if "allocate" in actions else AdmissionAttempt()
         # Of so large a gang, the snapshot may not have every pod.
-        if gang.min_available >= MOST_PODS and (attempt := self._compare_sums(job)).refused_by:
+        if gang.min_available >= MAX_PODS and (attempt := self._compare_sums(job)).refused_by:
             return attempt
         attempt = AdmissionAttempt()
         for action in actions:

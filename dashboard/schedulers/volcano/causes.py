@@ -40,7 +40,7 @@ ABORTED = Cause(
     "It has been aborted, and does not run until it is resumed.",
     user="Run `vcctl job resume`.",
     blocks=True,
-    leaves_line=True,
+    has_no_position=True,
 )
 NO_QUEUE = Cause(
     "queue-missing",
@@ -48,7 +48,7 @@ NO_QUEUE = Cause(
     user=_OTHER_QUEUE,
     admin="Create that Queue.",
     blocks=True,
-    leaves_line=True,
+    has_no_position=True,
 )
 NOT_LEAF = Cause(
     "queue-not-leaf",
@@ -56,7 +56,7 @@ NOT_LEAF = Cause(
     "Volcano starts nothing in any queue.",
     user="Delete it, and submit it to a queue below {name}.",
     blocks=True,
-    leaves_line=True,
+    has_no_position=True,
 )
 CLOSED = Cause(
     "queue-closed",
@@ -90,13 +90,15 @@ MAY_BE_STALLED = replace(
 # A job that does not exist yet cannot bear out a possible stall.
 MAY_NOT_START = replace(MAY_BE_STALLED, label=pending_queues.UNKNOWN)
 RESTARTING = Cause(
-    "restarting", "Volcano is restarting it. It joins the line once that is done.", leaves_line=True
+    "restarting",
+    "Volcano is restarting it. It joins the line once that is done.",
+    has_no_position=True,
 )
 NO_POD_GROUP = Cause(
     "no-pod-group",
     "Volcano's controller has not made the PodGroup that stands in line for it.",
     admin="Check that Volcano's controller runs.",
-    leaves_line=True,
+    has_no_position=True,
 )
 NO_CLASS = Cause(
     "priority-class-missing",
@@ -157,7 +159,7 @@ AT_CAPABILITY = Cause(
     "queue-at-capability",
     "Needs {needed}; your queue's cap of {maximum} leaves {available}, so {missing} must free up.",
     admin="Raise the `capability` for {resource} of the queue {name}.",
-    needs_room=True,
+    waits_for_capacity=True,
 )
 AT_NODES_TOTAL = replace(
     AT_CAPABILITY,
@@ -176,7 +178,7 @@ RESERVED = Cause(
     "Needs {needed}; the queue {name} keeps {reserved} of its {maximum} for jobs that have passed "
     "its check and do not run yet. A higher priority does not displace those.",
     admin="Have the Inqueue jobs that cannot run fixed or deleted.",
-    needs_room=True,
+    waits_for_capacity=True,
 )
 AT_SOME_CAP = Cause(
     "queue-at-capability",
@@ -190,25 +192,27 @@ OVERUSED = Cause(
     "{booked} are booked by jobs that run or wait for nodes. So {missing} must free up.",
     user="Ask for fewer or smaller pods.",
     admin="Add nodes, or have the Inqueue jobs that cannot run fixed or deleted.",
-    needs_room=True,
+    waits_for_capacity=True,
 )
 PARTLY_PLACED = Cause(
     "gang-does-not-fit",
     "It starts only with {needed} pods at once, and the nodes have room for just some of them.",
     user="Ask for fewer or smaller pods.",
-    needs_room=True,
+    waits_for_capacity=True,
 )
-NODES_FULL = Cause("nodes-full", "No node that suits it has room for its pod now.", needs_room=True)
+NODES_FULL = Cause(
+    "nodes-full", "No node that suits it has room for its pod now.", waits_for_capacity=True
+)
 CLUSTER_FULL = replace(NODES_FULL, text="Needs {needed}; all nodes together have {available} free.")
 AT_SHARE = Cause(
     "queue-at-share",
     "Its queue uses all of its share of the cluster. Shares follow the queues' weights and what "
     "each asks for.",
     admin="Raise the `weight` of the queue {name}.",
-    needs_room=True,
+    waits_for_capacity=True,
 )
 BEING_PLACED = Cause(
     "being-placed", "Volcano has found nodes for its pods. Any pods in their way must stop first."
 )
 UNKNOWN = Cause(pending_queues.UNKNOWN, "The state does not tell why it waits: {what}.")
-UNKNOWN_WITHOUT_POSITION = replace(UNKNOWN, leaves_line=True)
+UNKNOWN_WITHOUT_POSITION = replace(UNKNOWN, has_no_position=True)

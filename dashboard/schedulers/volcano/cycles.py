@@ -19,10 +19,10 @@ from dashboard.schedulers.volcano.nodes import NodePool
 from dashboard.schedulers.volcano.placement import load_jobs
 from dashboard.schedulers.volcano.preemption import EVICTING_ACTIONS
 from dashboard.schedulers.volcano.scheduling_info import GangSpec, JobInfo, TaskInfo
-from dashboard.schedulers.volcano.snapshot import MOST_SEARCHES, Snapshot
+from dashboard.schedulers.volcano.snapshot import MAX_SEARCHES, Snapshot
 from dashboard.schedulers.volcano.stalls import certain_stall
 
-_MOST_CYCLES = 12  # In one call of `schedule`.
+_MAX_CYCLES = 12  # In one call of `schedule`.
 
 
 def simulated_scheduler(
@@ -88,10 +88,10 @@ class SimulatedVolcano(SimulatedScheduler):
     def schedule(self, now: datetime) -> list[Transition]:
         if not self._has_news or self._is_stalled():
             return []
-        self._has_news, self._snapshot.searches_left = False, MOST_SEARCHES
+        self._has_news, self._snapshot.searches_left = False, MAX_SEARCHES
         transitions: list[Transition] = []
         cycles_with_evictions = []
-        for _ in range(_MOST_CYCLES):
+        for _ in range(_MAX_CYCLES):
             cycle = self._run_cycle(now)
             transitions += cycle
             if not cycle:

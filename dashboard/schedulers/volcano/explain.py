@@ -17,7 +17,7 @@ from dashboard.domain.explanations import (
 )
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import QueueOrder
-from dashboard.domain.quantity import ZERO, say_amount, say_number
+from dashboard.domain.quantity import ZERO, format_amount, format_number
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import before
 from dashboard.domain.stats import QueueStats
@@ -228,8 +228,10 @@ class VolcanoExplainer(PendingExplainer):
         hint = group.scheduling_status.hint
         if not at_enqueue and (told := self._from_message(group, job, hint, bool(obstacles))):
             obstacles.setdefault(told.cause.label, told)
-        needs_room = any(obstacle.cause.needs_room for obstacle in obstacles.values())
-        if needs_room and (cluster_full := self._cluster_full(job)):
+        waits_for_capacity = any(
+            obstacle.cause.waits_for_capacity for obstacle in obstacles.values()
+        )
+        if waits_for_capacity and (cluster_full := self._cluster_full(job)):
             obstacles[cluster_full.cause.label] = cluster_full
         return list(obstacles.values())
 
@@ -272,7 +274,7 @@ class VolcanoExplainer(PendingExplainer):
                 return None
             case MessageHint.PARTLY_PLACED:
                 return causes.PARTLY_PLACED(needed=needed)
-            case MessageHint.NOT_TRIED if self._releases.are_all(before(1, 11)):
+            case MessageHint.NOT_TRIED if self._releases.is_within(before(1, 11)):
                 return self._nodes_full_or_at_share(job)
             case MessageHint.NOT_TRIED | MessageHint.UNDETERMINED if not self._certain_stall:
                 if not group.resources.knows_requests and self._setup.policy != Policy.PROPORTION:
@@ -286,7 +288,7 @@ class VolcanoExplainer(PendingExplainer):
 
         No object tells v1.10 from those releases."""
         has_competitors = self._queues_with_inqueue - {job.queue.key.name}
-        is_clear = self._releases.are_all(before(1, 7)) or self._cluster_full(job)
+        is_clear = self._releases.is_within(before(1, 7)) or self._cluster_full(job)
         if self._may_share_by_weight and has_competitors and not is_clear:
             return causes.UNKNOWN(what="its queue may be at its share, or no node may have room")
         return causes.NODES_FULL()
@@ -345,10 +347,10 @@ def _facts(check: ResourceCheck) -> dict[str, Any]:
     return {
         "name": check.queue.name if check.queue else "",
         "resource": resource,
-        "needed": say_amount(resource, needed),
-        "available": say_number(resource, available) if available > 0 else "none",
-        "missing": say_number(resource, needed - available),
-        "booked": say_number(resource, used + inqueue),
-        "reserved": say_number(resource, inqueue),
-        "maximum": say_number(resource, maximum),
+        "needed": format_amount(resource, needed),
+        "available": format_number(resource, available) if available > 0 else "none",
+        "missing": format_number(resource, needed - available),
+        "booked": format_number(resource, used + inqueue),
+        "reserved": format_number(resource, inqueue),
+        "maximum": format_number(resource, maximum),
     }

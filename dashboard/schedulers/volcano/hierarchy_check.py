@@ -70,7 +70,7 @@ def possible_checks(cluster_state: ClusterState) -> list[HierarchyCheck]:
 def describe_unknowns(cluster_state: ClusterState) -> str:
     """Say what is unknown that decides whether the check is made, and how to make it known."""
     missing = []
-    if not versions.possible(cluster_state).are_all(STALLING):
+    if not versions.possible(cluster_state).is_within(STALLING):
         missing.append(
             "Volcano's release is unknown. Let Queuedeck read the scheduler's Deployment, which "
             "QUEUEDECK_VOLCANO_DEPLOYMENT names."

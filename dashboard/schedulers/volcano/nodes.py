@@ -12,7 +12,7 @@ from msgspec import json
 
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.placement import Placement
-from dashboard.domain.quantity import ZERO, say_all, say_amounts
+from dashboard.domain.quantity import ZERO, format_amounts, join_all
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import PodSet, WorkloadGroup
 from dashboard.kube.kinds import NODE
@@ -191,14 +191,18 @@ class EmptyNodes:
             return causes.NO_LABEL(wanted="node affinity" if placement.affinity else selector)
         largest = {name: max(size.get(name, ZERO) for size, _ in sizes) for name in requests}
         too_large = {name: amount for name, amount in requests.items() if amount > largest[name]}
-        most = say_all(say_amounts({name: largest[name] for name in too_large}))
+        most = join_all(format_amounts({name: largest[name] for name in too_large}))
         return causes.POD_TOO_LARGE(
-            needed=say_all(say_amounts(too_large or requests)),
+            needed=join_all(format_amounts(too_large or requests)),
             most=f" The most is {most}." if most else "",
         )
 
     def _pod_requests(self, pod_set: PodSet) -> dict[str, Decimal]:
-        return {name: amount for name, amount in pod_set.each.items() if name in self._offered}
+        return {
+            name: amount
+            for name, amount in pod_set.per_pod_requests.items()
+            if name in self._offered
+        }
 
     def _selected_sizes(self, placement: Placement) -> _NodeSizes:
         if (key := json.encode(placement)) not in self._sizes:

@@ -31,10 +31,10 @@ NOT_STORED = (
 )
 GUESSES_DIFFER = "The outcome depends on which pod is on which node, or on chance. It may differ."
 
-_MOST_GUESSES = 32
+_MAX_GUESSES = 32
 _BUDGET = 20_000  # All guesses together may cost this much, in pods times nodes.
 _NOISES = (0.001, 0.001, 0.001, 20)  # In points of a node's score.
-_MOST_UNLISTED = 1000  # A PodGroup is taken to have at most this many pods above its minimum.
+_MAX_UNLISTED = 1000  # A PodGroup is taken to have at most this many pods above its minimum.
 
 
 class PlacementGuess(NamedTuple):
@@ -57,7 +57,7 @@ def likely_placements(
     cost = (pods + further_pods + len(cluster_state.queues)) * (nodes + 5)
     # On one node too, Volcano goes through the pods that it might evict in no set order.
     is_random = nodes > 1 or (nodes == 1 and may_evict(cluster_state))
-    count = min(_MOST_GUESSES, _BUDGET // max(1, cost)) if is_random else 0
+    count = min(_MAX_GUESSES, _BUDGET // max(1, cost)) if is_random else 0
     pools = [
         NodePool(cluster_state, Random(seed), _NOISES[seed % len(_NOISES)]) for seed in range(count)
     ]
@@ -149,7 +149,7 @@ def _count_elastic_pods(
         count_more(job, job.gang.tasks[pod_counts[job] :])
     for job in ready:
         if is_reported and job in open_ended:
-            count_more(job, job.gang.tasks[:1] * _MOST_UNLISTED)
+            count_more(job, job.gang.tasks[:1] * _MAX_UNLISTED)
             if unlisted := pod_counts[job] - len(job.gang.tasks):
                 _set_tasks(snapshot, job, job.gang.tasks + job.gang.tasks[:1] * unlisted)
     # What no job explains stays allocated. `Snapshot.assign` will add the rest again.

@@ -7,7 +7,7 @@ from functools import cache
 from dashboard.domain.quantity import ENDLESS, ZERO
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord, ResourceBounds
 from dashboard.domain.records import Setup
-from dashboard.domain.stats import Headroom, QueueStats, QuotaRow, ResourceUsage, add_usage
+from dashboard.domain.stats import Headroom, QueueStats, QuotaRow, ResourceUsage, sum_root_usage
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.specs import PAUSED_CAPABILITY
@@ -83,7 +83,7 @@ def nodes_total(setup: Setup, resource: str, is_in_use: bool) -> Decimal | None:
 
 
 def totals(stats: Mapping[QueueKey, QueueStats], setup: Setup) -> list[QuotaRow]:
-    usages = add_usage(stats[top] for top in top_queues(hierarchy_of(stats)))
+    usages = sum_root_usage(stats[top] for top in top_queues(hierarchy_of(stats)))
     offered = setup.capacity or {}
     return [QuotaRow.of(usage, Headroom(maximum=offered.get(usage.resource))) for usage in usages]
 
@@ -93,7 +93,7 @@ def quota_rows(
 ) -> dict[QueueKey, list[QuotaRow]]:
     hierarchy = hierarchy_of(stats)
     usages = {key: {usage.resource: usage for usage in stats[key].usage} for key in stats}
-    paused = {key for key in stats if any(usage.is_saved for usage in stats[key].usage)}
+    paused = {key for key in stats if any(usage.is_capped_by_pause for usage in stats[key].usage)}
 
     @cache
     def maximum_and_available(resource: str) -> tuple[AmountByQueue, AmountByQueue]:
@@ -159,7 +159,7 @@ def _available(
         allocated = usage[key].allocated
         if key in maximums and allocated is not None:
             in_parent = available.get(hierarchy.parent.get(key, key), idle) if is_tree else idle
-            maximum = ZERO if usage[key].is_saved else maximums[key]
+            maximum = ZERO if usage[key].is_capped_by_pause else maximums[key]
             available[key] = max(ZERO, min(maximum - allocated, in_parent))
     return available
 
@@ -167,7 +167,7 @@ def _available(
 def quota_notes(key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
     """Say why numbers in a queue's quota table are unknown, or are not what they seem."""
     policy, notes = setup.policy, []
-    if any(row.is_saved for row in rows):
+    if any(row.is_capped_by_pause for row in rows):
         notes.append(
             "It is paused. This is its saved quota, which is in force again once it is resumed."
         )

@@ -1,6 +1,6 @@
 """Names the settings of a queue whose changes are listed. A pause shows only as a state."""
 
-from dashboard.domain.history.queue_settings import QueueSetting, SettingTopic, written_amount
+from dashboard.domain.history.queue_settings import QueueSetting, SettingTopic, quantity_or_empty
 from dashboard.domain.queues import QueueRecord
 
 _AMOUNTS = {"deserved": "deserved", "capability": "capability", "guarantee": "guarantee.resource"}
@@ -14,7 +14,7 @@ def settings_of(queue: QueueRecord) -> dict[QueueSetting, str]:
         amounts = bounds.deserved, bounds.capability, bounds.guarantee or None
         for (name, path), amount in zip(_AMOUNTS.items(), amounts, strict=True):
             title, field = f"{bounds.resource} · {name}", f"spec.{path}.{bounds.resource}"
-            settings[QueueSetting(SettingTopic.QUOTA, title, field)] = written_amount(
+            settings[QueueSetting(SettingTopic.QUOTA, title, field)] = quantity_or_empty(
                 bounds.resource, amount
             )
     for name, value in policies.items():

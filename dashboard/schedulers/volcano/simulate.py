@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
-from dashboard.domain.quantity import ZERO, add_into, say_count
+from dashboard.domain.quantity import ZERO, add_into, pluralize
 from dashboard.domain.queues import Allocation, QueueKey, QueueRecord
 from dashboard.domain.workloads import QUEUED_STATES, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
@@ -191,7 +191,7 @@ def _caveats(
     ]
     if inqueue := sum(snapshot.jobs[uid].state == WorkloadState.RESERVED for uid in run.starts):
         yield (
-            f"{say_count(inqueue, 'job')} would only get as far as Inqueue, with quota but no pod "
+            f"{pluralize(inqueue, 'job')} would only get as far as Inqueue, with quota but no pod "
             "on a node."
         )
     if setup.policy is None:
@@ -218,7 +218,7 @@ def _caveats(
         )
     if unexplained := sum(job.uid in held_back for job in waiting):
         yield (
-            f"For {say_count(unexplained, 'job')}, the state does not show the reason for waiting. "
+            f"For {pluralize(unexplained, 'job')}, the state does not show the reason for waiting. "
             "This assumes that it lasts."
         )
     if not all(job.gang.knows_requests for job in waiting):

@@ -8,8 +8,8 @@ from math import ceil, inf
 from msgspec import json
 
 from dashboard.domain.forecasts import WorkloadInfo
-from dashboard.domain.pending_queues import age_in, sort_key
-from dashboard.domain.quantity import ENDLESS, scarce_first
+from dashboard.domain.pending_queues import sort_key, time_and_name_part
+from dashboard.domain.quantity import ENDLESS, devices_first
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, ResourceBounds
 from dashboard.domain.records import before
 from dashboard.domain.workloads import (
@@ -42,9 +42,9 @@ from dashboard.schedulers.volcano.scheduling_info import (
     zero_resources,
 )
 
-MOST_PODS = 10_000  # The model leaves out any further pods of one job.
-MOST_SEARCHES = 1500  # It gives up after searching this many nodes for victims.
-_MOST_ROUNDS = 200
+MAX_PODS = 10_000  # The model leaves out any further pods of one job.
+MAX_SEARCHES = 1500  # It gives up after searching this many nodes for victims.
+_MAX_ROUNDS = 200
 _CRITICAL_PRIORITY = 2_000_000_000  # Kubernetes' own pods have this one or more.
 _DEFAULT_CONFIGURATION = {
     "actions": "enqueue, allocate, backfill",
@@ -68,7 +68,7 @@ class Snapshot:
         self.plugins = self.configuration["plugins"].split()
         self.policy = likely_policy(cluster_state)
         # Before v1.12, a Closing queue still starts its waiting jobs.
-        self.heeds_closing = not versions.possible(cluster_state).are_all(before(1, 12))
+        self.heeds_closing = not versions.possible(cluster_state).is_within(before(1, 12))
         self.hierarchy = quota.hierarchy_of(self.records)
         self.nodes = nodes or NodePool(ClusterState({}))
         self.has_nodes = nodes is not None
@@ -76,7 +76,7 @@ class Snapshot:
         self.total: Resources = {}  # What the nodes offer. It is infinite where that is unknown.
         self.used = zero_resources()  # By all queues. Pods of other schedulers are not in it.
         self.inqueue = zero_resources()
-        self.searches_left = MOST_SEARCHES
+        self.searches_left = MAX_SEARCHES
         self._gangs: dict[bytes, GangSpec] = {}
         # Keeping each group alive ensures that no other takes its id.
         self._group_gangs: dict[int, tuple[WorkloadGroup, GangSpec]] = {}
@@ -213,7 +213,9 @@ class Snapshot:
     def _new_gang(self, resources: WorkloadResources, min_member: int) -> GangSpec:
         gang = GangSpec(
             self._requests(resources.minimum or {}),
-            None if resources.booked is None else self._requests(resources.booked),
+            None
+            if resources.enqueue_amounts is None
+            else self._requests(resources.enqueue_amounts),
             resources.knows_requests,
         )
         if self.has_nodes:
@@ -223,7 +225,7 @@ class Snapshot:
             sized = [task for task in counts if task.requests or not resources.knows_requests]
             # Volcano takes the first pod of each task, then the second, and so on.
             turns = zip_longest(*(repeat(task, counts[task]) for task in sized))
-            gang.tasks = tuple(islice(filter(None, chain.from_iterable(turns)), MOST_PODS))
+            gang.tasks = tuple(islice(filter(None, chain.from_iterable(turns)), MAX_PODS))
             best_effort_pods = sum(counts.values()) - sum(counts[task] for task in sized)
             gang.min_available = max(0, min(max(1, min_member) - best_effort_pods, len(gang.tasks)))
         return gang
@@ -231,7 +233,7 @@ class Snapshot:
     def _requests(self, amounts: Mapping[str, Decimal]) -> Requests:
         """Convert amounts, devices first. Volcano rounds each up to a whole unit."""
         names = sorted(
-            (name for name in amounts if amounts[name] and name != PODS), key=scarce_first
+            (name for name in amounts if amounts[name] and name != PODS), key=devices_first
         )
         for name in names:
             if name not in self.total:
@@ -239,7 +241,7 @@ class Snapshot:
         return tuple((name, float(ceil(to_volcano_units(name, amounts[name])))) for name in names)
 
     def _task_spec(self, pod_set: PodSet) -> TaskSpec:
-        amounts = pod_set.each
+        amounts = pod_set.per_pod_requests
         # Rounding down keeps the pods within their sum, where a PodGroup gives only that.
         requests = tuple(
             (name, total // pod_set.count or 1.0)
@@ -263,7 +265,7 @@ class Snapshot:
         group, status = workload.group, workload.group.scheduling_status
         job = self.jobs[workload.uid] = self.job_like(group)
         job.uid, job.priority = workload.uid, workload.priority
-        job.age = age_in(workload.sort_key or sort_key(0, workload.created_at, ""))
+        job.age = time_and_name_part(workload.sort_key or sort_key(0, workload.created_at, ""))
         job.is_critical = group.namespace == "kube-system" or job.priority >= _CRITICAL_PRIORITY
         job.may_enqueue = not status.hold
         if status.hint in (MessageHint.NO_NODE, MessageHint.FEW_PODS):
@@ -420,7 +422,7 @@ def _share_by_weight(queues: list[QueueAttr], total: Resources) -> None:
             for resource, most in queue.real_capability.items()
         }
     remaining = total
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         total_weight = sum(queue.weight for queue in queues)
         given, unmet = dict.fromkeys(total, 0.0), []
         for queue in queues:

@@ -125,7 +125,7 @@ def _usage(
                 own_nominal=bounds.deserved,
                 capability=bounds.capability,
                 guarantee=bounds.guarantee,
-                is_saved=specs.shows_saved_quota(queue)
+                is_capped_by_pause=specs.shows_saved_quota(queue)
                 and specs.is_capped_by_pause(queue, resource),
             )
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from dashboard.domain.forecasts import WorkloadInfo
-from dashboard.domain.pending_queues import newcomers_key
+from dashboard.domain.pending_queues import new_workload_key
 from dashboard.domain.quantity import add_into
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import (
@@ -24,7 +24,7 @@ from dashboard.schedulers.volcano.label_keys import QUEUE_NAME
 from dashboard.schedulers.volcano.parsing.conditions import MessageHint
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, STAGES
 from dashboard.schedulers.volcano.scheduling_info import GangSpec, JobInfo
-from dashboard.schedulers.volcano.snapshot import MOST_SEARCHES, Snapshot
+from dashboard.schedulers.volcano.snapshot import MAX_SEARCHES, Snapshot
 
 
 def queue_named_by(manifest: JobManifest) -> str:
@@ -64,24 +64,26 @@ def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
 
 def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
     pods = sum(pod_set.count for pod_set in job.pod_sets)
-    uncounted = min_member = min(pods, job.fewest_pods or pods)
+    ignored_resources = min_member = min(pods, job.fewest_pods or pods)
     minimum: dict[str, Decimal] = {}
     for pod_set in job.pod_sets:
         if pod_set.count:
-            count = min(uncounted, pod_set.count)
-            uncounted -= count
+            count = min(ignored_resources, pod_set.count)
+            ignored_resources -= count
             requests = pod_set.requests.items()
             add_into(minimum, {name: total * count / pod_set.count for name, total in requests})
-    booking = {name: amount for name, amount in minimum.items() if name not in job.unbooked}
+    enqueue_minimum = {name: amount for name, amount in minimum.items() if name not in job.unbooked}
     return WorkloadGroup(
         "",
         "",
         queue.name,
         WorkloadState.PENDING,
-        WorkloadResources(job.pod_sets, knows_held=False, minimum=minimum, booking=booking),
+        WorkloadResources(
+            job.pod_sets, knows_held=False, minimum=minimum, enqueue_minimum=enqueue_minimum
+        ),
         1,
         SchedulingStatus(hint=MessageHint.UNSUBMITTED, gang=(0, min_member)),
-        first=newcomers_key(priority, STAGES[WorkloadState.PENDING]),
+        first=new_workload_key(priority, STAGES[WorkloadState.PENDING]),
     )
 
 
@@ -116,7 +118,7 @@ class NewJobTrials:
         attempts = []
         for snapshot in self._snapshots:
             job = snapshot.submit(workload)
-            snapshot.searches_left = MOST_SEARCHES
+            snapshot.searches_left = MAX_SEARCHES
             if evicts:
                 snapshot.update_shares()
                 attempts.append(Session(snapshot).try_admit(job, snapshot.actions))

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.records import Releases, before, since, tagged
+from dashboard.domain.records import Releases, before, releases_for_tag, since
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.kinds import ROOT
 
 
 def possible(cluster_state: ClusterState) -> Releases:
-    if told := tagged(cluster_state.setup.release):
+    if told := releases_for_tag(cluster_state.setup.release):
         return told
     queues = cluster_state.queues
     if root := queues.get(QueueKey(Level.COHORT, ROOT)):

@@ -17,16 +17,16 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from django_htmx.http import HttpResponseClientRefresh
 
 from dashboard.accounts import tokens
-from dashboard.accounts.trail import What, note
-from dashboard.domain.quantity import say_all, say_count, say_some
-from dashboard.kube.about import UserInfo
+from dashboard.accounts.audit import AccessEvent, record_access_change
+from dashboard.domain.quantity import join_all, join_few, pluralize
+from dashboard.kube.discovery import UserInfo
 from dashboard.kube.kinds import Right
 from dashboard.models import Cluster, Grant
 from dashboard.queries import rbac
 from dashboard.queries.access import Access
 from dashboard.views.access.forms import TokenForm, is_resubmitted, render_form_page
 from dashboard.views.access.sign_in import CAME_BY_LINK
-from dashboard.views.frame import access_of
+from dashboard.views.base import get_access
 
 _MAX_ROWS = 20  # The limit for each cluster.
 _MAX_NAMED = 8
@@ -40,7 +40,7 @@ class RightOrigin(NamedTuple):
 
 
 def grant_origins(access: Access) -> list[RightOrigin]:
-    return [RightOrigin(str(grant), _grant_source(access, grant)) for grant in access.own_grants]
+    return [RightOrigin(str(grant), _grant_source(access, grant)) for grant in access.stored_grants]
 
 
 def rbac_origins(access: Access) -> list[RightOrigin]:
@@ -60,7 +60,7 @@ def _grant_source(access: Access, grant: Grant) -> str:
     if access.user.is_superuser:
         return "Being a superuser"
     groups = access.user.groups.filter(name__in=settings.ADMIN_GROUPS).order_by("name")
-    return f"QUEUEDECK_ADMIN_GROUPS, which names {say_all(map(str, groups))}"
+    return f"QUEUEDECK_ADMIN_GROUPS, which names {join_all(map(str, groups))}"
 
 
 def _cluster_origins(access: Access, cluster: Cluster) -> Iterator[RightOrigin]:
@@ -81,7 +81,7 @@ def _cluster_origins(access: Access, cluster: Cluster) -> Iterator[RightOrigin]:
         yield RightOrigin(nothing, source, "The cluster could not be asked.")
         return
     if cluster in access.rbac_visibility and not visibility.reasons:
-        groups = f"Its groups there: {say_some(user.groups, _MAX_NAMED)}."
+        groups = f"Its groups there: {join_few(user.groups, _MAX_NAMED)}."
         yield RightOrigin(nothing, source, f"It may not list workloads in any namespace. {groups}")
     yield from _binding_origins(cluster, visibility, source)
     if is_seen and settings.ALLOW_ACTIONS:
@@ -103,13 +103,13 @@ def _action_origins(
         if (general := right._replace(namespace="", name="")) == right or general not in granted:
             by_reason[reason.removeprefix("RBAC: ")].append(str(right))
     for reason, rights in by_reason.items():
-        summary = f"actions on cluster {cluster} that take {say_some(rights)}"
+        summary = f"actions on cluster {cluster} that take {join_few(rights)}"
         yield RightOrigin(summary, source, reason)
 
 
 def _rights_of_actions(access: Access, cluster: Cluster) -> list[Right]:
     """Return the rights that actions take: on all objects, in some namespaces, on some queues."""
-    namespaces = ["", *sorted(access.namespaces_on(cluster))[:_MAX_NAMED]]
+    namespaces = ["", *sorted(access.member_namespaces(cluster))[:_MAX_NAMED]]
     rights = [
         right._replace(namespace=right.namespace or namespace)
         for installation in cluster.installations
@@ -131,17 +131,17 @@ def _binding_origins(
     rows = list(by_reason.items())
     for reason, namespaces in rows[:_MAX_ROWS]:
         is_viewer = rbac.EVERYWHERE in namespaces
-        role = "viewer" if is_viewer else f"member of {say_some(namespaces, _MAX_NAMED)}"
+        role = "viewer" if is_viewer else f"member of {join_few(namespaces, _MAX_NAMED)}"
         yield RightOrigin(f"{role} on cluster {cluster}", source, reason)
     if more := sum(len(namespaces) for _, namespaces in rows[_MAX_ROWS:]):
-        summary = f"member of {say_count(more, 'more namespace')} on cluster {cluster}"
+        summary = f"member of {pluralize(more, 'more namespace')} on cluster {cluster}"
         yield RightOrigin(summary, source)
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
 @never_cache
 def account_page(request: HttpRequest) -> HttpResponse:
-    access, action, secret = access_of(request), request.POST.get("action"), ""
+    access, action, secret = get_access(request), request.POST.get("action"), ""
     user = access.user
     form = TokenForm(user, request.POST if action == "token" else None)
     if form.is_valid():
@@ -151,13 +151,13 @@ def account_page(request: HttpRequest) -> HttpResponse:
                 messages.warning(request, "That form has made its token already, and no other.")
                 return redirect("account")
             # No redirect follows, as the token would have to be kept for it.
-            secret = tokens.make(str(user), user, name, days, scope == "read")
+            secret = tokens.create_token(str(user), user, name, days, scope == "read")
         form = TokenForm(user, None)
     password = _password_form(request, request.POST if action == "password" else None)
     if password and password.is_valid():
         with transaction.atomic():
             password.save()
-            note(str(user), What.PASSWORD_SET, user)
+            record_access_change(str(user), AccessEvent.PASSWORD_SET, user)
         update_session_auth_hash(request, user)
         request.session.pop(CAME_BY_LINK, None)
         messages.success(request, "Your password is set. Your other browsers are signed out.")
@@ -176,7 +176,7 @@ def account_page(request: HttpRequest) -> HttpResponse:
 
 def _password_form(request: HttpRequest, data: Any) -> "SetPasswordForm[Any] | None":
     """Return the form that sets the user's password, or None if they sign in by a provider."""
-    user = access_of(request).user
+    user = get_access(request).user
     if hasattr(user, "identity"):  # A password would outlast their removal at the provider.
         return None
     needs_old = user.has_usable_password() and CAME_BY_LINK not in request.session
@@ -190,7 +190,7 @@ def _password_form(request: HttpRequest, data: Any) -> "SetPasswordForm[Any] | N
 
 @require_POST
 def revoke_token(request: HttpRequest, id: int) -> HttpResponse:
-    user = access_of(request).user
+    user = get_access(request).user
     token = get_object_or_404(user.tokens, pk=id)
     tokens.revoke(str(user), token)
     messages.success(request, f"The token “{token}” is revoked.")
@@ -201,6 +201,6 @@ def revoke_token(request: HttpRequest, id: int) -> HttpResponse:
 @never_cache
 def wait_for_access(request: HttpRequest) -> HttpResponse:
     """Reload the page that says that the user has no role, or no cluster, once they have one."""
-    access = access_of(request)
+    access = get_access(request)
     has_access = access.grants if "role" in request.GET else access.visible_clusters
     return HttpResponseClientRefresh() if has_access else HttpResponse()

@@ -22,13 +22,13 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from dashboard.accounts import tokens, users
-from dashboard.accounts.claims import MOST_NAME
-from dashboard.domain.quantity import say_count
+from dashboard.accounts.claims import MAX_NAME_LENGTH
+from dashboard.domain.quantity import pluralize
 from dashboard.kube.kinds import NAMESPACE_NAME
 from dashboard.models import Grant, Role
 from dashboard.queries.access import Access
 from dashboard.queries.filters import Search
-from dashboard.views.frame import View, access_of, asked_page, search_text
+from dashboard.views.base import View, get_access, paginate, search_text
 
 MAX_TOKENS = 100
 _LABEL_PART = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
@@ -46,7 +46,7 @@ def admin_view(*methods: str, of_all_clusters: bool = True) -> Callable[[View], 
         @require_http_methods([*methods, "HEAD"] if "GET" in methods else [*methods])
         @never_cache
         def guarded(request: HttpRequest, **parts: Any) -> HttpResponse:
-            access = access_of(request)
+            access = get_access(request)
             if of_all_clusters and not access.manages_people:
                 raise PermissionDenied("This is for admins of all clusters.")
             if not (of_all_clusters or access.administers):
@@ -59,7 +59,7 @@ def admin_view(*methods: str, of_all_clusters: bool = True) -> Callable[[View], 
 
 
 def search_and_paginate(request: HttpRequest, rows: QuerySet[Any], *fields: str) -> Page[Any]:
-    return asked_page(request, Search(*fields).filter(rows, search_text(request)))
+    return paginate(request, Search(*fields).filter(rows, search_text(request)))
 
 
 def render_form_page(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
@@ -88,14 +88,14 @@ def confirm_removal(
     is_dry = "confirmed" not in request.POST
     context: dict[str, Any] = {"question": question, "effect": effect, "back": back}
     try:
-        timers = users.remove(change, is_dry=is_dry)
+        timers = users.reduce_access(change, is_dry=is_dry)
     except users.LastAdmin as error:
         return render(request, "access/confirm.html", context | {"error": error}, status=409)
     if is_dry:
-        administered = access_of(request).administers
+        administered = get_access(request).administers
         timers = [timer for timer in timers if administered & {"", timer.cluster.name}]
         return render(request, "access/confirm.html", context | {"lost": timers})
-    cancelled = f" {say_count(len(timers), 'timed action')} will not run." if timers else ""
+    cancelled = f" {pluralize(len(timers), 'timed action')} will not run." if timers else ""
     messages.success(request, f"Done.{cancelled}")
     return redirect(back)
 
@@ -115,7 +115,7 @@ def _split_list(text: str) -> list[str]:
 class GrantForm(forms.Form):
     holder_kind = forms.ChoiceField(label="To a", choices=[("group", "Group"), ("user", "User")])
     holder = _text_field(
-        "Named", MOST_NAME, datalist="holders", help_text="A group as your provider names it."
+        "Named", MAX_NAME_LENGTH, datalist="holders", help_text="A group as your provider names it."
     )
     role = forms.ChoiceField(choices=Role.choices[::-1])
     cluster = _text_field("On the cluster", 300, "All clusters", "clusters", required=False)
@@ -194,17 +194,17 @@ class GrantForm(forms.Form):
 
 
 class UserForm(forms.Form):
-    name = _text_field("Name", MOST_NAME, validators=[UnicodeUsernameValidator()])
+    name = _text_field("Name", MAX_NAME_LENGTH, validators=[UnicodeUsernameValidator()])
 
     def clean_name(self) -> str:
         name = str(User.normalize_username(self.cleaned_data["name"]))
-        if len(name) > MOST_NAME or User.objects.filter(username__iexact=name).exists():
+        if len(name) > MAX_NAME_LENGTH or User.objects.filter(username__iexact=name).exists():
             raise forms.ValidationError("That name is taken.")
         return name
 
 
 class GroupForm(forms.Form):
-    name = _text_field("Name", MOST_NAME)
+    name = _text_field("Name", MAX_NAME_LENGTH)
 
     def clean_name(self) -> str:
         if Group.objects.filter(name=self.cleaned_data["name"]).exists():
@@ -213,7 +213,7 @@ class GroupForm(forms.Form):
 
 
 class MemberForm(forms.Form):
-    user = _text_field("Local user", MOST_NAME)
+    user = _text_field("Local user", MAX_NAME_LENGTH)
 
     def clean_user(self) -> User:
         user = User.objects.filter(username=self.cleaned_data["user"]).first()
@@ -225,7 +225,7 @@ class MemberForm(forms.Form):
 
 
 class TokenForm(forms.Form):
-    name = _text_field("Name", tokens.MOST_NAME, "What will use it")
+    name = _text_field("Name", tokens.MAX_NAME_LENGTH, "What will use it")
     days = forms.TypedChoiceField(
         label="Expires in",
         coerce=int,

@@ -42,9 +42,9 @@ class ProxySignInMiddleware(MiddlewareMixin):
             if name := _header(request, settings.PROXY_USER_HEADER):
                 listed = _header(request, settings.PROXY_GROUPS_HEADER).split(",")
                 groups = [group.strip() for group in listed if group.strip()]
-                request.user = claims.user_behind_proxy(name, groups)
+                request.user = claims.user_from_proxy(name, groups)
                 vars(request)["is_signed_in_by_proxy"] = True
-        except claims.Refused as error:
+        except claims.SignInRefused as error:
             return refusal(request, 403, "Not allowed", str(error))
         return None
 
@@ -54,7 +54,7 @@ def _header(request: HttpRequest, name: str) -> str:
     try:
         return request.headers.get(name, "").encode("latin-1").decode().strip()
     except UnicodeError as error:
-        raise claims.Refused(f"The proxy's {name} is not UTF-8.") from error
+        raise claims.SignInRefused(f"The proxy's {name} is not UTF-8.") from error
 
 
 class PasswordForm(AuthenticationForm):

@@ -68,8 +68,8 @@ class Adapter(DefaultSocialAccountAdapter):
     def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> None:
         data = sociallogin.account.extra_data
         try:
-            user = claims.user_for(data["id_token"], data.get("userinfo", {}))
-        except claims.Refused as error:
+            user = claims.user_from_oidc(data["id_token"], data.get("userinfo", {}))
+        except claims.SignInRefused as error:
             raise ImmediateHttpResponse(_report_failure(request, str(error), str(error))) from error
         login(request, user)
         # Groups are read only at sign-in, so this bounds how long an old one counts.

@@ -19,7 +19,7 @@ from dashboard.accounts.sign_in import sign_in_path
 from dashboard.models import ApiToken, Cluster, Grant
 from dashboard.queries.access import Access
 from dashboard.queries.missing_namespaces import NamespaceCheck
-from dashboard.queries.namespaces import namespaces_of
+from dashboard.queries.namespaces import granted_namespaces
 from dashboard.views.access.account import rbac_origins
 from dashboard.views.access.forms import (
     GrantForm,
@@ -40,7 +40,9 @@ def _managed_clusters(access: Access) -> list[Cluster]:
     return [cluster for cluster in access.visible_clusters if access.may_act(cluster)]
 
 
-def with_reach(access: Access, rows: Iterable[Grant]) -> list[tuple[Grant, list[str], str]]:
+def with_matched_namespaces(
+    access: Access, rows: Iterable[Grant]
+) -> list[tuple[Grant, list[str], str]]:
     """Add to each grant the namespaces that its labels match now, and a warning of missing ones.
 
     Both come only from the clusters that this user manages.
@@ -51,7 +53,9 @@ def with_reach(access: Access, rows: Iterable[Grant]) -> list[tuple[Grant, list[
     def matched(grant: Grant) -> list[str]:
         covered = (cluster for cluster in clusters if grant.cluster in ("", cluster.name))
         labelled = Grant(labels=grant.labels)
-        return sorted({name for cluster in covered for name in namespaces_of(labelled, cluster)})
+        return sorted(
+            {name for cluster in covered for name in granted_namespaces(labelled, cluster)}
+        )
 
     return [(grant, matched(grant), check.warning(grant)) for grant in rows]
 
@@ -69,7 +73,7 @@ def grant_list(request: HttpRequest, access: Access) -> HttpResponse:
     context = {
         "form": form,
         "page": page,
-        "grants": with_reach(access, page),
+        "grants": with_matched_namespaces(access, page),
         "clusters": access.visible_clusters,
     }
     if access.manages_people:
@@ -89,7 +93,7 @@ def _create_grant(request: HttpRequest, access: Access, form: GrantForm) -> None
     who, name, grant = str(access.user), form.cleaned_data["holder"], form.grant
     is_user = form.cleaned_data["holder_kind"] == "user"
     holder = User.objects.get(username=name) if is_user else users.get_or_create_group(name, who)
-    is_new = users.give(who, holder, grant)
+    is_new = users.add_grant(who, holder, grant)
     messages.success(request, f"{holder} {'is now' if is_new else 'was already'} {grant}.")
     if isinstance(holder, Group) and not holder.user_set.exists():
         messages.warning(request, f"Nobody in a group named “{holder}” has signed in yet.")
@@ -109,7 +113,7 @@ def remove_grant(request: HttpRequest, access: Access, id: int) -> HttpResponse:
     )
     if is_own:
         effect += " It is one of your own."
-    change = partial(users.take, str(access.user), grant)
+    change = partial(users.remove_grant, str(access.user), grant)
     back = reverse("account" if is_own else "grants")
     return confirm_removal(request, "Remove this grant?", effect, change, back)
 
@@ -147,15 +151,15 @@ def group_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
         user = form.cleaned_data["user"]
         if action == "remove":
             question, effect = f"Take {user} out of {group}?", "They lose its grants at once."
-            change = partial(users.regroup, who, user, leaves=[group])
+            change = partial(users.change_groups, who, user, leaves=[group])
             return confirm_removal(request, question, effect, change, request.path)
-        users.regroup(who, user, joins=[group])
+        users.change_groups(who, user, joins=[group])
         return redirect(request.path)
     members = group.user_set.select_related("identity").order_by(Lower("username"))
     context = {
         "group": group,
         "is_admin": group.name in settings.ADMIN_GROUPS,
-        "grants": with_reach(access, group.grants.order_by("pk")),
+        "grants": with_matched_namespaces(access, group.grants.order_by("pk")),
         "page": search_and_paginate(request, members, "username", "first_name"),
         "form": form,
     }
@@ -218,7 +222,9 @@ def user_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
     context = {
         "person": user,
         "is_admin": users.active_admins().filter(pk=user.pk).exists(),
-        "grants": with_reach(access, grants.select_related("user", "group").order_by("pk")),
+        "grants": with_matched_namespaces(
+            access, grants.select_related("user", "group").order_by("pk")
+        ),
         "tokens": user.tokens.order_by("-pk"),
         "revoking": "user-token-revoke",
         "link": link,

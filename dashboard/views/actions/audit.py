@@ -12,8 +12,8 @@ from dashboard.queries.filters import AuditFilters
 from dashboard.queries.queues.cascade import ancestors
 from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.views.actions.buttons import toolbar
-from dashboard.views.frame import asked_clusters, asked_page, page, render_page
-from dashboard.views.quotas import bar_of
+from dashboard.views.base import page, paginate, render_page, requested_clusters
+from dashboard.views.quotas import capacity_bar
 
 _PAGE_SIZE = 30
 _MAX_UPCOMING = 100
@@ -21,12 +21,14 @@ _MAX_UPCOMING = 100
 
 @page
 def audit_list(request: HttpRequest, access: Access) -> HttpResponse:
-    clusters = asked_clusters(request, access)
-    entries = audit.with_future(access.audit()).select_related("queue", "workload", "concerns")
-    entries = entries.order_by("-pk").prefetch_related(audit.with_steps())
+    clusters = requested_clusters(request, access)
+    entries = audit.annotate_upcoming(access.audit()).select_related(
+        "queue", "workload", "concerns"
+    )
+    entries = entries.order_by("-pk").prefetch_related(audit.steps_prefetch())
     filters = AuditFilters(request.GET, entries)
     rows = filters.qs if filters.is_valid() else entries.none()
-    shown = asked_page(request, rows, _PAGE_SIZE)
+    shown = paginate(request, rows, _PAGE_SIZE)
     upcoming = list(entries.filter(audit.is_upcoming(), cluster__in=clusters)[:_MAX_UPCOMING])
     upcoming.sort(key=lambda entry: entry.next_at or entry.when)
     context = {
@@ -41,7 +43,7 @@ def audit_list(request: HttpRequest, access: Access) -> HttpResponse:
 
 @page
 def entry_page(request: HttpRequest, access: Access, **url_parts: str) -> HttpResponse:
-    entry: AuditEntry = get_object_or_404(audit.with_future(access.audit()), **url_parts)
+    entry: AuditEntry = get_object_or_404(audit.annotate_upcoming(access.audit()), **url_parts)
     steps = audit.visible_steps(access, entry)
     context = {
         "entry": entry,
@@ -61,6 +63,6 @@ def entry_page(request: HttpRequest, access: Access, **url_parts: str) -> HttpRe
         context |= {
             "waiting": next_step,
             "progress": shrink_progress(next_step, PlanningContext(entry.installation)),
-            "bar": bar_of(row) if row else None,
+            "bar": capacity_bar(row) if row else None,
         }
     return render_page(request, "audit_entry.html", [entry.cluster], context)

@@ -8,7 +8,7 @@ from dashboard.actions.catalog.base import Action, Actionable
 from dashboard.actions.catalog.holds import Open, Resume
 from dashboard.models import Queue, past
 from dashboard.queries.access import Access
-from dashboard.queries.addresses import address
+from dashboard.queries.routes import object_url
 from dashboard.queries.temporary import TemporaryChanges
 
 
@@ -29,7 +29,7 @@ def toolbar(access: Access, obj: Actionable) -> Toolbar:
                 buttons.append((action.name, action.label(obj)))
             if why_not and action.explains_absence(obj):
                 reasons.append(why_not)
-    return Toolbar(address(obj, suffix="-action"), buttons, reasons)
+    return Toolbar(object_url(obj, suffix="-action"), buttons, reasons)
 
 
 class Shortcut(NamedTuple):
@@ -51,7 +51,7 @@ def shortcuts(
     return links
 
 
-def restarts(access: Access, queue: Queue, temporary: TemporaryChanges) -> list[Shortcut]:
+def resume_shortcuts(access: Access, queue: Queue, temporary: TemporaryChanges) -> list[Shortcut]:
     """Link to resuming or opening the queue. Resuming during a shrink could evict, so omit it."""
     actions = (Open,) if temporary.of(queue).is_shrinking else (Resume, Open)
     return shortcuts(access, queue, *actions)

@@ -18,16 +18,16 @@ from dashboard.actions.errors import ActionError, message_for
 from dashboard.actions.plans import ActionPlan
 from dashboard.actions.previews import preview
 from dashboard.domain.edits import BadField
-from dashboard.domain.quantity import say_number, scarce_first
+from dashboard.domain.quantity import devices_first, format_number
 from dashboard.domain.stats import QuotaRow
 from dashboard.models import ActionOutcome, AuditEntry, Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.addresses import address, lookup
 from dashboard.queries.forecasts import AffectedWorkload, AffectedWorkloads, VisibleForecast
 from dashboard.queries.queues.cascade import ancestors
+from dashboard.queries.routes import object_url, route_filter
 from dashboard.views.actions.forms import ActionForm
-from dashboard.views.frame import access_of, render_page
-from dashboard.views.quotas import Bar, bar_of, chosen_row
+from dashboard.views.base import get_access, render_page
+from dashboard.views.quotas import CapacityBar, capacity_bar, choose_quota_row
 
 _MAX_NAMED = 100
 _MAX_BARS = 10
@@ -53,8 +53,8 @@ class WorkloadList(NamedTuple):
 
 class QuotaComparison(NamedTuple):
     queue: Queue
-    before: Bar
-    after: Bar
+    before: CapacityBar
+    after: CapacityBar
     limits: list[str]  # The changes of limits, which the bars do not show.
 
 
@@ -97,17 +97,19 @@ def _preview_context(access: Access, plan: ActionPlan) -> dict[str, Any]:
 
 def _quota_comparisons(plan: ActionPlan, forecast: VisibleForecast) -> list[QuotaComparison]:
     """Compare the quotas that change, the edited one first. If none does, show the fullest."""
-    if not forecast.shifts:
-        fullest = {key: chosen_row(rows, "") for key, rows in forecast.rows.items()}
+    if not forecast.quota_changes:
+        fullest = {key: choose_quota_row(rows, "") for key, rows in forecast.rows.items()}
         return [_compare(plan.context.rows[key], row, row) for key, row in fullest.items() if row]
     edited = {step.edit.flavor_resource for step in plan.steps}
-    changes = sorted(forecast.shifts, key=lambda change: scarce_first(change.after.resource)[0])
+    changes = sorted(
+        forecast.quota_changes, key=lambda change: devices_first(change.after.resource)[0]
+    )
     changes.sort(key=lambda change: change.after.flavor_resource not in edited)
     return [_compare(*change) for change in changes]
 
 
 def _compare(queue: Queue, before: QuotaRow, after: QuotaRow) -> QuotaComparison:
-    scale = max(bar_of(before).scale, bar_of(after).scale)
+    scale = max(capacity_bar(before).scale, capacity_bar(after).scale)
     terms = queue.adapter.words.quota_columns
     limits = [
         f"{terms[name].title} {_say_limit(before, name)} → {_say_limit(after, name)}"
@@ -115,13 +117,13 @@ def _compare(queue: Queue, before: QuotaRow, after: QuotaRow) -> QuotaComparison
         if getattr(before, name) != getattr(after, name)
     ]
     return QuotaComparison(
-        queue, bar_of(before, at_least=scale), bar_of(after, at_least=scale), limits
+        queue, capacity_bar(before, at_least=scale), capacity_bar(after, at_least=scale), limits
     )
 
 
 def _say_limit(row: QuotaRow, name: str) -> str:
     amount: Decimal | None = getattr(row, name)
-    return "no limit" if amount is None else say_number(row.resource, amount)
+    return "no limit" if amount is None else format_number(row.resource, amount)
 
 
 @require_http_methods(["GET", "POST"])
@@ -130,9 +132,9 @@ def confirm(request: HttpRequest, of: str, **url_parts: str) -> HttpResponse:
     """Show an action's form and preview, and apply the action once that preview is confirmed.
 
     `of` names the method of `Access` that returns the objects which the URL can refer to."""
-    access = access_of(request)
+    access = get_access(request)
     rows: Any = getattr(access, of)()
-    obj: Actionable = get_object_or_404(rows, **lookup(url_parts))
+    obj: Actionable = get_object_or_404(rows, **route_filter(url_parts))
     data = request.POST if request.method == "POST" else request.GET
     name = data.get("action") or request.GET.get("action", "")
     target = obj.target if isinstance(obj, AuditEntry) else obj
@@ -234,10 +236,10 @@ def _redirect_with_message(
 ) -> HttpResponse:
     entry, plan = result.entry, result.plan
     if entry is None:
-        return redirect(address(obj))
+        return redirect(object_url(obj))
     if not action.has_preview:
         messages.success(request, f"You have cancelled {entry.setting}.")
-        return redirect(address(obj))
+        return redirect(object_url(obj))
     if entry.outcome == ActionOutcome.PENDING:
         messages.warning(request, entry.message)
     elif plan is None:
@@ -245,10 +247,10 @@ def _redirect_with_message(
     elif entry.outcome in (ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED):
         later = "" if result.is_polled else " This page will show it after the next good poll."
         messages.success(request, _success_message(entry, plan) + later)
-        if entry.message and access_of(request).sees_all(entry.cluster):
+        if entry.message and get_access(request).sees_all(entry.cluster):
             messages.warning(request, entry.message)
     shows_entry = action.is_long_running or entry.outcome == ActionOutcome.RUNNING
-    return redirect(address(entry if shows_entry or not entry.target else entry.target))
+    return redirect(object_url(entry if shows_entry or not entry.target else entry.target))
 
 
 def _success_message(entry: AuditEntry, plan: ActionPlan) -> str:

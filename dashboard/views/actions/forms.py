@@ -14,10 +14,10 @@ from django.http import QueryDict
 from django.utils import timezone
 
 from dashboard.actions.catalog import fields
-from dashboard.actions.catalog.base import MOST_REASON, Action, Actionable
+from dashboard.actions.catalog.base import MAX_REASON_LENGTH, Action, Actionable
 from dashboard.actions.planner import PlanningContext
 from dashboard.domain.edits import BadField
-from dashboard.domain.quantity import as_quantity, scarce_first
+from dashboard.domain.quantity import as_quantity, devices_first
 from dashboard.domain.queues import FlavorResource
 from dashboard.models import Queue
 from dashboard.queries.access import Access
@@ -47,7 +47,7 @@ class ActionForm(forms.Form):
             for name, field in self._form_fields(declared):
                 self.fields[name], self._declared[name] = field, declared
         self.fields["reason"] = forms.CharField(
-            max_length=MOST_REASON,
+            max_length=MAX_REASON_LENGTH,
             help_text="Required. It goes into the audit trail, and the queue's users can read it.",
         )
         self.fields["expected"] = forms.CharField(widget=forms.HiddenInput)
@@ -151,7 +151,7 @@ class ActionForm(forms.Form):
 
     def _choose_flavor_resource(self, queue: Queue) -> None:
         """List the queue's quotas, and select the requested one, or else the scarcest resource."""
-        ordered = sorted(self._context.quota(queue), key=lambda pair: scarce_first(pair[1])[0])
+        ordered = sorted(self._context.quota(queue), key=lambda pair: devices_first(pair[1])[0])
         by_id = {f"{flavor or ''}:{resource}": (flavor, resource) for flavor, resource in ordered}
         self.flavor_resource = by_id.get(self.data.get("quota", ""), next(iter(ordered), None))
         self.flavor_resources = [

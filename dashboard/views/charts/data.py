@@ -17,33 +17,33 @@ from django.views.decorators.http import require_safe
 from django.views.decorators.vary import vary_on_headers
 
 from dashboard.domain.history.series import (
-    CAUSE,
+    CAUSE_PREFIX,
     LIMIT,
     WAITING,
     flavor_resource_id,
+    from_epoch,
     series_name,
-    time_at,
 )
-from dashboard.domain.quantity import say_duration
+from dashboard.domain.quantity import format_duration
 from dashboard.domain.queues import Level
 from dashboard.domain.stats import QuotaRow, WorkloadCounts
 from dashboard.models import Cluster, Flavor, Queue, past
 from dashboard.queries.access import Access
-from dashboard.queries.addresses import address, lookup
-from dashboard.queries.history.changes import marks_of, quota_marks
+from dashboard.queries.history.changes import queue_marks, quota_marks
 from dashboard.queries.history.series import (
-    gaps_in,
-    of_flavor,
-    of_queue,
+    flavor_source,
+    queue_source,
     read_series,
-    use_by_member,
+    unobserved_ranges,
+    usage_by_member,
 )
 from dashboard.queries.queues.quotas import flavor_holders
-from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest, not_before
+from dashboard.queries.routes import object_url, route_filter
+from dashboard.queries.times import EPOCH, RangeParameters, TimeRange, clip_start, latest_time
+from dashboard.views.base import historical_page
 from dashboard.views.charts import figures
 from dashboard.views.charts.figures import Canvas, Figure
-from dashboard.views.frame import historical_page
-from dashboard.views.quotas import chosen_row, flavor_resource_choices
+from dashboard.views.quotas import choose_quota_row, flavor_resource_choices
 
 PLOTLY_PATH = f"static/plotly-{version('plotly')}.min.js"
 RANGES = {
@@ -80,10 +80,10 @@ def chart_context(
 ) -> dict[str, Any]:
     """Return the template context of a page's charts, which offer these rows of quota."""
     RangeParameters(request.GET).read()  # This refuses a bad range before the page is shown.
-    row = chosen_row(rows, request.GET.get("quota", "")) or chosen_row(rows, "")
+    row = choose_quota_row(rows, request.GET.get("quota", "")) or choose_quota_row(rows, "")
     choices, chosen = flavor_resource_choices(rows), flavor_resource_id(row) if row else ""
     return {
-        "chart_url": address(subject, suffix="-charts"),
+        "chart_url": object_url(subject, suffix="-charts"),
         "chart_ranges": RANGES,
         "chart_range": _range_name(request),
         "chart_quotas": choices,
@@ -95,22 +95,24 @@ def chart_context(
 
 @historical_page
 def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
-    queue = get_object_or_404(access.queues(), **lookup(parts))
+    queue = get_object_or_404(access.queues(), **route_filter(parts))
     flavor_resource, words, at = request.GET.get("quota", ""), queue.adapter.words, _shown_moment()
-    subjects = [of_queue(queue.pk, flavor_resource, _is_charted(flavor_resource))]
+    subjects = [queue_source(queue.pk, flavor_resource, _is_charted(flavor_resource))]
     if queue.namespace and (key := queue.key.above(queue.parent)):
         # A local queue has no quota of its own, so its chart shows that of its cluster queue.
         names = {series_name(metric, flavor_resource) for metric in ("nominal", LIMIT)}
         parents = access.queues().filter(**queue.installation.columns, **key._asdict())
-        subjects += (of_queue(parent.pk, flavor_resource, names.__contains__) for parent in parents)
+        subjects += (
+            queue_source(parent.pk, flavor_resource, names.__contains__) for parent in parents
+        )
     with past.showing(None):  # The charts of a past moment go on beyond it.
         queue.cluster = Cluster.objects.get(pk=queue.cluster_id)
         start = access.history_start(queue.cluster, queue.namespace)
-        window = not_before(_window(request, queue.cluster, at), start)
-        marks = figures.mark_sets(marks_of(access, queue, window), queue.pk)
-        gaps = gaps_in(queue.cluster, window)
+        window = clip_start(_window(request, queue.cluster, at), start)
+        marks = figures.mark_sets(queue_marks(access, queue, window), queue.pk)
+        gaps = unobserved_ranges(queue.cluster, window)
         if queue.level == Level.COHORT and request.GET.get("chart") == "members":
-            use = use_by_member(access, queue, flavor_resource, window)
+            use = usage_by_member(access, queue, flavor_resource, window)
             canvas = Canvas(use.grid, window, gaps, marks, at)
             members = figures.members_figure(canvas, words, flavor_resource, use)
             return _json_response(canvas, members=members)
@@ -126,16 +128,16 @@ def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResp
 
 @historical_page
 def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
-    flavor = get_object_or_404(access.flavors(), **lookup(parts))
+    flavor = get_object_or_404(access.flavors(), **route_filter(parts))
     flavor_resource, words, at = request.GET.get("quota", ""), flavor.adapter.words, _shown_moment()
     with past.showing(None):
         cluster = Cluster.objects.get(pk=flavor.cluster_id)
         window, holders = _window(request, cluster, at), flavor_holders(access, flavor)
         sees_all, is_charted = access.sees_all(cluster), _is_charted(flavor_resource)
-        subject = of_flavor(flavor, holders, sees_all, flavor_resource, is_charted)
+        subject = flavor_source(flavor, holders, sees_all, flavor_resource, is_charted)
         grid, (series,) = read_series(cluster, window, [subject])
         marks = figures.mark_sets(quota_marks(access, holders, window, flavor.name))
-        canvas = Canvas(grid, window, gaps_in(cluster, window), marks, at)
+        canvas = Canvas(grid, window, unobserved_ranges(cluster, window), marks, at)
     return _json_response(
         canvas,
         quota=figures.quota_figure(canvas, words, flavor_resource, series),
@@ -148,7 +150,7 @@ def _is_charted(flavor_resource: str) -> Callable[[str], bool]:
     metrics = ("allocated", "borrowed", "nominal", "demand", LIMIT)
     names = {series_name(metric, flavor_resource) for metric in metrics}
     names.update(WorkloadCounts._fields, [WAITING])
-    return lambda name: name in names or name.startswith(CAUSE)
+    return lambda name: name in names or name.startswith(CAUSE_PREFIX)
 
 
 def _json_response(canvas: Canvas, **charts: Figure) -> HttpResponse:
@@ -158,9 +160,9 @@ def _json_response(canvas: Canvas, **charts: Figure) -> HttpResponse:
     if grid.observed and canvas.gaps:
         notes.append("Shaded spans were not polled.")
     if grid.kept_from:
-        notes.append(f"History is kept from {time_at(grid.kept_from):%Y-%m-%d}.")
+        notes.append(f"History is kept from {from_epoch(grid.kept_from):%Y-%m-%d}.")
     if grid.step and grid.observed:
-        step = say_duration(timedelta(seconds=grid.step))
+        step = format_duration(timedelta(seconds=grid.step))
         notes.append(
             f"Thinned to one point for each {step}: areas are its mean, and lines its peak."
         )
@@ -178,13 +180,13 @@ def _range_name(request: HttpRequest) -> str:
     return chosen if chosen in RANGES else "day"
 
 
-def _window(request: HttpRequest, cluster: Cluster, at: datetime | None) -> Span:
+def _window(request: HttpRequest, cluster: Cluster, at: datetime | None) -> TimeRange:
     """Return the time range to chart. A dump may be old, so its charts end with its last load."""
     bounds, length = RangeParameters(request.GET).read(), RANGES[_range_name(request)]
     end = cluster.polled_at if cluster.is_dump and cluster.polled_at else timezone.now()
     if bounds["to"]:
-        end = min(bounds["to"], latest(cluster))
+        end = min(bounds["to"], latest_time(cluster))
     elif at and not bounds["from"]:
         end = max(at, min(end, at + length / 4))
-    start = bounds["from"] or max(BEGINNING, end - length)
-    return Span(start, max(end, start + _MIN_WINDOW))
+    start = bounds["from"] or max(EPOCH, end - length)
+    return TimeRange(start, max(end, start + _MIN_WINDOW))

@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 
 from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.history.series import (
-    CAUSE,
+    CAUSE_PREFIX,
     LIMIT,
     WAITING,
     Numbers,
     SeriesSummary,
-    pick,
+    get_summary,
     series_name,
 )
-from dashboard.domain.quantity import say_count, unit_for
+from dashboard.domain.quantity import pluralize, unit_for
 from dashboard.domain.queues import QueueState
 from dashboard.domain.stats import WorkloadCounts
 from dashboard.models import QueueChange
 from dashboard.queries.history.changes import ChartMarks
-from dashboard.queries.history.series import MOST_NAMED, MOST_POINTS, Grid, MemberUse, Series
-from dashboard.queries.times import Span
+from dashboard.queries.history.series import MAX_NAMED, MAX_POINTS, Grid, MemberUsage, Series
+from dashboard.queries.times import TimeRange
 from dashboard.schedulers.words import Words
 
 Figure = dict[str, Any]
@@ -56,8 +56,8 @@ class Canvas(NamedTuple):
     """What all the charts of one response share."""
 
     grid: Grid
-    window: Span
-    gaps: Sequence[Span]
+    window: TimeRange
+    gaps: Sequence[TimeRange]
     marks: Sequence[MarkSet] = ()
     at: datetime | None = None  # The past moment that the page shows.
 
@@ -121,7 +121,7 @@ def _area_trace(line: ChartSeries, segments: Sequence[_Segment], size: int) -> d
 
 
 def _line_trace(
-    line: ChartSeries, segments: Sequence[_Segment], size: int, window: Span
+    line: ChartSeries, segments: Sequence[_Segment], size: int, window: TimeRange
 ) -> dict[str, Any]:
     steps = [step for segment in segments for step in _steps(line.values, segment, size)]
     trace = _trace(line, [at for at, _ in steps], [value for _, value in steps])
@@ -173,12 +173,12 @@ def _marker_trace(mark_set: MarkSet) -> dict[str, Any]:
     }
 
 
-def _merge_gaps(gaps: Sequence[Span], window: Span) -> list[Span]:
+def _merge_gaps(gaps: Sequence[TimeRange], window: TimeRange) -> list[TimeRange]:
     """Merge the gaps that have less than one point of the chart between them."""
-    point, joined = (window.end - window.start) / MOST_POINTS, list[Span]()
+    point, joined = (window.end - window.start) / MAX_POINTS, list[TimeRange]()
     for gap in gaps:
         is_near = joined and gap.start - joined[-1].end < point
-        joined.append(Span(joined.pop().start, gap.end) if is_near else gap)
+        joined.append(TimeRange(joined.pop().start, gap.end) if is_near else gap)
     return joined
 
 
@@ -218,7 +218,7 @@ def quota_figure(
 
 def counts_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
     lines = [
-        ChartSeries(words.state(state), colour, pick(series, state).peaks)
+        ChartSeries(words.state(state), colour, get_summary(series, state).peaks)
         for state, colour in zip(WorkloadCounts._fields, _COUNT_COLOURS, strict=True)
     ]
     return plot(canvas, [], lines)
@@ -229,19 +229,19 @@ def causes_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
     sizes = {
         name: size
         for name, summary in series.items()
-        if name.startswith(CAUSE) and (size := sum(filter(None, summary.means)))
+        if name.startswith(CAUSE_PREFIX) and (size := sum(filter(None, summary.means)))
     }
-    largest = sorted(sizes, key=lambda name: (-sizes[name], name))[:MOST_NAMED]
-    labels = [name.removeprefix(CAUSE) for name in largest]
-    named = [(words.cause(label), series[CAUSE + label]) for label in labels]
-    total = pick(series, WAITING)
+    largest = sorted(sizes, key=lambda name: (-sizes[name], name))[:MAX_NAMED]
+    labels = [name.removeprefix(CAUSE_PREFIX) for name in largest]
+    named = [(words.cause(label), series[CAUSE_PREFIX + label]) for label in labels]
+    total = get_summary(series, WAITING)
     stack = _stacked_series(named, total, "Other causes" if len(sizes) > len(named) else "")
     for index, colour in enumerate(_stable_colours(labels, list(words.causes))):
         stack[index] = stack[index]._replace(colour=f"part-{colour + 1}")
     return plot(canvas, stack, [_total_line(canvas, "Waiting", total)])
 
 
-def members_figure(canvas: Canvas, words: Words, flavor_resource: str, use: MemberUse) -> Figure:
+def members_figure(canvas: Canvas, words: Words, flavor_resource: str, use: MemberUsage) -> Figure:
     """Chart a cohort's usage, stacked by its members."""
     total = _summary(use.whole, "allocated", flavor_resource)
     named = [(name, summary) for name, summary in use.members if any(summary.means)]
@@ -263,7 +263,7 @@ def mark_sets(marks: ChartMarks, own_queue: int | None = None) -> list[MarkSet]:
             return whose + ("Resumed" if is_resumed else change.after.capitalize())
         return f"{whose}{change.field}: {change.before or 'not set'} → {change.after or 'not set'}"
 
-    preemptions = [(at, say_count(size, "preemption")) for at, size in marks.preemptions]
+    preemptions = [(at, pluralize(size, "preemption")) for at, size in marks.preemptions]
     quotas = [(change.at, describe(change)) for change in marks.quotas]
     states = [(change.at, describe(change)) for change in marks.states]
     return [
@@ -278,13 +278,13 @@ def _stable_colours(labels: Sequence[str], all_labels: list[str]) -> list[int]:
     taken: list[int] = []
     for label in labels:
         preferred = all_labels.index(label) if label in all_labels else 0
-        candidates = ((preferred + offset) % MOST_NAMED for offset in range(MOST_NAMED))
+        candidates = ((preferred + offset) % MAX_NAMED for offset in range(MAX_NAMED))
         taken.append(next(colour for colour in candidates if colour not in taken))
     return taken
 
 
 def _summary(series: Series, metric: str, flavor_resource: str) -> SeriesSummary:
-    return pick(series, series_name(metric, flavor_resource))
+    return get_summary(series, series_name(metric, flavor_resource))
 
 
 def _is_known(summary: SeriesSummary) -> bool:

@@ -13,7 +13,7 @@ from dashboard import models
 from dashboard.models import Cluster, Queue, QueueSnapshot
 from dashboard.models.past import NotKeptForThePast
 from dashboard.queries.access import Access
-from dashboard.queries.history.moments import travelling
+from dashboard.queries.history.moments import reading_at
 from tests.support import builders as b
 from tests.support.dumps import lists, load, minute, rows, stamp
 from tests.support.history import LONG_AFTER, job, tidied, timeless
@@ -128,7 +128,7 @@ def test_a_failing_poll_makes_the_time_since_unpolled(viewer, fake):
 
 
 def at_minute(number):
-    return travelling(Access(User(is_superuser=True)), minute(number))
+    return reading_at(Access(User(is_superuser=True)), minute(number))
 
 
 def snapshots():

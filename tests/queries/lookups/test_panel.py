@@ -182,7 +182,7 @@ def test_too_much_is_cut_or_refused(cluster, viewer, monkeypatch):
     assert [(f["pod_count"], len(f["pods"])) for f in panel["pods"]["faults"]] == [(999, 5)]
     assert (len(reasons(panel)), panel["events"]["truncated"]) == (50, True)
     assert len(cluster.asked("/events")) == 6
-    monkeypatch.setattr(selecting, "_MOST_BYTES", 50_000)
+    monkeypatch.setattr(selecting, "_MAX_BYTES", 50_000)
     assert errors(k.panel(viewer, WORKLOAD)) == {"pods": "too-large"}
 
 

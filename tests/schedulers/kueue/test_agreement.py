@@ -13,7 +13,7 @@ from msgspec import structs
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
 from dashboard.domain.pending_queues import NOT_RETRIED, sort_key
-from dashboard.domain.quantity import say_count
+from dashboard.domain.quantity import pluralize
 from dashboard.domain.queues import (
     AdmissionPolicy,
     Allocation,
@@ -94,7 +94,10 @@ class RandomCluster:
         reclaim = choose(("Never", "LowerPriority", "Any"))
         borrow = "Never" if reclaim == "Never" else choose(("Never", "LowerPriority"))
         within = choose(("Never", "LowerPriority", "LowerOrNewerEqualPriority"))
-        avoids_borrowing, preempts_first = choose((False, True)), choose((False, False, True))
+        tries_next_flavor_before_borrowing, preempts_before_next_flavor = (
+            choose((False, True)),
+            choose((False, False, True)),
+        )
         return QueueRecord(
             Level.CLUSTER_QUEUE,
             name,
@@ -110,10 +113,10 @@ class RandomCluster:
             },
             admission=AdmissionPolicy(
                 namespaces=(),
-                avoids_borrowing=avoids_borrowing,
-                preempts_first=preempts_first,
-                prefers_preempting=avoids_borrowing
-                and not preempts_first
+                tries_next_flavor_before_borrowing=tries_next_flavor_before_borrowing,
+                preempts_before_next_flavor=preempts_before_next_flavor,
+                prefers_preempting=tries_next_flavor_before_borrowing
+                and not preempts_before_next_flavor
                 and choose((True, False)),
             ),
             reported=ReportedStatus(active=True, shares_fairly=self.is_fair),
@@ -189,12 +192,12 @@ class RandomCluster:
         if "job" in forecast.starts:
             return "preempts" if forecast.evicts else "starts", set(forecast.evicts)
         if forecast.evicts:
-            return "evicts and waits", say_count(len(forecast.evicts), "running job")
+            return "evicts and waits", pluralize(len(forecast.evicts), "running job")
         return "waits", set()
 
 
 def outcome_of(obstacles):
-    if any(obstacle.blocks and not obstacle.cause.needs_room for obstacle in obstacles):
+    if any(obstacle.blocks and not obstacle.cause.waits_for_capacity for obstacle in obstacles):
         return "never"
     return "has room" if obstacles[0].cause.label == NOT_RETRIED else "waits"
 

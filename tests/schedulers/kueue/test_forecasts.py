@@ -362,7 +362,7 @@ def test_local_queues_take_turns_by_use_and_checks_keep_a_start_reserved():
 
 
 def test_past_its_limit_it_gives_out_only_free_quota_and_says_so(monkeypatch):
-    monkeypatch.setattr(preview, "MOST_EFFORT", 0)
+    monkeypatch.setattr(preview, "MAX_EFFORT", 0)
     load(
         *one_queue(b.quota(2), **PREEMPTS),
         holds("running", 2),

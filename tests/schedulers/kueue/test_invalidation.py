@@ -97,7 +97,7 @@ def test_a_queue_is_invalidated_when_only_the_cohort_that_it_would_borrow_from_c
         return tuple(Quota(flavor, "cpu", Decimal(amount)) for flavor, amount in cores.items())
 
     def cluster_queue(name, parent, **cores):
-        policy = AdmissionPolicy(namespaces=(), avoids_borrowing=True)
+        policy = AdmissionPolicy(namespaces=(), tries_next_flavor_before_borrowing=True)
         fields = {"admission": policy, "reported": ReportedStatus(active=True)}
         return QueueRecord(
             Level.CLUSTER_QUEUE, name, parent=parent, quotas=quotas(**cores), **fields

@@ -166,7 +166,7 @@ class TestLongLines:
     )
     def test_pages_by_place_miss_and_repeat_nothing(self, viewer, monkeypatch, query, names):
         monkeypatch.setattr("dashboard.views.workloads.PAGE_SIZE", 2)
-        monkeypatch.setattr("dashboard.queries.workloads.pending_queues._MOST_NAMED", 2)
+        monkeypatch.setattr("dashboard.queries.workloads.pending_queues._MAX_NAMED", 2)
         pages = range(1, (len(names.split()) + 3) // 2)
 
         listed = rows(viewer, "workloads", page_size=1, **query)
@@ -176,7 +176,11 @@ class TestLongLines:
         assert [row.job_name for page in shown for row in page] == names.split()
 
     def test_a_crowded_queue_shows_the_front_of_its_line(self, member, monkeypatch):
-        for name in ("first_workloads.CROWD", "cascade.CROWD", "first_workloads._MOST_WORKLOADS"):
+        for name in (
+            "first_workloads.LARGE_QUEUE",
+            "cascade.LARGE_QUEUE",
+            "first_workloads._MAX_WORKLOADS",
+        ):
             monkeypatch.setattr(f"dashboard.queries.queues.{name}", 2)
 
         front = member.get("/cluster-queues/prod/kueue/cq/").context["waiting"]

@@ -212,7 +212,7 @@ def test_a_queue_that_gains_a_child_keeps_its_history():
 class TestPaused:
     """It was capped at 12 GPUs, deserved 8 and was guaranteed 6. It holds 2."""
 
-    def paused(self, is_saved=True, **fields):
+    def paused(self, is_capped_by_pause=True, **fields):
         caps = {"cpu": "1m", "memory": "1", GPU: "0"}
         made = v.queue("a", capability=caps, reclaimable=False, allocated={GPU: 2}, **fields)
         saved = {
@@ -221,7 +221,7 @@ class TestPaused:
             "guarantee": {"resource": {GPU: "6"}},
             "reclaimable": True,
         }
-        if is_saved:
+        if is_capped_by_pause:
             made["metadata"]["annotations"] = {"queuedeck/paused-spec": json.dumps(saved)}
         return made
 
@@ -246,7 +246,7 @@ class TestPaused:
         assert gpus(queue("b"), "maximum") == (16,)
 
     def test_with_nothing_saved_it_shows_the_caps_and_says_so(self):
-        cluster(self.paused(is_saved=False), held=2)
+        cluster(self.paused(is_capped_by_pause=False), held=2)
 
         assert (queue("a").state, *gpus(queue("a"), "maximum")) == ("paused", 0)
         assert "was not saved" in notes(queue("a"))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 
-from dashboard.domain.edits import Edit, Operation, Subject
+from dashboard.domain.edits import Edit, Operation, TargetRecord
 from dashboard.domain.intents import CLOSED, PAUSED, SettingKey
 from dashboard.domain.quantity import as_quantity
 from dashboard.domain.queues import FlavorResource, Level, QueueKey, QueueRecord
@@ -38,10 +38,10 @@ class KueueActor:
     limit_fields: tuple[str, ...] = ("nominal",)
     zero_fields: tuple[str, ...] = ()
 
-    def place(self, subject: Subject) -> ObjectRef:
+    def place(self, subject: TargetRecord) -> ObjectRef:
         return place(subject)
 
-    def offers(self, subject: Subject, setup: Setup) -> dict[str, Availability]:
+    def offers(self, subject: TargetRecord, setup: Setup) -> dict[str, Availability]:
         if isinstance(subject, QueueRecord):
             offers = stopping.offers(subject) | closing.offers(subject) | quota.offers(subject)
         else:
@@ -49,12 +49,12 @@ class KueueActor:
         reasons = releases.unsupported(subject, setup)
         return offers | {operation: Availability(why_not=why) for operation, why in reasons.items()}
 
-    def check(self, edit: Edit, subject: Subject, around: ClusterState) -> Edit:
+    def check(self, edit: Edit, subject: TargetRecord, around: ClusterState) -> Edit:
         if not isinstance(subject, QueueRecord):
             return workloads.check(edit, around)
         return quota.check(edit, subject) if edit.action == Operation.SET_QUOTA else edit
 
-    def plan(self, edit: Edit, subject: Subject, around: ClusterState) -> PlannedChange:
+    def plan(self, edit: Edit, subject: TargetRecord, around: ClusterState) -> PlannedChange:
         if isinstance(subject, QueueRecord):
             return _QUEUE_PLANS[edit.action](edit, subject, around)
         return _WORKLOAD_PLANS[edit.action](edit, subject, around)
@@ -82,7 +82,7 @@ class KueueActor:
     def share_field(self, setup: Setup) -> str:
         return "nominal"
 
-    def right_for(self, operation: str, subject: Subject, options: Options) -> Right:
+    def right_for(self, operation: str, subject: TargetRecord, options: Options) -> Right:
         if operation == Operation.SET_PRIORITY and isinstance(subject, WorkloadRecord):
             return Right("patch", *workloads.job_place(subject))
         return Right("patch", *place(subject))

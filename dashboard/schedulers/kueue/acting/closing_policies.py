@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from dashboard.domain.quantity import say_all
+from dashboard.domain.quantity import join_all
 from dashboard.kube.kinds import DEPLOYMENT, POD, Kind
 from dashboard.schedulers import lookups
 from dashboard.schedulers.changes import Json, Judgement, Prerequisite
@@ -121,7 +121,7 @@ def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Judg
     refuses_pods = refuses(POD, kinds.LOCAL_QUEUE)
     warnings = {
         "These kinds would still get in, where Kueue is set up to queue them: "
-        f"{say_all([*passing, 'a Workload that is made directly'])}.": True,
+        f"{join_all([*passing, 'a Workload that is made directly'])}.": True,
         _OUTDATED: bool(passing),
         _CANNOT_TELL: refuses_pods,
         _WORKFLOWS: refuses_pods,

@@ -1,6 +1,6 @@
 """Which objects Kueue's actions read and write."""
 
-from dashboard.domain.edits import Subject
+from dashboard.domain.edits import TargetRecord
 from dashboard.domain.queues import QueueRecord
 from dashboard.schedulers import lookups
 from dashboard.schedulers.changes import ObjectRef
@@ -12,6 +12,6 @@ _JOB_GROUPS = ("batch", "jobset.x-k8s.io", "ray.io", "kubeflow.org", "trainer.ku
 JOB_KINDS = tuple(each.kind for each in lookups.COMMON_KINDS if each.kind.group in _JOB_GROUPS)
 
 
-def place(subject: Subject) -> ObjectRef:
+def place(subject: TargetRecord) -> ObjectRef:
     kind = kinds.BY_LEVEL[subject.level] if isinstance(subject, QueueRecord) else kinds.WORKLOAD
     return ObjectRef(kind, subject.namespace, subject.name)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 
-from dashboard.domain.quantity import say_some
+from dashboard.domain.quantity import join_few
 from dashboard.kube.kinds import POD, PRIORITY_CLASS, Kind, is_object_name
 from dashboard.kube.selecting import Selection
 from dashboard.schedulers import lookups
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.lookups import Answers, LiveObject, NoWorkloadReason, PodSearch, by_label
 
-_MOST_NAMED = 9
+_MAX_NAMED = 9
 _NEVER_SUSPENDED = (lookups.STATEFUL_SET.kind, lookups.LEADER_WORKER_SET.kind)
 
 
@@ -96,7 +96,7 @@ def _no_queue_label(job: LiveObject, queues: Sequence[str]) -> NoWorkloadReason:
     ):
         text += f" Its pod template has the label, but it belongs on the {job.kind.name} itself."
     choice = (
-        f"Local queues of this namespace: {say_some(queues, _MOST_NAMED)}."
+        f"Local queues of this namespace: {join_few(queues, _MAX_NAMED)}."
         if queues
         else "This namespace has no local queue yet: ask an admin for one."
     )
@@ -165,7 +165,7 @@ def _incomplete(job: LiveObject, answers: Answers) -> Iterator[NoWorkloadReason]
         if len(values := sorted({each.mark(key) or "none" for each in pods})) > 1:
             yield NoWorkloadReason(
                 "pod-group-inconsistent",
-                f"The pods of its group {name} differ in `{key}`: {say_some(values)}.",
+                f"The pods of its group {name} differ in `{key}`: {join_few(values)}.",
                 "Submit the group again with the same value on every pod.",
             )
 

@@ -104,7 +104,9 @@ def _granted(sizes: _Sizes, left: dict[str, int]) -> WorkloadResources:
     if sizes.holds:
         return WorkloadResources(tuple(granted), holdings, time_limit=sizes.time_limit)
     flavors = sorted({each.flavor or "" for each in holdings})
-    return WorkloadResources(tuple(granted), ran_on=tuple(flavors), time_limit=sizes.time_limit)
+    return WorkloadResources(
+        tuple(granted), final_flavors=tuple(flavors), time_limit=sizes.time_limit
+    )
 
 
 def _asked(sizes: _Sizes, left: dict[str, int]) -> Iterator[PodSet]:
@@ -143,13 +145,15 @@ def _was_tried_as_it_is(generation: int, status: WorkloadStatus) -> bool:
 
 
 def _adjustments(sizes: _Sizes, resources: WorkloadResources) -> SchedulingStatus:
-    uncounted: set[str] = set()
+    ignored_resources: set[str] = set()
     adjusted = []
-    by_name = {each.name: each.each for each in resources.pod_sets if each.count}
+    by_name = {each.name: each.per_pod_requests for each in resources.pod_sets if each.count}
     for pod_set in (each for each in sizes.pod_sets if each.name in by_name):
         asked = pod_requests(pod_set.template.spec).items()
         written = {name: counted(name, amount) for name, amount in asked if amount > 0}
         if written != by_name[pod_set.name]:
-            uncounted |= written.keys() - by_name[pod_set.name].keys()
+            ignored_resources |= written.keys() - by_name[pod_set.name].keys()
             adjusted.append((written, by_name[pod_set.name]))
-    return SchedulingStatus(uncounted=tuple(sorted(uncounted)), adjusted=tuple(adjusted))
+    return SchedulingStatus(
+        ignored_resources=tuple(sorted(ignored_resources)), adjusted=tuple(adjusted)
+    )

@@ -19,7 +19,7 @@ Conditions = Mapping[str, Condition]
 
 # These send a workload to the back of its priority. After any other, it keeps its place.
 _LOSES_PLACE = ("PodsReadyTimeout", "AdmissionCheck")
-_MOST_SUBJECT = 300
+_MAX_SUBJECT = 300
 
 
 class PendingReason(StrEnum):
@@ -75,9 +75,9 @@ def scheduling_status_of(
     hold, subject = _hold(workload, state, conditions)
     return SchedulingStatus(
         hold=hold,
-        subject=storable(subject, _MOST_SUBJECT),
+        subject=storable(subject, _MAX_SUBJECT),
         hint=_hint(conditions.get("QuotaReserved")) if state == WorkloadState.PENDING else "",
-        uncounted=counting.uncounted,
+        ignored_resources=counting.ignored_resources,
         adjusted=counting.adjusted,
     )
 

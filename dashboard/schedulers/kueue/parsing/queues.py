@@ -179,9 +179,10 @@ def _admission(spec: QueueSpec) -> AdmissionPolicy:
     return AdmissionPolicy(
         namespaces=None if selector is None else _requirements(selector),
         checks=(*(spec.admission_checks or ()), *(check.name for check in checks)),
-        goes_by_usage=spec.admission_scope == AdmissionScope("UsageBasedAdmissionFairSharing"),
-        avoids_borrowing=fungibility.when_can_borrow == "TryNextFlavor",
-        preempts_first=fungibility.when_can_preempt in ("MayStopSearch", "Preempt"),
+        uses_admission_fair_sharing=spec.admission_scope
+        == AdmissionScope("UsageBasedAdmissionFairSharing"),
+        tries_next_flavor_before_borrowing=fungibility.when_can_borrow == "TryNextFlavor",
+        preempts_before_next_flavor=fungibility.when_can_preempt in ("MayStopSearch", "Preempt"),
         prefers_preempting=fungibility.preference == "PreemptionOverBorrowing",
     )
 

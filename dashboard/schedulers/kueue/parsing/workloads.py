@@ -7,13 +7,13 @@ from msgspec import Raw, json
 
 from dashboard.domain.workloads import (
     HOLDING_STATES,
-    LACKS_PODS,
     STOPPING,
     VARIANT,
+    WAITING_FOR_PODS,
     WorkloadProgress,
     WorkloadRecord,
     WorkloadState,
-    spaced,
+    join_for_search,
 )
 from dashboard.schedulers.kueue.parsing.claims import resources_of
 from dashboard.schedulers.kueue.parsing.conditions import key_in_line, scheduling_status_of
@@ -24,7 +24,7 @@ from dashboard.schedulers.kueue.parsing.workload_fields import (
     WorkloadStatus,
 )
 from dashboard.schedulers.wire import (
-    MOST_MESSAGE,
+    MAX_MESSAGE,
     Condition,
     OwnedMetadata,
     OwnerReference,
@@ -82,7 +82,7 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
         scheduling_status=scheduling_status,
         sort_key=key_in_line(workload, true) if is_pending else "",
         timeline=steps_of(workload, conditions),
-        other_names=spaced(sorted(pods)),
+        other_names=join_for_search(sorted(pods)),
     )
 
 
@@ -144,7 +144,7 @@ def _progress(
         evictions=evictions,
         checks={check.name: check.state for check in status.admission_checks},
         reason=telling.reason if telling else "",
-        message=_PREEMPTOR.sub("", telling.message)[:MOST_MESSAGE] if telling else "",
+        message=_PREEMPTOR.sub("", telling.message)[:MAX_MESSAGE] if telling else "",
         retry_at=in_utc(status.requeue_state.requeue_at),
         has_pod_class=spec.priority_class_ref.kind == "PriorityClass"
         or spec.priority_class_source.endswith("/priorityclass"),
@@ -178,4 +178,4 @@ def _detail(
             return STOPPING
         case WorkloadState.RESERVED:
             return "waiting-for-checks"
-    return LACKS_PODS if lacks_pods else ""
+    return WAITING_FOR_PODS if lacks_pods else ""

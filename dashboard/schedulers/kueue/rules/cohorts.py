@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from dashboard.domain.findings import FieldPath, FindingRecord, Severity
-from dashboard.domain.quantity import say_some
+from dashboard.domain.quantity import join_few
 from dashboard.domain.queues import FlavorResource, Level, QueueKey, QueueRecord, Quota
-from dashboard.domain.spelling import typos
+from dashboard.domain.spelling import find_typo_pairs
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.rules.paths import about, parent_path, quota_paths
@@ -46,7 +46,7 @@ def cohort_name_typo(scene: RuleContext) -> Iterator[FindingRecord]:
     cohorts = {each.name: each for each in scene.queues(Level.COHORT)}
     members = {name: scene.hierarchy.children[each.key] for name, each in cohorts.items()}
     likelier: defaultdict[str, list[str]] = defaultdict(list)
-    for name, other in typos(cohorts):
+    for name, other in find_typo_pairs(cohorts):
         if not cohorts[name].implicit or scene.cluster_state.may_hide(kinds.COHORT, name):
             continue
         sizes = len(members[name]), len(members[other])
@@ -161,7 +161,7 @@ def lent_without_reclaim(scene: RuleContext) -> Iterator[FindingRecord]:
             yield FindingRecord(
                 about(queue),
                 ("spec", "preemption", "reclaimWithinCohort"),
-                f"Others can borrow its idle quota on {say_some(lent)}, and it never takes that "
+                f"Others can borrow its idle quota on {join_few(lent)}, and it never takes that "
                 "back. Its own jobs may then wait, below its nominal quota, until theirs end.",
             )
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dashboard.domain.findings import FindingRecord, Severity
-from dashboard.domain.quantity import say_some
+from dashboard.domain.quantity import join_few
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.spelling import Speller
+from dashboard.domain.spelling import NameSuggester
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.rules.paths import (
@@ -48,7 +48,7 @@ def flavor_missing(scene: RuleContext) -> Iterator[FindingRecord]:
                 )
                 yield scene.as_missing(finding, kinds.FLAVOR, known)
         for check, place, name in queue.written.get("stray_flavors", ()):
-            near = Speller(flavor_paths(queue)).nearest(name)
+            near = NameSuggester(flavor_paths(queue)).nearest(name)
             yield FindingRecord(
                 about(queue),
                 ("spec", "admissionChecksStrategy", "admissionChecks", check, "onFlavors", place),
@@ -78,7 +78,7 @@ def flavor_deleted_in_use(scene: RuleContext) -> Iterator[FindingRecord]:
                 ("metadata", "deletionTimestamp"),
                 "It has been deleted, and stays only while a ClusterQueue lists it. Jobs are still "
                 "admitted to it, also if its nodes have gone.",
-                aside=f"It is listed by {say_some(users[name])}.",
+                aside=f"It is listed by {join_few(users[name])}.",
             )
 
 

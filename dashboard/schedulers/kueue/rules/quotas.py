@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dashboard.domain.findings import FindingRecord, Severity
-from dashboard.domain.quantity import as_quantity, say_some
+from dashboard.domain.quantity import as_quantity, join_few
 from dashboard.domain.queues import Level, QueueKey
-from dashboard.domain.spelling import Speller
+from dashboard.domain.spelling import NameSuggester
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.configuration import EXCLUDED
@@ -63,8 +63,8 @@ def covered_resources_mismatch(scene: RuleContext) -> Iterator[FindingRecord]:
                 sorted({*a} - {*b}) for a, b in ((covered, listed), (listed, covered))
             )
             ways = (
-                f"lacks {say_some(lacking)}" * bool(lacking),
-                f"has {say_some(extra)} as well" * bool(extra),
+                f"lacks {join_few(lacking)}" * bool(lacking),
+                f"has {join_few(extra)} as well" * bool(extra),
                 "repeats a resource" * (not (lacking or extra) and len(listed) != len(covered)),
             )
             flavor = f"the flavor {own[0].flavor}" if own else "a flavor"
@@ -102,7 +102,7 @@ def resource_not_covered(scene: RuleContext) -> Iterator[FindingRecord]:
             for resource in rules.uncovered(rules.adjusted_resources(group)):
                 if not resource.startswith(excluded):
                     senders[resource].add(say_name(group.namespace, group.local_queue))
-        speller = Speller(rules.covered)
+        speller = NameSuggester(rules.covered)
         for resource, local_queues in senders.items():
             near = speller.nearest(resource)
             yield FindingRecord(
@@ -110,7 +110,7 @@ def resource_not_covered(scene: RuleContext) -> Iterator[FindingRecord]:
                 GROUPS,
                 f"Workloads ask for {resource}, for which it has no quota at all, so they never "
                 f"start.{f' It does cover {near}.' * bool(near)}",
-                aside=f"They wait in {say_some(sorted(local_queues))}.",
+                aside=f"They wait in {join_few(sorted(local_queues))}.",
                 topic=resource,
                 is_sure=False,  # Kueue has yet to say whether it counts the resource.
                 queue=name,

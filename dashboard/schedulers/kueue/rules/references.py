@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dashboard.domain.findings import FindingRecord, ObjectName, Severity
-from dashboard.domain.quantity import say_some
+from dashboard.domain.quantity import join_few
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import NAMESPACE, Kind
@@ -146,7 +146,7 @@ def namespace_not_selected(scene: RuleContext) -> Iterator[FindingRecord]:
                     about(user),
                     _TARGET,
                     f"The `namespaceSelector` of the ClusterQueue {queue.name} leaves out the "
-                    f"namespace {user.namespace}, by the label {say_some(unmet)}. Jobs that are "
+                    f"namespace {user.namespace}, by the label {join_few(unmet)}. Jobs that are "
                     "sent here wait for ever.",
                 )
 
@@ -232,4 +232,4 @@ def _in_use(scene: RuleContext) -> Iterator[tuple[QueueRecord, list[QueueRecord]
 
 def _led_to_by(users: list[QueueRecord]) -> str:
     names = (say_name(each.namespace, each.name) for each in users)
-    return f"It is used by {say_some(names)}."
+    return f"It is used by {join_few(names)}."

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from decimal import Decimal
 
-from dashboard.domain.edits import Edit, Operation, Subject
+from dashboard.domain.edits import Edit, Operation, TargetRecord
 from dashboard.domain.intents import CLOSED, PAUSED, SettingKey
 from dashboard.domain.quantity import as_quantity
 from dashboard.domain.queues import FlavorResource, QueueKey, QueueRecord
@@ -35,22 +35,22 @@ class VolcanoActor:
     limit_fields: tuple[str, ...] = ("capability", "deserved")
     zero_fields: tuple[str, ...] = ("deserved", "guarantee")
 
-    def place(self, subject: Subject) -> ObjectRef:
+    def place(self, subject: TargetRecord) -> ObjectRef:
         if isinstance(subject, QueueRecord):
             return ObjectRef(QUEUE, name=subject.name)
         return priority.place(subject)
 
-    def offers(self, subject: Subject, setup: Setup) -> dict[str, Availability]:
+    def offers(self, subject: TargetRecord, setup: Setup) -> dict[str, Availability]:
         if not isinstance(subject, QueueRecord):
             return priority.offers(subject)
         return pausing.offers(subject) | closing.offers(subject) | quota.offers(subject)
 
-    def check(self, edit: Edit, subject: Subject, around: ClusterState) -> Edit:
+    def check(self, edit: Edit, subject: TargetRecord, around: ClusterState) -> Edit:
         if not isinstance(subject, QueueRecord):
             return priority.check(edit, around)
         return quota.check(edit, subject, around) if edit.action == Operation.SET_QUOTA else edit
 
-    def plan(self, edit: Edit, subject: Subject, around: ClusterState) -> PlannedChange:
+    def plan(self, edit: Edit, subject: TargetRecord, around: ClusterState) -> PlannedChange:
         if not isinstance(subject, QueueRecord):
             return _WORKLOAD_PLANS[edit.action](edit, subject, around)
         if edit.action in closing.ACTIONS:
@@ -85,7 +85,7 @@ class VolcanoActor:
     def share_field(self, setup: Setup) -> str:
         return "deserved" if setup.policy in CAPACITY else "capability"
 
-    def right_for(self, operation: str, subject: Subject, options: Options) -> Right:
+    def right_for(self, operation: str, subject: TargetRecord, options: Options) -> Right:
         if operation in (Operation.CLOSE, Operation.OPEN):
             return Right("create", COMMAND, options[closing.COMMAND_NAMESPACE.name])
         return Right("patch", *self.place(subject))

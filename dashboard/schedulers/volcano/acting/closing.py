@@ -9,10 +9,10 @@ from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.schedulers.base import Option
 from dashboard.schedulers.changes import (
     Availability,
-    Detour,
     Form,
     ObjectRef,
     PlannedChange,
+    Workaround,
     WriteRequest,
 )
 from dashboard.schedulers.cluster_state import ClusterState
@@ -27,12 +27,12 @@ OPEN, CLOSING, CLOSED = "Open", "Closing", "Closed"
 _STATES = {"mark-closed": CLOSED, "mark-closing": CLOSING}
 _CLOSE_AGAIN = "close-again"  # Else a queue that has emptied meanwhile stays Closing.
 ACTIONS = (Operation.CLOSE, Operation.OPEN, *_STATES, _CLOSE_AGAIN)
-DETOUR = Detour(Edit("mark-closed"), (Edit("mark-closing"), Edit(_CLOSE_AGAIN)))
+DETOUR = Workaround(Edit("mark-closed"), (Edit("mark-closing"), Edit(_CLOSE_AGAIN)))
 OF_DETOUR = (
     "Volcano refuses every edit of a Closing queue, so it is marked Closed for a moment, and then "
     "Closing again. It is never Open."
 )
-_OPENING_DETOUR = Detour(DETOUR.first, ())
+_OPENING_DETOUR = Workaround(DETOUR.first, ())
 _OF_OPENING_DETOUR = (
     "Before v1.11, Volcano's webhook keeps its own controller from opening a Closing queue, so it "
     "is marked Closed first."
@@ -81,7 +81,7 @@ def plan(edit: Edit, queue: QueueRecord, around: ClusterState) -> PlannedChange:
     is_in_force = _is_shut(queue) if closes else state == OPEN
     after = CLOSED if closes else OPEN
     moving = [] if is_in_force else [queue, *_reached(queue, around, closes)]
-    is_stuck = not closes and state == CLOSING and possible(around).are_all(records.before(1, 11))
+    is_stuck = not closes and state == CLOSING and possible(around).is_within(records.before(1, 11))
     of_opening = (*_OF_OPENING, _OF_OPENING_DETOUR) if is_stuck else _OF_OPENING
     return PlannedChange(
         setting="status.state",

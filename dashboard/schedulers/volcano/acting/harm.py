@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from dashboard.domain.quantity import say_some
+from dashboard.domain.quantity import join_few
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import hierarchy_check, specs
@@ -46,7 +46,7 @@ def lost_resume(old: QueueRecord, new: QueueRecord, around: ClusterState) -> str
         for excess in _worsened(behind, ahead):
             if stuck := [queue.name for queue in others if _has_part(queue, excess, later)]:
                 return (
-                    f"Volcano would then refuse to resume {say_some(sorted(stuck))}: with the "
+                    f"Volcano would then refuse to resume {join_few(sorted(stuck))}: with the "
                     f"saved quota, there would be {excess.text}. Lower the saved quota first, or "
                     "move from it."
                 )

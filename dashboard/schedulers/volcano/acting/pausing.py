@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.forecasts import ProposedChange
-from dashboard.domain.quantity import say_all
+from dashboard.domain.quantity import join_all
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.changes import (
     Availability,
@@ -150,7 +150,7 @@ def _words(is_paused: bool) -> str:
 def _warnings(queue: QueueRecord, uncapped: list[str], around: ClusterState) -> Iterator[str]:
     if uncapped:
         yield (
-            f"A pod that requests only {say_all(uncapped, 'or')}, and neither cpu nor memory, can "
+            f"A pod that requests only {join_all(uncapped, 'or')}, and neither cpu nor memory, can "
             "still start. The pause sets no cap on what the queue's parent does not list, since "
             "that can stop all scheduling before Volcano v1.14."
         )

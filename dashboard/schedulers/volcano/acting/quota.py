@@ -39,7 +39,7 @@ from dashboard.schedulers.volcano.parsing.queues import (
 
 TITLES = {"capability": "Capability", "deserved": "Deserved", "guarantee": "Guarantee"}
 WEIGHT = "weight"
-_MOST_WEIGHT = 65535
+_MAX_WEIGHT = 65535
 
 
 def offers(queue: QueueRecord) -> dict[str, Availability]:
@@ -78,7 +78,7 @@ def check(edit: Edit, queue: QueueRecord, around: ClusterState) -> Edit:
         values = read_values(edit.resource, given, TITLES)
     except BadField as error:
         raise BadField(error.name if error.name in edit.values else "nominal", str(error)) from None
-    if values.get("deserved") and versions.possible(around).are_all(records.before(1, 9)):
+    if values.get("deserved") and versions.possible(around).is_within(records.before(1, 9)):
         name = "deserved" if "deserved" in edit.values else "nominal"
         raise BadField(name, "A Queue has no `deserved` before Volcano v1.9. Set its capability.")
     if values.get("capability") == "0" and edit.resource in PAUSING_CAPS:
@@ -140,8 +140,8 @@ def plan(edit: Edit, queue: QueueRecord, around: ClusterState) -> PlannedChange:
 
 
 def _read_weight(text: str | None) -> str:
-    if not (text and text.isascii() and text.isdecimal() and 1 <= int(text) <= _MOST_WEIGHT):
-        raise BadField(WEIGHT, f"Give a whole number from 1 to {_MOST_WEIGHT}.")
+    if not (text and text.isascii() and text.isdecimal() and 1 <= int(text) <= _MAX_WEIGHT):
+        raise BadField(WEIGHT, f"Give a whole number from 1 to {_MAX_WEIGHT}.")
     return str(int(text))
 
 

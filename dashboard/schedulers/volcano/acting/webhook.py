@@ -49,7 +49,7 @@ def expected_denial(old: QueueRecord, new: QueueRecord, around: ClusterState) ->
         ]
 
     found = {webhook: objections(webhook, later, new) for webhook in possible_webhooks(around)}
-    is_unanimous = all(found.values()) and versions.possible(around).are_all(since(1, 13))
+    is_unanimous = all(found.values()) and versions.possible(around).is_within(since(1, 13))
     for webhook, reasons in found.items():
         if reasons and is_unanimous:
             return f"Volcano refuses this: {reasons[0]}."

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.workloads import (
-    LACKS_PODS,
+    WAITING_FOR_PODS,
     Gang,
     PodSet,
     SchedulingStatus,
@@ -17,14 +17,14 @@ from dashboard.domain.workloads import (
     WorkloadRecord,
     WorkloadResources,
     WorkloadState,
-    spaced,
+    join_for_search,
 )
 from dashboard.kube.kinds import Name
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
 from dashboard.schedulers.volcano.parsing.conditions import hint_of
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, STAGES, part_of
 from dashboard.schedulers.wire import (
-    MOST_MESSAGE,
+    MAX_MESSAGE,
     Condition,
     Count,
     OwnedMetadata,
@@ -113,7 +113,7 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
             priority_class=spec.priority_class_name if state in STAGES else "",
             gang=(_placed(spec, status), spec.min_member),
         ),
-        other_names=spaced([metadata.name] if is_of_vcjob else [owner.name]),
+        other_names=join_for_search([metadata.name] if is_of_vcjob else [owner.name]),
     )
     return part_of(metadata, workload)
 
@@ -141,13 +141,13 @@ def _group_progress(name: str, spec: _GroupSpec, status: _GroupStatus) -> Worklo
     # The condition stays true after the gang has started.
     is_over = status.phase in ("Running", "Completed")
     refusal = None if is_over else find_condition(status.conditions or (), "Unschedulable")
-    detail = LACKS_PODS if status.phase == "Unknown" else ""
+    detail = WAITING_FOR_PODS if status.phase == "Unknown" else ""
     if status.phase == "Completed":
         detail = "succeeded" if not status.failed else "ended" if status.succeeded else "failed"
     return WorkloadProgress(
         detail,
         reason=refusal.reason if refusal and refusal.holds else "",
-        message=refusal.message[:MOST_MESSAGE] if refusal and refusal.holds else "",
+        message=refusal.message[:MAX_MESSAGE] if refusal and refusal.holds else "",
         gang=Gang(status.running + status.succeeded, spec.min_member),
         member_of=name,
     )

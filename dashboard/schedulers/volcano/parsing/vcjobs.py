@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec import Raw, json
 
-from dashboard.domain.quantity import LARGEST, ZERO
+from dashboard.domain.quantity import MAX_QUANTITY, ZERO
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import (
     UNSTARTED_STATES,
@@ -23,7 +23,7 @@ from dashboard.schedulers.volcano.kinds import JOB
 from dashboard.schedulers.volcano.parsing.conditions import PendingReason
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, part_of
 from dashboard.schedulers.wire import (
-    MOST_MESSAGE,
+    MAX_MESSAGE,
     Count,
     Metadata,
     Wire,
@@ -115,7 +115,7 @@ def parse_job(raw: bytes | Raw) -> WorkloadPart:
         else None,
         resources=WorkloadResources(tuple(map(_pod_set, spec.tasks)), knows_held=False),
         progress=WorkloadProgress(
-            detail, reason=status.state.reason, message=status.state.message[:MOST_MESSAGE]
+            detail, reason=status.state.reason, message=status.state.message[:MAX_MESSAGE]
         ),
         scheduling_status=SchedulingStatus(
             hold=_HOLDS.get(detail, "") if state in UNSTARTED_STATES else "",
@@ -129,7 +129,7 @@ def parse_job(raw: bytes | Raw) -> WorkloadPart:
 def _pod_set(task: _Task) -> PodSet:
     pod = task.template.spec
     requests = {
-        name: max(ZERO, min(amount * task.replicas, LARGEST))
+        name: max(ZERO, min(amount * task.replicas, MAX_QUANTITY))
         for name, amount in sorted(pod_requests(pod).items())
     }
     return PodSet(task.name, task.replicas, requests, placement_of(pod))
@@ -152,7 +152,7 @@ def _steps(status: _JobStatus) -> Iterator[TimelineEntry]:
             reason = status.state.reason if is_current else phase.status
             reason = reason if event == TimelineEvent.EVICTED else ""
             yield TimelineEntry(
-                event, at, reason=reason, deactivates=phase.status == "Aborted", drifts=True
+                event, at, reason=reason, deactivates=phase.status == "Aborted", time_may_move=True
             )
             last = event
 

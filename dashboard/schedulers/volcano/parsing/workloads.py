@@ -42,7 +42,7 @@ def assemble(parts: Sequence[StoredPart], setup: Setup) -> WorkloadRecord:
     first = [TimelineEntry(TimelineEvent.SUBMITTED, whole.created_at)] if whole.created_at else []
     # Completing and Completed, for one, each have a time.
     last = (
-        [TimelineEntry(TimelineEvent.FINISHED, whole.finished_at, drifts=True)]
+        [TimelineEntry(TimelineEvent.FINISHED, whole.finished_at, time_may_move=True)]
         if whole.finished_at
         else []
     )
@@ -84,18 +84,22 @@ def part_of(metadata: Metadata, workload: WorkloadRecord) -> WorkloadPart:
 
 def _with_minimum(job: WorkloadResources, group: WorkloadResources) -> WorkloadResources:
     """`minResources` leaves out what a container gives only as a limit, as it often does a GPU."""
-    if (booking := group.minimum) is None:
+    if (enqueue_minimum := group.minimum) is None:
         return job
     least = {name: _least(job, name, group.pods) for name in job.requests}
-    more = {name: amount for name, amount in least.items() if amount > booking.get(name, ZERO)}
-    return replace(job, minimum=booking | more, booking=booking if more else None)
+    more = {
+        name: amount for name, amount in least.items() if amount > enqueue_minimum.get(name, ZERO)
+    }
+    return replace(
+        job, minimum=enqueue_minimum | more, enqueue_minimum=enqueue_minimum if more else None
+    )
 
 
 def _least(job: WorkloadResources, resource: str, pods: int) -> Decimal:
     """What so many of its pods ask for, whichever they are."""
     total = ZERO
-    for pod_set in sorted(job.pod_sets, key=lambda each: each.each.get(resource, ZERO)):
+    for pod_set in sorted(job.pod_sets, key=lambda each: each.per_pod_requests.get(resource, ZERO)):
         count = min(pods, pod_set.count)
-        total += count * pod_set.each.get(resource, ZERO)
+        total += count * pod_set.per_pod_requests.get(resource, ZERO)
         pods -= count
     return total

@@ -5,7 +5,7 @@ from decimal import Decimal
 from itertools import pairwise
 
 from dashboard.domain.findings import FindingRecord, Severity
-from dashboard.domain.quantity import ZERO, add_up, as_quantity, say_some
+from dashboard.domain.quantity import ZERO, add_up, as_quantity, join_few
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.rules import IMPLAUSIBLE_UNIT, Rule, RuleContext, implausible_units
@@ -108,7 +108,7 @@ def _sums_above(
                 f"Its children have a {field} of {as_quantity(name, total)} for {name} between "
                 f"them, and it has {has}. Volcano refuses that from v1.14"
                 f"{'' if is_now else ', so a paused one cannot be resumed'}.",
-                aside=f"They are {say_some(child for child in shares if name in shares[child])}.",
+                aside=f"They are {join_few(child for child in shares if name in shares[child])}.",
                 topic=f"{field} {name}",
                 severity=None if is_now else Severity.WARNING,
             )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dashboard.domain.findings import FindingRecord, ObjectName, Severity
-from dashboard.domain.quantity import say_some
+from dashboard.domain.quantity import join_few
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import CONFIG_MAP
@@ -136,7 +136,7 @@ def podgroup_in_parent_queue(scene: RuleContext) -> Iterator[FindingRecord]:
                 path=("metadata", "name"),
                 message=f"It has queues below it, and a PodGroup in it. {_STALL} while that lasts.",
                 fix="Delete each such PodGroup, with its pods, and submit it to a queue below.",
-                aside=f"It holds {say_some(say_name(*each.about[1:]) for each in found)}.",
+                aside=f"It holds {join_few(say_name(*each.about[1:]) for each in found)}.",
             )
 
 
@@ -216,7 +216,7 @@ def stuck_closing(scene: RuleContext) -> Iterator[FindingRecord]:
                 ("status", "state"),
                 f"It stays Closing, and so refuses jobs and edits. {why}",
                 "" if left else "Close it once more, as with `vcctl queue operate --action close`.",
-                aside=f"It is held by {say_some(left)}." * bool(left),
+                aside=f"It is held by {join_few(left)}." * bool(left),
                 is_sure=False,
                 queue=queue.name,
             )

@@ -17,7 +17,7 @@ PROVIDER = "the sign-in provider"
 PROXY = "the sign-in proxy"
 
 
-class What(StrEnum):
+class AccessEvent(StrEnum):
     CREATED = "created"
     DELETED = "deleted"
     DISABLED = "disabled"
@@ -32,7 +32,9 @@ class What(StrEnum):
     PASSWORD_SET = "password-set"
 
 
-def note(who: str, what: What, subject: User | Group, detail: str = "", cluster: str = "") -> None:
+def record_access_change(
+    who: str, what: AccessEvent, subject: User | Group, detail: str = "", cluster: str = ""
+) -> None:
     """Record that `who` changed a user or group. Call it in the transaction of the change."""
     kind = "user" if isinstance(subject, User) else "group"
     row = AccessChange.objects.create(

@@ -11,10 +11,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from io import TextIOWrapper
 
-from dashboard.domain.findings import FindingRecord, Severity, say_sizes
-from dashboard.domain.quantity import say_count
-from dashboard.domain.spelling import Speller
-from dashboard.lint.checking import LocatedFinding, check
+from dashboard.domain.findings import FindingRecord, Severity, format_severity_counts
+from dashboard.domain.quantity import pluralize
+from dashboard.domain.spelling import NameSuggester
+from dashboard.lint.checking import LocatedFinding, check_files
 from dashboard.lint.files import STDIN, File, read_files
 from dashboard.schedulers.readers import READERS, RULES, TITLES
 from dashboard.schedulers.rules import COMMON_RULES
@@ -22,7 +22,7 @@ from dashboard.schedulers.rules import COMMON_RULES
 _FLAGS = [reader.rulebook.flag for reader in READERS]
 
 
-def reference() -> Iterator[str]:
+def rules_reference() -> Iterator[str]:
     """Yield the text of docs/rules.md."""
     yield "# Rules\n"
     yield (
@@ -101,16 +101,18 @@ def _summary(findings: list[LocatedFinding], sizes: dict[File, int], ignored: in
         elif file.is_named and not (size or file.problem):
             yield _printable(f"{file.name}: no {TITLES} queue objects.")
     unread = sum(1 for file in sizes if file.problem)
-    failure = f" {say_count(unread, 'file')} could not be read." if unread else ""
+    failure = f" {pluralize(unread, 'file')} could not be read." if unread else ""
     if not (objects := sum(sizes.values())):
         read = len(sizes) - unread
-        why = f": no queue objects in {say_count(read, 'file')}" if read or not unread else ""
+        why = f": no queue objects in {pluralize(read, 'file')}" if read or not unread else ""
         yield f"Nothing was checked{why}.{failure}"
         return
-    counts = say_sizes(Counter(filter(None, (located.finding.severity for located in findings))))
+    counts = format_severity_counts(
+        Counter(filter(None, (located.finding.severity for located in findings)))
+    )
     result = (counts or "no findings") + (f" ({ignored:,} ignored)" if ignored else "")
-    files = say_count(sum(1 for size in sizes.values() if size), "file")
-    yield f"Checked {say_count(objects, 'object')} in {files}: {result}.{failure}"
+    files = pluralize(sum(1 for size in sizes.values() if size), "file")
+    yield f"Checked {pluralize(objects, 'object')} in {files}: {result}.{failure}"
 
 
 def _printable(text: str) -> str:
@@ -123,12 +125,12 @@ def lint(arguments: Sequence[str]) -> int:
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
     if options.rules:
-        print(*reference(), sep="\n")
+        print(*rules_reference(), sep="\n")
         return 0
     if not options.paths:
         parser.error("name a file or folder, or - for standard input")
     files = read_files(options.paths)
-    result = check(files, {flag.name: getattr(options, flag.name) or "" for flag in _FLAGS})
+    result = check_files(files, {flag.name: getattr(options, flag.name) or "" for flag in _FLAGS})
     shown = [located for located in result.findings if located.finding.rule not in options.ignore]
     problems = [file.problem for file in files if file.problem]
     for text in FORMATS[options.format](shown):
@@ -178,7 +180,7 @@ def _parser() -> ArgumentParser:
 def _rule_names(text: str) -> list[str]:
     names = [name.strip() for name in text.split(",")]
     if unknown := [name for name in names if name not in RULES]:
-        nearest = Speller(RULES).nearest(unknown[0])
+        nearest = NameSuggester(RULES).nearest(unknown[0])
         hint = f"Did you mean {nearest}?" if nearest else "--rules lists them."
         raise ArgumentTypeError(f"there is no rule {unknown[0]!r}. {hint}")
     return names

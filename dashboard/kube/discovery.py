@@ -9,15 +9,22 @@ from msgspec import Struct
 
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, NotFound
-from dashboard.kube.kinds import NAMESPACE, Identified, Kind, ObjectIdentity, Right, api_path
+from dashboard.kube.kinds import (
+    NAMESPACE,
+    Kind,
+    ObjectIdentity,
+    PartialObjectMetadata,
+    Right,
+    api_path,
+)
 
 # The UID of kube-system identifies a cluster: it is made with the cluster, and cannot be deleted.
-CLUSTER_ID = Right("get", NAMESPACE, name="kube-system")
+GET_KUBE_SYSTEM = Right("get", NAMESPACE, name="kube-system")
 _AUTHORIZATION = "authorization.k8s.io"
 _ACCESS_REVIEW = Kind(_AUTHORIZATION, "SubjectAccessReview", "subjectaccessreviews", ("v1",))
-REVIEWING = Right("create", _ACCESS_REVIEW)
+CREATE_ACCESS_REVIEWS = Right("create", _ACCESS_REVIEW)
 _ROLE_BINDING = Kind("rbac.authorization.k8s.io", "RoleBinding", "rolebindings", ("v1",), True)
-LISTING_BINDINGS = Right("list", _ROLE_BINDING)
+LIST_ROLE_BINDINGS = Right("list", _ROLE_BINDING)
 
 
 class _GroupVersion(Struct):
@@ -63,13 +70,13 @@ class UserInfo(NamedTuple):
     groups: tuple[str, ...]
 
 
-class Decision(Struct, frozen=True):
+class AccessReviewStatus(Struct, frozen=True):
     allowed: bool = False
     reason: str = ""  # RBAC names the binding and the role here.
 
 
 class _AccessReview(Struct):
-    status: Decision
+    status: AccessReviewStatus
 
 
 class _Subject(Struct, frozen=True):
@@ -116,8 +123,8 @@ def can_i(client: Client, right: Right) -> bool | None:
     return status.allowed if status else None
 
 
-def review(client: Client, user: UserInfo, right: Right) -> Decision:
-    """Ask whether someone else has a right. To ask, we need the right `REVIEWING`."""
+def review_access(client: Client, user: UserInfo, right: Right) -> AccessReviewStatus:
+    """Ask whether someone else has a right. To ask, we need the right `CREATE_ACCESS_REVIEWS`."""
     spec = {"user": user.username, "groups": user.groups, "resourceAttributes": _attributes(right)}
     body = {"apiVersion": f"{_AUTHORIZATION}/v1", "kind": _ACCESS_REVIEW.name, "spec": spec}
     return client.create(_AccessReview, _ACCESS_REVIEW.collection_path("v1"), body).status
@@ -134,13 +141,13 @@ def bound_namespaces(client: Client) -> dict[tuple[str, str], set[str]]:
 
 
 def cluster_uid(client: Client) -> str:
-    return namespace_uid(client, CLUSTER_ID.name)
+    return namespace_uid(client, GET_KUBE_SYSTEM.name)
 
 
 def namespace_uid(client: Client, name: str) -> str:
     """Return the namespace's UID, or an empty string if it is absent or we may not read it."""
     with suppress(NotFound, Forbidden):
-        return client.get(Identified, NAMESPACE.object_path("v1", "", name)).metadata.uid
+        return client.get(PartialObjectMetadata, NAMESPACE.object_path("v1", "", name)).metadata.uid
     return ""
 
 

@@ -26,7 +26,7 @@ QueueIndex = Mapping[QueueKey, QueueIndexEntry]
 
 
 @per_data_version
-def outline_of(installation: Installation) -> QueueIndex:
+def queue_index(installation: Installation) -> QueueIndex:
     columns = "pk", "level", "name", "namespace", "parent", "state", "lends_all"
     queues = Queue.objects.filter(**installation.columns, deleted_at=None)
     rows = queues.values_list(*columns, *WorkloadCounts._fields)
@@ -40,22 +40,22 @@ def outline_of(installation: Installation) -> QueueIndex:
 
 @per_data_version
 def _cohort_keys(installation: Installation) -> tuple[QueueKey, ...]:
-    return tuple(key for key in outline_of(installation) if key.level == Level.COHORT)
+    return tuple(key for key in queue_index(installation) if key.level == Level.COHORT)
 
 
 def hierarchy_above(installation: Installation, keys: Iterable[QueueKey]) -> Hierarchy:
     """Return the hierarchy of all cohorts, with those of these queues and parents that exist."""
-    index = outline_of(installation)
+    index = queue_index(installation)
     with_parents = (member for key in keys if key in index for member in (key, index[key].parent))
     members = (*_cohort_keys(installation), *with_parents)
     return Hierarchy({key: index[key].parent for key in members if key and key in index})
 
 
-def shared_rows(installation: Installation, keys: Iterable[QueueKey]) -> dict[QueueKey, Queue]:
+def cached_queues(installation: Installation, keys: Iterable[QueueKey]) -> dict[QueueKey, Queue]:
     """Return the rows of the queues that exist, in the order in which they were stored.
 
     Other requests get the very same objects, so do not change them."""
-    index, cached = outline_of(installation), _row_cache(installation)
+    index, cached = queue_index(installation), _row_cache(installation)
     wanted = sorted({(index[key].pk, key) for key in keys if key in index})
     missing = [pk for pk, _ in wanted if pk not in cached]
     loaded = Queue.objects.in_bulk(missing) if missing else {}
@@ -67,9 +67,9 @@ def shared_rows(installation: Installation, keys: Iterable[QueueKey]) -> dict[Qu
     return {key: loaded.get(pk) or cached[pk] for pk, key in wanted}
 
 
-def own_rows(installation: Installation, keys: Iterable[QueueKey]) -> dict[QueueKey, Queue]:
+def queue_copies(installation: Installation, keys: Iterable[QueueKey]) -> dict[QueueKey, Queue]:
     """Return copies of the cached rows, on which a request may set attributes."""
-    rows = {key: copy(row) for key, row in shared_rows(installation, keys).items()}
+    rows = {key: copy(row) for key, row in cached_queues(installation, keys).items()}
     for row in rows.values():
         row.cluster = installation.cluster
     return rows

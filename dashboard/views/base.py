@@ -20,12 +20,12 @@ from django.views.decorators.http import require_safe
 from django_htmx.http import HttpResponseClientRefresh
 
 from dashboard.accounts.users import active_admins
-from dashboard.domain.quantity import say_some
+from dashboard.domain.quantity import join_few
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
-from dashboard.queries.consistency import one_moment
-from dashboard.queries.filters import MOST_SEARCH
-from dashboard.queries.history.moments import Moment, travelling
+from dashboard.queries.consistency import read_transaction
+from dashboard.queries.filters import MAX_SEARCH_LENGTH
+from dashboard.queries.history.moments import Moment, reading_at
 from dashboard.queries.times import BadParameters, MomentParameters
 from dashboard.views.refreshes import answer_refresh, new_etag
 
@@ -118,7 +118,7 @@ def _is_historical(path: str) -> bool:
         return False
 
 
-def access_of(request: HttpRequest) -> Access:
+def get_access(request: HttpRequest) -> Access:
     """Return the user's `Access`, which is the same object throughout a request."""
     return cast(Access, vars(request).setdefault("access", Access(cast(User, request.user))))
 
@@ -134,10 +134,10 @@ def page(view: View) -> View:
     @require_safe
     @never_cache
     def read_only_view(request: HttpRequest, **parts: str) -> HttpResponse:
-        access = access_of(request)
+        access = get_access(request)
         vars(request)["is_page"] = True
         try:
-            with one_moment():
+            with read_transaction():
                 if "HX-Request" in request.headers:
                     return answer_refresh(request, access, lambda: view(request, access, **parts))
                 return view(request, access, **parts)
@@ -157,7 +157,7 @@ def historical_page(view: View) -> View:
     @wraps(view)
     def historical_view(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
         at = MomentParameters(request.GET).read()["at"]
-        with travelling(access, at) as (then, moment):
+        with reading_at(access, at) as (then, moment):
             vars(request).update(access=then, moment=moment, picker=_time_picker(request, at))
             try:
                 response = view(request, then, **parts)
@@ -191,7 +191,7 @@ def render_page(
     """
     polled = [cluster for cluster in clusters if cluster.polled_at]
     oldest = min(polled, key=lambda cluster: (cluster.is_dump, cluster.polled_at), default=None)
-    access = access_of(request)
+    access = get_access(request)
     if not access.grants:
         if "HX-Request" in request.headers:  # Otherwise the page would keep its old data.
             return HttpResponseClientRefresh()
@@ -226,7 +226,7 @@ def _health(access: Access, clusters: Sequence[Cluster], is_past: bool) -> dict[
     return {
         "health": [(cluster, access.poll_warnings(cluster)) for cluster in clusters],
         "troubled": troubled,
-        "troubled_names": say_some(str(cluster) for cluster, _ in troubled),
+        "troubled_names": join_few(str(cluster) for cluster, _ in troubled),
     }
 
 
@@ -239,7 +239,7 @@ def _contacts() -> dict[str, Any]:
     return {"contact": settings.ACCESS_CONTACT, "admins": latest[:5]}
 
 
-def asked_clusters(request: HttpRequest, access: Access) -> list[Cluster]:
+def requested_clusters(request: HttpRequest, access: Access) -> list[Cluster]:
     """Return the visible cluster that the URL names, or all of them if it names none."""
     name = request.GET.get("cluster")
     return [cluster for cluster in access.visible_clusters if name in (None, "", cluster.name)]
@@ -247,7 +247,7 @@ def asked_clusters(request: HttpRequest, access: Access) -> list[Cluster]:
 
 def selected_cluster(request: HttpRequest, access: Access) -> Cluster | None:
     """Return the cluster that the URL names, or else prefer one that is live and has data."""
-    candidates = asked_clusters(request, access)
+    candidates = requested_clusters(request, access)
     if request.GET.get("cluster") and not candidates:
         raise Http404
     candidates.sort(key=lambda cluster: (not cluster.polled_at, cluster.is_stale, cluster.is_dump))
@@ -255,16 +255,16 @@ def selected_cluster(request: HttpRequest, access: Access) -> Cluster | None:
 
 
 def search_text(request: HttpRequest) -> str:
-    return request.GET.get("search", "").replace("\x00", "").strip()[:MOST_SEARCH]
+    return request.GET.get("search", "").replace("\x00", "").strip()[:MAX_SEARCH_LENGTH]
 
 
-def asked_page(request: HttpRequest, rows: Any, size: int = PAGE_SIZE) -> Page[Any]:
+def paginate(request: HttpRequest, rows: Any, size: int = PAGE_SIZE) -> Page[Any]:
     return Paginator(rows, size).get_page(request.GET.get("page"))
 
 
 def site_context(request: HttpRequest) -> dict[str, Any]:
     """Return the context that every template gets."""
-    access, segment = access_of(request), request.path_info.split("/")[1]
+    access, segment = get_access(request), request.path_info.split("/")[1]
     return {
         "rights": access,
         # The template calls this, and only for someone who is signed in.

@@ -56,7 +56,7 @@ class NameConverter:
         return name
 
 
-def address(target: Addressable, prefix: str = "", suffix: str = "") -> str:
+def object_url(target: Addressable, prefix: str = "", suffix: str = "") -> str:
     """Return the path of the object's route, which is named `prefix + kind + suffix`."""
     if isinstance(target, Cluster):
         route, parts = "cluster", [target.name]
@@ -77,6 +77,6 @@ def _cached_reverse(_script_prefix: str, route: str, *parts: str) -> str:
     return reverse(route, args=parts)
 
 
-def lookup(parts: dict[str, str]) -> dict[str, str]:
+def route_filter(parts: dict[str, str]) -> dict[str, str]:
     """Turn the parameters of a route into the filter that finds its object."""
     return {"cluster__name" if name == "cluster" else name: value for name, value in parts.items()}
