@@ -66,10 +66,8 @@ class Access:
 
         A member sees the queues above the workloads that they had then, and that they have now."""
         past_access = Access(self.user, self._ancestor_ids)
-        past_access.stored_grants, past_access.rbac_visibility = (
-            self.stored_grants,
-            self.rbac_visibility,
-        )
+        past_access.stored_grants = self.stored_grants
+        past_access.rbac_visibility = self.rbac_visibility
         past_access._earlier_namespaces = self._earlier_namespaces
         past_access._memberships = {
             cluster.pk: {name for name in namespaces if self.sees(cluster, name, at)}
@@ -114,11 +112,9 @@ class Access:
 
     def kubernetes_user(self, cluster: Cluster) -> UserInfo | None:
         """Return whom the cluster's RBAC takes this user for, if it can give them rights."""
-        if not (
-            rbac.is_enabled(cluster) and self.user.is_active and hasattr(self.user, "identity")
-        ):
-            return None
-        return rbac.user_info(self.user.identity, cluster, self._group_names)
+        if rbac.is_enabled(cluster) and self.user.is_active and hasattr(self.user, "identity"):
+            return rbac.user_info(self.user.identity, cluster, self._group_names)
+        return None
 
     @cached_property
     def _group_names(self) -> list[str]:
@@ -129,10 +125,8 @@ class Access:
         """Return the roles that Queuedeck itself has given to the user and their groups."""
         if not self.user.is_active:
             return []
-        if self.user.is_superuser or (
-            settings.ADMIN_GROUPS
-            and self.user.groups.filter(name__in=settings.ADMIN_GROUPS).exists()
-        ):
+        groups = settings.ADMIN_GROUPS
+        if self.user.is_superuser or (groups and self.user.groups.filter(name__in=groups).exists()):
             return [Grant(role=Role.ADMIN)]
         return list(Grant.objects.filter(Q(user=self.user) | Q(group__user=self.user)))
 
@@ -167,10 +161,9 @@ class Access:
 
     def is_member(self, cluster: Cluster, namespace: str) -> bool:
         """Tell whether a stored grant makes the user a member. Only such a member may act."""
-        grants = (
-            grant for grant in _grants_on(cluster, self.stored_grants) if grant.role == Role.MEMBER
-        )
-        return any(namespace in self._granted_namespaces(grant, cluster) for grant in grants)
+        grants = _grants_on(cluster, self.stored_grants)
+        as_member = (grant for grant in grants if grant.role == Role.MEMBER)
+        return any(namespace in self._granted_namespaces(grant, cluster) for grant in as_member)
 
     def member_namespaces(self, cluster: Cluster) -> set[str]:
         """Return the namespaces that a member sees, and none for a viewer or an admin."""
@@ -198,10 +191,8 @@ class Access:
 
     def has_grant_for(self, cluster: Cluster, labels: Mapping[str, str]) -> bool:
         """Tell whether a stored grant selects the namespaces that have these labels."""
-        return any(
-            grant.labels and grant.labels.items() <= labels.items()
-            for grant in _grants_on(cluster, self.stored_grants)
-        )
+        grants = _grants_on(cluster, self.stored_grants)
+        return any(grant.labels and grant.labels.items() <= labels.items() for grant in grants)
 
     def sees_queue(self, queue: Queue) -> bool:
         return self.sees(queue.cluster, queue.namespace) or queue.pk in self._ancestor_ids
@@ -295,7 +286,7 @@ class Access:
             conditions = [Q(cluster__in=fully_seen)] if fully_seen or not self._memberships else []
             if self._memberships:
                 conditions += filter(None, [self._member_filter(model), also])
-            rows: Any = model.objects.filter(_any_of(conditions))
+            rows: Any = model.objects.filter(any_of(conditions))
             # A related manager does the same, so that no row's cluster is read again.
             clusters = {cluster.pk: cluster for cluster in self.visible_clusters}
             rows._known_related_objects = {model._meta.get_field("cluster"): clusters}
@@ -304,8 +295,7 @@ class Access:
 
     @cached_property
     def _memberships(self) -> dict[int, set[str]]:
-        """Return the user's namespaces by cluster id, for the clusters that they see only in
-        part."""
+        """Return the user's namespaces by cluster id, for the clusters that they see in part."""
         return {
             cluster.pk: {
                 name
@@ -323,21 +313,17 @@ class Access:
         Their contents stay hidden. Only a grant that names a namespace covers earlier ones."""
         conditions = []
         for cluster in self.visible_clusters:
-            named = {
-                name
-                for grant in _grants_on(cluster, self.stored_grants)
-                for name in grant.namespaces
-            }
+            grants = _grants_on(cluster, self.stored_grants)
+            named = {name for grant in grants for name in grant.namespaces}
             if others := self.member_namespaces(cluster) - named:
                 conditions.append(Q(cluster=cluster, name__in=others))
         by_name = defaultdict(list)
-        for row in DeletedNamespace.objects.filter(_any_of(conditions)):
+        for row in DeletedNamespace.objects.filter(any_of(conditions)):
             by_name[row.cluster_id, row.name].append(row)
         return dict(by_name)
 
     def _member_filter(self, model: type[ClusterObject]) -> Q:
-        """Select the rows in a member's namespaces, except those of an earlier, deleted
-        namespace."""
+        """Select the rows in a member's namespaces, but not those of earlier, deleted ones."""
         if not (self._earlier_namespaces and model in _ENDED_AT):
             return self._in_member_namespaces
         ended_at: Combinable = OuterRef(_ENDED_AT[model])
@@ -358,10 +344,8 @@ class Access:
 
     @cached_property
     def _in_member_namespaces(self) -> Q:
-        return _any_of(
-            Q(cluster=cluster, namespace__in=namespaces)
-            for cluster, namespaces in self._memberships.items()
-        )
+        memberships = self._memberships.items()
+        return any_of(Q(cluster=cluster, namespace__in=names) for cluster, names in memberships)
 
     @cached_property
     def _member_flavors(self) -> Q:
@@ -370,7 +354,7 @@ class Access:
         queues = Queue.objects.filter(pk__in=self._ancestor_ids, level=Level.CLUSTER_QUEUE)
         for cluster, scheduler, stats in queues.values_list("cluster", "scheduler", "stats"):
             names[cluster, scheduler] |= {usage.flavor for usage in stats.usage}
-        return _any_of(
+        return any_of(
             Q(cluster=cluster, scheduler=scheduler, name__in=flavors)
             for (cluster, scheduler), flavors in names.items()
         )
@@ -405,6 +389,7 @@ def _grants_on(cluster: Cluster, grants: Iterable[Grant]) -> list[Grant]:
     return [grant for grant in grants if grant.cluster in ("", cluster.name)]
 
 
-def _any_of(conditions: Iterable[Q]) -> Q:
+def any_of(conditions: Iterable[Q]) -> Q:
+    """Join the conditions with OR. No conditions select no rows."""
     parts = list(conditions)
     return reduce(or_, parts) if parts else Q(pk__in=[])

@@ -65,9 +65,8 @@ def _is_seen(access: Access, queue: Queue | None, at: datetime) -> bool:
 def visible_evictions(access: Access, entry: AuditEntry) -> VisibleEvictions:
     """Return the workloads that a drain evicted, if it was carried out."""
     names = entry.evicted if entry.outcome == ActionOutcome.SUCCEEDED else []
-    visible = [
-        name for name in names if access.sees(entry.cluster, name.partition("/")[0], entry.when)
-    ]
+    cluster, when = entry.cluster, entry.when
+    visible = [name for name in names if access.sees(cluster, name.partition("/")[0], when)]
     return VisibleEvictions(visible, len(names) - len(visible))
 
 
@@ -93,19 +92,15 @@ def undoable_steps(entry: AuditEntry) -> list[Step]:
     """Return the steps that are in force, last first. A move is undone whole or not at all."""
     if entry.outcome in UNDER_WAY:
         return []
-    reversible = [
-        step
-        for step in reversed(load_steps(entry))
-        if (step.intent or step.undo) and not step.is_detour
-    ]
+    steps = reversed(load_steps(entry))
+    reversible = [step for step in steps if (step.intent or step.undo) and not step.is_detour]
     taken = ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED, ActionOutcome.UNKNOWN
     for step in reversible:
         is_taken = step.outcome in taken
         if isinstance(step.intent, Transfer) and step.is_vital and is_taken and not step.stands:
             return []
-    return [
-        step for step in reversible if step.stands and step.target and not step.target.deleted_at
-    ]
+    in_force = [step for step in reversible if step.stands]
+    return [step for step in in_force if step.target and not step.target.deleted_at]
 
 
 def recent_actions(access: Access, targets: Sequence[Queue] | Workload) -> list[AuditEntry]:

@@ -44,11 +44,8 @@ def competing_queue_keys(
     # A cycle shows only with all its members.
     if not hierarchy.under_cycle.isdisjoint(trees):
         trees |= hierarchy.under_cycle
-    return trees | {
-        key
-        for key, entry in queue_index(installation).items()
-        if entry.parent in trees and key.level == Level.CLUSTER_QUEUE
-    }
+    below = (key for key, entry in queue_index(installation).items() if entry.parent in trees)
+    return trees | {key for key in below if key.level == Level.CLUSTER_QUEUE}
 
 
 _cached_shared_state = per_data_version(read_shared_objects)

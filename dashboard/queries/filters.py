@@ -1,9 +1,6 @@
 """Filters, searches and sorts lists. A page and its endpoint share one filter set."""
 
 from collections.abc import Callable, Iterable
-from functools import reduce
-from itertools import chain
-from operator import or_
 from typing import Any
 
 import django_filters as filters
@@ -19,6 +16,7 @@ from dashboard.domain.workloads import WorkloadState
 from dashboard.models import ActionOutcome, Cluster, Finding, Installation, PendingQueue, Workload
 from dashboard.models.fields import Bytewise
 from dashboard.models.findings import FindingStatus
+from dashboard.queries.access import any_of
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
 from dashboard.queries.times import RangeParameters
@@ -71,11 +69,11 @@ class Ordering(filters.OrderingFilter):
 
 
 def _any_of_choices(values: Any, **options: Any) -> filters.MultipleChoiceFilter:
-    return filters.MultipleChoiceFilter(distinct=False, **_choices(values), **options)
+    return filters.MultipleChoiceFilter(distinct=False, **choice_options(values), **options)
 
 
-def _choices(values: Any) -> dict[str, Any]:
-    """Return the options that make a filter take only these values."""
+def choice_options(values: Any) -> dict[str, Any]:
+    """Return the options that make a filter or a form field take only these values."""
     choices = [(str(value), str(value)) for value in values]
     return {"choices": choices, "error_messages": _choices_error(values)}
 
@@ -159,16 +157,16 @@ class WorkloadFilters(_ObjectFilters):
     occupies_queue = filters.BooleanFilter(
         method="occupies", help_text="Its PodGroup exists, and so keeps a queue Closing."
     )
-    cause = filters.ChoiceFilter(method="has_cause", **_choices(CAUSES))
+    cause = filters.ChoiceFilter(method="has_cause", **choice_options(CAUSES))
     blocked = filters.BooleanFilter(method="is_blocked")
     position = IntegerFilter(method="has_position")
-    attention = filters.ChoiceFilter(method="needs_attention", **_choices(Concern))
+    attention = filters.ChoiceFilter(method="needs_attention", **choice_options(Concern))
     search = Search(
         *("job_name", "job_kind", "name", "namespace", "local_queue", "cluster_queue"),
         "other_names",
         also=generated_from,
     )
-    ordering = Ordering(  # For `position`, see `pending_queues.for_page`.
+    ordering = Ordering(  # For `position`, see `pending_queues.page_with_positions`.
         *("name", "namespace", "uid", "job_kind", "job_name", "local_queue", "cluster_queue"),
         *("scheduler", "state", "priority", "priority_class", "position"),
         *("created_at", "reserved_at", "admitted_at", "finished_at", "deleted_at"),
@@ -188,7 +186,7 @@ class WorkloadFilters(_ObjectFilters):
 
     def needs_attention(self, workloads: Rows, _: str, concern: str) -> Rows:
         conditions = (with_concern(concern, installation) for installation in _installations())
-        return workloads.filter(reduce(or_, conditions, Q(pk__in=[])))
+        return workloads.filter(any_of(conditions))
 
     def holds(self, workloads: Rows, _: str, flavor: str) -> Rows:
         return workloads.filter(Workload.holds_quota_on(flavor))
@@ -208,7 +206,7 @@ def _filter_or_exclude(rows: Rows, condition: Q, keep: bool) -> Rows:
 
 
 def _installations() -> list[Installation]:
-    return list(chain.from_iterable(cluster.installations for cluster in Cluster.objects.all()))
+    return [installed for cluster in Cluster.objects.all() for installed in cluster.installations]
 
 
 def _in_title(word: str) -> Q:
@@ -237,7 +235,7 @@ class FindingFilters(_ObjectFilters):
         return rows if statuses else rows.filter(Finding.has_status(FindingStatus.OPEN))
 
     def has_status(self, findings: Rows, _: str, statuses: list[str]) -> Rows:
-        return findings.filter(reduce(or_, map(Finding.has_status, statuses)))
+        return findings.filter(any_of(map(Finding.has_status, statuses)))
 
     def has_message(self, findings: Rows, _: str, text: str) -> Rows:
         """Match only the part that everyone may read, so that the rest cannot be guessed."""
@@ -287,7 +285,7 @@ class AuditFilters(filters.FilterSet):
         return rows.filter(Q(name=name) | Q(to_name=name))
 
     def keep_upcoming(self, rows: Rows, _: str, wanted: bool) -> Rows:
-        return rows.filter(is_upcoming() if wanted else ~is_upcoming())
+        return _filter_or_exclude(rows, is_upcoming(), wanted)
 
 
 class AccessChangeFilters(filters.FilterSet):

@@ -52,8 +52,7 @@ def worst_first(access: Access) -> QuerySet[Finding]:
     """Return the findings that the user sees, the worst first."""
     rank = Case(*(When(severity=severity, then=severity.rank) for severity in Severity))
     rows: QuerySet[Any] = access.findings().alias(rank=rank)
-    order = ("rank", "cluster", "rule", "kind", "namespace", "name", "field", "pk")
-    return rows.order_by(*order)
+    return rows.order_by("rank", "cluster", "rule", "kind", "namespace", "name", "field", "pk")
 
 
 def attach_targets(access: Access, findings: Sequence[Finding]) -> None:
@@ -65,14 +64,11 @@ def attach_targets(access: Access, findings: Sequence[Finding]) -> None:
     flavors = access.flavors().filter(in_clusters, name__in=names)
     targets: dict[Any, Any] = {_identity(row): row for row in (*queues, *flavors)}
     workloads = access.workloads().filter(in_clusters, Workload.occupying())
+    objects = [finding for finding in findings if finding.kind == finding.adapter.words.object]
+    unmatched = [finding for finding in objects if not finding.resolved_at]
     # Most findings use their workload's own name. Only the rest need a search of their queues.
     for candidates in (workloads.filter(name__in=names), workloads):
-        unmatched = [
-            finding
-            for finding in findings
-            if finding.kind == finding.adapter.words.object
-            and not (finding.resolved_at or _identity(finding) in targets)
-        ]
+        unmatched = [finding for finding in unmatched if _identity(finding) not in targets]
         rows = candidates.filter(
             cluster_queue__in={finding.queue for finding in unmatched},
             namespace__in={finding.namespace for finding in unmatched},

@@ -1,7 +1,7 @@
 """Tells what would become of a job if it were submitted now, from what is stored."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from difflib import get_close_matches
@@ -23,20 +23,14 @@ from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.models import Queue, SupportObject
 from dashboard.models.cluster_state import read_holders
-from dashboard.queries.access import Access
+from dashboard.queries.access import Access, any_of
 from dashboard.queries.cluster_state import QueueContext
 from dashboard.queries.workloads.competing import CompetingWorkloads, workloads_by_uid
 from dashboard.queries.workloads.estimates import PendingWorkload
 from dashboard.queries.workloads.explanations import Explanation, build_explanation
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
-from dashboard.schedulers.manifests import (
-    KINDS,
-    JobManifest,
-    Submission,
-    pod_set_of,
-    read_manifest,
-    request_of,
-)
+from dashboard.schedulers import manifests
+from dashboard.schedulers.manifests import KINDS, JobManifest, Submission
 from dashboard.schedulers.registry import SCHEDULERS
 
 MAX_MANIFEST_BYTES = 256 * 1024
@@ -71,42 +65,43 @@ class FitQuestion:
 
 def submittable_queues(access: Access) -> QuerySet[Queue]:
     """Return the queues that the user can submit a job to."""
-    named = Q()
-    for name, adapter in SCHEDULERS.items():
-        named |= Q(scheduler=name, level=adapter.named_levels[0])
+    named = any_of(
+        Q(scheduler=name, level=adapter.named_levels[0]) for name, adapter in SCHEDULERS.items()
+    )
     return access.queues().filter(named).order_by("cluster__name", "namespace", "name")
 
 
 def priority_classes(access: Access) -> list[str]:
     """Return the priority classes of all the user's clusters. Kubernetes lets anyone use any."""
-    rows = SupportObject.objects.filter(
-        cluster__in=access.visible_clusters, kind__endswith="PriorityClass"
-    )
+    in_clusters = SupportObject.objects.filter(cluster__in=access.visible_clusters)
+    rows = in_clusters.filter(kind__endswith="PriorityClass")
     return sorted(set(rows.exclude(name__startswith="system-").values_list("name", flat=True)))
 
 
 def _read_question(access: Access, question: FitQuestion) -> tuple[Queue, Submission]:
     if question.manifest.strip():
         if question.requests or question.pods or question.flavor:
-            raise BadField(
-                "manifest", "Give either a manifest, or what its pods ask for. Not both."
-            )
+            problem = "Give either a manifest, or what its pods ask for. Not both."
+            raise BadField("manifest", problem)
         manifest = _parse_manifest(question.manifest)
         queue = _find_queue(access, question, manifest)
-        return queue, _read_job(queue.scheduler, manifest)
+        try:
+            return queue, queue.adapter.read_job(manifest)
+        except ValueError as error:
+            raise BadField("manifest", f"{str(error).rstrip('.')}.") from error
     queue = _find_queue(access, question, None)
     if not 0 < len(question.requests) <= MAX_RESOURCES:
         raise BadField("requests", f"Give from 1 to {MAX_RESOURCES} resources, or a manifest.")
     requests = {name: read_amount(name, text) for name, text in question.requests.items()}
     flavor = question.flavor
     placement = _flavor_placement(access, queue, flavor) if flavor else Placement()
-    pod_set = pod_set_of("main", question.pods or 1, requests, placement=placement)
+    pod_set = manifests.pod_set_of("main", question.pods or 1, requests, placement=placement)
     return queue, Submission((pod_set,))
 
 
 def read_amount(resource: str, quantity: str) -> Decimal:
     try:
-        return request_of(resource, quantity)
+        return manifests.request_of(resource, quantity)
     except ValueError as error:
         raise BadField("requests", str(error)) from error
 
@@ -118,11 +113,8 @@ def _read_priority(given: str, classes: Mapping[str, int], field_name: str) -> i
     if re.fullmatch(r"[-+]?[0-9]{1,10}", given) and -(2**31) <= int(given) < 2**31:
         return int(given)
     hint = "".join(f" Did you mean {name}?" for name in get_close_matches(given, classes, n=1))
-    raise BadField(
-        field_name,
-        f"No priority class {given[:60]!r} is known here.{hint} Give a class or a whole number "
-        "as the priority.",
-    )
+    problem = f"No priority class {given[:60]!r} is known here.{hint}"
+    raise BadField(field_name, f"{problem} Give a class or a whole number as the priority.")
 
 
 def _parse_manifest(text: str) -> JobManifest:
@@ -135,7 +127,7 @@ def _parse_manifest(text: str) -> JobManifest:
         parsed = parse_documents(text, is_json=text.lstrip().startswith("{"))
         documents = [document.content for document in parsed if document.content is not None]
         json.encode(documents)  # This raises for characters and numbers that JSON cannot hold.
-        jobs = [job for job in map(read_manifest, documents) if job]
+        jobs = [job for job in map(manifests.read_manifest, documents) if job]
     except DumpError as error:
         has_tabs = any(line.lstrip(" ").startswith("\t") for line in lines)
         hint = " YAML is indented with spaces, not tabs." if has_tabs else ""
@@ -153,13 +145,6 @@ def _parse_manifest(text: str) -> JobManifest:
     return jobs[0]
 
 
-def _read_job(scheduler: str, manifest: JobManifest) -> Submission:
-    try:
-        return SCHEDULERS[scheduler].read_job(manifest)
-    except ValueError as error:
-        raise BadField("manifest", f"{str(error).rstrip('.')}.") from error
-
-
 def _find_queue(access: Access, question: FitQuestion, manifest: JobManifest | None) -> Queue:
     """Find the job's queue. A hidden queue gets the same answer as one that does not exist."""
     namespace = question.namespace or (manifest and manifest.metadata.namespace) or ""
@@ -171,9 +156,7 @@ def _find_queue(access: Access, question: FitQuestion, manifest: JobManifest | N
     if not any(names.values()):
         hint = " The manifest names none." if manifest else ""
         raise BadField("queue", f"Choose a queue.{hint}")
-    wanted = Q(pk__in=[])
-    for scheduler, name in names.items():
-        wanted |= Q(scheduler=scheduler, name=name)
+    wanted = any_of(Q(scheduler=scheduler, name=name) for scheduler, name in names.items())
     queues = submittable_queues(access).filter(wanted)
     if namespace:
         queues = queues.filter(namespace__in=(namespace, ""))
@@ -185,9 +168,8 @@ def _find_queue(access: Access, question: FitQuestion, manifest: JobManifest | N
         case []:
             where = f" in the namespace {namespace}" if namespace else ""
             raise BadField("queue", f"You have no queue “{max(names.values())}”{where}.")
-    raise BadField(
-        "queue", "Several queues have that name. Choose one by its cluster and namespace."
-    )
+    problem = "Several queues have that name. Choose one by its cluster and namespace."
+    raise BadField("queue", problem)
 
 
 def _flavor_placement(access: Access, queue: Queue, name: str) -> Placement:
@@ -252,7 +234,8 @@ def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
     """Tell what would become of the job. Raise BadField if the question cannot be read."""
     queue, job = _read_question(access, question)
     others = _other_queues(access, queue)
-    context = QueueContext(queue.installation, set(map(_cluster_queue_name, [queue, *others])))
+    cluster_queues = {row.parent if row.namespace else row.name for row in [queue, *others]}
+    context = QueueContext(queue.installation, cluster_queues)
     classes = queue.adapter.priority_classes(context.cluster_state)
     field_name = "priority" if question.priority else "manifest"
     priority = _read_priority(question.priority or job.priority, classes, field_name)
@@ -264,7 +247,12 @@ def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
         elsewhere = _try_queue(context, other, job, priority, None).admission_result
         if elsewhere and not elsewhere.preempts:
             alternatives.append(other)
-    notes = list(_caveats(group.resources))
+    notes = []
+    if not any(group.resources.requests.values()):
+        notes.append("It asks for no resources at all.")
+    memory = (pod_set.per_pod_requests.get("memory", 0) for pod_set in group.resources.pod_sets)
+    if any(0 < amount < 2**20 for amount in memory):
+        notes.append("A pod asks for less than 1 MiB of memory. Is a unit such as Gi missing?")
     answer = partial(FitAnswer, queue, group.resources, priority, other_queues=alternatives)
     if admission:
         bottleneck = context.explainer.fit_details(group).bottleneck
@@ -286,17 +274,6 @@ def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
     unknown = [obstacle.text for obstacle in obstacles if obstacle.cause.label == UNKNOWN]
     text = unknown[0] if outcome == FitOutcome.UNKNOWN else explanation.text
     return answer(outcome, text, notes, position=position, explanation=explanation)
-
-
-def _caveats(resources: WorkloadResources) -> Iterator[str]:
-    if not any(resources.requests.values()):
-        yield "It asks for no resources at all."
-    if any(0 < pod_set.per_pod_requests.get("memory", 0) < 2**20 for pod_set in resources.pod_sets):
-        yield "A pod asks for less than 1 MiB of memory. Is a unit such as Gi missing?"
-
-
-def _cluster_queue_name(queue: Queue) -> str:
-    return queue.parent if queue.namespace else queue.name
 
 
 def _other_queues(access: Access, queue: Queue) -> list[Queue]:
@@ -322,9 +299,8 @@ def _try_queue(
     # Only a workload that exists can fit and still wait, so that obstacle does not count here.
     obstacles = [obstacle for obstacle in possible if obstacle.is_sure or obstacle.cause.blocks]
     if refused := next((obstacle for obstacle in obstacles if obstacle.cause.refusal), None):
-        cause = replace(
-            refused.cause, text=refused.cause.refusal, is_pause=False, has_no_position=True
-        )
+        refusal = refused.cause.refusal
+        cause = replace(refused.cause, text=refusal, is_pause=False, has_no_position=True)
         return _FitAttempt(group, [refused._replace(cause=cause)], None)
     if any(obstacle.cause.blocks or obstacle.cause.label == UNKNOWN for obstacle in obstacles):
         return _FitAttempt(group, obstacles, None)

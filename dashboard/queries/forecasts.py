@@ -111,7 +111,7 @@ def forecast_change(
             old = old_rows.get(new.flavor_resource)
             if old is not None and _shown_amounts(old) != _shown_amounts(new):
                 quota_changes.append(QuotaChange(rows[key], old, new))
-    shown = list(dict.fromkeys(shift.queue for shift in quota_changes))[:_MAX_QUEUES]
+    shown = list(dict.fromkeys(quota.queue for quota in quota_changes))[:_MAX_QUEUES]
     by_uid = {info.uid: info for info in infos}
 
     def affected(uids: Iterable[str]) -> AffectedWorkloads:
@@ -132,7 +132,7 @@ def forecast_change(
         releases=affected(forecast.releases),
         stranded=affected(forecast.stranded),
         unwoken=affected(forecast.unwoken),
-        quota_changes=[shift for shift in quota_changes if shift.queue in shown],
+        quota_changes=[quota for quota in quota_changes if quota.queue in shown],
         rows={key: after[key] for key in visible if key in targets},
         caveats=forecast.caveats,
         is_cut_short=forecast.is_cut_short,

@@ -38,11 +38,8 @@ class NamespaceCheck:
 
     def _existing_namespaces(self, cluster_name: str) -> set[str]:
         """Return nothing if one cluster's namespaces are unknown, since it may have any."""
-        names = [
-            _polled_namespaces(cluster)
-            for cluster in self._clusters
-            if cluster_name in ("", cluster.name)
-        ]
+        clusters = [cluster for cluster in self._clusters if cluster_name in ("", cluster.name)]
+        names = [_polled_namespaces(cluster) for cluster in clusters]
         return set().union(*names) if all(names) else set()
 
 

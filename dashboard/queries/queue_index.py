@@ -1,4 +1,4 @@
-"""Keeps an index of every team's queues in memory. `Access.outline` narrows it to one user."""
+"""Keeps an index of every team's queues in memory. `Access` narrows it to one user."""
 
 from collections.abc import Iterable, Mapping
 from copy import copy
@@ -60,9 +60,8 @@ def cached_queues(installation: Installation, keys: Iterable[QueueKey]) -> dict[
     missing = [pk for pk, _ in wanted if pk not in cached]
     loaded = Queue.objects.in_bulk(missing) if missing else {}
     for pk, row in loaded.items():
-        if (
-            not row.namespace and len(cached) < _MAX_CACHED_ROWS
-        ):  # Few users need the same local queue.
+        # Local queues are not cached, since few users need the same one.
+        if not row.namespace and len(cached) < _MAX_CACHED_ROWS:
             cached[pk] = row
     return {key: loaded.get(pk) or cached[pk] for pk, key in wanted}
 

@@ -11,7 +11,6 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
 from threading import Lock, Semaphore
 from typing import Any, NamedTuple
 from weakref import finalize
@@ -45,6 +44,7 @@ _MAX_THREADS = 4  # For the reviews of one user.
 _MAX_AT_ONCE = 16  # Reviews in flight on one cluster.
 _MAX_USERS = 5000
 _NEVER = float("-inf")
+_Decisions = dict[Right, AccessReviewStatus]
 
 
 class ReviewFailed(Exception):
@@ -157,12 +157,8 @@ def groups_prefix(cluster: Cluster) -> str:
 
 def workload_kinds(schedulers: Iterable[Scheduler]) -> list[Kind]:
     """Return the kinds of which a user must be able to list one, to see a namespace."""
-    return [
-        source.kind
-        for scheduler in schedulers
-        for source in scheduler.sources
-        if source.is_work and not source.is_extra_part
-    ]
+    sources = [source for scheduler in schedulers for source in scheduler.sources]
+    return [source.kind for source in sources if source.is_work and not source.is_extra_part]
 
 
 def visibilities(users: Mapping[Cluster, UserInfo]) -> dict[Cluster, Visibility]:
@@ -204,23 +200,19 @@ def _denied_rights(
 ) -> list[Right]:
     """Return the rights that are denied. Review those with no answer younger than `max_age`."""
     answers, now = _cached_answers(cluster, user), time.monotonic()
-    known = {
-        right: answer for right, answer in answers.rights.items() if now - answer.asked_at < max_age
-    }
+    cached = answers.rights.items()
+    known = {right: answer for right, answer in cached if now - answer.asked_at < max_age}
     if unknown := [right for right in rights if right not in known]:
-        if max_age and _has_failed_within(cluster, _RETRY_SECONDS):
+        failed_at = _failures.get(cluster.pk, _NEVER)
+        if max_age and time.monotonic() - failed_at < _RETRY_SECONDS:
             raise _review_failed(cluster)
-        decisions = _review_in_time(cluster, user, unknown)
-        known |= {
-            right: _CachedReview(decision.allowed, now) for right, decision in decisions.items()
-        }
+        for right, decision in _review_in_time(cluster, user, unknown).items():
+            known[right] = _CachedReview(decision.allowed, now)
         answers.rights = known
     return [right for right in rights if not known[right].is_allowed]
 
 
-def _review_in_time(
-    cluster: Cluster, user: UserInfo, rights: Sequence[Right]
-) -> dict[Right, AccessReviewStatus]:
+def _review_in_time(cluster: Cluster, user: UserInfo, rights: Sequence[Right]) -> _Decisions:
     review = in_thread(partial(_review, cluster, user, rights))
     if not _wait(review, time.monotonic()):
         _record_failure(cluster, NoAnswer("It did not answer in time."))
@@ -346,22 +338,17 @@ def _where_may_list(cluster: Cluster, user: UserInfo, namespaces: list[str]) -> 
     return reasons
 
 
-def _review(
-    cluster: Cluster, user: UserInfo, rights: Sequence[Right]
-) -> dict[Right, AccessReviewStatus]:
-    def ask(
-        connection: _ReviewClient, batch: Sequence[Right]
-    ) -> list[tuple[Right, AccessReviewStatus]]:
-        return [(right, connection.review(user, right)) for right in batch]
+def _review(cluster: Cluster, user: UserInfo, rights: Sequence[Right]) -> _Decisions:
+    def ask(connection: _ReviewClient, batch: Sequence[Right]) -> _Decisions:
+        return {right: connection.review(user, right) for right in batch}
 
     if not rights:
         return {}
     threads = min(_MAX_THREADS, 1 + len(rights) // _REVIEWS_PER_THREAD)
     with _connected(cluster) as connection:
-        parts = [
-            in_thread(partial(ask, connection, rights[first::threads])) for first in range(threads)
-        ]
-        return dict(chain.from_iterable(part.result() for part in parts))
+        batches = (rights[first::threads] for first in range(threads))
+        parts = [in_thread(partial(ask, connection, batch)) for batch in batches]
+        return {right: decision for part in parts for right, decision in part.result().items()}
 
 
 @contextmanager
@@ -386,10 +373,6 @@ def _record_failure(cluster: Cluster, error: KubeError) -> None:
     if cluster.pk not in _failures:
         logger.warning("%s: RBAC gives users no rights, as a review failed. %s", cluster, cause)
     _failures[cluster.pk] = time.monotonic()
-
-
-def _has_failed_within(cluster: Cluster, seconds: float) -> bool:
-    return time.monotonic() - _failures.get(cluster.pk, _NEVER) < seconds
 
 
 def _review_failed(cluster: Cluster) -> ReviewFailed:

@@ -66,9 +66,8 @@ def object_url(target: Addressable, prefix: str = "", suffix: str = "") -> str:
         route, parts = "workload", [target.cluster.name, target.uid]
     else:
         route = target.level if isinstance(target, Queue) else "flavor"
-        parts = list(
-            filter(None, [target.cluster.name, target.scheduler, target.namespace, target.name])
-        )
+        names = target.cluster.name, target.scheduler, target.namespace, target.name
+        parts = [name for name in names if name]
     return _cached_reverse(get_script_prefix(), prefix + route + suffix, *parts)
 
 

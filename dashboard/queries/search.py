@@ -90,15 +90,13 @@ def search(access: Access, words: str, topic: SearchTopic) -> Matches:
         case SearchTopic.FINDINGS if past.shown():  # They are not kept for past moments.
             return Matches([])
         case SearchTopic.FINDINGS:
-            pks = FindingFilters(query, findings.worst_first(access)).qs.values_list(
-                "pk", flat=True
-            )
-            return Matches([(pk, Rank.PARTIAL) for pk in pks], _loader(access.findings()))
+            matching = FindingFilters(query, findings.worst_first(access)).qs
+            ranked = [(pk, Rank.PARTIAL) for pk in matching.values_list("pk", flat=True)]
+            return Matches(ranked, _loader(access.findings()))
 
 
 def possible_job_names(access: Access, words: str) -> list[tuple[str, str]]:
-    """Return the (namespace, name) pairs that the words may mean. Members may omit the
-    namespace."""
+    """Return each (namespace, name) that the words may mean. Members may omit the namespace."""
     *given, name = _split(words) or [""]
     if len(given) > 1 or not all(map(is_object_name, [*given, name])):
         return []

@@ -14,6 +14,7 @@ from dashboard.models import AuditEntry, Queue, QueueIntents, Step, past
 from dashboard.models.audit import OPEN
 from dashboard.queries.access import Access
 
+_Steps = Mapping[int, Step]  # By primary key.
 _STATE_BY_OPERATION: dict[str | None, str] = {
     Operation.PAUSE: "paused",
     Operation.DRAIN: "drained",
@@ -88,11 +89,8 @@ def temporary_changes(access: Access, queues: Sequence[Queue]) -> TemporaryChang
         if queue.pk in stored and stored[queue.pk].uid == queue.record.uid
         for setting in stored[queue.pk].settings
     ]
-    wanted = {
-        step
-        for _, setting in settings
-        for step in (*setting.timed_steps, *(layer.step for layer in setting.holds))
-    }
+    wanted = {step for _, setting in settings for step in setting.timed_steps}
+    wanted |= {layer.step for _, setting in settings for layer in setting.holds}
     has_end = Exists(Step.objects.filter(answers=OuterRef("pk"), outcome__in=OPEN))
     rows = Step.objects.annotate(is_being_taken_back=has_end).defer("requests")
     steps = rows.select_related("entry__queue", "entry__to_queue").in_bulk(wanted - {NO_STEP})
@@ -126,9 +124,7 @@ def next_resumption(queues: Sequence[Queue], holds: Sequence[ActiveHold]) -> Res
     return Resumption(max(hold.until for hold in pauses if hold.until))
 
 
-def _holds(
-    queue: Queue, setting: IntendedSetting, steps: Mapping[int, Step]
-) -> Iterator[ActiveHold]:
+def _holds(queue: Queue, setting: IntendedSetting, steps: _Steps) -> Iterator[ActiveHold]:
     for layer in setting.holds:
         state, stops_admission = _STATE_BY_OPERATION[layer.value], setting.key != CLOSED
         if (step := steps.get(layer.step)) is None:
@@ -140,9 +136,7 @@ def _holds(
         yield ActiveHold(queue, state, entry, step.changed_at, until, is_shrink, stops_admission)
 
 
-def _loans(
-    access: Access, queue: Queue, setting: IntendedSetting, steps: Mapping[int, Step]
-) -> Iterator[Loan]:
+def _loans(access: Access, queue: Queue, setting: IntendedSetting, steps: _Steps) -> Iterator[Loan]:
     for pk, amount in setting.loans.items():
         entry = steps[pk].entry
         other = entry.to_queue if amount < 0 else entry.queue
@@ -152,12 +146,8 @@ def _loans(
         yield Loan(queue, setting.key, abs(amount), amount < 0, seen, entry, steps[pk].changed_at)
 
 
-def _timed_values(
-    queue: Queue, setting: IntendedSetting, steps: Mapping[int, Step]
-) -> Iterator[TimedValue]:
+def _timed_values(queue: Queue, setting: IntendedSetting, steps: _Steps) -> Iterator[TimedValue]:
     for layer in setting.timed_layers:
-        step = steps[layer.step]
-        value, applies = setting.value_of(layer), layer == setting.layers[-1]
-        yield TimedValue(
-            queue, setting.key, value, setting.lasting_value, applies, step.entry, step.changed_at
-        )
+        step, applies = steps[layer.step], layer == setting.layers[-1]
+        value, lasting = setting.value_of(layer), setting.lasting_value
+        yield TimedValue(queue, setting.key, value, lasting, applies, step.entry, step.changed_at)

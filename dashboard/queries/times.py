@@ -53,19 +53,18 @@ def parse_time(text: str, zone: tzinfo, now: datetime) -> datetime:
     raise ValueError(text)
 
 
+def _optional_text(help_text: str) -> forms.CharField:
+    return forms.CharField(required=False, max_length=100, help_text=help_text)
+
+
 class Parameters(forms.Form):
-    tz = forms.CharField(
-        required=False, max_length=100, help_text="A time zone such as Europe/Berlin. Default: UTC."
-    )
+    tz = _optional_text("A time zone such as Europe/Berlin. Default: UTC.")
     times: tuple[str, ...] = ()
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.now = timezone.now()
-        for name in self.times:
-            self.fields[name] = forms.CharField(
-                required=False, max_length=100, help_text=_TIME_HELP
-            )
+        self.fields.update({name: _optional_text(_TIME_HELP) for name in self.times})
 
     def read(self) -> dict[str, Any]:
         if not self.is_valid():

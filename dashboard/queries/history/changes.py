@@ -81,10 +81,9 @@ def queue_marks(access: Access, queue: Queue, window: TimeRange) -> ChartMarks:
     changes = _changes_within(access, window).filter(queue__in=spans)
 
     def while_related(rows: QuerySet[QueueChange]) -> list[QueueChange]:
+        newest = rows[:_MAX_MARKS]
         return [
-            change
-            for change in rows[:_MAX_MARKS]
-            if any(micros(change.at) in span for span in spans[change.queue_id])
+            row for row in newest if any(micros(row.at) in span for span in spans[row.queue_id])
         ]
 
     quotas = while_related(changes.filter(topic=SettingTopic.QUOTA))
@@ -95,9 +94,8 @@ def queue_marks(access: Access, queue: Queue, window: TimeRange) -> ChartMarks:
 def _memberships_below(cohort: Queue, window: TimeRange) -> set[_Membership]:
     """Return when, within the window, each queue was below the cohort, at any depth."""
     start, end = micros(window.start), micros(window.end) + 1
-    rows = QueueRevision.objects.filter(
-        **cohort.installation.columns, namespace="", since__lt=end, until__gt=start
-    )
+    cluster_wide = QueueRevision.objects.filter(**cohort.installation.columns, namespace="")
+    rows = cluster_wide.filter(since__lt=end, until__gt=start)
     members = defaultdict(list)
     for row in rows.values_list("parent", "row_id", "since", "until", "name", "level"):
         members[row[0]].append(_Membership(*row[1:]))
@@ -135,9 +133,8 @@ def _preemptions(queue: Queue, names: set[str], window: TimeRange) -> list[tuple
     )
     width = max(MICRO, (end - start) // _MARKS_ACROSS)
     slices = rows.values(stretch=F("at") / width).annotate(first=Min("at"), size=Count("*"))
-    return sorted(
-        (from_epoch(at // MICRO), size) for at, size in slices.values_list("first", "size")
-    )
+    marks = slices.values_list("first", "size")
+    return sorted((from_epoch(at // MICRO), size) for at, size in marks)
 
 
 def change_feed(access: Access) -> QuerySet[QueueChange]:
@@ -181,8 +178,5 @@ def _could_have_caused(step: Step, change: QueueChange) -> bool:
         return step.edit.action == Operation.SET_QUOTA
     if change.field == STATE.title:
         return change.after in _STATES_AFTER.get(step.edit.action, ())
-    return (
-        change.topic == SettingTopic.STATE
-        and step.edit.action in _STATES_AFTER
-        and change.field != EXISTENCE.title
-    )
+    is_about_state = change.topic == SettingTopic.STATE and change.field != EXISTENCE.title
+    return is_about_state and step.edit.action in _STATES_AFTER

@@ -55,15 +55,16 @@ from dashboard.queries.times import TimeRange
 MAX_POINTS = 1000
 _MAX_SNAPSHOTS = 5000
 _SHORT_RANGE = 6 * HOUR  # Hourly sums would give too few points for such a range.
-
-Series = dict[str, SeriesSummary]
 MAX_NAMED = 7
 _MAX_SAMPLES = 400
 
+Series = dict[str, SeriesSummary]
+_NameFilter = Callable[[str], bool]  # It tells whether the series of that name is wanted.
+_Readings = list[tuple[int, Reading | None]]  # Each comes with its second.
+
 
 def unobserved_ranges(cluster: Cluster, window: TimeRange) -> list[TimeRange]:
-    """Return the parts of the window, since the first poll, in which the cluster was not
-    observed."""
+    """Return the parts of the window after the first poll in which the cluster was not observed."""
     stored = cluster.gaps.filter(end__gt=window.start, start__lt=window.end).order_by("start")
     spans = list(map(TimeRange._make, stored.values_list("start", "end")))
     if cluster.polled_at and cluster.has_gap_before(window.end):
@@ -86,27 +87,21 @@ class SeriesSource(NamedTuple):
     queues: Sequence[int]
     readings: Callable[[Iterable[StatsChange]], Iterable[tuple[int, Reading | None]]]
     flavor_resource: str | None  # None for all.
-    is_wanted: Callable[[str], bool]
+    is_wanted: _NameFilter
 
 
-def queue_source(
-    queue: int, flavor_resource: str | None, is_wanted: Callable[[str], bool]
-) -> SeriesSource:
+def queue_source(queue: int, flavor_resource: str | None, is_wanted: _NameFilter) -> SeriesSource:
     readings = partial(queue_readings, only=flavor_resource)
     return SeriesSource(history.queue_subject(queue), [queue], readings, flavor_resource, is_wanted)
 
 
 def flavor_source(
-    flavor: Flavor,
-    queues: Sequence[int],
-    is_within: bool,
-    flavor_resource: str,
-    is_wanted: Callable[[str], bool],
+    flavor: Flavor, queues: Sequence[int], are_all: bool, flavor_resource: str, wanted: _NameFilter
 ) -> SeriesSource:
     """Add up a flavor over these queues. Hourly sums exist only where those are all its queues."""
-    folded_as = history.flavor_subject(flavor.scheduler, flavor.name) if is_within else ""
+    folded_as = history.flavor_subject(flavor.scheduler, flavor.name) if are_all else ""
     readings = partial(flavor_readings, flavor=flavor.name)
-    return SeriesSource(folded_as, queues, readings, flavor_resource, is_wanted)
+    return SeriesSource(folded_as, queues, readings, flavor_resource, wanted)
 
 
 @dataclass(frozen=True)
@@ -170,11 +165,9 @@ def _polled_part(cluster: Cluster, window: TimeRange) -> Interval:
     return min(to_epoch(start), end), end
 
 
-def _changed_readings(
-    source: SeriesSource, changes: Iterable[StatsChange]
-) -> list[tuple[int, Reading | None]]:
+def _changed_readings(source: SeriesSource, changes: Iterable[StatsChange]) -> _Readings:
     """Return the readings that differ from the one before in a series that is wanted."""
-    readings: list[tuple[int, Reading | None]] = []
+    readings: _Readings = []
     queues, wanted = set(source.queues), {EXISTS: True}
     for second, complete in source.readings(change for change in changes if change.queue in queues):
         if complete and not complete.keys() <= wanted.keys():
@@ -207,10 +200,8 @@ def _from_hours(
         parts = _stored_hours(cluster, source, start, middle)
         readings = _changed_readings(source, recent)
         parts.append(summarise(readings, range(middle, end + 1, HOUR), clock))
-        names = {name for part in parts for name in part}
-        series.append(
-            {name: downsample(_concatenate(parts, name), weights, factor) for name in names}
-        )
+        hourly = {name: _concatenate(parts, name) for name in set().union(*parts)}
+        series.append({name: downsample(hours, weights, factor) for name, hours in hourly.items()})
     step = factor * HOUR
     return Grid(range(start, end + step, step), clock, step, cut, retention.detail_from), series
 
@@ -218,10 +209,8 @@ def _from_hours(
 def _stored_hours(cluster: Cluster, source: SeriesSource, start: int, end: int) -> list[Series]:
     """Return the stored hourly sums in order, with one part for each day."""
     midnights = range(round_down(start, DAY), end, DAY)
-    rows = ChartDay.objects.filter(
-        cluster=cluster, subject=source.folded_as, day__gte=midnights.start, day__lt=end
-    )
-    stored = dict(rows.values_list("day", "hours"))
+    days = ChartDay.objects.filter(cluster=cluster, subject=source.folded_as)
+    stored = dict(days.filter(day__gte=midnights.start, day__lt=end).values_list("day", "hours"))
     parts = []
     for day in midnights:
         if packed := stored.get(day):
@@ -230,10 +219,8 @@ def _stored_hours(cluster: Cluster, source: SeriesSource, start: int, end: int) 
             series = {EXISTS: unknown_summary(history.HOURS)}
         if day < start or day + DAY > end:
             hours = slice(max(0, start - day) // HOUR, (end - day) // HOUR)
-            series = {
-                name: SeriesSummary(means[hours], peaks[hours])
-                for name, (means, peaks) in series.items()
-            }
+            for name, (means, peaks) in series.items():
+                series[name] = SeriesSummary(means[hours], peaks[hours])
         parts.append(series)
     return parts
 
@@ -259,13 +246,9 @@ def usage_by_member(
 ) -> MemberUsage:
     """Read a cohort's usage of one resource, and the part of each of its largest members."""
     part = series_name(cohort_metric(cohort.name), flavor_resource)
-    revisions = QueueRevision.objects.filter(
-        **cohort.installation.columns,
-        namespace="",
-        parent=cohort.name,
-        since__lte=micros(window.end),
-        until__gt=micros(window.start),
-    )
+    cluster_wide = QueueRevision.objects.filter(**cohort.installation.columns, namespace="")
+    start, end = map(micros, window)
+    revisions = cluster_wide.filter(parent=cohort.name, since__lte=end, until__gt=start)
     ever = Queue.objects.filter(pk__in=revisions.values("row_id")).exclude(pk=cohort.pk)
     members = list(ever.defer("record").order_by("name"))
     for member in members:
@@ -273,14 +256,11 @@ def usage_by_member(
     visible = list(filter(access.sees_queue, members))
     named = _largest_members(visible, flavor_resource, part, window)
     totals = {series_name(metric, flavor_resource) for metric in ("allocated", "nominal")}
-    sources = [
-        queue_source(cohort.pk, flavor_resource, totals.__contains__),
-        *(queue_source(member.pk, flavor_resource, part.__eq__) for member in named),
-    ]
+    sources = [queue_source(cohort.pk, flavor_resource, totals.__contains__)]
+    sources += [queue_source(member.pk, flavor_resource, part.__eq__) for member in named]
     grid, (total, *parts) = read_series(cohort.cluster, window, sources)
-    uses = [
-        (queue.name, get_summary(series, part)) for queue, series in zip(named, parts, strict=True)
-    ]
+    summaries = (get_summary(series, part) for series in parts)
+    uses = [(queue.name, summary) for queue, summary in zip(named, summaries, strict=True)]
     return MemberUsage(grid, total, uses, len(named) < len(members))
 
 
@@ -294,9 +274,8 @@ def _largest_members(
     start = max(window.start, members[0].cluster.first_polled_at or window.start)
     midnights = range(round_down(to_epoch(start), DAY), to_epoch(window.end), DAY)
     step = 1 + len(midnights) * len(members) // _MAX_SAMPLES
-    rows = ChartDay.objects.filter(
-        cluster=members[0].cluster_id, subject__in=by_subject, day__in=midnights[step // 2 :: step]
-    )
+    days = ChartDay.objects.filter(cluster=members[0].cluster_id, subject__in=by_subject)
+    rows = days.filter(day__in=midnights[step // 2 :: step])
     sizes: Counter[Queue] = Counter()
     for queue in members:
         usages = (row for row in queue.stats.usage if flavor_resource_id(row) == flavor_resource)

@@ -87,11 +87,9 @@ class ClusterLookup:
         except NotFound:
             return [], False
         except Forbidden as error:
-            raise LookupFailed(
-                "forbidden",
-                f"Queuedeck may not list {kind.full_plural}. An admin can grant it "
-                f"{Right('list', kind)}.",
-            ) from error
+            advice = f"An admin can grant it {Right('list', kind)}."
+            message = f"Queuedeck may not list {kind.full_plural}. {advice}"
+            raise LookupFailed("forbidden", message) from error
         return [client.decode(struct, item) for item in items], is_cut
 
     def objects(self, selection: Selection) -> list[LiveObject]:
@@ -102,12 +100,10 @@ class ClusterLookup:
             raise LookupFailed("too-large", f"There are too many {kind.plural} to read.")
         # The items of a built-in kind's list do not say what they are.
         api_version = f"{kind.group}/{self._version(kind)}".lstrip("/")
-        objects = []
+        objects, type_meta = [], {"apiVersion": api_version, "kind": kind.name}
         for item in items:
             metadata = client.decode(_MetadataOnly, item).metadata
-            body = {"apiVersion": api_version, "kind": kind.name} | client.decode(
-                dict[str, Any], item
-            )
+            body = type_meta | client.decode(dict[str, Any], item)
             objects.append(LiveObject(kind, metadata, body))
         return [live for live in objects if selection.name in ("", live.metadata.name)]
 
@@ -134,11 +130,9 @@ class ClusterLookups:
         if cluster.is_dump:
             raise LookupFailed("dump", "It was loaded from a dump, so there is no cluster to ask.")
         if cluster.context not in settings.SERVED_CONTEXTS:
-            raise LookupFailed(
-                "not-served",
-                "Queuedeck was not started for this cluster, so it only shows what is stored.",
-                "Name its context in `--context` or QUEUEDECK_CONTEXTS.",
-            )
+            message = "Queuedeck was not started for this cluster, so it only shows what is stored."
+            advice = "Name its context in `--context` or QUEUEDECK_CONTEXTS."
+            raise LookupFailed("not-served", message, advice)
         if not self._has_request_slot:
             self._take_slot(None, MAX_AT_ONCE)
             self._has_request_slot = True

@@ -17,6 +17,7 @@ from dashboard.kube.selecting import Selection
 from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster, Workload
 from dashboard.queries.access import Access
+from dashboard.queries.lookups import panel
 from dashboard.queries.lookups.clusters import (
     ClusterLookup,
     ClusterLookups,
@@ -24,13 +25,7 @@ from dashboard.queries.lookups.clusters import (
     LookupProblem,
 )
 from dashboard.queries.lookups.names import could_have_created, generated_from
-from dashboard.queries.lookups.panel import (
-    EventList,
-    WireEvent,
-    clean_message,
-    events_about,
-    visible_events,
-)
+from dashboard.queries.lookups.panel import EventList, WireEvent
 from dashboard.queries.lookups.redaction import Redactor
 from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.lookups import (
@@ -79,7 +74,7 @@ def _read_live_job(
             job, schedulers = owner, addressed
             break
     subject = WorkloadObjectRef(job.kind, job.metadata.name, job.metadata.uid)
-    future = in_thread(partial(lookup.read, WireEvent, events_about(namespace, subject)))
+    future = in_thread(partial(lookup.read, WireEvent, panel.events_about(namespace, subject)))
     reasons = []
     for adapter in schedulers:
         if unread_owner:
@@ -177,11 +172,8 @@ class JobSearch:
 
 def find_job(access: Access, namespace: str, name: str, cluster_name: str = "") -> JobSearch:
     """Look among the stored workloads, and ask the clusters if there is none or it is deleted."""
-    clusters = [
-        cluster
-        for cluster in access.visible_clusters
-        if cluster_name in ("", cluster.name) and access.sees(cluster, namespace)
-    ]
+    named = [cluster for cluster in access.visible_clusters if cluster_name in ("", cluster.name)]
+    clusters = [cluster for cluster in named if access.sees(cluster, namespace)]
     workloads = access.workloads().filter(cluster__in=clusters, namespace=namespace)
     stored = _find_stored(workloads, name)
     is_valid = is_object_name(namespace) and is_object_name(name)
@@ -201,10 +193,6 @@ def find_job(access: Access, namespace: str, name: str, cluster_name: str = "") 
     return search
 
 
-def _named(name: str) -> Q:
-    return Q(job_name=name) | Q(name=name) | Q(other_names__contains=f" {name} ")
-
-
 def _current_first(workloads: QuerySet[Workload]) -> QuerySet[Workload]:
     order = "is_gone", F("created_at").desc(nulls_last=True), "-pk"
     return workloads.alias(is_gone=Q(deleted_at__isnull=False)).order_by(*order)
@@ -212,7 +200,8 @@ def _current_first(workloads: QuerySet[Workload]) -> QuerySet[Workload]:
 
 def _find_stored(workloads: QuerySet[Workload], name: str) -> Workload | None:
     """Return the workload that has this name or, failing that, one that could have generated it."""
-    if exact := _current_first(workloads.filter(_named(name))).first():
+    is_named = Q(job_name=name) | Q(name=name) | Q(other_names__contains=f" {name} ")
+    if exact := _current_first(workloads.filter(is_named)).first():
         return exact
     candidates = _current_first(workloads.filter(generated_from(name)))[:_MAX_CANDIDATES]
     owners = [row for row in candidates if could_have_created(row, name)]
@@ -221,11 +210,7 @@ def _find_stored(workloads: QuerySet[Workload], name: str) -> Workload | None:
 
 
 def _ask_clusters(
-    access: Access,
-    cluster_lookups: ClusterLookups,
-    clusters: Iterable[Cluster],
-    namespace: str,
-    name: str,
+    access: Access, lookups: ClusterLookups, clusters: Iterable[Cluster], namespace: str, name: str
 ) -> Iterator[tuple[Cluster, _LiveJob | LookupFailed]]:
     """Ask all clusters at the same time, and leave out those that have no such job."""
     local_queues = access.queues().filter(level=Level.LOCAL_QUEUE, namespace=namespace)
@@ -238,7 +223,7 @@ def _ask_clusters(
             for adapter in adapters
         }
         try:
-            lookup = cluster_lookups.open(cluster, _kinds_needed(queues))
+            lookup = lookups.open(cluster, _kinds_needed(queues))
         except LookupFailed as error:
             yield cluster, error
             continue
@@ -252,9 +237,7 @@ def _ask_clusters(
             yield cluster, error
 
 
-def _match_workload(
-    workloads: QuerySet[Workload], cluster: Cluster, live: _LiveJob
-) -> Workload | None:
+def _match_workload(rows: QuerySet[Workload], cluster: Cluster, live: _LiveJob) -> Workload | None:
     """Find the workload by the names in the live objects: their own, owners' and workload's."""
     condition = Q(pk__in=[])
     for member in live.chain:
@@ -266,7 +249,7 @@ def _match_workload(
         for installation in cluster.installations:
             if name := storable(installation.adapter.lookups.workload_name(member)):
                 condition |= Q(scheduler=installation.adapter.name, name=name)
-    present = workloads.filter(deleted_at=None)
+    present = rows.filter(deleted_at=None)
     if workload := _current_first(present.filter(condition)).first():
         return workload
     unread_owner = live.chain[-1].metadata.controller
@@ -276,9 +259,8 @@ def _match_workload(
 def _is_same_run(live: _LiveJob, stored: Workload | None) -> bool:
     """Tell whether this is the finished job of the deleted workload, and not a new one."""
     created_at = live.job.metadata.creation_timestamp
-    if not (stored and stored.finished_at and created_at):
-        return False
-    return created_at <= stored.finished_at
+    finished_at = stored.finished_at if stored else None
+    return bool(created_at and finished_at and created_at <= finished_at)
 
 
 def _describe_unqueued(access: Access, cluster: Cluster, live: _LiveJob) -> UnqueuedJob:
@@ -288,7 +270,7 @@ def _describe_unqueued(access: Access, cluster: Cluster, live: _LiveJob) -> Unqu
         events = EventList(live.events.as_problem(redactor.sees_all))
     else:
         redact = partial(redactor.redact, own_uids=[metadata.uid])
-        items = visible_events(live.events, lambda text: redact(clean_message(text)))
+        items = panel.visible_events(live.events, lambda text: redact(panel.clean_message(text)))
         events = EventList(items=items)
     names = kind.group, kind.name, metadata.namespace, metadata.name
     return UnqueuedJob(cluster, *names, metadata.creation_timestamp, live.reasons, events)

@@ -9,6 +9,7 @@ from django.db.models import Q
 
 from dashboard.kube.kinds import BATCH_JOB, Kind, is_object_name
 from dashboard.models import Workload
+from dashboard.queries.access import any_of
 from dashboard.schedulers.lookups import RANDOM
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -54,13 +55,9 @@ def generated_from(word: str) -> Q:
     """Select the workloads that would generate this name for a pod or a child Job."""
     names: defaultdict[Kind, Q] = defaultdict(Q)
     for owner in _possible_owners(word.lower()):
-        names[owner.kind] |= (
-            Q(job_name__startswith=owner.name) if owner.is_prefix else Q(job_name=owner.name)
-        )
-    condition = Q(pk__in=[])
-    for kind, named in names.items():
-        condition |= Q(named, job_group=kind.group, job_kind=kind.name)
-    return condition
+        lookup = "job_name__startswith" if owner.is_prefix else "job_name"
+        names[owner.kind] |= Q((lookup, owner.name))
+    return any_of(Q(names[kind], job_group=kind.group, job_kind=kind.name) for kind in names)
 
 
 def could_have_created(workload: Workload, name: str) -> bool:

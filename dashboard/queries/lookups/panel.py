@@ -76,9 +76,8 @@ class WireEvent(Wire, frozen=True):
     @property
     def last_at(self) -> datetime | None:
         repeated = self.series.last_observed_time if self.series else None
-        return (
-            repeated or self.last_timestamp or self.event_time or self.metadata.creation_timestamp
-        )
+        first = self.event_time or self.metadata.creation_timestamp
+        return repeated or self.last_timestamp or first
 
     def is_about(self, subject: WorkloadObjectRef) -> bool:
         """Tell whether the event is about this very object, and not another of the same name."""
@@ -109,6 +108,7 @@ class EventList:
 
 
 _EventsFuture = Future[tuple[list[WireEvent], bool]]  # The events, and whether there are more.
+_ObjectsOrProblem = list[LiveObject] | LookupProblem
 
 
 def events_about(namespace: str, subject: WorkloadObjectRef) -> Selection:
@@ -199,25 +199,22 @@ def _workload_names(workload: Workload) -> WorkloadNames:
     return WorkloadNames(workload.uid, workload.name, *job, workload.progress.member_of)
 
 
+_Subjects = list[WorkloadObjectRef]  # The scheduler's own object comes first.
+
+
 class _PanelReader:
     """Asks for everything at once, so that what hangs costs the rest no time."""
 
     def __init__(
-        self,
-        lookup: ClusterLookup,
-        workload: Workload,
-        subjects: list[WorkloadObjectRef],
-        redactor: Redactor,
+        self, lookup: ClusterLookup, workload: Workload, subjects: _Subjects, redactor: Redactor
     ) -> None:
         self._lookup, self._redactor = lookup, redactor
         self._workload, self._subjects = workload, subjects
         self._now = timezone.now()
         self._own_uids = {workload.uid}
         namespace = workload.namespace
-        self._objects = [
-            in_thread(partial(lookup.objects, Selection(subject.kind, namespace, subject.name)))
-            for subject in subjects
-        ]
+        named = (Selection(subject.kind, namespace, subject.name) for subject in subjects)
+        self._objects = [in_thread(partial(lookup.objects, selection)) for selection in named]
         self._events = [self._start_events(events_about(namespace, ref)) for ref in subjects]
         # FailedCreate is reported on whatever creates the pods, such as a JobSet's Jobs.
         failures = Selection(EVENT, namespace, fields=f"reason={FAILED_CREATE}")
@@ -265,10 +262,8 @@ class _PanelReader:
             is_cut |= has_more
         ordered = [pods[name] for name in sorted(pods)]
         faulty_first = sorted(ordered, key=lambda pod: not pod_symptoms(pod, self._now))
-        subjects = (
-            WorkloadObjectRef(POD, pod.metadata.name, pod.metadata.uid)
-            for pod in faulty_first[:_PODS_ASKED_ABOUT]
-        )
+        chosen = [pod.metadata for pod in faulty_first[:_PODS_ASKED_ABOUT]]
+        subjects = (WorkloadObjectRef(POD, metadata.name, metadata.uid) for metadata in chosen)
         events = {ref: self._start_events(events_about(namespace, ref)) for ref in subjects}
         return ordered, is_cut, events
 
@@ -278,9 +273,7 @@ class _PanelReader:
         except LookupFailed as error:
             return error.as_problem(self._redactor.sees_all)
 
-    def _identify(
-        self, objects: Sequence[list[LiveObject] | LookupProblem]
-    ) -> tuple[list[WorkloadObjectRef], bool]:
+    def _identify(self, objects: Sequence[_ObjectsOrProblem]) -> tuple[_Subjects, bool]:
         """Return the subjects, with UIDs from the first one's owners, and whether it is gone."""
         first, *others = self._subjects
         if isinstance(objects[0], LookupProblem):
@@ -293,7 +286,7 @@ class _PanelReader:
         return [first, *known], False
 
     def _collect_events(
-        self, subjects: list[WorkloadObjectRef], futures: list[_EventsFuture], with_children: bool
+        self, subjects: _Subjects, futures: list[_EventsFuture], with_children: bool
     ) -> EventList:
         """Wait for the reads. Keep the events about the subjects and, if asked, their children."""
         result, relevant = EventList(), []
@@ -334,16 +327,13 @@ class _PanelReader:
             return []
         return [PodFault("cannot-create", last.reason, last.message, seen_at=last.last_at)]
 
-    def _manifest(
-        self, subject: WorkloadObjectRef, objects: list[LiveObject] | LookupProblem
-    ) -> ManifestYaml:
-        manifest: Callable[..., ManifestYaml] = partial(
-            ManifestYaml, subject.kind.name, subject.name
-        )
+    def _manifest(self, subject: WorkloadObjectRef, objects: _ObjectsOrProblem) -> ManifestYaml:
+        kind, name = subject.kind.name, subject.name
         if isinstance(objects, LookupProblem):
-            return manifest(objects)
-        live = _find_by_uid(subject, objects)
-        return manifest(yaml=redacted_yaml(live.body, self._redact)) if live else manifest(_GONE)
+            return ManifestYaml(kind, name, objects)
+        if live := _find_by_uid(subject, objects):
+            return ManifestYaml(kind, name, yaml=redacted_yaml(live.body, self._redact))
+        return ManifestYaml(kind, name, _GONE)
 
     def _redact(self, message: str) -> str:
         return self._redactor.redact(clean_message(message), self._own_uids)

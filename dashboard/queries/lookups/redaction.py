@@ -153,10 +153,8 @@ class _ManifestRedactor:
                 if name not in _DROPPED
             }
         if isinstance(node, list):
-            return [
-                self.visit(child, key, above, depth + 1, is_harmless)
-                for child in self._within_budget(node)
-            ]
+            children = self._within_budget(node)
+            return [self.visit(child, key, above, depth + 1, is_harmless) for child in children]
         if not (node and isinstance(node, str)):
             return node
         if key == "message" and above in _WITH_MESSAGES:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product, takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import Count, QuerySet
 
@@ -27,6 +27,7 @@ TOP = "0"  # The row id that stands for the top of the tree.
 _LEVELS = list(Level)
 # A queue is (depth, key, 0). A row for the children that are left out is (depth, parent, count).
 _PlannedRow = tuple[int, QueueKey | None, int]
+_Unread = Mapping[QueueKey, int]  # How many cluster queues of each cohort are not among the nodes.
 
 
 def ancestors(access: Access, target: Queue | Workload) -> list[Queue]:
@@ -90,19 +91,19 @@ class MoreQueues(NamedTuple):
     under: str
 
 
-class MoreWorkloads(NamedTuple):
-    depth: int
-    hidden: int
-    workload_filter: "WorkloadListFilter"
-
-
-Row = QueueRow | NamespaceRow | WorkloadRow | MoreQueues | MoreWorkloads
-
-
 class WorkloadListFilter(NamedTuple):
     namespace: str
     local_queue: str
     cluster_queue: str
+
+
+class MoreWorkloads(NamedTuple):
+    depth: int
+    hidden: int
+    workload_filter: WorkloadListFilter
+
+
+Row = QueueRow | NamespaceRow | WorkloadRow | MoreQueues | MoreWorkloads
 
 
 class _TreeNode(NamedTuple):
@@ -121,16 +122,19 @@ class _TreeNode(NamedTuple):
         return WorkloadListFilter(key.namespace, local_queue, cluster_queue)
 
 
+_Nodes = dict[QueueKey, _TreeNode]
+
+
 @dataclass
 class _TreeLayout:
     """Decides which rows of one scheduler's tree are in view, before any full row is read."""
 
-    nodes: dict[QueueKey, _TreeNode]
+    nodes: _Nodes
     hierarchy: Hierarchy
     tree_state: TreeState
     tops: list[QueueKey]
     kept: set[QueueKey]  # The nodes that the search has not ruled out.
-    unread: Mapping[QueueKey, int]  # How many cluster queues of a cohort are not among the nodes.
+    unread: _Unread
     open: set[QueueKey] = field(default_factory=set)
     more_matches: int = 0
 
@@ -203,19 +207,13 @@ def read_cascade(
         layout = _lay_out(nodes | namespace_nodes(nodes), tree_state, top, deepest, {})
     nodes, steps = layout.nodes, layout.walk()
     shown = {top.pk: top} if top else {}
-    keys = (
-        node.parent if node.namespace else key
-        for _, key, _ in steps
-        if key and (node := nodes[key]).pk not in shown
-    )
+    unloaded = {key: nodes[key] for _, key, _ in steps if key and nodes[key].pk not in shown}
+    keys = (node.parent if node.namespace else key for key, node in unloaded.items())
     others = queue_copies(installation, filter(None, keys)).values()
     attach_quotas(list(others))
     shown |= {queue.pk: queue for queue in others}
-    filters = {
-        key: nodes[key].workload_filter(key)
-        for _, key, _ in steps
-        if key in layout.open and key.level == Level.LOCAL_QUEUE
-    }
+    opened = [key for _, key, _ in steps if key in layout.open and key.level == Level.LOCAL_QUEUE]
+    filters = {key: nodes[key].workload_filter(key) for key in opened}
     counts = {workload_filter: nodes[key].counts for key, workload_filter in filters.items()}
     workloads = _first_workloads(access, counted, counts)
 
@@ -240,10 +238,7 @@ def read_cascade(
 
 
 def _lay_out_from_cohorts(
-    queues: QueueIndex,
-    namespace_nodes: Callable[..., dict[QueueKey, _TreeNode]],
-    tree_state: TreeState,
-    top: Queue | None,
+    queues: QueueIndex, by_namespace: Callable[..., _Nodes], state: TreeState, top: Queue | None
 ) -> _TreeLayout:
     """Lay out a tree in which only cohorts open by themselves.
 
@@ -253,35 +248,32 @@ def _lay_out_from_cohorts(
         below[entry.parent if entry.parent in queues else None].append(key)
     cohorts = [key for key in queues if key.level == Level.COHORT]
     nodes = _queue_nodes(queues, [*cohorts, *([top.key] if top else below[None])])
-    nodes |= namespace_nodes(nodes, cluster_queue__in=[key.name for key in cohorts])
+    nodes |= by_namespace(nodes, cluster_queue__in=[key.name for key in cohorts])
     members = {
         cohort: [key for key in below[cohort] if key.level != Level.COHORT] for cohort in cohorts
     }
     unread = {key: len(children) for key, children in members.items() if children}
-    expanded = _lay_out(nodes, tree_state, top, Level.COHORT, unread).open
+    expanded = _lay_out(nodes, state, top, Level.COHORT, unread).open
     if top:
         expanded.add(top.key)
 
     nodes |= _queue_nodes(queues, (child for key in expanded for child in members.get(key, ())))
     unread = {key: size for key, size in unread.items() if key not in expanded}
-    shown = [key for _, key, _ in _lay_out(nodes, tree_state, top, Level.COHORT, unread).walk()]
+    shown = [key for _, key, _ in _lay_out(nodes, state, top, Level.COHORT, unread).walk()]
 
     in_view = [key for key in (*shown, *expanded) if key and key.level == Level.CLUSTER_QUEUE]
-    nodes |= namespace_nodes(nodes, cluster_queue__in=[key.name for key in in_view])
+    nodes |= by_namespace(nodes, cluster_queue__in=[key.name for key in in_view])
     nodes |= _queue_nodes(queues, (child for key in in_view for child in below[key]))
-    return _lay_out(nodes, tree_state, top, Level.COHORT, unread)
+    return _lay_out(nodes, state, top, Level.COHORT, unread)
 
 
-def _queue_nodes(queues: QueueIndex, keys: Iterable[QueueKey]) -> dict[QueueKey, _TreeNode]:
+def _queue_nodes(queues: QueueIndex, keys: Iterable[QueueKey]) -> _Nodes:
     return {key: _TreeNode((entry := queues[key]).pk, entry.parent, entry.counts) for key in keys}
 
 
 def _namespace_nodes(
-    workloads: QuerySet[Workload],
-    named_levels: Container[Level],
-    queues: dict[QueueKey, _TreeNode],
-    **where: list[str],
-) -> dict[QueueKey, _TreeNode]:
+    workloads: QuerySet[Workload], named_levels: Container[Level], queues: _Nodes, **where: Any
+) -> _Nodes:
     """Group by namespace the workloads of the cluster-wide queues that jobs name themselves."""
     by_name = {key.name: key for key in queues if key.level in named_levels and not key.namespace}
     if not by_name:
@@ -300,11 +292,7 @@ def _namespace_nodes(
 
 
 def _lay_out(
-    nodes: dict[QueueKey, _TreeNode],
-    tree_state: TreeState,
-    top: Queue | None,
-    deepest: Level,
-    unread: Mapping[QueueKey, int],
+    nodes: _Nodes, tree_state: TreeState, top: Queue | None, deepest: Level, unread: _Unread
 ) -> _TreeLayout:
     hierarchy = Hierarchy({key: node.parent for key, node in nodes.items()})
     tops = hierarchy.children[top.key] if top else hierarchy.roots
@@ -338,9 +326,7 @@ def _sort_key(key: QueueKey) -> tuple[int, str, str]:
 
 
 def _first_workloads(
-    access: Access,
-    workloads: QuerySet[Workload],
-    counts: Mapping[WorkloadListFilter, WorkloadCounts],
+    access: Access, workloads: QuerySet[Workload], counts: dict[WorkloadListFilter, WorkloadCounts]
 ) -> dict[WorkloadListFilter, list[Workload]]:
     """Read the first few of each state: in one query for all small queues, and apart for others."""
     if not counts:

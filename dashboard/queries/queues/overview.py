@@ -85,13 +85,18 @@ def summarise_clusters(
             if state != QueueState.OPEN:
                 not_open[state] += size
         queues = sum(size for level, _, size in queue_counts[scope] if level in levels)
+        allocations = (
+            ResourceAllocation(scope[1], row.flavor, row.resource, row.allocated, row.maximum)
+            for row in installation.adapter.totals(stats[scope], installation.setup)
+            if row.allocated is not None and row.maximum
+        )
         return ClusterSummary(
             installation,
             counts=WorkloadCounts(*counts) if installation.knows_workloads else WorkloadCounts(),
             queues=queues if queue_counts[scope] or installation.knows_queues else None,
             not_open=not_open.most_common(),
             in_a_cohort=access.workloads().filter(in_a_cohort([installation])).count(),
-            tightest=_most_allocated(installation, stats[scope]),
+            tightest=most_allocated(allocations),
         )
 
     return {cluster: list(map(summary, cluster.installations)) for cluster in clusters}
@@ -108,17 +113,6 @@ def most_allocated(resources: Iterable[ResourceAllocation | None]) -> ResourceAl
         filter(None, resources),
         key=lambda entry: (entry.allocated / entry.capacity, "/" in entry.resource),
         default=None,
-    )
-
-
-def _most_allocated(
-    installation: Installation, stats: dict[QueueKey, QueueStats]
-) -> ResourceAllocation | None:
-    adapter = installation.adapter
-    return most_allocated(
-        ResourceAllocation(adapter.name, row.flavor, row.resource, row.allocated, row.maximum)
-        for row in adapter.totals(stats, installation.setup)
-        if row.allocated is not None and row.maximum
     )
 
 
@@ -186,11 +180,8 @@ def _stopped_queues(installation: Installation) -> tuple[QueueKey, ...]:
     index = queue_index(installation)
     keys = {entry.pk: key for key, entry in index.items() if entry.state in _WORST_FIRST}
     rows = Queue.objects.filter(pk__in=sql_list(keys)).values_list("pk", "name", "stats")
-    ranked = sorted(
-        (_WORST_FIRST.index(stats.state), name, pk)
-        for pk, name, stats in rows
-        if not stats.is_inherited
-    )
+    own_state = [(stats.state, name, pk) for pk, name, stats in rows if not stats.is_inherited]
+    ranked = sorted((_WORST_FIRST.index(state), name, pk) for state, name, pk in own_state)
     return tuple(keys[pk] for *_, pk in ranked)
 
 

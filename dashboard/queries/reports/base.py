@@ -25,6 +25,7 @@ from dashboard.domain.history.usage import UsageScope
 from dashboard.models import Cluster, Retention, UsageDimension
 from dashboard.models.history_records import observed_clock
 from dashboard.queries.access import Access
+from dashboard.queries.filters import choice_options
 from dashboard.queries.times import EPOCH, BadParameters, RangeParameters, latest_time
 
 _DAY = timedelta(days=1)
@@ -58,12 +59,7 @@ PERIODS: dict[str, Callable[[date], tuple[date, date]]] = {
 
 
 def _one_of(values: Any, help_text: str) -> forms.ChoiceField:
-    return forms.ChoiceField(
-        choices=[(str(value), str(value)) for value in values],
-        required=False,
-        help_text=help_text,
-        error_messages={"invalid_choice": f"%(value)s is not one of {', '.join(values)}."},
-    )
+    return forms.ChoiceField(required=False, help_text=help_text, **choice_options(values))
 
 
 class ReportParameters(RangeParameters):
@@ -154,14 +150,9 @@ class ReportPeriod:
         self.start, self.end = question.start, question.end
         self.notes: list[str] = []
         self.resources: list[str] = []  # Those that a usage report could be narrowed to.
-        first = cluster.first_polled_at
-        if (
-            self.start < self.retention.hours_from
-            and first
-            and first < from_epoch(self.retention.hours_from)
-        ):
-            kept_from = self.say(self.retention.hours_from)
-            self.notes.append(f"What came before {kept_from} is past retention.")
+        first, kept_from = cluster.first_polled_at, self.retention.hours_from
+        if self.start < kept_from and first and first < from_epoch(kept_from):
+            self.notes.append(f"What came before {self.say(kept_from)} is past retention.")
         elif first and self.start < to_epoch(first):
             self.notes.append(f"The first poll was at {self.say(to_epoch(first))}.")
         self._leave_out_earlier_namespaces()
@@ -170,21 +161,19 @@ class ReportPeriod:
     def _leave_out_earlier_namespaces(self) -> None:
         """Where all the user's namespaces were made again in the period, begin after that."""
         namespaces = sorted(self.access.member_namespaces(self.cluster))
-        starts = {
-            name: to_epoch(start) + 1
-            for name in namespaces
-            if (start := self.access.history_start(self.cluster, name))
-            and from_epoch(self.start) < start
-        }
+        starts = {}
+        for name in namespaces:
+            start = self.access.history_start(self.cluster, name)
+            if start and from_epoch(self.start) < start:
+                starts[name] = to_epoch(start) + 1
         if starts and len(starts) == len(namespaces) and min(starts.values()) < self.end:
             self.start = min(starts.values())
         for name, second in starts.items():
             effect = "so some of its work may be left out. Choose a period that begins after that"
             if second == self.start:
                 effect = "so this report begins then"
-            self.notes.append(
-                f"The namespace {name} was deleted at {self.say(second)} and made again, {effect}."
-            )
+            deletion = f"The namespace {name} was deleted at {self.say(second)}"
+            self.notes.append(f"{deletion} and made again, {effect}.")
 
     def widen_to_quarters(self) -> None:
         """Widen the period to whole quarters of an hour where only such sums are left."""
@@ -228,7 +217,7 @@ class ReportPeriod:
 
     @cached_property
     def dimensions(self) -> dict[int, tuple[str, UsageScope]]:
-        """Every team's, each with its scheduler."""
+        """Return every team's usage dimensions by id, each with its scheduler."""
         rows = UsageDimension.objects.filter(cluster=self.cluster).values_list(
             "pk", "scheduler", "site"
         )

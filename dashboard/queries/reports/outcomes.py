@@ -16,6 +16,7 @@ from dashboard.schedulers.words import Words
 
 UNKNOWN_REASON = "unknown"
 _USUAL = ("succeeded", "failed", "deleted")
+_LostTime = dict[tuple[str, FlavorResource], Decimal]
 
 
 @dataclass
@@ -26,9 +27,7 @@ class OutcomeRow:
     evictions: Counter[str] = field(default_factory=Counter)
     unmeasured: int = 0  # Evictions of a run whose start or size was not seen.
     # The running time that was thrown away, by reason, in units times seconds.
-    lost: dict[tuple[str, FlavorResource], Decimal] = field(
-        default_factory=lambda: defaultdict(Decimal)
-    )
+    lost: _LostTime = field(default_factory=lambda: defaultdict(Decimal))
 
     @property
     def words(self) -> Words:

@@ -130,9 +130,8 @@ def _add_notes(period: ReportPeriod, usage: dict[_Entry, UsageSums]) -> None:
     if seen and question.resource not in ("", *seen):
         period.notes.append(f"It has no such resource, but {', '.join(period.resources)}.")
     if period.cluster.is_dump and period.observed < 1:
-        period.notes.append(
-            "A dump holds until the next only if that comes within QUEUEDECK_STALE_SECONDS."
-        )
+        note = "A dump holds until the next only if that comes within QUEUEDECK_STALE_SECONDS."
+        period.notes.append(note)
     if question.grouping == Grouping.COHORT:
         period.notes.append(
             "A row has only the queues directly below it, and all that they borrowed, "
@@ -180,10 +179,8 @@ def _owners(period: ReportPeriod, usage: dict[_Entry, UsageSums]) -> dict[_Queue
 def _read_usage(period: ReportPeriod) -> dict[_Entry, UsageSums]:
     """Read the period's usage: whole quarters of an hour from stored sums, the rest in detail."""
     start, end = period.kept_start, period.end
-    first, last = (
-        round_up(start, QUARTER_HOUR),
-        min(round_down(end, QUARTER_HOUR), period.retention.folded_until),
-    )
+    first = round_up(start, QUARTER_HOUR)
+    last = min(round_down(end, QUARTER_HOUR), period.retention.folded_until)
     if first < last:
         edges = chain(_usage_in_detail(period, start, first), _usage_in_detail(period, last, end))
         parts: Iterable[_Part] = chain(_usage_from_sums(period, first, last), edges)
@@ -192,10 +189,8 @@ def _read_usage(period: ReportPeriod) -> dict[_Entry, UsageSums]:
     by_entry: defaultdict[_Entry, list[list[int] | UsageSums]] = defaultdict(list)
     for entry, sums in parts:
         by_entry[entry].append(sums)
-    usage = {
-        key: UsageSums._make(map(sum, zip(*rows, strict=True))) for key, rows in by_entry.items()
-    }
-    return {entry: sums for entry, sums in usage.items() if any(sums)}
+    totals = (UsageSums._make(map(sum, zip(*rows, strict=True))) for rows in by_entry.values())
+    return {entry: sums for entry, sums in zip(by_entry, totals, strict=True) if any(sums)}
 
 
 def _usage_from_sums(period: ReportPeriod, start: int, end: int) -> Iterator[_Part]:
@@ -209,10 +204,8 @@ def _usage_from_sums(period: ReportPeriod, start: int, end: int) -> Iterator[_Pa
     for dimension_id, day, packed in cut.values_list("place", "day", "quarters"):
         part = slice(max(0, start - day) // QUARTER_HOUR, (end - day) // QUARTER_HOUR)
         for flavor_resource, columns in history.unpack_quarters(packed).items():
-            yield (
-                (*period.dimensions[dimension_id], flavor_resource),
-                [sum(column[part]) for column in columns],
-            )
+            entry = *period.dimensions[dimension_id], flavor_resource
+            yield entry, [sum(column[part]) for column in columns]
 
 
 def _usage_in_detail(period: ReportPeriod, start: int, end: int) -> Iterator[_Part]:

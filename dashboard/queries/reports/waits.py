@@ -123,9 +123,8 @@ def _open_waits(
                 SizeClass(wait.has_gpus, wait.size),
             )
             yield scheduler, then, wait.priority, size, max(0, end - wait.since // MICRO)
-    waiting = period.access.workloads().filter(
-        cluster=cluster, deleted_at=None, state__in=QUEUED_STATES
-    )
+    visible = period.access.workloads()
+    waiting = visible.filter(cluster=cluster, deleted_at=None, state__in=QUEUED_STATES)
     columns = "scheduler", "priority", as_text("resources"), "timeline"
     rows = waiting.values_list(*columns, "cluster_queue", "namespace", "local_queue")
     for scheduler, priority, resources, steps, *names in rows:

@@ -180,6 +180,5 @@ def _past_runs(
                 start = started.timestamp() if started else None
                 end = ended.timestamp() if ended else deleted
                 if end or (start and state == WorkloadState.ADMITTED):
-                    yield JobTimes(
-                        submitted.timestamp(), start, end, size, priority or 0, limit, namespace
-                    )
+                    since = submitted.timestamp()
+                    yield JobTimes(since, start, end, size, priority or 0, limit, namespace)

@@ -137,11 +137,10 @@ def build_explanation(
         if position:
             ahead = workloads_ahead(access, context, queue, position - 1, bottleneck)
             hashes_ahead = set(queue.ordered.scheduling_hashes[: position - 1])
-            if cause.waits_for_capacity and any(
-                is_same_stage(group.first, pending.group.first)
-                for group in context.cluster_state.workloads
-                if group.scheduling_hash in hashes_ahead
-            ):
+            groups = context.cluster_state.workloads
+            firsts = (group.first for group in groups if group.scheduling_hash in hashes_ahead)
+            can_overtake = any(is_same_stage(first, pending.group.first) for first in firsts)
+            if cause.waits_for_capacity and can_overtake:
                 remedies.append(_RAISE_PRIORITY)
     return Explanation(
         title=words.cause(cause.label),
@@ -203,9 +202,7 @@ def _text_lines(workload: Workload, explanation: Explanation) -> Iterator[str]:
         yield f"{'Its owner' if remedy.who == Who.USER else 'An admin'} can: {remedy.text}"
 
 
-def _describe_competing(
-    competing: CompetingWorkloads, bottleneck: Bottleneck | None
-) -> Iterator[str]:
+def _describe_competing(rows: CompetingWorkloads, bottleneck: Bottleneck | None) -> Iterator[str]:
     def with_amount(who: str, amount: Decimal | None) -> str:
         if amount == 0:
             return f"{who} (for other quota)"
@@ -213,7 +210,7 @@ def _describe_competing(
             return f"{who} ({format_amount(bottleneck.resource, amount)})"
         return who
 
-    named, more, others = competing
+    named, more, others = rows
     for workload, amount in named:
         yield with_amount(f"{workload.namespace}/{workload.job_name}", amount)
     if more.workloads:

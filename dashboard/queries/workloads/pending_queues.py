@@ -11,18 +11,8 @@ from math import inf
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from django.db.models import (
-    Case,
-    Expression,
-    F,
-    IntegerField,
-    OrderBy,
-    Q,
-    QuerySet,
-    TextField,
-    Value,
-    When,
-)
+from django.db import models
+from django.db.models import Case, Expression, F, OrderBy, Q, QuerySet, Value, When
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import NullIf
 
@@ -34,10 +24,10 @@ from dashboard.schedulers.registry import SCHEDULERS
 
 PendingQueueKey = tuple[int, str, str]  # A cluster's id, a scheduler and a cluster queue.
 LocalQueueName = tuple[str, str]  # A namespace and a local queue.
+_LocalQueues = dict[int, LocalQueueName]  # By scheduling hash.
+_Records = Mapping[PendingQueueKey, PendingQueueRecord]
 
-LARGE_QUEUE = (
-    1000  # Above this many workloads in a queue, an extra query that reads fewer pays off.
-)
+LARGE_QUEUE = 1000  # Above this many workloads in a queue, an extra query to read fewer pays off.
 _MAX_NAMED = 500  # For more queues than this, it is quicker to read all than to name them.
 _POSITION = "position"
 Rows = QuerySet[Any]
@@ -51,10 +41,19 @@ class OrderedWorkloads(NamedTuple):
     scheduling_hashes: Sequence[int] = ()
 
 
-def _read_records(keys: Iterable[PendingQueueKey]) -> dict[PendingQueueKey, PendingQueueRecord]:
-    by_scope: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
+_Ordered = Mapping[PendingQueueKey, OrderedWorkloads]
+
+
+def _names_by_scope(keys: Iterable[PendingQueueKey]) -> dict[tuple[int, str], set[str]]:
+    """Group the names of pending queues by their cluster and scheduler."""
+    by_scope = defaultdict(set)
     for cluster, scheduler, name in keys:
         by_scope[cluster, scheduler].add(name)
+    return by_scope
+
+
+def _read_records(keys: Iterable[PendingQueueKey]) -> _Records:
+    by_scope = _names_by_scope(keys)
     wanted = Q(pk__in=[])
     for (cluster, scheduler), names in by_scope.items():
         named = Q(name__in=names) if len(names) < _MAX_NAMED else Q()
@@ -70,26 +69,23 @@ def _read_records(keys: Iterable[PendingQueueKey]) -> dict[PendingQueueKey, Pend
 def _queued_workloads(scope: tuple[int, str], queues: Iterable[str] | None) -> QuerySet[Workload]:
     """Return the queued workloads of one cluster and scheduler, in these queues or else in any."""
     named = Q() if queues is None else Q(cluster_queue__in=list(queues))
-    return Workload.objects.filter(
-        named, cluster=scope[0], scheduler=scope[1], state__in=QUEUED_STATES, sort_key__gt=""
-    )
+    queued = Workload.objects.filter(state__in=QUEUED_STATES, sort_key__gt="")
+    return queued.filter(named, cluster=scope[0], scheduler=scope[1])
 
 
-def _read_in_order(
-    records: Mapping[PendingQueueKey, PendingQueueRecord], up_to: str = ""
-) -> dict[PendingQueueKey, OrderedWorkloads]:
+def _read_in_order(records: _Records, up_to: str = "") -> _Ordered:
     """Read the workloads of each pending queue in order, from an index alone: there may be many.
 
     With `up_to`, a list may end after its last workload whose sort key is not above that."""
     ordered = dict.fromkeys(records, OrderedWorkloads())
-    for scope in {key[:2] for key in records}:
-        by_name = {key[2]: record for key, record in records.items() if key[:2] == scope}
+    for scope, names in _names_by_scope(records).items():
+        by_name = {name: records[*scope, name] for name in names}
         orders = [record.order for record in by_name.values()]
         columns: list[Any] = ["pk", "scheduling_hash", "cluster_queue"]
         # Sort keys are long, so only those that an order refers to are read.
         if marked := {sort_key for order in orders for sort_key in order.marked}:
             if_marked = When(sort_key__in=marked, then="sort_key")
-            columns.append(Case(if_marked, default=Value("", TextField())))
+            columns.append(Case(if_marked, default=Value("", models.TextField())))
         rows = _queued_workloads(scope, by_name if len(by_name) < _MAX_NAMED else None)
         rows = rows.order_by("cluster_queue", "sort_key")
         if up_to and not any(order.turns for order in orders):
@@ -121,7 +117,7 @@ def _order_rows(record: PendingQueueRecord, rows: list[Any]) -> OrderedWorkloads
     return OrderedWorkloads([row[0] for row in rows], [row[1] for row in rows])
 
 
-def _local_queues_by_hash(queues: Iterable[OrderedWorkloads]) -> dict[int, LocalQueueName]:
+def _local_queues_by_hash(queues: Iterable[OrderedWorkloads]) -> _LocalQueues:
     """Read one workload for each scheduling hash, since all that share it share a local queue."""
     samples: dict[int, int] = {}
     for queue in queues:
@@ -141,10 +137,7 @@ def attach_causes_and_positions(workloads: Iterable[Workload], *, local_too: boo
 
 
 def _set_causes_and_positions(
-    workloads: Sequence[Workload],
-    records: Mapping[PendingQueueKey, PendingQueueRecord],
-    ordered: Mapping[PendingQueueKey, OrderedWorkloads],
-    local_queues: Mapping[int, LocalQueueName],
+    workloads: Sequence[Workload], records: _Records, ordered: _Ordered, local_queues: _LocalQueues
 ) -> None:
     """Set causes and positions. Positions in local queues are counted only with `local_queues`."""
     by_pk = {workload.pk: workload for workload in workloads}
@@ -232,7 +225,7 @@ class StoredPendingQueue:
         return _read_in_order({self.key: self.record}, self.up_to)[self.key]
 
     @cached_property
-    def local_queues(self) -> dict[int, LocalQueueName]:
+    def local_queues(self) -> _LocalQueues:
         return _local_queues_by_hash([self.ordered])
 
     def set_causes_and_positions(self, workloads: Sequence[Workload]) -> None:
@@ -355,9 +348,7 @@ def _positions(workloads: QuerySet[Workload]) -> dict[int, int]:
     """Return positions by primary key, for every pending queue that has one of these workloads."""
     waiting = _waiting(workloads)
     keys = waiting.values_list("cluster", "scheduler", "cluster_queue").distinct()
-    by_scope: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
-    for cluster, scheduler, name in keys:
-        by_scope[cluster, scheduler].add(name)
+    by_scope = _names_by_scope(keys)
     clusters = Cluster.objects.in_bulk({cluster for cluster, _ in by_scope})
     queues: list[Sequence[int] | None] = []
     for (cluster, scheduler), names in by_scope.items():
@@ -395,4 +386,4 @@ def _position_sql(positions: Mapping[int, int]) -> Expression:
     for bit in (1 << shift for shift in range(max(positions.values(), default=0).bit_length())):
         rows = sql_list(pk for pk, position in positions.items() if position & bit)
         total += Case(When(pk__in=rows, then=bit), default=0)
-    return NullIf(total, Value(0), output_field=IntegerField())
+    return NullIf(total, Value(0), output_field=models.IntegerField())
