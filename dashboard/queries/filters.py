@@ -1,6 +1,7 @@
 """Filters, searches and sorts lists. A page and its endpoint share one filter set."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import django_filters as filters
@@ -33,6 +34,17 @@ CAUSES = [*(cause for adapter in SCHEDULERS.values() for cause in adapter.words.
 
 class IntegerFilter(filters.NumberFilter):
     field_class = forms.IntegerField
+
+
+class ConditionFilter(filters.BooleanFilter):
+    """Keeps the rows that meet a condition or, if the parameter is false, all the others."""
+
+    def __init__(self, build: Callable[[], Q], help_text: str = "") -> None:
+        super().__init__(help_text=help_text)
+        self.build = build
+
+    def filter(self, qs: Rows, value: bool | None) -> Rows:
+        return qs if value is None else qs.filter(self.build() if value else ~self.build())
 
 
 class Search(filters.CharFilter):
@@ -114,11 +126,8 @@ class QueueFilters(_ObjectFilters):
 
 class CohortFilters(QueueFilters):
     parent = filters.CharFilter()
-    implicit = filters.BooleanFilter(method="is_implicit")
+    implicit = ConditionFilter(partial(Q, kind=""))
     ordering = Ordering(*_QUEUE_ORDER, "parent", **_CLUSTER)
-
-    def is_implicit(self, cohorts: Rows, _: str, value: bool) -> Rows:
-        return cohorts.filter(kind="") if value else cohorts.exclude(kind="")
 
 
 class ClusterQueueFilters(QueueFilters):
@@ -136,6 +145,10 @@ class LocalQueueFilters(QueueFilters):
     )
 
 
+def _is_blocked() -> Q:
+    return with_pending_cause(lambda pending: pending.is_blocked, PendingQueue.objects.all())
+
+
 class WorkloadFilters(_ObjectFilters):
     namespace = filters.CharFilter()
     uid = filters.CharFilter()
@@ -148,17 +161,18 @@ class WorkloadFilters(_ObjectFilters):
     priority = IntegerFilter()
     priority_class = filters.CharFilter()
     flavor = filters.CharFilter(method="holds", max_length=253, help_text="It holds quota on it.")
-    no_queue = filters.BooleanFilter(
-        method="has_no_queue", help_text="It waits, and the queue that it names does not exist."
+    no_queue = ConditionFilter(
+        lambda: with_no_queue(_installations()),
+        "It waits, and the queue that it names does not exist.",
     )
-    in_cohort = filters.BooleanFilter(
-        method="is_in_cohort", help_text="It names a Volcano queue that has children."
+    in_cohort = ConditionFilter(
+        lambda: in_a_cohort(_installations()), "It names a Volcano queue that has children."
     )
-    occupies_queue = filters.BooleanFilter(
-        method="occupies", help_text="Its PodGroup exists, and so keeps a queue Closing."
+    occupies_queue = ConditionFilter(
+        Workload.occupying, "Its PodGroup exists, and so keeps a queue Closing."
     )
     cause = filters.ChoiceFilter(method="has_cause", **choice_options(CAUSES))
-    blocked = filters.BooleanFilter(method="is_blocked")
+    blocked = ConditionFilter(_is_blocked)
     position = IntegerFilter(method="has_position")
     attention = filters.ChoiceFilter(method="needs_attention", **choice_options(Concern))
     search = Search(
@@ -177,10 +191,6 @@ class WorkloadFilters(_ObjectFilters):
         queues = PendingQueue.objects.all()
         return workloads.filter(with_pending_cause(lambda pending: pending.cause == cause, queues))
 
-    def is_blocked(self, workloads: Rows, _: str, value: bool) -> Rows:
-        blocked = with_pending_cause(lambda pending: pending.is_blocked, PendingQueue.objects.all())
-        return _filter_or_exclude(workloads, blocked, value)
-
     def has_position(self, workloads: Rows, _: str, position: int) -> Rows:
         return workloads.filter(at_position(workloads, position))
 
@@ -190,19 +200,6 @@ class WorkloadFilters(_ObjectFilters):
 
     def holds(self, workloads: Rows, _: str, flavor: str) -> Rows:
         return workloads.filter(Workload.holds_quota_on(flavor))
-
-    def has_no_queue(self, workloads: Rows, _: str, value: bool) -> Rows:
-        return _filter_or_exclude(workloads, with_no_queue(_installations()), value)
-
-    def is_in_cohort(self, workloads: Rows, _: str, value: bool) -> Rows:
-        return _filter_or_exclude(workloads, in_a_cohort(_installations()), value)
-
-    def occupies(self, workloads: Rows, _: str, value: bool) -> Rows:
-        return _filter_or_exclude(workloads, Workload.occupying(), value)
-
-
-def _filter_or_exclude(rows: Rows, condition: Q, keep: bool) -> Rows:
-    return rows.filter(condition if keep else ~condition)
 
 
 def _installations() -> list[Installation]:
@@ -275,17 +272,12 @@ class AuditFilters(filters.FilterSet):
     before = filters.CharFilter()
     after = filters.CharFilter()
     outcome = _any_of_choices(ActionOutcome)
-    upcoming = filters.BooleanFilter(
-        method="keep_upcoming", help_text="It has steps left, or an undo to come."
-    )
+    upcoming = ConditionFilter(is_upcoming, "It has steps left, or an undo to come.")
     search = Search("who", "why", "name", "namespace", "to_name")
     ordering = Ordering("when", "who", "what", "outcome", "until")
 
     def names_queue(self, rows: Rows, _: str, name: str) -> Rows:
         return rows.filter(Q(name=name) | Q(to_name=name))
-
-    def keep_upcoming(self, rows: Rows, _: str, wanted: bool) -> Rows:
-        return _filter_or_exclude(rows, is_upcoming(), wanted)
 
 
 class AccessChangeFilters(filters.FilterSet):

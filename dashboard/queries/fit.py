@@ -39,6 +39,7 @@ MAX_RESOURCES = 100
 MAX_PODS = 1_000_000
 TOO_LARGE = f"It is larger than the limit of {MAX_MANIFEST_BYTES >> 10} KiB. Paste one job."
 MAX_OTHER_QUEUES = 200
+_Holders = Sequence[WorkloadInfo]  # The workloads that hold quota, and so could be preempted.
 _CLOSED = Cause(
     "queue-closed",
     "",
@@ -65,9 +66,8 @@ class FitQuestion:
 
 def submittable_queues(access: Access) -> QuerySet[Queue]:
     """Return the queues that the user can submit a job to."""
-    named = any_of(
-        Q(scheduler=name, level=adapter.named_levels[0]) for name, adapter in SCHEDULERS.items()
-    )
+    levels = {name: adapter.named_levels[0] for name, adapter in SCHEDULERS.items()}
+    named = any_of(Q(scheduler=name, level=level) for name, level in levels.items())
     return access.queues().filter(named).order_by("cluster__name", "namespace", "name")
 
 
@@ -266,14 +266,13 @@ def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
             resource=bottleneck.resource if bottleneck else None,
         )
     pending_queue = StoredPendingQueue(queue.installation, group.cluster_queue)
-    outcome, position = _outcome_of_obstacles(obstacles), None
-    if outcome != FitOutcome.NEVER:
-        position = _position(context, pending_queue, group, obstacles)
-    pending = PendingWorkload(group, priority, context.now)
-    explanation = build_explanation(access, context, pending_queue, pending, obstacles, position)
+    pending = PendingWorkload(group, priority, context.now, pending_queue, obstacles)
+    if (outcome := _outcome_of_obstacles(obstacles)) != FitOutcome.NEVER:
+        pending = pending._replace(position=_position(context, pending))
+    explanation = build_explanation(access, context, pending)
     unknown = [obstacle.text for obstacle in obstacles if obstacle.cause.label == UNKNOWN]
     text = unknown[0] if outcome == FitOutcome.UNKNOWN else explanation.text
-    return answer(outcome, text, notes, position=position, explanation=explanation)
+    return answer(outcome, text, notes, position=pending.position, explanation=explanation)
 
 
 def _other_queues(access: Access, queue: Queue) -> list[Queue]:
@@ -285,11 +284,7 @@ def _other_queues(access: Access, queue: Queue) -> list[Queue]:
 
 
 def _try_queue(
-    context: QueueContext,
-    queue: Queue,
-    job: Submission,
-    priority: int,
-    holders: Sequence[WorkloadInfo] | None,
+    context: QueueContext, queue: Queue, job: Submission, priority: int, holders: _Holders | None
 ) -> _FitAttempt:
     """Ask the scheduler's model whether this queue would admit the job, or what is in the way."""
     group = queue.adapter.workload_for(job, queue.key, queue.parent, priority)
@@ -319,13 +314,9 @@ def _outcome_of_obstacles(obstacles: Sequence[Obstacle]) -> FitOutcome:
     return FitOutcome.UNKNOWN if is_unknown else FitOutcome.WAITS
 
 
-def _position(
-    context: QueueContext,
-    queue: StoredPendingQueue,
-    group: WorkloadGroup,
-    obstacles: Sequence[Obstacle],
-) -> int | None:
+def _position(context: QueueContext, pending: PendingWorkload) -> int | None:
     """Return the position that the job would get among the pending workloads, if that is known."""
+    group, queue, obstacles = pending.group, pending.queue, pending.obstacles
     order = context.explainer.order(group.cluster_queue)
     if not order.is_known or any(obstacle.cause.has_no_position for obstacle in obstacles):
         return None

@@ -5,20 +5,11 @@ from urllib.parse import quote, unquote
 
 from django.urls import get_script_prefix, reverse
 
+from dashboard import models
 from dashboard.domain.queues import Level
-from dashboard.models import (
-    AccessChange,
-    AuditEntry,
-    Cluster,
-    Finding,
-    Flavor,
-    Queue,
-    QueueChange,
-    Workload,
-)
 
-_Numbered = AuditEntry | Finding | QueueChange | AccessChange
-Addressable = Cluster | Queue | Workload | Flavor | _Numbered
+_Numbered = models.AuditEntry | models.Finding | models.QueueChange | models.AccessChange
+Addressable = models.Cluster | models.Queue | models.Workload | models.Flavor | _Numbered
 
 _SHARED = "<name:cluster>/<name:scheduler>"
 ROUTES = {
@@ -33,10 +24,10 @@ ROUTES = {
     "access-change": "access-changes/<int:id>/",
 }
 _NUMBERED_ROUTES = {
-    AuditEntry: "audit-entry",
-    Finding: "finding",
-    QueueChange: "change",
-    AccessChange: "access-change",
+    models.AuditEntry: "audit-entry",
+    models.Finding: "finding",
+    models.QueueChange: "change",
+    models.AccessChange: "access-change",
 }
 
 
@@ -58,14 +49,14 @@ class NameConverter:
 
 def object_url(target: Addressable, prefix: str = "", suffix: str = "") -> str:
     """Return the path of the object's route, which is named `prefix + kind + suffix`."""
-    if isinstance(target, Cluster):
+    if isinstance(target, models.Cluster):
         route, parts = "cluster", [target.name]
     elif isinstance(target, _Numbered):
         route, parts = _NUMBERED_ROUTES[type(target)], [str(target.pk)]
-    elif isinstance(target, Workload):
+    elif isinstance(target, models.Workload):
         route, parts = "workload", [target.cluster.name, target.uid]
     else:
-        route = target.level if isinstance(target, Queue) else "flavor"
+        route = target.level if isinstance(target, models.Queue) else "flavor"
         names = target.cluster.name, target.scheduler, target.namespace, target.name
         parts = [name for name in names if name]
     return _cached_reverse(get_script_prefix(), prefix + route + suffix, *parts)

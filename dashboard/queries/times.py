@@ -59,7 +59,7 @@ def _optional_text(help_text: str) -> forms.CharField:
 
 class Parameters(forms.Form):
     tz = _optional_text("A time zone such as Europe/Berlin. Default: UTC.")
-    times: tuple[str, ...] = ()
+    times: tuple[str, ...] = ()  # The names of the time fields. The first may not be in the future.
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -85,9 +85,11 @@ class Parameters(forms.Form):
                 cleaned[name] = parse_time(text, cleaned.get("tz", UTC), self.now) if text else None
             except ValueError:
                 self.add_error(name, "Not a time such as 2026-03-01T09:30:00Z, 2026-03-01 or -2h.")
+        if self.times:
+            self._refuse_future(self.times[0])
         return cleaned
 
-    def refuse_future(self, name: str) -> None:
+    def _refuse_future(self, name: str) -> None:
         """Refuse a time after both now and the last poll. A dump may be dated later than now."""
         time = self.cleaned_data.get(name)
         if time and time > self.now + _CLOCK_SKEW:
@@ -99,11 +101,6 @@ class Parameters(forms.Form):
 class MomentParameters(Parameters):
     times = ("at",)
 
-    def clean(self) -> dict[str, Any]:
-        cleaned = super().clean()
-        self.refuse_future("at")
-        return cleaned
-
 
 class RangeParameters(Parameters):
     """A range must have begun. An end that is still to come stands for now."""
@@ -112,7 +109,6 @@ class RangeParameters(Parameters):
 
     def clean(self) -> dict[str, Any]:
         cleaned = super().clean()
-        self.refuse_future("from")
         if cleaned.get("from") and cleaned.get("to") and cleaned["from"] > cleaned["to"]:
             self.add_error("from", "Must not be after `to`.")
         return cleaned

@@ -209,8 +209,8 @@ def _from_hours(
 def _stored_hours(cluster: Cluster, source: SeriesSource, start: int, end: int) -> list[Series]:
     """Return the stored hourly sums in order, with one part for each day."""
     midnights = range(round_down(start, DAY), end, DAY)
-    days = ChartDay.objects.filter(cluster=cluster, subject=source.folded_as)
-    stored = dict(days.filter(day__gte=midnights.start, day__lt=end).values_list("day", "hours"))
+    days = ChartDay.objects.filter(cluster=cluster, day__gte=midnights.start, day__lt=end)
+    stored = dict(days.filter(subject=source.folded_as).values_list("day", "hours"))
     parts = []
     for day in midnights:
         if packed := stored.get(day):
@@ -246,9 +246,9 @@ def usage_by_member(
 ) -> MemberUsage:
     """Read a cohort's usage of one resource, and the part of each of its largest members."""
     part = series_name(cohort_metric(cohort.name), flavor_resource)
-    cluster_wide = QueueRevision.objects.filter(**cohort.installation.columns, namespace="")
+    columns = cohort.installation.columns | {"namespace": "", "parent": cohort.name}
     start, end = map(micros, window)
-    revisions = cluster_wide.filter(parent=cohort.name, since__lte=end, until__gt=start)
+    revisions = QueueRevision.objects.filter(**columns, since__lte=end, until__gt=start)
     ever = Queue.objects.filter(pk__in=revisions.values("row_id")).exclude(pk=cohort.pk)
     members = list(ever.defer("record").order_by("name"))
     for member in members:
@@ -271,11 +271,12 @@ def _largest_members(
     if len(members) <= MAX_NAMED:
         return members
     by_subject = {history.queue_subject(queue.pk): queue for queue in members}
-    start = max(window.start, members[0].cluster.first_polled_at or window.start)
+    cluster = members[0].cluster
+    start = max(window.start, cluster.first_polled_at or window.start)
     midnights = range(round_down(to_epoch(start), DAY), to_epoch(window.end), DAY)
     step = 1 + len(midnights) * len(members) // _MAX_SAMPLES
-    days = ChartDay.objects.filter(cluster=members[0].cluster_id, subject__in=by_subject)
-    rows = days.filter(day__in=midnights[step // 2 :: step])
+    days = midnights[step // 2 :: step]
+    rows = ChartDay.objects.filter(cluster=cluster.pk, subject__in=by_subject, day__in=days)
     sizes: Counter[Queue] = Counter()
     for queue in members:
         usages = (row for row in queue.stats.usage if flavor_resource_id(row) == flavor_resource)

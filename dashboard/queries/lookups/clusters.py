@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from functools import partial
 from threading import Lock
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from django.conf import settings
 from msgspec import Raw, Struct
@@ -111,19 +111,13 @@ class ClusterLookup:
         return kind.versions[0] if kind.is_built_in else self._versions.result().get(kind)
 
 
-class ClusterLookups:
+class ClusterLookups(ExitStack):
     """Owns the look-ups of one web request. Leaving it stops what is still being read."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._deadline = time.monotonic() + SECONDS
-        self._cleanup = ExitStack()
         self._has_request_slot = False
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
 
     def open(self, cluster: Cluster, kinds: Iterable[Kind]) -> ClusterLookup:
         """Start to connect, and return at once. `kinds` are all that will be asked for."""
@@ -138,7 +132,7 @@ class ClusterLookups:
             self._has_request_slot = True
         self._take_slot(cluster.context, MAX_PER_CLUSTER)
         client = in_thread(partial(_connect, cluster))
-        self._cleanup.callback(client.add_done_callback, _close)
+        self.callback(client.add_done_callback, _close)
         return ClusterLookup(client, kinds, self._deadline)
 
     def _take_slot(self, context: str | None, limit: int) -> None:
@@ -147,7 +141,7 @@ class ClusterLookups:
                 message = "Too many look-ups are under way. Try again in a moment."
                 raise LookupFailed("busy", message)
             _in_flight[context] += 1
-        self._cleanup.callback(_release_slot, context)
+        self.callback(_release_slot, context)
 
 
 def _release_slot(context: str | None) -> None:

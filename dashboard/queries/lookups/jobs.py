@@ -217,11 +217,10 @@ def _ask_clusters(
     local = list(local_queues.order_by("name").values_list("cluster", "scheduler", "name"))
     asked: list[tuple[Cluster, ClusterLookup, Future[_LiveJob | None]]] = []
     for cluster in clusters:
-        adapters = [installation.adapter for installation in cluster.installations]
-        queues = {
-            adapter: [row[2] for row in local if row[:2] == (cluster.pk, adapter.name)]
-            for adapter in adapters
-        }
+        queues = {}
+        for installation in cluster.installations:
+            scope = cluster.pk, installation.adapter.name
+            queues[installation.adapter] = [row[2] for row in local if row[:2] == scope]
         try:
             lookup = lookups.open(cluster, _kinds_needed(queues))
         except LookupFailed as error:

@@ -118,10 +118,8 @@ def _open_waits(
     for wait in Wait.objects.filter(in_force_during(cluster.pk, last, last)):
         if wait.place_id in period.visible_dimensions:
             scheduler, site = period.dimensions[wait.place_id]
-            then, size = (
-                whereabouts(scheduler).site(*site[1:4]),
-                SizeClass(wait.has_gpus, wait.size),
-            )
+            then = whereabouts(scheduler).site(*site[1:4])
+            size = SizeClass(wait.has_gpus, wait.size)
             yield scheduler, then, wait.priority, size, max(0, end - wait.since // MICRO)
     visible = period.access.workloads()
     waiting = visible.filter(cluster=cluster, deleted_at=None, state__in=QUEUED_STATES)

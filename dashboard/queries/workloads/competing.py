@@ -23,7 +23,7 @@ from dashboard.models import Workload
 from dashboard.models.fields import as_text
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import QueueContext
-from dashboard.queries.workloads.pending_queues import StoredPendingQueue
+from dashboard.queries.workloads.estimates import PendingWorkload
 
 MAX_NAMED = 5
 
@@ -77,16 +77,12 @@ def quota_holders(
 
 
 def workloads_ahead(
-    access: Access,
-    context: QueueContext,
-    queue: StoredPendingQueue,
-    count: int,
-    bottleneck: Bottleneck | None,
+    access: Access, context: QueueContext, pending: PendingWorkload, bottleneck: Bottleneck | None
 ) -> CompetingWorkloads:
-    """Return the first `count` workloads of the pending queue."""
-    cluster = context.installation.cluster
+    """Return the workloads that come before this one in its pending queue."""
+    cluster, queue = context.installation.cluster, pending.queue
     groups = {group.scheduling_hash: group for group in context.cluster_state.workloads}
-    hashes = queue.ordered.scheduling_hashes[:count]
+    hashes = queue.ordered.scheduling_hashes[: (pending.position or 1) - 1]
     sizes = Counter(hashes)
     visible = {key for key in sizes if access.sees(cluster, queue.local_queues[key][0])}
     first = list(islice(compress(queue.ordered.pks, map(visible.__contains__, hashes)), MAX_NAMED))

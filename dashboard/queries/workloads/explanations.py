@@ -103,23 +103,19 @@ def explain(access: Access, workload: Workload) -> Explanation | None:
     is_confirmed = workload.verdict.is_confirmed
     confirmed = [obstacle for obstacle in possible if obstacle.is_sure or is_confirmed]
     obstacles = confirmed or [_JUST_CHANGED()]
-    priority = workload.priority or 0
-    pending = PendingWorkload(workload.group, priority, workload.waiting_since, workload.pk)
+    priority, since = workload.priority or 0, workload.waiting_since
+    position, pk = workload.position, workload.pk
+    pending = PendingWorkload(workload.group, priority, since, queue, obstacles, position, pk)
     has_no_queue = bool(workload.local_queue) and local_queue not in context.cluster_state.queues
     hints = _typo_hints(access, workload) if has_no_queue and workload.cause else []
-    return build_explanation(access, context, queue, pending, obstacles, workload.position, hints)
+    return build_explanation(access, context, pending, hints)
 
 
 def build_explanation(
-    access: Access,
-    context: QueueContext,
-    queue: StoredPendingQueue,
-    pending: PendingWorkload,
-    obstacles: Sequence[Obstacle],
-    position: int | None,
-    hints: Sequence[Remedy] = (),
+    access: Access, context: QueueContext, pending: PendingWorkload, hints: Sequence[Remedy] = ()
 ) -> Explanation:
     """Add the numbers, the competing workloads, the remedies and an estimate to the obstacles."""
+    queue, obstacles, position = pending.queue, pending.obstacles, pending.position
     words, cause = context.installation.adapter.words, obstacles[0].cause
     details = context.explainer.fit_details(pending.group)
     bottleneck = details.bottleneck
@@ -135,12 +131,12 @@ def build_explanation(
         if pending.pk is None:  # The job of a fit check would join the queue.
             length += 1
         if position:
-            ahead = workloads_ahead(access, context, queue, position - 1, bottleneck)
+            ahead = workloads_ahead(access, context, pending, bottleneck)
             hashes_ahead = set(queue.ordered.scheduling_hashes[: position - 1])
             groups = context.cluster_state.workloads
             firsts = (group.first for group in groups if group.scheduling_hash in hashes_ahead)
-            can_overtake = any(is_same_stage(first, pending.group.first) for first in firsts)
-            if cause.waits_for_capacity and can_overtake:
+            in_same_stage = (is_same_stage(first, pending.group.first) for first in firsts)
+            if cause.waits_for_capacity and any(in_same_stage):
                 remedies.append(_RAISE_PRIORITY)
     return Explanation(
         title=words.cause(cause.label),
@@ -153,7 +149,7 @@ def build_explanation(
         order=words.orders.get(context.explainer.order(queue.cluster_queue).rule, ""),
         remedies=sorted(dict.fromkeys(remedies), key=lambda remedy: remedy.who != Who.USER),
         notes=details.notes,
-        start=estimate_start(context, queue, pending, obstacles, bottleneck, position),
+        start=estimate_start(context, pending, bottleneck),
     )
 
 

@@ -69,8 +69,8 @@ def _read_records(keys: Iterable[PendingQueueKey]) -> _Records:
 def _queued_workloads(scope: tuple[int, str], queues: Iterable[str] | None) -> QuerySet[Workload]:
     """Return the queued workloads of one cluster and scheduler, in these queues or else in any."""
     named = Q() if queues is None else Q(cluster_queue__in=list(queues))
-    queued = Workload.objects.filter(state__in=QUEUED_STATES, sort_key__gt="")
-    return queued.filter(named, cluster=scope[0], scheduler=scope[1])
+    rows = Workload.objects.filter(named, cluster=scope[0], scheduler=scope[1])
+    return rows.filter(state__in=QUEUED_STATES, sort_key__gt="")
 
 
 def _read_in_order(records: _Records, up_to: str = "") -> _Ordered:
