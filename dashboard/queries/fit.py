@@ -25,9 +25,13 @@ from dashboard.models import Queue, SupportObject
 from dashboard.models.cluster_state import read_holders
 from dashboard.queries.access import Access, any_of
 from dashboard.queries.cluster_state import QueueContext
-from dashboard.queries.workloads.competing import CompetingWorkloads, workloads_by_uid
 from dashboard.queries.workloads.estimates import PendingWorkload
-from dashboard.queries.workloads.explanations import Explanation, build_explanation
+from dashboard.queries.workloads.explanations import (
+    CompetingWorkloads,
+    Explanation,
+    build_explanation,
+    workloads_by_uid,
+)
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
 from dashboard.schedulers import manifests
 from dashboard.schedulers.manifests import KINDS, JobManifest, Submission
