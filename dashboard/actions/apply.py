@@ -62,7 +62,8 @@ def close_interrupted(cluster: Cluster) -> None:
     for entry in _stopped_between_steps(cluster):
         entry.sum_up()
     for entry in _stopped_before_start(cluster):
-        _abandon(entry)
+        # Its user got no answer, and may have done something else since.
+        _abandon(entry, "Queuedeck stopped before it had changed anything.")
 
 
 def _stopped_between_steps(cluster: Cluster) -> QuerySet[AuditEntry]:
@@ -77,12 +78,11 @@ def _stopped_before_start(cluster: Cluster) -> QuerySet[AuditEntry]:
 
 
 @transaction.atomic
-def _abandon(entry: AuditEntry) -> None:
-    """Fail the action. Its user got no answer, and may have done something else since."""
-    entry.outcome, entry.awaits_undo = ActionOutcome.FAILED, False
-    entry.message = "Queuedeck stopped before it had changed anything."
-    entry.save()
+def _abandon(entry: AuditEntry, message: str) -> None:
+    """Fail an action that has changed nothing, and skip all its steps."""
+    entry.outcome, entry.message, entry.awaits_undo = ActionOutcome.FAILED, message, False
     entry.steps.update(outcome=ActionOutcome.SKIPPED)
+    entry.save()
 
 
 class ActionResult(NamedTuple):
@@ -96,8 +96,8 @@ def apply(access: Access, action: Action) -> ActionResult:
     """Apply the action. The caller has checked the permission with `catalog.find_action`.
 
     Raise ActionError, or BadField before anything is sent."""
-    if earlier := _find_duplicate(access, action):
-        return _repeat_result(access, earlier)
+    if earlier := _earlier_result(access, action):
+        return earlier
     if isinstance(action, Cancel):
         return _cancel(access, action)
     plan = plans.plan_from_database(access, action)
@@ -110,8 +110,8 @@ def apply(access: Access, action: Action) -> ActionResult:
     try:
         with _require_lease(plan.cluster) as lease:
             recover(plan.cluster, lease)
-            if earlier := _find_duplicate(access, action):
-                return _repeat_result(access, earlier)
+            if earlier := _earlier_result(access, action):
+                return earlier
             entry = _create_entry(access, plan, **change_columns(plan.change))
             with running.open_runner(entry, lease, plan.context) as runner:
                 plan, fresh_preview = _prepare(access, plan, runner)
@@ -138,8 +138,8 @@ def _cancel(access: Access, action: Cancel) -> ActionResult:
         needed = (right for _, right in action.needed_rights(entry))
         rights.require_rbac(access, entry.cluster, needed, max_age=0)
     with _require_lease(entry.cluster), transaction.atomic():
-        if earlier := _find_duplicate(access, action):
-            return _repeat_result(access, earlier)
+        if earlier := _earlier_result(access, action):
+            return earlier
         entry.refresh_from_db()
         plan = plans.plan_from_database(access, action)
         if not can_be_cancelled(entry):
@@ -164,12 +164,15 @@ def _require_lease(cluster: Cluster) -> Iterator[Lease]:
         raise OutcomeUnknown("It took too long, and another process has taken it over.") from error
 
 
-def _find_duplicate(access: Access, action: Action) -> AuditEntry | None:
-    """Return the entry of an earlier request with the same idempotency key, unless it failed."""
+def _earlier_result(access: Access, action: Action) -> ActionResult | None:
+    """Repeat the answer to an earlier request with the same idempotency key, unless it failed."""
     if not action.request_id:
         return None
     same = AuditEntry.objects.filter(who=access.user.get_username(), request_id=_digest(action))
-    return same.exclude(outcome=ActionOutcome.FAILED).first()
+    earlier = same.exclude(outcome=ActionOutcome.FAILED).first()
+    if earlier and earlier.outcome in _INCOMPLETE:
+        raise _failure(earlier, None)
+    return ActionResult(_reread(access, earlier)) if earlier else None
 
 
 def _digest(action: Action) -> str:
@@ -182,13 +185,6 @@ def _digest(action: Action) -> str:
 
 def _reread(access: Access, entry: AuditEntry) -> AuditEntry:
     return annotate_upcoming(access.audit()).get(pk=entry.pk)
-
-
-def _repeat_result(access: Access, earlier: AuditEntry) -> ActionResult:
-    """Answer a repeated request as the first one was answered."""
-    if earlier.outcome in _INCOMPLETE:
-        raise _failure(earlier, None)
-    return ActionResult(_reread(access, earlier))
 
 
 def _create_entry(access: Access, plan: ActionPlan, **columns: str) -> AuditEntry:
@@ -213,10 +209,10 @@ def _create_entry(access: Access, plan: ActionPlan, **columns: str) -> AuditEntr
 
 def _prepare(access: Access, plan: ActionPlan, runner: ActionRunner) -> tuple[ActionPlan, Preview]:
     """Read the objects, dry-run each request, and save the steps. A failure changes nothing."""
-    entry = runner.entry
+    entry, live = runner.entry, runner.live
     try:
-        entry.identity = runner.live.identity
-        plan = plans.plan_from_cluster(plan, runner.live, runner.read)
+        entry.identity = live.identity
+        plan = plans.plan_from_cluster(plan, live, runner.read)
         entry.before, entry.after = plan.change.before, plan.change.after
         plans.require_as_expected(plan)
         if plan.refusal:
@@ -227,16 +223,11 @@ def _prepare(access: Access, plan: ActionPlan, runner: ActionRunner) -> tuple[Ac
             raise Conflict(fresh_preview.objection)
         runner.lease.renew()
         steps = save_planned_steps(entry, plan.steps)
-        plans.dry_run_requests(
-            plan, runner.live, lambda index, call: runner.send(steps[index], call)
-        )
+        plans.dry_run_requests(plan, live, lambda index, call: runner.send(steps[index], call))
     except LeaseLost:
         raise
     except Exception as error:
-        entry.outcome, entry.message, entry.awaits_undo = ActionOutcome.FAILED, str(error), False
-        with transaction.atomic():
-            entry.steps.update(outcome=ActionOutcome.SKIPPED)
-            entry.save()
+        _abandon(entry, str(error))
         raise
     if plan.changes_nothing and fresh_preview.pending_warning:
         steps[0].message = fresh_preview.pending_warning

@@ -7,14 +7,8 @@ from typing import NamedTuple, ParamSpec, Self, TypeVar
 
 from msgspec import Raw, Struct, ValidationError
 
-from dashboard.actions.errors import (
-    ClusterFailed,
-    Conflict,
-    Gone,
-    OutcomeUnknown,
-    SchedulerDown,
-    as_action_error,
-)
+from dashboard.actions import errors
+from dashboard.actions.errors import ClusterFailed, Conflict, Gone, OutcomeUnknown, SchedulerDown
 from dashboard.collect.lease import Lease
 from dashboard.domain.edits import TargetRecord
 from dashboard.domain.queues import QueueRecord
@@ -25,14 +19,8 @@ from dashboard.kube.errors import KubeError, NoAnswer, NotFound, ServerFailed, V
 from dashboard.kube.kinds import Kind, Right
 from dashboard.models import Installation
 from dashboard.models.audit import Target
-from dashboard.schedulers.changes import (
-    Form,
-    Json,
-    Judgement,
-    ObjectRef,
-    Prerequisite,
-    WriteRequest,
-)
+from dashboard.schedulers import changes
+from dashboard.schedulers.changes import Form, Json, ObjectRef, WriteRequest
 from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.wire import ManagedMetadata, OwnerReference
 
@@ -40,6 +28,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 BUDGET_SECONDS = 120
+_MAY_HAVE_ARRIVED = "Outcome unknown: the change may or may not have arrived. A poll will tell."
 
 
 class _LiveMetadata(ManagedMetadata, frozen=True):
@@ -155,18 +144,15 @@ class LiveCluster:
         except KubeError as error:
             if isinstance(error, VersionConflict) and not call.is_dry:
                 raise
-            failure = as_action_error(error, self.adapter.title, self.identity, right)
+            failure = errors.as_action_error(error, self.adapter.title, self.identity, right)
             may_have_landed = isinstance(error, NoAnswer | ServerFailed) and not call.is_dry
             if may_have_landed and not isinstance(failure, SchedulerDown):
-                raise OutcomeUnknown(
-                    "Outcome unknown: the change may or may not have arrived. "
-                    f"A poll will tell. {error}"
-                ) from error
+                raise OutcomeUnknown(f"{_MAY_HAVE_ARRIVED} {error}") from error
             if isinstance(error, NotFound):
                 raise ClusterFailed(f"{error} {request.if_not_found}".strip()) from error
             raise failure from error
 
-    def check_prerequisite(self, prerequisite: Prerequisite) -> Judgement:
+    def check_prerequisite(self, prerequisite: changes.Prerequisite) -> changes.Judgement:
         """List the objects that the prerequisite depends on, and have it evaluate them."""
         objects: dict[Kind, Sequence[Json]] = {}
         for kind in prerequisite.lists:
@@ -199,7 +185,7 @@ class LiveCluster:
             yield
         except KubeError as error:
             identity = self.identity if right and error.status == 403 else ""
-            raise as_action_error(error, self.adapter.title, identity, right) from error
+            raise errors.as_action_error(error, self.adapter.title, identity, right) from error
 
     def _discover(self, kinds: Sequence[Kind]) -> None:
         """Find out once which API version of each kind the cluster serves."""
@@ -219,7 +205,6 @@ class LiveCluster:
             try:
                 raw = self._call(self._client.get, Raw, self._path(ref))
             except NotFound as error:
-                raise Gone(
-                    f"The {ref.kind.name} {ref.name} no longer exists on {self.cluster}."
-                ) from error
+                message = f"The {ref.kind.name} {ref.name} no longer exists on {self.cluster}."
+                raise Gone(message) from error
             return raw, self._client.decode(_LiveObject, raw).metadata

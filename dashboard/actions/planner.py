@@ -13,20 +13,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from dashboard.collect.intents import current_settings
+from dashboard.domain import intents
 from dashboard.domain.edits import BadField, Edit, Operation, TargetRecord
-from dashboard.domain.intents import (
-    CLOSED,
-    IntendedSetting,
-    Intent,
-    IntentOrigin,
-    QueueSettings,
-    Reconcile,
-    Release,
-    SettingKey,
-    SetValues,
-    Transfer,
-    edit_for,
-)
+from dashboard.domain.intents import CLOSED, Intent, IntentOrigin, QueueSettings, SettingKey
 from dashboard.domain.quantity import format_time
 from dashboard.domain.queues import FlavorResource, QueueKey, QueueRecord
 from dashboard.models import AuditEntry, Installation, Queue, QueueIntents, Step
@@ -66,7 +55,7 @@ class PlannedStep(NamedTuple):
     def is_needless(self) -> bool:
         """Tell whether it only rewrites a setting that already has the right value."""
         is_in_force = self.change is not None and self.change.is_in_force
-        return is_in_force and isinstance(self.spec.desired, Reconcile)
+        return is_in_force and isinstance(self.spec.desired, intents.Reconcile)
 
     @property
     def keys(self) -> list[SettingKey]:
@@ -75,13 +64,12 @@ class PlannedStep(NamedTuple):
     @property
     def overridden_steps(self) -> list[int]:
         """Return the steps of the other holds and timed values that this step overrides."""
-        return sorted(
-            layer.step
-            for key in self.keys
-            for layer in (self.before[key].timed_layers if key.is_quota else self.before[key].holds)
-            if layer.step != self.origin.step
-            and layer.step not in {kept.step for kept in self.after[key].layers_in_force}
-        )
+        overridden = []
+        for key in self.keys:
+            layers = self.before[key].timed_layers if key.is_quota else self.before[key].holds
+            kept = {self.origin.step, *(layer.step for layer in self.after[key].layers_in_force)}
+            overridden += [layer.step for layer in layers if layer.step not in kept]
+        return sorted(overridden)
 
     @property
     def is_obsolete(self) -> bool:
@@ -192,7 +180,7 @@ class Planner:
     def record(self, queue: Queue) -> QueueRecord:
         return self.records.get(queue.key) or self.context.queue(queue)
 
-    def settings_of(self, queue: Queue, keys: list[SettingKey]) -> QueueSettings:
+    def current_settings(self, queue: Queue, keys: list[SettingKey]) -> QueueSettings:
         """Return the queue's settings after the steps planned so far, including those of `keys`."""
         stored = current_settings(queue, self.context.queue(queue), self.stored.get(queue.pk), keys)
         return {**stored, **self.settings.get(queue, {})}
@@ -212,42 +200,38 @@ class Planner:
             before = self.settings_of(target, list(desired.keys))
             is_obsolete = origin.is_withdrawn and not _is_in_force(before, origin.step)
             after = self.settings[target] = before if is_obsolete else desired.apply(before, origin)
-            is_asked_to_open = isinstance(desired, Release) and not origin.is_withdrawn
-            edit = edit_for([after[key] for key in desired.keys])
+            edit = intents.edit_for([after[key] for key in desired.keys])
             if CLOSED in desired.keys:
-                edit = self._closing_edit(target, after[CLOSED], origin, is_asked_to_open)
+                edit = self._closing_edit(target, desired, origin)
         if edit.is_wait:
             return PlannedStep(spec, edit, None, [], before, after, origin)
-        actor, cluster_state = target.adapter.actor, self.cluster_state
+        actor, state = target.adapter.actor, self.cluster_state
         record = self.record(target) if isinstance(target, Queue) else self.context.record(target)
-        change = actor.plan(edit, record, cluster_state)
+        change = actor.plan(edit, record, state)
         if refusal := _negative_quota_refusal(target, edit):
             change = dataclasses.replace(change, refusal=refusal)
         requests = [change.request]
         if change.detour:
-            preparation, *clean_up = (
-                actor.plan(extra, record, cluster_state).request
-                for extra in (change.detour.first, *change.detour.then)
-            )
+            edits = (change.detour.first, *change.detour.then)
+            preparation, *clean_up = (actor.plan(extra, record, state).request for extra in edits)
             requests = [preparation, *requests, *clean_up]
         self.records.update(change.proposed_change.queues)
         return PlannedStep(spec, edit, change, requests, before, after, origin)
 
-    def _closing_edit(
-        self, queue: Queue, setting: IntendedSetting, origin: IntentOrigin, is_asked_to_open: bool
-    ) -> Edit:
+    def _closing_edit(self, queue: Queue, intent: Intent, origin: IntentOrigin) -> Edit:
         """Return the edit that closes or opens the queue.
 
         A closed queue shows its users the reason of its oldest close. A queue with no close of its
         own follows its parent."""
-        if setting.holds:
-            oldest = setting.holds[0].step
+        if holds := self.settings[queue][CLOSED].holds:
+            oldest = holds[0].step
             reasons = Step.objects.filter(pk=oldest).values_list("entry__why", flat=True)
             is_new = oldest == origin.step and not origin.is_restored
             note = self.reason if is_new else reasons.first()
             return Edit(Operation.CLOSE.value, note=note or "")
         parent_key = self.record(queue).parent_key
         parent = self.records.get(parent_key) if parent_key else None
+        is_asked_to_open = isinstance(intent, intents.Release) and not origin.is_withdrawn
         if parent and queue.adapter.actor.refuses_jobs(parent) and not is_asked_to_open:
             return Edit(Operation.CLOSE.value, note=parent.closed_reason, is_part=True)
         return Edit(Operation.OPEN.value)
@@ -318,7 +302,7 @@ def planned_timers(steps: Sequence[PlannedStep], until: datetime | None) -> list
     specs = [
         (step.spec, _placeholder_pk(index))
         for index, step in enumerate(steps)
-        if isinstance(step.spec.desired, SetValues | Transfer)
+        if isinstance(step.spec.desired, intents.SetValues | intents.Transfer)
     ]
     return [Timer(until, None, specs[::-1])] if until and specs else []
 
@@ -328,8 +312,7 @@ def simulate_expiries(planner: Planner, timers: Sequence[Timer]) -> Iterator[Exp
     for timer in sorted(timers, key=lambda timer: timer.at):
         if not any(_is_timed(planner, spec, step) for spec, step in timer.specs):
             continue
-        trial = planner.copy()
-        steps, problem = [], ""
+        trial, steps, problem = planner.copy(), [], ""
         for spec, step in timer.specs:
             steps.append(trial.plan(spec, IntentOrigin(step, is_timed=True, is_withdrawn=True)))
             problem = problem or _revert_problem(trial, steps[-1])
@@ -340,8 +323,7 @@ def simulate_expiries(planner: Planner, timers: Sequence[Timer]) -> Iterator[Exp
 
 def new_expiry_problem(before: Planner, after: Sequence[Expiry]) -> str:
     """Return why the action would make a timer fail that works without it, or an empty string."""
-    failing = [expiry for expiry in after if expiry.problem]
-    if not failing:
+    if not (failing := [expiry for expiry in after if expiry.problem]):
         return ""
     earlier = simulate_expiries(before, stored_timers(before))
     already_failing = {expiry.timer.entry for expiry in earlier if expiry.problem}
@@ -371,7 +353,7 @@ def _revert_problem(planner: Planner, step: PlannedStep) -> str:
         return ""
     if problem := change.refusal or change.expected_denial:
         return problem
-    if isinstance(step.spec.desired, Transfer):  # A sum of loans can be an invalid value.
+    if isinstance(step.spec.desired, intents.Transfer):  # A sum of loans can be an invalid value.
         try:
             queue.adapter.actor.check(step.edit, planner.record(queue), planner.cluster_state)
         except BadField as error:

@@ -1,6 +1,6 @@
 """Works out what an action would send, and whether it can be done. It sends only dry runs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,6 +24,8 @@ from dashboard.schedulers.changes import PlannedChange
 # An action on many queues reads and dry-runs this many up front, and reads the rest step by step.
 MAX_DRY_RUNS = 10
 EVICTIONS_SEPARATOR = "|"  # In `expected`, it precedes the digests of the evicted workloads.
+ObjectReader = Callable[[Target, str], LiveRecord]  # It takes an object and its UID.
+StepSender = Callable[[int, PreparedRequest], None]  # It takes the index of a step and a request.
 
 
 @dataclass
@@ -160,10 +162,8 @@ def build_plan(action: Action, context: PlanningContext) -> ActionPlan:
     return plan
 
 
-def plan_from_cluster(
-    plan: ActionPlan, live: LiveCluster, read: Callable[[Target, str], LiveRecord]
-) -> ActionPlan:
-    """Plan the action again from the live objects. `read` takes an object and its UID."""
+def plan_from_cluster(plan: ActionPlan, live: LiveCluster, read: ObjectReader) -> ActionPlan:
+    """Plan the action again from the live objects."""
     specs = [step.spec for step in plan.steps]
     required = dict.fromkeys(spec.target for spec in specs if spec.is_required)
     live_records = {target: read(target, target.record.uid) for target in required}
@@ -178,9 +178,7 @@ def plan_from_cluster(
     return plan
 
 
-def read_related_queues(
-    context: PlanningContext, live: LiveCluster, specs: Iterable[StepSpec]
-) -> None:
+def read_related_queues(context: PlanningContext, live: LiveCluster, specs: list[StepSpec]) -> None:
     """Read the other queues on which these steps depend, if their stored copy may be stale."""
     actor, wanted = context.installation.adapter.actor, list[Queue]()
     for target, desired, *_ in specs:
@@ -209,9 +207,8 @@ def require_as_expected(plan: ActionPlan) -> None:
                 f"The loans, timed values or holds of {target} make this differ from the preview "
                 "that you saw."
             )
-        raise Changed(
-            f"{target} has changed since you looked: its {first.setting} is now {first.before}."
-        )
+        difference = f"its {first.setting} is now {first.before}"
+        raise Changed(f"{target} has changed since you looked: {difference}.")
     for step in plan.steps:
         spec, change = step.spec, step.change
         if change and spec.is_required and isinstance(spec.reverts, Step):
@@ -224,12 +221,8 @@ def say_changed_meanwhile(target: Target | None, change: PlannedChange) -> str:
     return f"Someone has changed {change.setting} of {target} meanwhile. It is now {change.before}."
 
 
-def dry_run_requests(
-    plan: ActionPlan, live: LiveCluster, send: Callable[[int, PreparedRequest], None]
-) -> None:
-    """Check the steps' prerequisites, and send their requests as dry runs.
-
-    `send` takes the index of a step and a request. Warnings and caveats are added to the plan."""
+def dry_run_requests(plan: ActionPlan, live: LiveCluster, send: StepSender) -> None:
+    """Check the prerequisites, dry-run the requests, and add warnings and caveats to the plan."""
     for index, step in enumerate(plan.steps):
         target, change = step.spec.target, step.change
         live_record = plan.live_records.get(target)

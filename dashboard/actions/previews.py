@@ -29,6 +29,8 @@ from dashboard.schedulers.rules import RuleContext
 from dashboard.schedulers.wire import HELM
 
 Sentence = tuple[str, str]  # The words before a queue's name, and those after it.
+Sentences = Iterator[Sentence]
+Steps = Mapping[int, Step]  # By primary key.
 
 _MAX_EXPIRIES = 10
 _PATCH_TYPES = {Form.MERGE_PATCH: "merge", Form.JSON_PATCH: "json"}
@@ -71,14 +73,13 @@ def preview(access: Access, plan: ActionPlan) -> Preview:
         *_forecast_warnings(plan, forecast),
         *_overlap_warnings(plan),
     ]
-    expected = plan.expected
 
     def redacted(sentences: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(map(plan.context.without_hidden_queues, filter(None, sentences))))
 
+    expected, evicts = plan.expected, forecast.evicts
     if plan.action.evicts:
-        evicted = (*forecast.evicts.named, *forecast.evicts.hidden)
-        expected += EVICTIONS_SEPARATOR + ".".join(map(_digest, evicted))
+        expected += EVICTIONS_SEPARATOR + ".".join(map(_digest, (*evicts.named, *evicts.hidden)))
     return Preview(
         forecast,
         cluster.polled_at,
@@ -89,7 +90,7 @@ def preview(access: Access, plan: ActionPlan) -> Preview:
         manifest="---\n".join(_manifests(plan, managers)),
         pending_warning=pending_warning,
         objection=objection,
-        findings=_visible_findings(access, plan, _new_findings(plan)),
+        findings=_new_findings(access, plan),
         expected=expected,
     )
 
@@ -114,16 +115,14 @@ def _digest(workload: AffectedWorkload) -> str:
     return urlsafe_b64encode(blake2b(workload.uid.encode(), digest_size=6).digest()).decode()
 
 
-def _new_findings(plan: ActionPlan) -> list[FindingRecord]:
-    """Run the rules on the queues before and after the change, and return what is new or worse."""
+def _new_findings(access: Access, plan: ActionPlan) -> list[FindingRecord]:
+    """Return the findings that the change causes or worsens, as far as the user may see them."""
     state = plan.context.cluster_state
     if not (changed_queues := plan.proposed_change.queues):
         return []
-    rules = [
-        rule
-        for rule in plan.context.installation.adapter.rulebook.rules
-        if not rule.reads_work and rule.can_judge(state.outdated, state.unread)
-    ]
+    rulebook = plan.context.installation.adapter.rulebook
+    rules = [rule for rule in rulebook.rules if not rule.reads_work]
+    rules = [rule for rule in rules if rule.can_judge(state.outdated, state.unread)]
     rows = plan.context.rows.values()
     used_flavors = {usage.flavor for row in rows for usage in row.stats.usage if usage.allocated}
 
@@ -133,16 +132,9 @@ def _new_findings(plan: ActionPlan) -> list[FindingRecord]:
 
     known = {(old.rule, old.about, old.topic, old.severity) for old in run_rules({**state.queues})}
     after = run_rules({**state.queues, **changed_queues})
-    return [new for new in after if (new.rule, new.about, new.topic, new.severity) not in known]
-
-
-def _visible_findings(
-    access: Access, plan: ActionPlan, findings: list[FindingRecord]
-) -> list[FindingRecord]:
-    """Return those that the findings page would show to this user."""
+    findings = [new for new in after if (new.rule, new.about, new.topic, new.severity) not in known]
     if not findings or access.sees_all(plan.cluster):
         return findings
-    rows = plan.context.rows.values()
     visible = {(row.kind, row.namespace, row.name) for row in rows if access.sees_queue(row)}
     return [finding._replace(aside="") for finding in findings if finding.about in visible]
 
@@ -208,10 +200,8 @@ def _forecast(access: Access, plan: ActionPlan) -> VisibleForecast:
             queue_keys.add(target.key)
     live_records = plan.context.live_records.values()
     live_queues = [record for record in live_records if isinstance(record, QueueRecord)]
-    proposed_change = ProposedChange() if plan.refusal else plan.proposed_change
-    return forecast_change(
-        access, plan.context.installation, queue_keys, live_queues, proposed_change
-    )
+    change = ProposedChange() if plan.refusal else plan.proposed_change
+    return forecast_change(access, plan.context.installation, queue_keys, live_queues, change)
 
 
 def _managers(plan: ActionPlan) -> dict[str, str]:
@@ -316,10 +306,8 @@ def _overlap_warnings(plan: ActionPlan) -> Iterator[str]:
     yield from _expiry_sentences(plan)
 
 
-def _overlap_sentences(
-    plan: ActionPlan, step: PlannedStep, others: Mapping[int, Step]
-) -> Iterator[Sentence]:
-    """Say which changes the step ends or meets. `others` has their steps by primary key."""
+def _overlap_sentences(plan: ActionPlan, step: PlannedStep, others: Steps) -> Sentences:
+    """Say which changes the step ends or meets. `others` has the steps of those changes."""
     for pk in step.overridden_steps:
         if pk != NO_STEP:
             entry = others[pk].entry
@@ -334,12 +322,12 @@ def _overlap_sentences(
         yield "On ", ", the change then has no end, and will not be put back by itself."
     for key in step.keys:
         if not key.is_quota:
-            yield from _hold_sentences(plan, step, key, others)
+            yield from _hold_sentences(plan.action, step, key, others)
         elif isinstance(step.spec.desired, SetValues) and not origin.is_withdrawn:
             yield from _loan_sentences(step, key)
 
 
-def _loan_sentences(step: PlannedStep, key: SettingKey) -> Iterator[Sentence]:
+def _loan_sentences(step: PlannedStep, key: SettingKey) -> Sentences:
     """Say how the queue's loans combine with the quota value that the step sets."""
     setting = step.after[key]
     if not setting.net_loans:
@@ -353,9 +341,7 @@ def _loan_sentences(step: PlannedStep, key: SettingKey) -> Iterator[Sentence]:
         yield "", f"{has}. This sets today's value, and the loans still return."
 
 
-def _hold_sentences(
-    plan: ActionPlan, step: PlannedStep, key: SettingKey, others: Mapping[int, Step]
-) -> Iterator[Sentence]:
+def _hold_sentences(action: Action, step: PlannedStep, key: SettingKey, others: Steps) -> Sentences:
     """Say which other holds keep the queue paused or closed after the step."""
     holders = [layer.step for layer in step.after[key].holds if layer.step != step.origin.step]
     if not holders:
@@ -368,11 +354,9 @@ def _hold_sentences(
     if step.origin.is_withdrawn:
         yield "", f" will be {key.name} afterwards, because of {held_by}."
     elif isinstance(step.spec.desired, Hold):
-        have_ends = NO_STEP not in holders and all(
-            entry.awaits_undo or entry.is_under_way for entry in entries
-        )
+        have_ends = all(entry.awaits_undo or entry.is_under_way for entry in entries)
         end = "That lasts until the last hold has ended."
-        if plan.action.end and not have_ends:
+        if action.end and (NO_STEP in holders or not have_ends):
             end = "That has no end, so nothing will be undone at your time."
         yield "", f" would be {key.name} anyway, because of {held_by}. {end}"
 
@@ -392,11 +376,11 @@ def _expiry_sentences(plan: ActionPlan) -> Iterator[str]:
             timeline.append((expiry.timer, values))
     if any(timer.entry for timer, _ in timeline):
         for timer, values in timeline[:_MAX_EXPIRIES]:
-            what = _say_timer(timer.entry)
+            what = _describe_timer(timer.entry)
             yield f"At {format_time(timer.at)}, {what} ends. Then {join_all(values)}."
 
 
-def _say_timer(entry: AuditEntry | None) -> str:
+def _describe_timer(entry: AuditEntry | None) -> str:
     if entry is None:
         return "this"
     if entry.to_queue:

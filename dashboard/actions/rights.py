@@ -11,8 +11,6 @@ from dashboard.queries import rbac
 from dashboard.queries.access import Access
 from dashboard.schedulers.changes import WriteRequest
 
-_MAX_NAMED = 3
-
 
 def require_rbac(
     access: Access, cluster: Cluster, rights: Iterable[Right], max_age: float = rbac.RENEW_SECONDS
@@ -44,8 +42,7 @@ def require_for_step(step: Step, requests: Iterable[WriteRequest]) -> None:
 
     A step that only reverts this action's own change is sent without a review."""
     entry = step.entry
-    reverts_own_change = step.is_detour or (step.answers and step.answers.entry_id == entry.pk)
-    if not entry.kubernetes_user or reverts_own_change:
+    if not entry.kubernetes_user or step.is_detour or step.tidies_up:
         return
     if entry.user is None:
         raise NotAllowed(f"{entry.who} is no longer a user.")
@@ -62,8 +59,8 @@ def _review(access: Access, cluster: Cluster, rights: Iterable[Right], max_age: 
     if user is None:
         raise NotAllowed(f"{access.user} has no rights from Kubernetes RBAC on {cluster}.")
     if missing := rbac.missing_rights(cluster, user, rights, max_age=max_age):
+        named = join_few(map(str, missing), most=3)
         raise NotAllowed(
-            f"On {cluster}, the Kubernetes user {user.username} lacks "
-            f"{join_few(map(str, missing), _MAX_NAMED)}. "
+            f"On {cluster}, the Kubernetes user {user.username} lacks {named}. "
             "This action takes that right, or an admin's role in Queuedeck."
         )

@@ -8,18 +8,11 @@ from datetime import timedelta
 
 from django.db import transaction
 
-from dashboard.actions import errors, plans, rights
+from dashboard.actions import errors, plans, rights, steps
 from dashboard.actions.catalog.undo import Undo
 from dashboard.actions.errors import ActionError, Conflict, OutcomeUnknown
 from dashboard.actions.live import LiveCluster, LiveRecord, PreparedRequest
 from dashboard.actions.planner import Planner, PlanningContext, StepSpec
-from dashboard.actions.steps import (
-    change_columns,
-    check_wait,
-    free_positions,
-    is_worth_retrying,
-    move_after_workaround,
-)
 from dashboard.collect import intents
 from dashboard.collect.assessing.action_outcomes import Observation, complete, observe
 from dashboard.collect.lease import Lease, LeaseLost
@@ -60,16 +53,16 @@ class ActionRunner:
     def advance(self, *, only_urgent: bool = False) -> None:
         """Run steps in order, until one has to wait, an outcome is in doubt, or time is up."""
         deadline, entry = time.monotonic() + _MAX_RUN_SECONDS, self.entry
-        steps = entry.steps.order_by("position")
-        in_doubt = steps.filter(is_watched=True, outcome__in=IN_DOUBT)
-        scheduled = steps.filter(outcome=ActionOutcome.SCHEDULED)
+        ordered = entry.steps.order_by("position")
+        in_doubt = ordered.filter(is_watched=True, outcome__in=IN_DOUBT)
+        scheduled = ordered.filter(outcome=ActionOutcome.SCHEDULED)
         try:
             while not in_doubt.exists():
                 step = scheduled.exclude(pk__in=self.postponed).first()
                 may_wait = only_urgent or time.monotonic() >= deadline
                 if step is None or (may_wait and not step.is_urgent):
                     break
-                passed_over = steps.filter(pk__in=self.postponed, position__lt=step.position)
+                passed_over = ordered.filter(pk__in=self.postponed, position__lt=step.position)
                 if passed_over.filter(is_vital=True).exists() or not self._run_step(step):
                     break
         finally:
@@ -116,7 +109,7 @@ class ActionRunner:
     def _run_step(self, step: Step) -> bool:
         """Run one step, record its failure if it fails, and tell whether the next one may run."""
         if step.edit.is_wait:
-            return check_wait(step, self.context)
+            return steps.check_wait(step, self.context)
         try:
             if step.is_watched or not self._skip_if_obsolete(step):
                 self._apply_step(step)
@@ -125,13 +118,13 @@ class ActionRunner:
             self.error = self.error or error
             step.end(ActionOutcome.UNKNOWN, str(error))
         except ActionError as error:
-            if is_worth_retrying(step, error):
+            if steps.is_worth_retrying(step, error):
                 step.end(ActionOutcome.SCHEDULED, f"{error} It is tried again after each poll.")
                 self.postponed.add(step.pk)
                 if isinstance(error, errors.Unavailable) or step.is_detour:
                     return False
                 if step.is_in_workaround:
-                    move_after_workaround(step)
+                    steps.move_after_workaround(step)
                 return True
             is_skippable = step.answers or not step.is_vital
             if is_skippable and isinstance(error, errors.Changed | errors.Gone):
@@ -195,8 +188,7 @@ class ActionRunner:
         planned = planner.plan(spec, step.origin)
         assert planned.change is not None
         rights.require_for_step(step, planned.requests)
-        change, reverted = planned.change, step.answers
-        expected = step.expected
+        change, reverted, expected = planned.change, step.answers, step.expected
         if reverted and not step.intent and reverted.setting == change.setting:
             expected = reverted.left
         if expected not in (None, change.mark):
@@ -247,9 +239,8 @@ class ActionRunner:
                 step.is_watched = False
                 raise
             except ActionError as error:
-                raise OutcomeUnknown(
-                    f"The change was accepted, but could not be read back. {error}"
-                ) from error
+                message = f"The change was accepted, but could not be read back. {error}"
+                raise OutcomeUnknown(message) from error
             change = self.live.adapter.actor.plan(step.edit, observation.record, ClusterState({}))
             if change.is_in_force or sent.shows_nothing:
                 return self._complete(step, observation, ActionOutcome.SUCCEEDED)
@@ -278,7 +269,7 @@ class ActionRunner:
             if earlier.outcome == ActionOutcome.FAILED:
                 return step.give_up(ActionOutcome.SKIPPED, "")
             raise Conflict(f"{target} has gone back to a state in which it cannot be edited.")
-        start, previous = free_positions(step, 1, len(workaround.then)), None
+        start, previous = steps.free_positions(step, 1, len(workaround.then)), None
         for offset, edit in [(0, workaround.first), *enumerate(workaround.then, 2)]:
             change = self.live.adapter.actor.plan(edit, current.record, self.context.cluster_state)
             previous = self.entry.add_step(
@@ -289,7 +280,7 @@ class ActionRunner:
                 is_detour=True,
                 answers=previous,
                 expected=None if previous else change.mark,
-                **change_columns(change),
+                **steps.change_columns(change),
             )
         return None
 

@@ -30,11 +30,8 @@ def change_silence(
     if action == SilenceAction.SILENCE:
         if not reason:
             raise BadField("reason", "Say why, for whoever looks at it next.")
-        columns = {
-            "silenced_at": timezone.now(),
-            "silenced_by": access.user.get_username(),
-            "silence_reason": reason,
-        }
+        now, who = timezone.now(), access.user.get_username()
+        columns = {"silenced_at": now, "silenced_by": who, "silence_reason": reason}
     if not is_dry:
         Finding.objects.filter(pk=finding.pk).update(**columns)
         renew_data_version(finding.cluster)

@@ -4,7 +4,6 @@ from datetime import timedelta
 from functools import cache
 
 from django.conf import settings
-from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
@@ -24,15 +23,12 @@ def unauthorized_entries(entries: QuerySet[AuditEntry]) -> list[AuditEntry]:
     """Return the scheduled actions whose users are no longer allowed to do them.
 
     An action that has begun is not among them: it is finished and undone, whoever requested it."""
-
-    @cache
-    def access_of(user: User) -> Access:
-        return Access(user)
+    access_for = cache(Access)
 
     def is_authorized(entry: AuditEntry) -> bool:
         if entry.user is None:
             return False
-        access = access_of(entry.user)
+        access = access_for(entry.user)
         if access.may_act(entry.cluster):
             return True
         if not entry.kubernetes_user:
@@ -116,9 +112,8 @@ def _skip_if_expired(entry: AuditEntry) -> None:
     if entry.until and entry.until <= entry.cluster.now_for_actions():
         waiting = entry.steps.filter(outcome=ActionOutcome.SCHEDULED).exclude(answers__entry=entry)
         late = [step.pk for step in waiting if not isinstance(step.intent, Transfer)]
-        waiting.filter(pk__in=late).update(
-            outcome=ActionOutcome.SKIPPED, message="Its time was over before this could be done."
-        )
+        message = "Its time was over before this could be done."
+        waiting.filter(pk__in=late).update(outcome=ActionOutcome.SKIPPED, message=message)
         entry.sum_up()
 
 

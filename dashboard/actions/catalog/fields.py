@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
 from django.utils import timezone
 
@@ -33,6 +33,7 @@ class Field(Generic[T]):
     help_text: str = ""
     is_previewed: bool = True  # If false, it cannot affect the preview, and is shown below it.
     name: str = field(init=False)
+    empty: ClassVar[Any] = None  # The value of a field that was not sent, or was sent empty.
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -46,7 +47,7 @@ class Field(Generic[T]):
         return [self.name]
 
     def value_in(self, data: Mapping[str, Any]) -> T:
-        raise NotImplementedError
+        return cast(T, data.get(self.name) or self.empty)
 
     def validate(self, action: "Action") -> None:
         """Raise BadField for the errors that do not depend on the cluster's state."""
@@ -56,9 +57,7 @@ class Field(Generic[T]):
 class Text(Field[str]):
     max_length: int = MAX_NAME_LENGTH
     choices: Choices | None = None  # If it returns no choice, the form omits the field.
-
-    def value_in(self, data: Mapping[str, Any]) -> str:
-        return data.get(self.name) or ""
+    empty = ""
 
 
 @dataclass
@@ -74,16 +73,11 @@ class QueueName(Text):
 class Names(Field[Sequence[str]]):
     choices: Choices
     max_length: int
-
-    def value_in(self, data: Mapping[str, Any]) -> Sequence[str]:
-        return data.get(self.name) or ()
+    empty = ()
 
 
 @dataclass
 class Time(Field[datetime | None]):
-    def value_in(self, data: Mapping[str, Any]) -> datetime | None:
-        return data.get(self.name)
-
     def validate(self, action: "Action") -> None:
         time, now = self.value_in(action.data), timezone.now()
         if time and time <= now:
@@ -130,8 +124,5 @@ class QuotaValues(Field[dict[str, str | None]]):
 
 
 def undo_time() -> Time:
-    return Time(
-        "Undo it at",
-        "Optional. It is left alone if someone changes it outside Queuedeck meanwhile.",
-        is_previewed=False,
-    )
+    help_text = "Optional. It is left alone if someone changes it outside Queuedeck meanwhile."
+    return Time("Undo it at", help_text, is_previewed=False)

@@ -26,10 +26,8 @@ def _pausable_queues(queue: Queue, context: PlanningContext) -> dict[str, Queue]
 
 
 def _queue_choices(queue: Queue, context: PlanningContext, _: object) -> dict[str, str]:
-    pausable = _pausable_queues(queue, context)
-    return {
-        name: name for name, row in pausable.items() if row != queue and context.is_visible(row)
-    }
+    pausable = _pausable_queues(queue, context).items()
+    return {name: name for name, row in pausable if row != queue and context.is_visible(row)}
 
 
 class Maintenance(Action):
@@ -72,10 +70,8 @@ class Maintenance(Action):
         queue, choices = self.queue, _pausable_queues(self.queue, context)
         where = f" under {queue}" if queue.level == Level.COHORT else ""
         visible = [name for name, row in choices.items() if context.is_visible(row)]
-        names = [
-            require_known("queues", name, visible, f"There is no queue {{}}{where}.")
-            for name in self.queues
-        ]
+        not_found = f"There is no queue {{}}{where}."
+        names = [require_known("queues", name, visible, not_found) for name in self.queues]
         if queue.level != Level.COHORT:
             names = [str(queue), *names]
         elif not (names := names or list(choices)):

@@ -8,17 +8,13 @@ from msgspec.structs import replace
 
 from dashboard.actions.catalog import fields
 from dashboard.actions.catalog.base import Action
+from dashboard.actions.catalog.fields import MAX_QUANTITY_LENGTH, Text, Time
 from dashboard.actions.errors import Conflict
 from dashboard.actions.planner import PlanningContext, StepSpec
+from dashboard.domain import quantity
 from dashboard.domain.edits import WAIT, BadField, Edit, Operation
 from dashboard.domain.intents import Hold, SettingKey, SetValues, Transfer
-from dashboard.domain.quantity import (
-    as_quantity,
-    format_amount,
-    join_all,
-    parse_quantity,
-    pluralize,
-)
+from dashboard.domain.quantity import as_quantity, format_amount, join_all, pluralize
 from dashboard.domain.queues import FlavorResource
 from dashboard.models import Queue
 from dashboard.queries.forecasts import VisibleForecast
@@ -74,9 +70,8 @@ class Shrink(Action):
         self._require_lower(edit, context.quota(queue).get(edit.flavor_resource, {}))
         for usage in queue.stats.usage:
             if usage.flavor_resource == edit.flavor_resource and usage.allocated is None:
-                raise Conflict(
-                    f"What {queue} holds is unknown, so it cannot be watched as it falls."
-                )
+                message = f"What {queue} holds is unknown, so it cannot be watched as it falls."
+                raise Conflict(message)
         hold = Hold(Operation.PAUSE)
         return [
             StepSpec(queue, hold),
@@ -88,13 +83,14 @@ class Shrink(Action):
     def _require_lower(self, edit: Edit, current: Mapping[str, Decimal | None]) -> None:
         """Raise BadField unless the edit lowers a limit, and keeps the limits in their order."""
         limits = self.queue.adapter.actor.limit_fields
-        new = {name: parse_quantity(text) for name in limits if (text := edit.values.get(name))}
+        typed = {name: edit.values.get(name) for name in limits}
+        new = {name: quantity.parse_quantity(text) for name, text in typed.items() if text}
         if not new:
             raise BadField(limits[0], "Give the amount to shrink to.")
         for name, amount in new.items():
             if (old := current.get(name)) is not None and amount >= old:
-                quantity = as_quantity(edit.resource, old)
-                raise BadField(name, f"That is not below the {quantity} that it has.")
+                has = as_quantity(edit.resource, old)
+                raise BadField(name, f"That is not below the {has} that it has.")
         for outer, inner in pairwise(limits):
             if outer in new and inner not in edit.values and (current.get(inner) or 0) > new[outer]:
                 raise BadField(inner, f"Lower this too. It cannot stay above the {outer}.")
@@ -152,14 +148,10 @@ class Move(Action):
     success_message = "The quota is moved."
 
     flavor_resource = fields.FlavorAndResource()
-    amount = fields.Text(
-        "Amount", "Such as 4, 500m, 64Gi or 2 TiB.", max_length=fields.MAX_QUANTITY_LENGTH
-    )
-    to = fields.Text("To", "The queue that gains it.", choices=_recipient_choices)
-    setting = fields.Text("Of", "The field to lower and raise.", choices=_setting_choices)
-    until = fields.Time(
-        "Lend it until", "Optional. The amount then returns, whatever other loans exist."
-    )
+    amount = Text("Amount", "Such as 4, 500m, 64Gi or 2 TiB.", max_length=MAX_QUANTITY_LENGTH)
+    to = Text("To", "The queue that gains it.", choices=_recipient_choices)
+    setting = Text("Of", "The field to lower and raise.", choices=_setting_choices)
+    until = Time("Lend it until", "Optional. The amount then returns, whatever other loans exist.")
 
     def to_queue(self, context: PlanningContext) -> Queue:
         others = _recipients(self.queue, context)
@@ -190,10 +182,9 @@ class Move(Action):
             (giver, giver_has - amount, "amount"),
             (recipient, (recipient_has or Decimal()) + amount, "to"),
         ):
-            quantity = as_quantity(resource, new_amount)
-            edit = Edit(Operation.SET_QUOTA.value, flavor, resource, {setting: quantity})
+            values: dict[str, str | None] = {setting: as_quantity(resource, new_amount)}
             try:
-                context.check(queue, edit)
+                context.check(queue, Edit(Operation.SET_QUOTA.value, flavor, resource, values))
             except BadField as error:
                 if queue == giver and error.name in ("flavor", "resource"):
                     raise

@@ -54,9 +54,7 @@ class Undo(_EntryAction):
 
     def step_specs(self, context: PlanningContext) -> list[StepSpec]:
         specs = []
-        for step in undoable_steps(
-            AuditEntry.objects.get(pk=self.entry.pk)
-        ):  # This reloads its steps.
+        for step in undoable_steps(AuditEntry.objects.get(pk=self.entry.pk)):  # Reload its steps.
             if not (step.target and (desired := step.intent or step.undo)):
                 continue
             specs.append(StepSpec(step.target, desired, step.is_vital, step))
@@ -80,7 +78,7 @@ class Cancel(_EntryAction):
 
     @classmethod
     def availability(cls, obj: AuditEntry, operations: Mapping[str, Availability]) -> Availability:
-        return Availability(getattr(obj, "is_upcoming", False))  # `with_future` annotates this.
+        return Availability(getattr(obj, "is_upcoming", False))  # See `annotate_upcoming`.
 
     @classmethod
     def label(cls, obj: AuditEntry) -> str:
