@@ -15,6 +15,8 @@ TRIALS = 9  # How many times the queue is simulated.
 MAX_SIMULATED_JOBS = 60  # Any further jobs ahead count only as an amount of work.
 RUN_TIMES_SAMPLE = 200  # The sample size for those further jobs, and for the running jobs.
 
+Pairs = list[tuple[float, float]]  # Sizes and times, as `_run_trial` describes.
+Starts = list[tuple[float, float]]  # When each earlier job started, and when it was submitted.
 JobKind = tuple[str, float, float | None]  # A job's owner, size and time limit.
 UNKNOWN_KIND: JobKind = ("", -1.0, None)
 NEIGHBOURS = 50  # How many of the most similar jobs an estimate uses.
@@ -157,13 +159,10 @@ def simulated_waits(queue: EstimateInput) -> list[float]:
     elsewhere = times.draw(UNKNOWN_KIND, waited)
     waits = []
     for trial in range(TRIALS):
-        wait, passes = _run_trial(
-            [(size, runs[trial]) for size, runs in pending],
-            [(start + runs[trial], size) for start, size, runs in running],
-            queue.free,
-            elsewhere[trial] - waited,
-            queue.strict,
-        )
+        to_start = [(size, runs[trial]) for size, runs in pending]
+        ends = [(start + runs[trial], size) for start, size, runs in running]
+        others_end = elsewhere[trial] - waited
+        wait, passes = _run_trial(to_start, ends, queue.free, others_end, queue.strict)
         # A job that passed some of the first jobs will also pass the larger ones of the rest.
         largest = job.size if passes else math.inf
         waits.append(wait + sum(n * runs[trial] for size, n, runs in rest if size <= largest))
@@ -171,21 +170,16 @@ def simulated_waits(queue: EstimateInput) -> list[float]:
 
 
 def _run_trial(
-    pending: list[tuple[float, float]],
-    ends: list[tuple[float, float]],
-    free: float,
-    elsewhere: float,
-    strict: bool,
+    pending: Pairs, ends: Pairs, free: float, elsewhere: float, strict: bool
 ) -> tuple[float, bool]:
     """Return when the job with an endless run time starts, and whether it passes another job.
 
     `pending` holds sizes and run times, and `ends` the times at which sizes come free. What other
-    queues hold comes free only when nothing else is left to wait for, after `elsewhere` seconds.
-    """
+    queues hold comes free only when nothing else is left to wait for, after `elsewhere` seconds."""
     heapq.heapify(ends)
     time = 0.0
     while True:
-        passed: list[tuple[float, float]] = []
+        passed: Pairs = []
         for size, run in pending:
             if size > free + EPSILON or (strict and passed):
                 passed.append((size, run))
@@ -197,9 +191,9 @@ def _run_trial(
         pending = passed
         smallest = (pending[0] if strict else min(pending))[0]
         while smallest > free + EPSILON:
-            time, freed = (
-                heapq.heappop(ends) if ends else (time + elsewhere, max(1, smallest) - free)
-            )
+            if not ends:
+                ends.append((time + elsewhere, max(1, smallest) - free))
+            time, freed = heapq.heappop(ends)
             free += freed
 
 
@@ -221,16 +215,12 @@ class QueueView(NamedTuple):
 def similar_waits(queue: EstimateInput, waited: float, soonest_fit: float) -> list[RemainingWait]:
     """Return how much longer the most similar jobs waited, once they had waited as long."""
     job = queue.job
-    current = QueueView(
-        job,
-        sum(other.size for other in queue.ahead),
-        sum(other.owner == job.owner for other in queue.ahead),
-        job.size <= queue.free + EPSILON,
-    )
+    size_ahead = sum(other.size for other in queue.ahead)
+    same_owner_ahead = sum(other.owner == job.owner for other in queue.ahead)
+    current = QueueView(job, size_ahead, same_owner_ahead, job.size <= queue.free + EPSILON)
     point = _coordinates(current, job)
-    distances = [
-        (math.dist(point, _coordinates(then, job)), then) for then in _earlier_views(queue, waited)
-    ]
+    views = _earlier_views(queue, waited)
+    distances = [(math.dist(point, _coordinates(then, job)), then) for then in views]
     outcomes = []
     # Of equally near jobs, the latest are kept.
     for distance, then in heapq.nsmallest(NEIGHBOURS, reversed(distances), key=itemgetter(0)):
@@ -320,19 +310,13 @@ class Estimate(NamedTuple):
 
 
 def estimate(
-    job: JobTimes,
-    others: Sequence[JobTimes],
-    now: float,
-    *,
-    free: float | None,
-    strict: bool = False,
+    job: JobTimes, others: list[JobTimes], now: float, *, free: float | None, strict: bool = False
 ) -> Estimate | None:
     """Estimate the job's remaining wait. Return None if fewer than MIN_WAITS others have started.
 
     `others` are the queue's pending, running and past jobs, without `job` and without any that can
     never start. `free` is the share of the queue that is free now. With `strict`, nothing passes
-    the head of the queue. Pending jobs of the same priority and submit time count as ahead.
-    """
+    the head of the queue. Pending jobs of the same priority and submit time count as ahead."""
     queue = build_input(job, others, now, free, strict)
     earlier = queue.past + queue.running
     starts = [(other.started, other.submitted) for other in earlier if other.started is not None]
@@ -343,22 +327,16 @@ def estimate(
     return _combined_estimate(queue, starts)
 
 
-def _estimate_behind_head(queue: EstimateInput, starts: list[tuple[float, float]]) -> Estimate:
+def _estimate_behind_head(queue: EstimateInput, starts: Starts) -> Estimate:
     """Add the simulated gap to the head's estimate, so that no job starts before one ahead."""
     head, *rest = queue.ahead
     for_head = queue._replace(job=head, ahead=[], behind=[*rest, queue.job, *queue.behind])
     head_estimate = _combined_estimate(for_head, starts)
-    gaps = sorted(
-        max(0.0, job_wait - head_wait)
-        for job_wait, head_wait in zip(
-            simulated_waits(queue), simulated_waits(for_head), strict=True
-        )
-    )
+    waits = zip(simulated_waits(queue), simulated_waits(for_head), strict=True)
+    gaps = sorted(max(0.0, job_wait - head_wait) for job_wait, head_wait in waits)
     ranks = (round(level * (TRIALS - 1)) for level in QUANTILES)
-    earliest, likely, latest = (
-        wait + gaps[rank] * _stretch(rank)
-        for wait, rank in zip(head_estimate[:3], ranks, strict=True)
-    )
+    head_waits = zip(head_estimate[:3], ranks, strict=True)
+    earliest, likely, latest = (wait + gaps[rank] * _stretch(rank) for wait, rank in head_waits)
     return Estimate(earliest, likely, latest, len(starts), simulated=True)
 
 
@@ -367,7 +345,7 @@ def _stretch(rank: int) -> float:
     return math.exp(SPREAD * (2 * rank / (TRIALS - 1) - 1))
 
 
-def _combined_estimate(queue: EstimateInput, starts: list[tuple[float, float]]) -> Estimate:
+def _combined_estimate(queue: EstimateInput, starts: Starts) -> Estimate:
     """Pool the waits of similar jobs with the simulated waits, and take their percentiles."""
     job, now = queue.job, queue.now
     stalled = _stall_seconds(queue, starts)
@@ -376,10 +354,8 @@ def _combined_estimate(queue: EstimateInput, starts: list[tuple[float, float]]) 
     similar = similar_waits(queue, waited, soonest_fit=simulated[0])
 
     # The further off the nearest job is, the more the simulation counts.
-    nearest = max((outcome.weight for outcome in similar), default=1.0)
-    weight = (
-        SIMULATION_WEIGHT * sum(outcome.weight for outcome in similar) / nearest ** (1 / 6) or 1.0
-    )
+    weights = [outcome.weight for outcome in similar]
+    weight = SIMULATION_WEIGHT * sum(weights) / max(weights, default=1.0) ** (1 / 6) or 1.0
     unused = _unused_quota_seconds(queue, stalled)
     outcomes = list(similar)
     for rank, left in enumerate(simulated):
@@ -394,11 +370,10 @@ def _combined_estimate(queue: EstimateInput, starts: list[tuple[float, float]]) 
     return Estimate(earliest, likely, latest, len(similar))
 
 
-def _stall_seconds(queue: EstimateInput, starts: list[tuple[float, float]]) -> float:
+def _stall_seconds(queue: EstimateInput, starts: Starts) -> float:
     """Return how long nothing has started while this job, or one that goes first, has waited.
 
-    The result is 0 unless hardly any recorded wait was as long.
-    """
+    The result is 0 unless hardly any recorded wait was as long."""
     job = queue.job
     limit = job.limit or math.inf
     first = min(
@@ -433,11 +408,9 @@ def percentiles(outcomes: Sequence[RemainingWait], waited: float = 0.0) -> list[
         share = weight / at_risk.pop()
         if not censored:
             waiting *= 1 - share
-            reached += [
-                left for level in QUANTILES[len(reached) :] if 1 - waiting >= level - EPSILON
-            ]
+            levels = QUANTILES[len(reached) :]
+            reached += [left for level in levels if 1 - waiting >= level - EPSILON]
     longest = ordered[-1].left
-    return reached + [
-        longest + (waited + longest) * math.log(waiting / (1 - level))
-        for level in QUANTILES[len(reached) :]
-    ]
+    for level in QUANTILES[len(reached) :]:
+        reached.append(longest + (waited + longest) * math.log(waiting / (1 - level)))
+    return reached

@@ -25,8 +25,7 @@ class Remedy(NamedTuple):
 class Cause:
     """A kind of reason for a workload to be pending. Calling it gives an `Obstacle`.
 
-    Its texts are format strings, which take the obstacle's facts. Several causes may share a label.
-    """
+    Its texts are format strings, which take the obstacle's facts. Causes may share a label."""
 
     label: str  # The name that the API and the filters use.
     text: str
@@ -34,12 +33,9 @@ class Cause:
     admin: str = ""  # What an admin can do about it.
     refusal: str = ""  # It replaces `text` if a new job would be rejected on submission.
     blocks: bool = False  # The workload cannot start until someone changes something.
-    # The scheduler does not try the workload, so it has no queue position.
-    has_no_position: bool = False
+    has_no_position: bool = False  # The scheduler does not try it, so it has no queue position.
     is_pause: bool = False  # A queue has been stopped, and resuming it removes the cause.
-    waits_for_capacity: bool = (
-        False  # It ends as other workloads finish, so the wait can be estimated.
-    )
+    waits_for_capacity: bool = False  # It ends as others finish, so the wait can be estimated.
 
     def __call__(self, *, is_sure: bool = True, **facts: object) -> "Obstacle":
         return Obstacle(self, facts, is_sure)

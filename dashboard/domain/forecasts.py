@@ -36,8 +36,7 @@ class ProposedChange:
 class Forecast:
     """The state once the scheduler has nothing left to do, if no job is submitted or finishes.
 
-    Workloads are given by their uids.
-    """
+    Workloads are given by their uids."""
 
     stats: Mapping[QueueKey, QueueStats]  # Of every cohort and cluster queue.
     starts: Sequence[str] = ()  # These workloads gain quota, in this order.

@@ -7,7 +7,7 @@ end in any order. In this module, a `step` is the primary key of a step of the a
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -62,9 +62,7 @@ class IntendedSetting(Struct, frozen=True, omit_defaults=True):
     is_zero_if_unset: bool = False  # If this is false, an unset value means no limit.
 
     @classmethod
-    def from_cluster(
-        cls, key: SettingKey, value: str | None, is_zero_if_unset: bool
-    ) -> "IntendedSetting":
+    def from_cluster(cls, key: SettingKey, value: str | None, is_zero_if_unset: bool) -> Self:
         """Return a setting with no intents yet, which starts from its value on the cluster."""
         return cls(key, value, (Layer(value, is_final=True),), is_zero_if_unset=is_zero_if_unset)
 
@@ -126,12 +124,10 @@ class IntendedSetting(Struct, frozen=True, omit_defaults=True):
 
     def without(self, step: int) -> "IntendedSetting":
         """Remove the layer, loan or move of this step."""
-        return replace(
-            self,
-            layers=tuple(layer for layer in self.layers if layer.step != step),
-            loans={other: amount for other, amount in self.loans.items() if other != step},
-            moves=tuple(other for other in self.moves if other != step),
-        )
+        layers = tuple(layer for layer in self.layers if layer.step != step)
+        loans = {other: amount for other, amount in self.loans.items() if other != step}
+        moves = tuple(other for other in self.moves if other != step)
+        return replace(self, layers=layers, loans=loans, moves=moves)
 
     def shifted(self, amount: Decimal) -> "IntendedSetting":
         """Add the amount to every layer, so that it outlasts the timed ones."""
@@ -165,7 +161,7 @@ class _Intent(Struct, frozen=True, omit_defaults=True, tag=True):
         raise NotImplementedError
 
     def add(self, setting: IntendedSetting, origin: IntentOrigin) -> IntendedSetting:
-        raise NotImplementedError
+        return setting
 
     def withdraw(self, setting: IntendedSetting, step: int) -> IntendedSetting:
         return setting.without(step)
@@ -235,12 +231,8 @@ class SetValues(_Intent, frozen=True):
 
     @property
     def keys(self) -> Sequence[SettingKey]:
-        return [
-            SettingKey(name)
-            if name in self.queue_fields
-            else SettingKey(name, self.flavor, self.resource)
-            for name in self.values
-        ]
+        keys = (SettingKey(name, self.flavor, self.resource) for name in self.values)
+        return [SettingKey(key.name) if key.name in self.queue_fields else key for key in keys]
 
     def add(self, setting: IntendedSetting, origin: IntentOrigin) -> IntendedSetting:
         value = self.values[setting.key.name]
@@ -250,10 +242,7 @@ class SetValues(_Intent, frozen=True):
         return setting.with_layer(Layer(value, origin.step, is_final=True, offset=offset))
 
     def keep(self, setting: IntendedSetting, step: int) -> IntendedSetting:
-        layers = (
-            replace(layer, is_final=True) if layer.step == step else layer
-            for layer in setting.layers
-        )
+        layers = (replace(old, is_final=old.is_final or old.step == step) for old in setting.layers)
         return replace(setting, layers=tuple(layers))
 
 
@@ -292,9 +281,6 @@ class Reconcile(_Intent, frozen=True):
     @property
     def keys(self) -> Sequence[SettingKey]:
         return [self.key]
-
-    def add(self, setting: IntendedSetting, origin: IntentOrigin) -> IntendedSetting:
-        return setting
 
 
 Intent = Hold | Release | SetValues | Transfer | Reconcile

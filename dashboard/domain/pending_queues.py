@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from dashboard.domain.queues import FlavorResource
 
@@ -12,13 +12,13 @@ UNKNOWN = "unknown"  # The stored state does not tell why the workload is pendin
 UNCONFIRMED = "unsettled"  # One poll found a cause that a second poll must confirm.
 NO_CAUSES = (UNKNOWN, UNCONFIRMED)
 NOT_RETRIED = "fits-but-not-retried"
+LAST_KEY = "f"  # It sorts after every real sort key.
 
 
 def sort_key(priority: int, since: datetime | None, tie_break: str, stage: int = 0) -> str:
     """Return a key that sorts by stage, then by falling priority, then by time and `tie_break`.
 
-    The key has only digits and a to f, which every database collation orders alike.
-    """
+    The key has only digits and a to f, which every database collation orders alike."""
     seconds = max(0, int(since.timestamp())) if since else 0
     return f"{stage}{2**31 - 1 - priority:010}{seconds:012}{tie_break.encode().hex()}"
 
@@ -43,16 +43,12 @@ def is_same_stage(key: str, other: str) -> bool:
     return key[:1] == other[:1]
 
 
-LAST_KEY = "f"  # It sorts after every real key.
-
-
 class QueueOrder(Struct, frozen=True, omit_defaults=True):
     """What orders a queue's pending workloads, apart from their own sort keys."""
 
     rule: str = ""  # The label of the ordering rule, which the scheduler's `Words` explain.
     is_known: bool = True
-    # Under admission fair sharing, this is the rank of each NAMESPACE/LOCAL_QUEUE.
-    turns: dict[str, int] = {}
+    turns: dict[str, int] = {}  # The rank of each NAMESPACE/LOCAL_QUEUE in admission fair sharing.
     front: str = ""  # The sort key of a workload that has preempted others, and so stays in front.
     head: str = ""  # The sort key of a workload that no other may pass, as with StrictFIFO.
 
@@ -77,18 +73,13 @@ class PendingCause(Struct, frozen=True, array_like=True):
     is_confirmed: bool = True
 
 
-class PendingQueueRecord(
-    Struct,
-    frozen=True,
-    omit_defaults=True,
-    rename={"causes_by_hash": "verdicts", "head_cause": "of_head"},
-):
-    """The order of one cluster queue's pending workloads, and why they are pending."""
+class PendingQueueRecord(Struct, frozen=True, omit_defaults=True):
+    """The order of one cluster queue's pending workloads, and their causes by scheduling hash."""
 
     order: QueueOrder = QueueOrder()
-    causes_by_hash: dict[int, PendingCause] = {}  # By scheduling hash.
+    causes_by_hash: dict[int, PendingCause] = field(default_factory=dict, name="verdicts")
     # The cause of `order.head`, which may differ from its group's.
-    head_cause: PendingCause | None = None
+    head_cause: PendingCause | None = field(default=None, name="of_head")
 
     @property
     def queued_hashes(self) -> set[int]:

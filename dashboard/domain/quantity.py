@@ -22,9 +22,7 @@ _FACTORS = {
     **{suffix: Decimal(1000**power) for power, suffix in enumerate("kMGTPE", 1)},
     **{f"{suffix}i": Decimal(1024**power) for power, suffix in enumerate("KMGTPE", 1)},
 }
-_LARGEST_FIRST = sorted(
-    (name for name in _FACTORS if _FACTORS[name] > 1), key=_FACTORS.__getitem__, reverse=True
-)
+_LARGEST_FIRST = sorted(_FACTORS, key=_FACTORS.__getitem__, reverse=True)
 
 Key = TypeVar("Key")
 Values = tuple[Decimal | None, ...]
@@ -38,8 +36,7 @@ _PRINTED = re.compile(
 
 @lru_cache(maxsize=4096)
 def parse_quantity(quantity: str | float) -> Decimal:
-    match = _QUANTITY.fullmatch(str(quantity).strip())
-    if not match:
+    if not (match := _QUANTITY.fullmatch(str(quantity).strip())):
         raise ValueError(f"{str(quantity)[:40]!r} {NOT_A_QUANTITY}")
     amount = Decimal(match["number"]).scaleb(int(match["exponent"] or 0))
     if match["suffix"]:
@@ -77,9 +74,8 @@ def add_up(mappings: Iterable[Mapping[Key, Decimal]]) -> dict[Key, Decimal]:
 
 def sum_columns(rows: Iterable[Values]) -> Values:
     """Add the rows up column by column. A sum that includes an unknown value is unknown."""
-    return tuple(
-        None if None in column else sum(column, ZERO) for column in zip(*rows, strict=True)
-    )
+    columns = zip(*rows, strict=True)
+    return tuple(None if None in column else sum(column, ZERO) for column in columns)
 
 
 def as_number(amount: Decimal) -> int | float:
@@ -121,9 +117,7 @@ def unit_for(resource: str, amount: Decimal) -> Unit:
         return Unit(1, "core", "cores")
     if resource == "pods":
         return Unit(1, "pod", "pods")
-    if is_gpu(resource):
-        return Unit(1, "GPU", "GPUs")
-    return Unit(1, "", "")
+    return Unit(1, "GPU", "GPUs") if is_gpu(resource) else Unit(1, "", "")
 
 
 def format_amount(resource: str, amount: Decimal) -> str:
@@ -135,8 +129,7 @@ def format_amount(resource: str, amount: Decimal) -> str:
 
 def parse_amount(resource: str, text: str) -> Decimal:
     """Read a Kubernetes quantity, or an amount as pages print it. Raise ValueError otherwise."""
-    printed = _PRINTED.fullmatch(text.strip().removesuffix(resource).strip())
-    if printed:
+    if printed := _PRINTED.fullmatch(text.strip().removesuffix(resource).strip()):
         number, word = Decimal(printed["number"].replace(",", "")), printed["unit"].lower()
         unit = unit_for(resource, number)
         if not word or (not unit.is_bytes and word in (unit.singular.lower(), unit.plural.lower())):
@@ -203,11 +196,8 @@ def format_wait_range(low: timedelta, high: timedelta) -> str:
         return "under a minute"
     if not start or (start, start_unit) == (end, unit):
         return f"{'about' if start else 'now to'} {end} {unit}"
-    return (
-        f"{start} to {end} {unit}"
-        if start_unit == unit
-        else f"{start} {start_unit} to {end} {unit}"
-    )
+    since = str(start) if start_unit == unit else f"{start} {start_unit}"
+    return f"{since} to {end} {unit}"
 
 
 def _roughly(span: timedelta) -> tuple[int, str]:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from dashboard.domain.placement import Requirement
@@ -99,27 +99,17 @@ class ReportedStatus(Struct, frozen=True, omit_defaults=True):
     recent_use: float | None = None  # A local queue's usage, for admission fair sharing.
 
 
-class AdmissionPolicy(
-    Struct,
-    frozen=True,
-    omit_defaults=True,
-    rename={
-        "uses_admission_fair_sharing": "goes_by_usage",
-        "tries_next_flavor_before_borrowing": "avoids_borrowing",
-        "preempts_before_next_flavor": "preempts_first",
-    },
-):
+class AdmissionPolicy(Struct, frozen=True, omit_defaults=True):
     """What a ClusterQueue's spec says of which workloads it admits, and how."""
 
     namespaces: tuple[Requirement, ...] | None = None  # The namespaceSelector. None selects none.
     checks: tuple[str, ...] = ()  # The names of its admission checks.
-    uses_admission_fair_sharing: bool = False  # admissionScope is UsageBasedAdmissionFairSharing.
-    tries_next_flavor_before_borrowing: bool = (
-        False  # flavorFungibility.whenCanBorrow is TryNextFlavor.
-    )
-    preempts_before_next_flavor: bool = (
-        False  # flavorFungibility.whenCanPreempt is MayStopSearch or Preempt.
-    )
+    # admissionScope is UsageBasedAdmissionFairSharing.
+    uses_admission_fair_sharing: bool = field(default=False, name="goes_by_usage")
+    # flavorFungibility.whenCanBorrow is TryNextFlavor.
+    tries_next_flavor_before_borrowing: bool = field(default=False, name="avoids_borrowing")
+    # flavorFungibility.whenCanPreempt is MayStopSearch or Preempt.
+    preempts_before_next_flavor: bool = field(default=False, name="preempts_first")
     prefers_preempting: bool = False  # flavorFungibility.preference is PreemptionOverBorrowing.
 
 

@@ -68,8 +68,7 @@ def before(major: int, minor: int, patch: int = 0) -> Releases:
 
 def releases_for_tag(tag: str | None) -> Releases | None:
     """Return the releases that an image's tag stands for, or None if it names none."""
-    match = _TAG.fullmatch(tag or "")
-    if not match:
+    if not (match := _TAG.fullmatch(tag or "")):
         return None
     major, minor = int(match[1]), int(match[2])
     if match[3] is None:

@@ -38,9 +38,7 @@ def find_typo_pairs(names: Iterable[str]) -> Iterator[tuple[str, str]]:
 def _is_typo(first: str, second: str) -> bool:
     """Tell whether two names differ by one wrong, missing or swapped character.
 
-    Deliberate variants do not count: `team-a` and `team-b`, `pool1` and `pool2`, or `cpu-pool` and
-    `gpu-pool`.
-    """
+    Deliberate variants do not count: team-a and team-b, pool1 and pool2, cpu-pool and gpu-pool."""
     prefix = _common_prefix(first, second)
     suffix = _common_prefix(first[len(prefix) :][::-1], second[len(prefix) :][::-1])[::-1]
     ours, theirs = (name[len(prefix) : len(name) - len(suffix)] for name in (first, second))

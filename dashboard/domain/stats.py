@@ -32,9 +32,7 @@ class ResourceUsage(Struct, frozen=True, array_like=True):
     own_nominal: Decimal | None = None  # Its own spec's quota, without its subtree's.
     capability: Decimal | None = None  # Volcano's upper limit.
     guarantee: Decimal | None = None
-    is_capped_by_pause: bool = (
-        False  # A pause caps the queue, and this is the quota that a resume restores.
-    )
+    is_capped_by_pause: bool = False  # If so, this is the quota that a resume restores.
 
     @property
     def flavor_resource(self) -> FlavorResource:
@@ -90,11 +88,8 @@ def sum_root_usage(trees: Iterable[QueueStats]) -> list[ResourceUsage]:
             # A queue that the scheduler has never seen holds nothing.
             if usage.allocated is not None or root.state != QueueState.UNKNOWN:
                 amounts[usage.flavor_resource].append((usage.allocated, usage.nominal))
-    sums = {flavor_resource: sum_columns(rows) for flavor_resource, rows in amounts.items()}
-    return [
-        ResourceUsage(*flavor_resource, allocated, nominal=nominal)
-        for flavor_resource, (allocated, nominal) in sums.items()
-    ]
+    sums = {key: sum_columns(rows) for key, rows in amounts.items()}
+    return [ResourceUsage(*key, held, nominal=nominal) for key, (held, nominal) in sums.items()]
 
 
 class FairShare(NamedTuple):

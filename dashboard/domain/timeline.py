@@ -5,10 +5,11 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 MAX_TIMELINE_ENTRIES = 200  # A longer timeline keeps its first entry and its latest ones.
+Timeline = Sequence["TimelineEntry"]
 
 
 class TimelineEvent(StrEnum):
@@ -27,9 +28,7 @@ class TimelineEvent(StrEnum):
 _WAIT_STARTS = (TimelineEvent.SUBMITTED, TimelineEvent.REQUEUED)
 
 
-class TimelineEntry(
-    Struct, frozen=True, omit_defaults=True, gc=False, rename={"time_may_move": "drifts"}
-):
+class TimelineEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     event: TimelineEvent
     at: datetime
     is_exact: bool = True  # If False, `at` is only the time by which it had happened.
@@ -38,9 +37,8 @@ class TimelineEntry(
     eviction: int = 0  # The number of the eviction that it belongs to, where they are counted.
     is_vague: bool = False  # It may have happened much earlier.
     deactivates: bool = False  # It is an eviction after which the workload is not requeued.
-    time_may_move: bool = (
-        False  # While it is the latest entry, the scheduler may move its time forward.
-    )
+    # While it is the latest entry, the scheduler may move its time forward.
+    time_may_move: bool = field(default=False, name="drifts")
 
 
 class Attempt(NamedTuple):
@@ -51,9 +49,7 @@ class Attempt(NamedTuple):
     ended: datetime | None
 
 
-def merge_timelines(
-    earlier: Sequence[TimelineEntry], reported: Sequence[TimelineEntry]
-) -> tuple[TimelineEntry, ...]:
+def merge_timelines(earlier: Timeline, reported: Timeline) -> tuple[TimelineEntry, ...]:
     """Add newly reported entries to a timeline. Those of one second keep their order of arrival."""
     new = _new_entries(earlier, reported)
     # The scheduler may report the exact time of an event just after a poll has observed it.
@@ -66,14 +62,12 @@ def merge_timelines(
         starts = (entry.at for entry in new if entry.event == TimelineEvent.ADMITTED)
         earlier = (*earlier[:-1], replace(observed, at=min((observed.at, *starts))))
     entries = sorted((*earlier, *new), key=lambda entry: entry.at)
-    return tuple(
-        entries
-        if len(entries) <= MAX_TIMELINE_ENTRIES
-        else entries[:1] + entries[1 - MAX_TIMELINE_ENTRIES :]
-    )
+    if len(entries) > MAX_TIMELINE_ENTRIES:
+        entries = entries[:1] + entries[1 - MAX_TIMELINE_ENTRIES :]
+    return tuple(entries)
 
 
-def find_attempts(entries: Sequence[TimelineEntry]) -> Iterator[Attempt]:
+def find_attempts(entries: Timeline) -> Iterator[Attempt]:
     """Yield each wait with its run, except where its submission or start is not well known."""
     submitted = started = None
     for entry in entries:
@@ -94,9 +88,7 @@ def find_attempts(entries: Sequence[TimelineEntry]) -> Iterator[Attempt]:
         yield Attempt(submitted, started, None)
 
 
-def _new_entries(
-    earlier: Sequence[TimelineEntry], reported: Sequence[TimelineEntry]
-) -> list[TimelineEntry]:
+def _new_entries(earlier: Timeline, reported: Timeline) -> list[TimelineEntry]:
     """Return the reported entries that the timeline does not have yet."""
     known = set(map(_identity, earlier))
     matched, new = set(), list[TimelineEntry]()
@@ -112,7 +104,7 @@ def _new_entries(
     return new
 
 
-def _is_repeat(entry: TimelineEntry, before: Sequence[TimelineEntry]) -> bool:
+def _is_repeat(entry: TimelineEntry, before: Timeline) -> bool:
     """Tell whether the entry is only the latest of `before` again, with its time moved on."""
     # An event that a poll observed can end only a run. The scheduler itself reports a new wait.
     ignored = {TimelineEvent.PODS_READY, TimelineEvent.PODS_LOST}

@@ -5,7 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import add_up
@@ -46,19 +46,12 @@ class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def per_pod_requests(self) -> dict[str, Decimal]:
-        """Return the requests of one pod."""
         if not self.count:
             return {}
         return {name: total / self.count for name, total in self.requests.items() if total}
 
 
-class WorkloadResources(
-    Struct,
-    frozen=True,
-    omit_defaults=True,
-    gc=False,
-    rename={"enqueue_minimum": "booking", "final_flavors": "ran_on"},
-):
+class WorkloadResources(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a workload requests and holds. It is equal for all with one scheduling hash."""
 
     pod_sets: tuple[PodSet, ...] = ()
@@ -67,11 +60,10 @@ class WorkloadResources(
     knows_held: bool = True  # If False, what it holds is unknown, not zero.
     is_minimum: bool = False  # The requests are only a lower bound.
     minimum: dict[str, Decimal] | None = None  # What its gang needs to start: minResources.
-    final_flavors: tuple[str, ...] = ()  # The flavors that it had, once it has finished.
+    final_flavors: tuple[str, ...] = field(default=(), name="ran_on")  # Set once it has finished.
     time_limit: int | None = None  # In seconds.
-    enqueue_minimum: dict[str, Decimal] | None = (
-        None  # What enqueue counts, if that is not `minimum`.
-    )
+    # This is what enqueue counts, if that is not `minimum`.
+    enqueue_minimum: dict[str, Decimal] | None = field(default=None, name="booking")
 
     @property
     def enqueue_amounts(self) -> dict[str, Decimal] | None:
@@ -118,28 +110,23 @@ class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
     has_pod_class: bool = False  # Its priority comes from a PriorityClass of Kubernetes.
 
 
-class SchedulingStatus(
-    Struct, frozen=True, omit_defaults=True, gc=False, rename={"ignored_resources": "uncounted"}
-):
+class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a pending cause depends on, apart from the workload's resources and its queue.
 
-    It is equal for all workloads with one scheduling hash.
-    """
+    It is equal for all workloads with one scheduling hash."""
 
     hold: str = ""  # A label for what holds the workload back, whatever its queue does.
     hint: str = ""  # A label for what the scheduler's message on the workload says.
     subject: str = ""  # The name of the object that holds it back.
-    ignored_resources: tuple[str, ...] = ()  # The requested resources that the scheduler ignores.
+    # These are the requested resources that the scheduler ignores.
+    ignored_resources: tuple[str, ...] = field(default=(), name="uncounted")
     # These are a pod's requests as written and as counted, where the scheduler has added to them.
     adjusted: tuple[tuple[dict[str, Decimal], dict[str, Decimal]], ...] = ()
     priority_class: str = ""  # It is set only where the scheduler looks the class up itself.
     gang: tuple[int, int] | None = None  # How many pods are on nodes, and how many it needs.
 
 
-_STORED_KEYS = {"resources": "claim", "scheduling_status": "standing", "sort_key": "line_key"}
-
-
-class WorkloadRecord(Struct, frozen=True, kw_only=True, rename=_STORED_KEYS):
+class WorkloadRecord(Struct, frozen=True, kw_only=True):
     """What we keep of a Kueue Workload, or of a Volcano job together with its PodGroup."""
 
     uid: str
@@ -157,11 +144,11 @@ class WorkloadRecord(Struct, frozen=True, kw_only=True, rename=_STORED_KEYS):
     reserved_at: datetime | None = None
     admitted_at: datetime | None = None
     finished_at: datetime | None = None
-    resources: WorkloadResources
+    resources: WorkloadResources = field(name="claim")  # `name` is the key in the stored JSON.
     progress: WorkloadProgress
     occupies_queue: bool = False  # It keeps its queue from closing, even if it has finished.
-    scheduling_status: SchedulingStatus = SchedulingStatus()
-    sort_key: str = ""  # It is empty unless the workload could have a position in its queue.
+    scheduling_status: SchedulingStatus = field(default=SchedulingStatus(), name="standing")
+    sort_key: str = field(default="", name="line_key")  # Empty unless it can have a queue position.
     timeline: tuple[TimelineEntry, ...] = ()
     other_names: str = ""  # The names of its pods or other parts, each between two spaces.
 
@@ -189,8 +176,7 @@ class WorkloadGroup(Struct, frozen=True, gc=False):
     resources: WorkloadResources
     size: int  # How many workloads the group has.
     scheduling_status: SchedulingStatus = SchedulingStatus()
-    # It identifies the fields above except `size`. It is 0 unless they wait.
-    scheduling_hash: int = 0
+    scheduling_hash: int = 0  # It identifies the fields above but `size`. It is 0 unless they wait.
     first: str = ""  # The smallest of their sort keys.
 
 

@@ -22,6 +22,7 @@ class QueueSetting(NamedTuple):
     is_private: bool = False  # It may name other teams.
 
 
+SettingValues = Mapping[QueueSetting, str]
 EXISTENCE = QueueSetting(SettingTopic.STATE, "object", "")
 STATE = QueueSetting(SettingTopic.STATE, "state", "")
 
@@ -36,9 +37,7 @@ def quantity_or_empty(resource: str, amount: Decimal | None) -> str:
     return "" if amount is None else as_quantity(resource, amount)
 
 
-def changed_settings(
-    before: Mapping[QueueSetting, str], after: Mapping[QueueSetting, str]
-) -> Iterator[SettingChange]:
+def changed_settings(before: SettingValues, after: SettingValues) -> Iterator[SettingChange]:
     for setting in {**before, **after}:
         if (old := before.get(setting, "")) != (new := after.get(setting, "")):
             yield SettingChange(setting, old, new)

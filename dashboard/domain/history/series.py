@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import accumulate, pairwise
@@ -29,7 +29,9 @@ LIMIT = "limit"
 # A reading has each series' value at one moment. None means unknown. A series that is absent is 0,
 # except that an absent limit means no limit.
 Reading = dict[str, Decimal | int | None]
+Readings = Iterable[tuple[int, Reading | None]]  # Each has the second from which it holds.
 Numbers = list[float | None]
+Summaries = dict[str, "SeriesSummary"]  # By the name of the series.
 
 
 def micros(time: datetime) -> int:
@@ -144,16 +146,12 @@ def _limit(usage: ResourceUsage) -> Decimal | None:
     return usage.nominal + usage.borrowing_limit
 
 
-def queue_readings(
-    changes: Iterable[StatsChange], only: str | None = None
-) -> Iterator[tuple[int, Reading | None]]:
+def queue_readings(changes: Iterable[StatsChange], only: str | None = None) -> Readings:
     for change in changes:
         yield change.second, queue_reading(change.stats, only) if change.stats else None
 
 
-def flavor_readings(
-    changes: Iterable[StatsChange], flavor: str
-) -> Iterator[tuple[int, Reading | None]]:
+def flavor_readings(changes: Iterable[StatsChange], flavor: str) -> Readings:
     """Yield the sum over the queues that list the flavor. A cohort adds only its own quota."""
     parts: dict[int, Reading] = {}
     sums: defaultdict[str, Decimal] = defaultdict(Decimal)
@@ -188,13 +186,10 @@ def _part_of_flavor(change: StatsChange, flavor: str) -> Reading:
     return reading
 
 
-def summarise(
-    readings: Iterable[tuple[int, Reading | None]], edges: Sequence[int], clock: ObservedTime
-) -> dict[str, SeriesSummary]:
+def summarise(readings: Readings, edges: Sequence[int], clock: ObservedTime) -> Summaries:
     """Summarise each series between each two neighbouring edges.
 
-    A reading holds until the next one, and counts only while the cluster was observed.
-    """
+    A reading holds until the next one, and counts only while the cluster was observed."""
     rows = [(clock(second), reading) for second, reading in readings]
     ticks = [clock(edge) for edge in edges]
     names: set[str] = {EXISTS}.union(*(reading for _, reading in rows if reading))
@@ -233,7 +228,7 @@ def _summarise_steps(steps: list[tuple[int, float | None]], ticks: list[int]) ->
     return summary
 
 
-def get_summary(summaries: dict[str, SeriesSummary], name: str) -> SeriesSummary:
+def get_summary(summaries: Summaries, name: str) -> SeriesSummary:
     """Return the summary of a series, or the default for a series that no reading had."""
     if name in summaries:
         return summaries[name]
@@ -254,9 +249,8 @@ def downsample(summary: SeriesSummary, weights: Sequence[int], factor: int) -> S
         part = slice(start, start + factor)
         means, peaks, observed = summary.means[part], summary.peaks[part], weights[part]
         if None in means:
-            observed = [
-                weight for weight, mean in zip(observed, means, strict=True) if mean is not None
-            ]
+            pairs = zip(observed, means, strict=True)
+            observed = [weight for weight, mean in pairs if mean is not None]
             means = [mean for mean in means if mean is not None]
         length = sum(observed)
         merged.means.append(sum(map(mul, means, observed)) / length if length else None)

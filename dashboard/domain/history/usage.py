@@ -1,7 +1,6 @@
 """Adds up which namespaces used quota, and whose quota was idle while other queues waited.
 
-The sums are integers, so a period gives the same result however it is split or grouped.
-"""
+The sums are integers, so a period gives the same result however it is split or grouped."""
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -22,6 +21,7 @@ _MILLI = 1000
 
 LocalQueueName = tuple[str, str]  # A namespace and the name of a local queue in it.
 _UNATTRIBUTED = ("", "")
+QueueNames = Mapping[int, str]  # By the queue's primary key.
 QuotaRoot = Callable[[Hierarchy, QueueKey], QueueKey | None]
 
 
@@ -96,8 +96,7 @@ class _UnusedQuota:
 class UsageScope(NamedTuple):
     """What usage or quota is attributed to, with the names that applied at the time.
 
-    Quota has no namespace, and a cohort's own quota has no cluster queue.
-    """
+    Quota has no namespace, and a cohort's own quota has no cluster queue."""
 
     cohort: str
     cluster_queue: str
@@ -155,7 +154,7 @@ def idle_hours(sums: UsageSums) -> Decimal:
 
 
 def accumulate_usage(
-    names: Mapping[int, str],
+    names: QueueNames,
     changes: Iterable[StatsChange],
     holdings: Iterable[HoldingPeriod],
     labels: Iterable[NamespaceLabelChange],
@@ -166,9 +165,8 @@ def accumulate_usage(
 ) -> Iterator[UsageTotals]:
     """Yield the totals for the time between each two neighbouring edges.
 
-    `changes` are those of cohorts and cluster queues, and `names` has their names by primary key.
-    Where jobs can name a cohort, it has no quota of its own, but may have workloads.
-    """
+    `changes` are those of cohorts and cluster queues. Jobs can name the queues of `named_levels`.
+    A cohort that they can name has no quota of its own, but may have workloads."""
     events: list[tuple[int, StatsChange | NamespaceLabelChange | tuple[HoldingPeriod, int]]]
     events = [(change.second, change) for change in changes]
     events += [(change.second, change) for change in labels]
@@ -200,22 +198,12 @@ class _QueueEntry:
         self.key, self.stats, self.since = key, stats, since
         self.unused: dict[FlavorResource, _UnusedQuota] = {}
 
-    @property
-    def scope(self) -> UsageScope:
-        if self.key.level == Level.COHORT:
-            return UsageScope(self.key.name, "")
-        return UsageScope(self.stats.parent, self.key.name)
-
 
 class _UsageAccumulator:
     """Replays events in order. An event costs the same however many queues share the quota."""
 
     def __init__(
-        self,
-        names: Mapping[int, str],
-        quota_root: QuotaRoot,
-        named_levels: Container[Level],
-        now: int,
+        self, names: QueueNames, quota_root: QuotaRoot, named_levels: Container[Level], now: int
     ) -> None:
         self._names, self._now = names, now
         self._quota_root, self._named_levels = quota_root, named_levels
@@ -313,45 +301,43 @@ class _UsageAccumulator:
         seconds, entry.since = self._now - entry.since, self._now
         if not seconds:
             return
-        scope = entry.scope
+        name, level = entry.key.name, entry.key.level
         for usage in entry.stats.usage:
             key = usage.flavor_resource
             idle = unused.read(self._now) if (unused := entry.unused.get(key)) else 0
-            if entry.key.level == Level.CLUSTER_QUEUE:
+            if level == Level.CLUSTER_QUEUE:
                 used, quota = _allocated(entry.stats, usage), milli(usage.nominal) * seconds
                 use_unknown = seconds if used is None else 0
                 no_quota = seconds if usage.nominal is None else 0
-                self._add(scope, key, UsageSums(0, 0, quota, idle, use_unknown, no_quota))
-                self._attribute(scope, key, used or 0, milli(usage.borrowed), seconds, no_quota)
-            elif entry.key.level not in self._named_levels:
-                self._add(
-                    scope, key, UsageSums(quota=milli(usage.own_nominal) * seconds, idle=idle)
-                )
-            elif requested := sum(self._weights[entry.key.name][key].values()):
+                sums = UsageSums(0, 0, quota, idle, use_unknown, no_quota)
+                self._add(UsageScope(entry.stats.parent, name), key, sums)
+                self._attribute(entry, usage, used or 0, seconds)
+            elif level not in self._named_levels:
+                sums = UsageSums(quota=milli(usage.own_nominal) * seconds, idle=idle)
+                self._add(UsageScope(name, ""), key, sums)
+            elif requested := sum(self._weights[name][key].values()):
                 # A cohort's allocation includes its children's, so its own jobs count by request.
-                as_queue, used = (
-                    UsageScope(entry.stats.parent, entry.key.name),
-                    milli(usage.allocated),
-                )
-                self._attribute(as_queue, key, min(requested, used), 0, seconds, seconds)
+                self._attribute(entry, usage, min(requested, milli(usage.allocated)), seconds)
 
-    def _attribute(
-        self,
-        scope: UsageScope,
-        key: FlavorResource,
-        used: int,
-        borrowed: int,
-        seconds: int,
-        unknown: int,
-    ) -> None:
-        """Split a queue's usage among its local queues. `unknown` is the time without a quota."""
+    def _attribute(self, entry: _QueueEntry, usage: ResourceUsage, used: int, seconds: int) -> None:
+        """Split a queue's usage among its local queues by weight, losing nothing to rounding.
+
+        No job in particular borrows, so what the queue borrows is split in the same way."""
         if not used:
             return
-        weights = self._weights[scope.cluster_queue][key] or {_UNATTRIBUTED: 1}
-        for (namespace, name), used_part, borrowed_part in _split_usage(weights, used, borrowed):
-            local = UsageScope(*scope[:2], namespace, name, self._labels.get(namespace, ""))
-            sums = UsageSums(used_part * seconds, borrowed_part * seconds, quota_unknown=unknown)
-            self._add(local, key, sums)
+        key, is_cohort = usage.flavor_resource, entry.key.level == Level.COHORT
+        borrowed = 0 if is_cohort else milli(usage.borrowed)
+        no_quota = seconds if is_cohort or usage.nominal is None else 0
+        weights = self._weights[entry.key.name][key] or {_UNATTRIBUTED: 1}
+        remaining = sum(weights.values())
+        for (namespace, local_queue), weight in sorted(weights.items()):
+            used_part, borrowed_part = used * weight // remaining, borrowed * weight // remaining
+            labels = self._labels.get(namespace, "")
+            scope = UsageScope(entry.stats.parent, entry.key.name, namespace, local_queue, labels)
+            sums = UsageSums(used_part * seconds, borrowed_part * seconds, quota_unknown=no_quota)
+            self._add(scope, key, sums)
+            used, borrowed = used - used_part, borrowed - borrowed_part
+            remaining -= weight
 
     def _add(self, scope: UsageScope, key: FlavorResource, sums: UsageSums) -> None:
         if any(sums):
@@ -363,14 +349,3 @@ def _allocated(stats: QueueStats, usage: ResourceUsage) -> int | None:
     """Return the allocation, or None if unknown. A queue that the scheduler never saw has 0."""
     is_unknown = usage.allocated is None and stats.state != QueueState.UNKNOWN
     return None if is_unknown else milli(usage.allocated)
-
-
-def _split_usage(
-    weights: Mapping[LocalQueueName, int], used: int, borrowed: int
-) -> Iterator[tuple[LocalQueueName, int, int]]:
-    """Split both amounts by weight, losing nothing to rounding. No job in particular borrows."""
-    remaining = sum(weights.values())
-    for local_queue, weight in sorted(weights.items()):
-        parts = used * weight // remaining, borrowed * weight // remaining
-        yield local_queue, *parts
-        used, borrowed, remaining = used - parts[0], borrowed - parts[1], remaining - weight
