@@ -509,7 +509,9 @@ def test_with_1000_namespaces_few_are_asked_about(
         settings.KUBECONFIG = str(plane.kubeconfig("reader", contexts=["prod"]))
     person.joins()
     asked, review = set(), discovery.review_access
-    monkeypatch.setattr(discovery, "review", lambda *of: asked.add(of[2].namespace) or review(*of))
+    monkeypatch.setattr(
+        discovery, "review_access", lambda *of: asked.add(of[2].namespace) or review(*of)
+    )
 
     def after(seconds):
         """Return what the user then sees, and how many namespaces that has taken a review of."""
