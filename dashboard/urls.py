@@ -8,7 +8,7 @@ urlpatterns = [
     path("", include("dashboard.views.urls")),
     path("", include("dashboard.serving.monitoring")),
     path("api/v1/", include("api.urls")),
-    path("demo/", include("dashboard.demo.urls")),
+    path("demo/", include("dashboard.demo.views")),
 ]
 handler400 = "dashboard.views.errors.bad_request"
 handler403 = "dashboard.views.errors.forbidden"

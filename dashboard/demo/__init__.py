@@ -1,1 +1,1 @@
-"""Simulated clusters. The rest of Queuedeck polls and changes them as it would real ones."""
+"""This package simulates clusters, which Queuedeck polls and changes as it would real ones."""

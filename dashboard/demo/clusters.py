@@ -1,4 +1,4 @@
-"""The demo's clusters. The settings name the same contexts."""
+"""Lists the demo's clusters. The settings name the same contexts."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -15,14 +15,14 @@ class Controller(Protocol):
     store: Store
 
     def run_until(self, time: datetime) -> None:
-        """Takes up what was written to the store, simulates, and publishes the result there."""
+        """Read what was written to the store, simulate up to `time`, and store the result."""
 
 
 class DemoCluster(NamedTuple):
     name: str
     context: str
     scheduler: str
-    controller: Callable[[datetime, datetime], Controller]  # Takes its first moment, and today.
+    controller: Callable[[datetime, datetime], Controller]  # It takes the start time, and today.
 
 
 CLUSTERS = (

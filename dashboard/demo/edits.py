@@ -1,17 +1,16 @@
-"""What admins did to the simulated queues last week, outside Queuedeck."""
+"""Replays the edits that admins made to the simulated queues last week, outside Queuedeck."""
 
 from copy import deepcopy
 from datetime import datetime, timedelta
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple
 
 from dashboard.demo.objects import GPU
 from dashboard.demo.owners import written_by
 from dashboard.demo.store import Store
 
-Path = tuple[str | int, ...]
-
-_GPUS: Path = ("resourceGroups", 0, "flavors", 0, "resources", 0)
-_BY_HAND = "kubectl-edit"
+_GPUS = ("resourceGroups", 0, "flavors", 0, "resources", 0)
 
 
 class PastEdit(NamedTuple):
@@ -19,11 +18,11 @@ class PastEdit(NamedTuple):
 
     kind: str
     name: str
-    path: Path
+    path: tuple[str | int, ...]
     value: Any
     from_hours_ago: int
     until_hours_ago: int
-    manager: str = _BY_HAND
+    manager: str = "kubectl-edit"  # The field manager that made the edit.
 
 
 EDITS = (
@@ -44,23 +43,23 @@ EDITS = (
 
 
 class Editor:
+    """Makes each past edit when its time comes, and reverts it when its time is over."""
+
     def __init__(self, store: Store, today: datetime) -> None:
         self._store, self._today = store, today
-        self._replaced: dict[PastEdit, Any] = {}
+        self._originals: dict[PastEdit, Any] = {}  # The value that each edit in force has replaced.
 
     def edit_until(self, time: datetime) -> None:
         hours_ago = (self._today - time) / timedelta(hours=1)
         for edit in EDITS:
             is_due = edit.until_hours_ago < hours_ago <= edit.from_hours_ago
             old = self._store.get(edit.kind, "", edit.name)
-            if old and is_due != (edit in self._replaced):
+            if old and is_due != (edit in self._originals):
                 new = deepcopy(old)
-                *above, field = edit.path
-                holder = new["spec"]
-                for step in above:
-                    holder = holder[step]
+                *parent_path, field = edit.path
+                parent = reduce(getitem, parent_path, new["spec"])
                 if is_due:
-                    self._replaced[edit], holder[field] = holder[field], edit.value
+                    self._originals[edit], parent[field] = parent[field], edit.value
                 else:
-                    holder[field] = self._replaced.pop(edit)
+                    parent[field] = self._originals.pop(edit)
                 self._store.replace(written_by(edit.manager, old, new, time))

@@ -20,33 +20,34 @@ from dashboard.kube.errors import NotConfigured
 from dashboard.models import AuditEntry, Cluster
 from dashboard.schedulers.registry import SCHEDULERS
 
-_NAMES = [each.name for each in CLUSTERS]
-_WARM_UP = timedelta(hours=12)  # So that history does not begin with an empty cluster.
+_NAMES = [demo.name for demo in CLUSTERS]
+_WARM_UP = timedelta(hours=12)  # Without it, history would begin with an empty cluster.
 
 
 @contextmanager
 def simulated_clusters(host: str = "127.0.0.1", port: int = 0) -> Iterator[dict[str, str]]:
-    """Gives their URLs by name, to which the demo's kubeconfig leads.
+    """Run the clusters, write their kubeconfig, and yield their URLs by name.
 
-    The first listens on `port`, and the others on any free one.
-    """
-    _refuse_real_clusters()
+    The first listens on `port`, and the others on any free one."""
+    others = Cluster.objects.exclude(context__in=[demo.context for demo in CLUSTERS])
+    if others.filter(~Q(context="") | Q(name__in=_NAMES)).exists():
+        advice = "Give the demo a database of its own."
+        raise NotConfigured(f"This database holds a real cluster. {advice}")
     today = timezone.now()
     controllers = {demo: demo.controller(today - WEEK - _WARM_UP, today) for demo in CLUSTERS}
     with ExitStack() as stack:
-        servers = {
-            demo: stack.enter_context(_listen(demo, controller.store, host, 0 if rank else port))
-            for rank, (demo, controller) in enumerate(controllers.items())
-        }
+        servers = {}
+        for demo, controller in controllers.items():
+            servers[demo] = stack.enter_context(_listen(demo, controller.store, host, port))
+            port = 0
         with transaction.atomic():
             AuditEntry.objects.filter(cluster__name__in=_NAMES).delete()
             Cluster.objects.filter(name__in=_NAMES).delete()
             for demo, controller in controllers.items():
                 cluster = Cluster.objects.create(name=demo.name, context=demo.context)
                 store_past(cluster, SCHEDULERS[demo.scheduler], controller, today)
-        Path(settings.KUBECONFIG).write_text(
-            kubeconfig_of({demo.context: server for demo, server in servers.items()})
-        )
+        by_context = {demo.context: server for demo, server in servers.items()}
+        Path(settings.KUBECONFIG).write_text(kubeconfig_of(by_context))
         stop = Event()
         for demo, server in servers.items():
             Thread(target=server.serve_forever, daemon=True).start()
@@ -56,17 +57,9 @@ def simulated_clusters(host: str = "127.0.0.1", port: int = 0) -> Iterator[dict[
         yield {demo.name: server.url for demo, server in servers.items()}
 
 
-def _refuse_real_clusters() -> None:
-    others = Cluster.objects.exclude(context__in=[each.context for each in CLUSTERS])
-    if others.filter(~Q(context="") | Q(name__in=_NAMES)).exists():
-        raise NotConfigured(
-            "This database holds a real cluster. Give the demo a database of its own."
-        )
-
-
 def _listen(demo: DemoCluster, store: Store, host: str, port: int) -> ApiServer:
-    for each in system_objects(SCHEDULERS[demo.scheduler]):
-        store.put(each)
+    for system_object in system_objects(SCHEDULERS[demo.scheduler]):
+        store.put(system_object)
     try:
         return ApiServer((host, port), store, kinds_of(demo.scheduler))
     except OSError as error:

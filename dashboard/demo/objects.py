@@ -1,4 +1,4 @@
-"""What the objects of every simulated cluster have in common."""
+"""Builds the parts of Kubernetes objects that all simulated clusters have in common."""
 
 import uuid
 from collections.abc import Iterator
@@ -30,16 +30,16 @@ def quantity(resource: str, amount: Decimal | int) -> str:
 
 
 def uid_of(name: str) -> str:
-    """The same at every start."""
+    """Return a UID that is the same at every start of the demo."""
     return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
 
 
 def system_objects(scheduler: Scheduler) -> Iterator[Json]:
-    """Those that tell which cluster this is, and what it runs."""
+    """Yield the objects that tell which cluster this is, and which release it runs."""
     identity = manifest("v1", NAMESPACE.name, GET_KUBE_SYSTEM.name)
     identity["metadata"]["uid"] = uid_of(scheduler.name)
     yield identity
-    home, name = scheduler.deployment.default.split("/")
+    installed_in, name = scheduler.deployment.default.split("/")
     pod = {"containers": [{"name": "main", "image": _IMAGES[scheduler.name]}]}
-    yield namespace(home)
-    yield manifest("apps/v1", DEPLOYMENT.name, name, home, spec={"template": {"spec": pod}})
+    yield namespace(installed_in)
+    yield manifest("apps/v1", DEPLOYMENT.name, name, installed_in, spec={"template": {"spec": pod}})

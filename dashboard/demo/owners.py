@@ -1,4 +1,4 @@
-"""Who last wrote each field of a spec, kept as an API server keeps it."""
+"""Records in `managedFields` who last wrote each field of a spec, as an API server does."""
 
 from datetime import datetime
 
@@ -6,24 +6,19 @@ from dashboard.demo.store import Json, timestamp
 
 
 def written_by(manager: str, old: Json, new: Json, at: datetime) -> Json:
-    """The manager takes over the fields that it has changed."""
+    """Return `new` with `managedFields` in which the manager owns the fields that it changed."""
     before, after = old.get("spec", {}), new.get("spec", {})
     changed = {f"f:{name}" for name in {*before, *after} if before.get(name) != after.get(name)}
     owned = {
-        (each["manager"], each["time"]): each["fieldsV1"]["f:spec"].keys() - changed
-        for each in old["metadata"].get("managedFields", ())
+        (entry["manager"], entry["time"]): entry["fieldsV1"]["f:spec"].keys() - changed
+        for entry in old["metadata"].get("managedFields", ())
     }
-    own = changed & {f"f:{name}" for name in after}
-    owned[manager, timestamp(at)] = own | owned.get((manager, timestamp(at)), set())
-    entries = [
-        {
-            "manager": name,
-            "operation": "Update",
-            "time": time,
-            "fieldsType": "FieldsV1",
-            "fieldsV1": {"f:spec": {field: {} for field in sorted(fields)}},
-        }
-        for (name, time), fields in owned.items()
-        if fields
-    ]
+    written = changed & {f"f:{name}" for name in after}
+    owned.setdefault((manager, timestamp(at)), set()).update(written)
+    entries = []
+    for (name, time), fields in owned.items():
+        if fields:
+            entry = {"manager": name, "operation": "Update", "time": time, "fieldsType": "FieldsV1"}
+            spec: Json = {field: {} for field in sorted(fields)}
+            entries.append({**entry, "fieldsV1": {"f:spec": spec}})
     return new | {"metadata": new["metadata"] | {"managedFields": entries}}

@@ -15,13 +15,13 @@ from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.readers import parse_object
 
 WEEK = timedelta(days=7, hours=1)
-# How far back, and how often from there on: each range of the charts gets its share of points.
+# Each pair is an age, and the interval of polls up to that age. So every chart has enough points.
 _STEPS = (
     (timedelta(hours=1), timedelta(minutes=3)),
     (timedelta(days=1), timedelta(minutes=30)),
     (WEEK, timedelta(hours=2)),
 )
-_OUTAGE = timedelta(hours=52), timedelta(hours=54)  # How long ago no poll came through.
+_OUTAGE = timedelta(hours=52), timedelta(hours=54)  # Between these ages, no poll came through.
 
 
 def store_past(
@@ -40,14 +40,16 @@ def store_past(
 
 
 def times(today: datetime) -> Iterator[datetime]:
+    """Yield the times of last week's polls, oldest first."""
     ago = WEEK
     while ago > timedelta():
         yield today - ago
-        ago -= next(step for back, step in _STEPS if ago <= back)
+        ago -= next(interval for age, interval in _STEPS if ago <= age)
     yield today
 
 
 def readings_since(scheduler: Scheduler, store: Store, version: int) -> Iterator[Reading]:
+    """Yield what a poll would read of each kind, if the last one had ended at that version."""
     for source in scheduler.sources:
         reading = Reading(scheduler, source)
         reading.changes.complete = not version
@@ -55,7 +57,6 @@ def readings_since(scheduler: Scheduler, store: Store, version: int) -> Iterator
         # As in a poll, only the last event of each object counts.
         for event in {event.object["metadata"]["uid"]: event for event in events}.values():
             record = parse_object(scheduler, source.kind, msgspec.json.encode(event.object))
-            (reading.changes.gone if event.type == "DELETED" else reading.changes.present).append(
-                record
-            )
+            changes = reading.changes
+            (changes.gone if event.type == "DELETED" else changes.present).append(record)
         yield reading

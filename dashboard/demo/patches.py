@@ -1,4 +1,4 @@
-"""What each type of patch makes of an object. The object itself is left as it was."""
+"""Applies each type of patch to a copy of an object, as an API server would."""
 
 from copy import deepcopy
 from typing import Any
@@ -12,11 +12,11 @@ APPLY = "application/apply-patch+yaml"
 
 
 def patched(old: Json, media_type: str, patch: Any, *, of_status: bool) -> Json:
-    """As with a status subresource, a patch reaches either the status or all the rest."""
+    """Return the patched object. A patch changes either the status or all the rest."""
     if media_type == JSON_PATCH:
-        new = _after_operations(old, patch)
+        new = _apply_json_patch(old, patch)
     elif media_type == MERGE or (media_type == APPLY and of_status):
-        new = _merged(old, patch)
+        new = _apply_merge_patch(old, patch)
     else:
         raise Refusal(415, f"the simulated cluster takes no patch of type {media_type!r} here")
     _check_identity(old["metadata"], new.get("metadata", {}))
@@ -34,8 +34,8 @@ def _check_identity(old: Json, new: Json) -> None:
             raise Refusal(422, invalid(f"metadata.{field}", new.get(field), "field is immutable"))
 
 
-def _merged(old: Any, patch: Any) -> Any:
-    """RFC 7386."""
+def _apply_merge_patch(old: Any, patch: Any) -> Any:
+    """Follow RFC 7386."""
     if not isinstance(patch, dict):
         return patch
     new = dict(old) if isinstance(old, dict) else {}
@@ -43,35 +43,33 @@ def _merged(old: Any, patch: Any) -> Any:
         if value is None:
             new.pop(key, None)
         else:
-            new[key] = _merged(new.get(key), value)
+            new[key] = _apply_merge_patch(new.get(key), value)
     return new
 
 
-def _after_operations(old: Json, operations: list[Json]) -> Json:
-    """RFC 6902, without `move` and `copy`."""
+def _apply_json_patch(old: Json, operations: list[Json]) -> Json:
+    """Follow RFC 6902, but for `move` and `copy`."""
     new = deepcopy(old)
     try:
         for operation in operations:
-            _operate(new, operation)
+            _apply_operation(new, operation)
     except (LookupError, ValueError) as error:  # A real server gives no more detail.
-        raise Refusal(
-            422, "the server rejected our request due to an error in our request"
-        ) from error
+        message = "the server rejected our request due to an error in our request"
+        raise Refusal(422, message) from error
     return new
 
 
-def _operate(node: Any, operation: Json) -> None:
-    *way, last = (
-        step.replace("~1", "/").replace("~0", "~") for step in operation["path"].split("/")[1:]
-    )
-    for step in way:
+def _apply_operation(node: Any, operation: Json) -> None:
+    escaped = operation["path"].split("/")[1:]
+    *parent_path, last = (step.replace("~1", "/").replace("~0", "~") for step in escaped)
+    for step in parent_path:
         node = node[_key(node, step)]
     key = _key(node, last)
     match operation["op"]:
         case "test":
             # To Kubernetes, a missing member equals null.
-            found = node.get(key) if isinstance(node, dict) else node[key]
-            if found != operation["value"]:
+            actual = node.get(key) if isinstance(node, dict) else node[key]
+            if actual != operation["value"]:
                 raise ValueError("the test failed")
         case "add" if isinstance(node, list):
             node.insert(int(key), operation["value"])
@@ -84,6 +82,7 @@ def _operate(node: Any, operation: Json) -> None:
 
 
 def _key(node: Any, step: str) -> int | str:
+    """Return the index or key in `node` that one step of a JSON pointer names."""
     if isinstance(node, list):
         return len(node) if step == "-" else int(step)
     if not isinstance(node, dict):

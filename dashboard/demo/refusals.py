@@ -1,16 +1,11 @@
-"""How the simulated API server says no."""
+"""Defines the errors with which the simulated API server and its webhooks refuse a request."""
 
 
 class Refusal(Exception):
     def __init__(self, code: int, message: str) -> None:
         self.code = code
-        self.status = {
-            "apiVersion": "v1",
-            "kind": "Status",
-            "status": "Failure",
-            "code": code,
-            "message": message,
-        }
+        failure = {"apiVersion": "v1", "kind": "Status", "status": "Failure"}
+        self.status = {**failure, "code": code, "message": message}
 
 
 def denial(code: int, webhook: str, reason: str) -> Refusal:

@@ -1,7 +1,6 @@
-"""Short jobs that take over from each other, so that a paused queue can be watched to empty.
+"""Times short jobs that take over from each other, so that a paused queue can be watched to empty.
 
-While their queue is open and has room, the same number always run, and one ends every ten seconds.
-"""
+While their queue is open and has quota, the same number run, and one ends every ten seconds."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -11,5 +10,5 @@ _APART = timedelta(seconds=10)
 
 
 def runtime(now: datetime, ends_of_others: Iterable[datetime]) -> timedelta:
-    """Of one that starts now."""
+    """Return the runtime of a job that starts now, so that it ends just after all the others."""
     return max([now, *ends_of_others]) + _APART - now

@@ -1,4 +1,4 @@
-"""As much of the Kubernetes HTTP API as Queuedeck uses."""
+"""Serves as much of the Kubernetes HTTP API as Queuedeck uses."""
 
 import json
 import re
@@ -22,17 +22,16 @@ from dashboard.kube.kinds import NAMESPACE, Kind, api_path
 from dashboard.schedulers.registry import SCHEDULERS
 
 USER = "system:serviceaccount:queuedeck:demo"
-_OBJECTS = re.compile(
-    r"(/api/[^/]+|/apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(/status)?)?"
-)
+_API = r"(/api/[^/]+|/apis/[^/]+/[^/]+)"
+_OBJECTS = re.compile(_API + r"(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(/status)?)?")
 _MAX_BODY = 1 << 16
 _LISTS_KEPT = 8
 
 
 def kinds_of(*schedulers: str) -> dict[Kind, str]:
-    """What a cluster with these schedulers serves, in which version."""
+    """Return the kinds that a cluster with these schedulers serves, each with its version."""
     kinds = [NAMESPACE]
-    for scheduler in map(SCHEDULERS.__getitem__, schedulers):
+    for scheduler in (SCHEDULERS[name] for name in schedulers):
         options = {option.name: option.default for option in scheduler.options}
         kinds += [source.kind for source in scheduler.sources]
         kinds += [right.kind for right in scheduler.actor.rights(options)]
@@ -43,15 +42,15 @@ class ApiServer(ThreadingHTTPServer):
     request_queue_size = 64
 
     def __init__(self, address: tuple[str, int], store: Store, served: dict[Kind, str]) -> None:
-        """`served` gives each kind's version."""
         super().__init__(address, Handler)
         self.store = store
-        self.served = surroundings.KINDS | policies.KINDS | served
+        self.served = surroundings.KINDS | policies.KINDS | served  # The version of each kind.
         self.token = secrets.token_urlsafe()
-        self.unfinished_lists: dict[str, tuple[list[Json], int]] = {}
+        self.unfinished_lists: dict[str, tuple[list[Json], int]] = {}  # By their continue token.
         self.url = f"http://{address[0]}:{self.server_port}"
 
     def unstored(self, kind: Kind, namespace: str) -> list[Json]:
+        """Return the jobs, pods or events that are made up whenever they are read."""
         return surroundings.surroundings(self.store, kind, namespace)
 
     def kubeconfig(self, context: str) -> str:
@@ -59,24 +58,20 @@ class ApiServer(ThreadingHTTPServer):
 
 
 def kubeconfig_of(servers: Mapping[str, ApiServer]) -> str:
-    """By context. The first is the current one."""
-    named = servers.items()
-    return json.dumps(
-        {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": next(iter(servers)),
-            "contexts": [
-                {"name": name, "context": {"cluster": name, "user": name}} for name in servers
-            ],
-            "clusters": [{"name": name, "cluster": {"server": each.url}} for name, each in named],
-            "users": [{"name": name, "user": {"token": each.token}} for name, each in named],
-        }
-    )
+    """Return a kubeconfig for these servers by context. The first is the current context."""
+    config: Json = {"apiVersion": "v1", "kind": "Config", "current-context": next(iter(servers))}
+    config |= {"contexts": [], "clusters": [], "users": []}
+    for name, server in servers.items():
+        config["contexts"].append({"name": name, "context": {"cluster": name, "user": name}})
+        config["clusters"].append({"name": name, "cluster": {"server": server.url}})
+        config["users"].append({"name": name, "user": {"token": server.token}})
+    return json.dumps(config)
 
 
-def _is_selected(candidate: Json, query: dict[str, str]) -> bool:
-    """It knows the terms KEY=VALUE and, of a label, KEY."""
+def _is_selected(candidate: Json, namespace: str, query: dict[str, str]) -> bool:
+    """Match the namespace and selectors. A term is KEY=VALUE or, for a label, only KEY."""
+    if namespace not in ("", candidate["metadata"].get("namespace")):
+        return False
     labels = candidate["metadata"].get("labels", {})
     for term in filter(None, query.get("labelSelector", "").split(",")):
         key, _, value = term.partition("=")
@@ -84,10 +79,10 @@ def _is_selected(candidate: Json, query: dict[str, str]) -> bool:
             return False
     for term in filter(None, query.get("fieldSelector", "").split(",")):
         path, _, value = term.partition("=")
-        found: Any = candidate
+        actual: Any = candidate
         for key in path.split("."):
-            found = found.get(key, {})
-        if found != value:
+            actual = actual.get(key, {})
+        if actual != value:
             return False
     return True
 
@@ -96,7 +91,7 @@ class Handler(BaseHTTPRequestHandler):
     server: ApiServer
     body: bytes
     protocol_version = "HTTP/1.1"  # A new connection and its thread cost as much as an answer.
-    disable_nagle_algorithm = True  # Or a body waits 40 ms behind its headers.
+    disable_nagle_algorithm = True  # Otherwise, a body waits 40 ms behind its headers.
 
     def handle(self) -> None:
         with suppress(ConnectionError):
@@ -128,7 +123,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
     def stream(self, documents: Iterable[Json]) -> None:
-        """It ends when its connection does."""
+        """Send one document on each line. The end of the connection ends the answer."""
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.send_header("Connection", "close")
@@ -139,9 +134,8 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, path: str, query: dict[str, str]) -> None:
         if path == "/readyz":
             return self.send({})
-        if not secrets.compare_digest(
-            self.headers.get("Authorization", "").encode(), f"Bearer {self.server.token}".encode()
-        ):
+        authorization = self.headers.get("Authorization", "").encode()
+        if not secrets.compare_digest(authorization, f"Bearer {self.server.token}".encode()):
             raise Refusal(401, "Unauthorized")
         if path == "/version":
             return self.send({"gitVersion": "v1.34.0-simulated"})
@@ -151,34 +145,22 @@ class Handler(BaseHTTPRequestHandler):
             return self.send({"status": {"allowed": True}}, 201)
         if discovery := self._discovery(path):
             return self.send(discovery)
-        served, namespace, name, subresource = self._route(path)
-        kind = shelf(served.group, served.name)
+        kind, namespace, name, subresource = self._route(path)
         match self.command, bool(name):
             case "GET", False if query.get("watch") == "true":
-                return self.stream(
-                    self._watch(
-                        kind,
-                        int(query.get("resourceVersion", 0)),
-                        int(query.get("timeoutSeconds", 60)),
-                    )
-                )
+                version = int(query.get("resourceVersion", 0))
+                return self.stream(self._watch(kind, version, int(query.get("timeoutSeconds", 60))))
             case "GET", False:
-                return self.send(self._list(served, namespace, query))
+                return self.send(self._list(kind, namespace, query))
             case "GET", True:
-                return self.send(self._get(served, namespace, name))
+                return self.send(self._get(kind, namespace, name))
             case "PATCH", True:
                 with self.server.store.lock:
-                    old = self._get(served, namespace, name)
-                    new = self._patch(kind, old, json.loads(self.body), of_status=bool(subresource))
-                    if "managedFields" in old["metadata"]:
-                        new = written_by(query.get("fieldManager", ""), old, new, datetime.now(UTC))
-                    if "dryRun" not in query:
-                        new = self.server.store.replace(new)
+                    old = self._get(kind, namespace, name)
+                    new = self._patch(kind, old, query, of_status=bool(subresource))
                 return self.send(new)
-            case "POST", False if kind == "Command":
-                return self.send(
-                    self._create(namespace, json.loads(self.body), "dryRun" in query), 201
-                )
+            case "POST", False if kind.name == "Command":
+                return self.send(self._create_command(namespace, "dryRun" in query), 201)
         raise Refusal(405, "the simulated cluster only reads, patches and takes Commands")
 
     def _read_body(self) -> None:
@@ -190,28 +172,19 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.body = self.rfile.read(int(length))
             return
-        self.close_connection = True  # Or the body would be read as the next request.
+        self.close_connection = True  # Otherwise, the body would be read as the next request.
         raise refusal
 
     def _discovery(self, path: str) -> Json | None:
+        """Return the list of API groups or of one group's resources, if the path asks for it."""
         served = self.server.served
         if path == "/apis":
-            groups: dict[str, dict[str, Json]] = {}
-            for kind, version in served.items():
-                groups.setdefault(kind.group, {})[version] = {
-                    "groupVersion": f"{kind.group}/{version}",
-                    "version": version,
-                }
-            listed = [
-                {
-                    "name": name,
-                    "versions": [*versions.values()],
-                    "preferredVersion": next(iter(versions.values())),
-                }
-                for name, versions in groups.items()
-                if name
-            ]
-            return {"kind": "APIGroupList", "groups": listed}
+            groups: dict[str, Json] = {}
+            for name, version in dict.fromkeys((kind.group, served[kind]) for kind in served):
+                entry = {"groupVersion": f"{name}/{version}", "version": version}
+                groups.setdefault(name, {"name": name, "versions": [], "preferredVersion": entry})
+                groups[name]["versions"].append(entry)
+            return {"kind": "APIGroupList", "groups": [groups[name] for name in groups if name]}
         resources = [
             {"name": kind.plural, "kind": kind.name, "namespaced": kind.namespaced}
             for kind, version in served.items()
@@ -220,6 +193,7 @@ class Handler(BaseHTTPRequestHandler):
         return {"kind": "APIResourceList", "resources": resources} if resources else None
 
     def _route(self, path: str) -> tuple[Kind, str, str, str]:
+        """Return the kind, namespace, name and subresource that the path names."""
         if match := _OBJECTS.fullmatch(path):
             api, namespace, plural, name, subresource = map(unquote, match.groups(""))
             for kind, version in self.server.served.items():
@@ -230,24 +204,19 @@ class Handler(BaseHTTPRequestHandler):
     def _get(self, kind: Kind, namespace: str, name: str) -> Json:
         if stored := self.server.store.get(shelf(kind.group, kind.name), namespace, name):
             return stored
-        for each in self.server.unstored(kind, namespace):
-            if each["metadata"]["name"] == name:
-                return each
+        for candidate in self.server.unstored(kind, namespace):
+            if candidate["metadata"]["name"] == name:
+                return candidate
         raise Refusal(404, f'{kind.full_plural} "{name}" not found')
 
     def _list(self, kind: Kind, namespace: str, query: dict[str, str]) -> Json:
         unfinished = self.server.unfinished_lists
         if "continue" not in query:
             items, version = self.server.store.all(shelf(kind.group, kind.name))
-            stored = {each["metadata"]["uid"] for each in items}
+            stored = {item["metadata"]["uid"] for item in items}
             unstored = self.server.unstored(kind, namespace)
-            items += [each for each in unstored if each["metadata"]["uid"] not in stored]
-            items = [
-                each
-                for each in items
-                if namespace in ("", each["metadata"].get("namespace"))
-                and _is_selected(each, query)
-            ]
+            items += [item for item in unstored if item["metadata"]["uid"] not in stored]
+            items = [item for item in items if _is_selected(item, namespace, query)]
         elif rest := unfinished.pop(query["continue"], None):
             items, version = rest
         else:
@@ -257,16 +226,13 @@ class Handler(BaseHTTPRequestHandler):
             unfinished[token := secrets.token_hex()] = items[limit:], version
             for old in list(unfinished)[:-_LISTS_KEPT]:
                 unfinished.pop(old, None)
-        return {
-            "kind": f"{kind.name}List",
-            "metadata": {"resourceVersion": str(version), "continue": token},
-            "items": items[:limit],
-        }
+        metadata = {"resourceVersion": str(version), "continue": token}
+        return {"kind": f"{kind.name}List", "metadata": metadata, "items": items[:limit]}
 
-    def _watch(self, kind: str, version: int, seconds: int) -> Iterable[Json]:
+    def _watch(self, kind: Kind, version: int, seconds: int) -> Iterable[Json]:
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:
-            events = self.server.store.events_after(kind, version, left)
+            events = self.server.store.events_after(shelf(kind.group, kind.name), version, left)
             if events is None:
                 yield {"type": "ERROR", "object": Refusal(410, "too old resource version").status}
                 return
@@ -274,7 +240,8 @@ class Handler(BaseHTTPRequestHandler):
                 version = event.version
                 yield {"type": event.type, "object": event.object}
 
-    def _create(self, namespace: str, new: Json, is_dry: bool) -> Json:
+    def _create_command(self, namespace: str, is_dry: bool) -> Json:
+        new: Json = json.loads(self.body)
         metadata = new.get("metadata", {})
         name = metadata.get("generateName", "") + secrets.token_hex(3)
         new |= {"kind": "Command", "metadata": metadata | {"namespace": namespace, "name": name}}
@@ -282,8 +249,11 @@ class Handler(BaseHTTPRequestHandler):
             self.server.store.put(new)
         return new
 
-    def _patch(self, kind: str, old: Json, patch: Any, *, of_status: bool) -> Json:
-        new = patched(old, self.headers.get_content_type(), patch, of_status=of_status)
+    def _patch(self, kind: Kind, old: Json, query: dict[str, str], *, of_status: bool) -> Json:
+        media_type, store = self.headers.get_content_type(), self.server.store
+        new = patched(old, media_type, json.loads(self.body), of_status=of_status)
         if not of_status:  # The webhooks do not see that subresource.
-            check_update(self.server.store, kind, old, new)
-        return new
+            check_update(store, shelf(kind.group, kind.name), old, new)
+        if "managedFields" in old["metadata"]:
+            new = written_by(query.get("fieldManager", ""), old, new, datetime.now(UTC))
+        return new if "dryRun" in query else store.replace(new)

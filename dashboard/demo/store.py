@@ -1,4 +1,4 @@
-"""Versioned objects and their recent changes, as an API server keeps them."""
+"""Keeps versioned objects and their recent changes, as an API server does."""
 
 import uuid
 from collections import defaultdict, deque
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 
-_CHANGES_KEPT = 2000  # Of each kind.
+_CHANGES_KEPT = 2000  # The limit is for each kind.
 
 
 class Event(NamedTuple):
@@ -27,27 +27,23 @@ class Store:
     def __init__(self, created_at: datetime) -> None:
         self.lock = Condition()
         self._created_at = created_at
-        self._version = 1
+        self.version = 1  # The resourceVersion of the last change.
         self._objects: defaultdict[str, dict[tuple[str, str], Json]] = defaultdict(dict)
         self._events: defaultdict[str, deque[Event]] = defaultdict(deque)
         self._forgotten_up_to: defaultdict[str, int] = defaultdict(int)
-
-    @property
-    def version(self) -> int:
-        return self._version
 
     def get(self, kind: str, namespace: str, name: str) -> Json | None:
         with self.lock:
             return self._objects[kind].get((namespace, name))
 
     def all(self, kind: str) -> tuple[list[Json], int]:
-        """With the version of the kind's last change."""
+        """Return the objects of a kind, and the version of its last change."""
         with self.lock:
             events = self._events[kind]
             return list(self._objects[kind].values()), events[-1].version if events else 1
 
     def events_after(self, kind: str, version: int, wait: float = 0) -> list[Event] | None:
-        """None if some are no longer kept."""
+        """Return the later events, or None if some are forgotten. Wait `wait` seconds for one."""
         with self.lock:
             events = self._events[kind]
             self.lock.wait_for(lambda: events and events[-1].version > version, wait)
@@ -56,7 +52,7 @@ class Store:
             return [event for event in events if event.version > version]
 
     def put(self, new: Json) -> None:
-        """Keeps the fields of the stored metadata that `new` lacks."""
+        """Create or update an object, and keep the stored metadata that `new` lacks."""
         with self.lock:
             old = self._objects[_shelf(new)].get(_name(new))
             made = {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp(self._created_at)}
@@ -67,7 +63,7 @@ class Store:
             self.replace(self._objects[kind][namespace, name] | {"status": status})
 
     def replace(self, new: Json) -> Json:
-        """Gives it as it is stored."""
+        """Store the object, with a new resourceVersion if it has changed, and return it."""
         with self.lock:
             objects, name = self._objects[_shelf(new)], _name(new)
             if new != objects.get(name):
@@ -75,17 +71,17 @@ class Store:
             return objects[name]
 
     def delete(self, last: Json) -> None:
+        """Delete an object. Watchers get `last` as its final state."""
         with self.lock:
             if old := self._objects[_shelf(last)].pop(_name(last), None):
                 self._record("DELETED", last | {"metadata": old["metadata"]})
 
     def _record(self, change: str, changed: Json) -> Json:
-        self._version += 1
-        changed = changed | {
-            "metadata": changed["metadata"] | {"resourceVersion": str(self._version)}
-        }
+        self.version += 1
+        metadata = changed["metadata"] | {"resourceVersion": str(self.version)}
+        changed = changed | {"metadata": metadata}
         events = self._events[_shelf(changed)]
-        events.append(Event(self._version, change, changed))
+        events.append(Event(self.version, change, changed))
         if len(events) > _CHANGES_KEPT:
             self._forgotten_up_to[_shelf(changed)] = events.popleft().version
         self.lock.notify_all()
@@ -93,13 +89,13 @@ class Store:
 
 
 def shelf(group: str, kind: str) -> str:
-    """What the store calls a kind. A plain Job is Volcano's."""
+    """Return the store's key for a kind. The key `Job` alone stands for Volcano's Job."""
     return "Job.batch" if (group, kind) == ("batch", "Job") else kind
 
 
-def _shelf(of: Json) -> str:
-    return shelf(of.get("apiVersion", "").rpartition("/")[0], of["kind"])
+def _shelf(manifest: Json) -> str:
+    return shelf(manifest.get("apiVersion", "").rpartition("/")[0], manifest["kind"])
 
 
-def _name(of: Json) -> tuple[str, str]:
-    return of["metadata"].get("namespace", ""), of["metadata"]["name"]
+def _name(manifest: Json) -> tuple[str, str]:
+    return manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"]

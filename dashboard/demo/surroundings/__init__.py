@@ -1,4 +1,4 @@
-"""The jobs, pods and events around the simulated workloads, worked out whenever they are read."""
+"""Makes up the jobs, pods and events of the simulated workloads whenever they are read."""
 
 from collections.abc import Iterator
 
@@ -16,25 +16,25 @@ KINDS = {
 
 
 def surroundings(store: Store, kind: Kind, namespace: str) -> list[Json]:
+    """Return the objects of one kind in a namespace. Of namesakes, the last one counts."""
     if not (namespace and kind in KINDS):
         return []
-    made = {
-        each["metadata"]["name"]: each
-        for each in _all(store, namespace)
-        if (each["kind"], each["metadata"]["namespace"]) == (kind.name, namespace)
-    }
-    return list(made.values())
+    by_name = {}
+    for candidate in _objects_in(store, namespace):
+        if (candidate["kind"], candidate["metadata"]["namespace"]) == (kind.name, namespace):
+            by_name[candidate["metadata"]["name"]] = candidate
+    return list(by_name.values())
 
 
-def _all(store: Store, namespace: str) -> Iterator[Json]:
-    def own(kind: str) -> list[Json]:
-        return [each for each in store.all(kind)[0] if each["metadata"]["namespace"] == namespace]
+def _objects_in(store: Store, namespace: str) -> Iterator[Json]:
+    def stored(kind: str) -> list[Json]:
+        return [item for item in store.all(kind)[0] if item["metadata"]["namespace"] == namespace]
 
-    for workload in own("Workload"):
+    for workload in stored("Workload"):
         yield from kueue.objects_for_workload(workload)
-    for queue in own("LocalQueue")[:1]:
+    for queue in stored("LocalQueue")[:1]:
         yield from kueue.jobs_without_workload(namespace, queue["metadata"]["name"])
-    for group in own("PodGroup"):
+    for group in stored("PodGroup"):
         owner: Json = next(iter(group["metadata"].get("ownerReferences", ())), {})
         yield from volcano.around(group, store.get("Job", namespace, owner.get("name", "")))
     if store.all("Queue")[0]:

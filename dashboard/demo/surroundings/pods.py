@@ -1,4 +1,4 @@
-"""Pods and events, as a kubelet and the controllers would write them."""
+"""Builds pods and their events, as a kubelet and the controllers would write them."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -21,6 +21,7 @@ def random_suffix(seed: str) -> str:
 
 
 def made(api: str, kind: str, name: str, namespace: str, at: str, **metadata: object) -> Json:
+    """Return an object that was created at `at`, with the same UID whenever it is read."""
     new = manifest(api, kind, name, namespace)
     new["metadata"] |= {"uid": uid_of(f"{kind}/{namespace}/{name}"), "creationTimestamp": at}
     new["metadata"] |= metadata
@@ -46,6 +47,7 @@ def event(about: Json, reason: str, message: str, at: str, *, warns: bool = Fals
 
 
 def repeated(once: Json, times: int) -> Json:
+    """Return the event as if it had happened so many times, and last a moment ago."""
     return once | {"count": times, "lastTimestamp": max(once["lastTimestamp"], ago(seconds=40))}
 
 
@@ -62,9 +64,8 @@ def ended(pod: Json, *, fails: bool) -> Iterator[Json]:
 def without_image(pod: Json) -> Iterator[Json]:
     image, at = pod["spec"]["containers"][0]["image"], pod["metadata"]["creationTimestamp"]
     back_off = f'Back-off pulling image "{image}"'
-    yield from _placed(
-        pod, "Pending", {"waiting": {"reason": "ImagePullBackOff", "message": back_off}}
-    )
+    waiting = {"reason": "ImagePullBackOff", "message": back_off}
+    yield from _placed(pod, "Pending", {"waiting": waiting})
     failure = f'Failed to pull image "{image}": failed to resolve reference "{image}": not found'
     yield repeated(event(pod, "Failed", failure, at, warns=True), 5)
     yield repeated(event(pod, "BackOff", back_off, at), 21)
@@ -77,13 +78,10 @@ def unschedulable(pod: Json, message: str) -> Iterator[Json]:
 
 
 def _placed(pod: Json, phase: str, state: Json) -> Iterator[Json]:
-    metadata = pod["metadata"]
-    status = {
-        "phase": phase,
-        "conditions": [{"type": "PodScheduled", "status": "True"}],
-        "containerStatuses": [{"name": "main", "state": state}],
-    }
-    yield pod | {"status": status}
+    """Yield the pod, on a node and with its container in that state, and its Scheduled event."""
+    metadata, containers = pod["metadata"], [{"name": "main", "state": state}]
+    status = {"phase": phase, "conditions": [{"type": "PodScheduled", "status": "True"}]}
+    yield pod | {"status": {**status, "containerStatuses": containers}}
     node = f"node-{Random(metadata['name']).randrange(40):02}"
     message = f"Successfully assigned {metadata['namespace']}/{metadata['name']} to {node}"
     yield event(pod, "Scheduled", message, metadata["creationTimestamp"])

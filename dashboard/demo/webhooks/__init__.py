@@ -1,11 +1,11 @@
-"""The schedulers' schemas and validating webhooks, as far as an action can run into them."""
+"""Imitates the schedulers' schemas and validating webhooks, as far as actions run into them."""
 
 from dashboard.demo.store import Json, Store
 from dashboard.demo.webhooks import kueue, volcano
 
 
 def check_update(store: Store, kind: str, old: Json, new: Json) -> None:
-    """Raises a Refusal. `kind` is what the store calls it."""
+    """Raise a Refusal if the update is invalid. `kind` is the store's key for the kind."""
     match kind:
         case "ClusterQueue" | "Cohort" | "LocalQueue":
             kueue.check_queue(new)

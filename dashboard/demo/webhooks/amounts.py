@@ -6,7 +6,7 @@ from dashboard.domain.quantity import parse_quantity
 
 
 def amount_at(field: str, quantity: Any) -> Decimal:
-    """The schemas take a whole number or a quantity's text."""
+    """Parse a field's value. The schemas take a whole number or the text of a quantity."""
     if not isinstance(quantity, int | str):
         raise Refusal(422, invalid(field, quantity, "must be an integer or a string"))
     try:
