@@ -18,9 +18,8 @@ _FILE_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 def celery_app(*, set_as_current: bool = True) -> Celery:
     """Return an app whose keys and channels in Redis all begin with our prefix."""
     app = Celery("queuedeck", broker=settings.REDIS_URL, set_as_current=set_as_current)
-    app.conf.update(
-        broker_transport_options={"global_keyprefix": KEY_PREFIX}, task_default_queue=QUEUE
-    )
+    app.conf.broker_transport_options = {"global_keyprefix": KEY_PREFIX}
+    app.conf.task_default_queue = QUEUE
     return app
 
 
@@ -32,18 +31,15 @@ def find_problem() -> str:
         for name in _FILE_OPTIONS:
             if name in options and not Path(options[name]).is_file():
                 return f"{name} in REDIS_URL names {options[name]}, which is not a file"
-        with redis.Redis.from_url(
-            settings.REDIS_URL, socket_timeout=seconds, socket_connect_timeout=seconds
-        ) as client:
+        timeouts = {"socket_timeout": seconds, "socket_connect_timeout": seconds}
+        with redis.Redis.from_url(settings.REDIS_URL, **timeouts) as client:
             client.ping()
     except ValueError:  # Its message may quote the password.
         return "REDIS_URL is malformed; percent-encode its password"
     except (redis.RedisError, OSError) as error:
         problem = one_line(str(error)).rstrip(".")
         if "CERTIFICATE_VERIFY_FAILED" in problem:
-            return (
-                f"{problem}. Its certificate must be for the host in REDIS_URL, and from a trusted "
-                "CA. For a private CA, add ?ssl_ca_certs=FILE to REDIS_URL"
-            )
+            rule = "Its certificate must be for the host in REDIS_URL, and from a trusted CA."
+            return f"{problem}. {rule} For a private CA, add ?ssl_ca_certs=FILE to REDIS_URL"
         return problem
     return ""

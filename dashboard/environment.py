@@ -65,9 +65,8 @@ def seconds(name: str, default: int) -> int:
 def number(name: str, default: int, unit: str, most: int) -> int:
     value = text(name, str(default))
     if not (value.isdecimal() and 1 <= int(value) <= most):
-        raise ImproperlyConfigured(
-            f"{name} must be a whole number of {unit} from 1 to {most}, not {value!r}."
-        )
+        form = f"a whole number of {unit} from 1 to {most}"
+        raise ImproperlyConfigured(f"{name} must be {form}, not {value!r}.")
     return int(value)
 
 
@@ -85,9 +84,8 @@ def server_url(name: str, *schemes: str) -> SplitResult:
         parts = urlsplit(value)
         if not value or (parts.port != 0 and (parts.hostname or "redis" in parts.scheme)):
             return parts
-    raise ImproperlyConfigured(
-        f"{name} is malformed. Check its host and port, and percent-encode any password."
-    )
+    advice = "Check its host and port, and percent-encode any password."
+    raise ImproperlyConfigured(f"{name} is malformed. {advice}")
 
 
 def redis_url(name: str) -> str:
@@ -117,18 +115,15 @@ def public_url(name: str) -> SplitResult:
     if not re.fullmatch(r"(/[\w~-][\w.~-]*)*/*", parts.path, re.ASCII):
         raise ImproperlyConfigured(f"The path of {name} takes letters, digits and - . _ ~ only.")
     usual_port = ":443" if parts.scheme == "https" else ":80"
-    return parts._replace(
-        netloc=parts.netloc.lower().removesuffix(usual_port), path=parts.path.rstrip("/")
-    )
+    netloc = parts.netloc.lower().removesuffix(usual_port)
+    return parts._replace(netloc=netloc, path=parts.path.rstrip("/"))
 
 
 def hosts(name: str) -> list[str]:
     for host in comma_list(name):
         if not re.fullmatch(r"\*|[\w.-]+|\[[0-9a-fA-F:.]+\]", host):
-            raise ImproperlyConfigured(
-                f"{name} must list host names with no scheme, port or path, not {host!r}. "
-                "`.example.com` stands for a whole domain."
-            )
+            problem = f"{name} must list host names with no scheme, port or path, not {host!r}."
+            raise ImproperlyConfigured(f"{problem} `.example.com` stands for a whole domain.")
     return comma_list(name)
 
 
@@ -136,9 +131,8 @@ def networks(name: str) -> list[IPv4Network | IPv6Network]:
     try:
         return [ip_network(word, strict=False) for word in comma_list(name)]
     except ValueError as error:
-        raise ImproperlyConfigured(
-            f"{name} must list addresses or networks, such as 10.0.0.0/8: {error}."
-        ) from error
+        form = "addresses or networks, such as 10.0.0.0/8"
+        raise ImproperlyConfigured(f"{name} must list {form}: {error}.") from error
 
 
 def oidc_client() -> dict[str, Any] | None:
@@ -150,23 +144,14 @@ def oidc_client() -> dict[str, Any] | None:
     if not (issuer.scheme or client_id or secret):
         return None
     if not (issuer.scheme and client_id):
-        raise ImproperlyConfigured(
-            "Single sign-on needs both QUEUEDECK_OIDC_ISSUER and QUEUEDECK_OIDC_CLIENT_ID."
-        )
+        needed = "QUEUEDECK_OIDC_ISSUER and QUEUEDECK_OIDC_CLIENT_ID"
+        raise ImproperlyConfigured(f"Single sign-on needs both {needed}.")
     # Only TLS shows that an ID token comes from the provider.
     if issuer.scheme == "http" and issuer.hostname not in ("localhost", "127.0.0.1", "::1"):
         raise ImproperlyConfigured("QUEUEDECK_OIDC_ISSUER must be https://, except on loopback.")
-    return {
-        "provider_id": "oidc",
-        "name": name,
-        "client_id": client_id,
-        "secret": secret,
-        "settings": {
-            "server_url": issuer.geturl().rstrip("/"),
-            "oauth_pkce_enabled": True,
-            "scope": list(dict.fromkeys(["openid", *scopes])),
-        },
-    }
+    url, scopes = issuer.geturl().rstrip("/"), list(dict.fromkeys(["openid", *scopes]))
+    client = {"provider_id": "oidc", "name": name, "client_id": client_id, "secret": secret}
+    return {**client, "settings": {"server_url": url, "oauth_pkce_enabled": True, "scope": scopes}}
 
 
 def named_files(name: str) -> dict[str, str]:
@@ -191,9 +176,8 @@ def by_cluster(name: str, pattern: str, form: str) -> dict[str, str]:
     pairs = [word.rpartition("=") for word in comma_list(name)]
     values = {cluster.strip(): value.strip() for cluster, _, value in pairs}
     if len(values) < len(pairs) or not all(map(re.compile(pattern).fullmatch, values.values())):
-        raise ImproperlyConfigured(
-            f"{name} must list VALUE or CLUSTER=VALUE, each cluster once. A value is {form}."
-        )
+        rule = f"{name} must list VALUE or CLUSTER=VALUE, each cluster once."
+        raise ImproperlyConfigured(f"{rule} A value is {form}.")
     return values
 
 
@@ -226,16 +210,12 @@ def database(sqlite_file: Path) -> dict[str, Any]:
         try:
             config = _env.db_url_config(address)
         except ValueError as error:
-            raise ImproperlyConfigured(
-                "DATABASE_URL is malformed. Percent-encode its password."
-            ) from error
+            problem = "DATABASE_URL is malformed. Percent-encode its password."
+            raise ImproperlyConfigured(problem) from error
     if config["ENGINE"].endswith("sqlite3"):
         # Readers never wait, and a writer waits its turn instead of failing half-way.
-        options = {
-            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
-            "transaction_mode": "IMMEDIATE",
-            "timeout": 60,
-        }
+        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL"
+        options = {"init_command": pragmas, "transaction_mode": "IMMEDIATE", "timeout": 60}
     else:
         config["ENGINE"] = "dashboard.database.postgresql"
         options = {"connect_timeout": 10}

@@ -55,13 +55,11 @@ class TextFormatter(logging.Formatter):
 class JsonFormatter(json.JsonFormatter):
     def __init__(self) -> None:
         names = {"levelname": "level", "name": "logger", "exc_info": "exception"}
-        super().__init__(
-            "%(levelname)s %(name)s %(message)s", rename_fields=names, timestamp="time"
-        )
+        fields = "%(levelname)s %(name)s %(message)s"
+        super().__init__(fields, rename_fields=names, timestamp="time")
 
     def process_log_record(self, log_data: dict[str, Any]) -> dict[str, Any]:
         """Libraries attach whole requests and tasks, so only the known fields are kept."""
-        kept = ("level", "logger", "message", "exception")
-        return {"time": log_data["time"]} | {
-            name: without_secrets(str(log_data[name])) for name in kept if log_data.get(name)
-        }
+        kept = filter(log_data.get, ("level", "logger", "message", "exception"))
+        fields = {name: without_secrets(str(log_data[name])) for name in kept}
+        return {"time": log_data["time"], **fields}

@@ -20,11 +20,7 @@ logger = logging.getLogger(__name__)
 
 MAX_GROUPS = 2000
 MAX_NAME_LENGTH = 150  # This is Django's limit for the names of users and groups.
-_RESERVED_NAMES = (
-    "local-admin",
-    "demo-admin",
-    "demo-member",
-)  # These get roles when they are made.
+_RESERVED_NAMES = ("local-admin", "demo-admin", "demo-member")  # These get roles when made.
 _LAST_LOGIN_INTERVAL = timedelta(hours=1)
 
 Claims = Mapping[str, Any]
@@ -48,10 +44,8 @@ def user_from_oidc(id_token: Claims, userinfo: Claims) -> User:
             "more than 200 (a group overage). Your groups here are unchanged. Ask its admin to "
             "send only the groups that are assigned to this application."
         )
-    wanted_name = (
-        _claim_text(claims, "preferred_username") or _claim_text(claims, "email") or subject
-    )
-    user = _sync_user(issuer, subject, wanted_name, listed, audit.PROVIDER)
+    wanted_name = _claim_text(claims, "preferred_username") or _claim_text(claims, "email")
+    user = _sync_user(issuer, subject, wanted_name or subject, listed, audit.PROVIDER)
     user.first_name = _claim_text(claims, "name")[:MAX_NAME_LENGTH]
     user.email = _claim_text(claims, "email")[:254]
     user.save(update_fields=["first_name", "email"])
@@ -64,12 +58,12 @@ def user_from_proxy(name: str, groups: list[str]) -> User:
     """Return the user whom a trusted proxy names. It does so in every request."""
     # A header that was sent twice arrives as its values with a comma between them.
     if "," in name or not name.isprintable() or len(name) > 254:
-        raise SignInRefused(
-            f"The proxy's {settings.PROXY_USER_HEADER} is not the name of one user."
-        )
+        header = settings.PROXY_USER_HEADER
+        raise SignInRefused(f"The proxy's {header} is not the name of one user.")
     known = User.objects.select_related("identity")
     user = known.filter(identity__issuer=Identity.PROXY, identity__subject=name).first()
-    if not (user and user.is_active and _has_groups(user, groups)):
+    stored_groups = set(user.groups.values_list("name", flat=True)) if user else None
+    if not (user and user.is_active and stored_groups == set(filter(_is_group_name, groups))):
         try:
             user = _sync_user(Identity.PROXY, name, name, groups, audit.PROXY)
         except IntegrityError:  # Another request of the same browser has made the user meanwhile.
@@ -109,10 +103,6 @@ def _create_user(given: str, who: str) -> User:
     names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
     tries = (users.get_or_create_user(name, who) for name in names if name not in _RESERVED_NAMES)
     return next(user for user, is_new in tries if is_new)
-
-
-def _has_groups(user: User, groups: list[str]) -> bool:
-    return set(user.groups.values_list("name", flat=True)) == set(filter(_is_group_name, groups))
 
 
 def _username_claims(claims: Claims) -> dict[str, str]:

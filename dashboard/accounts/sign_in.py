@@ -46,8 +46,7 @@ def withdraw_links(user: User) -> None:
 def next_page(request: HttpRequest) -> str:
     """Return the URL that was asked for if it is a page of ours, and otherwise an empty string.
 
-    Our host is not enough, because under a path prefix other applications share it.
-    """
+    Our host is not enough, because under a path prefix other applications share it."""
     url = request.POST.get(REDIRECT_FIELD_NAME, request.GET.get(REDIRECT_FIELD_NAME, ""))
     if not url_has_allowed_host_and_scheme(url, request.get_host(), request.is_secure()):
         return ""

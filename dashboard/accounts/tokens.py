@@ -28,9 +28,8 @@ def create_token(
 ) -> str:
     secret = f"qd_{secrets.token_hex(32)}"
     expiry = timezone.now() + timedelta(days=days) if days else None
-    user.tokens.create(
-        name=name, digest=_digest(secret), expires_at=expiry, is_read_only=is_read_only
-    )
+    digest = _digest(secret)
+    user.tokens.create(name=name, digest=digest, expires_at=expiry, is_read_only=is_read_only)
     label = f"{name}, read-only" if is_read_only else name
     lifetime = f"until {expiry:%F}" if expiry else "no expiry"
     record_access_change(who, AccessEvent.TOKEN_MADE, user, f"{label}, {lifetime}")
@@ -58,10 +57,9 @@ def authenticate(secret: str) -> ApiToken:
     if not token.user.is_active:
         raise InvalidToken("The token's user is disabled.")
     if token.awaits_sign_in:
-        raise InvalidToken(
-            f"The token's user has not signed in for {settings.TOKEN_SIGN_IN_DAYS} days. "
-            "Sign in to Queuedeck in a browser, and this token works again."
-        )
+        problem = f"The token's user has not signed in for {settings.TOKEN_SIGN_IN_DAYS} days."
+        advice = "Sign in to Queuedeck in a browser, and this token works again."
+        raise InvalidToken(f"{problem} {advice}")
     now = timezone.now()
     if token.last_used_at is None or now - token.last_used_at > _LAST_USED_INTERVAL:
         with best_effort_write():

@@ -59,9 +59,8 @@ def active_admins() -> QuerySet[User]:
 @transaction.atomic
 def get_or_create_user(name: str, who: str = COMMAND_LINE) -> tuple[User, bool]:
     """Return the user, and whether they are new. A new user has no password to sign in with."""
-    user, is_new = User.objects.get_or_create(
-        username=name, defaults={"password": make_password(None)}
-    )
+    defaults = {"password": make_password(None)}
+    user, is_new = User.objects.get_or_create(username=name, defaults=defaults)
     if is_new:
         record_access_change(who, AccessEvent.CREATED, user)
     return user, is_new
@@ -101,10 +100,8 @@ def change_groups(
     before = set(user.groups.all())
     user.groups.add(*joins)
     user.groups.remove(*leaves)
-    for what, groups in (
-        (AccessEvent.JOINED, set(joins) - before),
-        (AccessEvent.LEFT, before & set(leaves)),
-    ):
+    joined, left = set(joins) - before, before & set(leaves)
+    for what, groups in ((AccessEvent.JOINED, joined), (AccessEvent.LEFT, left)):
         if groups:
             record_access_change(who, what, user, ", ".join(sorted(map(str, groups))))
 

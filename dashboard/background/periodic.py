@@ -7,15 +7,9 @@ from contextlib import contextmanager
 from datetime import timedelta
 from threading import Event, Thread
 
+from django import db
 from django.conf import settings
 from django.contrib.sessions.models import Session
-from django.db import (
-    DatabaseError,
-    InterfaceError,
-    OperationalError,
-    close_old_connections,
-    connection,
-)
 
 from dashboard.actions.timers import run_due_actions
 from dashboard.collect import lease
@@ -38,7 +32,7 @@ def logging_failures(name: str) -> Iterator[None]:
     """Log an exception and go on. The next run is the retry."""
     try:
         yield
-    except (OperationalError, InterfaceError) as error:
+    except (db.OperationalError, db.InterfaceError) as error:
         logger.error("The work on %s cannot use the database: %s", name, one_line(str(error)))
     except Exception:
         logger.exception("The background work on %s failed", name)
@@ -77,7 +71,7 @@ def _look_for_write_failure(cluster: Cluster) -> None:
             try_to_write()
         except WritesRefused:
             raise
-        except DatabaseError:
+        except db.DatabaseError:
             cluster.refresh_from_db()  # This fails if the database is down altogether.
             unstored_errors.remember(cluster, unstored_errors.NOT_STORED)
         else:
@@ -112,12 +106,10 @@ def run_periodically(tasks: Mapping[str, Callable[[], None]], seconds: int) -> I
 
     Leaving the block winds down all polls and actions of this process."""
     stop = Event()
-    threads = [
-        Thread(target=_repeat, args=(name, task, seconds, stop), daemon=True)
-        for name, task in tasks.items()
-    ]
-    for thread in threads:
-        thread.start()
+    threads = []
+    for name, task in tasks.items():
+        threads.append(Thread(target=_repeat, args=(name, task, seconds, stop), daemon=True))
+        threads[-1].start()
     try:
         yield
     finally:
@@ -133,7 +125,7 @@ def _repeat(name: str, task: Callable[[], None], seconds: int, stop: Event) -> N
     while not stop.is_set():
         started = time.monotonic()
         with logging_failures(name):
-            close_old_connections()
+            db.close_old_connections()
             task()
         stop.wait(max(1, seconds - (time.monotonic() - started)))
-    connection.close()
+    db.connection.close()

@@ -20,7 +20,6 @@ from redis import RedisError
 
 from dashboard import broker
 from dashboard.background.periodic import TIDY_SECONDS, logging_failures, poll_if_due, tidy_all
-from dashboard.broker import QUEUE
 from dashboard.collect import lease
 from dashboard.collect.clusters import PollTarget, poll_targets
 from dashboard.collect.poll import BUDGET_SECONDS
@@ -66,9 +65,8 @@ def _signal_pool(number: signal.Signals) -> None:
 
 
 if not settings.REDIS_URL:
-    raise ImproperlyConfigured(
-        "Celery needs REDIS_URL. Without Redis, `queuedeck serve` polls by itself."
-    )
+    problem = "Celery needs REDIS_URL. Without Redis, `queuedeck serve` polls by itself."
+    raise ImproperlyConfigured(problem)
 
 app = broker.celery_app()
 app.conf.update(
@@ -136,7 +134,11 @@ class PollScheduler(Scheduler):
         self._intervals: dict[str, float] = {}
         self._due_at: dict[str, float] = {}
         self._repeat("tidy", tidy_history.name, (), TIDY_SECONDS, first_after=TIDY_SECONDS)
-        interval, polled = settings.POLL_SECONDS, _targets()
+        try:
+            interval, polled = settings.POLL_SECONDS, poll_targets()
+        except KubeError as error:
+            logger.error("Beat has no cluster to poll. %s", error)
+            sys.exit(1)
         for index, target in enumerate(polled):  # Clusters take turns, which spreads the load.
             delay = interval * (1 - index / len(polled))
             self._repeat(f"poll {target.name}", poll_cluster.name, tuple(target), interval, delay)
@@ -172,14 +174,6 @@ class PollScheduler(Scheduler):
 
         Celery's `expires` is a time of day, so a worker whose clock is ahead of beat's would
         discard every task."""
-        waiting = channel.queue_declare(QUEUE).message_count
+        waiting = channel.queue_declare(broker.QUEUE).message_count
         if waiting >= MAX_WAITING_ROUNDS * len(self.schedule):
-            channel.queue_purge(QUEUE)
-
-
-def _targets() -> list[PollTarget]:
-    try:
-        return poll_targets()
-    except KubeError as error:
-        logger.error("Beat has no cluster to poll. %s", error)
-        sys.exit(1)
+            channel.queue_purge(broker.QUEUE)

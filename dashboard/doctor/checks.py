@@ -41,13 +41,11 @@ def has_failed(checks: Iterable[Check]) -> bool:
 def check_proxy() -> Iterator[Check]:
     if not settings.PROXY_USER_HEADER:
         return
-    groups = settings.PROXY_GROUPS_HEADER
+    groups, networks = settings.PROXY_GROUPS_HEADER, settings.TRUSTED_PROXIES
     taken = f"and their groups from {groups}" if groups else "with no groups"
-    yield ok(
-        f"Sign-in by proxy takes the user from {settings.PROXY_USER_HEADER}, {taken}, on "
-        f"connections from {join_all(map(str, settings.TRUSTED_PROXIES))}."
-    )
-    networks = settings.TRUSTED_PROXIES
+    headers = f"the user from {settings.PROXY_USER_HEADER}, {taken}"
+    senders = join_all(map(str, networks))
+    yield ok(f"Sign-in by proxy takes {headers}, on connections from {senders}.")
     remote = (network for network in networks if not network.is_loopback)
     if wide := [str(network) for network in remote if network.num_addresses > 1]:
         yield limited(
@@ -56,42 +54,36 @@ def check_proxy() -> Iterator[Check]:
             "NetworkPolicy, such as the chart's, keeps all else out."
         )
     if settings.ADMIN_GROUPS and not groups:
-        yield limited(
-            "QUEUEDECK_ADMIN_GROUPS reaches no user of the proxy without "
-            "QUEUEDECK_PROXY_GROUPS_HEADER."
-        )
+        missing = "QUEUEDECK_PROXY_GROUPS_HEADER"
+        yield limited(f"QUEUEDECK_ADMIN_GROUPS reaches no user of the proxy without {missing}.")
 
 
 def check_cluster_names(polled: Collection[str]) -> Iterator[Check]:
     """Report settings for a misspelt cluster, whose users would get other names or no rights."""
     for name in ("RBAC", "RBAC_USERNAME_CLAIM", "RBAC_USERNAME_PREFIX", "RBAC_GROUPS_PREFIX"):
         if unknown := sorted(getattr(settings, name).keys() - {"", *polled}):
-            yield limited(
-                f"QUEUEDECK_{name} names {join_all(unknown)}, but no such cluster is polled."
-            )
+            clusters = join_all(unknown)
+            yield limited(f"QUEUEDECK_{name} names {clusters}, but no such cluster is polled.")
 
 
 def check_database(prepare: Callable[[], None]) -> Check:
     """Try a write, after `prepare` has done what any command does before it uses the database."""
     config = connection.settings_dict
     host = f" on {config['HOST']}" if config["HOST"] else ""
-    where = f"{connection.display_name}, {config['NAME']}{host}"
+    database = f"Database ({connection.display_name}, {config['NAME']}{host})"
     try:
         prepare()
         try_to_write()
     except (CommandError, OSError) as error:
-        return failed(f"Database ({where}): {error}")
+        return failed(f"{database}: {error}")
     except DatabaseError as error:
-        return failed(
-            f"Database ({where}) cannot be used ({one_line(str(error))}). "
-            "Check it, that its disk has room, and DATABASE_URL."
-        )
+        advice = "Check it, that its disk has room, and DATABASE_URL."
+        return failed(f"{database} cannot be used ({one_line(str(error))}). {advice}")
     if unstored := [str(row) for row in Cluster.objects.all() if unstored_errors.error_of(row)]:
-        return failed(
-            f"Database ({where}) takes this process's writes, but not those of the one that "
-            f"polls {', '.join(unstored)}. {unstored_errors.NOT_STORED}"
-        )
-    return ok(f"Database ({where}) is up to date, and takes writes.")
+        poller = f"the one that polls {', '.join(unstored)}"
+        problem = f"{database} takes this process's writes, but not those of {poller}."
+        return failed(f"{problem} {unstored_errors.NOT_STORED}")
+    return ok(f"{database} is up to date, and takes writes.")
 
 
 def check_broker() -> list[Check]:
@@ -114,10 +106,8 @@ def check_broker() -> list[Check]:
 
 
 def _no_broker(why: str) -> Check:
-    return failed(
-        f"Broker (Redis) cannot be used ({why}). Check it, and REDIS_URL. "
-        "Until then no poll is scheduled; only `queuedeck poll` does without it."
-    )
+    loss = "Until then no poll is scheduled; only `queuedeck poll` does without it."
+    return failed(f"Broker (Redis) cannot be used ({why}). Check it, and REDIS_URL. {loss}")
 
 
 def check_provider() -> list[Check]:

@@ -4,22 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar
 
 from django.conf import settings
 from django.db import connection
 from django.utils import timezone
 from msgspec import Raw
 
+from dashboard.collect import fetch
 from dashboard.collect.clusters import require_polled
-from dashboard.collect.fetch import (
-    discover,
-    fetch,
-    installed,
-    require_same_queues,
-    require_same_uid,
-    schedulers_left_out,
-)
 from dashboard.collect.poll import BUDGET_SECONDS
 from dashboard.doctor.checks import Check, failed, has_failed, limited, ok
 from dashboard.domain.quantity import join_all
@@ -27,7 +20,6 @@ from dashboard.domain.records import SupportRecord
 from dashboard.kube import discovery
 from dashboard.kube.client import Client
 from dashboard.kube.credentials import require_context
-from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError, NotConfigured, Unauthorized, Unreachable
 from dashboard.kube.exec_plugin import PluginFailed
 from dashboard.kube.kinds import DEPLOYMENT, EVENT, NAMESPACE, POD, Kind, Right
@@ -39,6 +31,7 @@ from dashboard.queries import rbac
 from dashboard.schedulers.base import Scheduler, Source
 from dashboard.schedulers.readers import parse_object
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _ANYONE = discovery.UserInfo("queuedeck-doctor-has-no-such-user", ("system:authenticated",))
@@ -58,14 +51,15 @@ class Probe(NamedTuple):
     error: str = ""
 
 
+_Checks = Iterator[Check]
 _Probes = Mapping[Source, Probe]
 _Versions = Mapping[Kind, str]
 
 
-def _or_none(ask: Callable[[], T]) -> T | None:
+def _or_none(ask: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
     """Ask a question that polls can do without, and return None if that one request fails."""
     try:
-        return ask()
+        return ask(*args, **kwargs)
     except _FATAL_ERRORS:
         raise
     except KubeError:
@@ -74,8 +68,7 @@ def _or_none(ask: Callable[[], T]) -> T | None:
 
 def _check_right(client: Client, right: Right, purpose: str) -> Check:
     """Check a right that polls can do without."""
-    is_granted = _or_none(partial(discovery.can_i, client, right))
-    if is_granted:
+    if is_granted := _or_none(discovery.can_i, client, right):
         return ok(f"Granted: {right}, for {purpose}.")
     state = "Missing" if is_granted is False else "The server does not say whether we have"
     return limited(f"{state}: {right}. Lost without it: {purpose}.")
@@ -88,8 +81,7 @@ def _probe_sources(client: Client, installation: Installation, versions: _Versio
         named = source.the_one(options)
         if source.kind in versions and (named or not source.named_by):
             watch = Right("watch", source.kind, installation.cluster.namespace)
-            probe = partial(_probe, client, watch, versions[source.kind], named)
-            futures[source] = in_thread(probe)
+            futures[source] = in_thread(_probe, client, watch, versions[source.kind], named)
     return {source: future.result() for source, future in futures.items()}
 
 
@@ -126,43 +118,35 @@ def _probe(client: Client, watch: Right, version: str, named: tuple[str, str] | 
         return Probe(ProbeResult.REFUSED)
     except KubeError as error:
         return Probe(ProbeResult.BROKEN, str(error))
-    may_watch = _or_none(partial(discovery.can_i, client, watch))
+    may_watch = _or_none(discovery.can_i, client, watch)
     return Probe(ProbeResult.NO_WATCH if may_watch is False else ProbeResult.GRANTED)
 
 
-def _check_rbac(client: Client, cluster: Cluster, served: list[Scheduler]) -> Iterator[Check]:
+def _check_rbac(client: Client, cluster: Cluster, served: list[Scheduler]) -> _Checks:
     """Send a real SubjectAccessReview, for a user who has only the rights that everyone has."""
     if not rbac.is_enabled(cluster):
         return
+    needed, open_to_all = discovery.CREATE_ACCESS_REVIEWS, []
     try:
-        open_to_all = [
-            kind.full_plural
-            for kind in rbac.workload_kinds(served)
-            if discovery.review_access(
-                client, _ANYONE, Right("list", kind, cluster.namespace)
-            ).allowed
-        ]
+        for kind in rbac.workload_kinds(served):
+            listing = Right("list", kind, cluster.namespace)
+            if discovery.review_access(client, _ANYONE, listing).allowed:
+                open_to_all.append(kind.full_plural)
     except KubeError as error:
-        cause = (
-            f"Missing: {discovery.CREATE_ACCESS_REVIEWS}."
-            if isinstance(error, Forbidden)
-            else str(error)
-        )
+        cause = f"Missing: {needed}." if isinstance(error, Forbidden) else str(error)
         yield limited(f"{cause} Lost without it: all rights that RBAC gives users.")
         return
-    yield ok(f"Granted: {discovery.CREATE_ACCESS_REVIEWS}, for the rights that RBAC gives users.")
+    yield ok(f"Granted: {needed}, for the rights that RBAC gives users.")
     yield _check_right(client, discovery.LIST_ROLE_BINDINGS, "finding a user's namespaces quickly")
     yield _check_right(client, Right("list", NAMESPACE), "the rights of users in single namespaces")
     if open_to_all:
-        yield limited(
-            f"RBAC lets system:authenticated list {join_all(open_to_all)}, so everyone whom the "
-            "provider or proxy lets in sees all of this cluster."
-        )
+        effect = "everyone whom the provider or proxy lets in sees all of this cluster"
+        yield limited(f"RBAC lets system:authenticated list {join_all(open_to_all)}, so {effect}.")
     yield from _check_rbac_names(cluster)
 
 
-def _check_rbac_names(cluster: Cluster) -> Iterator[Check]:
-    names = {}
+def _check_rbac_names(cluster: Cluster) -> _Checks:
+    names, groups = {}, f"{rbac.groups_prefix(cluster)}<group>"
     if settings.OIDC_CLIENT:
         issuer = settings.OIDC_CLIENT["settings"]["server_url"]
         claim = rbac.username_claim(cluster)
@@ -170,35 +154,29 @@ def _check_rbac_names(cluster: Cluster) -> Iterator[Check]:
     if settings.PROXY_USER_HEADER:
         names["proxy"] = f"{rbac.username_prefix(cluster, '')}<{settings.PROXY_USER_HEADER}>"
     for source, name in names.items():
-        yield ok(
-            f"RBAC is asked about a user of the {source} as {name}, in the groups "
-            f"{rbac.groups_prefix(cluster)}<group>. That must match their `kubectl auth whoami`."
-        )
+        user = f"a user of the {source} as {name}, in the groups {groups}"
+        yield ok(f"RBAC is asked about {user}. That must match their `kubectl auth whoami`.")
     if not names:
-        yield limited(
-            "RBAC gives rights only to users of a provider or a proxy, and neither is set up. "
-            "Set QUEUEDECK_OIDC_ISSUER or QUEUEDECK_PROXY_USER_HEADER."
-        )
+        problem = "RBAC gives rights only to users of a provider or a proxy, and neither is set up."
+        yield limited(f"{problem} Set QUEUEDECK_OIDC_ISSUER or QUEUEDECK_PROXY_USER_HEADER.")
 
 
 def _check_lookups(client: Client, schedulers: Sequence[Scheduler], namespace: str) -> list[Check]:
     """Check the rights to the kinds that pages look up on demand, and that no poll reads."""
-    purposes: dict[Kind, str] = {
-        POD: "the live panel's pod faults, and finding a job by any pod",
-        EVENT: "the live panel's events",
-    }
+    purposes = {POD: "the live panel's pod faults, and finding a job by any pod"}
+    purposes[EVENT] = "the live panel's events"
     polled = set()
     for scheduler in schedulers:
         for kind in (job.kind for job in scheduler.lookups.job_kinds):
             purposes.setdefault(kind, f"the YAML of {kind.name}s, and why one is not queued")
         purposes |= scheduler.lookups.asked_kinds
         polled |= {source.kind for source in scheduler.sources if not source.named_by}
-    served = _or_none(partial(served_versions, client, purposes)) or {}
+    served = _or_none(discovery.served_versions, client, purposes) or {}
     futures = []
     for kind, purpose in purposes.items():
         if (kind.is_built_in or kind in served) and kind not in polled:
             right = Right("list", kind, namespace if kind.namespaced else "")
-            futures.append(in_thread(partial(_check_right, client, right, purpose)))
+            futures.append(in_thread(_check_right, client, right, purpose))
     return [future.result() for future in futures]
 
 
@@ -211,11 +189,11 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
             require_context(settings.KUBECONFIG, context)
         cluster.context = context
         with cluster.connect(BUDGET_SECONDS) as client:
-            uid, versions = discovery.cluster_uid(client), discover(client, cluster)
+            uid, versions = discovery.cluster_uid(client), fetch.discover(client, cluster)
             checks.extend(_check_identity(client))
-            require_same_uid(cluster, uid)
-            served = installed(cluster, versions)
-            left_out = schedulers_left_out(client, cluster, served, versions)
+            fetch.require_same_uid(cluster, uid)
+            served = fetch.installed(cluster, versions)
+            left_out = fetch.schedulers_left_out(client, cluster, served, versions)
             installations = [Installation(cluster, scheduler) for scheduler in served]
             probes = [_probe_sources(client, subject, versions) for subject in installations]
             for installation, results in zip(installations, probes, strict=True):
@@ -236,19 +214,18 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
     return checks
 
 
-def _check_identity(client: Client) -> Iterator[Check]:
-    version = _or_none(partial(discovery.server_version, client)) or "of an unknown version"
+def _check_identity(client: Client) -> _Checks:
+    version = _or_none(discovery.server_version, client) or "of an unknown version"
     yield ok(f"{client.server} is reachable, and runs Kubernetes {version}.")
-    user = _or_none(partial(discovery.whoami, client))
+    user = _or_none(discovery.whoami, client)
     yield ok(f"Signed in as {user}." if user else "The server does not say who we are.")
-    yield _check_right(
-        client, discovery.GET_KUBE_SYSTEM, "noticing another cluster at the same address"
-    )
+    purpose = "noticing another cluster at the same address"
+    yield _check_right(client, discovery.GET_KUBE_SYSTEM, purpose)
 
 
 def _check_permissions(
     client: Client, installation: Installation, probes: _Probes, is_used: bool
-) -> Iterator[Check]:
+) -> _Checks:
     """Check the rights that one scheduler's polls and actions need."""
     adapter = installation.adapter
     if not is_used:
@@ -256,15 +233,13 @@ def _check_permissions(
     for source, probe in probes.items():
         yield _check_source(installation, source, probe, is_used)
     needed = adapter.actor.rights(installation.cluster.options(adapter))
-    served = _or_none(partial(served_versions, client, {right.kind for right in needed}))
+    served = _or_none(discovery.served_versions, client, {right.kind for right in needed})
     for right, purpose in needed.items():
         if served is None or right.kind in served:
             yield _check_right(client, right, purpose)
 
 
-def _check_installation(
-    client: Client, installation: Installation, versions: _Versions
-) -> Iterator[Check]:
+def _check_installation(client: Client, installation: Installation, versions: _Versions) -> _Checks:
     """Report a scheduler's API versions, release and configuration."""
     adapter = installation.adapter
     custom = (source.kind for source in adapter.sources if not source.kind.is_built_in)
@@ -306,9 +281,9 @@ def _why_no_release(installation: Installation, deployments: list[SupportRecord]
 def _try_poll(cluster: Cluster, uid: str, probes: Sequence[_Probes]) -> list[Check]:
     """Read everything as the next poll will, which finds faults that a probe does not."""
     with cluster.connect(BUDGET_SECONDS) as client:
-        readings = fetch(client, cluster, timezone.now(), {}, {})
+        readings = fetch.fetch(client, cluster, timezone.now(), {}, {})
     if not (uid and cluster.uid):
-        require_same_queues(cluster, client.server, readings)
+        fetch.require_same_queues(cluster, client.server, readings)
     results = (result for by_source in probes for result in by_source.items())
     reported = {source for source, probe in results if probe.access != ProbeResult.GRANTED}
     by_refusal: defaultdict[str, list[Source]] = defaultdict(list)

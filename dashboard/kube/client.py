@@ -16,18 +16,10 @@ import msgspec
 import urllib3
 from urllib3 import BaseHTTPResponse, exceptions
 
+from dashboard.kube import errors
 from dashboard.kube.connections import open_pool
 from dashboard.kube.credentials import load_credentials, session_for
-from dashboard.kube.errors import (
-    KubeError,
-    NoAnswer,
-    NotConfigured,
-    TooLarge,
-    Unreachable,
-    error_for,
-    one_line,
-    redact,
-)
+from dashboard.kube.errors import KubeError, NoAnswer, NotConfigured, TooLarge, Unreachable
 from dashboard.kube.exec_plugin import Credential
 
 T = TypeVar("T")
@@ -115,16 +107,15 @@ class Client:
         try:
             return msgspec.json.decode(data, type=shape)
         except (msgspec.DecodeError, RecursionError) as error:
-            raise KubeError(
-                f"{self.server} did not answer as Kubernetes does ({error}). "
-                "Check the server's address, and any proxy in between."
-            ) from error
+            problem = f"{self.server} did not answer as Kubernetes does ({error})."
+            advice = "Check the server's address, and any proxy in between."
+            raise KubeError(f"{problem} {advice}") from error
 
     def redacted(self, text: str) -> str:
         """Return a message of the server or a proxy on one line, with credentials hidden."""
         with self._lock:
             secrets = [*self._tokens, *self._credentials.passwords]
-        return one_line(redact(text, secrets))
+        return errors.one_line(errors.redact(text, secrets))
 
     def _send(
         self,
@@ -143,15 +134,11 @@ class Client:
 
         def request(credential: Credential) -> BaseHTTPResponse:
             self._check_deadline()  # Signing in may have used up the time.
-            return self._pool_for(credential).urlopen(
-                method,
-                url,
-                body=content,
-                headers=self._headers(credential, content_type if content else None),
-                timeout=urllib3.Timeout(connect=self._timeout, read=self._timeout + quiet_for),
-                redirect=False,
-                preload_content=False,
-            )
+            pool = self._pool_for(credential)
+            headers = self._headers(credential, content_type if content else None)
+            timeout = urllib3.Timeout(connect=self._timeout, read=self._timeout + quiet_for)
+            options: dict[str, Any] = {"body": content, "headers": headers, "timeout": timeout}
+            return pool.urlopen(method, url, redirect=False, preload_content=False, **options)
 
         attempt = partial(self._authenticated, request)
         retries = _MAX_RETRIES if retry else 0
@@ -186,7 +173,7 @@ class Client:
             seconds = _retry_after(response, is_read)
             most_seconds = min(_MAX_RETRY_SECONDS, self._deadline - time.monotonic())
             if not retries or seconds is None or seconds > most_seconds:
-                raise error_for(response.status, message)
+                raise errors.error_for(response.status, message)
             retries -= 1
             self._closed.wait(seconds)
 
@@ -218,10 +205,9 @@ class Client:
         """Return the pool for this client certificate. A connection cannot change to another."""
         endpoint, certificate = self._credentials.endpoint, credential.client_certificate_data
         if certificate and not credential.token and not endpoint.server.is_secure:
-            raise NotConfigured(
-                "The kubeconfig's sign-in command gave only a client certificate, which "
-                f"{self.server} cannot take. Give the cluster's https:// address."
-            )
+            problem = "The kubeconfig's sign-in command gave only a client certificate"
+            advice = "Give the cluster's https:// address."
+            raise NotConfigured(f"{problem}, which {self.server} cannot take. {advice}")
         with self._lock:
             if certificate not in self._pools:
                 key = credential.client_key_data
@@ -230,10 +216,8 @@ class Client:
 
     def _check_deadline(self) -> None:
         if self._closed.is_set() or time.monotonic() > self._deadline:
-            raise NoAnswer(
-                f"{self.server} was still answering after {self._budget:g} s. "
-                "Check the API server's load and the network."
-            )
+            advice = "Check the API server's load and the network."
+            raise NoAnswer(f"{self.server} was still answering after {self._budget:g} s. {advice}")
 
     def _network_error(self, error: Exception) -> KubeError:
         if isinstance(error, exceptions.ProxyError):
@@ -241,30 +225,20 @@ class Client:
         proxy, message = self._credentials.endpoint.proxy, self.redacted(str(error))
         server = f"{self.server} through the proxy {proxy.url}" if proxy else self.server
         if isinstance(error, exceptions.SSLError | ssl.SSLError):
-            return NoAnswer(
-                f"No secure connection to {server} ({message}). "
-                "Check the certificates in the kubeconfig."
-            )
+            advice = "Check the certificates in the kubeconfig."
+            return NoAnswer(f"No secure connection to {server} ({message}). {advice}")
         if isinstance(error, exceptions.ConnectTimeoutError):  # So are refusals and DNS failures.
             reason = self.redacted(str(error.__context__ or "timed out"))
-            return Unreachable(
-                f"Cannot reach {server} ({reason}). "
-                "Check the network or VPN, and that the cluster is up."
-            )
+            advice = "Check the network or VPN, and that the cluster is up."
+            return Unreachable(f"Cannot reach {server} ({reason}). {advice}")
         if message.startswith("Tunnel connection failed"):  # This error has no class of its own.
-            return Unreachable(
-                f"Cannot reach {server} ({message}). "
-                "Check the proxy's user and password, or NO_PROXY."
-            )
+            advice = "Check the proxy's user and password, or NO_PROXY."
+            return Unreachable(f"Cannot reach {server} ({message}). {advice}")
         if isinstance(error, exceptions.TimeoutError | TimeoutError):
-            return NoAnswer(
-                f"{server} did not answer within {self._timeout:g} s. "
-                "Check the API server's load, or raise QUEUEDECK_TIMEOUT_SECONDS."
-            )
-        return NoAnswer(
-            f"The connection to {server} failed ({message}). "
-            "Check the network, and any proxy in between."
-        )
+            advice = "Check the API server's load, or raise QUEUEDECK_TIMEOUT_SECONDS."
+            return NoAnswer(f"{server} did not answer within {self._timeout:g} s. {advice}")
+        advice = "Check the network, and any proxy in between."
+        return NoAnswer(f"The connection to {server} failed ({message}). {advice}")
 
 
 def _retry_after(response: BaseHTTPResponse, is_read: bool) -> float | None:

@@ -18,6 +18,7 @@ from urllib3.util import parse_url
 from dashboard.kube.errors import Confidential, NotConfigured
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
+_PROXY_SCHEMES = tuple(_DEFAULT_PORTS)
 _MAX_IDLE_CONNECTIONS = 32
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----")
 
@@ -61,13 +62,11 @@ def server_address(text: str) -> Address:
 def proxy_for(server: Address, proxy_url: str) -> Address | None:
     """Return the cluster's `proxy-url`, or else the proxy that the environment names, if any."""
     if proxy_url:
-        return _parse_url(
-            proxy_url, "The cluster's proxy-url in the kubeconfig", tuple(_DEFAULT_PORTS)
-        )
+        return _parse_url(proxy_url, "The cluster's proxy-url in the kubeconfig", _PROXY_SCHEMES)
     variable = f"{server.scheme.upper()}_PROXY"
     if not _proxy_variable(variable) or _is_reached_directly(server):
         return None
-    return _parse_url(_proxy_variable(variable), variable, tuple(_DEFAULT_PORTS))
+    return _parse_url(_proxy_variable(variable), variable, _PROXY_SCHEMES)
 
 
 def _parse_url(text: str, what: str, schemes: tuple[str, ...]) -> Address:
@@ -81,10 +80,9 @@ def _parse_url(text: str, what: str, schemes: tuple[str, ...]) -> Address:
             url = f"{parts.scheme}://{host_and_port}{path}"
             port = parse_url(url).port or _DEFAULT_PORTS[parts.scheme]
             return Address(url, parts.scheme, parts.hostname, port, userinfo)
-    raise NotConfigured(
-        f"{what} is not a valid URL. Its scheme must be one of {', '.join(schemes)}, "
-        "and a password in it must be percent-encoded, as must an @ in its path (%40)."
-    )
+    problem = f"{what} is not a valid URL. Its scheme must be one of {', '.join(schemes)}"
+    encoding = "a password in it must be percent-encoded, as must an @ in its path (%40)"
+    raise NotConfigured(f"{problem}, and {encoding}.")
 
 
 def _may_have_cut_password(parts: SplitResult) -> bool:
@@ -193,17 +191,13 @@ def _tls_context(endpoint: Endpoint, certificate: str, key: str) -> ssl.SSLConte
         try:
             context.load_verify_locations(cadata=certificates.decode())
         except (ssl.SSLError, ValueError):
-            raise NotConfigured(
-                "The cluster's certificate-authority is not a certificate in PEM. "
-                "Get the kubeconfig anew."
-            ) from None
+            problem = "The cluster's certificate-authority is not a certificate in PEM."
+            raise NotConfigured(f"{problem} Get the kubeconfig anew.") from None
     else:
         context.load_default_certs()
     if certificate and (problem := load_client_certificate(context, certificate, key)):
-        raise NotConfigured(
-            "The user's client-certificate and client-key in the kubeconfig cannot be used. "
-            + problem
-        )
+        pair = "The user's client-certificate and client-key in the kubeconfig"
+        raise NotConfigured(f"{pair} cannot be used. {problem}")
     return context
 
 

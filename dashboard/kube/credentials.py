@@ -20,13 +20,7 @@ from msgspec.structs import replace
 from dashboard.kube.connections import Endpoint, basic_authorization, proxy_for, server_address
 from dashboard.kube.errors import Confidential, NotConfigured, one_line
 from dashboard.kube.exec_plugin import Credential, Plugin
-from dashboard.kube.kubeconfig import (
-    AuthProvider,
-    ClusterConfig,
-    Kubeconfig,
-    UserConfig,
-    read_kubeconfig,
-)
+from dashboard.kube.kubeconfig import ClusterConfig, Kubeconfig, UserConfig, read_kubeconfig
 from dashboard.kube.threads import in_thread
 
 IN_CLUSTER = "in-cluster"
@@ -85,9 +79,8 @@ def _require_defined(config: Kubeconfig, kubeconfig: str, context: str) -> None:
     if not config.has_files:
         raise NotConfigured(f"There is no kubeconfig at {kubeconfig}. Set KUBECONFIG to one.")
     if not config.contexts:
-        raise NotConfigured(
-            f"The kubeconfig {kubeconfig} is empty: it has no context. Set KUBECONFIG to another."
-        )
+        problem = f"The kubeconfig {kubeconfig} is empty: it has no context."
+        raise NotConfigured(f"{problem} Set KUBECONFIG to another.")
     if context not in config.contexts:
         names = ", ".join(config.contexts)
         raise NotConfigured(f"The kubeconfig has no context {context!r}, only: {names}.")
@@ -125,7 +118,10 @@ def load_credentials(kubeconfig: str, context: str) -> Credentials:
     if "://" not in cluster.server:
         # This means plain HTTP, which the author may not know, so send no credentials.
         user = UserConfig()
-    if basic := endpoint.server.basic_authorization or _basic_authorization(user):
+    basic = endpoint.server.basic_authorization
+    if not basic and user.username and not (user.token or user.token_file):
+        basic = basic_authorization(user.username.encode(), user.password.encode())
+    if basic:
         headers.append(("Authorization", basic))
     credentials = Credentials(endpoint, tuple(headers), password=user.password)
     if plugin := _plugin(user, user_folder):
@@ -137,24 +133,19 @@ def load_credentials(kubeconfig: str, context: str) -> Credentials:
 
 
 def _missing_entry(what: str, name: str, context: str) -> NotConfigured:
-    return NotConfigured(
-        f"The kubeconfig lacks the {what} {name!r} of the context {context}. "
-        "Check it with `kubectl config get-contexts`."
-    )
+    problem = f"The kubeconfig lacks the {what} {name!r} of the context {context}."
+    return NotConfigured(f"{problem} Check it with `kubectl config get-contexts`.")
 
 
 def _service_account() -> Credentials:
     host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
     token_file, authority = SERVICE_ACCOUNT / "token", SERVICE_ACCOUNT / "ca.crt"
     if not (host and port and token_file.exists()):
-        raise NotConfigured(
-            "The pod's service account cannot be used, as this is no pod or it has no token. "
-            "Mount its token, or set KUBECONFIG."
-        )
-    cluster = ClusterConfig(
-        server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-        certificate_authority=authority.name if authority.exists() else "",
-    )
+        problem = "The pod's service account cannot be used, as this is no pod or it has no token."
+        raise NotConfigured(f"{problem} Mount its token, or set KUBECONFIG.")
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    authority_file = authority.name if authority.exists() else ""
+    cluster = ClusterConfig(server=server, certificate_authority=authority_file)
     endpoint, token = _endpoint(cluster, SERVICE_ACCOUNT), read_token(token_file)
     return Credentials(endpoint, static=Credential(token), token_file=token_file)
 
@@ -164,20 +155,9 @@ def _endpoint(cluster: ClusterConfig, folder: Path) -> Endpoint:
     if server.is_secure:
         data, file = cluster.certificate_authority_data, cluster.certificate_authority
         authority = _data_or_file("certificate-authority", data, file, folder)
-    return Endpoint(
-        server,
-        proxy_for(server, cluster.proxy_url),
-        authority,
-        cluster.tls_server_name,
-        cluster.insecure_skip_tls_verify,
-        cluster.disable_compression,
-    )
-
-
-def _basic_authorization(user: UserConfig) -> str:
-    if not user.username or user.token or user.token_file:
-        return ""
-    return basic_authorization(user.username.encode(), user.password.encode())
+    proxy = proxy_for(server, cluster.proxy_url)
+    tls = authority, cluster.tls_server_name, cluster.insecure_skip_tls_verify
+    return Endpoint(server, proxy, *tls, cluster.disable_compression)
 
 
 def _token(user: UserConfig, token_file: Path | None, context: str) -> str:
@@ -191,7 +171,7 @@ def _token(user: UserConfig, token_file: Path | None, context: str) -> str:
     if user.token:
         return _checked_token(user.token, "The user's token in the kubeconfig")
     if user.auth_provider and not user.username:
-        return _id_token(user.auth_provider, context)
+        return _id_token(user.auth_provider.name, user.auth_provider.config, context)
     return ""
 
 
@@ -207,15 +187,15 @@ def _checked_token(text: str, what: str) -> str:
     return token
 
 
-def _id_token(provider: AuthProvider, context: str) -> str:
+def _id_token(provider: str, config: dict[str, str], context: str) -> str:
     """Return the OIDC token. Never renew it, as kubectl needs the single-use refresh token."""
-    if provider.name != "oidc":
+    if provider != "oidc":
         raise NotConfigured(
-            f"The auth-provider {provider.name!r} of the context {context} gave no token: like "
+            f"The auth-provider {provider!r} of the context {context} gave no token: like "
             "kubectl, Queuedeck knows only oidc. Change to an exec plugin, such as "
             "gke-gcloud-auth-plugin or kubelogin."
         )
-    token = provider.config.get("id-token", "")
+    token = config.get("id-token", "")
     if not token or _has_expired(token):
         problem = "has expired" if token else "is missing"
         raise NotConfigured(
@@ -235,10 +215,8 @@ def _has_expired(token: str) -> bool:
 
 
 def _client_certificate(user: UserConfig, folder: Path) -> tuple[str, str]:
-    certificate = _data_or_file(
-        "client-certificate", user.client_certificate_data, user.client_certificate, folder
-    )
-    if not certificate:
+    data, file = user.client_certificate_data, user.client_certificate
+    if not (certificate := _data_or_file("client-certificate", data, file, folder)):
         return "", ""
     key = _data_or_file("client-key", user.client_key_data, user.client_key, folder) or certificate
     return certificate.decode(errors="replace"), key.decode(errors="replace")
@@ -251,9 +229,8 @@ def _data_or_file(field: str, data: str, file: str, folder: Path) -> bytes:
     try:
         return base64.b64decode("".join(data.split()), validate=True)
     except ValueError:
-        raise NotConfigured(
-            f"The {field}-data in the kubeconfig is not base64. Get the kubeconfig anew."
-        ) from None
+        problem = f"The {field}-data in the kubeconfig is not base64."
+        raise NotConfigured(f"{problem} Get the kubeconfig anew.") from None
 
 
 def _read_file(field: str, path: Path) -> bytes:
@@ -263,10 +240,9 @@ def _read_file(field: str, path: Path) -> bytes:
         reason = error.strerror if isinstance(error, OSError) else "It is no path"
         # A token or key that was put in the field for its file would be shown as the path.
         named = "" if field in ("tokenFile", "client-key") else f" {one_line(str(path))}"
-        raise NotConfigured(
-            f"The kubeconfig's {field}{named} cannot be read ({reason}). "
-            "It must name a file, and a relative path starts at the kubeconfig's folder."
-        ) from None
+        problem = f"The kubeconfig's {field}{named} cannot be read ({reason})."
+        advice = "It must name a file, and a relative path starts at the kubeconfig's folder."
+        raise NotConfigured(f"{problem} {advice}") from None
 
 
 def _resolve(folder: Path, name: str) -> Path:
@@ -281,9 +257,8 @@ def _plugin(user: UserConfig, folder: Path) -> Plugin | None:
     if not user.exec or user.token or user.token_file or user.username or has_certificate:
         return None
     if not (user.exec.command and user.exec.api_version):
-        raise NotConfigured(
-            "The user's exec in the kubeconfig needs a `command` and an `apiVersion`."
-        )
+        problem = "The user's exec in the kubeconfig needs a `command` and an `apiVersion`."
+        raise NotConfigured(problem)
     if os.sep in user.exec.command:
         return replace(user.exec, command=str(_resolve(folder, user.exec.command)))
     return user.exec

@@ -9,14 +9,7 @@ from msgspec import Struct
 
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, NotFound
-from dashboard.kube.kinds import (
-    NAMESPACE,
-    Kind,
-    ObjectIdentity,
-    PartialObjectMetadata,
-    Right,
-    api_path,
-)
+from dashboard.kube.kinds import NAMESPACE, Kind, PartialObjectMetadata, Right, api_path
 
 # The UID of kube-system identifies a cluster: it is made with the cluster, and cannot be deleted.
 GET_KUBE_SYSTEM = Right("get", NAMESPACE, name="kube-system")
@@ -84,8 +77,7 @@ class _Subject(Struct, frozen=True):
     name: str
 
 
-class _RoleBinding(Struct):
-    metadata: ObjectIdentity
+class _RoleBinding(PartialObjectMetadata):
     subjects: list[_Subject] | None = None
 
 
@@ -165,12 +157,8 @@ def _review_self(client: Client, api: str, kind: str, **fields: object) -> _Self
 
 
 def _attributes(right: Right) -> dict[str, str]:
-    return {
-        "verb": right.verb,
-        "group": right.kind.group,
-        "resource": right.kind.plural,
-        "subresource": right.subresource,
-        # RBAC takes a request for a namespace to be inside that namespace.
-        "namespace": right.name if right.kind == NAMESPACE else right.namespace,
-        "name": right.name,
-    }
+    verb, kind, namespace, name, subresource = right
+    if kind == NAMESPACE:  # RBAC takes a request for a namespace to be inside that namespace.
+        namespace = name
+    resource = {"group": kind.group, "resource": kind.plural, "subresource": subresource}
+    return {"verb": verb, **resource, "namespace": namespace, "name": name}

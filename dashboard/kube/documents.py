@@ -86,13 +86,9 @@ def _decode(data: bytearray) -> str:
     return text
 
 
-def _starts_as_json(text: str) -> bool:
-    return bool(_STARTS_AS_JSON.match(text))
-
-
 def parse_documents(text: str, *, is_json: bool | None = None) -> Iterator[Document]:
     """Parse JSON or YAML. Unless `is_json` says which it is, the start of the text decides."""
-    is_json = _starts_as_json(text) if is_json is None else is_json
+    is_json = bool(_STARTS_AS_JSON.match(text)) if is_json is None else is_json
     try:
         for content in (_json_documents if is_json else _yaml_documents)(text):
             _check_depth(content)
@@ -231,9 +227,8 @@ def _mapping(node: _YamlCollection) -> dict[str, Any]:
                 merged = source | merged
         elif str(key) in mapping:
             # Taking the last would silently drop the first of two appended dumps.
-            raise DumpError(
-                f"repeats the key {key!r}: keep one, or put a line of --- between documents", line
-            )
+            advice = "keep one, or put a line of --- between documents"
+            raise DumpError(f"repeats the key {key!r}: {advice}", line)
         else:
             mapping[str(key)] = value
     return merged | mapping
@@ -270,8 +265,9 @@ def find_lines(text: str, paths: Collection[DocumentPath]) -> dict[DocumentPath,
     wanted = {path[:length] for path in paths for length in range(1, len(path) + 1)}
     lines: dict[DocumentPath, int] = {(): 1}
     stack = [_OpenCollection((), is_mapping=False)]
+    read_tokens = _json_tokens if _STARTS_AS_JSON.match(text) else _yaml_tokens
     with suppress(yaml.YAMLError, ValueError):  # The documents ahead of a broken one count.
-        for token, value, line in (_json_tokens if _starts_as_json(text) else _yaml_tokens)(text):
+        for token, value, line in read_tokens(text):
             if token is _Token.END:
                 stack[1:] = stack[1:-1]
                 continue
@@ -284,10 +280,10 @@ def find_lines(text: str, paths: Collection[DocumentPath]) -> dict[DocumentPath,
                 lines.setdefault(path, line)
             if token is not _Token.SCALAR:
                 stack.append(_OpenCollection(path, token is _Token.MAPPING))
-    return {
-        path: next(lines[path[:end]] for end in range(len(path), -1, -1) if path[:end] in lines)
-        for path in paths
-    }
+    for path in paths:
+        ancestors = (path[:end] for end in range(len(path), -1, -1))
+        lines[path] = next(lines[ancestor] for ancestor in ancestors if ancestor in lines)
+    return {path: lines[path] for path in paths}
 
 
 def _yaml_tokens(text: str) -> Iterator[tuple[_Token, str, int]]:

@@ -24,15 +24,11 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 
     A server, a proxy or a plugin may well quote what it was given."""
     forms = {form for secret in secrets if secret for form in _encodings(secret)}
-    fragments = {
-        form[start : start + _FRAGMENT_LENGTH]
-        for form in forms
-        for start in range(len(form) - _FRAGMENT_LENGTH + 1)
-    }
+    fragments = {fragment for form in forms for fragment in _fragments(form)}
     pieces: list[str] = []
     shown_from = 0
-    for start in range(len(text) - _FRAGMENT_LENGTH + 1):
-        if text[start : start + _FRAGMENT_LENGTH] in fragments:
+    for start, fragment in enumerate(_fragments(text)):
+        if fragment in fragments:
             if start > shown_from or not pieces:
                 pieces += [text[shown_from:start], HIDDEN]
             shown_from = start + _FRAGMENT_LENGTH
@@ -41,6 +37,11 @@ def redact(text: str, secrets: Iterable[str]) -> str:
         if len(form) < _FRAGMENT_LENGTH:
             text = re.sub(rf"(?:(?<![\w-])|(?<=%\w\w)){re.escape(form)}(?![\w-])", HIDDEN, text)
     return text
+
+
+def _fragments(text: str) -> list[str]:
+    starts = range(len(text) - _FRAGMENT_LENGTH + 1)
+    return [text[start : start + _FRAGMENT_LENGTH] for start in starts]
 
 
 def _encodings(secret: str) -> set[str]:
@@ -127,10 +128,8 @@ def error_for(status: int, message: str) -> KubeError:
 def _error_for(status: int, answer: str) -> KubeError:
     match status:
         case 401:
-            return Unauthorized(
-                f"The cluster rejected the credentials ({answer}). "
-                "Sign in to the cluster again, or renew the token in the kubeconfig."
-            )
+            advice = "Sign in to the cluster again, or renew the token in the kubeconfig."
+            return Unauthorized(f"The cluster rejected the credentials ({answer}). {advice}")
         case 403:
             return Forbidden(f"The cluster refused ({answer}).")
         case 404:
@@ -138,17 +137,12 @@ def _error_for(status: int, answer: str) -> KubeError:
         case 409:
             return VersionConflict(f"The object changed meanwhile ({answer}). Try again.")
         case 410:
-            return Expired(
-                f"The list expired while it was read ({answer}). The next poll starts it anew."
-            )
+            advice = "The next poll starts it anew."
+            return Expired(f"The list expired while it was read ({answer}). {advice}")
         case 429:
-            return Throttled(
-                f"The API server is busy or still starting ({answer}). "
-                "The next poll tries again. If this lasts, raise QUEUEDECK_POLL_SECONDS."
-            )
+            advice = "The next poll tries again. If this lasts, raise QUEUEDECK_POLL_SECONDS."
+            return Throttled(f"The API server is busy or still starting ({answer}). {advice}")
     if status >= 500:
-        return ServerFailed(
-            f"The API server failed ({answer}). "
-            "Check it, and that the scheduler's controller is running."
-        )
+        advice = "Check it, and that the scheduler's controller is running."
+        return ServerFailed(f"The API server failed ({answer}). {advice}")
     return KubeError(f"The cluster refused ({answer}).")

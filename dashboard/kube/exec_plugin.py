@@ -15,7 +15,6 @@ from itertools import zip_longest
 from typing import IO, Any
 
 import msgspec
-from msgspec import Struct
 
 from dashboard.kube.connections import load_client_certificate
 from dashboard.kube.documents import parse_documents
@@ -49,10 +48,6 @@ class Credential(Confidential, rename="camel", frozen=True):
     expiration_timestamp: Time | None = None
 
 
-class _ExecCredential(Struct):
-    status: dict[str, Any]
-
-
 class Plugin(Confidential, rename="camel", frozen=True):
     """Holds the `exec` section of a kubeconfig's user."""
 
@@ -71,10 +66,9 @@ class Plugin(Confidential, rename="camel", frozen=True):
 
     def run(self, cluster: dict[str, Any], timeout: float) -> Credential:
         if self.interactive_mode == "Always":
-            raise self._error(
-                "needs a terminal, which a poller cannot give it. If it can do without, set its "
-                "interactiveMode to IfAvailable; else use a service account's token."
-            )
+            problem = "needs a terminal, which a poller cannot give it. If it can do without,"
+            advice = "set its interactiveMode to IfAvailable; else use a service account's token."
+            raise self._error(f"{problem} {advice}")
         spec = {"interactive": False} | ({"cluster": cluster} if self.provide_cluster_info else {})
         request = {"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec}
         environment = os.environ | {variable.name: variable.value for variable in self.env}
@@ -93,11 +87,8 @@ class Plugin(Confidential, rename="camel", frozen=True):
             output.seek(0)
             credential = _parse(output.read(_MAX_OUTPUT_BYTES).decode(errors="replace"))
             if problem := problem or _problem_with(credential):
-                secrets = [
-                    credential.token,
-                    credential.client_key_data,
-                    *self._secrets(environment),
-                ]
+                secrets = [credential.token, credential.client_key_data]
+                secrets += self._secrets(environment)
                 raise self._error(problem, _end_of_stderr(errors, secrets))
             return credential
 
@@ -142,19 +133,18 @@ def _wait(process: subprocess.Popen[bytes], timeout: float, *files: IO[bytes]) -
             return f"failed with status {status}. Sign in to the cluster again." if status else ""
         if max(map(_size, files)) > _MAX_OUTPUT_BYTES:
             return "kept printing, and was ended. It must print only an ExecCredential."
-    return (
-        f"did not finish within {timeout:g} s, and was ended. If it waits for you to sign in, run "
-        "`kubectl auth whoami` first. If it is only slow, raise QUEUEDECK_TIMEOUT_SECONDS."
-    )
+    if_waiting = "If it waits for you to sign in, run `kubectl auth whoami` first."
+    if_slow = "If it is only slow, raise QUEUEDECK_TIMEOUT_SECONDS."
+    return f"did not finish within {timeout:g} s, and was ended. {if_waiting} {if_slow}"
 
 
 def _parse(printed: str) -> Credential:
     """Parse the output as JSON or YAML, as kubectl does. It is secret, so no error quotes it."""
     with suppress(DumpError, StopIteration, msgspec.ValidationError):
-        document = next(parse_documents(printed))
-        status = msgspec.convert(document.content, _ExecCredential).status
-        given = {name: value for name, value in status.items() if value is not None}
-        return msgspec.convert(given, Credential)
+        match next(parse_documents(printed)).content:
+            case {"status": dict(status)}:
+                given = {name: value for name, value in status.items() if value is not None}
+                return msgspec.convert(given, Credential)
     return Credential()
 
 

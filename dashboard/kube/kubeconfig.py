@@ -16,6 +16,7 @@ from dashboard.kube.exec_plugin import Plugin
 
 T = TypeVar("T")
 
+_CHECK_IT = "Check it with `kubectl config view`."
 _BOOLEAN_FIELDS = ("insecure-skip-tls-verify", "disable-compression", "provideClusterInfo")
 # Unlike kubectl, PyYAML takes y and n for text. The other two may have been put in quotes.
 _BOOLEANS = {"y": True, "n": False, "true": True, "false": False}
@@ -90,17 +91,13 @@ class NamedEntry(Confidential, Generic[T], frozen=True):
 
     def read(self) -> T:
         if len(self.contents) > 1:
-            raise NotConfigured(
-                f"The kubeconfig {self.path} has two entries named {self.name!r} in one list. "
-                "Remove or rename one."
-            )
+            problem = f"The kubeconfig {self.path} has two entries named {self.name!r} in one list."
+            raise NotConfigured(f"{problem} Remove or rename one.")
         try:
             return msgspec.convert(self.contents[0], self.shape)
         except msgspec.ValidationError as error:
-            raise NotConfigured(
-                f"The {_noun(self.shape)} {self.name!r} in the kubeconfig {self.path} "
-                f"cannot be used ({error}). Check it with `kubectl config view`."
-            ) from None
+            entry = f"The {_noun(self.shape)} {self.name!r} in the kubeconfig {self.path}"
+            raise NotConfigured(f"{entry} cannot be used ({error}). {_CHECK_IT}") from None
 
 
 @dataclass
@@ -147,9 +144,8 @@ def _read_file(path: Path) -> _KubeconfigFile | None:
     except OSError as error:
         raise NotConfigured(f"The kubeconfig {path} cannot be read ({error.strerror}).") from None
     except msgspec.ValidationError as error:
-        raise NotConfigured(
-            f"The kubeconfig {path} cannot be used ({error}). Check it with `kubectl config view`."
-        ) from None
+        problem = f"The kubeconfig {path} cannot be used ({error})."
+        raise NotConfigured(f"{problem} {_CHECK_IT}") from None
     except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", at line {mark.line + 1}" if mark else ""

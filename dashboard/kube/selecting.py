@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from msgspec import Raw, Struct, field
+from msgspec import Raw
 
 from dashboard.kube.client import Client, Query
 from dashboard.kube.kinds import Kind
+from dashboard.kube.sync import ListPage
 
 MAX_OBJECTS = 1000
 _PAGE_SIZE = 250
@@ -25,31 +26,19 @@ class Selected(NamedTuple):
     is_cut: bool  # The cluster has more.
 
 
-class _ListMetadata(Struct):
-    token: str = field(default="", name="continue")
-
-
-class _ListPage(Struct):
-    items: list[Raw] | None
-    metadata: _ListMetadata = field(default_factory=_ListMetadata)
-
-
 def list_selected(client: Client, version: str, selection: Selection) -> Selected:
     kind, namespace, name, labels, fields = selection
     if kind.namespaced != bool(namespace):
         raise ValueError(f"{kind.plural} cannot be selected in the namespace {namespace!r}")
     path = kind.collection_path(version, namespace)
-    query: Query = {
-        "labelSelector": labels,
-        "fieldSelector": f"metadata.name={name}" if name else fields,
-        "limit": _PAGE_SIZE,
-    }
+    fields = f"metadata.name={name}" if name else fields
+    query: Query = {"labelSelector": labels, "fieldSelector": fields, "limit": _PAGE_SIZE}
     items: list[Raw] = []
     size = 0
     for _ in range(MAX_OBJECTS // _PAGE_SIZE):
         given = {key: value for key, value in query.items() if value}
         data = client.get_at_most(_MAX_BYTES, path, given)
-        page = client.decode(_ListPage, data)
+        page = client.decode(ListPage, data)
         items += page.items or ()
         size += len(data)
         query["continue"] = page.metadata.token

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Generic, TypeVar
 
 from msgspec import Raw, Struct
@@ -47,7 +46,7 @@ class _ListMetadata(Struct, rename={"resource_version": "resourceVersion", "toke
     token: str = ""
 
 
-class _ListPage(Struct):
+class ListPage(Struct):
     metadata: _ListMetadata
     items: list[Raw] | None = None
 
@@ -57,23 +56,18 @@ class _WatchEvent(Struct):
     object: Raw
 
 
+@dataclass
 class KindReader(Generic[T]):
     """Reads one kind. `parse` runs on each object as it arrives, so only small records are kept."""
 
-    def __init__(
-        self,
-        client: Client,
-        kind: Kind,
-        api_version: str,
-        parse: Callable[[Raw], T],
-        namespace: str = "",
-    ) -> None:
-        self._client = client
-        self._kind = kind
-        self._api_version = api_version
-        self._namespace = namespace
-        self._path = kind.collection_path(api_version, namespace)
-        self._parse = parse
+    client: Client
+    kind: Kind
+    api_version: str
+    parse: Callable[[Raw], T]
+    namespace: str = ""
+
+    def __post_init__(self) -> None:
+        self._path = self.kind.collection_path(self.api_version, self.namespace)
 
     def read(
         self, cursor: Cursor | None, now: datetime, at_least: int = 0
@@ -81,7 +75,7 @@ class KindReader(Generic[T]):
         """Return the changes since the cursor, and the next cursor.
 
         `at_least` is the resourceVersion of a write of ours, which the cache may not have yet."""
-        if cursor and (cursor.server, cursor.path) != (self._client.server, self._path):
+        if cursor and (cursor.server, cursor.path) != (self.client.server, self._path):
             cursor = None
         try:
             target = max(self._cached_version(retry=cursor is not None), at_least)
@@ -104,17 +98,17 @@ class KindReader(Generic[T]):
 
     def _cached_version(self, *, retry: bool) -> int:
         """Return the resourceVersion of the server's watch cache, from a list that is empty."""
-        namespace = (self._namespace or "default") if self._kind.namespaced else ""
-        path = self._kind.collection_path(self._api_version, namespace)
+        namespace = (self.namespace or "default") if self.kind.namespaced else ""
+        path = self.kind.collection_path(self.api_version, namespace)
         query: Query = {"resourceVersion": 0, "fieldSelector": "metadata.name=queuedeck-probe"}
         try:
-            page = self._client.get_on_shared_connection(_ListPage, path, query, retry)
+            page = self.client.get_on_shared_connection(ListPage, path, query, retry)
         except Forbidden:
             return self._newest_version()  # If that is refused too, its message makes more sense.
         return self._version(page.metadata.resource_version)
 
     def _newest_version(self) -> int:
-        page = self._client.get(_ListPage, self._path, {"limit": 1})
+        page = self.client.get(ListPage, self._path, {"limit": 1})
         return self._version(page.metadata.resource_version)
 
     def _resume(self, reached: int, target: int) -> tuple[KindChanges[T], int] | None:
@@ -140,43 +134,38 @@ class KindReader(Generic[T]):
         if not_older_than:  # The server can then answer from its cache, three times as fast.
             query |= {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
         present = PackedList[T]()
-        page = self._client.get(_ListPage, self._path, query)
+        page = self.client.get(ListPage, self._path, query)
         while page.metadata.token:
             query = {"limit": PAGE_SIZE, "continue": page.metadata.token}
             # The server works on the next page while this one is parsed.
-            following = in_thread(partial(self._client.get, _ListPage, self._path, query))
-            present.extend(map(self._parse, page.items or ()))
+            following = in_thread(self.client.get, ListPage, self._path, query)
+            present.extend(map(self.parse, page.items or ()))
             page = following.result()
-        present.extend(map(self._parse, page.items or ()))
+        present.extend(map(self.parse, page.items or ()))
         reached = self._version(page.metadata.resource_version)
-        return KindChanges(present, complete=True), Cursor(
-            self._client.server, self._path, reached, now
-        )
+        cursor = Cursor(self.client.server, self._path, reached, now)
+        return KindChanges(present, complete=True), cursor
 
     def _watch(self, reached: int, target: int, latest: dict[str, tuple[bool, T]]) -> int:
         """Record in `latest`, by UID, whether each object is gone, and its last state."""
-        query: Query = {
-            "watch": "true",
-            "resourceVersion": reached,
-            "allowWatchBookmarks": "true",
-            "timeoutSeconds": WATCH_SECONDS,
-        }
-        with closing(self._client.lines(self._path, query, quiet_for=WATCH_SECONDS)) as lines:
+        query: Query = {"watch": "true", "resourceVersion": reached}
+        query |= {"allowWatchBookmarks": "true", "timeoutSeconds": WATCH_SECONDS}
+        with closing(self.client.lines(self._path, query, quiet_for=WATCH_SECONDS)) as lines:
             for line in lines:
-                event = self._client.decode(_WatchEvent, line)
+                event = self.client.decode(_WatchEvent, line)
                 if event.type == "ERROR":
-                    status = self._client.decode(Status, event.object)
-                    raise error_for(status.code, self._client.redacted(status.message))
-                metadata = self._client.decode(PartialObjectMetadata, event.object).metadata
+                    status = self.client.decode(Status, event.object)
+                    raise error_for(status.code, self.client.redacted(status.message))
+                metadata = self.client.decode(PartialObjectMetadata, event.object).metadata
                 if event.type != "BOOKMARK":
-                    latest[metadata.uid] = (event.type == "DELETED", self._parse(event.object))
+                    latest[metadata.uid] = (event.type == "DELETED", self.parse(event.object))
                 reached = self._version(metadata.resource_version)
                 if reached >= target:
                     break
         return reached
 
     def _version(self, text: str) -> int:
-        return self._client.decode(int, text.encode())
+        return self.client.decode(int, text.encode())
 
 
 def read_one(

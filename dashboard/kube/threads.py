@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from threading import Thread
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def in_thread(function: Callable[[], T]) -> Future[T]:
+def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
     """Start the function. Unlike an executor's, its thread lets the process end if it hangs."""
     future: Future[T] = Future()
 
     def run() -> None:
         try:
-            future.set_result(function())
+            future.set_result(function(*args, **kwargs))
         except Exception as error:
             future.set_exception(error)
 

@@ -18,8 +18,8 @@ from dashboard.domain.workloads import (
     WorkloadRecord,
 )
 from dashboard.kube.documents import DocumentPath, find_lines
-from dashboard.lint.clusters import Kustomizations, split_into_clusters
-from dashboard.lint.files import File, LintedManifest, manifests_in
+from dashboard.lint.clusters import Kustomizations, Overlays, split_into_clusters
+from dashboard.lint.files import File, LintedManifest, Manifests, manifests_in
 from dashboard.schedulers.base import Reader, StoredPart
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.readers import READERS
@@ -38,7 +38,7 @@ class RepositoryFacts(NamedTuple):
 
 
 def _rule_context(
-    reader: Reader, manifests: Sequence[LintedManifest], flag: str, repository: RepositoryFacts
+    reader: Reader, manifests: Manifests, flag: str, repository: RepositoryFacts
 ) -> RuleContext:
     """Build what the rules see of one cluster from its manifests, as a poll would from objects."""
     flavors, queue_records, workloads, settings = {}, [], [], []
@@ -91,25 +91,17 @@ def _queues(reader: Reader, records: Sequence[QueueRecord]) -> dict[QueueKey, Qu
     """Give each queue its level, and add the parents that exist only by being named."""
     parents = {key for queue in records if (key := queue.parent_key)}
     if level_of := reader.level_of:
-        records = [
-            replace(queue, level=level_of((Level.COHORT, queue.name, "") in parents))
-            for queue in records
-        ]
+        has_children = {name for level, name, _ in parents if level == Level.COHORT}
+        records = [replace(queue, level=level_of(queue.name in has_children)) for queue in records]
     implied = filter(None, map(reader.implied_queue, parents)) if reader.implied_queue else ()
     return {queue.key: queue for queue in (*implied, *records)}
 
 
 def _group(workload: WorkloadRecord, queues: dict[QueueKey, QueueRecord]) -> WorkloadGroup:
     local = queues.get(QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace))
-    return WorkloadGroup(
-        workload.namespace,
-        workload.local_queue,
-        workload.cluster_queue or (local.parent if local else ""),
-        workload.state,
-        workload.resources,
-        1,
-        workload.scheduling_status,
-    )
+    cluster_queue = workload.cluster_queue or (local.parent if local else "")
+    where = workload.namespace, workload.local_queue, cluster_queue
+    return WorkloadGroup(*where, workload.state, workload.resources, 1, workload.scheduling_status)
 
 
 class LocatedFinding(NamedTuple):
@@ -149,11 +141,7 @@ def check_files(files: Sequence[File], flags: Mapping[str, str]) -> LintResult:
 
 
 def _findings(
-    reader: Reader,
-    manifests: Sequence[LintedManifest],
-    flag: str,
-    hidden_kinds: set[str],
-    overlays: set[frozenset[File]],
+    reader: Reader, manifests: Manifests, flag: str, hidden_kinds: set[str], overlays: Overlays
 ) -> Iterator[_ManifestFinding]:
     for manifest in manifests:
         if manifest.fault and manifest.is_queue_object:
@@ -181,7 +169,7 @@ def _downgrade_patched(finding: FindingRecord) -> FindingRecord:
     return finding._replace(severity=Severity.WARNING, aside=aside.lstrip())
 
 
-def _defined_twice(manifests: Sequence[LintedManifest]) -> Iterator[_ManifestFinding]:
+def _defined_twice(manifests: Manifests) -> Iterator[_ManifestFinding]:
     """Report each definition that a later, different one in the same folder would replace."""
     named = [
         manifest
@@ -201,8 +189,7 @@ def _defined_twice(manifests: Sequence[LintedManifest]) -> Iterator[_ManifestFin
 
 def _locate(file: File, findings: Sequence[_FindingAtPath]) -> list[LocatedFinding]:
     lines = find_lines(file.text, [path for _, path, _ in findings])
-    located = (
-        LocatedFinding(file.name, lines[path], scheduler, finding)
-        for scheduler, path, finding in findings
-    )
+    located = []
+    for scheduler, path, finding in findings:
+        located.append(LocatedFinding(file.name, lines[path], scheduler, finding))
     return sorted(located, key=lambda entry: (entry.line, entry.finding.rule, entry.finding.topic))

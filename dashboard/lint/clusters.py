@@ -7,7 +7,7 @@ environments, and has every file whose path names no other environment."""
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,9 @@ from dashboard.domain.findings import ObjectName
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
-from dashboard.lint.files import File, LintedManifest
+from dashboard.lint.files import File, LintedManifest, Manifests
 
+Overlays = set[frozenset[File]]  # Each is a set of overlays that share a base.
 PatchTarget = tuple[str, str]  # A kind and a name. An empty one stands for any.
 PathParts = tuple[str, ...]
 Environments = frozenset[str]
@@ -40,7 +41,7 @@ class Kustomizations:
         self._closures = {file: self._closure(file) for file in kustomizations}
         self._targets = {file: set(self._patch_targets(file)) for file in kustomizations}
 
-    def patched(self, manifests: Sequence[LintedManifest]) -> set[File]:
+    def patched(self, manifests: Manifests) -> set[File]:
         """Return all the files of each kustomization that patches one of these manifests."""
         matching: defaultdict[File, set[PatchTarget]] = defaultdict(set)
         for manifest in manifests:
@@ -52,7 +53,7 @@ class Kustomizations:
                 patched |= files
         return patched
 
-    def overlays(self, manifests: Sequence[LintedManifest]) -> set[frozenset[File]]:
+    def overlays(self, manifests: Manifests) -> Overlays:
         """Return the sets of overlays that share a base, and so are for different clusters."""
         overlays: dict[File, set[File]] = {manifest.file: set() for manifest in manifests}
         for overlay in set(self._closures).difference(*self._includes.values()):
@@ -106,9 +107,7 @@ def _parse_inline(text: Any) -> list[Any]:
     return []
 
 
-def split_into_clusters(
-    manifests: Sequence[LintedManifest], overlays: Iterable[Collection[File]]
-) -> Iterator[ManifestsByName]:
+def split_into_clusters(manifests: Manifests, overlays: Overlays) -> Iterator[ManifestsByName]:
     """Yield the manifests of each cluster, so that every manifest is checked in at least one."""
     environments = _environments_by_file(manifests, overlays)
     groups: defaultdict[Environments, list[LintedManifest]] = defaultdict(list)
@@ -130,9 +129,7 @@ def split_into_clusters(
         yield winners
 
 
-def _environments_by_file(
-    manifests: Sequence[LintedManifest], overlays: Iterable[Collection[File]]
-) -> dict[File, Environments]:
+def _environments_by_file(manifests: Manifests, overlays: Overlays) -> dict[File, Environments]:
     conflicts = (*_conflicting_files(manifests), *overlays)
     known = {name for files in conflicts for name in _diverging_names(set(map(_parts, files)))}
     paths = {file: _parts(file) for file in {manifest.file for manifest in manifests}}
@@ -141,17 +138,17 @@ def _environments_by_file(
 
 
 def _none_overridden(
-    group: Sequence[LintedManifest], winners: ManifestsByName, by_file: dict[File, Environments]
+    group: Manifests, winners: ManifestsByName, by_file: dict[File, Environments]
 ) -> bool:
     """Tell whether no manifest has lost to a different one from a more specific environment."""
-    pairs = ((manifest, winners.get(manifest.key, manifest)) for manifest in group)
-    return all(
-        manifest.record == winner.record or by_file[manifest.file] == by_file[winner.file]
-        for manifest, winner in pairs
-    )
+    for manifest in group:
+        winner = winners.get(manifest.key, manifest)
+        if manifest.record != winner.record and by_file[manifest.file] != by_file[winner.file]:
+            return False
+    return True
 
 
-def _by_name(manifests: Sequence[LintedManifest]) -> ManifestsByName:
+def _by_name(manifests: Manifests) -> ManifestsByName:
     """Let the last definition win, but drop a Namespace or Node that is defined in two ways."""
     last = {manifest.key: manifest for manifest in manifests}
     built_in = (other for other in manifests if other.source and other.source.kind.is_built_in)
@@ -159,7 +156,7 @@ def _by_name(manifests: Sequence[LintedManifest]) -> ManifestsByName:
     return {key: manifest for key, manifest in last.items() if key not in ambiguous}
 
 
-def _conflicting_files(manifests: Sequence[LintedManifest]) -> Iterator[set[File]]:
+def _conflicting_files(manifests: Manifests) -> Iterator[set[File]]:
     """Yield the sets of files that cannot be for one cluster, as they define the same object.
 
     The folders of one cluster may each have an equal copy of a flavor, but not of a queue."""

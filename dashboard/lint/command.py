@@ -107,9 +107,8 @@ def _summary(findings: list[LocatedFinding], sizes: dict[File, int], ignored: in
         why = f": no queue objects in {pluralize(read, 'file')}" if read or not unread else ""
         yield f"Nothing was checked{why}.{failure}"
         return
-    counts = format_severity_counts(
-        Counter(filter(None, (located.finding.severity for located in findings)))
-    )
+    severities = filter(None, (located.finding.severity for located in findings))
+    counts = format_severity_counts(Counter(severities))
     result = (counts or "no findings") + (f" ({ignored:,} ignored)" if ignored else "")
     files = pluralize(sum(1 for size in sizes.values() if size), "file")
     yield f"Checked {pluralize(objects, 'object')} in {files}: {result}.{failure}"
@@ -165,9 +164,8 @@ def _parser() -> ArgumentParser:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="a file, a folder, or - for standard input")
     add("--format", choices=FORMATS, default="text")
-    add(
-        "--ignore", action="extend", type=_rule_names, default=[], metavar="RULE", help="repeatable"
-    )
+    text = "repeatable"
+    add("--ignore", action="extend", type=_rule_names, default=[], metavar="RULE", help=text)
     for name, description, choices in _FLAGS:
         if choices:
             add(f"--{name}", dest=name, choices=choices, help=description)

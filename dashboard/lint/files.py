@@ -133,11 +133,9 @@ def _read(file: File) -> None:
         line, message = error.line, re.sub(r": line \d+", "", str(error), count=1)
         template = _breaking_placeholder(file.text, line) if line else None
         if template:
-            line = template[0]
-            message = (
-                f"is an unrendered template, with the placeholder `{template[1]}`. Check its "
-                "rendered output, as in `helm template . | queuedeck lint -`"
-            )
+            line, placeholder = template
+            advice = "Check its rendered output, as in `helm template . | queuedeck lint -`"
+            message = f"is an unrendered template, with the placeholder `{placeholder}`. {advice}"
         is_unrelated = not (file.is_named or _QUEUE_API.search(file.text))
         if is_unrelated and (template or file.path.suffix.lower() == ".json"):
             file.skipped = "an unrendered template" if template else "not valid JSON"
@@ -178,6 +176,9 @@ class LintedManifest:
         return bool(self.about.name) and not any(_placeholders(self.about.name))
 
 
+Manifests = Sequence[LintedManifest]
+
+
 def manifests_in(files: Iterable[File], reader: Reader) -> Iterator[LintedManifest]:
     """Yield the manifests that concern this scheduler, parsed as a cluster's objects are."""
     sources = {source.kind.name: source for source in reader.sources if not source.named_by}
@@ -212,11 +213,9 @@ def _parse(manifest: LintedManifest, source: Source, reader: Reader, version: st
     about, kind, content = manifest.key, source.kind, _normalize(manifest.content)
     metadata = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
     used_keys = ("name", "namespace", "labels") if kind.is_built_in else ("name", "namespace")
-    used_fields = {
-        "apiVersion": content.get("apiVersion"),
-        "metadata": {key: metadata.get(key) for key in used_keys},
-        "spec": content.get("spec"),
-    }
+    used_metadata = {key: metadata.get(key) for key in used_keys}
+    api_version, spec = content.get("apiVersion"), content.get("spec")
+    used_fields = {"apiVersion": api_version, "metadata": used_metadata, "spec": spec}
     unrendered = next(_placeholders(used_fields), None)
     # The API server would fill these in.
     defaults = {"name": about.name, **({"uid": str(about)} if source.is_work else {})}
@@ -234,14 +233,13 @@ def _parse(manifest: LintedManifest, source: Source, reader: Reader, version: st
         lacking = f"API group, which is {kind.group}" if about.name else "name"
         manifest.fault = unreadable(about, f"it has no {lacking}", is_live=False)
     elif version not in kind.versions:
-        message = (
-            f"It is not checked: Queuedeck reads {join_all(kind.versions)}, and not {version}."
-        )
+        known = join_all(kind.versions)
+        message = f"It is not checked: Queuedeck reads {known}, and not {version}."
         finding = FindingRecord(about, ("apiVersion",), message, severity=Severity.WARNING)
         manifest.fault = UNREADABLE.claim(finding)
     elif isinstance(record, UnparsedObject):
         fault = unreadable(about, record.message, is_live=False)
-        manifest.fault = fault if fault.path else _locate_quantity(fault, content.get("spec"))
+        manifest.fault = fault if fault.path else _locate_quantity(fault, spec)
     else:
         manifest.record = _in_namespace(record, about.namespace) if kind.namespaced else record
 

@@ -30,19 +30,13 @@ def port_number(text: str) -> int:
 
 
 def add_context_argument(parser: _ActionsContainer) -> None:
-    parser.add_argument(
-        "--context", action="append", metavar="C", help="of the kubeconfig; repeatable"
-    )
+    text = "of the kubeconfig; repeatable"
+    parser.add_argument("--context", action="append", metavar="C", help=text)
 
 
 def add_namespace_argument(parser: _ActionsContainer) -> None:
-    parser.add_argument(
-        "--namespace",
-        dest="only_namespace",
-        action="append",
-        metavar="NS",
-        help="read only this one, for someone who has no rights beyond it",
-    )
+    add, text = parser.add_argument, "read only this one, for someone who has no rights beyond it"
+    add("--namespace", dest="only_namespace", action="append", metavar="NS", help=text)
 
 
 def narrow_to_namespace(options: dict[str, Any]) -> None:
@@ -120,9 +114,8 @@ class DatabaseCommand(BaseCommand):
             if not lacks_migrations(connection):
                 return
             if connection.vendor != "sqlite" and not self.always_migrates:
-                raise CommandError(
-                    "The database lacks tables or is out of date. Run `queuedeck migrate`."
-                )
+                problem = "The database lacks tables or is out of date."
+                raise CommandError(f"{problem} Run `queuedeck migrate`.")
             call_command("migrate", verbosity=0, skip_checks=True)
 
 
@@ -130,50 +123,41 @@ class UserCommand(DatabaseCommand):
     """Makes the user if need be, and sets the role that is asked for."""
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("user")
-        parser.add_argument(
-            "--role",
-            choices=Role.values,
-            help="replaces the user's role; a new user is a viewer, or with --namespace a member",
-        )
-        parser.add_argument(
-            "--namespace", action="append", default=[], metavar="NS", help="a member's; repeatable"
-        )
-        parser.add_argument(
-            "--cluster", default="", metavar="NAME", help="give the role on this cluster only"
-        )
-        parser.add_argument("--demo", action="store_true", help="a user of the demo")
+        add = parser.add_argument
+        add("user")
+        text = "replaces the user's role; a new user is a viewer, or with --namespace a member"
+        add("--role", choices=Role.values, help=text)
+        add("--namespace", action="append", default=[], metavar="NS", help="a member's; repeatable")
+        add("--cluster", default="", metavar="NAME", help="give the role on this cluster only")
+        add("--demo", action="store_true", help="a user of the demo")
 
     def prepare_user(self, options: dict[str, Any]) -> User:
-        name, namespaces = options["user"], options["namespace"]
+        name, namespaces, cluster = options["user"], options["namespace"], options["cluster"]
         role = options["role"] or (Role.MEMBER if namespaces else None)
         if (role == Role.MEMBER) != bool(namespaces):
             raise CommandError("A member needs --namespace, and no other role takes it.")
         for namespace in namespaces:
             if not re.fullmatch(NAMESPACE_NAME, namespace):
-                raise CommandError(
-                    f"{namespace!r} is not a namespace's name. Repeat --namespace for each one."
-                )
+                advice = "Repeat --namespace for each one."
+                raise CommandError(f"{namespace!r} is not a namespace's name. {advice}")
         try:
             User(username=name).clean_fields(exclude=["password"])
         except ValidationError as error:
             raise CommandError(f"{name!r}: {' '.join(error.messages)}") from error
         user, is_new = get_or_create_user(name)
         if hasattr(user, "identity"):  # Anyone may have taken the name at the provider.
-            raise CommandError(
-                f"{name} is a user of single sign-on or the proxy. "
-                "Use the access pages, or another name."
-            )
+            advice = "Use the access pages, or another name."
+            raise CommandError(f"{name} is a user of single sign-on or the proxy. {advice}")
         if not user.is_active:
             raise CommandError(f"{name} is disabled. An admin can enable them on the access pages.")
-        if options["cluster"] and not (role or is_new):
-            raise CommandError(f"Say which --role {name} gets on {options['cluster']}.")
-        if role and options["cluster"]:
-            self._require_effect(user, Role(role), options["cluster"])
+        if cluster and not (role or is_new):
+            raise CommandError(f"Say which --role {name} gets on {cluster}.")
+        if role and cluster:
+            self._require_effect(user, Role(role), cluster)
         if role or is_new:
-            set_role(user, role or Role.VIEWER, options["cluster"], namespaces)
+            set_role(user, role or Role.VIEWER, cluster, namespaces)
         self.note(f"{name} is {'; '.join(map(str, Access(user).grants)) or 'without a role'}.")
-        asked = Grant(cluster=options["cluster"], namespaces=sorted(set(namespaces)))
+        asked = Grant(cluster=cluster, namespaces=sorted(set(namespaces)))
         if warning := NamespaceCheck(Cluster.objects.all()).warning(asked):
             self.note(f"Warning: {warning}")
         return user
@@ -182,7 +166,5 @@ class UserCommand(DatabaseCommand):
         """Refuse a role that would change nothing, as a stronger one on all clusters holds."""
         stronger = Role.values[: Role.values.index(role)]
         if wider := user.grants.filter(cluster="", role__in=stronger).first():
-            raise CommandError(
-                f"{user} is {wider}, so being {role} on {cluster} would change nothing. "
-                "Lower that role first, without --cluster."
-            )
+            problem = f"{user} is {wider}, so being {role} on {cluster} would change nothing."
+            raise CommandError(f"{problem} Lower that role first, without --cluster.")

@@ -20,21 +20,13 @@ from django.views.decorators.http import require_safe
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from dashboard import models
 from dashboard.accounts import tokens
 from dashboard.database import clock
 from dashboard.database.write_guard import WritesRefused, require_known, require_writable
 from dashboard.domain.findings import Severity
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadState
-from dashboard.models import (
-    AuditEntry,
-    Cluster,
-    Finding,
-    Installation,
-    PendingQueue,
-    Queue,
-    Role,
-    Workload,
-)
+from dashboard.models import Cluster, Finding, Installation, PendingQueue, Queue, Role, Workload
 from dashboard.models.findings import FindingStatus
 from dashboard.queries.access import Access
 from dashboard.queries.audit import is_upcoming
@@ -90,7 +82,8 @@ def _newest_migrations() -> set[tuple[str, str]]:
 
 
 def _plain_text(text: str, status: int = 200) -> HttpResponse:
-    return HttpResponse(f"{text}\n", content_type="text/plain", status=status)
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    return HttpResponse(f"{text}\n", "text/plain", status, headers=headers)
 
 
 class MetricFamily(NamedTuple):
@@ -103,6 +96,8 @@ class MetricFamily(NamedTuple):
         return kind(f"queuedeck_{self.name}", self.help, labels=["cluster", *self.labels])
 
 
+_QUEUE = ("scheduler", "queue")
+_CAUSE = (*_QUEUE, "cause", "blocked")
 _QUOTA = ("scheduler", "level", "queue", "flavor", "resource")
 AGE = MetricFamily("poll_age_seconds", "Since queues and workloads were last current.")
 STALE = MetricFamily("poll_stale", "1 if that is too long ago, or if no poll has succeeded.")
@@ -116,14 +111,10 @@ AVAILABLE = MetricFamily(
 )
 LENT = MetricFamily("quota_lent", "A queue's own idle quota that it cannot have now.", _QUOTA)
 WAITING = MetricFamily(
-    "waiting_workloads",
-    "By cause. Blocked ones never start by waiting alone.",
-    ("scheduler", "queue", "cause", "blocked"),
+    "waiting_workloads", "By cause. Blocked ones never start by waiting alone.", _CAUSE
 )
 OLDEST = MetricFamily(
-    "oldest_wait_seconds",
-    "Of a queue's pending and reserved workloads, at the last poll.",
-    ("scheduler", "queue"),
+    "oldest_wait_seconds", "Of a queue's pending and reserved workloads, at the last poll.", _QUEUE
 )
 FINDINGS = MetricFamily("findings", "Open ones, less the silenced.", ("scheduler", "severity"))
 FAMILIES = [AGE, STALE, FAILING, DURATION, POLLS, ERRORS, OVERDUE]
@@ -132,15 +123,14 @@ FAMILIES += [AVAILABLE, LENT, WAITING, OLDEST, FINDINGS]
 Sample = tuple[MetricFamily, Sequence[str], SupportsFloat | None]
 
 
-class ClusterCollector:
+class ClusterCollector(NamedTuple):
     """Reads the database at each scrape, and so also reports the polls of Celery workers."""
 
-    def __init__(self, clusters: Sequence[Cluster]) -> None:
-        self._clusters = clusters
+    clusters: Sequence[Cluster]
 
     def collect(self) -> Iterable[Metric]:
         metrics = {family: family.new_metric() for family in FAMILIES}
-        for cluster in self._clusters:
+        for cluster in self.clusters:
             for family, labels, value in _samples(cluster):
                 if value is not None:
                     metrics[family].add_metric([cluster.name, *labels], float(value))
@@ -151,21 +141,17 @@ def _samples(cluster: Cluster) -> Iterator[Sample]:
     if cluster.polled_at:
         yield AGE, (), (clock.now() - cluster.polled_at).total_seconds()
     if not cluster.is_dump:
-        yield from _poll_samples(cluster)
+        yield STALE, (), cluster.is_stale or not cluster.polled_at
+        yield FAILING, (), bool(cluster.error)
+        yield DURATION, (), cluster.poll_seconds
+        yield POLLS, (), cluster.polls
+        yield ERRORS, (), cluster.failed_polls
+        upcoming = models.AuditEntry.objects.filter(is_upcoming(), cluster=cluster)
+        yield OVERDUE, (), sum(1 for entry in upcoming if entry.is_overdue)
     for installation in cluster.installations:
         for read in (_quota_samples, _wait_samples, _finding_samples):
             for family, labels, value in read(installation):
                 yield family, (installation.adapter.name, *labels), value
-
-
-def _poll_samples(cluster: Cluster) -> Iterator[Sample]:
-    yield STALE, (), cluster.is_stale or not cluster.polled_at
-    yield FAILING, (), bool(cluster.error)
-    yield DURATION, (), cluster.poll_seconds
-    yield POLLS, (), cluster.polls
-    yield ERRORS, (), cluster.failed_polls
-    upcoming = AuditEntry.objects.filter(is_upcoming(), cluster=cluster)
-    yield OVERDUE, (), sum(1 for entry in upcoming if entry.is_overdue)
 
 
 def _quota_samples(installation: Installation) -> Iterator[Sample]:
@@ -217,24 +203,19 @@ def _finding_samples(installation: Installation) -> Iterator[Sample]:
 def scrape(request: HttpRequest) -> HttpResponse:
     secret = tokens.bearer_token(request.headers.get("Authorization", ""))
     if not secret:
-        return _refuse(401, "Send QUEUEDECK_METRICS_TOKEN, or a viewer's API token, as Bearer.")
+        return _plain_text("Send QUEUEDECK_METRICS_TOKEN, or a viewer's API token, as Bearer.", 401)
     access = None
     if not constant_time_compare(secret, settings.METRICS_TOKEN):
         try:
             access = Access(tokens.authenticate(secret).user)
         except tokens.InvalidToken as error:
-            return _refuse(401, str(error))
+            return _plain_text(str(error), 401)
         if all(grant.role == Role.MEMBER for grant in access.grants):
-            return _refuse(403, "Metrics cover every team, so they need a viewer or an admin.")
+            return _plain_text("Metrics cover every team, so they need a viewer or an admin.", 403)
     with read_transaction():
         clusters = Cluster.objects.order_by("name")
         shown = [cluster for cluster in clusters if access is None or access.sees_all(cluster)]
         return HttpResponse(generate_latest(ClusterCollector(shown)), CONTENT_TYPE_PLAIN_0_0_4)
-
-
-def _refuse(status: int, why: str) -> HttpResponse:
-    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
-    return HttpResponse(f"{why}\n", "text/plain", status, headers=headers)
 
 
 urlpatterns = [path("healthz", liveness), path("readyz", readiness), path("metrics", scrape)]

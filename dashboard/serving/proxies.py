@@ -21,9 +21,8 @@ class ProxyMiddleware:
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
         meta = request.META
-        senders, scheme, host = (
-            meta.pop(f"HTTP_X_FORWARDED_{name}", "") for name in ("FOR", "PROTO", "HOST")
-        )
+        names = ("HTTP_X_FORWARDED_FOR", "HTTP_X_FORWARDED_PROTO", "HTTP_X_FORWARDED_HOST")
+        senders, scheme, host = (meta.pop(name, "") for name in names)
         is_trusted = _is_trusted(meta.get("REMOTE_ADDR", ""))
         vars(request)["is_from_trusted_proxy"] = is_trusted
         unverified = "" if is_trusted else senders
@@ -39,7 +38,9 @@ class ProxyMiddleware:
             meta["HTTP_HOST"] = host.split(",")[0].strip()
         scheme = scheme.split(",")[0].strip().lower()
         if request.path_info in _MONITORING_PATHS:
-            _allow_pod_address(request)
+            # The kubelet and Prometheus ask by an address that no setting can know beforehand.
+            if _address(meta.get("HTTP_HOST", "")):
+                meta["HTTP_HOST"] = "localhost"
             scheme = ""
         if scheme in ("http", "https"):
             meta["wsgi.url_scheme"] = scheme
@@ -76,12 +77,6 @@ def _client_key(sender: str, forwarded_for: str, is_trusted: bool) -> str:
     if forwarded_for:
         return sha256(f"{forwarded_for}, {peer}".encode()).hexdigest()
     return "" if is_behind_proxy else sender
-
-
-def _allow_pod_address(request: HttpRequest) -> None:
-    """The kubelet and Prometheus ask by an address that no setting can know beforehand."""
-    if _address(request.META.get("HTTP_HOST", "")):
-        request.META["HTTP_HOST"] = "localhost"
 
 
 def _is_direct_api_call(request: HttpRequest) -> bool:

@@ -1,7 +1,6 @@
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from concurrent.futures import as_completed
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,64 +8,49 @@ from django.conf import settings
 from django.core.management import CommandError
 
 from dashboard.collect.clusters import poll_targets
-from dashboard.doctor.checks import (
-    Check,
-    CheckStatus,
-    check_broker,
-    check_cluster_names,
-    check_database,
-    check_provider,
-    check_proxy,
-    failed,
-    has_failed,
-    ok,
-)
+from dashboard.doctor import checks
+from dashboard.doctor.checks import Check, CheckStatus, failed, has_failed, ok
 from dashboard.doctor.clusters import check_cluster
 from dashboard.kube.errors import KubeError
 from dashboard.kube.threads import in_thread
-from dashboard.management.base import (
-    DatabaseCommand,
-    add_context_argument,
-    add_namespace_argument,
-    narrow_to_namespace,
-)
+from dashboard.management import base
 from dashboard.models import Cluster
 
 
-class Command(DatabaseCommand):
+class Command(base.DatabaseCommand):
     help = "Says what it can reach, read and do, and what is missing; non-zero if it cannot poll."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        add_context_argument(parser)
-        add_namespace_argument(parser)
+        base.add_context_argument(parser)
+        base.add_namespace_argument(parser)
         parser.add_argument("--demo", action="store_true", help="check the demo, while it runs")
 
     def handle(self, *_: Any, **options: Any) -> None:
         """Run the checks. Unlike the other commands, this one goes on without a database."""
         if settings.DEMO and not Path(settings.KUBECONFIG).exists():
             raise CommandError("The demo is not running. Start it with `queuedeck serve --demo`.")
-        narrow_to_namespace(options)
+        base.narrow_to_namespace(options)
         self._failed: list[str] = []
         self._is_limited = False
-        database = check_database(self.prepare_database)
+        database = checks.check_database(self.prepare_database)
         off = "off. QUEUEDECK_ALLOW_ACTIONS or `serve --allow-actions` switches them on"
         actions = "on" if settings.ALLOW_ACTIONS else off
-        services = [database, *check_broker(), *check_provider(), *check_proxy()]
-        self._show("Queuedeck", [*services, ok(f"Actions are {actions}.")])
+        services = [*checks.check_broker(), *checks.check_provider(), *checks.check_proxy()]
+        self._show("Queuedeck", [database, *services, ok(f"Actions are {actions}.")])
         stored = {} if has_failed([database]) else Cluster.objects.in_bulk(field_name="name")
         try:
             chosen = poll_targets(options["context"])
         except KubeError as error:
             chosen = []
             self._show("Clusters", [failed(str(error))])
-        if misspelt := list(check_cluster_names([*settings.CONTEXTS, *dict(chosen)])):
+        if misspelt := list(checks.check_cluster_names([*settings.CONTEXTS, *dict(chosen)])):
             self._show("Settings", misspelt)
-        futures = {
-            in_thread(
-                partial(check_cluster, _stored_or_blank(name, context, stored), context)
-            ): name
-            for name, context in chosen
-        }
+        futures = {}
+        for name, context in chosen:
+            cluster = stored.get(name)
+            if cluster is None or cluster.namespace != settings.NAMESPACE:
+                cluster = Cluster(name=name, context=context, namespace=settings.NAMESPACE)
+            futures[in_thread(check_cluster, cluster, context)] = name
         for future in as_completed(futures):
             self._show(f"Cluster {futures[future]}", future.result())
         if self._failed:
@@ -74,16 +58,10 @@ class Command(DatabaseCommand):
         limits = ", within the limits above" if self._is_limited else ""
         self.stdout.write(f"Polling can work{limits}.")
 
-    def _show(self, title: str, checks: Sequence[Check]) -> None:
-        lines = (f"  {check.verdict:<8} {check.text}\n" for check in checks)
+    def _show(self, title: str, results: Sequence[Check]) -> None:
+        lines = (f"  {check.verdict:<8} {check.text}\n" for check in results)
         self.stdout.write(f"{title}\n{''.join(lines)}\n")
         self.stdout.flush()
-        self._is_limited |= any(check.verdict == CheckStatus.LIMITED for check in checks)
-        if has_failed(checks):
+        self._is_limited |= any(check.verdict == CheckStatus.LIMITED for check in results)
+        if has_failed(results):
             self._failed.append(title)
-
-
-def _stored_or_blank(name: str, context: str, stored: dict[str, Cluster]) -> Cluster:
-    if name in stored and stored[name].namespace == settings.NAMESPACE:
-        return stored[name]
-    return Cluster(name=name, context=context, namespace=settings.NAMESPACE)

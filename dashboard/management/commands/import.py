@@ -28,9 +28,8 @@ class Command(DatabaseCommand):
     def run(self, **options: Any) -> None:
         path = options["file"].expanduser()
         if _is_configured_database(path):
-            raise CommandError(
-                f"{path} is the configured database itself. Set DATABASE_URL to the new one."
-            )
+            advice = "Set DATABASE_URL to the new one."
+            raise CommandError(f"{path} is the configured database itself. {advice}")
         refuse_unless_empty()
         with open_copy(path, self.note) as source:
             importer = Importer(source, self.note)
@@ -39,10 +38,8 @@ class Command(DatabaseCommand):
             importer.run()
         self.stdout.write(f"Imported {pluralize(importer.total, 'row')} from {path}.")
         if importer.rows_with_nul:
-            self.note(
-                "PostgreSQL cannot store the character NUL, so it was left out of "
-                f"{pluralize(importer.rows_with_nul, 'row')}."
-            )
+            rows = pluralize(importer.rows_with_nul, "row")
+            self.note(f"PostgreSQL cannot store the character NUL, so it was left out of {rows}.")
         if _has_another_secret_key():
             self.note(
                 "The sessions were signed with another secret key, so people must sign in again. "
@@ -56,10 +53,8 @@ class Command(DatabaseCommand):
 
 
 def _is_configured_database(path: Path) -> bool:
-    if connection.vendor != "sqlite":
-        return False
     try:
-        return path.samefile(connection.settings_dict["NAME"])
+        return connection.vendor == "sqlite" and path.samefile(connection.settings_dict["NAME"])
     except OSError:
         return False
 

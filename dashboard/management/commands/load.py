@@ -26,24 +26,21 @@ def cluster_name(text: str) -> str:
     return text.strip()
 
 
+_AT_HELP = "when it was dumped, in UTC unless it says; default: now"
+_KINDS_HELP = (
+    "the kinds for which the files are complete, so that what they lack of these is gone; "
+    "default: all, unless they seem to leave out queues or workloads"
+)
+
+
 class Command(DatabaseCommand):
     help = f"Takes a dump as one poll of a read-only cluster. Make it with {dump_commands()}."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
         parser.add_argument("--cluster", required=True, type=cluster_name, metavar="NAME")
-        parser.add_argument(
-            "--at",
-            type=utc_time,
-            metavar="TIME",
-            help="when it was dumped, in UTC unless it says; default: now",
-        )
-        parser.add_argument(
-            "--kinds",
-            metavar="K,...",
-            help="the kinds for which the files are complete, so that what they lack of these is "
-            "gone; default: all, unless they seem to leave out queues or workloads",
-        )
+        parser.add_argument("--at", type=utc_time, metavar="TIME", help=_AT_HELP)
+        parser.add_argument("--kinds", metavar="K,...", help=_KINDS_HELP)
 
     def run(self, **options: Any) -> None:
         kinds = None if options["kinds"] is None else options["kinds"].split(",")
@@ -60,7 +57,6 @@ class Command(DatabaseCommand):
         for name, count in dump.ignored.items():
             self.note(f"Ignored {count} of the kind {name!r}.")
         if at > timezone.now():
-            self.note(
-                "That time is still to come. Earlier ones are refused until `queuedeck forget`."
-            )
+            effect = "Earlier ones are refused until `queuedeck forget`."
+            self.note(f"That time is still to come. {effect}")
         self.note_faults(cluster)

@@ -1,7 +1,6 @@
 from argparse import ArgumentParser
 from concurrent.futures import as_completed
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 from django.core.management import CommandError
@@ -24,8 +23,7 @@ class Command(DatabaseCommand):
         add_namespace_argument(parser)
 
     def run(self, **options: Any) -> None:
-        chosen = poll_targets(options["context"])
-        polls = {in_thread(partial(_poll, target)): target for target in chosen}
+        polls = {in_thread(_poll, target): target for target in poll_targets(options["context"])}
         failures = []
         for future in as_completed(polls):
             try:

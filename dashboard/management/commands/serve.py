@@ -15,23 +15,13 @@ from django.db import OperationalError
 from dashboard import environment
 from dashboard.accounts.sign_in import sign_in_path
 from dashboard.accounts.users import get_or_create_user, set_role
-from dashboard.background.periodic import (
-    TIDY_SECONDS,
-    act_if_due,
-    poll_if_due,
-    run_periodically,
-    tidy_all,
-)
+from dashboard.background import periodic
+from dashboard.background.periodic import TIDY_SECONDS, run_periodically, tidy_all
 from dashboard.collect.clusters import PollTarget, enrol, poll_targets
 from dashboard.demo.launch import simulated_clusters
 from dashboard.kube.discovery import whoami
 from dashboard.kube.errors import KubeError
-from dashboard.management.base import (
-    DatabaseCommand,
-    add_context_argument,
-    add_namespace_argument,
-    port_number,
-)
+from dashboard.management import base
 from dashboard.models import Cluster, Role
 from dashboard.serving.server import Server
 
@@ -40,21 +30,18 @@ logger = logging.getLogger(__name__)
 FIRST_USER = "local-admin"
 
 
-class Command(DatabaseCommand):
+class Command(base.DatabaseCommand):
     help = "Serves the pages and the API. Without REDIS_URL, it also polls."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        source = parser.add_mutually_exclusive_group()
-        source.add_argument(
-            "--demo", action="store_true", help="serve two simulated clusters, with their own data"
-        )
-        add_context_argument(source)
-        add_namespace_argument(parser)
-        parser.add_argument("--allow-actions", action="store_true", help="let admins change queues")
-        parser.add_argument("--host", default="127.0.0.1", metavar="H", help="default: %(default)s")
-        parser.add_argument(
-            "--port", default=8000, type=port_number, metavar="N", help="default: %(default)s"
-        )
+        source, add = parser.add_mutually_exclusive_group(), parser.add_argument
+        text = "serve two simulated clusters, with their own data"
+        source.add_argument("--demo", action="store_true", help=text)
+        base.add_context_argument(source)
+        base.add_namespace_argument(parser)
+        add("--allow-actions", action="store_true", help="let admins change queues")
+        add("--host", default="127.0.0.1", metavar="H", help="default: %(default)s")
+        add("--port", default=8000, type=base.port_number, metavar="N", help="default: %(default)s")
 
     def execute(self, *arguments: Any, **options: Any) -> None:
         try:
@@ -66,14 +53,11 @@ class Command(DatabaseCommand):
             sys.exit(error.returncode)
 
     def run(self, **options: Any) -> None:
+        refusal = "With REDIS_URL, Celery polls"
         if settings.REDIS_URL and options["context"]:
-            raise CommandError(
-                "With REDIS_URL, Celery polls: give beat QUEUEDECK_CONTEXTS in place of --context."
-            )
+            raise CommandError(f"{refusal}: give beat QUEUEDECK_CONTEXTS in place of --context.")
         if settings.REDIS_URL and options["only_namespace"]:
-            raise CommandError(
-                "With REDIS_URL, Celery polls: give every process QUEUEDECK_NAMESPACE instead."
-            )
+            raise CommandError(f"{refusal}: give every process QUEUEDECK_NAMESPACE instead.")
         for given, meant in environment.misspelt().items():
             logger.warning("%s is no setting, and is ignored. Is it meant to be %s?", given, meant)
         # Listen first, so that a second `serve` leaves the first one's data alone.
@@ -85,7 +69,7 @@ class Command(DatabaseCommand):
                 stack.enter_context(simulated_clusters())
             chosen = self._targets(options["context"])
             settings.SERVED_CONTEXTS[:] = [target.context for target in chosen]
-            task = act_if_due if settings.REDIS_URL else poll_if_due
+            task = periodic.act_if_due if settings.REDIS_URL else periodic.poll_if_due
             tasks = {target.name: partial(task, target) for target in chosen}
             stack.enter_context(run_periodically(tasks, settings.POLL_SECONDS))
             if not settings.REDIS_URL:
@@ -101,24 +85,24 @@ class Command(DatabaseCommand):
         try:
             return socket.create_server((host, port), family=family)
         except OSError as error:
-            raise CommandError(
-                f"Cannot listen on {host} port {port}: {error.strerror}. Try another --port."
-            ) from error
+            problem = f"Cannot listen on {host} port {port}: {error.strerror}."
+            raise CommandError(f"{problem} Try another --port.") from error
 
     def _targets(self, contexts: list[str] | None) -> list[PollTarget]:
+        """Return the clusters that can be polled, and say why any other cannot."""
+        chosen = []
         try:
-            return list(filter(self._try_to_enrol, poll_targets(contexts)))
+            wanted = poll_targets(contexts)
         except KubeError as error:
             self._say(f"No cluster to poll, so only what is stored is served. {error}")
             return []
-
-    def _try_to_enrol(self, target: PollTarget) -> bool:
-        try:
-            enrol(target)
-        except KubeError as error:
-            self._say(f"{target.name} is not polled, so only what is stored is served. {error}")
-            return False
-        return True
+        for target in wanted:
+            try:
+                enrol(target)
+                chosen.append(target)
+            except KubeError as error:
+                self._say(f"{target.name} is not polled, so only what is stored is served. {error}")
+        return chosen
 
     def _announce(self, host: str, listener: socket.socket) -> None:
         address, port = listener.getsockname()[:2]
@@ -131,14 +115,10 @@ class Command(DatabaseCommand):
         self._say(self._sign_in_hint(origin, address))
         if settings.NAMESPACE:
             self._say(f"Reading: only the namespace {settings.NAMESPACE}.")
-        if settings.REDIS_URL:
-            self._say("Polling: by Celery beat and workers.")
-        else:
-            self._say(f"Polling: every {settings.POLL_SECONDS} s.")
-        if settings.ALLOW_ACTIONS:
-            self._say("Actions: on.")
-        else:
-            self._say("Actions: off. It only reads; --allow-actions lets it change queues.")
+        by_celery, by_itself = "by Celery beat and workers", f"every {settings.POLL_SECONDS} s"
+        self._say(f"Polling: {by_celery if settings.REDIS_URL else by_itself}.")
+        off = "off. It only reads; --allow-actions lets it change queues"
+        self._say(f"Actions: {'on' if settings.ALLOW_ACTIONS else off}.")
 
     def _sign_in_hint(self, origin: str, address: str) -> str:
         # A full disk must not keep what is stored from being served.
@@ -151,10 +131,9 @@ class Command(DatabaseCommand):
                     return f"Sign in, once, as {FIRST_USER}: {origin}{sign_in_path(user)}"
         if settings.DEMO:
             return "Open it, and sign in with one click."
-        return (
-            "For a one-time sign-in link, run `queuedeck link USER --role admin` with the same "
-            "settings. In a container, run it with `docker exec` or `kubectl exec`."
-        )
+        command = "run `queuedeck link USER --role admin` with the same settings"
+        in_container = "In a container, run it with `docker exec` or `kubectl exec`."
+        return f"For a one-time sign-in link, {command}. {in_container}"
 
     def _announce_cluster(self, target: PollTarget) -> None:
         try:
@@ -162,9 +141,8 @@ class Command(DatabaseCommand):
                 identity = whoami(client) or "an identity that the server does not tell"
                 self._say(f"Cluster: {target.name}, at {client.server}, as {identity}.")
         except KubeError as error:
-            self._say(
-                f"Cluster: {target.name}. Until it can be polled, what is stored is served. {error}"
-            )
+            effect = "Until it can be polled, what is stored is served."
+            self._say(f"Cluster: {target.name}. {effect} {error}")
 
     def _say(self, text: str) -> None:
         if settings.LOG_FORMAT == "json":
@@ -177,8 +155,7 @@ class Command(DatabaseCommand):
 def _may_print_link(address: str) -> bool:
     """The link makes an admin of whoever reads it, so it stays out of logs that are collected.
 
-    A server that listens beyond loopback is usually a container or a service, which has such logs.
-    """
+    A server that listens beyond loopback is usually a container or a service, with such logs."""
     if settings.LOG_FORMAT == "json":
         return False
     if settings.PRINT_SIGN_IN_LINK is None:

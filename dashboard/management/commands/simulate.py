@@ -15,16 +15,10 @@ class Command(DatabaseCommand):
     always_migrates = True
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument(
-            "--host", default="127.0.0.1", metavar="H", help="the name that they reach them by"
-        )
-        parser.add_argument(
-            "--port",
-            default=8001,
-            type=port_number,
-            metavar="N",
-            help="of the first cluster; the other takes a free one. Default: %(default)s",
-        )
+        text = "the name that they reach them by"
+        parser.add_argument("--host", default="127.0.0.1", metavar="H", help=text)
+        text = "of the first cluster; the other takes a free one. Default: %(default)s"
+        parser.add_argument("--port", default=8001, type=port_number, metavar="N", help=text)
 
     def handle(self, *arguments: Any, **options: Any) -> None:
         if not settings.DEMO:
@@ -32,10 +26,8 @@ class Command(DatabaseCommand):
         super().handle(*arguments, **options)
 
     def run(self, **options: Any) -> None:
-        with (
-            suppress(KeyboardInterrupt),
-            simulated_clusters(options["host"], options["port"]) as urls,
-        ):
+        host, port = options["host"], options["port"]
+        with suppress(KeyboardInterrupt), simulated_clusters(host, port) as urls:
             for name, url in urls.items():
                 self.note(f"The simulated cluster {name} is at {url}.")
             self.note(f"Their kubeconfig is at {settings.KUBECONFIG}.")

@@ -9,9 +9,7 @@ from dashboard.models import Cluster
 
 
 class Command(DatabaseCommand):
-    help = (
-        "Folds history into hours, and forgets what is past retention. `serve` does so by itself."
-    )
+    help = "Folds history into hours, and forgets what is past retention, as `serve` does itself."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--demo", action="store_true", help="the demo's history")

@@ -15,21 +15,19 @@ class Command(UserCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         super().add_arguments(parser)
-        parser.add_argument("--name", default="Command line", help="shown in the list of tokens")
-        parser.add_argument(
-            "--days", type=int, metavar="N", help="until it expires; default: never"
-        )
-        parser.add_argument("--read-only", action="store_true", help="it can change nothing")
-        parser.add_argument("--revoke", action="store_true", help="end the user's earlier tokens")
+        add = parser.add_argument
+        add("--name", default="Command line", help="shown in the list of tokens")
+        add("--days", type=int, metavar="N", help="until it expires; default: never")
+        add("--read-only", action="store_true", help="it can change nothing")
+        add("--revoke", action="store_true", help="end the user's earlier tokens")
 
     def run(self, **options: Any) -> None:
         name, days = options["name"].strip(), options["days"]
         if days is not None and not 1 <= days <= _MAX_DAYS:
             raise CommandError(f"--days must be from 1 to {_MAX_DAYS}.")
-        if not (0 < len(name) <= tokens.MAX_NAME_LENGTH and name.isprintable()):
-            raise CommandError(
-                f"--name must be 1 to {tokens.MAX_NAME_LENGTH} printable characters."
-            )
+        longest = tokens.MAX_NAME_LENGTH
+        if not (0 < len(name) <= longest and name.isprintable()):
+            raise CommandError(f"--name must be 1 to {longest} printable characters.")
         user = self.prepare_user(options)
         if options["revoke"]:
             for earlier in user.tokens.all():
