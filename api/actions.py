@@ -9,7 +9,7 @@ from http import HTTPStatus
 from typing import Any
 
 from django.utils import timezone
-from drf_spectacular.utils import extend_schema, extend_schema_serializer, inline_serializer
+from drf_spectacular.utils import extend_schema, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -17,13 +17,15 @@ from rest_framework.serializers import BooleanField, CharField, IntegerField, Li
 
 from api import lists
 from api.audit import AuditEntrySerializer, AuditViewSet
-from api.base import VisibleRowsViewSet
+from api.base import Serializer, StrictSerializer, VisibleRowsViewSet
 from api.errors import refusing_deep_bodies
-from api.serializers import OptionalText, QuotaSerializer, Serializer, StrictSerializer, count, time
+from api.fields import OptionalText, count, optional_input, texts, time
+from api.serializers import QuotaSerializer
 from dashboard.actions import catalog, plans
 from dashboard.actions.apply import ActionResult, apply
 from dashboard.actions.catalog import ACTIONS, fields
 from dashboard.actions.catalog.base import MAX_REASON_LENGTH, Action, Actionable
+from dashboard.actions.catalog.fields import MAX_NAME_LENGTH
 from dashboard.actions.errors import ActionError, Changed, message_for
 from dashboard.actions.previews import Preview, preview
 from dashboard.actions.steps import change_columns
@@ -32,7 +34,7 @@ from dashboard.models import ActionOutcome
 from dashboard.models.audit import UNDER_WAY
 from dashboard.queries.access import Access
 
-_OPTIONAL: dict[str, Any] = {"required": False, "allow_null": True}
+_ACTION_NAMES = ", ".join(f"`{name}`" for name in ACTIONS)
 
 
 class _AwareDateTimeField(serializers.DateTimeField):
@@ -43,20 +45,17 @@ class _AwareDateTimeField(serializers.DateTimeField):
 
 
 def _serializer_field(declared: fields.Field[Any], help_text: str) -> Any:
+    options: dict[str, Any] = {"help_text": help_text, "required": False}
     match declared:
         case fields.Time():
-            return _AwareDateTimeField(help_text=help_text, **_OPTIONAL)
+            return _AwareDateTimeField(allow_null=True, **options)
         case fields.Names():
-            child = CharField(max_length=fields.MAX_NAME_LENGTH)
-            return ListField(
-                child=child, required=False, max_length=declared.max_length, help_text=help_text
-            )
+            child = CharField(max_length=MAX_NAME_LENGTH)
+            return ListField(child=child, max_length=declared.max_length, **options)
         case fields.QuotaValues():
-            return CharField(
-                max_length=fields.MAX_QUANTITY_LENGTH, help_text=help_text, **_OPTIONAL
-            )
-    length = declared.max_length if isinstance(declared, fields.Text) else fields.MAX_NAME_LENGTH
-    return CharField(allow_blank=True, max_length=length, help_text=help_text, **_OPTIONAL)
+            return CharField(allow_null=True, max_length=fields.MAX_QUANTITY_LENGTH, **options)
+    length = declared.max_length if isinstance(declared, fields.Text) else MAX_NAME_LENGTH
+    return CharField(allow_null=True, allow_blank=True, max_length=length, **options)
 
 
 def _action_fields() -> dict[str, Any]:
@@ -71,22 +70,15 @@ def _action_fields() -> dict[str, Any]:
                 actions_by_help[name].setdefault(text, []).append(f"`{action.name}`")
     serializer_fields = {}
     for name, declared in declarations.items():
-        texts = (f"Of {', '.join(users)}: {text}" for text, users in actions_by_help[name].items())
-        serializer_fields[name] = _serializer_field(declared, " ".join(texts))
+        parts = (f"Of {', '.join(users)}: {text}" for text, users in actions_by_help[name].items())
+        serializer_fields[name] = _serializer_field(declared, " ".join(parts))
     return serializer_fields
 
 
 @extend_schema_serializer(component_name="Order")
 class ActionRequestSerializer(StrictSerializer):
-    action = CharField(
-        max_length=fields.MAX_NAME_LENGTH, help_text=", ".join(f"`{name}`" for name in ACTIONS)
-    )
-    reason = CharField(
-        default="",
-        allow_blank=True,
-        max_length=MAX_REASON_LENGTH,
-        help_text="Required, except in a dry run.",
-    )
+    action = CharField(max_length=MAX_NAME_LENGTH, help_text=_ACTION_NAMES)
+    reason = optional_input("Required, except in a dry run.", MAX_REASON_LENGTH)
     dry_run = BooleanField(default=False)
     expected = CharField(
         default=None,
@@ -94,10 +86,11 @@ class ActionRequestSerializer(StrictSerializer):
         help_text="From a dry run. Gives 409 if the action would no longer do what that showed.",
     )
     request_id = CharField(
+        required=False,
+        allow_null=True,
         allow_blank=True,
-        max_length=fields.MAX_NAME_LENGTH,
+        max_length=MAX_NAME_LENGTH,
         help_text="Any text of your own. A second request with the same one is not carried out.",
-        **_OPTIONAL,
     )
 
     def get_fields(self) -> dict[str, Any]:
@@ -109,19 +102,11 @@ class ActionRequestSerializer(StrictSerializer):
             raise serializers.ValidationError({"reason": "Say why. It goes into the audit trail."})
         return attrs
 
-    @property
-    def is_dry(self) -> bool:
-        return bool(self.validated_data["dry_run"])
-
     def as_action(self, action: type[Action], obj: Actionable) -> Action:
         given = self.validated_data
         data = {name: value for name, value in given.items() if name not in self._declared_fields}
         request_id = given.get("request_id") or ""
         return action(obj, data, given["reason"], given["expected"], request_id)
-
-
-def _texts(help_text: str, **options: Any) -> ListField:
-    return ListField(child=CharField(), help_text=help_text, **options)
 
 
 class LossSerializer(Serializer):
@@ -155,22 +140,22 @@ class NewFindingSerializer(Serializer):
 
 
 class PreviewSerializer(Serializer):
-    starts = _texts("Each is NAMESPACE/NAME. These gain quota.", source="forecast.starts.named")
-    evicts = _texts("These were admitted, and are stopped.", source="forecast.evicts.named")
-    releases = _texts("These lose a reservation.", source="forecast.releases.named")
-    stranded = _texts("These would no longer ever fit.", source="forecast.stranded.named")
-    unwoken = _texts("These would fit, but may not be woken.", source="forecast.unwoken.named")
+    starts = texts("Each is NAMESPACE/NAME. These gain quota.", source="forecast.starts.named")
+    evicts = texts("These were admitted, and are stopped.", source="forecast.evicts.named")
+    releases = texts("These lose a reservation.", source="forecast.releases.named")
+    stranded = texts("These would no longer ever fit.", source="forecast.stranded.named")
+    unwoken = texts("These would fit, but may not be woken.", source="forecast.unwoken.named")
     others = OthersSerializer(source="forecast", help_text="How many more, that you may not see.")
     lost = LossSerializer(source="forecast.evicts.named", many=True, help_text="Running time.")
     quotas = QuotaChangeSerializer(
         source="forecast.quota_changes", many=True, help_text="Those that change."
     )
     findings = NewFindingSerializer(many=True, help_text="Those that the change would bring about.")
-    warnings = _texts("What may surprise, those findings included.", source="all_warnings")
-    doubts = _texts("Where the simulation is unsure.", source="caveats")
+    warnings = texts("What may surprise, those findings included.", source="all_warnings")
+    doubts = texts("Where the simulation is unsure.", source="caveats")
     as_of = time(help_text="The poll that it rests on.")
     age_seconds = serializers.SerializerMethodField()
-    kubectl = _texts("The same, as commands.", source="commands")
+    kubectl = texts("The same, as commands.", source="commands")
     manifest = OptionalText(help_text="YAML to commit, where a tool would put the change back.")
 
     def get_age_seconds(self, preview: Preview) -> int | None:
@@ -185,8 +170,8 @@ class AnswerSerializer(Serializer):
     setting = CharField()
     before = CharField()
     after = CharField()
-    effects = _texts("The warnings, and what the action means.")
-    reaches = _texts("The queues that change with it.")
+    effects = texts("The warnings, and what the action means.")
+    reaches = texts("The queues that change with it.")
     expected = OptionalText()
     obstacle = CharField(allow_null=True, help_text="Why it cannot be applied.")
     preview = PreviewSerializer(allow_null=True, help_text="Null where nothing was planned.")
@@ -197,8 +182,7 @@ class AnswerSerializer(Serializer):
 def _answer(access: Access, result: ActionResult) -> dict[str, Any]:
     """Return the data for `AnswerSerializer`. If nothing was planned, it comes from the entry."""
     entry, plan, preview, is_polled = result
-    answer: dict[str, Any] = {"audit": entry, "preview": preview, "polled": is_polled}
-    answer["dry_run"] = entry is None
+    answer = {"audit": entry, "preview": preview, "polled": is_polled, "dry_run": entry is None}
     if plan and preview:
         return answer | {
             "action": plan.action.name,
@@ -216,25 +200,22 @@ def _answer(access: Access, result: ActionResult) -> dict[str, Any]:
     return answer | {"identity": None, "expected": None, "obstacle": None}
 
 
-_ERROR = inline_serializer(
-    "Error",
-    {
-        "detail": CharField(),
-        "code": CharField(),
-        "expected": CharField(required=False, help_text="With the code `changed`."),
-        "preview": PreviewSerializer(required=False, help_text="A fresh one, likewise."),
-    },
-)
+class ErrorSerializer(Serializer):
+    detail = CharField()
+    code = CharField()
+    expected = CharField(required=False, help_text="With the code `changed`.")
+    preview = PreviewSerializer(required=False, help_text="A fresh one, likewise.")
 
 
-_RESPONSES = {200: AnswerSerializer, 202: AnswerSerializer, 403: _ERROR, 409: _ERROR, 502: _ERROR}
+_RESPONSES = dict.fromkeys((200, 202), AnswerSerializer)
+_ERRORS = dict.fromkeys((403, 409, 502), ErrorSerializer)
 
 
 class _ActionsViewSet(VisibleRowsViewSet):
     def get_serializer_class(self) -> type[ActionRequestSerializer]:
         return ActionRequestSerializer  # DRF describes this one in its answer to OPTIONS.
 
-    @extend_schema(request=ActionRequestSerializer, responses=_RESPONSES)
+    @extend_schema(request=ActionRequestSerializer, responses=_RESPONSES | _ERRORS)
     def act(self, request: Request, *_: Any, **__: Any) -> Response:
         obj, action = self.get_object(), None
         try:
@@ -242,9 +223,9 @@ class _ActionsViewSet(VisibleRowsViewSet):
             serializer = ActionRequestSerializer.from_request(request)
             if request.query_params:
                 raise ActionError("An action takes its fields in the body, not in the URL.")
-            name = serializer.validated_data["action"]
+            name, is_dry = serializer.validated_data["action"], serializer.validated_data["dry_run"]
             action = serializer.as_action(catalog.find_action(self.access, obj, name), obj)
-            result = self._dry_run(action) if serializer.is_dry else apply(self.access, action)
+            result = self._dry_run(action) if is_dry else apply(self.access, action)
         except ActionError as error:
             body = {"detail": message_for(error, self.access, obj.cluster), "code": error.code}
             if isinstance(error, Changed) and action:

@@ -8,16 +8,12 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.serializers import BooleanField, CharField, ChoiceField, DateTimeField
 
-from api.base import VisibleRowsViewSet
-from api.serializers import ObjectUrl, OptionalText, Serializer, time
+from api.base import Serializer, VisibleRowsViewSet
+from api.fields import ObjectUrl, OptionalText, time
+from api.serializers import ObjectSerializer
 from dashboard.accounts.audit import AccessEvent
 from dashboard.models import AccessChange, ActionOutcome, AuditEntry
-from dashboard.queries.audit import (
-    annotate_upcoming,
-    steps_prefetch,
-    visible_evictions,
-    visible_steps,
-)
+from dashboard.queries import audit
 from dashboard.queries.filters import AccessChangeFilters, AuditFilters
 from dashboard.queries.routes import object_url
 
@@ -70,10 +66,7 @@ class StepSerializer(Serializer):
     requests = SentSerializer(many=True, help_text="Empty for a member.")
 
 
-class AuditEntrySerializer(Serializer):
-    url = ObjectUrl()
-    cluster = CharField(source="cluster.name")
-    scheduler = CharField()
+class AuditEntrySerializer(ObjectSerializer):
     kind = CharField()
     namespace = OptionalText()
     name = CharField()
@@ -100,10 +93,10 @@ class AuditEntrySerializer(Serializer):
     steps = serializers.SerializerMethodField()
 
     def get_evicted(self, entry: AuditEntry) -> list[str]:
-        return visible_evictions(self.context["access"], entry).named
+        return audit.visible_evictions(self.context["access"], entry).named
 
     def get_evicted_others(self, entry: AuditEntry) -> int:
-        return visible_evictions(self.context["access"], entry).others
+        return audit.visible_evictions(self.context["access"], entry).others
 
     def get_concerns(self, entry: AuditEntry) -> str | None:
         if entry.concerns_id is None:
@@ -113,7 +106,7 @@ class AuditEntrySerializer(Serializer):
 
     @extend_schema_field(StepSerializer(many=True))
     def get_steps(self, entry: AuditEntry) -> Any:
-        return StepSerializer(visible_steps(self.context["access"], entry), many=True).data
+        return StepSerializer(audit.visible_steps(self.context["access"], entry), many=True).data
 
     def to_representation(self, entry: AuditEntry) -> dict[str, Any]:
         row = super().to_representation(entry)
@@ -129,7 +122,7 @@ class AuditViewSet(VisibleRowsViewSet):
     filterset_class = AuditFilters
 
     def visible_rows(self) -> QuerySet[AuditEntry]:
-        return annotate_upcoming(self.access.audit()).order_by("-pk")
+        return audit.annotate_upcoming(self.access.audit()).order_by("-pk")
 
     def complete(self, rows: Sequence[AuditEntry]) -> None:
-        prefetch_related_objects(rows, steps_prefetch())
+        prefetch_related_objects(rows, audit.steps_prefetch())

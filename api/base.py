@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django_filters import FilterSet, MultipleChoiceFilter
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from rest_framework import serializers
 from rest_framework.exceptions import NotFound, ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -16,23 +17,40 @@ from rest_framework.utils.urls import replace_query_param
 from rest_framework.viewsets import ReadOnlyModelViewSet
 
 from api import pagination
-from api.serializers import OptionalText, Serializer, time
+from api.errors import refusing_deep_bodies
+from api.fields import OptionalText, time
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import read_transaction
 from dashboard.queries.history.moments import Coverage, reading_at
 from dashboard.queries.routes import route_filter
 from dashboard.queries.times import MomentParameters, Parameters
 
+Serializer = serializers.Serializer[Any]
+
+
+class StrictSerializer(Serializer):
+    """Refuses an unknown field, since a misspelt one would otherwise count as not given."""
+
+    @classmethod
+    def from_request(cls, request: Request) -> Self:
+        """Parse and validate the request's body. Raise ValidationError if it is bad."""
+        with refusing_deep_bodies():
+            serializer = cls(data=request.data)
+            serializer.is_valid(raise_exception=True)
+        return serializer
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if unknown := sorted(set(self.initial_data) - set(self.fields)):
+            raise ValidationError({ascii(name)[1:-1]: "No such field." for name in unknown})
+        return attrs
+
 
 def openapi_parameters(form: type[Parameters]) -> list[OpenApiParameter]:
-    return [
-        OpenApiParameter(
-            name,
-            description=str(field.help_text),
-            enum=[value for value, _ in getattr(field, "choices", ())] or None,
-        )
-        for name, field in form().fields.items()
-    ]
+    parameters = []
+    for name, field in form().fields.items():
+        enum = [value for value, _ in getattr(field, "choices", ())] or None
+        parameters.append(OpenApiParameter(name, description=str(field.help_text), enum=enum))
+    return parameters
 
 
 class KnowledgeSerializer(Serializer):

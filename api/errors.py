@@ -13,12 +13,8 @@ from dashboard.domain.edits import BadField
 from dashboard.queries.times import BadParameters
 
 _UNAUTHENTICATED = (exceptions.NotAuthenticated, exceptions.AuthenticationFailed)
-_TEXT = {"type": "string"}
-_REFUSAL = {
-    "type": "object",
-    "required": ["detail"],
-    "properties": {"detail": _TEXT, "code": _TEXT},
-}
+_PROPERTIES = {"detail": {"type": "string"}, "code": {"type": "string"}}
+_REFUSAL = {"type": "object", "required": ["detail"], "properties": _PROPERTIES}
 _BAD_REQUEST = {"type": "object", "description": "Messages by parameter or field, or a `detail`."}
 _STATUSES = {
     "400": "A bad or unknown parameter or field.",
@@ -40,9 +36,8 @@ def add_refusals(result: dict[str, Any], **_: Any) -> dict[str, Any]:
             for status, description in statuses.items():
                 name = "BadRequest" if status == "400" else "Refusal"
                 body = {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}
-                operation["responses"].setdefault(
-                    status, {"description": description, "content": body}
-                )
+                response = {"description": description, "content": body}
+                operation["responses"].setdefault(status, response)
     return result
 
 

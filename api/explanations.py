@@ -5,42 +5,28 @@ from typing import Any
 from drf_spectacular.utils import extend_schema, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.decorators import api_view, permission_classes
+from rest_framework.fields import CharField, DateTimeField, IntegerField, SerializerMethodField
 from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from api.base import access_for, refuse_unknown
-from api.serializers import (
-    Amount,
-    JobSerializer,
-    ObjectUrl,
-    OptionalText,
-    Serializer,
-    StrictSerializer,
-    WorkloadSerializer,
-    count,
-)
+from api.base import Serializer, StrictSerializer, access_for, refuse_unknown
+from api.fields import Amount, ObjectUrl, OptionalText, count, optional_input, texts
+from api.serializers import JobSerializer, ObjectSerializer, WorkloadSerializer
 from dashboard.domain.edits import BadField
 from dashboard.domain.explanations import Obstacle, Who
 from dashboard.domain.pending_queues import NO_CAUSES
 from dashboard.domain.timeline import TimelineEvent
+from dashboard.queries import fit
 from dashboard.queries.consistency import read_transaction
-from dashboard.queries.fit import (
-    MAX_BODY_BYTES,
-    MAX_PODS,
-    TOO_LARGE,
-    FitOutcome,
-    FitQuestion,
-    check_fit,
-)
 from dashboard.queries.routes import object_url
 from dashboard.queries.workloads.explanations import as_plain_text
 
 
 class ReferenceSerializer(Serializer):
     url = ObjectUrl()
-    namespace = serializers.CharField()
-    name = serializers.CharField()
+    namespace = CharField()
+    name = CharField()
     job = JobSerializer(source="*")
     cluster_queue = OptionalText()
 
@@ -52,21 +38,21 @@ class WorkloadAmountSerializer(Serializer):
 
 
 class ShareSerializer(Serializer):
-    workloads = serializers.IntegerField()
+    workloads = IntegerField()
     amount = Amount()
 
 
 @extend_schema_serializer(component_name="Rivals")
 class CompetingWorkloadsSerializer(Serializer):
-    total = serializers.IntegerField()
+    total = IntegerField()
     named = WorkloadAmountSerializer(many=True)
     more = ShareSerializer(help_text="Further ones that you may see.")
     others = ShareSerializer(help_text="Those of other teams.")
 
 
 class ObstacleSerializer(Serializer):
-    cause = serializers.SerializerMethodField()
-    text = serializers.CharField()
+    cause = SerializerMethodField()
+    text = CharField()
     blocks = serializers.BooleanField(source="cause.blocks")
 
     def get_cause(self, obstacle: Obstacle) -> str | None:
@@ -76,7 +62,7 @@ class ObstacleSerializer(Serializer):
 class FlavorFitSerializer(Serializer):
     pod_set = OptionalText(help_text="Null unless it has several.")
     flavor = OptionalText()
-    resource = serializers.CharField()
+    resource = CharField()
     needed = Amount(allow_null=False)
     available = Amount()
     maximum = Amount()
@@ -85,12 +71,12 @@ class FlavorFitSerializer(Serializer):
 
 class RemedySerializer(Serializer):
     who = serializers.ChoiceField([who.value for who in Who])
-    text = serializers.CharField()
+    text = CharField()
 
 
 class ExplanationSerializer(Serializer):
-    title = serializers.CharField()
-    text = serializers.CharField()
+    title = CharField()
+    text = CharField()
     obstacles = ObstacleSerializer(many=True, help_text="The first is the cause.")
     flavors = FlavorFitSerializer(source="fits", many=True)
     resource = OptionalText(
@@ -101,28 +87,28 @@ class ExplanationSerializer(Serializer):
     line_length = count(help_text="Null where only one namespace is read.")
     order = OptionalText(help_text="How the line is ordered, and whether jobs start in that order.")
     remedies = RemedySerializer(many=True)
-    notes = serializers.ListField(child=serializers.CharField())
+    notes = texts()
 
 
 class EstimateSerializer(Serializer):
-    earliest = serializers.DateTimeField(help_text="The 10th percentile of its start.")
-    likely = serializers.DateTimeField(help_text="The 50th.")
-    latest = serializers.DateTimeField(help_text="The 90th.")
-    basis = serializers.CharField()
-    as_of = serializers.DateTimeField(help_text="The poll that it is counted from.")
-    text = serializers.CharField()
+    earliest = DateTimeField(help_text="The 10th percentile of its start.")
+    likely = DateTimeField(help_text="The 50th.")
+    latest = DateTimeField(help_text="The 90th.")
+    basis = CharField()
+    as_of = DateTimeField(help_text="The poll that it is counted from.")
+    text = CharField()
 
 
 class NoEstimateSerializer(Serializer):
-    reason = serializers.CharField(
+    reason = CharField(
         help_text="blocked, paused, too-little-history, not-waiting-for-room, cause-unknown, past."
     )
-    text = serializers.CharField()
+    text = CharField()
 
 
 class StageSerializer(Serializer):
     event = serializers.ChoiceField([event.value for event in TimelineEvent], source="step.event")
-    at = serializers.DateTimeField(source="step.at")
+    at = DateTimeField(source="step.at")
     exact = serializers.BooleanField(
         source="step.is_exact", help_text="If false, it had happened by then."
     )
@@ -134,15 +120,13 @@ class StageSerializer(Serializer):
 
 class MessageSerializer(Serializer):
     reason = OptionalText()
-    text = serializers.CharField()
-    read_at = serializers.DateTimeField()
+    text = CharField()
+    read_at = DateTimeField()
 
 
 class WorkloadDetailSerializer(WorkloadSerializer):
     explanation = ExplanationSerializer(allow_null=True, help_text="Null unless it waits.")
-    plain_text = serializers.SerializerMethodField(
-        help_text="The explanation, to paste into a chat."
-    )
+    plain_text = SerializerMethodField(help_text="The explanation, to paste into a chat.")
     estimate = EstimateSerializer(source="explanation.estimate", allow_null=True)
     no_estimate = NoEstimateSerializer(source="explanation.no_estimate", allow_null=True)
     message = MessageSerializer(allow_null=True, help_text="The scheduler's own.")
@@ -153,27 +137,25 @@ class WorkloadDetailSerializer(WorkloadSerializer):
         return workload.explanation and as_plain_text(workload, workload.explanation, link)
 
 
-def _optional_name(help_text: str = "") -> serializers.CharField:
-    return serializers.CharField(default="", allow_blank=True, max_length=300, help_text=help_text)
-
-
 class FitRequestSerializer(StrictSerializer):
-    cluster = _optional_name("Needed where the queue's name is on several.")
-    scheduler = _optional_name()
-    namespace = _optional_name()
-    local_queue = _optional_name("Kueue's. It may also come from the manifest.")
-    cluster_queue = _optional_name("Volcano's queue.")
-    priority = _optional_name("A priority class, or a number.")
+    cluster = optional_input("Needed where the queue's name is on several.")
+    scheduler = optional_input()
+    namespace = optional_input()
+    local_queue = optional_input("Kueue's. It may also come from the manifest.")
+    cluster_queue = optional_input("Volcano's queue.")
+    priority = optional_input("A priority class, or a number.")
     requests = serializers.DictField(
-        default=dict,
-        child=serializers.CharField(max_length=100),
-        help_text="Quantities, for each pod.",
+        default=dict, child=CharField(max_length=100), help_text="Quantities, for each pod."
     )
-    pods = serializers.IntegerField(
-        default=None, allow_null=True, help_text="1 by default.", min_value=1, max_value=MAX_PODS
+    pods = IntegerField(
+        default=None,
+        allow_null=True,
+        help_text="1 by default.",
+        min_value=1,
+        max_value=fit.MAX_PODS,
     )
-    flavor = _optional_name("It selects this flavor's nodes, and tolerates their taints.")
-    manifest = serializers.CharField(
+    flavor = optional_input("It selects this flavor's nodes, and tolerates their taints.")
+    manifest = CharField(
         default="",
         allow_blank=True,
         trim_whitespace=False,
@@ -181,27 +163,22 @@ class FitRequestSerializer(StrictSerializer):
     )
 
 
-class QueueReferenceSerializer(Serializer):
-    url = ObjectUrl()
-    cluster = serializers.CharField(source="cluster.name")
-    scheduler = serializers.CharField()
+class QueueReferenceSerializer(ObjectSerializer):
     namespace = OptionalText()
-    name = serializers.CharField()
+    name = CharField()
 
 
 class FitAnswerSerializer(Serializer):
-    outcome = serializers.ChoiceField([outcome.value for outcome in FitOutcome])
-    text = serializers.CharField()
+    outcome = serializers.ChoiceField([outcome.value for outcome in fit.FitOutcome])
+    text = CharField()
     cause = OptionalText()
     queue = QueueReferenceSerializer()
-    priority = serializers.IntegerField()
-    pods = serializers.IntegerField(source="resources.pods")
+    priority = IntegerField()
+    pods = IntegerField(source="resources.pods")
     requests = serializers.DictField(
         source="resources.requests", child=Amount(allow_null=False), help_text="Of all pods."
     )
-    flavors = serializers.ListField(
-        child=serializers.CharField(), help_text="Where it would start."
-    )
+    flavors = texts("Where it would start.")
     victims = CompetingWorkloadsSerializer(
         allow_null=True, help_text="Whom it would evict, where that is known."
     )
@@ -211,24 +188,23 @@ class FitAnswerSerializer(Serializer):
     estimate = EstimateSerializer(source="explanation.estimate", allow_null=True)
     no_estimate = NoEstimateSerializer(source="explanation.no_estimate", allow_null=True)
     other_queues = QueueReferenceSerializer(many=True, help_text="Yours that would start it now.")
-    notes = serializers.ListField(child=serializers.CharField())
+    notes = texts()
 
 
 @extend_schema(request=FitRequestSerializer, responses=FitAnswerSerializer)
 @api_view(["POST"])
 @permission_classes([IsAuthenticated])
-def fit(request: Request) -> Response:
+def fit_view(request: Request) -> Response:
     """Tells whether a job would start now, preempt, wait or never fit. Nothing is submitted."""
     refuse_unknown(request)
-    if int(request.META.get("CONTENT_LENGTH") or 0) > MAX_BODY_BYTES:
-        raise serializers.ValidationError({"manifest": [TOO_LARGE]})
+    if int(request.META.get("CONTENT_LENGTH") or 0) > fit.MAX_BODY_BYTES:
+        raise serializers.ValidationError({"manifest": [fit.TOO_LARGE]})
     fields: dict[str, Any] = dict(FitRequestSerializer.from_request(request).validated_data)
     local_queue, cluster_queue = fields.pop("local_queue"), fields.pop("cluster_queue")
+    question = fit.FitQuestion(queue=local_queue or cluster_queue, **fields)
     try:
         with read_transaction():
-            answer = check_fit(
-                access_for(request), FitQuestion(queue=local_queue or cluster_queue, **fields)
-            )
+            answer = fit.check_fit(access_for(request), question)
             return Response(FitAnswerSerializer(answer, context={"request": request}).data)
     except BadField as error:
         queue_field = "cluster_queue" if cluster_queue and not local_queue else "local_queue"

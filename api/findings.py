@@ -5,13 +5,13 @@ from typing import Any
 
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.serializers import CharField, ChoiceField
+from rest_framework.serializers import BooleanField, CharField, ChoiceField
 
-from api.base import VisibleRowsViewSet, refuse_unknown
-from api.serializers import ObjectUrl, OptionalText, Serializer, StrictSerializer, time
+from api.base import StrictSerializer, VisibleRowsViewSet, refuse_unknown
+from api.fields import OptionalText, optional_input, optional_url, time
+from api.serializers import ObjectSerializer
 from dashboard.actions import silencing
 from dashboard.actions.catalog.base import MAX_REASON_LENGTH
 from dashboard.actions.errors import ActionError
@@ -22,18 +22,13 @@ from dashboard.queries import findings
 from dashboard.queries.filters import FindingFilters
 
 
-class FindingSerializer(Serializer):
-    url = ObjectUrl()
-    cluster = CharField(source="cluster.name")
-    scheduler = CharField()
+class FindingSerializer(ObjectSerializer):
     rule = CharField()
     severity = ChoiceField([severity.value for severity in Severity])
     kind = CharField()
     namespace = OptionalText()
     name = CharField()
-    object_url = ObjectUrl(
-        "target", read_only=True, allow_null=True, help_text="Null if it is in none of the lists."
-    )
+    object_url = optional_url("target", "Null if it is in none of the lists.")
     field = OptionalText()
     message = CharField(source="full_message", help_text="What goes wrong for users.")
     fix = CharField()
@@ -48,10 +43,8 @@ class FindingSerializer(Serializer):
 
 class SilencingSerializer(StrictSerializer):
     action = ChoiceField([action.value for action in silencing.SilenceAction])
-    reason = CharField(
-        default="", allow_blank=True, max_length=MAX_REASON_LENGTH, help_text="Required to silence."
-    )
-    dry_run = serializers.BooleanField(default=False)
+    reason = optional_input("Required to silence.", MAX_REASON_LENGTH)
+    dry_run = BooleanField(default=False)
 
 
 class FindingsViewSet(VisibleRowsViewSet):
@@ -67,10 +60,9 @@ class FindingsViewSet(VisibleRowsViewSet):
     def complete(self, rows: Sequence[Finding]) -> None:
         findings.attach_targets(self.access, rows)
 
-    @extend_schema(
-        request=SilencingSerializer, description="Silences a finding, or ends its silence."
-    )
+    @extend_schema(request=SilencingSerializer)
     def act(self, request: Request, *_: Any, **__: Any) -> Response:
+        """Silences a finding, or ends its silence."""
         finding = self.get_object()
         try:
             silencing.require_admin(self.access, finding)

@@ -12,49 +12,32 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from api.base import VisibleRowsViewSet, openapi_parameters, refuse_unknown
+from api.base import Serializer, VisibleRowsViewSet, openapi_parameters, refuse_unknown
+from api.fields import Amount, OptionalText, count, optional_url, time
 from api.lists import QueuesViewSet
 from api.pagination import PARAMETERS, Pagination, PagingSerializer
 from api.serializers import (
     QUEUE_STATES,
-    Amount,
-    ObjectUrl,
-    OptionalText,
-    Serializer,
+    FlavorResourceSerializer,
+    ObjectSerializer,
     UsageSerializer,
-    count,
-    time,
 )
+from dashboard.domain.history import series
 from dashboard.domain.history.queue_settings import SettingTopic
-from dashboard.domain.history.series import (
-    CAUSE_PREFIX,
-    HOUR,
-    LIMIT,
-    from_epoch,
-    get_summary,
-    round_down,
-    series_name,
-    to_epoch,
-)
+from dashboard.domain.history.series import HOUR, from_epoch, round_down, to_epoch
 from dashboard.domain.queues import Level
 from dashboard.domain.stats import QueueStats, WorkloadCounts
 from dashboard.models import Queue, QueueChange, Retention
 from dashboard.models.history_records import observed_clock
 from dashboard.queries.consistency import read_transaction
 from dashboard.queries.filters import ChangeFilters
+from dashboard.queries.history import series as history
 from dashboard.queries.history.changes import attach_actions, change_feed
-from dashboard.queries.history.series import (
-    Series,
-    queue_snapshots,
-    queue_source,
-    read_hours,
-    unobserved_ranges,
-)
 from dashboard.queries.routes import route_filter
 from dashboard.queries.times import EPOCH, RangeParameters, TimeRange, clip_start, latest_time
 
 _HOURS_PER_PAGE = 31 * 24
-_STATS = ("allocated", "borrowed", "nominal", "demand", LIMIT)
+_STATS = ("allocated", "borrowed", "nominal", "demand", series.LIMIT)
 
 
 class GapSerializer(Serializer):
@@ -111,7 +94,7 @@ class HistoryViewSet(_QueueHistoryViewSet):
         queue: Queue = self.get_object()
         window, paging = self.window(queue, *PARAMETERS), Pagination()
         kept_from = from_epoch(Retention.of(queue.cluster).detail_from)
-        rows = queue_snapshots(queue, TimeRange(max(window.start, kept_from), window.end))
+        rows = history.queue_snapshots(queue, TimeRange(max(window.start, kept_from), window.end))
         shown = paging.paginate_queryset(rows if window.end >= kept_from else rows.none(), request)
         is_truncated = kept_from > (queue.cluster.first_polled_at or kept_from)
         answer = {
@@ -120,7 +103,7 @@ class HistoryViewSet(_QueueHistoryViewSet):
                 {"at": row.at, "deleted": not row.stats, "stats": row.stats or QueueStats()}
                 for row in shown
             ],
-            "gaps": unobserved_ranges(queue.cluster, window),
+            "gaps": history.unobserved_ranges(queue.cluster, window),
             "polled_at": queue.cluster.polled_at,
             "kept_from": kept_from if is_truncated else None,
         }
@@ -132,9 +115,7 @@ class MeanAndPeakSerializer(Serializer):
     peak = serializers.FloatField(allow_null=True)
 
 
-class HourQuotaSerializer(Serializer):
-    flavor = OptionalText()
-    resource = serializers.CharField()
+class HourQuotaSerializer(FlavorResourceSerializer):
     allocated = MeanAndPeakSerializer()
     borrowed = MeanAndPeakSerializer()
     nominal = MeanAndPeakSerializer()
@@ -171,10 +152,11 @@ class HoursViewSet(_QueueHistoryViewSet):
         end = min(end, cluster.polled_at or end)
         next_from = from_epoch(round_down(to_epoch(start), HOUR) + _HOURS_PER_PAGE * HOUR)
         page = TimeRange(start, min(end, next_from - timedelta(seconds=1)))
-        grid, series = read_hours(cluster, page, queue_source(queue.pk, None, bool))
+        source = history.queue_source(queue.pk, None, bool)
+        grid, summaries = history.read_hours(cluster, page, source)
         observed_until = observed_clock(cluster, grid.edges[0], grid.edges[-1])
         hours = [
-            _hour(series, index)
+            _hour(summaries, index)
             | {"at": from_epoch(grid.edges[index])}
             | {"observed_seconds": observed_until(last) - observed_until(first)}
             for index, (first, last) in (grid.observed if start <= end else ())
@@ -185,36 +167,31 @@ class HoursViewSet(_QueueHistoryViewSet):
         return Response(HoursSerializer({"next": link, "results": hours}).data)
 
 
-def _hour(series: Series, index: int) -> dict[str, Any]:
+def _hour(summaries: history.Series, index: int) -> dict[str, Any]:
     """Return the means and peaks at this index of the series, in the shape of `HourSerializer`."""
 
     def mean_and_peak(name: str) -> dict[str, float | None]:
-        means, peaks = get_summary(series, name)
+        means, peaks = series.get_summary(summaries, name)
         return {"mean": means[index], "peak": peaks[index]}
 
-    prefix = series_name(_STATS[0], "")
-    flavor_resources = sorted(
-        name.removeprefix(prefix) for name in series if name.startswith(prefix)
-    )
+    prefix = series.series_name(_STATS[0], "")
+    quota_ids = sorted(name.removeprefix(prefix) for name in summaries if name.startswith(prefix))
     return {
         **{name: mean_and_peak(name) for name in WorkloadCounts._fields},
         "causes": {
-            name.removeprefix(CAUSE_PREFIX): mean_and_peak(name)
-            for name in sorted(series)
-            if name.startswith(CAUSE_PREFIX) and series[name].peaks[index]
+            name.removeprefix(series.CAUSE_PREFIX): mean_and_peak(name)
+            for name in sorted(summaries)
+            if name.startswith(series.CAUSE_PREFIX) and summaries[name].peaks[index]
         },
         "quotas": [
-            dict(zip(("flavor", "resource"), flavor_resource.split(":", 1), strict=True))
-            | {stat: mean_and_peak(series_name(stat, flavor_resource)) for stat in _STATS}
-            for flavor_resource in flavor_resources
+            dict(zip(("flavor", "resource"), quota_id.split(":", 1), strict=True))
+            | {stat: mean_and_peak(series.series_name(stat, quota_id)) for stat in _STATS}
+            for quota_id in quota_ids
         ],
     }
 
 
-class ChangeSerializer(Serializer):
-    url = ObjectUrl()
-    cluster = serializers.CharField(source="cluster.name")
-    scheduler = serializers.CharField()
+class ChangeSerializer(ObjectSerializer):
     kind = OptionalText()
     level = serializers.CharField(source="queue.level")
     namespace = OptionalText()
@@ -226,12 +203,7 @@ class ChangeSerializer(Serializer):
     before = OptionalText(help_text="Null if it was not set.")
     after = OptionalText()
     manager = OptionalText(help_text="The field manager that wrote it, where known.")
-    audit = ObjectUrl(
-        "action",
-        read_only=True,
-        allow_null=True,
-        help_text="The URL of the action in Queuedeck that made it.",
-    )
+    audit = optional_url("action", "The URL of the action in Queuedeck that made it.")
 
 
 @extend_schema_view(list=extend_schema(parameters=openapi_parameters(RangeParameters)))
@@ -256,11 +228,8 @@ class QueueChangesViewSet(ChangesViewSet):
     level = Level.CLUSTER_QUEUE
 
     def visible_rows(self) -> QuerySet[QueueChange]:
-        queue = (
-            self.access.queues_with_deleted()
-            .filter(level=self.level, **route_filter(self.kwargs))
-            .first()
-        )
+        queues = self.access.queues_with_deleted().filter(level=self.level)
+        queue = queues.filter(**route_filter(self.kwargs)).first()
         if queue is None:
             raise NotFound
         return change_feed(self.access).filter(queue=queue)

@@ -11,9 +11,10 @@ from rest_framework.response import Response
 from rest_framework.serializers import BooleanField, FloatField, IntegerField
 
 from api import serializers
-from api.base import TimeTravelViewSet, refuse_unknown
+from api.base import Serializer, TimeTravelViewSet, refuse_unknown
 from api.explanations import WorkloadDetailSerializer
-from api.serializers import Amount, OptionalText, QueueLinkSerializer, Serializer, count
+from api.fields import Amount, OptionalText, count
+from api.serializers import QueueLinkSerializer
 from dashboard.domain.queues import Level
 from dashboard.models import Cluster, Flavor, Queue, Workload
 from dashboard.queries import filters
@@ -37,11 +38,10 @@ class ClustersViewSet(TimeTravelViewSet):
         return self.access.clusters().order_by("name")
 
     def complete(self, rows: Sequence[Any]) -> None:
-        for row, cluster_summaries in zip(
-            rows, summarise_clusters(self.access, rows).values(), strict=True
-        ):
-            row.counts = total_counts(cluster_summaries)
-            row.tightest = most_allocated(summary.tightest for summary in cluster_summaries)
+        by_cluster = summarise_clusters(self.access, rows)
+        for row, summaries in zip(rows, by_cluster.values(), strict=True):
+            row.counts = total_counts(summaries)
+            row.tightest = most_allocated(summary.tightest for summary in summaries)
 
 
 class QueuesViewSet(TimeTravelViewSet):
@@ -97,17 +97,17 @@ class WorkloadsViewSet(TimeTravelViewSet):
         page = super().paginate_queryset(queryset.only("cluster"))
         return load_workloads(self.access, [row.pk for row in page or ()])
 
-    def get_serializer_class(self) -> type[serializers.Serializer]:
+    def get_serializer_class(self) -> type[Serializer]:
         is_detail = self.action == "retrieve"
         return WorkloadDetailSerializer if is_detail else serializers.WorkloadSerializer
 
     def complete(self, rows: Sequence[Any]) -> None:
-        if self.action != "retrieve":
-            return attach_causes_and_positions(rows, local_too=True)
-        for row in rows:
-            row.explanation, row.stages = explain(self.access, row), timeline(self.access, row)
-            row.message = scheduler_message(self.access, row)
-        return None
+        if self.action == "retrieve":
+            for row in rows:
+                row.explanation, row.stages = explain(self.access, row), timeline(self.access, row)
+                row.message = scheduler_message(self.access, row)
+        else:
+            attach_causes_and_positions(rows, local_too=True)
 
 
 class FlavorsViewSet(TimeTravelViewSet):

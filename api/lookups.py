@@ -4,23 +4,18 @@ from http import HTTPStatus
 from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.serializers import (
-    BooleanField,
-    CharField,
-    DateTimeField,
-    DictField,
-    IntegerField,
-    ListField,
-)
+from rest_framework.serializers import CharField, DateTimeField, IntegerField
 from rest_framework.views import APIView
 
-from api.base import access_for, refuse_unknown
+from api.base import Serializer, access_for, refuse_unknown
+from api.fields import OptionalText, count, texts, time
 from api.lists import WorkloadsViewSet
-from api.serializers import OptionalText, Serializer, WorkloadSerializer, count, time
+from api.serializers import WorkloadSerializer
 from dashboard.queries.lookups.faults import FAULTS
-from dashboard.queries.lookups.jobs import UnqueuedJob, find_job
+from dashboard.queries.lookups.jobs import find_job
 from dashboard.queries.lookups.panel import live_panel
 from dashboard.queries.workloads.pending_queues import attach_causes_and_positions
 
@@ -43,7 +38,7 @@ class PodFaultSerializer(Serializer):
     reason = OptionalText()
     message = OptionalText()
     container = OptionalText()
-    pods = ListField(child=CharField(), help_text="The first few that have it.")
+    pods = texts("The first few that have it.")
     pod_count = IntegerField()
     seen_at = time(help_text="Set where an event told it, and not the pods as they are now.")
 
@@ -51,9 +46,11 @@ class PodFaultSerializer(Serializer):
 class LivePodsSerializer(Serializer):
     error = _problem()
     total = count()
-    phases = DictField(source="stages", child=IntegerField(), help_text="Also Gated, Terminating.")
+    phases = serializers.DictField(
+        source="stages", child=IntegerField(), help_text="Also Gated, Terminating."
+    )
     faults = PodFaultSerializer(many=True)
-    truncated = BooleanField(source="is_cut")
+    truncated = serializers.BooleanField(source="is_cut")
 
 
 class LiveEventSerializer(Serializer):
@@ -70,7 +67,7 @@ class LiveEventSerializer(Serializer):
 class LiveEventsSerializer(Serializer):
     error = _problem("Why some or all could not be read.")
     results = LiveEventSerializer(source="items", many=True, help_text="The newest first.")
-    truncated = BooleanField(source="is_cut")
+    truncated = serializers.BooleanField(source="is_cut")
 
 
 class ManifestSerializer(Serializer):
@@ -98,10 +95,12 @@ class LiveViewSet(WorkloadsViewSet):
 
 
 class NoWorkloadReasonSerializer(Serializer):
-    scheduler = CharField()
-    reason = CharField(help_text="Such as no-queue-label or priority-class-missing.")
-    text = CharField()
-    remedy = CharField()
+    scheduler = CharField(source="adapter.name")
+    reason = CharField(
+        source="why.label", help_text="Such as no-queue-label or priority-class-missing."
+    )
+    text = CharField(source="why.text")
+    remedy = CharField(source="why.remedy")
 
 
 class FoundJobSerializer(Serializer):
@@ -149,26 +148,12 @@ class JobsView(APIView):
                 "reasons": [],
                 "events": None,
             }
-        elif search.unqueued:
-            job = _without_workload(search.unqueued)
+        elif unqueued := search.unqueued:
+            job = unqueued._asdict() | {"cluster": unqueued.cluster.name, "workload": None}
+            job["reasons"] = [{"adapter": adapter, "why": why} for adapter, why in unqueued.reasons]
         else:
-            unasked = [
-                {"cluster": cluster.name, **problem._asdict()}
-                for cluster, problem in search.unasked
-            ]
+            problems = search.unasked
+            unasked = [{"cluster": cluster.name, **why._asdict()} for cluster, why in problems]
             return Response({"detail": "Not found.", "unasked": unasked}, HTTPStatus.NOT_FOUND)
         context = {"request": request, "access": access}
         return Response(FoundJobSerializer(job, context=context).data)
-
-
-def _without_workload(job: UnqueuedJob) -> dict[str, Any]:
-    reasons = [
-        {
-            "scheduler": adapter.name,
-            "reason": reason.label,
-            "text": reason.text,
-            "remedy": reason.remedy,
-        }
-        for adapter, reason in job.reasons
-    ]
-    return job._asdict() | {"cluster": job.cluster.name, "workload": None, "reasons": reasons}

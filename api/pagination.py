@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.core import signing
-from django.db.models import F, OrderBy, Q, QuerySet
+from django.db.models import F, OrderBy, Q
 from rest_framework import serializers
 from rest_framework.pagination import BasePagination
 from rest_framework.request import Request
@@ -42,12 +42,11 @@ class Pagination(BasePagination):
             try:
                 last_values = signer.unsign_object(cursor)
             except signing.BadSignature as error:
-                raise serializers.ValidationError(
-                    {"cursor": ["Not from this list in this order. Follow `next`."]}
-                ) from error
+                message = "Not from this list in this order. Follow `next`."
+                raise serializers.ValidationError({"cursor": [message]}) from error
         queryset, _ = page_with_positions(queryset, 0, size + 1, last_values)
         if last_values:
-            queryset = _rows_after(queryset, order, last_values)
+            queryset = queryset.filter(_sorts_after(order, last_values))
         keys = {f"key_{index}": F(field) for index, field in enumerate(order)}
         rows = list(queryset.annotate(**keys)[: size + 1])
         if len(rows) > size:
@@ -61,11 +60,8 @@ class Pagination(BasePagination):
 
     def get_paginated_response_schema(self, schema: Any) -> dict[str, Any]:
         link = {"type": "string", "format": "uri", "nullable": True}
-        return {
-            "type": "object",
-            "required": ["next", "results"],
-            "properties": {"next": link, "results": schema},
-        }
+        properties = {"next": link, "results": schema}
+        return {"type": "object", "required": list(properties), "properties": properties}
 
     def get_schema_operation_parameters(self, view: Any) -> list[dict[str, Any]]:
         schemas = {"cursor": {"type": "string"}, "page_size": {"type": "integer", "minimum": 1}}
@@ -81,14 +77,12 @@ def _field_and_direction(term: str | OrderBy) -> tuple[str, bool]:
     return term.expression.name, term.descending  # type: ignore[union-attr]
 
 
-def _rows_after(
-    rows: QuerySet[Any], order: dict[str, bool], last_values: list[str | None]
-) -> QuerySet[Any]:
-    """Keep the rows that sort after these values. `order` tells which fields are descending."""
+def _sorts_after(order: dict[str, bool], last_values: list[str | None]) -> Q:
+    """Match the rows that sort after these values. `order` tells which fields are descending."""
     later, tied_so_far = Q(pk__in=[]), Q()
     for (field, is_descending), value in zip(order.items(), last_values, strict=True):
         if value is not None:
             beyond = Q(**{f"{field}__{'lt' if is_descending else 'gt'}": value})
             later |= tied_so_far & (beyond if field == "pk" else beyond | Q(**{field: None}))
         tied_so_far &= Q(**{field: value})
-    return rows.filter(later)
+    return later

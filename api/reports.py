@@ -9,24 +9,17 @@ from django.http import HttpResponse
 from django.utils.http import content_disposition_header
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_serializer, extend_schema_view
+from rest_framework import serializers
 from rest_framework.exceptions import NotFound
 from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.serializers import (
-    BooleanField,
-    CharField,
-    DictField,
-    FloatField,
-    IntegerField,
-    ListField,
-    SerializerMethodField,
-    URLField,
-)
+from rest_framework.serializers import BooleanField, CharField, DictField, FloatField, IntegerField
 from rest_framework.views import APIView
 
-from api.base import access_for, openapi_parameters, refuse_unknown
-from api.serializers import Amount, OptionalText, Serializer, count
+from api.base import Serializer, access_for, openapi_parameters, refuse_unknown
+from api.fields import Amount, OptionalText, count, texts
+from api.serializers import FlavorResourceSerializer
 from dashboard.domain.history.series import from_epoch
 from dashboard.queries.consistency import read_transaction
 from dashboard.queries.reports.base import Report, ReportParameters, ReportPeriod, resolve_request
@@ -35,9 +28,8 @@ from dashboard.queries.reports.usage import usage_report
 from dashboard.queries.reports.waits import BREAKDOWNS, wait_report
 
 _FORMULA_SIGNS = ("=", "+", "-", "@")
-Row = dict[str, Any]
-
 _PERIOD_COLUMNS = ("start", "end", "observed")
+Row = dict[str, Any]
 
 
 class RoundedAmount(Amount):
@@ -46,7 +38,7 @@ class RoundedAmount(Amount):
 
 
 class _RowSerializer(Serializer):
-    cluster = SerializerMethodField()
+    cluster = serializers.SerializerMethodField()
     scheduler = CharField()
     group = OptionalText(help_text="Null for what is in none, and in totals.")
 
@@ -79,9 +71,7 @@ class WaitRowSerializer(_RowSerializer):
     longest_still_waiting_seconds = count(source="longest_still_waiting")
 
 
-class LostSerializer(Serializer):
-    flavor = OptionalText()
-    resource = CharField()
+class LostSerializer(FlavorResourceSerializer):
     hours = RoundedAmount(source="amount", allow_null=False)
 
 
@@ -96,11 +86,11 @@ class OutcomeRowSerializer(_RowSerializer):
 
 class PeriodSerializer(Serializer):
     cluster = CharField(source="cluster.name")
-    start = SerializerMethodField()
-    end = SerializerMethodField(help_text="Not included.")
+    start = serializers.SerializerMethodField()
+    end = serializers.SerializerMethodField(help_text="Not included.")
     observed = FloatField(help_text="The share of the period that was polled, from 0 to 1.")
     observed_seconds = IntegerField()
-    notes = ListField(child=CharField())
+    notes = texts()
 
     def get_start(self, period: ReportPeriod) -> str:
         return period.local_start.isoformat()
@@ -110,7 +100,7 @@ class PeriodSerializer(Serializer):
 
 
 class _ReportSerializer(Serializer):
-    next = URLField(allow_null=True, help_text="Always null: a report is whole.")
+    next = serializers.URLField(allow_null=True, help_text="Always null: a report is whole.")
     observed = FloatField(allow_null=True, help_text="The least of the periods' shares.")
     periods = PeriodSerializer(many=True, help_text="One for each cluster.")
 
@@ -192,9 +182,8 @@ class _ReportView(APIView):
         if wanted and not clusters:
             raise NotFound("No such cluster.")
         question = resolve_request(parameters, clusters)
-        reports = [
-            self.build_report(ReportPeriod(access, cluster, question)) for cluster in clusters
-        ]
+        report_periods = (ReportPeriod(access, cluster, question) for cluster in clusters)
+        reports = [self.build_report(period) for period in report_periods]
         periods = PeriodSerializer([report.period for report in reports], many=True).data
         if isinstance(request.accepted_renderer, CsvRenderer):
             csv_rows = (

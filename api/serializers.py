@@ -1,89 +1,26 @@
 """Serializes the rows of the lists. No field may be removed, because programs rely on them."""
 
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.serializers import (
-    BooleanField,
-    CharField,
-    ChoiceField,
-    DateTimeField,
-    DictField,
-    FloatField,
-    IntegerField,
-    ListField,
-    SerializerMethodField,
-    URLField,
-    ValidationError,
-)
+from rest_framework.serializers import BooleanField, CharField, DictField, IntegerField
 
-from api.errors import refusing_deep_bodies
+from api.base import Serializer
+from api.fields import Amount, ObjectUrl, OptionalText, count, texts, time
 from dashboard.domain.quantity import as_number
 from dashboard.domain.queues import Level, QueueState
+from dashboard.domain.stats import ResourceUsage
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Cluster, Flavor
 from dashboard.queries.queues.quotas import flavor_usage
-from dashboard.queries.routes import Addressable, object_url
+from dashboard.queries.routes import object_url
 from dashboard.queries.temporary import ActiveHold, Loan, TimedValue
-
-Serializer = serializers.Serializer[Any]
 
 QUEUE_STATES = [state.value for state in QueueState]
 WORKLOAD_STATES = [state.value for state in WorkloadState]
-
-
-class Amount(FloatField):
-    def __init__(self, allow_null: bool = True, **options: Any) -> None:
-        super().__init__(allow_null=allow_null, **options)
-
-    def to_representation(self, value: Decimal) -> float:  # type: ignore[override]
-        return as_number(value)
-
-
-class OptionalText(CharField):
-    """Serializes an empty string as null."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_null=True, **options)
-
-    def to_representation(self, value: object) -> str | None:  # type: ignore[override]
-        return str(value) or None
-
-
-class ObjectUrl(URLField):
-    def __init__(self, source: str = "*", **options: Any) -> None:
-        super().__init__(source=source, **options)
-
-    def to_representation(self, value: Addressable) -> str:  # type: ignore[override]
-        return str(self.context["request"].build_absolute_uri(object_url(value, "api:")))
-
-
-def count(**options: Any) -> IntegerField:
-    return IntegerField(allow_null=True, **options)
-
-
-def time(**options: Any) -> DateTimeField:
-    return DateTimeField(allow_null=True, **options)
-
-
-class StrictSerializer(Serializer):
-    """Refuses an unknown field, since a misspelt one would otherwise count as not given."""
-
-    @classmethod
-    def from_request(cls, request: Request) -> Self:
-        """Parse and validate the request's body. Raise ValidationError if it is bad."""
-        with refusing_deep_bodies():
-            serializer = cls(data=request.data)
-            serializer.is_valid(raise_exception=True)
-        return serializer
-
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        if unknown := sorted(set(self.initial_data) - set(self.fields)):
-            raise ValidationError({ascii(name)[1:-1]: "No such field." for name in unknown})
-        return attrs
+_NULLABLE_LIST: dict[str, Any] = {"many": True, "allow_null": True, "default": None}
 
 
 class TightestSerializer(Serializer):
@@ -98,14 +35,16 @@ class ClusterSerializer(Serializer):
     url = ObjectUrl()
     cluster = CharField(source="name")
     name = CharField()
-    schedulers = ListField(child=CharField())
+    schedulers = texts()
     versions = DictField(
         child=CharField(allow_null=True),
         help_text="Each scheduler's release, as the tag of its image has it. Null if unknown.",
     )
     polled_at = time(help_text="When its queues and workloads were last current.")
-    error = SerializerMethodField(help_text="What went wrong in the last poll, and what to do.")
-    warnings = SerializerMethodField()
+    error = serializers.SerializerMethodField(
+        help_text="What went wrong in the last poll, and what to do."
+    )
+    warnings = serializers.SerializerMethodField()
     stale = BooleanField(source="is_stale")
     only_namespace = OptionalText(source="namespace", help_text="Set if nothing else is read.")
     from_dump = BooleanField(source="is_dump")
@@ -121,16 +60,18 @@ class ClusterSerializer(Serializer):
         return list(self.context["access"].poll_warnings(cluster))
 
 
-class _ObjectSerializer(Serializer):
+class ObjectSerializer(Serializer):
     url = ObjectUrl()
     cluster = CharField(source="cluster.name")
     scheduler = CharField()
-    name = CharField()
 
 
-class UsageSerializer(Serializer):
+class FlavorResourceSerializer(Serializer):
     flavor = OptionalText()
     resource = CharField()
+
+
+class UsageSerializer(FlavorResourceSerializer):
     nominal = Amount()
     allocated = Amount(help_text="Reserved by unfinished workloads.")
     borrowed = Amount(help_text="Allocated above nominal, inside a cohort.")
@@ -147,9 +88,7 @@ class QuotaSerializer(UsageSerializer):
     maximum = Amount(help_text="The most that it could ever get.")
 
 
-class HoldingSerializer(Serializer):
-    flavor = OptionalText()
-    resource = CharField()
+class HoldingSerializer(FlavorResourceSerializer):
     allocated = Amount(source="amount", allow_null=False)
 
 
@@ -168,7 +107,7 @@ class _TemporarySerializer(Serializer):
     who = CharField(source="entry.who", allow_null=True, default=None)
     why = CharField(source="entry.why", allow_null=True, default=None)
     since = time()
-    audit = SerializerMethodField(help_text="Its audit entry. Null for a member.")
+    audit = serializers.SerializerMethodField(help_text="Its audit entry. Null for a member.")
 
     def get_audit(self, change: ActiveHold | Loan | TimedValue) -> str | None:
         if not (change.entry and self.context["access"].sees_all(change.queue.cluster)):
@@ -201,31 +140,24 @@ class TimedValueSerializer(_TemporaryQuotaSerializer):
     applies = BooleanField(help_text="No later timed value is in force.")
 
 
-class _QueueSerializer(_ObjectSerializer):
-    state = ChoiceField(QUEUE_STATES)
+def _stats_by_name(field: str, child: Any, help_text: str) -> DictField:
+    return DictField(source=f"stats.{field}", child=child, allow_null=True, help_text=help_text)
+
+
+class _QueueSerializer(ObjectSerializer):
+    name = CharField()
+    state = serializers.ChoiceField(QUEUE_STATES)
     state_reason = OptionalText(source="stats.state_reason")
     pending = count()
     reserved = count(help_text="Hold quota, but are not yet admitted.")
     admitted = count()
-    demand = DictField(
-        source="stats.demand",
-        child=Amount(),
-        allow_null=True,
-        help_text="Of pending workloads, each counted once.",
-    )
-    causes = DictField(
-        source="stats.causes",
-        child=IntegerField(),
-        allow_null=True,
-        help_text="How many wait for each.",
-    )
+    demand = _stats_by_name("demand", Amount(), "Of pending workloads, each counted once.")
+    causes = _stats_by_name("causes", IntegerField(), "How many wait for each.")
     quotas = QuotaSerializer(many=True)
-    quota_notes = ListField(child=CharField(), help_text="Why figures in `quotas` are unknown.")
-    holds = HoldSerializer(source="temporary.holds", many=True, allow_null=True, default=None)
-    loans = LoanSerializer(source="temporary.loans", many=True, allow_null=True, default=None)
-    timed_values = TimedValueSerializer(
-        source="temporary.timed_values", many=True, allow_null=True, default=None
-    )
+    quota_notes = texts("Why figures in `quotas` are unknown.")
+    holds = HoldSerializer(source="temporary.holds", **_NULLABLE_LIST)
+    loans = LoanSerializer(source="temporary.loans", **_NULLABLE_LIST)
+    timed_values = TimedValueSerializer(source="temporary.timed_values", **_NULLABLE_LIST)
     weight = count(source="record.weight", help_text="Volcano's. Null for Kueue.")
     settings = DictField(
         source="record.policies", child=CharField(), help_text="Fields of its spec, as text."
@@ -260,14 +192,15 @@ class GangSerializer(Serializer):
     needed = IntegerField(help_text="The PodGroup's minMember.")
 
 
-class WorkloadSerializer(_ObjectSerializer):
+class WorkloadSerializer(ObjectSerializer):
+    name = CharField()
     namespace = CharField()
     uid = CharField()
     job = JobSerializer(source="*")
     job_group = OptionalText(help_text="The API group of the job's kind.")
     local_queue = OptionalText()
     cluster_queue = OptionalText()
-    state = ChoiceField(WORKLOAD_STATES)
+    state = serializers.ChoiceField(WORKLOAD_STATES)
     detail = OptionalText(help_text="Such as succeeded, failed or waiting-for-pods.")
     priority = count()
     priority_class = OptionalText()
@@ -307,10 +240,11 @@ class FlavorUserSerializer(QueueLinkSerializer):
     quotas = FlavorQuotaSerializer(many=True)
 
 
-class FlavorSerializer(_ObjectSerializer):
-    used_by = SerializerMethodField(help_text="Names of cluster queues.")
-    used_by_cohorts = SerializerMethodField(help_text="Those with quota on it.")
-    users = SerializerMethodField(help_text="Both, with their figures on it.")
+class FlavorSerializer(ObjectSerializer):
+    name = CharField()
+    used_by = serializers.SerializerMethodField(help_text="Names of cluster queues.")
+    used_by_cohorts = serializers.SerializerMethodField(help_text="Those with quota on it.")
+    users = serializers.SerializerMethodField(help_text="Both, with their figures on it.")
     terminating = BooleanField(source="record.terminating")
     if_deleted = CharField(help_text="What deleting it would do.")
     node_labels = DictField(source="record.node_labels", child=CharField())
@@ -324,23 +258,17 @@ class FlavorSerializer(_ObjectSerializer):
     @extend_schema_field(FlavorUserSerializer(many=True))
     def get_users(self, flavor: Flavor) -> Any:
         # A flavor may have thousands of users, and the serializer would take twice as long.
-        link = self.fields["url"].to_representation
-        return [
-            {
-                "url": link(queue),
-                "level": queue.level,
-                "name": queue.name,
-                "quotas": [
-                    {
-                        "resource": usage.resource,
-                        "nominal": _number(usage.nominal),
-                        "allocated": _number(usage.allocated),
-                    }
-                    for usage in flavor_usage(flavor, queue)
-                ],
-            }
-            for queue in flavor.used_by
-        ]
+        link, users = self.fields["url"].to_representation, []
+        for queue in flavor.used_by:
+            quotas = [_flavor_quota(usage) for usage in flavor_usage(flavor, queue)]
+            user = {"url": link(queue), "level": queue.level, "name": queue.name, "quotas": quotas}
+            users.append(user)
+        return users
+
+
+def _flavor_quota(usage: ResourceUsage) -> dict[str, Any]:
+    nominal, allocated = _number(usage.nominal), _number(usage.allocated)
+    return {"resource": usage.resource, "nominal": nominal, "allocated": allocated}
 
 
 def _number(amount: Decimal | None) -> float | None:

@@ -11,7 +11,7 @@ from api import lists
 from api.actions import AuditActionsViewSet, QueueActionsViewSet, WorkloadActionsViewSet
 from api.audit import AccessChangesViewSet, AuditViewSet
 from api.base import VisibleRowsViewSet
-from api.explanations import fit
+from api.explanations import fit_view
 from api.findings import FindingsViewSet
 from api.history import ChangesViewSet, HistoryViewSet, HoursViewSet, QueueChangesViewSet
 from api.lists import SharesViewSet
@@ -35,8 +35,6 @@ _VIEWSETS: dict[str, type[VisibleRowsViewSet]] = {
     "change": ChangesViewSet,
     "access-change": AccessChangesViewSet,
 }
-
-
 _PLURALS = {name: _ROUTES[name].partition("/")[0] for name in _VIEWSETS}
 _INDEX = (*_PLURALS.values(), "usage", "waits", "outcomes", "schema", "docs")
 
@@ -49,7 +47,7 @@ def index(request: Request) -> Response:
 
 urlpatterns = [
     path("", index, name="index"),
-    path("fit/", fit, name="fit"),
+    path("fit/", fit_view, name="fit"),
     path("reports/usage/", UsageView.as_view(), name="usage"),
     path("reports/waits/", WaitsView.as_view(), name="waits"),
     path("reports/outcomes/", OutcomesView.as_view(), name="outcomes"),

@@ -38,7 +38,6 @@ _PICKER_STEPS = {
     "10 min": timedelta(minutes=10),
 }
 View = Callable[..., HttpResponse]
-
 PAGE_SIZE = 50
 _LISTS_OF_ANY_CLUSTER = ("workloads", "flavors", "findings", "changes", "audit")
 
@@ -84,10 +83,9 @@ def _time_picker(request: HttpRequest, at: datetime | None) -> TimePicker:
 
     start = at or now
     earlier = [(label, link(start - step)) for label, step in _PICKER_STEPS.items()]
-    later = [
-        (label, link(start + step)) for label, step in _PICKER_STEPS.items() if start + step < now
-    ]
-    return TimePicker(link(None), earlier, later[::-1])
+    steps = reversed(_PICKER_STEPS.items())
+    later = [(label, link(start + step)) for label, step in steps if start + step < now]
+    return TimePicker(link(None), earlier, later)
 
 
 def add_time_to_link(link: str, at: datetime) -> str:
@@ -195,7 +193,9 @@ def render_page(
     if not access.grants:
         if "HX-Request" in request.headers:  # Otherwise the page would keep its old data.
             return HttpResponseClientRefresh()
-        return render(request, "errors/no_role.html", _contacts(), status=status)
+        admins = active_admins().exclude(last_login=None).order_by("-last_login")
+        contacts = {"contact": settings.ACCESS_CONTACT, "admins": admins[:5]}
+        return render(request, "errors/no_role.html", contacts, status=status)
     current = clusters[0] if len(clusters) == 1 else None
     several = _several_clusters(access)
     moment: Moment | None = vars(request).get("moment")
@@ -208,6 +208,8 @@ def render_page(
         "picker": vars(request).get("picker"),
         **_health(access, clusters, is_past=bool(moment)),
         "oldest": oldest,
+        "names_cluster": len(clusters) > 1,
+        "sees_all": all(map(access.sees_all, clusters)),
         "current_cluster": current,
         "same_cluster": f"?{urlencode({'cluster': current.name})}" if current and several else "",
     }
@@ -219,10 +221,10 @@ def render_page(
 
 def _health(access: Access, clusters: Sequence[Cluster], is_past: bool) -> dict[str, Any]:
     """Return the context for the notices on clusters whose polls fail or are late."""
-    errors = ((cluster, access.poll_error(cluster)) for cluster in clusters)
-    troubled = [
-        (cluster, error) for cluster, error in errors if error or (cluster.is_stale and not is_past)
-    ]
+    troubled = []
+    for cluster in clusters:
+        if (error := access.poll_error(cluster)) or (cluster.is_stale and not is_past):
+            troubled.append((cluster, error))
     return {
         "health": [(cluster, access.poll_warnings(cluster)) for cluster in clusters],
         "troubled": troubled,
@@ -232,11 +234,6 @@ def _health(access: Access, clusters: Sequence[Cluster], is_past: bool) -> dict[
 
 def _several_clusters(access: Access) -> list[Cluster]:
     return access.visible_clusters if len(access.visible_clusters) > 1 else []
-
-
-def _contacts() -> dict[str, Any]:
-    latest = active_admins().exclude(last_login=None).order_by("-last_login")
-    return {"contact": settings.ACCESS_CONTACT, "admins": latest[:5]}
 
 
 def requested_clusters(request: HttpRequest, access: Access) -> list[Cluster]:

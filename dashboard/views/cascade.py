@@ -14,32 +14,13 @@ from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Installation, Queue, Workload, past
 from dashboard.queries.access import Access
 from dashboard.queries.findings import SeverityCounts, count_open_findings, severity_counts
-from dashboard.queries.queues.cascade import (
-    MoreQueues,
-    MoreWorkloads,
-    NamespaceRow,
-    QueueRow,
-    TreeState,
-    WorkloadRow,
-    read_cascade,
-)
-from dashboard.queries.queues.overview import (
-    Attention,
-    count_workloads,
-    needs_attention,
-    summarise_clusters,
-)
+from dashboard.queries.queues import cascade, overview
 from dashboard.queries.temporary import temporary_changes
 from dashboard.queries.workloads.attention import MANY_EVICTIONS, UNREADY_AFTER, long_wait
 from dashboard.schedulers.base import Table
 from dashboard.views.actions.buttons import Shortcut, resume_shortcuts
 from dashboard.views.base import historical_page, render_page, selected_cluster
-from dashboard.views.quotas import (
-    CapacityBar,
-    capacity_bar,
-    choose_quota_row,
-    flavor_resource_choices,
-)
+from dashboard.views.quotas import CapacityBar, capacity_bar, choose_quota_row, quota_choices
 
 
 @dataclass
@@ -66,30 +47,30 @@ def tree_rows(
     """Return the rows of the whole tree, or of the part below `top`, as the URL expands it."""
     query, chosen = request.GET, request.GET.get("quota", "")
     opened, shut, in_full = (_row_ids(query, name) for name in ("open", "shut", "all"))
-    folding = TreeState(opened, shut, in_full, query.get("search", ""))
-    bars: dict[QueueKey | None, CapacityBar | None] = (
-        {top.key: _queue_bar(top, chosen, None)} if top else {}
-    )
+    folding = cascade.TreeState(opened, shut, in_full, query.get("search", ""))
+    bars: dict[QueueKey | None, CapacityBar | None] = {}
+    if top:
+        bars[top.key] = _queue_bar(top, chosen, None)
     rows = []
-    for row in read_cascade(access, installation, folding, top):
+    for row in cascade.read_cascade(access, installation, folding, top):
         match row:
-            case QueueRow(depth, row_id, queue, can_open, is_open):
+            case cascade.QueueRow(depth, row_id, queue, can_open, is_open):
                 is_local = queue.level == Level.LOCAL_QUEUE
                 parent_bar = bars.get(queue.record.parent_key) if is_local else None
                 bar = bars[queue.key] = _queue_bar(queue, chosen, parent_bar)
                 fold = _folding_link(query, row_id, is_open) if can_open else ""
                 counts = queue.stats.counts
                 rows.append(TreeRow(depth, row_id, queue, counts, is_open, fold, bar=bar))
-            case NamespaceRow(depth, row_id, queue, namespace, counts, is_open):
+            case cascade.NamespaceRow(depth, row_id, queue, namespace, counts, is_open):
                 fold = _folding_link(query, row_id, is_open)
                 link = workloads_link(installation, namespace=namespace, cluster_queue=queue.name)
                 rows.append(TreeRow(depth, row_id, queue, counts, is_open, fold, link, namespace))
-            case WorkloadRow(depth, workload):
+            case cascade.WorkloadRow(depth, workload):
                 rows.append(TreeRow(depth, workload=workload))
-            case MoreWorkloads(depth, hidden, place):
+            case cascade.MoreWorkloads(depth, hidden, place):
                 link = workloads_link(installation, *COUNTED_STATES, **place._asdict())
                 rows.append(TreeRow(depth, link=link, more=f"{hidden:,} more in the workload list"))
-            case MoreQueues(depth, hidden, under):
+            case cascade.MoreQueues(depth, hidden, under):
                 link = _link_with_row(query, under, "all")
                 rows.append(TreeRow(depth, link=link, more=f"Show {hidden:,} more"))
     queues = [(row, row.queue) for row in rows if row.queue and not row.namespace]
@@ -108,12 +89,10 @@ def workloads_link(installation: Installation, *states: str, **where: str) -> st
 
 def _queue_bar(queue: Queue, chosen: str, parent_bar: CapacityBar | None) -> CapacityBar | None:
     """Return a queue's bar. A local queue uses the resource and the scale of its parent's."""
-    row = choose_quota_row(
-        queue.quotas, flavor_resource_id(parent_bar.row) if parent_bar else chosen
-    )
-    return (
-        capacity_bar(row, parent_bar.scale if parent_bar else None, queue.quotas) if row else None
-    )
+    quota_id = flavor_resource_id(parent_bar.row) if parent_bar else chosen
+    row = choose_quota_row(queue.quotas, quota_id)
+    scale = parent_bar.scale if parent_bar else None
+    return capacity_bar(row, scale, queue.quotas) if row else None
 
 
 def _row_ids(query: QueryDict, name: str) -> frozenset[str]:
@@ -140,23 +119,15 @@ def cluster_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = access.visible_clusters
     if not clusters:
         return render_page(request, "errors/no_cluster.html", [], {})
-    rows = [
-        {
-            "cluster": cluster,
-            "error": access.poll_error(cluster),
-            "warnings": access.poll_warnings(cluster),
-            "sees_all": access.sees_all(cluster),
-            "parts": [
-                (
-                    part,
-                    part.tightest and capacity_bar(part.tightest.row),
-                    count_open_findings(access, part.installation),
-                )
-                for part in parts
-            ],
-        }
-        for cluster, parts in summarise_clusters(access, clusters).items()
-    ]
+    rows = []
+    for cluster, summaries in overview.summarise_clusters(access, clusters).items():
+        parts = []
+        for summary in summaries:
+            bar = summary.tightest and capacity_bar(summary.tightest.row)
+            parts.append((summary, bar, count_open_findings(access, summary.installation)))
+        row = {"cluster": cluster, "parts": parts, "sees_all": access.sees_all(cluster)}
+        health = {"error": access.poll_error(cluster), "warnings": access.poll_warnings(cluster)}
+        rows.append(row | health)
     # Each row shows its own cluster's health, so the header needs the clusters only for the past.
     return render_page(request, "clusters.html", clusters if past.shown() else [], {"rows": rows})
 
@@ -166,11 +137,10 @@ class CascadeSection(NamedTuple):
 
     installation: Installation
     totals: WorkloadCounts
-    attention: Attention
+    attention: overview.Attention
     tree: list[TreeRow]
     workloads_link: str
-    # These are the queues that need attention, each with its shortcuts and whether it is being
-    # shrunk.
+    # Each is a queue that needs attention, its shortcuts, and whether it is being shrunk.
     stopped: list[tuple[Queue, list[Shortcut], bool]]
 
     @property
@@ -189,30 +159,26 @@ def cascade_page(request: HttpRequest, access: Access) -> HttpResponse:
         return render_page(request, "errors/no_cluster.html", [], {})
     sections = [_section(request, access, installation) for installation in cluster.installations]
     queues = (row.queue for section in sections for row in section.tree if row.queue)
+    sources = (source for section in sections for source in section.installation.adapter.sources)
     context = {
         "cluster": cluster,
-        "sees_all": access.sees_all(cluster),
         "sections": sections,
-        "has_flavors": any(
-            source.table == Table.FLAVORS
-            for installation in cluster.installations
-            for source in installation.adapter.sources
-        ),
+        "has_flavors": any(source.table == Table.FLAVORS for source in sources),
         "limits": {"wait": long_wait(), "unready": UNREADY_AFTER, "evictions": MANY_EVICTIONS},
-        "tree_quotas": flavor_resource_choices(quota for queue in queues for quota in queue.quotas),
+        "tree_quotas": quota_choices(quota for queue in queues for quota in queue.quotas),
     }
     is_cacheable = not any(section.attention.has_unconfirmed for section in sections)
     return render_page(request, "cascade.html", [cluster], context, is_cacheable=is_cacheable)
 
 
 def _section(request: HttpRequest, access: Access, installation: Installation) -> CascadeSection:
-    problems = needs_attention(access, installation)
+    problems = overview.needs_attention(access, installation)
     temporary = temporary_changes(access, problems.queues)
     stopped = [
         (queue, resume_shortcuts(access, queue, temporary), temporary.of(queue).is_shrinking)
         for queue in problems.queues
     ]
-    counts, tree = count_workloads(access, installation), tree_rows(request, access, installation)
-    return CascadeSection(
-        installation, counts, problems, tree, workloads_link(installation), stopped
-    )
+    counts = overview.count_workloads(access, installation)
+    tree = tree_rows(request, access, installation)
+    link = workloads_link(installation)
+    return CascadeSection(installation, counts, problems, tree, link, stopped)

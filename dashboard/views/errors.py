@@ -19,6 +19,7 @@ from dashboard.accounts.sign_in import seconds_to_wait
 from dashboard.database.write_guard import WritesRefused, require_writable
 from dashboard.views.base import render_page
 
+_BEING_UPGRADED = "Queuedeck is being upgraded"
 _BAD_REQUESTS: dict[type, str] = {
     DisallowedHost: "Queuedeck is not set up for this host name. Its admins can name it in "
     "QUEUEDECK_URL or QUEUEDECK_ALLOWED_HOSTS.",
@@ -67,7 +68,7 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 def server_error(request: HttpRequest) -> HttpResponse:
     error = sys.exception()
     if isinstance(error, WritesRefused):
-        return _being_upgraded(request, error)
+        return _unavailable(request, _BEING_UPGRADED, str(error))
     # A later release's migration may have dropped a column that this one reads.
     is_missing_column = isinstance(error, ProgrammingError) or "no such" in str(error)
     if is_missing_column and (response := _upgrade_response(request)):
@@ -86,14 +87,10 @@ def _upgrade_response(request: HttpRequest) -> HttpResponse | None:
     try:
         require_writable(connection)
     except WritesRefused as error:
-        return _being_upgraded(request, error)
+        return _unavailable(request, _BEING_UPGRADED, str(error))
     except Error:
         pass
     return None
-
-
-def _being_upgraded(request: HttpRequest, error: WritesRefused) -> HttpResponse:
-    return _unavailable(request, "Queuedeck is being upgraded", str(error))
 
 
 def _unavailable(request: HttpRequest, title: str, detail: str) -> HttpResponse:
@@ -113,9 +110,8 @@ class SignInRequiredMiddleware(LoginRequiredMiddleware):
 
 class RateLimitMiddleware(MiddlewareMixin):
     def process_request(self, request: HttpRequest) -> HttpResponse | None:
-        if request.path_info.startswith(("/api/", "/readyz")):
-            return None
-        if not (wait := seconds_to_wait(request)):
+        is_exempt = request.path_info.startswith(("/api/", "/readyz"))
+        if is_exempt or not (wait := seconds_to_wait(request)):
             return None
         detail = f"The limit is {settings.REQUESTS_PER_MINUTE:,} a minute. Try again in {wait} s."
         response = refusal(request, 429, "Too many requests", detail)
@@ -129,7 +125,6 @@ class ReviewWarningMiddleware(MiddlewareMixin):
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         access = vars(request).get("access")
         if access and "rbac_visibility" in vars(access) and access.has_failed_review:
-            response["Warning"] = (
-                '299 - "A cluster could not be asked what RBAC allows you, and so gives no rights."'
-            )
+            text = "A cluster could not be asked what RBAC allows you, and so gives no rights."
+            response["Warning"] = f'299 - "{text}"'
         return response

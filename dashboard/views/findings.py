@@ -39,9 +39,8 @@ def finding_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = requested_clusters(request, access)
     visible = findings.worst_first(access)
     filters = FindingFilters(request.GET, visible)
-    result_page = paginate(
-        request, filters.qs if filters.is_valid() else visible.none(), _PAGE_SIZE
-    )
+    matches = filters.qs if filters.is_valid() else visible.none()
+    result_page = paginate(request, matches, _PAGE_SIZE)
     rows = list(result_page)
     findings.attach_targets(access, rows)
     # The tabs count the findings of every severity and status that match the other filters.
@@ -64,8 +63,6 @@ def finding_list(request: HttpRequest, access: Access) -> HttpResponse:
         "statuses": [(status.value, counts[status]) for status in other_statuses],
         "open": counts[FindingStatus.OPEN],
         "narrowed": [(name, request.GET[name]) for name in _FILTER_NAMES if request.GET.get(name)],
-        "names_cluster": len(clusters) > 1,
-        "sees_all": all(map(access.sees_all, clusters)),
         "unreviewed": unreviewed,
         "skipped_rules": [
             (installation, rules)

@@ -1,7 +1,6 @@
 """Shows the “Will it fit?” form and its answer, and builds links that fill the form in."""
 
 import re
-from dataclasses import replace
 from decimal import Decimal
 from itertools import groupby
 from math import ceil
@@ -15,23 +14,11 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 
 from dashboard.domain.edits import BadField
-from dashboard.domain.explanations import Bottleneck
 from dashboard.domain.quantity import as_quantity, is_gpu
 from dashboard.models import Queue, Workload
+from dashboard.queries import fit
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import read_transaction
-from dashboard.queries.fit import (
-    MAX_BODY_BYTES,
-    MAX_MANIFEST_BYTES,
-    MAX_PODS,
-    TOO_LARGE,
-    FitAnswer,
-    FitQuestion,
-    check_fit,
-    priority_classes,
-    read_amount,
-    submittable_queues,
-)
 from dashboard.queries.workloads.explanations import Explanation
 from dashboard.views.base import get_access, render_page
 
@@ -40,6 +27,13 @@ _MILLI = Decimal("0.001")
 _SCALED_WITH_POD = (("cpu", _MILLI), ("memory", Decimal(2**20)))
 _DEFAULT_GPU = "nvidia.com/gpu"
 _PAIR = re.compile(r"\s*([^\s=:]+)\s*[=:]\s*(\S+)\s*")
+_MANIFEST_ATTRIBUTES = {
+    "rows": 8,
+    "spellcheck": "false",
+    "data-most": fit.MAX_MANIFEST_BYTES,
+    "data-too-large": fit.TOO_LARGE,
+    "placeholder": "apiVersion: batch/v1\nkind: Job",
+}
 
 
 def _gpu_resource(queue: Queue | None) -> str:
@@ -53,14 +47,14 @@ def fit_link(workload: Workload, queue: Queue, explanation: Explanation) -> str:
     return _form_link(workload, queue, explanation, *_as_identical_pods(workload))
 
 
-def smaller_link(
-    workload: Workload, queue: Queue, explanation: Explanation, bottleneck: Bottleneck
-) -> str:
+def smaller_link(workload: Workload, queue: Queue, explanation: Explanation) -> str:
     """Return a link to the fit check of a smaller job, or an empty string if there is none.
 
     The job takes what is available of the bottleneck or, if nothing is, half of what it requests
     now. It gets fewer pods before it gets smaller ones.
     """
+    if not (bottleneck := explanation.available_now):
+        return ""
     _, pod = _as_identical_pods(workload)
     resource, available = bottleneck.resource, bottleneck.available
     needed = workload.resources.requests.get(resource, 0)
@@ -82,9 +76,7 @@ def _as_identical_pods(workload: Workload) -> tuple[int, dict[str, Decimal]]:
     A launcher's requests are spread over the GPU workers.
     """
     pod_sets, requests = workload.resources.pod_sets, workload.resources.requests
-    workers = sum(
-        pod_set.count for pod_set in pod_sets if any(map(is_gpu, pod_set.per_pod_requests))
-    )
+    workers = sum(pods.count for pods in pod_sets if any(map(is_gpu, pods.per_pod_requests)))
     pods = workers or workload.resources.pods or 1
     return pods, {name: round(total / pods * 1000) * _MILLI for name, total in requests.items()}
 
@@ -96,11 +88,11 @@ def _form_link(
     quantities = {name: as_quantity(name, amount) for name, amount in pod.items()}
     try:
         for name, quantity in quantities.items():
-            read_amount(name, quantity)
+            fit.read_amount(name, quantity)
     except BadField:
         return ""
     flavors = explanation.bottleneck.flavors if explanation.bottleneck else ()
-    has_unsuitable_flavor = any(fit.ruled_out for fit in explanation.fits)
+    has_unsuitable_flavor = any(flavor.ruled_out for flavor in explanation.fits)
     query = {
         "flavor": flavors[0] if has_unsuitable_flavor and len(flavors) == 1 else "",
         "queue": queue.pk,
@@ -124,93 +116,65 @@ class FitForm(forms.Form):
         required=False, error_messages={"invalid_choice": "Choose one of these queues."}
     )
     priority = _text_field("Priority", "Default", list="priority-classes")
-    pods = forms.IntegerField(
-        required=False,
-        min_value=1,
-        max_value=MAX_PODS,
-        widget=forms.NumberInput({"placeholder": "1"}),
-    )
+    pods = forms.IntegerField(required=False, min_value=1, max_value=fit.MAX_PODS)
+    pods.widget.attrs["placeholder"] = "1"
     gpus = _text_field("GPUs", "0")
     cpu = _text_field("CPU", "0")
     memory = _text_field("Memory", "such as 16Gi")
     flavor = _text_field("Flavor", "Any", list="flavors")
     more = _text_field("Other resources", "example.com/licence=1, ...", max_length=5000)
-    manifest = forms.CharField(
-        label="Or paste a manifest",
-        required=False,
-        strip=False,
-        widget=forms.Textarea(
-            {
-                "rows": 8,
-                "spellcheck": "false",
-                "data-most": MAX_MANIFEST_BYTES,
-                "data-too-large": TOO_LARGE,
-                "placeholder": "apiVersion: batch/v1\nkind: Job",
-            }
-        ),
-    )
+    manifest = forms.CharField(label="Or paste a manifest", required=False, strip=False)
+    manifest.widget = forms.Textarea(_MANIFEST_ATTRIBUTES)
 
     def __init__(self, access: Access, data: QueryDict | None, initial: dict[str, Any]) -> None:
         super().__init__(data, initial=initial)
         self._access = access
-        rows = submittable_queues(access).values_list("cluster__name", "pk", "namespace", "name")
+        rows = fit.submittable_queues(access).values_list(
+            "cluster__name", "pk", "namespace", "name"
+        )
         choices = [
             (cluster, [(pk, f"{space}/{name}" if space else name) for _, pk, space, name in group])
             for cluster, group in groupby(rows, lambda row: row[0])
         ]
         self.fields["queue"].choices = [("", "As the manifest says"), *choices]  # type: ignore[attr-defined]
 
-    def answer(self) -> FitAnswer | None:
+    def answer(self) -> fit.FitAnswer | None:
         """Run the fit check. If the input is invalid, add errors to the form and return None."""
         if not self.is_valid():
             return None
         try:
             question = self._question()
-            return None if self.errors else check_fit(self._access, question)
+            return None if self.errors else fit.check_fit(self._access, question)
         except BadField as error:
             self.add_error({"requests": "gpus"}.get(error.name, error.name), str(error))
             return None
 
-    def _question(self) -> FitQuestion:
-        data = dict(self.cleaned_data)
-        queue = submittable_queues(self._access).get(pk=data["queue"]) if data["queue"] else None
+    def _question(self) -> fit.FitQuestion:
+        data = self.cleaned_data
+        queue = (
+            fit.submittable_queues(self._access).get(pk=data["queue"]) if data["queue"] else None
+        )
         requests = self._requests(queue)
         if not (requests or data["manifest"].strip()):
             raise BadField("gpus", "Say what each pod asks for, or paste a manifest.")
-        question = FitQuestion(
-            priority=data["priority"],
-            requests=requests,
-            pods=data["pods"],
-            flavor=data["flavor"],
-            manifest=data["manifest"],
-        )
-        if queue is None:
-            return question
-        return replace(
-            question,
-            cluster=queue.cluster.name,
-            scheduler=queue.scheduler,
-            namespace=queue.namespace,
-            queue=queue.name,
-        )
+        fields = {name: data[name] for name in ("priority", "pods", "flavor", "manifest")}
+        if queue:
+            fields |= {"cluster": queue.cluster.name, "scheduler": queue.scheduler}
+            fields |= {"namespace": queue.namespace, "queue": queue.name}
+        return fit.FitQuestion(requests=requests, **fields)
 
     def _requests(self, queue: Queue | None) -> dict[str, str]:
         data = self.cleaned_data
-        typed = [
-            ("gpus", _gpu_resource(queue), data["gpus"]),
-            ("cpu", "cpu", data["cpu"]),
-            ("memory", "memory", data["memory"]),
-        ]
+        resources = {"gpus": _gpu_resource(queue), "cpu": "cpu", "memory": "memory"}
+        typed = [(field, name, data[field]) for field, name in resources.items() if data[field]]
         for part in filter(str.strip, data["more"].split(",")):
             if not (pair := _PAIR.fullmatch(part)):
                 raise BadField("more", "Write each as NAME=QUANTITY, with commas between.")
             typed.append(("more", pair[1], pair[2]))
         requests: dict[str, str] = {}
         for field, resource, quantity in typed:
-            if not quantity:
-                continue
             try:
-                read_amount(resource, quantity)
+                fit.read_amount(resource, quantity)
             except BadField as error:
                 self.add_error(field, str(error))
             if resource in requests:
@@ -228,7 +192,7 @@ class FitForm(forms.Form):
 def fit_page(request: HttpRequest) -> HttpResponse:
     """Show the fit check. A manifest may hold secrets, so the form sends it by POST."""
     access = get_access(request)
-    is_oversized = int(request.META.get("CONTENT_LENGTH") or 0) > MAX_BODY_BYTES
+    is_oversized = int(request.META.get("CONTENT_LENGTH") or 0) > fit.MAX_BODY_BYTES
     data: QueryDict | None = None
     if is_oversized:
         data = QueryDict()
@@ -238,13 +202,13 @@ def fit_page(request: HttpRequest) -> HttpResponse:
         data = request.GET
     form = FitForm(access, data, request.GET.dict())
     if is_oversized:
-        form.add_error("manifest", TOO_LARGE)
+        form.add_error("manifest", fit.TOO_LARGE)
     answer = form.answer()
     context = {
         "form": form,
         "answer": answer,
         "explanation": answer and answer.explanation,
-        "classes": priority_classes(access),
+        "classes": fit.priority_classes(access),
         "flavors": sorted(set(access.flavors().values_list("name", flat=True))),
     }
     clusters = [answer.queue.cluster] if answer else access.visible_clusters

@@ -16,19 +16,8 @@ from dashboard.queries.audit import recent_actions, scheduled_windows
 from dashboard.queries.filters import ChangeFilters
 from dashboard.queries.findings import object_findings, severity_counts
 from dashboard.queries.history.changes import attach_actions, change_feed, recent_changes
+from dashboard.queries.queues import first_workloads, quotas
 from dashboard.queries.queues.cascade import ancestors
-from dashboard.queries.queues.first_workloads import (
-    closing_blockers,
-    read_first_workloads,
-    workload_filter,
-)
-from dashboard.queries.queues.quotas import (
-    attach_quotas,
-    attach_users,
-    fair_shares_in,
-    flavor_totals,
-    flavor_usage,
-)
 from dashboard.queries.routes import route_filter
 from dashboard.queries.temporary import temporary_changes
 from dashboard.queries.times import BadParameters
@@ -49,33 +38,27 @@ def change_list(request: HttpRequest, access: Access) -> HttpResponse:
         raise BadParameters(filters.errors)
     page = paginate(request, filters.qs)
     attach_actions(access, page)
-    filter_names = ("search", "topic", "name", "from", "to")
-    context = {
-        "page": page,
-        "topics": list(SettingTopic),
-        "names_cluster": len(clusters) > 1,
-        "is_narrowed": any(map(request.GET.get, filter_names)),
-    }
+    is_narrowed = any(map(request.GET.get, ("search", "topic", "name", "from", "to")))
+    context = {"page": page, "topics": list(SettingTopic), "is_narrowed": is_narrowed}
     return render_page(request, "changes.html", clusters, context)
 
 
 @historical_page
 def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     queue = get_object_or_404(access.queues(), **route_filter(parts))
-    attach_quotas([queue])
+    quotas.attach_quotas([queue])
     parents = ancestors(access, queue)
     context = {
         "queue": queue,
         "words": queue.adapter.words,
         "ancestors": parents,
-        "sees_all": access.sees_all(queue.cluster),
         "quota": quota_table(access, queue),
         "temporary": temporary_changes(access, [queue, *parents]),
         "windows": scheduled_windows([queue, *parents]),
         "audit": recent_actions(access, [queue, *parents]),
         "changes": recent_changes(access, queue),
         "own_findings": object_findings(access, queue, parents),
-        "shares": fair_shares_in(access, queue),
+        "shares": quotas.fair_shares_in(access, queue),
         "differences": _count_mismatches(queue),
         "toolbar": toolbar(access, queue),
         "takes_jobs": queue.level == queue.adapter.named_levels[0],
@@ -83,7 +66,7 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
     }
     if shares := context["shares"]:
         context["sharers"] = shares.members if request.GET.get("shares") else shares.at_the_ends
-    link = partial(workloads_link, queue.installation, **workload_filter(queue))
+    link = partial(workloads_link, queue.installation, **first_workloads.workload_filter(queue))
     causes = context["causes"] = []
     for tally in waiting_by_cause(queue):
         url = link(cause=tally.cause, blocked=str(tally.is_blocked).lower())
@@ -92,14 +75,14 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         context["tree"] = tree_rows(request, access, queue.installation, queue)
     if queue.level != Level.COHORT:
         links = {state: link(state) for state in WorkloadCounts._fields}
-        context |= read_first_workloads(access, queue)._asdict()
+        context |= first_workloads.read_first_workloads(access, queue)._asdict()
         context["links"] = links | {
             "holding": link(*HOLDING_STATES),
             "waiting": link(*UNSTARTED_STATES, ordering="position"),
         }
     may_hold_misplaced_jobs = queue.level == Level.COHORT and queue.is_named_by_jobs
     if queue.state == QueueState.CLOSING or may_hold_misplaced_jobs:
-        context["occupants"] = closing_blockers(access, queue)
+        context["occupants"] = first_workloads.closing_blockers(access, queue)
         context["all_occupants"] = link(occupies_queue="true")
     return render_page(request, "queue.html", [queue.cluster], context)
 
@@ -120,53 +103,42 @@ def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = requested_clusters(request, access)
     flavors = access.flavors().filter(cluster__in=clusters).order_by("cluster", "name")
     page = paginate(request, flavors)
-    attach_users(access, list(page))
+    quotas.attach_users(access, list(page))
     findings, rows = severity_counts(access, list(page)), []
     for flavor in page:
-        tightest = choose_quota_row(flavor_totals(flavor), "")
+        tightest = choose_quota_row(quotas.flavor_totals(flavor), "")
         queue_counts = Counter(queue.noun for queue in flavor.used_by).items()
         rows.append((flavor, tightest and capacity_bar(tightest), queue_counts, findings[flavor]))
-    context = {
-        "page": page,
-        "rows": rows,
-        "names_cluster": len(clusters) > 1,
-        "sees_all": all(map(access.sees_all, clusters)),
-        "are_unread": any(
-            source.table == Table.FLAVORS and source.kind in installation.unread_kinds
-            for cluster in clusters
-            for installation in cluster.installations
-            for source in installation.adapter.sources
-        ),
-    }
+    are_unread = any(
+        source.table == Table.FLAVORS and source.kind in installation.unread_kinds
+        for cluster in clusters
+        for installation in cluster.installations
+        for source in installation.adapter.sources
+    )
+    context = {"page": page, "rows": rows, "are_unread": are_unread}
     return render_page(request, "flavors.html", clusters, context)
 
 
 @historical_page
 def flavor_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     flavor = get_object_or_404(access.flavors(), **route_filter(parts))
-    attach_users(access, [flavor])
-    totals = flavor_totals(flavor)
+    quotas.attach_users(access, [flavor])
+    totals = quotas.flavor_totals(flavor)
     charts = chart_context(request, flavor, totals)
     users = sorted(flavor.used_by, key=lambda queue: queue.level == Level.COHORT)
     page = paginate(request, users)
-    attach_quotas(list(page))
-    rows = [(queue, choose_quota_row(queue.quotas, charts["chart_quota"])) for queue in page]
-    findings = severity_counts(access, list(page))
+    quotas.attach_quotas(list(page))
+    findings, rows = severity_counts(access, list(page)), []
+    for queue in page:
+        row = choose_quota_row(queue.quotas, charts["chart_quota"])
+        bar = capacity_bar(row) if row else None
+        rows.append((queue, quotas.flavor_usage(flavor, queue), bar, findings[queue]))
     context = {
         "flavor": flavor,
         "own_findings": object_findings(access, flavor),
-        "sees_all": access.sees_all(flavor.cluster),
         "totals": [capacity_bar(row) for row in totals],
         "page": page,
-        "users": [
-            (
-                queue,
-                flavor_usage(flavor, queue),
-                capacity_bar(row) if row else None,
-                findings[queue],
-            )
-            for queue, row in rows
-        ],
+        "users": rows,
         **charts,
     }
     return render_page(request, "flavor.html", [flavor.cluster], context)

@@ -17,8 +17,7 @@ from dashboard.queries.routes import object_url
 from dashboard.schedulers.words import Term
 from dashboard.views.tags import amount
 
-# The nominal quota is at the same place in every bar that it fits, so that rows are easy to
-# compare.
+# The nominal quota is at the same place in every bar that it fits, so rows are easy to compare.
 _NOMINAL_AT = Decimal("0.7")
 _LIMITS = ("borrowing_limit", "lending_limit", "capability")
 _LOCAL_QUEUE_COLUMNS = ("allocated", "available", "maximum", "demand")
@@ -38,7 +37,7 @@ class CapacityBar:
     notes: list[tuple[str, str]]
 
 
-def flavor_resource_choices(rows: Iterable[ResourceUsage]) -> dict[str, str]:
+def quota_choices(rows: Iterable[ResourceUsage]) -> dict[str, str]:
     return {flavor_resource_id(row): " · ".join(filter(None, row.flavor_resource)) for row in rows}
 
 
@@ -83,23 +82,19 @@ def capacity_bar(
     scale = max(scale or cap or ZERO, needed) or Decimal(1)
     parts = {"own": allocated - borrowed - over, "borrowed": borrowed, "over": over, "lent": lent}
     words = {"borrowed": "borrowed", "over": "over quota", "lent": "lent"}
-    return CapacityBar(
-        row=row,
-        scale=scale,
-        parts=[(style, f"{100 * amount / scale:.1f}") for style, amount in parts.items() if amount],
-        tick=f"{100 * row.nominal / scale:.1f}" if row.nominal else None,
-        text=_bar_text(row, cap),
-        elsewhere=[
-            f"{format_number(other.resource, other.allocated)} on {other.flavor}"
-            for other in others
-            if other.allocated and other.resource == row.resource and other is not row
-        ],
-        notes=[
-            (style, f"{format_number(row.resource, parts[style])} {word}")
-            for style, word in words.items()
-            if parts[style]
-        ],
-    )
+    widths = [(style, f"{100 * part / scale:.1f}") for style, part in parts.items() if part]
+    tick = f"{100 * row.nominal / scale:.1f}" if row.nominal else None
+    elsewhere = [
+        f"{format_number(other.resource, other.allocated)} on {other.flavor}"
+        for other in others
+        if other.allocated and other.resource == row.resource and other is not row
+    ]
+    notes = [
+        (style, f"{format_number(row.resource, parts[style])} {word}")
+        for style, word in words.items()
+        if parts[style]
+    ]
+    return CapacityBar(row, scale, widths, tick, _bar_text(row, cap), elsewhere, notes)
 
 
 def _bar_text(row: QuotaRow, cap: Decimal | None) -> str:
@@ -150,13 +145,10 @@ def quota_table(access: Access, queue: Queue) -> QuotaTable:
 
 
 def _cell(row: QuotaRow, field: str, term: Term) -> QuotaCell:
-    text = (_limit if field in _LIMITS else amount)(getattr(row, field), row.resource)
+    value = getattr(row, field)
+    text = amount(value, row.resource)
+    if field in _LIMITS and not value:
+        text = SafeString('<span class="zero">no limit</span>') if value is None else "0"
     is_short = row.demand is not None and row.available is not None and row.demand > row.available
     styles = {"available": "headline", "demand": "waits" if is_short else ""}
     return QuotaCell(term.title, text, styles.get(field, ""))
-
-
-def _limit(value: Decimal | None, resource: str) -> str:
-    if value is None:
-        return SafeString('<span class="zero">no limit</span>')
-    return amount(value, resource) if value else "0"

@@ -26,31 +26,27 @@ LIFE_SECONDS = 60
 
 _ALL_CLUSTERS = 0
 _ETAG = re.compile(r'W/"([0-9]{1,12})-([0-9]{1,19})-[0-9a-f]+"')
+_UPPERCASE_NAMES = {name for name in vars(own_settings) if re.fullmatch("[A-Z][A-Z_]*", name)}
 # SCHEDULERS is only imported by the settings, and its repr differs from process to process.
-_SETTINGS = sorted(
-    {name for name in vars(own_settings) if re.fullmatch("[A-Z][A-Z_]*", name)} - {"SCHEDULERS"}
-)
+_SETTINGS = sorted(_UPPERCASE_NAMES - {"SCHEDULERS"})
 # Every other column of a cluster goes into the ETag, so a new one cannot be forgotten.
 _CHANGED_BY_EVERY_POLL = {
     *("polled_at", "attempted_at", "polls", "failed_polls", "poll_seconds"),
     *("lease_holder", "lease_ends_at", "kinds"),
 }
-_COLUMNS = [
-    field.attname
-    for field in Cluster._meta.concrete_fields
-    if field.name not in _CHANGED_BY_EVERY_POLL
-]
+_FIELDS = Cluster._meta.concrete_fields
+_COLUMNS = [field.attname for field in _FIELDS if field.name not in _CHANGED_BY_EVERY_POLL]
 _MAX_CACHED_BYTES = 64 << 10  # The size after compression.
 _LONGEST_WAIT_SECONDS = 1  # One slow page must not hold up all others.
 
+_Render = Callable[[], HttpResponse]
 _rendering = Lock()
 
 
 def _request_key(request: HttpRequest, access: Access) -> str:
     """Return a key that is equal for two requests only if their URL and their rights are."""
-    rights = {
-        repr((grant.role, grant.cluster, grant.namespaces, grant.labels)) for grant in access.grants
-    }
+    grants = access.grants
+    rights = {repr((grant.role, grant.cluster, grant.namespaces, grant.labels)) for grant in grants}
     # RBAC decides which actions a page offers, and that may differ from one user to the next.
     by_rbac = [access.kubernetes_user(cluster) for cluster in access.rbac_clusters]
     return _sign(request.build_absolute_uri(), sorted(rights), by_rbac, access.has_failed_review)
@@ -99,16 +95,18 @@ def _release() -> str:
     return version("queuedeck")
 
 
-def answer_refresh(
-    request: HttpRequest, access: Access, render: Callable[[], HttpResponse]
-) -> HttpResponse:
+def answer_refresh(request: HttpRequest, access: Access, render: _Render) -> HttpResponse:
     etag = request.headers.get("If-None-Match", "")
     if _is_fresh(etag, request, access):
         response: HttpResponse = HttpResponseNotModified(headers={"ETag": etag})
     else:
         response = _cached_response(request, access) or _render_and_cache(request, access, render)
     if response.has_header("ETag"):
-        response["Queuedeck-Times"] = _times_header(access)
+        # From the server's time and the poll times, the browser updates the ages on the page.
+        poll_times = ((cluster.pk, cluster.polled_at) for cluster in access.visible_clusters)
+        polled = {pk: int(polled_at.timestamp()) for pk, polled_at in poll_times if polled_at}
+        times = {"now": int(time.time()), "polled": polled}
+        response["Queuedeck-Times"] = json.dumps(times, separators=(",", ":"))
     return response
 
 
@@ -120,9 +118,7 @@ def _cached_response(request: HttpRequest, access: Access) -> HttpResponse | Non
     return HttpResponse(zlib.decompress(compressed), headers={"ETag": etag})
 
 
-def _render_and_cache(
-    request: HttpRequest, access: Access, render: Callable[[], HttpResponse]
-) -> HttpResponse:
+def _render_and_cache(request: HttpRequest, access: Access, render: _Render) -> HttpResponse:
     with _render_lock():
         if response := _cached_response(request, access):
             return response
@@ -145,13 +141,3 @@ def _render_lock() -> Iterator[None]:
     finally:
         if is_acquired:
             _rendering.release()
-
-
-def _times_header(access: Access) -> str:
-    """Return the server's time and the poll times, from which the browser updates ages."""
-    polled = {
-        cluster.pk: int(cluster.polled_at.timestamp())
-        for cluster in access.visible_clusters
-        if cluster.polled_at
-    }
-    return json.dumps({"now": int(time.time()), "polled": polled}, separators=(",", ":"))

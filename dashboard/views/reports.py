@@ -10,15 +10,8 @@ from django.urls import reverse
 from dashboard.domain.quantity import is_gpu
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
-from dashboard.queries.reports.base import (
-    PERIODS,
-    Grouping,
-    Report,
-    ReportParameters,
-    ReportPeriod,
-    Split,
-    resolve_request,
-)
+from dashboard.queries.reports import base as reports
+from dashboard.queries.reports.base import Grouping, Report, ReportPeriod, Split
 from dashboard.queries.reports.outcomes import outcome_report
 from dashboard.queries.reports.usage import UsageRow, sum_over_flavors, usage_report
 from dashboard.queries.reports.waits import wait_report
@@ -40,7 +33,7 @@ _SPLITS = {
 
 
 class UsageBar(NamedTuple):
-    parts: list[tuple[str, str]]  # These are like the parts of a `Bar`.
+    parts: list[tuple[str, str]]  # These are like the parts of a `CapacityBar`.
     tick: str | None
 
 
@@ -59,20 +52,19 @@ def report_page(request: HttpRequest, access: Access, name: str = "usage") -> Ht
     query["cluster"], query["by"] = cluster.name, query.get("by") or Split.NONE
     if (group := request.GET.get("group", "")).startswith(_BY_LABEL):
         query["group"], query["label"] = Grouping.LABEL, group.removeprefix(_BY_LABEL)
-    params = {key: query[key] for key in ReportParameters().fields if query.get(key)}
+    params = {key: query[key] for key in reports.ReportParameters().fields if query.get(key)}
     context: dict[str, Any] = {
         "name": name,
         "cluster": cluster,
         "asked": params,
-        "sees_all": access.sees_all(cluster),
         "tabs": {report: reverse(f"report-{report}", query=params) for report in REPORTS},
-        "periods": {period: period.replace("-", " ").capitalize() for period in PERIODS},
+        "periods": {period: period.replace("-", " ").capitalize() for period in reports.PERIODS},
         "groupings": _groupings(cluster, query.get("group")),
         "splits": _SPLITS,
         "label": params.get("label") if params.get("group", "label") == Grouping.LABEL else "",
     }
     try:
-        question = resolve_request(ReportParameters(params).read(), [cluster])
+        question = reports.resolve_request(reports.ReportParameters(params).read(), [cluster])
     except BadParameters as error:
         context["problems"] = error.problems
         return render_page(request, "reports/report.html", [cluster], context, 400)
@@ -109,15 +101,14 @@ def _usage_tables(report: Report[UsageRow], params: dict[str, Any]) -> list[Usag
     for (scheduler, resource), group in groupby(report.totals, _table_key):
         totals = list(group)
         rows = [row for row in report.rows if _table_key(row) == (scheduler, resource)]
-        by_flavor = [
-            _usage_table(total, [row for row in rows if row.flavor == total.flavor])
-            for total in totals
-        ]
+        by_flavor = []
+        for total in totals:
+            flavor_rows = [row for row in rows if row.flavor == total.flavor]
+            by_flavor.append(_usage_table(total, flavor_rows))
         if is_gpu(resource):
             if len(totals) > 1:
-                by_flavor.insert(
-                    0, _usage_table(sum_over_flavors(totals)[0], sum_over_flavors(rows))
-                )
+                together = _usage_table(sum_over_flavors(totals)[0], sum_over_flavors(rows))
+                by_flavor.insert(0, together)
             query = params | {"resource": resource, "flavors": "together", "format": "csv"}
             by_flavor[0] = by_flavor[0]._replace(csv_link=reverse("api:usage", query=query))
         tables += by_flavor
@@ -130,12 +121,12 @@ def _table_key(row: UsageRow) -> tuple[str, str]:
 
 def _usage_table(total: UsageRow, rows: list[UsageRow]) -> UsageTable:
     scale = max(max(row.sums.used, row.sums.quota) for row in rows) or 1
-    return UsageTable(total, [(row, _usage_bar(row, scale)) for row in rows])
-
-
-def _usage_bar(row: UsageRow, scale: int) -> UsageBar:
-    sums = row.sums
-    parts = {"own": sums.used - sums.borrowed, "borrowed": sums.borrowed}
-    widths = [(style, f"{100 * part / scale:.1f}") for style, part in parts.items() if part > 0]
-    has_tick = sums.quota and not (row.used_other_queues and sums.used)
-    return UsageBar(widths, f"{100 * sums.quota / scale:.1f}" if has_tick else None)
+    lines = []
+    for row in rows:
+        sums = row.sums
+        parts = {"own": sums.used - sums.borrowed, "borrowed": sums.borrowed}
+        widths = [(style, f"{100 * part / scale:.1f}") for style, part in parts.items() if part > 0]
+        has_tick = sums.quota and not (row.used_other_queues and sums.used)
+        tick = f"{100 * sums.quota / scale:.1f}" if has_tick else None
+        lines.append((row, UsageBar(widths, tick)))
+    return UsageTable(total, lines)

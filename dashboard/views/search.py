@@ -9,24 +9,11 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from dashboard.models import Cluster, Finding, Flavor, Queue, Workload, past
+from dashboard.queries import search
 from dashboard.queries.access import Access
 from dashboard.queries.routes import object_url
-from dashboard.queries.search import (
-    Matches,
-    NamespaceMatch,
-    Rank,
-    SearchTopic,
-    clean_pasted_name,
-    possible_job_names,
-    search,
-)
-from dashboard.views.base import (
-    add_time_to_link,
-    historical_page,
-    paginate,
-    render_page,
-    search_text,
-)
+from dashboard.queries.search import Matches, NamespaceMatch, Rank, SearchTopic
+from dashboard.views import base
 
 _MAX_HITS_PER_TOPIC = 10
 _MAX_SUGGESTIONS_PER_TOPIC = 4
@@ -99,18 +86,18 @@ class HitGroup(NamedTuple):
     hits: list[Hit]
 
 
-@historical_page
+@base.historical_page
 def search_page(request: HttpRequest, access: Access) -> HttpResponse:
-    text, only = clean_pasted_name(search_text(request)), request.GET.get("only", "")
+    text, only = search.clean_pasted_name(base.search_text(request)), request.GET.get("only", "")
     by_topic = _search_topics(access, text, only)
     lookups = [] if only else _job_lookups(access, text, by_topic)
     may_redirect = "go" in request.GET and "HX-Request" not in request.headers
-    if may_redirect and (hit := _unambiguous_hit(access, by_topic, lookups if "/" in text else [])):
+    if may_redirect and (hit := _sole_hit(access, by_topic, lookups if "/" in text else [])):
         then = past.shown()
-        return redirect(add_time_to_link(hit.url, then.at) if then else hit.url)
-    page = paginate(request, by_topic[only]) if only in by_topic else None
+        return redirect(base.add_time_to_link(hit.url, then.at) if then else hit.url)
+    page = base.paginate(request, by_topic[only]) if only in by_topic else None
     context = {
-        "typed_search": search_text(request),
+        "typed_search": base.search_text(request),
         "only": only,
         "page": page,
         "groups": [
@@ -119,12 +106,12 @@ def search_page(request: HttpRequest, access: Access) -> HttpResponse:
         ],
         "guesses": lookups,
     }
-    return render_page(request, "search.html", access.visible_clusters, context)
+    return base.render_page(request, "search.html", access.visible_clusters, context)
 
 
-@historical_page
+@base.historical_page
 def suggestions(request: HttpRequest, access: Access) -> HttpResponse:
-    text = clean_pasted_name(search_text(request))
+    text = search.clean_pasted_name(base.search_text(request))
     by_topic = _search_topics(access, text)
     ranked: list[tuple[int, Hit]] = []
     for matches in by_topic.values():
@@ -133,14 +120,14 @@ def suggestions(request: HttpRequest, access: Access) -> HttpResponse:
     ranked.sort(key=lambda pair: pair[0])
     hits = [hit for _, hit in ranked[:_MAX_SUGGESTIONS]] or _job_lookups(access, text, by_topic)
     total = sum(map(len, by_topic.values()))
-    context = {"typed_search": search_text(request), "hits": hits, "total": total}
+    context = {"typed_search": base.search_text(request), "hits": hits, "total": total}
     return render(request, "parts/search/suggestions.html", context)
 
 
 def _search_topics(access: Access, text: str, only: str = "") -> dict[str, Matches]:
     """Return the matches of each topic that has any, starting with the topic of the best match."""
     topics = [topic for topic in SearchTopic if only in ("", topic)]
-    by_topic = {topic.value: search(access, text, topic) for topic in topics}
+    by_topic = {topic.value: search.search(access, text, topic) for topic in topics}
     if only in ("", "pages"):
         by_topic["pages"] = _find_pages(access, text)
     best_first = sorted(by_topic, key=lambda topic: by_topic[topic].first_ranks(1))
@@ -154,13 +141,11 @@ def _job_lookups(access: Access, text: str, by_topic: dict[str, Matches]) -> lis
         return []
     return [
         Hit(reverse("job", args=names), "radar", "/".join(names), "Ask the cluster for this job")
-        for names in possible_job_names(access, text)
+        for names in search.possible_job_names(access, text)
     ]
 
 
-def _unambiguous_hit(
-    access: Access, by_topic: dict[str, Matches], lookups: list[Hit]
-) -> Hit | None:
+def _sole_hit(access: Access, by_topic: dict[str, Matches], lookups: list[Hit]) -> Hit | None:
     """Return the only match, or the only exact one. A lookup makes a partial match ambiguous."""
     ranks = sorted(rank for matches in by_topic.values() for rank in matches.first_ranks(2))
     if not ranks:

@@ -13,16 +13,10 @@ from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
 from dashboard.actions.catalog import ACTIONS
+from dashboard.domain import quantity
 from dashboard.domain.findings import format_severity_counts
 from dashboard.domain.history.queue_settings import SettingTopic
-from dashboard.domain.quantity import (
-    format_amount,
-    format_amounts,
-    format_duration,
-    format_number,
-    is_gpu,
-    is_in_bytes,
-)
+from dashboard.domain.quantity import format_amounts, is_gpu, is_in_bytes
 from dashboard.domain.queues import Level
 from dashboard.domain.stats import ResourceUsage
 from dashboard.models import Cluster, past
@@ -85,24 +79,22 @@ _ZERO = SafeString('<span class="zero">0</span>')
 @cache
 def icon(name: str) -> SafeString:
     """Return the SVG icon of a level or a state, or the Lucide icon of this name."""
-    return SafeString(
-        lucide(_ICONS.get(name, name), size=None, **{"class": "icon", "aria_hidden": "true"})
-    )
+    attributes = {"class": "icon", "aria_hidden": "true"}
+    return SafeString(lucide(_ICONS.get(name, name), size=None, **attributes))
 
 
 @register.simple_tag
 @cache
 def badge(state: str, title: str = "") -> SafeString:
-    return format_html(
-        '<span class="badge is-{}">{}{}</span>', state, icon(state), title or state.capitalize()
-    )
+    markup = '<span class="badge is-{}">{}{}</span>'
+    return format_html(markup, state, icon(state), title or state.capitalize())
 
 
 register.filter("url", object_url)
 register.filter("findings_url", findings_url)
 register.filter("work_url", workloads_url)
 register.filter("in_url", url_timestamp)
-register.filter("duration", format_duration)
+register.filter("duration", quantity.format_duration)
 
 
 @register.simple_tag(takes_context=True)
@@ -122,13 +114,13 @@ def amount(value: Decimal | None, resource: str) -> str:
     """Format an amount for a table that names the resource elsewhere. Only bytes have a unit."""
     if not value:
         return UNKNOWN if value is None else _ZERO
-    return format_number(resource, value)
+    return quantity.format_number(resource, value)
 
 
 @register.filter
 def of(value: Decimal | None, resource: str) -> str:
     """Format an amount together with its resource, or return "" if there is none."""
-    return format_amount(resource, value) if value and resource else ""
+    return quantity.format_amount(resource, value) if value and resource else ""
 
 
 @register.filter
@@ -201,9 +193,8 @@ def moment(time: datetime) -> str:
     """Show a time in full and also relative to now. The browser converts it to local time."""
     exact = time.astimezone(UTC)
     markup = '<time datetime="{}" data-exact>{} UTC</time> ({})'
-    return format_html(
-        markup, exact.isoformat(timespec="seconds"), f"{exact:%Y-%m-%d %H:%M}", ago(time)
-    )
+    text = f"{exact:%Y-%m-%d %H:%M}"
+    return format_html(markup, exact.isoformat(timespec="seconds"), text, ago(time))
 
 
 @register.filter
@@ -213,7 +204,10 @@ def ago(time: datetime | None) -> str:
     age = past.now() - time
     same, before, after = _AS_OF_THEN if past.shown() else _AS_OF_NOW
     form = same if abs(age) < timedelta(seconds=2) else before if age.days >= 0 else after
-    text, exact = form.format(format_duration(abs(age))), time.isoformat(timespec="seconds")
+    text, exact = (
+        form.format(quantity.format_duration(abs(age))),
+        time.isoformat(timespec="seconds"),
+    )
     return format_html('<time datetime="{0}" title="{0}">{1}</time>', exact, text)
 
 
@@ -232,7 +226,7 @@ def exactly_in(time: datetime, wording: str) -> str:
 
 @register.filter
 def seconds(length: float | None) -> str:
-    return "" if length is None else format_duration(timedelta(seconds=length))
+    return "" if length is None else quantity.format_duration(timedelta(seconds=length))
 
 
 @register.filter

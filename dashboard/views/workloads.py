@@ -1,7 +1,7 @@
 """Shows the list of workloads, a workload's page and live panel, and the page of a job."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from django.core.paginator import Page, Paginator
@@ -26,22 +26,12 @@ from dashboard.queries.queues.cascade import ancestors
 from dashboard.queries.queues.first_workloads import load_workloads
 from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.queries.routes import object_url, route_filter
-from dashboard.queries.temporary import TemporaryChanges, next_resumption, temporary_changes
-from dashboard.queries.workloads.explanations import (
-    Explanation,
-    as_plain_text,
-    explain,
-    scheduler_message,
-    timeline,
-)
-from dashboard.queries.workloads.pending_queues import (
-    attach_causes_and_positions,
-    page_with_positions,
-    sql_list,
-)
+from dashboard.queries.temporary import next_resumption, temporary_changes
+from dashboard.queries.workloads import explanations, pending_queues
+from dashboard.queries.workloads.explanations import Explanation
 from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.registry import SCHEDULERS
-from dashboard.views.actions.buttons import Shortcut, resume_shortcuts, shortcuts, toolbar
+from dashboard.views.actions.buttons import resume_shortcuts, shortcuts, toolbar
 from dashboard.views.base import get_access, historical_page, render_page, requested_clusters
 from dashboard.views.cascade import workloads_link
 from dashboard.views.charts.data import chart_context
@@ -86,10 +76,12 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     rows = filters.qs
     clusters = requested_clusters(request, access)
     names = {name for cluster in clusters for name in cluster.schedulers}
-    schedulers = [
-        SCHEDULERS[name] for name in sorted(names) if query.get("scheduler") in (None, "", name)
-    ]
-    titles = _titles(schedulers)
+    wanted = query.get("scheduler")
+    schedulers = [SCHEDULERS[name] for name in sorted(names) if wanted in (None, "", name)]
+    # The columns have the schedulers' own titles if those all agree.
+    wordings = [scheduler.words.list_columns for scheduler in schedulers]
+    do_agree = wordings and all(other == wordings[0] for other in wordings)
+    titles = {**_COLUMNS, **wordings[0]} if do_agree else _COLUMNS
     # Each state's chip counts the workloads that match all the other filters.
     in_any_state = rows.order_by()
     if query.getlist("state"):
@@ -99,7 +91,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         matches = dict(in_any_state.values_list("pk", "state"))
         counts: Mapping[str, int] = Counter(matches.values())
         if len(matches) <= _FEW_MATCHES:
-            rows = rows.filter(pk__in=sql_list(matches))
+            rows = rows.filter(pk__in=pending_queues.sql_list(matches))
     else:
         counts = dict(in_any_state.values_list("state").annotate(size=Count("*")))
     chips = _state_chips(request.GET, counts, schedulers)
@@ -108,10 +100,10 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     total = sum(chip.size for chip in counted) if is_valid else 0
     page: Page[Any] = Paginator(range(total), PAGE_SIZE).get_page(query.get("page"))
     if size := len(page):
-        rows, start = page_with_positions(rows, page.start_index() - 1, size)
+        rows, start = pending_queues.page_with_positions(rows, page.start_index() - 1, size)
         pks = rows.values_list("pk", flat=True)[start : start + size]
         page.object_list = load_workloads(access, list(pks))
-        attach_causes_and_positions(page)
+        pending_queues.attach_causes_and_positions(page)
     installations = (installation for cluster in clusters for installation in cluster.installations)
     is_known = not clusters or any(installation.knows_workloads for installation in installations)
     context = {
@@ -123,7 +115,6 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         "is_known": is_known,
         "filter_chips": _filter_chips(request.GET, titles["cluster_queue"], bool(clusters)),
         "columns": _columns(request.GET, ordering, titles),
-        "names_cluster": len(clusters) > 1,
     }
     return render_page(request, "workloads.html", clusters, context, 200 if is_valid else 400)
 
@@ -167,13 +158,6 @@ def _filter_chips(query: QueryDict, queue_title: str, has_cluster: bool) -> list
     return chips
 
 
-def _titles(schedulers: list[Scheduler]) -> dict[str, str]:
-    """Return the column titles, in the schedulers' own words if they all agree."""
-    titles = [scheduler.words.list_columns for scheduler in schedulers]
-    do_agree = titles and all(other == titles[0] for other in titles)
-    return {**_COLUMNS, **titles[0]} if do_agree else _COLUMNS
-
-
 def _columns(query: QueryDict, ordering: str, titles: dict[str, str]) -> list[ListColumn]:
     """Return the columns. A click sorts by one, and a second click reverses the order."""
     columns = []
@@ -212,13 +196,8 @@ def job_page(request: HttpRequest, namespace: str, name: str) -> HttpResponse:
 @require_safe
 def redirect_to_job(request: HttpRequest) -> HttpResponse:
     """Redirect an outside form to a job's page. The name may be like `job.batch/train`."""
-    namespace, name = (
-        request.GET.get(field, "")
-        .replace("\x00", "")
-        .rpartition("/")[2]
-        .strip()[:MAX_SEARCH_LENGTH]
-        for field in ("namespace", "name")
-    )
+    typed = (request.GET.get(field, "").replace("\x00", "") for field in ("namespace", "name"))
+    namespace, name = (text.rpartition("/")[2].strip()[:MAX_SEARCH_LENGTH] for text in typed)
     if not (namespace and name):
         return redirect("search")
     return redirect("job", namespace.lower(), name.lower())
@@ -228,6 +207,7 @@ def redirect_to_job(request: HttpRequest) -> HttpResponse:
 def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     workload = get_object_or_404(access.workloads(), **route_filter(parts))
     parents = ancestors(access, workload)
+    # This is the queue that the job's spec names.
     named_queue = next((queue for queue in reversed(parents) if queue.is_named_by_jobs), None)
     local = next((queue for queue in parents if queue.namespace), None)
     levels = Level.CLUSTER_QUEUE, *workload.adapter.named_levels
@@ -245,25 +225,34 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "holds": temporary.holds,
         "toolbar": toolbar(access, workload),
         "audit": recent_actions(access, workload),
-        "sees_all": access.sees_all(workload.cluster),
-        "message": scheduler_message(access, workload),
-        "stages": timeline(access, workload),
+        "message": explanations.scheduler_message(access, workload),
+        "stages": explanations.timeline(access, workload),
     }
-    if explanation := explain(access, workload):
+    if explanation := explanations.explain(access, workload):
         causes = [obstacle.cause for obstacle in explanation.obstacles if obstacle.blocks]
         is_only_paused = causes and all(cause.is_pause for cause in causes)
         context["resumes"] = next_resumption(parents, temporary.holds) if is_only_paused else None
         # Resuming a queue that is being shrunk can get jobs evicted, so that is not offered.
         context["is_shrinking"] = temporary.is_shrinking
         if not temporary.is_shrinking:
-            context["shortcuts"] = _remedy_shortcuts(access, explanation, parents, queue, temporary)
-        context |= _explanation_context(request, workload, explanation, named_queue)
+            buttons = context["shortcuts"] = []
+            for parent in parents:
+                buttons += resume_shortcuts(access, parent, temporary)
+            if queue and (bottleneck := explanation.available_now):
+                flavor_resource = f"{bottleneck.flavors[0] or ''}:{bottleneck.resource}"
+                buttons += shortcuts(access, queue, SetQuota, quota=flavor_resource)
+        context["explanation"] = explanation
+        link = request.build_absolute_uri(object_url(workload))
+        context["plain_text"] = explanations.as_plain_text(workload, explanation, link)
+        if named_queue and named_queue.level != Level.COHORT:
+            context["room"] = explanation.available_now
+            context["fit_link"] = fit_link(workload, named_queue, explanation)
+            context["smaller_link"] = smaller_link(workload, named_queue, explanation)
     if named_queue and named_queue.level == Level.COHORT:
         context["own_findings"] = object_findings(access, workload)
     if queue and queue.is_named_by_jobs:
-        context["namespace_link"] = workloads_link(
-            workload.installation, namespace=workload.namespace, cluster_queue=queue.name
-        )
+        filters = {"namespace": workload.namespace, "cluster_queue": queue.name}
+        context["namespace_link"] = workloads_link(workload.installation, **filters)
     if queue:
         attach_quotas([queue])
         relevant = _relevant_quotas(workload, explanation, queue)
@@ -279,39 +268,5 @@ def _relevant_quotas(
         return [row for row in queue.quotas if row.flavor_resource in held]
     unsuitable = {fit.flavor for fit in explanation.fits if fit.ruled_out} if explanation else ()
     requests = workload.resources.requests
-    return [
-        row for row in queue.quotas if row.resource in requests and row.flavor not in unsuitable
-    ]
-
-
-def _explanation_context(
-    request: HttpRequest, workload: Workload, explanation: Explanation, named_queue: Queue | None
-) -> dict[str, Any]:
-    """Return the context of the explanation. `named_queue` is the one in the job's spec."""
-    link = request.build_absolute_uri(object_url(workload))
-    context = {"explanation": explanation, "plain_text": as_plain_text(workload, explanation, link)}
-    if not named_queue or named_queue.level == Level.COHORT:
-        return context
-    bottleneck = explanation.available_now
-    return context | {
-        "fit_link": fit_link(workload, named_queue, explanation),
-        "room": bottleneck,
-        "smaller_link": bottleneck and smaller_link(workload, named_queue, explanation, bottleneck),
-    }
-
-
-def _remedy_shortcuts(
-    access: Access,
-    explanation: Explanation,
-    parents: Sequence[Queue],
-    queue: Queue | None,
-    temporary: TemporaryChanges,
-) -> list[Shortcut]:
-    """Return the buttons for actions that could let the workload start."""
-    buttons = [
-        button for parent in parents for button in resume_shortcuts(access, parent, temporary)
-    ]
-    if queue and (bottleneck := explanation.available_now):
-        flavor_resource = f"{bottleneck.flavors[0] or ''}:{bottleneck.resource}"
-        buttons += shortcuts(access, queue, SetQuota, quota=flavor_resource)
-    return buttons
+    requested = (row for row in queue.quotas if row.resource in requests)
+    return [row for row in requested if row.flavor not in unsuitable]

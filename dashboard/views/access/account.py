@@ -39,8 +39,7 @@ class RightOrigin(NamedTuple):
     detail: str = ""
 
 
-def grant_origins(access: Access) -> list[RightOrigin]:
-    return [RightOrigin(str(grant), _grant_source(access, grant)) for grant in access.stored_grants]
+_Origins = Iterator[RightOrigin]
 
 
 def rbac_origins(access: Access) -> list[RightOrigin]:
@@ -63,17 +62,16 @@ def _grant_source(access: Access, grant: Grant) -> str:
     return f"QUEUEDECK_ADMIN_GROUPS, which names {join_all(map(str, groups))}"
 
 
-def _cluster_origins(access: Access, cluster: Cluster) -> Iterator[RightOrigin]:
+def _cluster_origins(access: Access, cluster: Cluster) -> _Origins:
     is_seen = cluster in access.visible_clusters
     nothing = f"no further namespace on cluster {cluster}" if is_seen else "nothing"
     if (user := access.kubernetes_user(cluster)) is None:
         claim = rbac.username_claim(cluster)
-        yield RightOrigin(
-            nothing,
-            "Kubernetes RBAC, which was not asked",
+        detail = (
             f"The last sign-in gave no {claim} claim that the API server would take for a name. "
-            "An email address must be verified, and no name may begin with system:.",
+            "An email address must be verified, and no name may begin with system:."
         )
+        yield RightOrigin(nothing, "Kubernetes RBAC, which was not asked", detail)
         return
     source = f"Kubernetes RBAC, for the user {user.username}"
     visibility = access.rbac_visibility.get(cluster, rbac.Visibility())
@@ -88,9 +86,7 @@ def _cluster_origins(access: Access, cluster: Cluster) -> Iterator[RightOrigin]:
         yield from _action_origins(access, cluster, user, source)
 
 
-def _action_origins(
-    access: Access, cluster: Cluster, user: UserInfo, source: str
-) -> Iterator[RightOrigin]:
+def _action_origins(access: Access, cluster: Cluster, user: UserInfo, source: str) -> _Origins:
     try:
         granted = rbac.granted_rights(cluster, user, _rights_of_actions(access, cluster))
     except rbac.ReviewFailed:
@@ -122,9 +118,7 @@ def _rights_of_actions(access: Access, cluster: Cluster) -> list[Right]:
     return list(dict.fromkeys(rights))
 
 
-def _binding_origins(
-    cluster: Cluster, visibility: rbac.Visibility, source: str
-) -> Iterator[RightOrigin]:
+def _binding_origins(cluster: Cluster, visibility: rbac.Visibility, source: str) -> _Origins:
     by_reason = defaultdict(list)
     for namespace, reason in sorted(visibility.reasons.items()):
         by_reason[reason.removeprefix("RBAC: ")].append(namespace)
@@ -162,11 +156,13 @@ def account_page(request: HttpRequest) -> HttpResponse:
         request.session.pop(CAME_BY_LINK, None)
         messages.success(request, "Your password is set. Your other browsers are signed out.")
         return redirect("account")
+    grants = access.stored_grants
+    origins = [RightOrigin(str(grant), _grant_source(access, grant)) for grant in grants]
     context = {
         "form": form,
         "password": password,
         "secret": secret,
-        "origins": grant_origins(access) + rbac_origins(access),
+        "origins": origins + rbac_origins(access),
         "tokens": user.tokens.order_by("-pk"),
         "revoking": "token-revoke",
         "api": request.build_absolute_uri(reverse("api:clusters")),

@@ -13,7 +13,7 @@ from django.contrib import messages
 from django.contrib.auth.models import Group, User
 from django.contrib.auth.validators import UnicodeUsernameValidator
 from django.core.cache import cache
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.paginator import Page
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -31,11 +31,11 @@ from dashboard.queries.filters import Search
 from dashboard.views.base import View, get_access, paginate, search_text
 
 MAX_TOKENS = 100
+_LIFETIMES = [(1, "1 day"), (7, "7 days"), (30, "30 days"), (90, "90 days"), (365, "1 year")]
+_SCOPES = [("read", "Only read"), ("act", "Do all that you may")]
 _LABEL_PART = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
-_LABEL = re.compile(
-    rf"(?P<key>([a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL_PART})==?(?P<value>({_LABEL_PART})?)",
-    re.ASCII,
-)
+_LABEL_KEY = rf"([a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL_PART}"
+_LABEL = re.compile(rf"(?P<key>{_LABEL_KEY})==?(?P<value>({_LABEL_PART})?)", re.ASCII)
 
 
 def admin_view(*methods: str, of_all_clusters: bool = True) -> Callable[[View], View]:
@@ -135,25 +135,25 @@ class GrantForm(forms.Form):
         if name in (*stored, *self.access.administers):
             return str(name)
         if similar := [known for known in stored if known.lower() == name.lower()]:
-            raise forms.ValidationError(f"Do you mean {similar[0]}?")
+            raise ValidationError(f"Do you mean {similar[0]}?")
         if "," in name or name.lower() in ("all", "all clusters", "*"):
-            raise forms.ValidationError("Name one cluster, or leave it empty for all.")
+            raise ValidationError("Name one cluster, or leave it empty for all.")
         return str(name)
 
     def clean_namespaces(self) -> list[str]:
         names = sorted(set(_split_list(self.cleaned_data["namespaces"])))
         for name in names:
             if not re.fullmatch(NAMESPACE_NAME, name):
-                raise forms.ValidationError(f"“{name}” is not a namespace's name.")
+                raise ValidationError(f"“{name}” is not a namespace's name.")
         return names
 
     def clean_labels(self) -> dict[str, str]:
         labels: dict[str, str] = {}
         for item in _split_list(self.cleaned_data["labels"]):
             if not (label := _LABEL.fullmatch(item)):
-                raise forms.ValidationError(f"“{item}” is not KEY=VALUE, such as team=vision.")
+                raise ValidationError(f"“{item}” is not KEY=VALUE, such as team=vision.")
             if labels.setdefault(label["key"], label["value"]) != label["value"]:
-                raise forms.ValidationError(
+                raise ValidationError(
                     "A namespace must have all of them, so give each value a grant of its own."
                 )
         return dict(sorted(labels.items()))
@@ -199,7 +199,7 @@ class UserForm(forms.Form):
     def clean_name(self) -> str:
         name = str(User.normalize_username(self.cleaned_data["name"]))
         if len(name) > MAX_NAME_LENGTH or User.objects.filter(username__iexact=name).exists():
-            raise forms.ValidationError("That name is taken.")
+            raise ValidationError("That name is taken.")
         return name
 
 
@@ -208,7 +208,7 @@ class GroupForm(forms.Form):
 
     def clean_name(self) -> str:
         if Group.objects.filter(name=self.cleaned_data["name"]).exists():
-            raise forms.ValidationError("That name is taken.")
+            raise ValidationError("That name is taken.")
         return str(self.cleaned_data["name"])
 
 
@@ -218,23 +218,16 @@ class MemberForm(forms.Form):
     def clean_user(self) -> User:
         user = User.objects.filter(username=self.cleaned_data["user"]).first()
         if user is None:
-            raise forms.ValidationError("No such user.")
+            raise ValidationError("No such user.")
         if hasattr(user, "identity"):
-            raise forms.ValidationError("Their groups come from your provider. Change them there.")
+            raise ValidationError("Their groups come from your provider. Change them there.")
         return user
 
 
 class TokenForm(forms.Form):
     name = _text_field("Name", tokens.MAX_NAME_LENGTH, "What will use it")
-    days = forms.TypedChoiceField(
-        label="Expires in",
-        coerce=int,
-        initial=30,
-        choices=[(1, "1 day"), (7, "7 days"), (30, "30 days"), (90, "90 days"), (365, "1 year")],
-    )
-    scope = forms.ChoiceField(
-        label="It may", choices=[("read", "Only read"), ("act", "Do all that you may")]
-    )
+    days = forms.TypedChoiceField(label="Expires in", coerce=int, initial=30, choices=_LIFETIMES)
+    scope = forms.ChoiceField(label="It may", choices=_SCOPES)
 
     def __init__(self, user: User, data: Any) -> None:
         super().__init__(data)
@@ -242,9 +235,7 @@ class TokenForm(forms.Form):
 
     def clean_name(self) -> str:
         if self.user.tokens.filter(name=self.cleaned_data["name"]).exists():
-            raise forms.ValidationError(
-                "You have a token of that name. Revoke it, or take another."
-            )
+            raise ValidationError("You have a token of that name. Revoke it, or take another.")
         if self.user.tokens.count() >= MAX_TOKENS:
-            raise forms.ValidationError(f"You have {MAX_TOKENS} tokens. Revoke one first.")
+            raise ValidationError(f"You have {MAX_TOKENS} tokens. Revoke one first.")
         return str(self.cleaned_data["name"])

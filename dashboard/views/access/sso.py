@@ -35,17 +35,13 @@ _PROVIDER_ERRORS = (RequestException, KeyError, TypeError, AttributeError)
 @require_GET
 @never_cache
 def redirect_to_provider(request: HttpRequest) -> HttpResponse:
-    """Redirect to the provider.
-
-    It is a GET, as the CSP's `form-action` blocks a form's redirect.
-    """
+    """Redirect to the provider on a GET, as the CSP's `form-action` blocks a form's redirect."""
     if not settings.OIDC_CLIENT:
         raise Http404
     provider = get_adapter().get_provider(request, settings.OIDC_CLIENT["provider_id"])
+    next_url = next_page(request) or None
     try:
-        response: HttpResponse = provider.redirect(
-            request, AuthProcess.LOGIN, next_url=next_page(request) or None
-        )
+        response: HttpResponse = provider.redirect(request, AuthProcess.LOGIN, next_url=next_url)
     except _PROVIDER_ERRORS as error:
         return _report_failure(request, _PROVIDER_FAILED, repr(error))
     return response

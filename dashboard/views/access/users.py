@@ -20,18 +20,9 @@ from dashboard.models import ApiToken, Cluster, Grant
 from dashboard.queries.access import Access
 from dashboard.queries.missing_namespaces import NamespaceCheck
 from dashboard.queries.namespaces import granted_namespaces
+from dashboard.views.access import forms
 from dashboard.views.access.account import rbac_origins
-from dashboard.views.access.forms import (
-    GrantForm,
-    GroupForm,
-    MemberForm,
-    UserForm,
-    admin_view,
-    confirm_removal,
-    is_resubmitted,
-    render_form_page,
-    search_and_paginate,
-)
+from dashboard.views.access.forms import admin_view, confirm_removal, search_and_paginate
 
 _MAX_SUGGESTIONS = 500
 
@@ -62,7 +53,7 @@ def with_matched_namespaces(
 
 @admin_view("GET", "POST", of_all_clusters=False)
 def grant_list(request: HttpRequest, access: Access) -> HttpResponse:
-    form = GrantForm(access, request.POST or None, request.GET.dict())
+    form = forms.GrantForm(access, request.POST or None, request.GET.dict())
     if form.is_valid():
         _create_grant(request, access, form)
         return redirect("grants")
@@ -70,26 +61,18 @@ def grant_list(request: HttpRequest, access: Access) -> HttpResponse:
     rows = rows.order_by(Lower(Coalesce("group__name", "user__username")), "pk")
     fields = ("user__username", "group__name", "role", "cluster", "namespaces", "labels")
     page = search_and_paginate(request, rows, *fields)
-    context = {
-        "form": form,
-        "page": page,
-        "grants": with_matched_namespaces(access, page),
-        "clusters": access.visible_clusters,
-    }
+    grants = with_matched_namespaces(access, page)
+    context = {"form": form, "page": page, "grants": grants, "clusters": access.visible_clusters}
     if access.manages_people:
-        context |= {
-            "admin_groups": settings.ADMIN_GROUPS,
-            "superusers": User.objects.filter(is_superuser=True, is_active=True),
-            "holders": [
-                *Group.objects.order_by("name")[:_MAX_SUGGESTIONS],
-                *User.objects.order_by("username")[:_MAX_SUGGESTIONS],
-            ],
-        }
-    return render_form_page(request, "grants", context)
+        groups, people = Group.objects.order_by("name"), User.objects.order_by("username")
+        context["admin_groups"] = settings.ADMIN_GROUPS
+        context["superusers"] = User.objects.filter(is_superuser=True, is_active=True)
+        context["holders"] = [*groups[:_MAX_SUGGESTIONS], *people[:_MAX_SUGGESTIONS]]
+    return forms.render_form_page(request, "grants", context)
 
 
 @transaction.atomic
-def _create_grant(request: HttpRequest, access: Access, form: GrantForm) -> None:
+def _create_grant(request: HttpRequest, access: Access, form: forms.GrantForm) -> None:
     who, name, grant = str(access.user), form.cleaned_data["holder"], form.grant
     is_user = form.cleaned_data["holder_kind"] == "user"
     holder = User.objects.get(username=name) if is_user else users.get_or_create_group(name, who)
@@ -107,10 +90,8 @@ def _create_grant(request: HttpRequest, access: Access, form: GrantForm) -> None
 def remove_grant(request: HttpRequest, access: Access, id: int) -> HttpResponse:
     grant = get_object_or_404(access.managed_grants(), pk=id)
     is_own = grant.holder in (access.user, *access.user.groups.all())
-    effect = (
-        f"{grant.holder} will no longer be {grant} by it, from their next request on. "
-        "That holds for API tokens too."
-    )
+    effect = f"{grant.holder} will no longer be {grant} by it, from their next request on."
+    effect += " That holds for API tokens too."
     if is_own:
         effect += " It is one of your own."
     change = partial(users.remove_grant, str(access.user), grant)
@@ -127,7 +108,7 @@ def change_list(request: HttpRequest, access: Access) -> HttpResponse:
 
 @admin_view("GET", "POST")
 def group_list(request: HttpRequest, access: Access) -> HttpResponse:
-    form = GroupForm(request.POST or None)
+    form = forms.GroupForm(request.POST or None)
     if form.is_valid():
         group = users.get_or_create_group(form.cleaned_data["name"], str(access.user))
         return redirect("group", group.pk)
@@ -135,7 +116,7 @@ def group_list(request: HttpRequest, access: Access) -> HttpResponse:
     has_grant = Exists(Grant.objects.filter(group=OuterRef("pk")))
     page = search_and_paginate(request, rows.order_by(has_grant.desc(), Lower("name")), "name")
     context = {"form": form, "page": page, "admin_groups": settings.ADMIN_GROUPS}
-    return render_form_page(request, "groups", context)
+    return forms.render_form_page(request, "groups", context)
 
 
 @admin_view("GET", "POST")
@@ -146,7 +127,7 @@ def group_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
         effect = "Its grants go with it. If your provider still lists it, it comes back with none."
         change = partial(users.delete, who, group)
         return confirm_removal(request, f"Delete {group}?", effect, change, reverse("groups"))
-    form = MemberForm(request.POST or None)
+    form = forms.MemberForm(request.POST or None)
     if form.is_valid():
         user = form.cleaned_data["user"]
         if action == "remove":
@@ -163,12 +144,12 @@ def group_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
         "page": search_and_paginate(request, members, "username", "first_name"),
         "form": form,
     }
-    return render_form_page(request, "group", context)
+    return forms.render_form_page(request, "group", context)
 
 
 @admin_view("GET", "POST")
 def user_list(request: HttpRequest, access: Access) -> HttpResponse:
-    form = UserForm(request.POST or None)
+    form = forms.UserForm(request.POST or None)
     if form.is_valid():
         user, _ = users.get_or_create_user(form.cleaned_data["name"], str(access.user))
         messages.success(request, f"Now give {user} a role, and a sign-in link.")
@@ -177,15 +158,14 @@ def user_list(request: HttpRequest, access: Access) -> HttpResponse:
     rows = rows.prefetch_related("grants", "groups__grants").order_by(Lower("username"))
     page = search_and_paginate(request, rows, "username", "first_name", "email")
     admins = set(users.active_admins())
-    roles = [(user, ["admin on all clusters"] if user in admins else _roles(user)) for user in page]
+    roles = []
+    for user in page:
+        holders: list[User | Group] = [user, *user.groups.all()]
+        granted = sorted({str(grant) for holder in holders for grant in holder.grants.all()})
+        roles.append((user, ["admin on all clusters"] if user in admins else granted))
     uses_rbac = "true" in settings.RBAC.values()
     context = {"form": form, "page": page, "users": roles, "uses_rbac": uses_rbac}
-    return render_form_page(request, "users", context)
-
-
-def _roles(user: User) -> list[str]:
-    holders: list[User | Group] = [user, *user.groups.all()]
-    return sorted({str(grant) for holder in holders for grant in holder.grants.all()})
+    return forms.render_form_page(request, "users", context)
 
 
 @admin_view("GET", "POST")
@@ -197,7 +177,9 @@ def user_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
             pass
         case "link" if user.is_active and not hasattr(user, "identity"):
             with transaction.atomic():
-                if is_resubmitted(request):  # A second link would withdraw the one handed out.
+                if forms.is_resubmitted(
+                    request
+                ):  # A second link would withdraw the one handed out.
                     messages.warning(request, "That form has made its link already, and no other.")
                     return redirect(request.path)
                 link = request.build_absolute_uri(sign_in_path(user, who))
@@ -211,26 +193,24 @@ def user_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
         case "delete":
             effect = f"{signed_out} Their grants and tokens are deleted; the audit trail stays."
             if hasattr(user, "identity"):
-                effect += (
-                    " They can sign in anew, with their groups' grants. To stop that, disable them."
-                )
+                effect += " They can sign in anew, with their groups' grants."
+                effect += " To stop that, disable them."
             change = partial(users.delete, who, user)
             return confirm_removal(request, f"Delete {user}?", effect, change, reverse("users"))
         case _:
             raise BadRequest
     grants = Grant.objects.filter(Q(user=user) | Q(group__in=user.groups.all()))
+    grants = grants.select_related("user", "group").order_by("pk")
     context = {
         "person": user,
         "is_admin": users.active_admins().filter(pk=user.pk).exists(),
-        "grants": with_matched_namespaces(
-            access, grants.select_related("user", "group").order_by("pk")
-        ),
+        "grants": with_matched_namespaces(access, grants),
         "tokens": user.tokens.order_by("-pk"),
         "revoking": "user-token-revoke",
         "link": link,
         "origins": rbac_origins(Access(user)),
     }
-    return render_form_page(request, "user", context)
+    return forms.render_form_page(request, "user", context)
 
 
 @admin_view("POST")

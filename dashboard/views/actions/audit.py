@@ -22,10 +22,9 @@ _MAX_UPCOMING = 100
 @page
 def audit_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = requested_clusters(request, access)
-    entries = audit.annotate_upcoming(access.audit()).select_related(
-        "queue", "workload", "concerns"
-    )
-    entries = entries.order_by("-pk").prefetch_related(audit.steps_prefetch())
+    entries = audit.annotate_upcoming(access.audit()).order_by("-pk")
+    entries = entries.select_related("queue", "workload", "concerns")
+    entries = entries.prefetch_related(audit.steps_prefetch())
     filters = AuditFilters(request.GET, entries)
     rows = filters.qs if filters.is_valid() else entries.none()
     shown = paginate(request, rows, _PAGE_SIZE)
@@ -36,7 +35,6 @@ def audit_list(request: HttpRequest, access: Access) -> HttpResponse:
         "rows": [(entry, toolbar(access, entry)) for entry in shown],
         "upcoming": [(entry, toolbar(access, entry)) for entry in upcoming],
         "problems": filters.errors,
-        "names_cluster": len(clusters) > 1,
     }
     return render_page(request, "audit.html", clusters, context, 400 if filters.errors else 200)
 
@@ -49,7 +47,6 @@ def entry_page(request: HttpRequest, access: Access, **url_parts: str) -> HttpRe
         "entry": entry,
         "steps": steps,
         "toolbar": toolbar(access, entry),
-        "sees_all": access.sees_all(entry.cluster),
         "ancestors": ancestors(access, entry.target) if entry.target else [],
         "evicted": audit.visible_evictions(access, entry),
         "ended_because": next((step.ended_because for step in steps if step.ended_because), ""),
@@ -60,9 +57,7 @@ def entry_page(request: HttpRequest, access: Access, **url_parts: str) -> HttpRe
         attach_quotas([next_step.queue])
         rows = {row.flavor_resource: row for row in next_step.queue.quotas}
         row = rows.get(next_step.edit.flavor_resource)
-        context |= {
-            "waiting": next_step,
-            "progress": shrink_progress(next_step, PlanningContext(entry.installation)),
-            "bar": capacity_bar(row) if row else None,
-        }
+        progress = shrink_progress(next_step, PlanningContext(entry.installation))
+        bar = capacity_bar(row) if row else None
+        context |= {"waiting": next_step, "progress": progress, "bar": bar}
     return render_page(request, "audit_entry.html", [entry.cluster], context)

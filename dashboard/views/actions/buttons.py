@@ -38,16 +38,14 @@ class Shortcut(NamedTuple):
     url: str
 
 
-def shortcuts(
-    access: Access, queue: Queue, *actions: type[Action], **fields: str
-) -> list[Shortcut]:
+def shortcuts(access: Access, queue: Queue, *actions: type[Action], **query: str) -> list[Shortcut]:
     """Return links, for other pages, to those of these actions that the queue's toolbar has."""
     url, buttons, _ = toolbar(access, queue)
     links = []
     for action in actions:
         if action.name in dict(buttons):
-            query = urlencode({"action": action.name, **fields})
-            links.append(Shortcut(action.name, f"{action.verb} {queue}", f"{url}?{query}"))
+            link = f"{url}?{urlencode({'action': action.name, **query})}"
+            links.append(Shortcut(action.name, f"{action.verb} {queue}", link))
     return links
 
 

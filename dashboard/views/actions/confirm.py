@@ -101,9 +101,8 @@ def _quota_comparisons(plan: ActionPlan, forecast: VisibleForecast) -> list[Quot
         fullest = {key: choose_quota_row(rows, "") for key, rows in forecast.rows.items()}
         return [_compare(plan.context.rows[key], row, row) for key, row in fullest.items() if row]
     edited = {step.edit.flavor_resource for step in plan.steps}
-    changes = sorted(
-        forecast.quota_changes, key=lambda change: devices_first(change.after.resource)[0]
-    )
+    changes = list(forecast.quota_changes)
+    changes.sort(key=lambda change: devices_first(change.after.resource)[0])
     changes.sort(key=lambda change: change.after.flavor_resource not in edited)
     return [_compare(*change) for change in changes]
 
@@ -112,16 +111,15 @@ def _compare(queue: Queue, before: QuotaRow, after: QuotaRow) -> QuotaComparison
     scale = max(capacity_bar(before).scale, capacity_bar(after).scale)
     terms = queue.adapter.words.quota_columns
     limits = [
-        f"{terms[name].title} {_say_limit(before, name)} → {_say_limit(after, name)}"
+        f"{terms[name].title} {_format_limit(before, name)} → {_format_limit(after, name)}"
         for name in _LIMITS
         if getattr(before, name) != getattr(after, name)
     ]
-    return QuotaComparison(
-        queue, capacity_bar(before, at_least=scale), capacity_bar(after, at_least=scale), limits
-    )
+    old_bar, new_bar = capacity_bar(before, at_least=scale), capacity_bar(after, at_least=scale)
+    return QuotaComparison(queue, old_bar, new_bar, limits)
 
 
-def _say_limit(row: QuotaRow, name: str) -> str:
+def _format_limit(row: QuotaRow, name: str) -> str:
     amount: Decimal | None = getattr(row, name)
     return "no limit" if amount is None else format_number(row.resource, amount)
 
@@ -146,7 +144,6 @@ def confirm(request: HttpRequest, of: str, **url_parts: str) -> HttpResponse:
         "action": name,
         "needs_no_preview": False,
         "words": obj.adapter.words,
-        "sees_all": access.sees_all(obj.cluster),
         "request_id": data.get("request_id") or uuid4().hex,
         **_heading(obj, name),
     }
@@ -157,8 +154,9 @@ def confirm(request: HttpRequest, of: str, **url_parts: str) -> HttpResponse:
         context |= {"requested": action(obj), "needs_no_preview": not action.has_preview}
         is_valid = form.is_valid()
         if is_valid and request.method == "POST":
-            if not _is_confirmed(request, form):
-                if form.cleaned_data["previewed"] and "preview" not in request.POST:
+            previewed, asks_for_preview = form.cleaned_data["previewed"], "preview" in request.POST
+            if asks_for_preview or previewed != form.digest:
+                if previewed and not asks_for_preview:
                     messages.warning(request, _EDITED)
                 if len(link := _preview_link(request)) <= _MAX_URL_LENGTH:
                     return redirect(link)
@@ -183,12 +181,6 @@ def _heading(obj: Actionable, name: str) -> dict[str, str]:
     short, full = action.object_names(obj)
     verb = action.verb
     return {"heading": f"{verb} {full}", "button": f"{verb} {short}", "intro": action.intro}
-
-
-def _is_confirmed(request: HttpRequest, form: ActionForm) -> bool:
-    """Tell whether the user has confirmed, and has not edited the form since the preview."""
-    is_as_seen = form.cleaned_data["previewed"] == form.digest
-    return "preview" not in request.POST and is_as_seen
 
 
 def _preview_link(request: HttpRequest) -> str:

@@ -51,10 +51,8 @@ class ActionForm(forms.Form):
             help_text="Required. It goes into the audit trail, and the queue's users can read it.",
         )
         self.fields["expected"] = forms.CharField(widget=forms.HiddenInput)
-        self.fields |= {
-            name: forms.CharField(widget=forms.HiddenInput, max_length=1000)
-            for name in ("previewed", "request_id", "zone")
-        }
+        for name in ("previewed", "request_id", "zone"):
+            self.fields[name] = forms.CharField(widget=forms.HiddenInput, max_length=1000)
         for name, field in self.fields.items():
             field.required = False
             field.widget.attrs["autocomplete"] = "off"
@@ -76,11 +74,9 @@ class ActionForm(forms.Form):
     @property
     def has_input(self) -> bool:
         """Tell whether there is anything to preview yet."""
-        inputs = [
-            field.name
-            for field in self.fields_above_preview
-            if isinstance(self._declared[field.name], fields.Text | fields.QuotaValues)
-        ]
+        typed_kinds = fields.Text | fields.QuotaValues
+        names = (field.name for field in self.fields_above_preview)
+        inputs = [name for name in names if isinstance(self._declared[name], typed_kinds)]
         return not inputs or "preview" in self.data or any(self.data.get(name) for name in inputs)
 
     @property
@@ -165,7 +161,9 @@ class ActionForm(forms.Form):
         """Yield an input for each of the scheduler's quota fields, with its value as the hint."""
         actor, (_, resource) = queue.adapter.actor, flavor_resource
         amounts = self._context.quota(queue)[flavor_resource]
-        titles, current = dict(actor.quota_fields), _as_text(resource, amounts)
+        titles, current = dict(actor.quota_fields), {}
+        for name, amount in amounts.items():
+            current[name] = NONE if amount is None else as_quantity(resource, amount)
         if declared.with_queue_fields:
             titles |= actor.queue_fields
             current |= {name: queue.record.policies.get(name, NONE) for name in actor.queue_fields}
@@ -175,13 +173,6 @@ class ActionForm(forms.Form):
         for name, title in titles.items():
             hint, max_length = f"Now: {current[name]}", fields.MAX_QUANTITY_LENGTH
             yield name, forms.CharField(label=title, max_length=max_length, help_text=hint)
-
-
-def _as_text(resource: str, amounts: Mapping[str, Decimal | None]) -> dict[str, str]:
-    return {
-        name: NONE if amount is None else as_quantity(resource, amount)
-        for name, amount in amounts.items()
-    }
 
 
 def _halves(resource: str, amounts: Mapping[str, Decimal | None]) -> dict[str, str]:

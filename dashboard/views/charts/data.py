@@ -29,21 +29,15 @@ from dashboard.domain.queues import Level
 from dashboard.domain.stats import QuotaRow, WorkloadCounts
 from dashboard.models import Cluster, Flavor, Queue, past
 from dashboard.queries.access import Access
+from dashboard.queries.history import series as history
 from dashboard.queries.history.changes import queue_marks, quota_marks
-from dashboard.queries.history.series import (
-    flavor_source,
-    queue_source,
-    read_series,
-    unobserved_ranges,
-    usage_by_member,
-)
 from dashboard.queries.queues.quotas import flavor_holders
 from dashboard.queries.routes import object_url, route_filter
 from dashboard.queries.times import EPOCH, RangeParameters, TimeRange, clip_start, latest_time
 from dashboard.views.base import historical_page
 from dashboard.views.charts import figures
-from dashboard.views.charts.figures import Canvas, Figure
-from dashboard.views.quotas import choose_quota_row, flavor_resource_choices
+from dashboard.views.charts.figures import Canvas, Figure, causes_figure, counts_figure
+from dashboard.views.quotas import choose_quota_row, quota_choices
 
 PLOTLY_PATH = f"static/plotly-{version('plotly')}.min.js"
 RANGES = {
@@ -65,9 +59,8 @@ def plotly_script(request: HttpRequest) -> HttpResponse:
     script = _compressed_plotly()
     if "gzip" not in request.headers.get("Accept-Encoding", ""):
         return HttpResponse(gzip.decompress(script), content_type="text/javascript")
-    return HttpResponse(
-        script, headers={"Content-Encoding": "gzip"}, content_type="text/javascript"
-    )
+    headers = {"Content-Encoding": "gzip"}
+    return HttpResponse(script, headers=headers, content_type="text/javascript")
 
 
 @cache
@@ -81,7 +74,7 @@ def chart_context(
     """Return the template context of a page's charts, which offer these rows of quota."""
     RangeParameters(request.GET).read()  # This refuses a bad range before the page is shown.
     row = choose_quota_row(rows, request.GET.get("quota", "")) or choose_quota_row(rows, "")
-    choices, chosen = flavor_resource_choices(rows), flavor_resource_id(row) if row else ""
+    choices, chosen = quota_choices(rows), flavor_resource_id(row) if row else ""
     return {
         "chart_url": object_url(subject, suffix="-charts"),
         "chart_ranges": RANGES,
@@ -96,59 +89,52 @@ def chart_context(
 @historical_page
 def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     queue = get_object_or_404(access.queues(), **route_filter(parts))
-    flavor_resource, words, at = request.GET.get("quota", ""), queue.adapter.words, _shown_moment()
-    subjects = [queue_source(queue.pk, flavor_resource, _is_charted(flavor_resource))]
+    quota_id, words, at = request.GET.get("quota", ""), queue.adapter.words, _shown_moment()
+    subjects = [history.queue_source(queue.pk, quota_id, _is_charted(quota_id))]
     if queue.namespace and (key := queue.key.above(queue.parent)):
         # A local queue has no quota of its own, so its chart shows that of its cluster queue.
-        names = {series_name(metric, flavor_resource) for metric in ("nominal", LIMIT)}
+        names = {series_name(metric, quota_id) for metric in ("nominal", LIMIT)}
         parents = access.queues().filter(**queue.installation.columns, **key._asdict())
-        subjects += (
-            queue_source(parent.pk, flavor_resource, names.__contains__) for parent in parents
-        )
+        for parent in parents:
+            subjects.append(history.queue_source(parent.pk, quota_id, names.__contains__))
     with past.showing(None):  # The charts of a past moment go on beyond it.
         queue.cluster = Cluster.objects.get(pk=queue.cluster_id)
         start = access.history_start(queue.cluster, queue.namespace)
         window = clip_start(_window(request, queue.cluster, at), start)
         marks = figures.mark_sets(queue_marks(access, queue, window), queue.pk)
-        gaps = unobserved_ranges(queue.cluster, window)
+        gaps = history.unobserved_ranges(queue.cluster, window)
         if queue.level == Level.COHORT and request.GET.get("chart") == "members":
-            use = usage_by_member(access, queue, flavor_resource, window)
+            use = history.usage_by_member(access, queue, quota_id, window)
             canvas = Canvas(use.grid, window, gaps, marks, at)
-            members = figures.members_figure(canvas, words, flavor_resource, use)
+            members = figures.members_figure(canvas, words, quota_id, use)
             return _json_response(canvas, members=members)
-        grid, (series, *parent_series) = read_series(queue.cluster, window, subjects)
+        grid, (series, *parent_series) = history.read_series(queue.cluster, window, subjects)
     canvas = Canvas(grid, window, gaps, marks, at)
-    return _json_response(
-        canvas,
-        quota=figures.quota_figure(canvas, words, flavor_resource, series, *parent_series),
-        causes=figures.causes_figure(canvas, words, series),
-        counts=figures.counts_figure(canvas, words, series),
-    )
+    quota = figures.quota_figure(canvas, words, quota_id, series, *parent_series)
+    causes, counts = causes_figure(canvas, words, series), counts_figure(canvas, words, series)
+    return _json_response(canvas, quota=quota, causes=causes, counts=counts)
 
 
 @historical_page
 def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     flavor = get_object_or_404(access.flavors(), **route_filter(parts))
-    flavor_resource, words, at = request.GET.get("quota", ""), flavor.adapter.words, _shown_moment()
+    quota_id, words, at = request.GET.get("quota", ""), flavor.adapter.words, _shown_moment()
     with past.showing(None):
         cluster = Cluster.objects.get(pk=flavor.cluster_id)
         window, holders = _window(request, cluster, at), flavor_holders(access, flavor)
-        sees_all, is_charted = access.sees_all(cluster), _is_charted(flavor_resource)
-        subject = flavor_source(flavor, holders, sees_all, flavor_resource, is_charted)
-        grid, (series,) = read_series(cluster, window, [subject])
+        sees_all, is_charted = access.sees_all(cluster), _is_charted(quota_id)
+        subject = history.flavor_source(flavor, holders, sees_all, quota_id, is_charted)
+        grid, (series,) = history.read_series(cluster, window, [subject])
         marks = figures.mark_sets(quota_marks(access, holders, window, flavor.name))
-        canvas = Canvas(grid, window, unobserved_ranges(cluster, window), marks, at)
-    return _json_response(
-        canvas,
-        quota=figures.quota_figure(canvas, words, flavor_resource, series),
-        counts=figures.counts_figure(canvas, words, series),
-    )
+        canvas = Canvas(grid, window, history.unobserved_ranges(cluster, window), marks, at)
+    quota = figures.quota_figure(canvas, words, quota_id, series)
+    return _json_response(canvas, quota=quota, counts=counts_figure(canvas, words, series))
 
 
-def _is_charted(flavor_resource: str) -> Callable[[str], bool]:
+def _is_charted(quota_id: str) -> Callable[[str], bool]:
     """Return a test for whether the charts of this flavor and resource draw a series."""
     metrics = ("allocated", "borrowed", "nominal", "demand", LIMIT)
-    names = {series_name(metric, flavor_resource) for metric in metrics}
+    names = {series_name(metric, quota_id) for metric in metrics}
     names.update(WorkloadCounts._fields, [WAITING])
     return lambda name: name in names or name.startswith(CAUSE_PREFIX)
 
@@ -163,12 +149,10 @@ def _json_response(canvas: Canvas, **charts: Figure) -> HttpResponse:
         notes.append(f"History is kept from {from_epoch(grid.kept_from):%Y-%m-%d}.")
     if grid.step and grid.observed:
         step = format_duration(timedelta(seconds=grid.step))
-        notes.append(
-            f"Thinned to one point for each {step}: areas are its mean, and lines its peak."
-        )
-    return JsonResponse(
-        {**charts, "note": " ".join(notes), "moments_from": 1000 * grid.detail_from}
-    )
+        meaning = "areas are its mean, and lines its peak"
+        notes.append(f"Thinned to one point for each {step}: {meaning}.")
+    note = " ".join(notes)
+    return JsonResponse({**charts, "note": note, "moments_from": 1000 * grid.detail_from})
 
 
 def _shown_moment() -> datetime | None:

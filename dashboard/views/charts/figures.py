@@ -27,6 +27,8 @@ from dashboard.queries.times import TimeRange
 from dashboard.schedulers.words import Words
 
 Figure = dict[str, Any]
+Trace = dict[str, Any]
+_Named = Sequence[tuple[str, SeriesSummary]]
 
 # A line this far above all use, such as a quota written for "unlimited", would flatten the rest.
 _OFF_THE_SCALE = 20
@@ -76,21 +78,15 @@ def plot(
         trace = _line_trace(line, segments, unit.size, canvas.window)
         traces.append(trace | {"visible": "legendonly" if line in hidden else True})
     traces += (_marker_trace(mark_set) for mark_set in canvas.marks if mark_set.marks)
-    return {
-        "data": traces,
-        "layout": {
-            "xaxis": {"type": "date", "range": list(map(_ms, canvas.window))},
-            "yaxis": {
-                "rangemode": "tozero",
-                "ticksuffix": f" {unit.plural}" if unit.is_bytes else "",
-                **({"dtick": 1} if top < 5 and not resource else {}),
-            },
-            "shapes": [
-                *(_shape("rect", *gap) for gap in _merge_gaps(canvas.gaps, canvas.window)),
-                *([_shape("line", canvas.at, canvas.at)] if canvas.at else []),
-            ],
-        },
-    }
+    xaxis = {"type": "date", "range": list(map(_ms, canvas.window))}
+    suffix = f" {unit.plural}" if unit.is_bytes else ""
+    yaxis: dict[str, Any] = {"rangemode": "tozero", "ticksuffix": suffix}
+    if top < 5 and not resource:
+        yaxis["dtick"] = 1
+    shapes = [_shape("rect", *gap) for gap in _merge_gaps(canvas.gaps, canvas.window)]
+    if canvas.at:
+        shapes.append(_shape("line", canvas.at, canvas.at))
+    return {"data": traces, "layout": {"xaxis": xaxis, "yaxis": yaxis, "shapes": shapes}}
 
 
 class _Segment(NamedTuple):
@@ -111,7 +107,7 @@ def _observed_segments(grid: Grid) -> list[_Segment]:
     return segments
 
 
-def _area_trace(line: ChartSeries, segments: Sequence[_Segment], size: int) -> dict[str, Any]:
+def _area_trace(line: ChartSeries, segments: Sequence[_Segment], size: int) -> Trace:
     """Build one area of a stack. Plotly needs the same times in each, and draws None as nothing."""
     x, y = [], []
     for points, end in segments:
@@ -120,9 +116,7 @@ def _area_trace(line: ChartSeries, segments: Sequence[_Segment], size: int) -> d
     return _trace(line, x, y) | {"line": {"shape": "hv", "width": 0}, "stackgroup": "one"}
 
 
-def _line_trace(
-    line: ChartSeries, segments: Sequence[_Segment], size: int, window: TimeRange
-) -> dict[str, Any]:
+def _line_trace(line: ChartSeries, segments: list[_Segment], size: int, window: TimeRange) -> Trace:
     steps = [step for segment in segments for step in _steps(line.values, segment, size)]
     trace = _trace(line, [at for at, _ in steps], [value for _, value in steps])
     trace["line"] = {"shape": "hv", "width": 1.5, "dash": line.dash}
@@ -143,7 +137,7 @@ def _steps(values: Numbers, segment: _Segment, size: int) -> Iterator[tuple[int,
         yield at, last
 
 
-def _trace(line: ChartSeries, x: list[int], y: Numbers) -> dict[str, Any]:
+def _trace(line: ChartSeries, x: list[int], y: Numbers) -> Trace:
     name = escape(line.name)
     return {"type": "scatter", "mode": "lines", "name": name, "meta": line.colour, "x": x, "y": y}
 
@@ -152,7 +146,7 @@ def _scaled(amount: float | None, size: int) -> float | None:
     return None if amount is None else round(amount / size, 3)
 
 
-def _marker_trace(mark_set: MarkSet) -> dict[str, Any]:
+def _marker_trace(mark_set: MarkSet) -> Trace:
     texts: defaultdict[int, list[str]] = defaultdict(list)
     for at, text in sorted(mark_set.marks):
         texts[_ms(at)].append(escape(text))
@@ -192,11 +186,11 @@ def _ms(time: datetime) -> int:
 
 
 def quota_figure(
-    canvas: Canvas, words: Words, flavor_resource: str, series: Series, parent: Series | None = None
+    canvas: Canvas, words: Words, quota_id: str, series: Series, parent: Series | None = None
 ) -> Figure:
     """Chart usage against quota. For a local queue, `parent` has its cluster queue's series."""
-    allocated = _summary(series, "allocated", flavor_resource)
-    borrowed = _summary(series, "borrowed", flavor_resource)
+    allocated = _summary(series, "allocated", quota_id)
+    borrowed = _summary(series, "borrowed", quota_id)
     within_quota = _subtract(allocated.means, [borrowed.means])
     stack = [ChartSeries("Own use" if _is_known(borrowed) else "In use", "own", within_quota)]
     if _is_known(borrowed):
@@ -207,13 +201,12 @@ def quota_figure(
         ("nominal", words.quota_columns["nominal"].title, "nominal"),
         (LIMIT, limit.title if limit else "Limit", "bad"),
     ):
-        if _is_known(quota := _summary(parent or series, metric, flavor_resource)):
-            lines.append(
-                ChartSeries(prefix + title, colour, quota.peaks, "dash", is_reference=True)
-            )
-    if demand := series.get(series_name("demand", flavor_resource)):
+        if _is_known(quota := _summary(parent or series, metric, quota_id)):
+            name = prefix + title
+            lines.append(ChartSeries(name, colour, quota.peaks, "dash", is_reference=True))
+    if demand := series.get(series_name("demand", quota_id)):
         lines.append(ChartSeries("Demand", "pending", demand.peaks, is_reference=True))
-    return plot(canvas, stack, lines, flavor_resource.partition(":")[2])
+    return plot(canvas, stack, lines, quota_id.partition(":")[2])
 
 
 def counts_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
@@ -241,16 +234,16 @@ def causes_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
     return plot(canvas, stack, [_total_line(canvas, "Waiting", total)])
 
 
-def members_figure(canvas: Canvas, words: Words, flavor_resource: str, use: MemberUsage) -> Figure:
+def members_figure(canvas: Canvas, words: Words, quota_id: str, use: MemberUsage) -> Figure:
     """Chart a cohort's usage, stacked by its members."""
-    total = _summary(use.whole, "allocated", flavor_resource)
+    total = _summary(use.whole, "allocated", quota_id)
     named = [(name, summary) for name, summary in use.members if any(summary.means)]
     lines = [_total_line(canvas, "Allocated", total)]
-    if _is_known(nominal := _summary(use.whole, "nominal", flavor_resource)):
+    if _is_known(nominal := _summary(use.whole, "nominal", quota_id)):
         title = words.quota_columns["nominal"].title
         lines.append(ChartSeries(title, "nominal", nominal.peaks, "dash", is_reference=True))
     stack = _stacked_series(named, total, "Others" if use.has_others else "")
-    return plot(canvas, stack, lines, flavor_resource.partition(":")[2])
+    return plot(canvas, stack, lines, quota_id.partition(":")[2])
 
 
 def mark_sets(marks: ChartMarks, own_queue: int | None = None) -> list[MarkSet]:
@@ -283,8 +276,8 @@ def _stable_colours(labels: Sequence[str], all_labels: list[str]) -> list[int]:
     return taken
 
 
-def _summary(series: Series, metric: str, flavor_resource: str) -> SeriesSummary:
-    return get_summary(series, series_name(metric, flavor_resource))
+def _summary(series: Series, metric: str, quota_id: str) -> SeriesSummary:
+    return get_summary(series, series_name(metric, quota_id))
 
 
 def _is_known(summary: SeriesSummary) -> bool:
@@ -295,9 +288,7 @@ def _total_line(canvas: Canvas, name: str, summary: SeriesSummary) -> ChartSerie
     return ChartSeries("Peak" if canvas.grid.step else name, "total", summary.peaks)
 
 
-def _stacked_series(
-    named: Sequence[tuple[str, SeriesSummary]], total: SeriesSummary, rest_name: str
-) -> list[ChartSeries]:
+def _stacked_series(named: _Named, total: SeriesSummary, rest_name: str) -> list[ChartSeries]:
     """Return an area for each named series and, if `rest_name` is given, one for the rest."""
     areas = [ChartSeries(name, f"part-{n}", part.means) for n, (name, part) in enumerate(named, 1)]
     rest = _subtract(total.means, [area.values for area in areas])
