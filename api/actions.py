@@ -1,26 +1,27 @@
-"""Serves `actions/` under a queue, a workload or an audit entry, with previews."""
+"""Serves actions with their previews, and the audit trails of actions and of access."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from http import HTTPStatus
 from typing import Any
 
+from django.db.models import QuerySet, prefetch_related_objects
 from django.utils import timezone
-from drf_spectacular.utils import extend_schema, extend_schema_serializer
+from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import BooleanField, CharField, IntegerField, ListField
 
 from api import lists
-from api.audit import AuditEntrySerializer, AuditViewSet
-from api.base import Serializer, StrictSerializer, VisibleRowsViewSet
-from api.errors import refusing_deep_bodies
-from api.fields import OptionalText, count, optional_input, texts, time
-from api.serializers import QuotaSerializer
+from api.base import Serializer, StrictSerializer, VisibleRowsViewSet, refusing_deep_bodies
+from api.fields import ObjectUrl, OptionalText, count, optional_input, texts, time
+from api.serializers import ObjectSerializer, QuotaSerializer
+from api.workloads import WorkloadsViewSet
+from dashboard.accounts.audit import AccessEvent
 from dashboard.actions import catalog, plans
 from dashboard.actions.apply import ActionResult, apply
 from dashboard.actions.catalog import ACTIONS, fields
@@ -30,11 +31,123 @@ from dashboard.actions.errors import ActionError, Changed, message_for
 from dashboard.actions.previews import Preview, preview
 from dashboard.actions.steps import change_columns
 from dashboard.domain.edits import BadField
-from dashboard.models import ActionOutcome
+from dashboard.models import AccessChange, ActionOutcome, AuditEntry
 from dashboard.models.audit import UNDER_WAY
+from dashboard.queries import audit
 from dashboard.queries.access import Access
+from dashboard.queries.filters import AccessChangeFilters, AuditFilters
+from dashboard.queries.routes import object_url
 
+OUTCOMES = ActionOutcome.values
 _ACTION_NAMES = ", ".join(f"`{name}`" for name in ACTIONS)
+
+
+class AccessChangeSerializer(Serializer):
+    url = ObjectUrl()
+    when = serializers.DateTimeField()
+    who = CharField()
+    what = CharField(help_text=", ".join(AccessEvent))
+    kind = CharField(help_text="user or group.")
+    name = CharField()
+    detail = OptionalText()
+    cluster = OptionalText(help_text="Of a grant on one cluster.")
+
+
+class AccessChangesViewSet(VisibleRowsViewSet):
+    """Lists changes to users, groups, grants and tokens, newest first. Only admins get rows."""
+
+    queryset = AccessChange.objects.none()
+    serializer_class = AccessChangeSerializer
+    filterset_class = AccessChangeFilters
+
+    def visible_rows(self) -> QuerySet[AccessChange]:
+        return self.access.access_changes().order_by("-pk")
+
+
+class SentSerializer(Serializer):
+    method = CharField()
+    path = CharField()
+    body = serializers.JSONField()
+    at = serializers.DateTimeField()
+    dry_run = BooleanField()
+    outcome = CharField(help_text="succeeded, failed or unknown.")
+    message = OptionalText()
+
+
+class StepSerializer(Serializer):
+    action = CharField(source="edit.action")
+    kind = OptionalText(source="target.kind")
+    namespace = OptionalText(source="target.namespace")
+    name = OptionalText(source="target.name")
+    setting = CharField()
+    before = CharField()
+    after = CharField()
+    outcome = serializers.ChoiceField(OUTCOMES)
+    at = serializers.DateTimeField(source="changed_at")
+    message = OptionalText()
+    requests = SentSerializer(many=True, help_text="Empty for a member.")
+
+
+class AuditEntrySerializer(ObjectSerializer):
+    kind = CharField()
+    namespace = OptionalText()
+    name = CharField()
+    to = OptionalText(source="to_name", help_text="The queue that a move gave to, if you see it.")
+    who = CharField()
+    when = serializers.DateTimeField()
+    what = CharField()
+    why = CharField()
+    identity = OptionalText(help_text="Who the cluster took Queuedeck for.")
+    kubernetes_user = OptionalText(help_text="Whose RBAC rights allowed it, if no grant did.")
+    setting = CharField()
+    before = CharField()
+    after = CharField(help_text="What was asked for or, once that came about, what it became.")
+    outcome = serializers.ChoiceField(OUTCOMES)
+    message = OptionalText(help_text="Why it failed. This and `identity` are null for a member.")
+    starts_at = time()
+    until = time()
+    upcoming = BooleanField(
+        source="is_upcoming", help_text="It has steps left, or an undo to come."
+    )
+    concerns = serializers.SerializerMethodField(help_text="The entry that it undoes or cancels.")
+    evicted = serializers.SerializerMethodField(help_text="By a drain. Each is NAMESPACE/NAME.")
+    evicted_others = serializers.SerializerMethodField(help_text="How many more you may not see.")
+    steps = serializers.SerializerMethodField()
+
+    def get_evicted(self, entry: AuditEntry) -> list[str]:
+        return audit.visible_evictions(self.context["access"], entry).named
+
+    def get_evicted_others(self, entry: AuditEntry) -> int:
+        return audit.visible_evictions(self.context["access"], entry).others
+
+    def get_concerns(self, entry: AuditEntry) -> str | None:
+        if entry.concerns_id is None:
+            return None
+        path = object_url(AuditEntry(pk=entry.concerns_id), "api:")
+        return str(self.context["request"].build_absolute_uri(path))
+
+    @extend_schema_field(StepSerializer(many=True))
+    def get_steps(self, entry: AuditEntry) -> Any:
+        return StepSerializer(audit.visible_steps(self.context["access"], entry), many=True).data
+
+    def to_representation(self, entry: AuditEntry) -> dict[str, Any]:
+        row = super().to_representation(entry)
+        sees_all = self.context["access"].sees_all(entry.cluster)
+        return row if sees_all else row | {"identity": None, "message": None}
+
+
+class AuditViewSet(VisibleRowsViewSet):
+    """Lists every attempt to change a queue or workload, newest first."""
+
+    queryset = AuditEntry.objects.none()
+    serializer_class = AuditEntrySerializer
+    filterset_class = AuditFilters
+
+    def visible_rows(self) -> QuerySet[AuditEntry]:
+        return audit.annotate_upcoming(self.access.audit()).order_by("-pk")
+
+    def complete(self, rows: Sequence[AuditEntry]) -> None:
+        prefetch_related_objects(rows, audit.steps_prefetch())
 
 
 class _AwareDateTimeField(serializers.DateTimeField):
@@ -182,7 +295,8 @@ class AnswerSerializer(Serializer):
 def _answer(access: Access, result: ActionResult) -> dict[str, Any]:
     """Return the data for `AnswerSerializer`. If nothing was planned, it comes from the entry."""
     entry, plan, preview, is_polled = result
-    answer = {"audit": entry, "preview": preview, "polled": is_polled, "dry_run": entry is None}
+    answer: dict[str, Any] = {"audit": entry, "preview": preview, "polled": is_polled}
+    answer["dry_run"] = entry is None
     if plan and preview:
         return answer | {
             "action": plan.action.name,
@@ -268,7 +382,7 @@ class QueueActionsViewSet(_ActionsViewSet, lists.QueuesViewSet):
     """Previews or changes a queue. 202 means that it is scheduled, under way, or not yet done."""
 
 
-class WorkloadActionsViewSet(_ActionsViewSet, lists.WorkloadsViewSet):
+class WorkloadActionsViewSet(_ActionsViewSet, WorkloadsViewSet):
     """Previews or changes a workload. 202 means that the scheduler has not yet followed."""
 
 

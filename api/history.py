@@ -6,22 +6,17 @@ from typing import Any
 
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema, extend_schema_serializer, extend_schema_view
-from rest_framework import serializers
+from rest_framework import fields
 from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
+from api import serializers
 from api.base import Serializer, VisibleRowsViewSet, openapi_parameters, refuse_unknown
 from api.fields import Amount, OptionalText, count, optional_url, time
 from api.lists import QueuesViewSet
 from api.pagination import PARAMETERS, Pagination, PagingSerializer
-from api.serializers import (
-    QUEUE_STATES,
-    FlavorResourceSerializer,
-    ObjectSerializer,
-    UsageSerializer,
-)
 from dashboard.domain.history import series
 from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.history.series import HOUR, from_epoch, round_down, to_epoch
@@ -41,26 +36,26 @@ _STATS = ("allocated", "borrowed", "nominal", "demand", series.LIMIT)
 
 
 class GapSerializer(Serializer):
-    start = serializers.DateTimeField()
-    end = serializers.DateTimeField()
+    start = fields.DateTimeField()
+    end = fields.DateTimeField()
 
 
 class SnapshotSerializer(Serializer):
-    at = serializers.DateTimeField(help_text="It holds from then until the next one.")
-    deleted = serializers.BooleanField(help_text="The queue did not exist.")
+    at = fields.DateTimeField(help_text="It holds from then until the next one.")
+    deleted = fields.BooleanField(help_text="The queue did not exist.")
     parent = OptionalText(source="stats.parent")  # type: ignore[assignment]
-    state = serializers.ChoiceField(QUEUE_STATES, source="stats.state")
+    state = fields.ChoiceField(serializers.QUEUE_STATES, source="stats.state")
     pending = count(source="stats.counts.pending")
     reserved = count(source="stats.counts.reserved")
     admitted = count(source="stats.counts.admitted")
-    causes = serializers.DictField(source="stats.causes", child=count(), allow_null=True)
-    demand = serializers.DictField(source="stats.demand", child=Amount(), allow_null=True)
-    quotas = UsageSerializer(source="stats.usage", many=True)
+    causes = fields.DictField(source="stats.causes", child=count(), allow_null=True)
+    demand = fields.DictField(source="stats.demand", child=Amount(), allow_null=True)
+    quotas = serializers.UsageSerializer(source="stats.usage", many=True)
 
 
 @extend_schema_serializer(many=False)
 class HistorySerializer(Serializer):
-    next = serializers.URLField(allow_null=True)
+    next = fields.URLField(allow_null=True)
     results = SnapshotSerializer(many=True)
     gaps = GapSerializer(many=True, help_text="Spans with no good poll, in which nothing is known.")
     polled_at = time(help_text="The last snapshot is known to hold until then.")
@@ -111,11 +106,11 @@ class HistoryViewSet(_QueueHistoryViewSet):
 
 
 class MeanAndPeakSerializer(Serializer):
-    mean = serializers.FloatField(allow_null=True, help_text="Weighted by time.")
-    peak = serializers.FloatField(allow_null=True)
+    mean = fields.FloatField(allow_null=True, help_text="Weighted by time.")
+    peak = fields.FloatField(allow_null=True)
 
 
-class HourQuotaSerializer(FlavorResourceSerializer):
+class HourQuotaSerializer(serializers.FlavorResourceSerializer):
     allocated = MeanAndPeakSerializer()
     borrowed = MeanAndPeakSerializer()
     nominal = MeanAndPeakSerializer()
@@ -124,18 +119,18 @@ class HourQuotaSerializer(FlavorResourceSerializer):
 
 
 class HourSerializer(Serializer):
-    at = serializers.DateTimeField(help_text="Its start.")
-    observed_seconds = serializers.IntegerField()
+    at = fields.DateTimeField(help_text="Its start.")
+    observed_seconds = fields.IntegerField()
     pending = MeanAndPeakSerializer()
     reserved = MeanAndPeakSerializer()
     admitted = MeanAndPeakSerializer()
-    causes = serializers.DictField(child=MeanAndPeakSerializer())
+    causes = fields.DictField(child=MeanAndPeakSerializer())
     quotas = HourQuotaSerializer(many=True)
 
 
 @extend_schema_serializer(many=False)
 class HoursSerializer(Serializer):
-    next = serializers.URLField(allow_null=True)
+    next = fields.URLField(allow_null=True)
     results = HourSerializer(many=True)
 
 
@@ -191,15 +186,15 @@ def _hour(summaries: history.Series, index: int) -> dict[str, Any]:
     }
 
 
-class ChangeSerializer(ObjectSerializer):
+class ChangeSerializer(serializers.ObjectSerializer):
     kind = OptionalText()
-    level = serializers.CharField(source="queue.level")
+    level = fields.CharField(source="queue.level")
     namespace = OptionalText()
-    name = serializers.CharField()
-    at = serializers.DateTimeField(help_text="The poll that found it.")
-    not_before = serializers.DateTimeField(help_text="The good poll before that.")
-    topic = serializers.CharField(help_text=", ".join(SettingTopic))
-    field = serializers.CharField()
+    name = fields.CharField()
+    at = fields.DateTimeField(help_text="The poll that found it.")
+    not_before = fields.DateTimeField(help_text="The good poll before that.")
+    topic = fields.CharField(help_text=", ".join(SettingTopic))
+    field = fields.CharField()
     before = OptionalText(help_text="Null if it was not set.")
     after = OptionalText()
     manager = OptionalText(help_text="The field manager that wrote it, where known.")

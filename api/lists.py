@@ -1,33 +1,35 @@
-"""Serves the lists of clusters, queues, workloads and flavors, and each row's own URL."""
+"""Serves the lists of clusters, queues, flavors and findings, and each row's own URL."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
+from rest_framework import fields
 from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.serializers import BooleanField, FloatField, IntegerField
+from rest_framework.serializers import BooleanField, CharField, ChoiceField, IntegerField
 
-from api import serializers
-from api.base import Serializer, TimeTravelViewSet, refuse_unknown
-from api.explanations import WorkloadDetailSerializer
-from api.fields import Amount, OptionalText, count
-from api.serializers import QueueLinkSerializer
+from api import base, serializers
+from api.base import Serializer, StrictSerializer, refuse_unknown
+from api.fields import Amount, OptionalText, count, optional_input, optional_url, time
+from dashboard.actions import silencing
+from dashboard.actions.catalog.base import MAX_REASON_LENGTH
+from dashboard.actions.errors import ActionError
+from dashboard.domain.findings import Severity
 from dashboard.domain.queues import Level
-from dashboard.models import Cluster, Flavor, Queue, Workload
-from dashboard.queries import filters
+from dashboard.models import Cluster, Finding, Flavor, Queue
+from dashboard.models.findings import FindingStatus
+from dashboard.queries import filters, findings
 from dashboard.queries.consistency import read_transaction
-from dashboard.queries.queues.first_workloads import load_workloads
+from dashboard.queries.filters import FindingFilters
 from dashboard.queries.queues.overview import most_allocated, summarise_clusters, total_counts
 from dashboard.queries.queues.quotas import attach_quotas, attach_users, fair_shares_in
 from dashboard.queries.temporary import acted_on_by_then, temporary_changes
-from dashboard.queries.workloads.explanations import explain, scheduler_message, timeline
-from dashboard.queries.workloads.pending_queues import attach_causes_and_positions
 
 
-class ClustersViewSet(TimeTravelViewSet):
+class ClustersViewSet(base.TimeTravelViewSet):
     """Lists the clusters, each with the age and health of its data."""
 
     queryset = Cluster.objects.none()
@@ -44,7 +46,7 @@ class ClustersViewSet(TimeTravelViewSet):
             row.tightest = most_allocated(summary.tightest for summary in summaries)
 
 
-class QueuesViewSet(TimeTravelViewSet):
+class QueuesViewSet(base.TimeTravelViewSet):
     queryset = Queue.objects.none()
     level = Level.CLUSTER_QUEUE
 
@@ -83,34 +85,7 @@ class LocalQueuesViewSet(QueuesViewSet):
     filterset_class = filters.LocalQueueFilters
 
 
-class WorkloadsViewSet(TimeTravelViewSet):
-    """Lists workloads in the order first seen, finished and deleted ones included."""
-
-    queryset = Workload.objects.none()
-    filterset_class = filters.WorkloadFilters
-
-    def visible_rows(self) -> QuerySet[Workload]:
-        return self.access.workloads().order_by("pk")
-
-    def paginate_queryset(self, queryset: Any) -> Any:
-        """Sort and page narrow rows, and only then load the page's workloads in full."""
-        page = super().paginate_queryset(queryset.only("cluster"))
-        return load_workloads(self.access, [row.pk for row in page or ()])
-
-    def get_serializer_class(self) -> type[Serializer]:
-        is_detail = self.action == "retrieve"
-        return WorkloadDetailSerializer if is_detail else serializers.WorkloadSerializer
-
-    def complete(self, rows: Sequence[Any]) -> None:
-        if self.action == "retrieve":
-            for row in rows:
-                row.explanation, row.stages = explain(self.access, row), timeline(self.access, row)
-                row.message = scheduler_message(self.access, row)
-        else:
-            attach_causes_and_positions(rows, local_too=True)
-
-
-class FlavorsViewSet(TimeTravelViewSet):
+class FlavorsViewSet(base.TimeTravelViewSet):
     """Lists resource flavors, and who uses them."""
 
     queryset = Flavor.objects.none()
@@ -124,8 +99,8 @@ class FlavorsViewSet(TimeTravelViewSet):
         attach_users(self.access, rows)
 
 
-class MemberShareSerializer(QueueLinkSerializer):
-    weight = FloatField(source="share.weight")
+class MemberShareSerializer(serializers.QueueLinkSerializer):
+    weight = fields.FloatField(source="share.weight")
     share = count(source="finite_share", help_text="Kueue's weightedShare.")
     share_is_infinite = BooleanField(help_text="It borrows with a weight of 0.")
     resource = OptionalText(source="share.resource", help_text="Of which it borrows most.")
@@ -151,3 +126,57 @@ class SharesViewSet(CohortsViewSet):
         if not (shares := fair_shares_in(self.access, cohort)):
             raise NotFound(f"{cohort.adapter.title} has no fair sharing of this kind.")
         return Response(SharesSerializer(shares, context=self.get_serializer_context()).data)
+
+
+class FindingSerializer(serializers.ObjectSerializer):
+    rule = CharField()
+    severity = ChoiceField([severity.value for severity in Severity])
+    kind = CharField()
+    namespace = OptionalText()
+    name = CharField()
+    object_url = optional_url("target", "Null if it is in none of the lists.")
+    field = OptionalText()
+    message = CharField(source="full_message", help_text="What goes wrong for users.")
+    fix = CharField()
+    status = ChoiceField(FindingStatus.values)
+    first_seen_at = time()
+    reopened_at = time(help_text="When it last came back after it had been resolved.")
+    resolved_at = time()
+    silenced_at = time()
+    silenced_by = OptionalText()
+    silence_reason = OptionalText(help_text="Null for a member.")
+
+
+class SilencingSerializer(StrictSerializer):
+    action = ChoiceField([action.value for action in silencing.SilenceAction])
+    reason = optional_input("Required to silence.", MAX_REASON_LENGTH)
+    dry_run = BooleanField(default=False)
+
+
+class FindingsViewSet(base.VisibleRowsViewSet):
+    """Lists faults in the configuration, worst first. Without `status`, it lists the open ones."""
+
+    queryset = Finding.objects.none()
+    serializer_class = FindingSerializer
+    filterset_class = FindingFilters
+
+    def visible_rows(self) -> QuerySet[Finding]:
+        return findings.worst_first(self.access)
+
+    def complete(self, rows: Sequence[Finding]) -> None:
+        findings.attach_targets(self.access, rows)
+
+    @extend_schema(request=SilencingSerializer)
+    def act(self, request: Request, *_: Any, **__: Any) -> Response:
+        """Silences a finding, or ends its silence."""
+        finding = self.get_object()
+        try:
+            silencing.require_admin(self.access, finding)
+            refuse_unknown(request)
+            body = SilencingSerializer.from_request(request).validated_data
+            action, reason, is_dry = map(body.get, ("action", "reason", "dry_run"))
+            silencing.change_silence(self.access, finding, action, reason, is_dry=is_dry)
+        except ActionError as error:
+            return Response({"detail": str(error), "code": error.code}, error.status)
+        self.complete([finding])
+        return Response(self.get_serializer(finding).data)

@@ -8,15 +8,18 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from api import lists
-from api.actions import AuditActionsViewSet, QueueActionsViewSet, WorkloadActionsViewSet
-from api.audit import AccessChangesViewSet, AuditViewSet
+from api.actions import (
+    AccessChangesViewSet,
+    AuditActionsViewSet,
+    AuditViewSet,
+    QueueActionsViewSet,
+    WorkloadActionsViewSet,
+)
 from api.base import VisibleRowsViewSet
-from api.explanations import fit_view
-from api.findings import FindingsViewSet
 from api.history import ChangesViewSet, HistoryViewSet, HoursViewSet, QueueChangesViewSet
-from api.lists import SharesViewSet
-from api.lookups import JobsView, LiveViewSet
+from api.lists import FindingsViewSet, SharesViewSet
 from api.reports import OutcomesView, UsageView, WaitsView
+from api.workloads import JobsView, LiveViewSet, WorkloadsViewSet, fit_view
 from dashboard.domain.queues import Level
 from dashboard.queries.routes import ROUTES
 
@@ -28,7 +31,7 @@ _VIEWSETS: dict[str, type[VisibleRowsViewSet]] = {
     Level.COHORT.value: lists.CohortsViewSet,
     Level.CLUSTER_QUEUE.value: lists.ClusterQueuesViewSet,
     Level.LOCAL_QUEUE.value: lists.LocalQueuesViewSet,
-    "workload": lists.WorkloadsViewSet,
+    "workload": WorkloadsViewSet,
     "flavor": lists.FlavorsViewSet,
     "finding": FindingsViewSet,
     "audit-entry": AuditViewSet,

@@ -201,12 +201,18 @@ def render_page(
     moment: Moment | None = vars(request).get("moment")
     has_etag = is_cacheable and status == 200 and not moment and "is_page" in vars(request)
     etag = new_etag(request, access, current) if has_etag else ""
+    troubled = []  # These are the clusters whose polls fail or are late.
+    for cluster in clusters:
+        if (error := access.poll_error(cluster)) or (cluster.is_stale and not moment):
+            troubled.append((cluster, error))
     frame = {
         "etag": etag,
         "moment": moment,
         "knowledge": moment.of(clusters) if moment else [],
         "picker": vars(request).get("picker"),
-        **_health(access, clusters, is_past=bool(moment)),
+        "health": [(cluster, access.poll_warnings(cluster)) for cluster in clusters],
+        "troubled": troubled,
+        "troubled_names": join_few(str(cluster) for cluster, _ in troubled),
         "oldest": oldest,
         "names_cluster": len(clusters) > 1,
         "sees_all": all(map(access.sees_all, clusters)),
@@ -217,19 +223,6 @@ def render_page(
     if etag:
         response["ETag"] = etag
     return response
-
-
-def _health(access: Access, clusters: Sequence[Cluster], is_past: bool) -> dict[str, Any]:
-    """Return the context for the notices on clusters whose polls fail or are late."""
-    troubled = []
-    for cluster in clusters:
-        if (error := access.poll_error(cluster)) or (cluster.is_stale and not is_past):
-            troubled.append((cluster, error))
-    return {
-        "health": [(cluster, access.poll_warnings(cluster)) for cluster in clusters],
-        "troubled": troubled,
-        "troubled_names": join_few(str(cluster) for cluster, _ in troubled),
-    }
 
 
 def _several_clusters(access: Access) -> list[Cluster]:

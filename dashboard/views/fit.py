@@ -128,10 +128,8 @@ class FitForm(forms.Form):
 
     def __init__(self, access: Access, data: QueryDict | None, initial: dict[str, Any]) -> None:
         super().__init__(data, initial=initial)
-        self._access = access
-        rows = fit.submittable_queues(access).values_list(
-            "cluster__name", "pk", "namespace", "name"
-        )
+        self._access, self._queues = access, fit.submittable_queues(access)
+        rows = self._queues.values_list("cluster__name", "pk", "namespace", "name")
         choices = [
             (cluster, [(pk, f"{space}/{name}" if space else name) for _, pk, space, name in group])
             for cluster, group in groupby(rows, lambda row: row[0])
@@ -151,9 +149,7 @@ class FitForm(forms.Form):
 
     def _question(self) -> fit.FitQuestion:
         data = self.cleaned_data
-        queue = (
-            fit.submittable_queues(self._access).get(pk=data["queue"]) if data["queue"] else None
-        )
+        queue = self._queues.get(pk=data["queue"]) if data["queue"] else None
         requests = self._requests(queue)
         if not (requests or data["manifest"].strip()):
             raise BadField("gpus", "Say what each pod asks for, or paste a manifest.")

@@ -1,26 +1,15 @@
-"""Prepares quota for pages, as capacity bars and as a queue's table."""
+"""Chooses the quota that a page shows, and builds its capacity bar."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import NamedTuple
-
-from django.utils.safestring import SafeString
 
 from dashboard.domain.history.series import flavor_resource_id
 from dashboard.domain.quantity import ZERO, format_amount, format_number
-from dashboard.domain.queues import Level
 from dashboard.domain.stats import QuotaRow, ResourceUsage
-from dashboard.models import Queue
-from dashboard.queries.access import Access
-from dashboard.queries.routes import object_url
-from dashboard.schedulers.words import Term
-from dashboard.views.tags import amount
 
 # The nominal quota is at the same place in every bar that it fits, so rows are easy to compare.
 _NOMINAL_AT = Decimal("0.7")
-_LIMITS = ("borrowing_limit", "lending_limit", "capability")
-_LOCAL_QUEUE_COLUMNS = ("allocated", "available", "maximum", "demand")
 
 
 @dataclass(frozen=True)
@@ -106,49 +95,3 @@ def _bar_text(row: QuotaRow, cap: Decimal | None) -> str:
     if not row.nominal:
         return format_amount(row.resource, row.allocated)
     return f"{used} of {format_amount(row.resource, row.nominal)}"
-
-
-class QuotaCell(NamedTuple):
-    title: str
-    text: str
-    style: str
-
-
-class QuotaTableRow(NamedTuple):
-    bar: CapacityBar
-    flavor_url: str | None
-    cells: list[QuotaCell]
-
-
-class QuotaTable(NamedTuple):
-    columns: list[Term]
-    rows: list[QuotaTableRow]
-    has_flavors: bool
-    has_nominal: bool
-
-
-def quota_table(access: Access, queue: Queue) -> QuotaTable:
-    columns = {
-        field: term
-        for field, term in queue.adapter.words.quota_columns.items()
-        if queue.level != Level.LOCAL_QUEUE or field in _LOCAL_QUEUE_COLUMNS
-    }
-    names = {row.flavor for row in queue.quotas if row.flavor}
-    flavors = access.flavors().filter(**queue.installation.columns, name__in=names)
-    urls: dict[str | None, str] = {flavor.name: object_url(flavor) for flavor in flavors}
-    rows = []
-    for row in queue.quotas:
-        cells = [_cell(row, field, term) for field, term in columns.items()]
-        rows.append(QuotaTableRow(capacity_bar(row), urls.get(row.flavor), cells))
-    has_nominal = any(row.nominal is not None for row in queue.quotas)
-    return QuotaTable(list(columns.values()), rows, bool(names), has_nominal)
-
-
-def _cell(row: QuotaRow, field: str, term: Term) -> QuotaCell:
-    value = getattr(row, field)
-    text = amount(value, row.resource)
-    if field in _LIMITS and not value:
-        text = SafeString('<span class="zero">no limit</span>') if value is None else "0"
-    is_short = row.demand is not None and row.available is not None and row.demand > row.available
-    styles = {"available": "headline", "demand": "waits" if is_short else ""}
-    return QuotaCell(term.title, text, styles.get(field, ""))

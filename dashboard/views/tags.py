@@ -70,6 +70,8 @@ _ICONS = {
     "gains": "trending-up",
     "loses": "trending-down",
 }
+_AS_OF_NOW = "just now", "{} ago", "in {}"
+_AS_OF_THEN = "just then", "{} earlier", "{} later"
 _MAX_AMOUNTS = 4
 UNKNOWN = SafeString('<span class="unknown">unknown</span>')
 _ZERO = SafeString('<span class="zero">0</span>')
@@ -182,10 +184,6 @@ def hours_unit(resource: str) -> str:
     known = {"cpu": "core", "memory": "GiB", "pods": "pod"}
     other = f"GiB of {resource}" if is_in_bytes(resource) else resource
     return f"{'GPU' if is_gpu(resource) else known.get(resource, other)}-hours"
-
-
-_AS_OF_NOW = "just now", "{} ago", "in {}"
-_AS_OF_THEN = "just then", "{} earlier", "{} later"
 
 
 @register.filter

@@ -1,23 +1,26 @@
-from django.urls import include, path
+from django.contrib.auth.views import LogoutView
+from django.urls import path
 
 from dashboard.domain.queues import Level
 from dashboard.queries.routes import ROUTES
-from dashboard.views import cascade, findings, fit, queues, reports, search, workloads
-from dashboard.views.actions import audit
-from dashboard.views.actions.confirm import confirm
-from dashboard.views.charts.data import PLOTLY_PATH, flavor_charts, plotly_script, queue_charts
+from dashboard.views import findings, fit, queues, reports, search, workloads
+from dashboard.views.access import account, sign_in, users
+from dashboard.views.actions.pages import audit_list, confirm, entry_page
+from dashboard.views.charts import PLOTLY_PATH, flavor_charts, plotly_script, queue_charts
+
+_PROVIDER = {"provider_id": "oidc"}
 
 urlpatterns = [
-    path("", cascade.cascade_page, name="cascade"),
-    path("clusters/", cascade.cluster_list, name="clusters"),
+    path("", queues.cascade_page, name="cascade"),
+    path("clusters/", queues.cluster_list, name="clusters"),
     path("search/", search.search_page, name="search"),
     path("search/suggestions/", search.suggestions, name="suggestions"),
     path("workloads/", workloads.workload_list, name="workloads"),
     path(ROUTES["workload"], workloads.workload_page, name="workload"),
     path(f"{ROUTES['workload']}live/", workloads.live_panel_page, name="workload-live"),
     path(f"{ROUTES['workload']}actions/", confirm, {"of": "workloads"}, name="workload-action"),
-    path("audit/", audit.audit_list, name="audit"),
-    path(ROUTES["audit-entry"], audit.entry_page, name="audit-entry"),
+    path("audit/", audit_list, name="audit"),
+    path(ROUTES["audit-entry"], entry_page, name="audit-entry"),
     path(f"{ROUTES['audit-entry']}actions/", confirm, {"of": "audit"}, name="audit-entry-action"),
     path("jobs/", workloads.redirect_to_job, name="jobs"),
     path("jobs/<name:namespace>/<name:name>", workloads.job_page, name="job"),
@@ -28,16 +31,31 @@ urlpatterns = [
     path(f"{ROUTES['finding']}actions/", findings.silence),
     path("changes/", queues.change_list, name="changes"),
     path("reports/", reports.report_page, name="reports"),
-    *(
-        path(f"reports/{name}/", reports.report_page, {"name": name}, name=f"report-{name}")
-        for name in reports.REPORTS
-    ),
     path("flavors/", queues.flavor_list, name="flavors"),
     path(ROUTES["flavor"], queues.flavor_page, name="flavor"),
     path(f"{ROUTES['flavor']}charts/", flavor_charts, name="flavor-charts"),
-    path("", include("dashboard.views.access.urls")),
+    path("sign-in/", sign_in.SignInView.as_view(), name="sign-in"),
+    path("sign-in/sso/", sign_in.redirect_to_provider, name="sso"),
+    # allauth looks it up by this name.
+    path("sign-in/sso/callback/", sign_in.callback, _PROVIDER, name="openid_connect_callback"),
+    path("sign-in/<int:user_id>/<slug:token>/", sign_in.sign_in_by_link, name="sign-in-link"),
+    path("sign-out/", LogoutView.as_view(), name="sign-out"),
+    path("account/", account.account_page, name="account"),
+    path("account/awaited/", account.wait_for_access, name="awaited"),
+    path("account/tokens/<int:id>/revoke/", account.revoke_token, name="token-revoke"),
+    path("access/", users.grant_list, name="grants"),
+    path("access/grants/<int:id>/remove/", users.remove_grant, name="grant-remove"),
+    path("access/users/", users.user_list, name="users"),
+    path("access/users/<int:id>/", users.user_page, name="user"),
+    path("access/tokens/<int:id>/revoke/", users.revoke_token, name="user-token-revoke"),
+    path("access/groups/", users.group_list, name="groups"),
+    path("access/groups/<int:id>/", users.group_page, name="group"),
+    path("access/changes/", users.change_list, name="access-changes"),
     path(PLOTLY_PATH, plotly_script, name="plotly"),
 ]
+for name in reports.REPORTS:
+    report = path(f"reports/{name}/", reports.report_page, {"name": name}, name=f"report-{name}")
+    urlpatterns.append(report)
 for level in Level:
     route, fixed = ROUTES[level], {"level": level.value}
     urlpatterns += [

@@ -33,9 +33,9 @@ from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.views.actions.buttons import resume_shortcuts, shortcuts, toolbar
 from dashboard.views.base import get_access, historical_page, render_page, requested_clusters
-from dashboard.views.cascade import workloads_link
-from dashboard.views.charts.data import chart_context
+from dashboard.views.charts import chart_context
 from dashboard.views.fit import fit_link, smaller_link
+from dashboard.views.queues import workloads_link
 
 PAGE_SIZE = 50
 _FEW_MATCHES = 2000  # Up to this many search matches are fetched by key, which saves a second scan.

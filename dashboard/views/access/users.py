@@ -177,9 +177,8 @@ def user_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
             pass
         case "link" if user.is_active and not hasattr(user, "identity"):
             with transaction.atomic():
-                if forms.is_resubmitted(
-                    request
-                ):  # A second link would withdraw the one handed out.
+                # A second link would withdraw the one handed out.
+                if forms.is_resubmitted(request):
                     messages.warning(request, "That form has made its link already, and no other.")
                     return redirect(request.path)
                 link = request.build_absolute_uri(sign_in_path(user, who))

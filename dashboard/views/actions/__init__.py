@@ -1,1 +1,1 @@
-"""Serves the pages of actions: their forms, their previews, and the audit trail."""
+"""This package has the buttons, forms and pages of actions."""

@@ -1,30 +1,41 @@
-"""Builds the Plotly figures. Where a point stands for many, areas are means and lines peaks."""
+"""Serves charts for Plotly. Where a point stands for many, areas are means and lines peaks."""
 
+import gzip
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import cache
 from html import escape
+from importlib.metadata import version
+from importlib.resources import files
 from typing import Any, NamedTuple
 
+from django.contrib.auth.decorators import login_not_required
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404
+from django.utils import timezone
+from django.views.decorators.cache import cache_control
+from django.views.decorators.http import require_safe
+from django.views.decorators.vary import vary_on_headers
+
+from dashboard.domain.history import series as timeseries
 from dashboard.domain.history.queue_settings import SettingTopic
-from dashboard.domain.history.series import (
-    CAUSE_PREFIX,
-    LIMIT,
-    WAITING,
-    Numbers,
-    SeriesSummary,
-    get_summary,
-    series_name,
-)
-from dashboard.domain.quantity import pluralize, unit_for
-from dashboard.domain.queues import QueueState
-from dashboard.domain.stats import WorkloadCounts
-from dashboard.models import QueueChange
-from dashboard.queries.history.changes import ChartMarks
+from dashboard.domain.history.series import CAUSE_PREFIX, LIMIT, WAITING, Numbers, SeriesSummary
+from dashboard.domain.quantity import format_duration, pluralize, unit_for
+from dashboard.domain.queues import Level, QueueState
+from dashboard.domain.stats import QuotaRow, WorkloadCounts
+from dashboard.models import Cluster, Flavor, Queue, QueueChange, past
+from dashboard.queries.access import Access
+from dashboard.queries.history import series as history
+from dashboard.queries.history.changes import ChartMarks, queue_marks, quota_marks
 from dashboard.queries.history.series import MAX_NAMED, MAX_POINTS, Grid, MemberUsage, Series
-from dashboard.queries.times import TimeRange
+from dashboard.queries.queues.quotas import flavor_holders
+from dashboard.queries.routes import object_url, route_filter
+from dashboard.queries.times import EPOCH, RangeParameters, TimeRange, clip_start, latest_time
 from dashboard.schedulers.words import Words
+from dashboard.views.base import historical_page
+from dashboard.views.quotas import choose_quota_row, quota_choices
 
 Figure = dict[str, Any]
 Trace = dict[str, Any]
@@ -35,6 +46,15 @@ _OFF_THE_SCALE = 20
 _MAX_TOOLTIP_LINES = 5
 _LONE_POLLS_ACROSS = 300  # A segment shorter than 1/300 of the range gets a dot.
 _COUNT_COLOURS = ("pending", "reserved", "own")
+PLOTLY_PATH = f"static/plotly-{version('plotly')}.min.js"
+RANGES = {
+    "hour": timedelta(hours=1),
+    "day": timedelta(days=1),
+    "week": timedelta(weeks=1),
+    "month": timedelta(days=30),
+    "year": timedelta(days=365),
+}
+_MIN_WINDOW = timedelta(minutes=1)
 
 
 class ChartSeries(NamedTuple):
@@ -204,14 +224,14 @@ def quota_figure(
         if _is_known(quota := _summary(parent or series, metric, quota_id)):
             name = prefix + title
             lines.append(ChartSeries(name, colour, quota.peaks, "dash", is_reference=True))
-    if demand := series.get(series_name("demand", quota_id)):
+    if demand := series.get(timeseries.series_name("demand", quota_id)):
         lines.append(ChartSeries("Demand", "pending", demand.peaks, is_reference=True))
     return plot(canvas, stack, lines, quota_id.partition(":")[2])
 
 
 def counts_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
     lines = [
-        ChartSeries(words.state(state), colour, get_summary(series, state).peaks)
+        ChartSeries(words.state(state), colour, timeseries.get_summary(series, state).peaks)
         for state, colour in zip(WorkloadCounts._fields, _COUNT_COLOURS, strict=True)
     ]
     return plot(canvas, [], lines)
@@ -227,7 +247,7 @@ def causes_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
     largest = sorted(sizes, key=lambda name: (-sizes[name], name))[:MAX_NAMED]
     labels = [name.removeprefix(CAUSE_PREFIX) for name in largest]
     named = [(words.cause(label), series[CAUSE_PREFIX + label]) for label in labels]
-    total = get_summary(series, WAITING)
+    total = timeseries.get_summary(series, WAITING)
     stack = _stacked_series(named, total, "Other causes" if len(sizes) > len(named) else "")
     for index, colour in enumerate(_stable_colours(labels, list(words.causes))):
         stack[index] = stack[index]._replace(colour=f"part-{colour + 1}")
@@ -277,7 +297,7 @@ def _stable_colours(labels: Sequence[str], all_labels: list[str]) -> list[int]:
 
 
 def _summary(series: Series, metric: str, quota_id: str) -> SeriesSummary:
-    return get_summary(series, series_name(metric, quota_id))
+    return timeseries.get_summary(series, timeseries.series_name(metric, quota_id))
 
 
 def _is_known(summary: SeriesSummary) -> bool:
@@ -300,3 +320,129 @@ def _subtract(totals: Numbers, parts: Sequence[Numbers]) -> Numbers:
         None if total is None else max(0, total - sum(filter(None, values)))
         for total, *values in zip(totals, *parts, strict=True)
     ]
+
+
+@login_not_required
+@require_safe
+@cache_control(public=True, max_age=365 * 24 * 3600, immutable=True)
+@vary_on_headers("Accept-Encoding")
+def plotly_script(request: HttpRequest) -> HttpResponse:
+    """Serve the plotly package's script. It is compressed only once, as that takes a second."""
+    script = _compressed_plotly()
+    if "gzip" not in request.headers.get("Accept-Encoding", ""):
+        return HttpResponse(gzip.decompress(script), content_type="text/javascript")
+    headers = {"Content-Encoding": "gzip"}
+    return HttpResponse(script, headers=headers, content_type="text/javascript")
+
+
+@cache
+def _compressed_plotly() -> bytes:
+    return gzip.compress((files("plotly") / "package_data" / "plotly.min.js").read_bytes(), 6)
+
+
+def chart_context(
+    request: HttpRequest, subject: Queue | Flavor, rows: Sequence[QuotaRow]
+) -> dict[str, Any]:
+    """Return the template context of a page's charts, which offer these rows of quota."""
+    RangeParameters(request.GET).read()  # This refuses a bad range before the page is shown.
+    row = choose_quota_row(rows, request.GET.get("quota", "")) or choose_quota_row(rows, "")
+    choices, chosen = quota_choices(rows), timeseries.flavor_resource_id(row) if row else ""
+    return {
+        "chart_url": object_url(subject, suffix="-charts"),
+        "chart_ranges": RANGES,
+        "chart_range": _range_name(request),
+        "chart_quotas": choices,
+        "chart_quota": chosen,
+        "chart_quota_name": choices.get(chosen, ""),
+        "chart_level": subject.level if isinstance(subject, Queue) else "",
+    }
+
+
+@historical_page
+def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
+    queue = get_object_or_404(access.queues(), **route_filter(parts))
+    quota_id, words, at = request.GET.get("quota", ""), queue.adapter.words, _shown_moment()
+    subjects = [history.queue_source(queue.pk, quota_id, _is_charted(quota_id))]
+    if queue.namespace and (key := queue.key.above(queue.parent)):
+        # A local queue has no quota of its own, so its chart shows that of its cluster queue.
+        names = {timeseries.series_name(metric, quota_id) for metric in ("nominal", LIMIT)}
+        parents = access.queues().filter(**queue.installation.columns, **key._asdict())
+        for parent in parents:
+            subjects.append(history.queue_source(parent.pk, quota_id, names.__contains__))
+    with past.showing(None):  # The charts of a past moment go on beyond it.
+        queue.cluster = Cluster.objects.get(pk=queue.cluster_id)
+        start = access.history_start(queue.cluster, queue.namespace)
+        window = clip_start(_window(request, queue.cluster, at), start)
+        marks = mark_sets(queue_marks(access, queue, window), queue.pk)
+        gaps = history.unobserved_ranges(queue.cluster, window)
+        if queue.level == Level.COHORT and request.GET.get("chart") == "members":
+            use = history.usage_by_member(access, queue, quota_id, window)
+            canvas = Canvas(use.grid, window, gaps, marks, at)
+            members = members_figure(canvas, words, quota_id, use)
+            return _json_response(canvas, members=members)
+        grid, (series, *parent_series) = history.read_series(queue.cluster, window, subjects)
+    canvas = Canvas(grid, window, gaps, marks, at)
+    quota = quota_figure(canvas, words, quota_id, series, *parent_series)
+    causes, counts = causes_figure(canvas, words, series), counts_figure(canvas, words, series)
+    return _json_response(canvas, quota=quota, causes=causes, counts=counts)
+
+
+@historical_page
+def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
+    flavor = get_object_or_404(access.flavors(), **route_filter(parts))
+    quota_id, words, at = request.GET.get("quota", ""), flavor.adapter.words, _shown_moment()
+    with past.showing(None):
+        cluster = Cluster.objects.get(pk=flavor.cluster_id)
+        window, holders = _window(request, cluster, at), flavor_holders(access, flavor)
+        sees_all, is_charted = access.sees_all(cluster), _is_charted(quota_id)
+        subject = history.flavor_source(flavor, holders, sees_all, quota_id, is_charted)
+        grid, (series,) = history.read_series(cluster, window, [subject])
+        marks = mark_sets(quota_marks(access, holders, window, flavor.name))
+        canvas = Canvas(grid, window, history.unobserved_ranges(cluster, window), marks, at)
+    quota = quota_figure(canvas, words, quota_id, series)
+    return _json_response(canvas, quota=quota, counts=counts_figure(canvas, words, series))
+
+
+def _is_charted(quota_id: str) -> Callable[[str], bool]:
+    """Return a test for whether the charts of this flavor and resource draw a series."""
+    metrics = ("allocated", "borrowed", "nominal", "demand", LIMIT)
+    names = {timeseries.series_name(metric, quota_id) for metric in metrics}
+    names.update(WorkloadCounts._fields, [WAITING])
+    return lambda name: name in names or name.startswith(CAUSE_PREFIX)
+
+
+def _json_response(canvas: Canvas, **charts: Figure) -> HttpResponse:
+    grid, notes = canvas.grid, []
+    if not (grid.observed or grid.kept_from):
+        notes.append("Nothing was polled in this range.")
+    if grid.observed and canvas.gaps:
+        notes.append("Shaded spans were not polled.")
+    if grid.kept_from:
+        notes.append(f"History is kept from {timeseries.from_epoch(grid.kept_from):%Y-%m-%d}.")
+    if grid.step and grid.observed:
+        step = format_duration(timedelta(seconds=grid.step))
+        meaning = "areas are its mean, and lines its peak"
+        notes.append(f"Thinned to one point for each {step}: {meaning}.")
+    note = " ".join(notes)
+    return JsonResponse({**charts, "note": note, "moments_from": 1000 * grid.detail_from})
+
+
+def _shown_moment() -> datetime | None:
+    return shown.at if (shown := past.shown()) else None
+
+
+def _range_name(request: HttpRequest) -> str:
+    chosen = request.GET.get("range", "")
+    return chosen if chosen in RANGES else "day"
+
+
+def _window(request: HttpRequest, cluster: Cluster, at: datetime | None) -> TimeRange:
+    """Return the time range to chart. A dump may be old, so its charts end with its last load."""
+    bounds, length = RangeParameters(request.GET).read(), RANGES[_range_name(request)]
+    end = cluster.polled_at if cluster.is_dump and cluster.polled_at else timezone.now()
+    if bounds["to"]:
+        end = min(bounds["to"], latest_time(cluster))
+    elif at and not bounds["from"]:
+        end = max(at, min(end, at + length / 4))
+    start = bounds["from"] or max(EPOCH, end - length)
+    return TimeRange(start, max(end, start + _MIN_WINDOW))

@@ -1,26 +1,37 @@
-"""Serializes why a workload waits and when it will start, and serves the fit check at `fit/`."""
+"""Serves workloads: their list, why one waits, the fit check, and live look-ups in a cluster."""
 
+from collections.abc import Sequence
+from http import HTTPStatus
 from typing import Any
 
-from drf_spectacular.utils import extend_schema, extend_schema_serializer
+from django.db.models import QuerySet
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.decorators import api_view, permission_classes
-from rest_framework.fields import CharField, DateTimeField, IntegerField, SerializerMethodField
 from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.serializers import CharField, DateTimeField, IntegerField, SerializerMethodField
+from rest_framework.views import APIView
 
-from api.base import Serializer, StrictSerializer, access_for, refuse_unknown
-from api.fields import Amount, ObjectUrl, OptionalText, count, optional_input, texts
+from api.base import Serializer, StrictSerializer, TimeTravelViewSet, access_for, refuse_unknown
+from api.fields import Amount, ObjectUrl, OptionalText, count, optional_input, texts, time
 from api.serializers import JobSerializer, ObjectSerializer, WorkloadSerializer
 from dashboard.domain.edits import BadField
 from dashboard.domain.explanations import Obstacle, Who
 from dashboard.domain.pending_queues import NO_CAUSES
 from dashboard.domain.timeline import TimelineEvent
+from dashboard.models import Workload
 from dashboard.queries import fit
 from dashboard.queries.consistency import read_transaction
+from dashboard.queries.filters import WorkloadFilters
+from dashboard.queries.lookups.faults import FAULTS
+from dashboard.queries.lookups.jobs import find_job
+from dashboard.queries.lookups.panel import live_panel
+from dashboard.queries.queues.first_workloads import load_workloads
 from dashboard.queries.routes import object_url
-from dashboard.queries.workloads.explanations import as_plain_text
+from dashboard.queries.workloads import explanations
+from dashboard.queries.workloads.pending_queues import attach_causes_and_positions
 
 
 class ReferenceSerializer(Serializer):
@@ -134,7 +145,39 @@ class WorkloadDetailSerializer(WorkloadSerializer):
 
     def get_plain_text(self, workload: Any) -> str | None:
         link = self.context["request"].build_absolute_uri(object_url(workload))
-        return workload.explanation and as_plain_text(workload, workload.explanation, link)
+        return workload.explanation and explanations.as_plain_text(
+            workload, workload.explanation, link
+        )
+
+
+class WorkloadsViewSet(TimeTravelViewSet):
+    """Lists workloads in the order first seen, finished and deleted ones included."""
+
+    queryset = Workload.objects.none()
+    filterset_class = WorkloadFilters
+
+    def visible_rows(self) -> QuerySet[Workload]:
+        return self.access.workloads().order_by("pk")
+
+    def paginate_queryset(self, queryset: Any) -> Any:
+        """Sort and page narrow rows, and only then load the page's workloads in full."""
+        page = super().paginate_queryset(queryset.only("cluster"))
+        return load_workloads(self.access, [row.pk for row in page or ()])
+
+    def get_serializer_class(self) -> type[Serializer]:
+        is_detail = self.action == "retrieve"
+        return WorkloadDetailSerializer if is_detail else WorkloadSerializer
+
+    def complete(self, rows: Sequence[Any]) -> None:
+        if self.action == "retrieve":
+            for row in rows:
+                row.explanation, row.stages = (
+                    explanations.explain(self.access, row),
+                    explanations.timeline(self.access, row),
+                )
+                row.message = explanations.scheduler_message(self.access, row)
+        else:
+            attach_causes_and_positions(rows, local_too=True)
 
 
 class FitRequestSerializer(StrictSerializer):
@@ -210,3 +253,142 @@ def fit_view(request: Request) -> Response:
         queue_field = "cluster_queue" if cluster_queue and not local_queue else "local_queue"
         field = queue_field if error.name == "queue" else error.name
         raise serializers.ValidationError({field: [str(error)]}) from error
+
+
+class ProblemSerializer(Serializer):
+    code = CharField(
+        help_text="dump, not-served, busy, timeout, forbidden, too-large, failed or gone."
+    )
+    message = CharField()
+
+
+def _problem(help_text: str = "Why this part could not be read.") -> ProblemSerializer:
+    return ProblemSerializer(source="problem", allow_null=True, help_text=help_text)
+
+
+class PodFaultSerializer(Serializer):
+    fault = CharField(source="label", help_text=", ".join(FAULTS))
+    title = CharField()
+    advice = CharField()
+    reason = OptionalText()
+    message = OptionalText()
+    container = OptionalText()
+    pods = texts("The first few that have it.")
+    pod_count = IntegerField()
+    seen_at = time(help_text="Set where an event told it, and not the pods as they are now.")
+
+
+class LivePodsSerializer(Serializer):
+    error = _problem()
+    total = count()
+    phases = serializers.DictField(
+        source="stages", child=IntegerField(), help_text="Also Gated, Terminating."
+    )
+    faults = PodFaultSerializer(many=True)
+    truncated = serializers.BooleanField(source="is_cut")
+
+
+class LiveEventSerializer(Serializer):
+    type = CharField()
+    reason = CharField()
+    message = CharField()
+    kind = CharField(help_text="Of the object that it is about.")
+    name = CharField()
+    count = IntegerField(source="times")
+    first_at = time()
+    last_at = time()
+
+
+class LiveEventsSerializer(Serializer):
+    error = _problem("Why some or all could not be read.")
+    results = LiveEventSerializer(source="items", many=True, help_text="The newest first.")
+    truncated = serializers.BooleanField(source="is_cut")
+
+
+class ManifestSerializer(Serializer):
+    kind = CharField()
+    name = CharField()
+    error = _problem()
+    yaml = OptionalText(help_text="Values that may be secret read `(hidden)`.")
+
+
+class LivePanelSerializer(Serializer):
+    read_at = DateTimeField()
+    error = _problem("Set when no part could be read, all for this reason.")
+    pods = LivePodsSerializer()
+    events = LiveEventsSerializer()
+    manifests = ManifestSerializer(many=True)
+
+
+class LiveViewSet(WorkloadsViewSet):
+    """Asks the cluster for the workload's pods, events and YAML. Each part has its own error."""
+
+    @extend_schema(responses=LivePanelSerializer)
+    def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
+        refuse_unknown(request)
+        return Response(LivePanelSerializer(live_panel(self.access, self.get_object())).data)
+
+
+class NoWorkloadReasonSerializer(Serializer):
+    scheduler = CharField(source="adapter.name")
+    reason = CharField(
+        source="why.label", help_text="Such as no-queue-label or priority-class-missing."
+    )
+    text = CharField(source="why.text")
+    remedy = CharField(source="why.remedy")
+
+
+class FoundJobSerializer(Serializer):
+    cluster = CharField()
+    namespace = CharField()
+    group = OptionalText()
+    kind = CharField()
+    name = CharField(help_text="The job's, also where a pod's or a workload's was asked for.")
+    workload = WorkloadSerializer(allow_null=True)
+    reasons = NoWorkloadReasonSerializer(many=True, help_text="Why it has no workload.")
+    events = LiveEventsSerializer(allow_null=True, help_text="Null if it has a workload.")
+
+
+class UnaskedClusterSerializer(Serializer):
+    cluster = CharField()
+    code = CharField()
+    message = CharField()
+
+
+class NoSuchJobSerializer(Serializer):
+    detail = CharField()
+    unasked = UnaskedClusterSerializer(many=True, help_text="The job may be in one of these.")
+
+
+class JobsView(APIView):
+    """Finds a job, workload or pod by name. It asks the clusters if nothing stored matches."""
+
+    @extend_schema(
+        parameters=[OpenApiParameter("cluster", description="Look only in this one.")],
+        responses={200: FoundJobSerializer, 404: NoSuchJobSerializer},
+    )
+    def get(self, request: Request, namespace: str, name: str) -> Response:
+        refuse_unknown(request, "cluster")
+        access = access_for(request)
+        search = find_job(access, namespace, name, request.query_params.get("cluster", ""))
+        if workload := search.workload:
+            attach_causes_and_positions([workload], local_too=True)
+            job = {
+                "cluster": workload.cluster.name,
+                "namespace": workload.namespace,
+                "group": workload.job_group,
+                "kind": workload.job_kind,
+                "name": workload.job_name,
+                "workload": workload,
+                "reasons": [],
+                "events": None,
+            }
+        elif unqueued := search.unqueued:
+            job = unqueued._asdict() | {"cluster": unqueued.cluster.name, "workload": None}
+            job["reasons"] = [{"adapter": adapter, "why": why} for adapter, why in unqueued.reasons]
+        else:
+            problems = search.unasked
+            unasked = [{"cluster": cluster.name, **why._asdict()} for cluster, why in problems]
+            return Response({"detail": "Not found.", "unasked": unasked}, HTTPStatus.NOT_FOUND)
+        context = {"request": request, "access": access}
+        return Response(FoundJobSerializer(job, context=context).data)
