@@ -22,11 +22,11 @@ from dashboard.domain.queues import Level
 from dashboard.models import Cluster, Finding, Flavor, Queue
 from dashboard.models.findings import FindingStatus
 from dashboard.queries import filters, findings
+from dashboard.queries.audit import acted_on_by_then, temporary_changes
 from dashboard.queries.consistency import read_transaction
 from dashboard.queries.filters import FindingFilters
 from dashboard.queries.queues.overview import most_allocated, summarise_clusters, total_counts
 from dashboard.queries.queues.quotas import attach_quotas, attach_users, fair_shares_in
-from dashboard.queries.temporary import acted_on_by_then, temporary_changes
 
 
 class ClustersViewSet(base.TimeTravelViewSet):

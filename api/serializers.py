@@ -14,9 +14,9 @@ from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.stats import ResourceUsage
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Cluster, Flavor
+from dashboard.queries.audit import ActiveHold, Loan, TimedValue
 from dashboard.queries.queues.quotas import flavor_usage
 from dashboard.queries.routes import object_url
-from dashboard.queries.temporary import ActiveHold, Loan, TimedValue
 
 QUEUE_STATES = [state.value for state in QueueState]
 WORKLOAD_STATES = [state.value for state in WorkloadState]

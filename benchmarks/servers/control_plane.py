@@ -13,12 +13,12 @@ from typing import Any
 import urllib3
 
 from benchmarks.servers.programs import LaunchSpec, free_port, program, until
-from dashboard.demo.server import kinds_of
+from dashboard.demo.server import served_kinds
 from dashboard.kube.kinds import Kind
 
 Json = dict[str, Any]
 
-KINDS = {kind.name: kind for kind in kinds_of("kueue", "volcano")}
+KINDS = {kind.name: kind for kind in served_kinds("kueue", "volcano")}
 _CERTIFICATE = """
     req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=test -keyout server.key -out server.crt
     -addext subjectAltName=IP:127.0.0.1
@@ -102,7 +102,7 @@ class ControlPlane:
 
     def install(self, scheduler: str, *, old_versions: bool = True, status: bool = False) -> None:
         """Add CRDs with no schema. Without `status`, a status is written with its object."""
-        kinds = [kind for kind in kinds_of(scheduler) if not kind.is_built_in]
+        kinds = [kind for kind in served_kinds(scheduler) if not kind.is_built_in]
         self.define(kinds, old_versions=old_versions, status=status)
 
     def define(

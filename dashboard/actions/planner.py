@@ -180,7 +180,7 @@ class Planner:
     def record(self, queue: Queue) -> QueueRecord:
         return self.records.get(queue.key) or self.context.queue(queue)
 
-    def current_settings(self, queue: Queue, keys: list[SettingKey]) -> QueueSettings:
+    def settings_of(self, queue: Queue, keys: list[SettingKey]) -> QueueSettings:
         """Return the queue's settings after the steps planned so far, including those of `keys`."""
         stored = current_settings(queue, self.context.queue(queue), self.stored.get(queue.pk), keys)
         return {**stored, **self.settings.get(queue, {})}

@@ -14,7 +14,7 @@ from django.utils import timezone
 from dashboard.demo.clusters import CLUSTERS, Controller, DemoCluster
 from dashboard.demo.objects import system_objects
 from dashboard.demo.past import WEEK, store_past
-from dashboard.demo.server import ApiServer, kinds_of, kubeconfig_of
+from dashboard.demo.server import ApiServer, build_kubeconfig, served_kinds
 from dashboard.demo.store import Store
 from dashboard.kube.errors import NotConfigured
 from dashboard.models import AuditEntry, Cluster
@@ -47,7 +47,7 @@ def simulated_clusters(host: str = "127.0.0.1", port: int = 0) -> Iterator[dict[
                 cluster = Cluster.objects.create(name=demo.name, context=demo.context)
                 store_past(cluster, SCHEDULERS[demo.scheduler], controller, today)
         by_context = {demo.context: server for demo, server in servers.items()}
-        Path(settings.KUBECONFIG).write_text(kubeconfig_of(by_context))
+        Path(settings.KUBECONFIG).write_text(build_kubeconfig(by_context))
         stop = Event()
         for demo, server in servers.items():
             Thread(target=server.serve_forever, daemon=True).start()
@@ -61,7 +61,7 @@ def _listen(demo: DemoCluster, store: Store, host: str, port: int) -> ApiServer:
     for system_object in system_objects(SCHEDULERS[demo.scheduler]):
         store.put(system_object)
     try:
-        return ApiServer((host, port), store, kinds_of(demo.scheduler))
+        return ApiServer((host, port), store, served_kinds(demo.scheduler))
     except OSError as error:
         raise NotConfigured(f"Cannot listen on {host} port {port}: {error.strerror}.") from error
 

@@ -29,7 +29,7 @@ def quantity(resource: str, amount: Decimal | int) -> str:
     return f"{amount // GIB}Gi" if resource == "memory" and amount else str(amount)
 
 
-def uid_of(name: str) -> str:
+def stable_uid(name: str) -> str:
     """Return a UID that is the same at every start of the demo."""
     return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
 
@@ -37,7 +37,7 @@ def uid_of(name: str) -> str:
 def system_objects(scheduler: Scheduler) -> Iterator[Json]:
     """Yield the objects that tell which cluster this is, and which release it runs."""
     identity = manifest("v1", NAMESPACE.name, GET_KUBE_SYSTEM.name)
-    identity["metadata"]["uid"] = uid_of(scheduler.name)
+    identity["metadata"]["uid"] = stable_uid(scheduler.name)
     yield identity
     installed_in, name = scheduler.deployment.default.split("/")
     pod = {"containers": [{"name": "main", "image": _IMAGES[scheduler.name]}]}

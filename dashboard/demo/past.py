@@ -1,19 +1,25 @@
-"""Runs a simulation through the last week, and stores it as polls would have."""
+"""Simulates the last week, with its admins' edits, and stores it as polls would have."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from datetime import datetime, timedelta
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple
 
 import msgspec
 
 from dashboard.collect.commit import commit
 from dashboard.collect.readings import Reading
 from dashboard.demo.clusters import Controller
-from dashboard.demo.edits import Editor
+from dashboard.demo.objects import GPU
 from dashboard.demo.store import Store
+from dashboard.demo.writes import with_managed_fields
 from dashboard.models import Cluster
 from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.readers import parse_object
 
+_GPUS = ("resourceGroups", 0, "flavors", 0, "resources", 0)
 WEEK = timedelta(days=7, hours=1)
 # Each pair is an age, and the interval of polls up to that age. So every chart has enough points.
 _STEPS = (
@@ -24,11 +30,63 @@ _STEPS = (
 _OUTAGE = timedelta(hours=52), timedelta(hours=54)  # Between these ages, no poll came through.
 
 
+class PastEdit(NamedTuple):
+    """For a while, one field of a spec was not what it is today."""
+
+    kind: str
+    name: str
+    path: tuple[str | int, ...]
+    value: Any
+    from_hours_ago: int
+    until_hours_ago: int
+    manager: str = "kubectl-edit"  # The field manager that made the edit.
+
+
+EDITS = (
+    PastEdit("ClusterQueue", "vision", (*_GPUS, "nominalQuota"), "16", 999, 110),
+    PastEdit("ClusterQueue", "vision", ("stopPolicy",), "Hold", 86, 78, "kubectl-patch"),
+    PastEdit(
+        "ClusterQueue", "search", (*_GPUS, "nominalQuota"), "24", 999, 110, "argocd-controller"
+    ),
+    PastEdit("ClusterQueue", "pretraining", (*_GPUS, "nominalQuota"), "80", 136, 100),
+    PastEdit("ClusterQueue", "alignment", (*_GPUS, "nominalQuota"), "8", 136, 100),
+    PastEdit("ClusterQueue", "evals", ("cohortName",), "research", 999, 124, "helm"),
+    PastEdit("ClusterQueue", "etl", ("stopPolicy",), "HoldAndDrain", 20, 17, "kubectl-patch"),
+    PastEdit("ClusterQueue", "ads", ("preemption", "withinClusterQueue"), "LowerPriority", 150, 96),
+    PastEdit("Queue", "perception", ("capability", GPU), "28", 999, 104),
+    PastEdit("Queue", "molecules", ("deserved", GPU), "12", 140, 90, "kustomize-controller"),
+    PastEdit("Queue", "climate", ("reclaimable",), False, 130, 70),
+)
+
+
+class Editor:
+    """Makes each past edit when its time comes, and reverts it when its time is over."""
+
+    def __init__(self, store: Store, today: datetime) -> None:
+        self._store, self._today = store, today
+        self._originals: dict[PastEdit, Any] = {}  # The value that each edit in force has replaced.
+
+    def edit_until(self, time: datetime) -> None:
+        hours_ago = (self._today - time) / timedelta(hours=1)
+        for edit in EDITS:
+            is_due = edit.until_hours_ago < hours_ago <= edit.from_hours_ago
+            old = self._store.get(edit.kind, "", edit.name)
+            if old and is_due != (edit in self._originals):
+                new = deepcopy(old)
+                *parent_path, field = edit.path
+                parent = reduce(getitem, parent_path, new["spec"])
+                if is_due:
+                    self._originals[edit], parent[field] = parent[field], edit.value
+                else:
+                    parent[field] = self._originals.pop(edit)
+                self._store.replace(with_managed_fields(edit.manager, old, new, time))
+
+
 def store_past(
     cluster: Cluster, scheduler: Scheduler, controller: Controller, today: datetime
 ) -> None:
     version, editor, was_down = 0, Editor(controller.store, today), False
-    for at in times(today):
+    for at in poll_times(today):
         controller.run_until(at)
         editor.edit_until(at)
         if _OUTAGE[0] < today - at < _OUTAGE[1]:
@@ -39,7 +97,7 @@ def store_past(
             version, was_down = controller.store.version, False
 
 
-def times(today: datetime) -> Iterator[datetime]:
+def poll_times(today: datetime) -> Iterator[datetime]:
     """Yield the times of last week's polls, oldest first."""
     ago = WEEK
     while ago > timedelta():

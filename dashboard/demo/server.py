@@ -13,11 +13,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dashboard.demo import surroundings
 from dashboard.demo.kueue import policies
-from dashboard.demo.owners import written_by
-from dashboard.demo.patches import patched
-from dashboard.demo.refusals import Refusal
-from dashboard.demo.store import Json, Store, shelf
+from dashboard.demo.store import Json, Store, kind_key
 from dashboard.demo.webhooks import check_update
+from dashboard.demo.writes import StatusError, apply_patch, with_managed_fields
 from dashboard.kube.kinds import NAMESPACE, Kind, api_path
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -28,7 +26,7 @@ _MAX_BODY = 1 << 16
 _LISTS_KEPT = 8
 
 
-def kinds_of(*schedulers: str) -> dict[Kind, str]:
+def served_kinds(*schedulers: str) -> dict[Kind, str]:
     """Return the kinds that a cluster with these schedulers serves, each with its version."""
     kinds = [NAMESPACE]
     for scheduler in (SCHEDULERS[name] for name in schedulers):
@@ -54,10 +52,10 @@ class ApiServer(ThreadingHTTPServer):
         return surroundings.surroundings(self.store, kind, namespace)
 
     def kubeconfig(self, context: str) -> str:
-        return kubeconfig_of({context: self})
+        return build_kubeconfig({context: self})
 
 
-def kubeconfig_of(servers: Mapping[str, ApiServer]) -> str:
+def build_kubeconfig(servers: Mapping[str, ApiServer]) -> str:
     """Return a kubeconfig for these servers by context. The first is the current context."""
     config: Json = {"apiVersion": "v1", "kind": "Config", "current-context": next(iter(servers))}
     config |= {"contexts": [], "clusters": [], "users": []}
@@ -102,10 +100,10 @@ class Handler(BaseHTTPRequestHandler):
         try:
             self._read_body()
             self.answer(url.path, dict(parse_qsl(url.query)))
-        except Refusal as refusal:
+        except StatusError as refusal:
             self.send(refusal.status, refusal.code)
         except (ValueError, TypeError, AttributeError) as error:
-            self.send(Refusal(400, str(error)).status, 400)
+            self.send(StatusError(400, str(error)).status, 400)
 
     do_POST = do_PATCH = do_GET
 
@@ -136,7 +134,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.send({})
         authorization = self.headers.get("Authorization", "").encode()
         if not secrets.compare_digest(authorization, f"Bearer {self.server.token}".encode()):
-            raise Refusal(401, "Unauthorized")
+            raise StatusError(401, "Unauthorized")
         if path == "/version":
             return self.send({"gitVersion": "v1.34.0-simulated"})
         if path == "/apis/authentication.k8s.io/v1/selfsubjectreviews":
@@ -161,14 +159,14 @@ class Handler(BaseHTTPRequestHandler):
                 return self.send(new)
             case "POST", False if kind.name == "Command":
                 return self.send(self._create_command(namespace, "dryRun" in query), 201)
-        raise Refusal(405, "the simulated cluster only reads, patches and takes Commands")
+        raise StatusError(405, "the simulated cluster only reads, patches and takes Commands")
 
     def _read_body(self) -> None:
         length = self.headers.get("Content-Length", "0")
         if "Transfer-Encoding" in self.headers or not length.isdecimal():
-            refusal = Refusal(411, "the simulated cluster needs a body's Content-Length")
+            refusal = StatusError(411, "the simulated cluster needs a body's Content-Length")
         elif int(length) > _MAX_BODY:
-            refusal = Refusal(413, f"the simulated cluster takes up to {_MAX_BODY} bytes")
+            refusal = StatusError(413, f"the simulated cluster takes up to {_MAX_BODY} bytes")
         else:
             self.body = self.rfile.read(int(length))
             return
@@ -199,20 +197,20 @@ class Handler(BaseHTTPRequestHandler):
             for kind, version in self.server.served.items():
                 if (api, plural) == (api_path(kind.group, version), kind.plural):
                     return kind, namespace, name, subresource
-        raise Refusal(404, "the server could not find the requested resource")
+        raise StatusError(404, "the server could not find the requested resource")
 
     def _get(self, kind: Kind, namespace: str, name: str) -> Json:
-        if stored := self.server.store.get(shelf(kind.group, kind.name), namespace, name):
+        if stored := self.server.store.get(kind_key(kind.group, kind.name), namespace, name):
             return stored
         for candidate in self.server.unstored(kind, namespace):
             if candidate["metadata"]["name"] == name:
                 return candidate
-        raise Refusal(404, f'{kind.full_plural} "{name}" not found')
+        raise StatusError(404, f'{kind.full_plural} "{name}" not found')
 
     def _list(self, kind: Kind, namespace: str, query: dict[str, str]) -> Json:
         unfinished = self.server.unfinished_lists
         if "continue" not in query:
-            items, version = self.server.store.all(shelf(kind.group, kind.name))
+            items, version = self.server.store.all(kind_key(kind.group, kind.name))
             stored = {item["metadata"]["uid"] for item in items}
             unstored = self.server.unstored(kind, namespace)
             items += [item for item in unstored if item["metadata"]["uid"] not in stored]
@@ -220,7 +218,7 @@ class Handler(BaseHTTPRequestHandler):
         elif rest := unfinished.pop(query["continue"], None):
             items, version = rest
         else:
-            raise Refusal(410, "the continue token has expired")
+            raise StatusError(410, "the continue token has expired")
         limit, token = int(query.get("limit", 0)) or len(items), ""
         if len(items) > limit:
             unfinished[token := secrets.token_hex()] = items[limit:], version
@@ -232,9 +230,12 @@ class Handler(BaseHTTPRequestHandler):
     def _watch(self, kind: Kind, version: int, seconds: int) -> Iterable[Json]:
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:
-            events = self.server.store.events_after(shelf(kind.group, kind.name), version, left)
+            events = self.server.store.events_after(kind_key(kind.group, kind.name), version, left)
             if events is None:
-                yield {"type": "ERROR", "object": Refusal(410, "too old resource version").status}
+                yield {
+                    "type": "ERROR",
+                    "object": StatusError(410, "too old resource version").status,
+                }
                 return
             for event in events:
                 version = event.version
@@ -251,9 +252,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def _patch(self, kind: Kind, old: Json, query: dict[str, str], *, of_status: bool) -> Json:
         media_type, store = self.headers.get_content_type(), self.server.store
-        new = patched(old, media_type, json.loads(self.body), of_status=of_status)
+        new = apply_patch(old, media_type, json.loads(self.body), of_status=of_status)
         if not of_status:  # The webhooks do not see that subresource.
-            check_update(store, shelf(kind.group, kind.name), old, new)
+            check_update(store, kind_key(kind.group, kind.name), old, new)
         if "managedFields" in old["metadata"]:
-            new = written_by(query.get("fieldManager", ""), old, new, datetime.now(UTC))
+            new = with_managed_fields(query.get("fieldManager", ""), old, new, datetime.now(UTC))
         return new if "dryRun" in query else store.replace(new)

@@ -11,7 +11,7 @@ Json = dict[str, Any]
 _CHANGES_KEPT = 2000  # The limit is for each kind.
 
 
-class Event(NamedTuple):
+class StoredEvent(NamedTuple):
     version: int
     type: str
     object: Json
@@ -29,7 +29,7 @@ class Store:
         self._created_at = created_at
         self.version = 1  # The resourceVersion of the last change.
         self._objects: defaultdict[str, dict[tuple[str, str], Json]] = defaultdict(dict)
-        self._events: defaultdict[str, deque[Event]] = defaultdict(deque)
+        self._events: defaultdict[str, deque[StoredEvent]] = defaultdict(deque)
         self._forgotten_up_to: defaultdict[str, int] = defaultdict(int)
 
     def get(self, kind: str, namespace: str, name: str) -> Json | None:
@@ -42,7 +42,7 @@ class Store:
             events = self._events[kind]
             return list(self._objects[kind].values()), events[-1].version if events else 1
 
-    def events_after(self, kind: str, version: int, wait: float = 0) -> list[Event] | None:
+    def events_after(self, kind: str, version: int, wait: float = 0) -> list[StoredEvent] | None:
         """Return the later events, or None if some are forgotten. Wait `wait` seconds for one."""
         with self.lock:
             events = self._events[kind]
@@ -54,7 +54,7 @@ class Store:
     def put(self, new: Json) -> None:
         """Create or update an object, and keep the stored metadata that `new` lacks."""
         with self.lock:
-            old = self._objects[_shelf(new)].get(_name(new))
+            old = self._objects[_kind_key(new)].get(_object_key(new))
             made = {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp(self._created_at)}
             self.replace(new | {"metadata": (old["metadata"] if old else made) | new["metadata"]})
 
@@ -65,7 +65,7 @@ class Store:
     def replace(self, new: Json) -> Json:
         """Store the object, with a new resourceVersion if it has changed, and return it."""
         with self.lock:
-            objects, name = self._objects[_shelf(new)], _name(new)
+            objects, name = self._objects[_kind_key(new)], _object_key(new)
             if new != objects.get(name):
                 objects[name] = self._record("MODIFIED" if name in objects else "ADDED", new)
             return objects[name]
@@ -73,29 +73,29 @@ class Store:
     def delete(self, last: Json) -> None:
         """Delete an object. Watchers get `last` as its final state."""
         with self.lock:
-            if old := self._objects[_shelf(last)].pop(_name(last), None):
+            if old := self._objects[_kind_key(last)].pop(_object_key(last), None):
                 self._record("DELETED", last | {"metadata": old["metadata"]})
 
     def _record(self, change: str, changed: Json) -> Json:
         self.version += 1
         metadata = changed["metadata"] | {"resourceVersion": str(self.version)}
         changed = changed | {"metadata": metadata}
-        events = self._events[_shelf(changed)]
-        events.append(Event(self.version, change, changed))
+        events = self._events[_kind_key(changed)]
+        events.append(StoredEvent(self.version, change, changed))
         if len(events) > _CHANGES_KEPT:
-            self._forgotten_up_to[_shelf(changed)] = events.popleft().version
+            self._forgotten_up_to[_kind_key(changed)] = events.popleft().version
         self.lock.notify_all()
         return changed
 
 
-def shelf(group: str, kind: str) -> str:
+def kind_key(group: str, kind: str) -> str:
     """Return the store's key for a kind. The key `Job` alone stands for Volcano's Job."""
     return "Job.batch" if (group, kind) == ("batch", "Job") else kind
 
 
-def _shelf(manifest: Json) -> str:
-    return shelf(manifest.get("apiVersion", "").rpartition("/")[0], manifest["kind"])
+def _kind_key(manifest: Json) -> str:
+    return kind_key(manifest.get("apiVersion", "").rpartition("/")[0], manifest["kind"])
 
 
-def _name(manifest: Json) -> tuple[str, str]:
+def _object_key(manifest: Json) -> tuple[str, str]:
     return manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"]

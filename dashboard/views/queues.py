@@ -19,12 +19,11 @@ from dashboard.domain.workloads import COUNTED_STATES, HOLDING_STATES, UNSTARTED
 from dashboard.models import Installation, Queue, Workload, past
 from dashboard.queries import findings
 from dashboard.queries.access import Access
-from dashboard.queries.audit import recent_actions, scheduled_windows
+from dashboard.queries.audit import recent_actions, scheduled_windows, temporary_changes
 from dashboard.queries.filters import ChangeFilters
 from dashboard.queries.history.changes import attach_actions, change_feed, recent_changes
 from dashboard.queries.queues import cascade, first_workloads, overview, quotas
 from dashboard.queries.routes import object_url, route_filter
-from dashboard.queries.temporary import temporary_changes
 from dashboard.queries.times import BadParameters
 from dashboard.queries.workloads import attention
 from dashboard.schedulers.base import Table

@@ -11,13 +11,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from dashboard.actions.catalog.quota import SetQuota
+from dashboard.actions.catalog.queues import SetQuota
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.stats import QuotaRow
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.audit import recent_actions
+from dashboard.queries.audit import next_resumption, recent_actions, temporary_changes
 from dashboard.queries.filters import MAX_SEARCH_LENGTH, WorkloadFilters
 from dashboard.queries.findings import object_findings
 from dashboard.queries.lookups.jobs import find_job
@@ -26,7 +26,6 @@ from dashboard.queries.queues.cascade import ancestors
 from dashboard.queries.queues.first_workloads import load_workloads
 from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.queries.routes import object_url, route_filter
-from dashboard.queries.temporary import next_resumption, temporary_changes
 from dashboard.queries.workloads import explanations, pending_queues
 from dashboard.queries.workloads.explanations import Explanation
 from dashboard.schedulers.base import Scheduler

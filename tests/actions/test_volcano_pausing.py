@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dashboard.demo.patches import patched
+from dashboard.demo.writes import apply_patch
 from dashboard.domain.edits import Edit
 from dashboard.domain.records import Setup
 from dashboard.schedulers.cluster_state import ClusterState
@@ -42,7 +42,7 @@ def after(action, queue, devices):
     record = VOLCANO.parse(QUEUE, json.dumps(queue).encode())
     around = ClusterState({}, setup=Setup(capacity=dict.fromkeys(devices, 8)))
     request = VOLCANO.actor.plan(Edit(action), record, around).request
-    return patched(deepcopy(queue), request.form, request.body, of_status=False)
+    return apply_patch(deepcopy(queue), request.form, request.body, of_status=False)
 
 
 @given(specs, st.sets(st.sampled_from(DEVICES)), st.dictionaries(st.sampled_from("ab"), st.text()))

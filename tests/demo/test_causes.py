@@ -1,5 +1,5 @@
 from dashboard.demo.clusters import CLUSTERS
-from dashboard.demo.past import WEEK, times
+from dashboard.demo.past import WEEK, poll_times
 from dashboard.schedulers.registry import SCHEDULERS
 from tests.support.dumps import START, load
 from tests.support.waiting import column
@@ -8,7 +8,7 @@ from tests.support.waiting import column
 def test_the_demo_opens_on_the_common_causes(viewer):
     for each in CLUSTERS:
         controller = each.controller(START - WEEK, START)
-        for at in times(START):
+        for at in poll_times(START):
             controller.run_until(at)
         kinds = (source.kind.name for source in SCHEDULERS[each.scheduler].sources)
         load(*(made for kind in kinds for made in controller.store.all(kind)[0]), cluster=each.name)

@@ -10,7 +10,7 @@ import pytest
 import urllib3
 import yaml
 
-from dashboard.demo.patches import APPLY
+from dashboard.demo.writes import APPLY
 from tests.support import builders as b
 from tests.support.demo_client import call
 from tests.support.dumps import RECORDINGS

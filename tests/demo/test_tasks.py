@@ -10,9 +10,8 @@ from dashboard.actions import running, timers
 from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
 from dashboard.demo.clusters import CLUSTERS
-from dashboard.demo.edits import Editor
-from dashboard.demo.past import WEEK, store_past, times
-from dashboard.demo.server import ApiServer, kinds_of
+from dashboard.demo.past import WEEK, Editor, poll_times, store_past
+from dashboard.demo.server import ApiServer, served_kinds
 from dashboard.models import Cluster, QueueSnapshot
 from dashboard.schedulers.registry import SCHEDULERS
 from tests.support.acting import act, in_hours, pass_hours, preview
@@ -92,11 +91,11 @@ def demo(admin, settings, tmp_path, monkeypatch):
     today = timezone.now()
     controller = KUEUE.controller(today - WEEK - WARM_UP, today)
     editor = Editor(controller.store, today)
-    for at in times(today):
+    for at in poll_times(today):
         controller.run_until(at)
         editor.edit_until(at)
     monkeypatch.setattr(running, "CONTROLLER_SECONDS", 0)
-    with ApiServer(("127.0.0.1", 0), controller.store, kinds_of("kueue")) as server:
+    with ApiServer(("127.0.0.1", 0), controller.store, served_kinds("kueue")) as server:
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         kubeconfig = tmp_path / "kubeconfig"
         kubeconfig.write_text(server.kubeconfig(KUEUE.context))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dashboard.demo.patches import APPLY
+from dashboard.demo.writes import APPLY
 from dashboard.schedulers.volcano.parsing.queues import parse_queue
 from tests.support.demo_client import call
 

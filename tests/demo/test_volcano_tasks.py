@@ -8,11 +8,10 @@ import pytest
 from dashboard.actions import running, timers
 from dashboard.collect.poll import poll
 from dashboard.demo.clusters import CLUSTERS
-from dashboard.demo.edits import Editor
 from dashboard.demo.launch import _WARM_UP
 from dashboard.demo.objects import GPU, system_objects
-from dashboard.demo.past import WEEK, store_past, times
-from dashboard.demo.server import ApiServer, kinds_of, kubeconfig_of
+from dashboard.demo.past import WEEK, Editor, poll_times, store_past
+from dashboard.demo.server import ApiServer, build_kubeconfig, served_kinds
 from dashboard.domain.quantity import parse_quantity
 from dashboard.models import Cluster, QueueSnapshot
 from dashboard.schedulers.registry import SCHEDULERS
@@ -88,12 +87,12 @@ class DemoUser:
 def user(admin, settings, tmp_path, monkeypatch):
     controller = new_controller()
     editor = Editor(controller.store, START)
-    for at in times(START):
+    for at in poll_times(START):
         controller.run_until(at)
         editor.edit_until(at)
-    with ApiServer(("127.0.0.1", 0), controller.store, kinds_of("volcano")) as server:
+    with ApiServer(("127.0.0.1", 0), controller.store, served_kinds("volcano")) as server:
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        (tmp_path / "kubeconfig").write_text(kubeconfig_of({DEMO.context: server}))
+        (tmp_path / "kubeconfig").write_text(build_kubeconfig({DEMO.context: server}))
         settings.KUBECONFIG = str(tmp_path / "kubeconfig")
         settings.SERVED_CONTEXTS, settings.ALLOW_ACTIONS = [DEMO.context], True
         monkeypatch.setattr(running, "CONTROLLER_SECONDS", 0)

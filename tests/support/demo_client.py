@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 import urllib3
 
 from dashboard.demo.clusters import Controller
-from dashboard.demo.patches import JSON_PATCH, MERGE
 from dashboard.demo.server import ApiServer
+from dashboard.demo.writes import JSON_PATCH, MERGE
 
 
 def call(server, method, path, body=None, media_type=None):

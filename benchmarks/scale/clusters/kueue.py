@@ -16,7 +16,7 @@ from benchmarks.scale.clusters.teams import (
     usual_template,
 )
 from benchmarks.servers.control_plane import Json
-from dashboard.demo.objects import GPU, manifest, uid_of
+from dashboard.demo.objects import GPU, manifest, stable_uid
 from dashboard.demo.store import timestamp
 
 GROUP = "kueue.x-k8s.io"
@@ -77,7 +77,7 @@ class Kueue:
         }
         status = _admitted(team, job, job.admitted_at) if job.admitted_at else _pending(job)
         document = manifest(API, "Workload", f"job-{job.name}", team.namespace, spec=spec)
-        owner = uid_of(job.name)
+        owner = stable_uid(job.name)
         document["metadata"] |= identity(job) | owned_by("batch/v1", "Job", job.name, owner)
         document["metadata"]["labels"] = {f"{GROUP}/job-uid": owner}
         return [document | {"status": status}]

@@ -14,7 +14,7 @@ from benchmarks.scale.clusters.teams import (
     usual_template,
 )
 from benchmarks.servers.control_plane import Json
-from dashboard.demo.objects import manifest, namespace, uid_of
+from dashboard.demo.objects import manifest, namespace, stable_uid
 from dashboard.demo.store import timestamp
 
 _SCHEDULING = "scheduling.volcano.sh/v1beta1"
@@ -58,10 +58,10 @@ class Volcano:
         if job.is_from_fill and job.name[-1] in "0123":
             group = _pod_group(team, job, f"{job.name}-{job.uid}")
             group["metadata"] |= owned_by(_BATCH, "Job", job.name, job.uid)
-            group["metadata"]["uid"] = uid_of(job.uid)
+            group["metadata"]["uid"] = stable_uid(job.uid)
             return [_vcjob(team, job), group]
-        group = _pod_group(team, job, f"podgroup-{uid_of(job.name)}")
-        group["metadata"] |= owned_by("batch/v1", "Job", job.name, uid_of(job.name))
+        group = _pod_group(team, job, f"podgroup-{stable_uid(job.name)}")
+        group["metadata"] |= owned_by("batch/v1", "Job", job.name, stable_uid(job.name))
         return [group]
 
 

@@ -4,7 +4,7 @@ Each action is one class, from which its form, its API fields and its button are
 registered by being defined in one of the modules that `ACTIONS` lists."""
 
 from dashboard.actions import rights
-from dashboard.actions.catalog import holds, maintenance, quota, undo, workloads
+from dashboard.actions.catalog import queues, undo, workloads
 from dashboard.actions.catalog.base import Action, Actionable
 from dashboard.actions.errors import ActionError, NotAllowed
 from dashboard.domain.quantity import join_all
@@ -15,7 +15,7 @@ from dashboard.schedulers.changes import Availability
 # Pages show the buttons in the order of these modules, and of the classes within each.
 ACTIONS: dict[str, type[Action]] = {
     action.name: action
-    for module in (holds, quota, maintenance, workloads, undo)
+    for module in (queues, workloads, undo)
     for action in vars(module).values()
     if isinstance(action, type) and issubclass(action, Action) and hasattr(action, "name")
 }

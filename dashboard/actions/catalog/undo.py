@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from dashboard.actions.catalog.base import Action, right_for
-from dashboard.actions.catalog.holds import follower_steps
+from dashboard.actions.catalog.queues import follower_steps
 from dashboard.actions.errors import Conflict
 from dashboard.actions.planner import Planner, PlanningContext, StepSpec
 from dashboard.collect.intents import settings_if_kept

@@ -11,7 +11,7 @@ from dashboard.demo.kueue import job_manifests, manifests
 from dashboard.demo.kueue.jobs import Flaw, Job, JobOwners
 from dashboard.demo.kueue.organisation import PRIORITIES, TEAMS
 from dashboard.demo.relay import runtime as relay_runtime
-from dashboard.demo.store import Json, Store, shelf
+from dashboard.demo.store import Json, Store, kind_key
 from dashboard.demo.webhooks.kueue import PRIORITY_CLASS
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
 from dashboard.domain.pending_queues import sort_key
@@ -85,7 +85,7 @@ class KueueController:
         edited_jobs = {
             stored["metadata"]["uid"]: stored
             for kind, api in job_manifests.JOB_APIS.items()
-            for stored in store.all(shelf(api.partition("/")[0], kind))[0]
+            for stored in store.all(kind_key(api.partition("/")[0], kind))[0]
         }
         for workload in store.all("Workload")[0]:
             if not (job := self._jobs.get(uid := workload["metadata"]["uid"])):

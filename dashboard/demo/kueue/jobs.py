@@ -14,7 +14,7 @@ from statistics import fmean
 
 from dashboard.demo import relay
 from dashboard.demo.kueue.organisation import PRIORITIES, TEAMS, Team
-from dashboard.demo.objects import GIB, GPU, uid_of
+from dashboard.demo.objects import GIB, GPU, stable_uid
 from dashboard.domain.queues import FlavorResource
 
 _CORES_PER_UNIT = 8  # A unit is a GPU, or for a team with none, a pod.
@@ -131,7 +131,7 @@ def _showcase_jobs(today: datetime) -> list[Job]:
             team=teams[team],
             local_queue=local_queue,
             name=name,
-            uid=uid_of(name),
+            uid=stable_uid(name),
             units=gpus,
             accelerator=next(iter(teams[team].share.gpus)),
             priority_class="standard",
@@ -165,7 +165,7 @@ def _relay_job(team: Team, number: int, at: datetime) -> Job:
         team=team,
         local_queue=team.local_queues[-1],
         name=name,
-        uid=uid_of(name),
+        uid=stable_uid(name),
         units=2,
         accelerator=next(iter(team.share.relay_gpus)),
         priority_class="standard",

@@ -32,7 +32,7 @@ def objects_for_workload(workload: Json) -> Iterator[Json]:
     labels = {_QUEUE: workload["spec"]["queueName"]}
     if priority_class := workload["spec"].get("priorityClassRef"):
         labels[PRIORITY_CLASS] = priority_class["name"]
-    job = pods.made(*names, at, uid=owner["uid"], labels=labels)
+    job = pods.new_object(*names, at, uid=owner["uid"], labels=labels)
     job["metadata"]["resourceVersion"] = metadata.get("resourceVersion", "1")
     job["spec"] = _job_spec(owner["kind"], pod_set, {"spec": spec}, "Admitted" not in true)
     yield job
@@ -44,7 +44,7 @@ def objects_for_workload(workload: Json) -> Iterator[Json]:
     started = true["Admitted"]["lastTransitionTime"]
     for index in range(min(pod_set["count"], _MAX_PODS)):
         name, labels = _pod_name_and_labels(owner, pod_set["name"], index)
-        pod = pods.made(
+        pod = pods.new_object(
             "v1", "Pod", name, namespace, started, labels=labels, ownerReferences=[owner]
         )
         pod["spec"] = spec
@@ -64,7 +64,9 @@ def jobs_without_workload(namespace: str, queue: str) -> Iterator[Json]:
     spec = {"suspend": True, "template": {"spec": {"containers": [container]}}}
     misspelt = {_QUEUE: queue, PRIORITY_CLASS: "urgnet"}
     for name, labels in {"finetune-typo": misspelt, "resize-images": {}}.items():
-        job = pods.made("batch/v1", "Job", name, namespace, pods.ago(minutes=25), labels=labels)
+        job = pods.new_object(
+            "batch/v1", "Job", name, namespace, pods.ago(minutes=25), labels=labels
+        )
         yield job | {"spec": spec}
         yield pods.event(job, "Suspended", "Job suspended", pods.ago(minutes=25))
 

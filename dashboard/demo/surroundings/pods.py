@@ -6,7 +6,7 @@ from random import Random
 
 from django.utils import timezone
 
-from dashboard.demo.objects import manifest, uid_of
+from dashboard.demo.objects import manifest, stable_uid
 from dashboard.demo.store import Json, timestamp
 
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -20,10 +20,10 @@ def random_suffix(seed: str) -> str:
     return "".join(Random(seed).choices(_LETTERS, k=5))
 
 
-def made(api: str, kind: str, name: str, namespace: str, at: str, **metadata: object) -> Json:
+def new_object(api: str, kind: str, name: str, namespace: str, at: str, **metadata: object) -> Json:
     """Return an object that was created at `at`, with the same UID whenever it is read."""
     new = manifest(api, kind, name, namespace)
-    new["metadata"] |= {"uid": uid_of(f"{kind}/{namespace}/{name}"), "creationTimestamp": at}
+    new["metadata"] |= {"uid": stable_uid(f"{kind}/{namespace}/{name}"), "creationTimestamp": at}
     new["metadata"] |= metadata
     return new
 
@@ -35,7 +35,7 @@ def reference(to: Json) -> Json:
 
 def event(about: Json, reason: str, message: str, at: str, *, warns: bool = False) -> Json:
     name, namespace = about["metadata"]["name"], about["metadata"]["namespace"]
-    return made("v1", "Event", f"{name}.{about['kind']}.{reason}".lower(), namespace, at) | {
+    return new_object("v1", "Event", f"{name}.{about['kind']}.{reason}".lower(), namespace, at) | {
         "involvedObject": reference(about) | {"namespace": namespace},
         "type": "Warning" if warns else "Normal",
         "reason": reason,

@@ -19,7 +19,7 @@ def around(group: Json, vcjob: Json | None) -> Iterator[Json]:
         if owner["kind"] == "ReplicaSet":
             names = owner["name"].rpartition("-")[0], group["metadata"]["namespace"]
             spec = {"template": {"spec": _SPEC}}
-            yield pods.made("apps/v1", "Deployment", *names, at) | {"spec": spec}
+            yield pods.new_object("apps/v1", "Deployment", *names, at) | {"spec": spec}
     if status.get("phase", "Pending") == "Pending":
         needed = group["spec"]["minMember"]
         message = f"0/0 tasks in gang unschedulable: pod group is not ready, {needed} minAvailable"
@@ -45,7 +45,9 @@ def around(group: Json, vcjob: Json | None) -> Iterator[Json]:
 def strays(namespace: str) -> Iterator[Json]:
     if namespace == MEMBER_NAMESPACE:
         queue = {"scheduling.volcano.sh/queue-name": "sandbx"}
-        pod = pods.made("v1", "Pod", "notebook", namespace, pods.ago(minutes=12), annotations=queue)
+        pod = pods.new_object(
+            "v1", "Pod", "notebook", namespace, pods.ago(minutes=12), annotations=queue
+        )
         yield pod | {"spec": _SPEC, "status": {"phase": "Pending"}}
 
 
@@ -69,7 +71,7 @@ def _pods(group: Json, vcjob: Json | None, at: str) -> Iterator[Json]:
         size = max(group["status"].get("running", 0), group["spec"]["minMember"])
         suffixes = ["-" + pods.random_suffix(f"{owner['name']}/{number}") for number in range(size)]
     for suffix in suffixes:
-        pod = pods.made(
+        pod = pods.new_object(
             "v1", "Pod", owner["name"] + suffix, metadata["namespace"], at, **metadata_fields
         )
         yield pod | {"spec": _SPEC}

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from random import Random
 from statistics import fmean
 
-from dashboard.demo.objects import uid_of
+from dashboard.demo.objects import stable_uid
 from dashboard.demo.volcano.organisation import PRIORITIES, Amounts, Team, cores, gpus
 
 _QUICK_JOBS_PER_HOUR = 12
@@ -65,7 +65,7 @@ def showcase_jobs(start: datetime, today: datetime) -> list[DemoJob]:
     """Return a service, a forgotten shell, a job that is too big, and three in `mapping`."""
 
     def job(namespace: str, queue: str, name: str, at: datetime, pod: Amounts) -> DemoJob:
-        return DemoJob(namespace, queue, name, uid_of(name), at, _FOR_GOOD, pod)
+        return DemoJob(namespace, queue, name, stable_uid(name), at, _FOR_GOOD, pod)
 
     service = job("serving", "inference", "caption-api", start, gpus(1, 8))
     service.owner, service.replicas = PodGroupOwner.DEPLOYMENT, 6
@@ -87,7 +87,7 @@ def relay_job(number: int, at: datetime) -> DemoJob:
     """Return a short job of the relay. Its runtime is set when it starts."""
     name = f"caption-batch-{number}"
     return DemoJob(
-        "serving", "inference", name, uid_of(name), at, timedelta(), cores(4), is_relay=True
+        "serving", "inference", name, stable_uid(name), at, timedelta(), cores(4), is_relay=True
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from dashboard.demo.objects import GPU, manifest, namespace, quantity, uid_of
+from dashboard.demo.objects import GPU, manifest, namespace, quantity, stable_uid
 from dashboard.demo.store import Json, timestamp
 from dashboard.demo.volcano.jobs import DemoJob, PodGroupOwner
 from dashboard.demo.volcano.organisation import NODES, PRIORITIES, QUEUES, ROOT, TEAMS
@@ -133,7 +133,7 @@ def pod_group(job: DemoJob) -> Json:
     owner = {"apiVersion": api_version, "kind": kind, "name": job.name + suffix, "uid": job.uid}
     written = manifest(_SCHEDULING, "PodGroup", name, job.namespace, spec=spec, status=status)
     written["metadata"] |= {
-        "uid": uid_of(name),
+        "uid": stable_uid(name),
         "creationTimestamp": timestamp(job.created_at),
         "ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}],
     }

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from dashboard.demo.refusals import Refusal, denial, invalid
 from dashboard.demo.store import Json
-from dashboard.demo.webhooks.amounts import amount_at
+from dashboard.demo.writes import StatusError, denial, invalid_value, parse_amount
 
 PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
 _STOP_POLICIES = ("None", "Hold", "HoldAndDrain")
@@ -14,11 +13,13 @@ _LIMITS = ("borrowingLimit", "lendingLimit")
 def check_queue(queue: Json) -> None:
     spec = queue.get("spec", {})
     if (policy := spec.get("stopPolicy", "None")) not in _STOP_POLICIES:
-        raise Refusal(422, f'spec.stopPolicy: Unsupported value: "{policy}"')
+        raise StatusError(422, f'spec.stopPolicy: Unsupported value: "{policy}"')
     has_cohort = any(spec.get(field) for field in ("cohortName", "cohort", "parentName", "parent"))
     borrows = any("borrowingLimit" in quota for _, quota in _quotas(spec))
     if queue["kind"] == "ClusterQueue" and borrows and not has_cohort:
-        raise Refusal(422, invalid("spec", "object", "borrowingLimit must be nil with no cohort"))
+        raise StatusError(
+            422, invalid_value("spec", "object", "borrowingLimit must be nil with no cohort")
+        )
     if faults := list(_quota_faults(spec, has_cohort)):
         raise denial(403, _webhook(queue), ", ".join(faults))
 
@@ -34,7 +35,7 @@ def check_job(old: Json, new: Json) -> None:
     else:
         return
     field = f"metadata.labels[{PRIORITY_CLASS}]"
-    raise denial(403, _webhook(new), invalid(field, after or "", reason))
+    raise denial(403, _webhook(new), invalid_value(field, after or "", reason))
 
 
 def _webhook(refused: Json) -> str:
@@ -44,12 +45,12 @@ def _webhook(refused: Json) -> str:
 def _quota_faults(spec: Json, has_cohort: bool) -> Iterator[str]:
     for path, quota in _quotas(spec):
         amounts = {
-            field: amount_at(f"{path}.{field}", quota[field])
+            field: parse_amount(f"{path}.{field}", quota[field])
             for field in ("nominalQuota", *_LIMITS)
             if quota.get(field) is not None
         }
         if "nominalQuota" not in amounts:
-            raise Refusal(422, f"{path}.nominalQuota: Required value")
+            raise StatusError(422, f"{path}.nominalQuota: Required value")
         for field, amount in amounts.items():
             if amount < 0:
                 reason = "must be greater than or equal to 0"
@@ -59,7 +60,7 @@ def _quota_faults(spec: Json, has_cohort: bool) -> Iterator[str]:
                 reason = "must be less than or equal to the nominalQuota"
             else:
                 continue
-            yield invalid(f"{path}.{field}", quota[field], reason)
+            yield invalid_value(f"{path}.{field}", quota[field], reason)
 
 
 def _quotas(spec: Json) -> Iterator[tuple[str, Json]]:

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
-from dashboard.demo.refusals import Refusal, denial, invalid
 from dashboard.demo.store import Json
 from dashboard.demo.volcano.organisation import ROOT
-from dashboard.demo.webhooks.amounts import amount_at
+from dashboard.demo.writes import StatusError, denial, invalid_value, parse_amount
 from dashboard.domain.quantity import ZERO, add_up, parse_quantity
 
 _EDITABLE_OF_A_JOB = ("minAvailable", "priorityClassName")
@@ -39,7 +38,7 @@ def check_queue(old: Json, new: Json, queues: Iterable[Json]) -> None:
     faults = list(_spec_faults(quota))
     if (state := new.get("status", {}).get("state", "Open")) not in ("Open", "Closed"):
         reason = "queue state must be in [Open Closed]"
-        faults.insert(0, invalid("requestBody.spec.state", state, reason))
+        faults.insert(0, invalid_value("requestBody.spec.state", state, reason))
     if not faults and quota != _quota_of(old):
         by_name = {queue["metadata"]["name"]: queue for queue in (*queues, new)}
         faults = list(_TreeRules(by_name).faults(name))[:1]
@@ -59,9 +58,9 @@ def check_job(old: Json, new: Json) -> None:
 def _check_schema(queue: Json) -> None:
     for field, quantities in _written_quota(queue).items():
         for resource, quantity in quantities.items():
-            amount_at(f"spec.{field}.{resource}", quantity)
+            parse_amount(f"spec.{field}.{resource}", quantity)
     if (weight := queue.get("spec", {}).get("weight", 1)) not in range(1, 65536):
-        raise Refusal(422, invalid("spec.weight", weight, "must be from 1 to 65535"))
+        raise StatusError(422, invalid_value("spec.weight", weight, "must be from 1 to 65535"))
 
 
 def _spec_faults(quota: _QuotaFields) -> Iterator[str]:
@@ -69,9 +68,9 @@ def _spec_faults(quota: _QuotaFields) -> Iterator[str]:
         for resource, amount in amounts.items():
             path = f"requestBody.spec.{field}.{resource}"
             if amount < 0:
-                yield invalid(path, amount, "must be greater than or equal to 0")
+                yield invalid_value(path, amount, "must be greater than or equal to 0")
             elif "/" in resource and amount != int(amount):
-                yield invalid(path, amount, "must be an integer")
+                yield invalid_value(path, amount, "must be an integer")
     for resource in quota.guarantee | quota.deserved:
         least, deserved, most = (amounts.get(resource) for amounts in quota)
         if least is not None and (deserved is None or deserved < least):
@@ -81,7 +80,7 @@ def _spec_faults(quota: _QuotaFields) -> Iterator[str]:
         else:
             continue
         shown = "<nil>" if deserved is None else deserved
-        yield invalid(f"requestBody.spec.deserved.{resource}", shown, reason)
+        yield invalid_value(f"requestBody.spec.deserved.{resource}", shown, reason)
 
 
 class _TreeRules:

@@ -5,11 +5,11 @@ from urllib.parse import urlencode
 
 from dashboard.actions import catalog
 from dashboard.actions.catalog.base import Action, Actionable
-from dashboard.actions.catalog.holds import Open, Resume
+from dashboard.actions.catalog.queues import Open, Resume
 from dashboard.models import Queue, past
 from dashboard.queries.access import Access
+from dashboard.queries.audit import TemporaryChanges
 from dashboard.queries.routes import object_url
-from dashboard.queries.temporary import TemporaryChanges
 
 
 class Toolbar(NamedTuple):

@@ -1,24 +1,51 @@
-"""Applies each type of patch to a copy of an object, as an API server would."""
+"""Applies or refuses a write as an API server does, and records it in `managedFields`."""
 
 from copy import deepcopy
+from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
-from dashboard.demo.refusals import Refusal, invalid
-from dashboard.demo.store import Json
+from dashboard.demo.store import Json, timestamp
+from dashboard.domain.quantity import parse_quantity
 
 MERGE = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 APPLY = "application/apply-patch+yaml"
 
 
-def patched(old: Json, media_type: str, patch: Any, *, of_status: bool) -> Json:
+class StatusError(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        self.code = code
+        failure = {"apiVersion": "v1", "kind": "Status", "status": "Failure"}
+        self.status = {**failure, "code": code, "message": message}
+
+
+def denial(code: int, webhook: str, reason: str) -> StatusError:
+    return StatusError(code, f'admission webhook "{webhook}" denied the request: {reason}')
+
+
+def invalid_value(field: str, value: object, reason: str) -> str:
+    return f'{field}: Invalid value: "{value}": {reason}'
+
+
+def parse_amount(field: str, quantity: Any) -> Decimal:
+    """Parse a field's value. The schemas take a whole number or the text of a quantity."""
+    if not isinstance(quantity, int | str):
+        raise StatusError(422, invalid_value(field, quantity, "must be an integer or a string"))
+    try:
+        return parse_quantity(quantity)
+    except ValueError as error:
+        raise StatusError(422, invalid_value(field, quantity, "must be a quantity")) from error
+
+
+def apply_patch(old: Json, media_type: str, patch: Any, *, of_status: bool) -> Json:
     """Return the patched object. A patch changes either the status or all the rest."""
     if media_type == JSON_PATCH:
         new = _apply_json_patch(old, patch)
     elif media_type == MERGE or (media_type == APPLY and of_status):
         new = _apply_merge_patch(old, patch)
     else:
-        raise Refusal(415, f"the simulated cluster takes no patch of type {media_type!r} here")
+        raise StatusError(415, f"the simulated cluster takes no patch of type {media_type!r} here")
     _check_identity(old["metadata"], new.get("metadata", {}))
     rest, with_status = (old, new) if of_status else (new, old)
     status = {"status": with_status["status"]} if "status" in with_status else {}
@@ -28,10 +55,12 @@ def patched(old: Json, media_type: str, patch: Any, *, of_status: bool) -> Json:
 
 def _check_identity(old: Json, new: Json) -> None:
     if new.get("resourceVersion") not in (None, "", old.get("resourceVersion")):
-        raise Refusal(409, f"{old['name']!r} has been modified since that version was read")
+        raise StatusError(409, f"{old['name']!r} has been modified since that version was read")
     for field in ("uid", "name", "namespace"):
         if new.get(field) != old.get(field):
-            raise Refusal(422, invalid(f"metadata.{field}", new.get(field), "field is immutable"))
+            raise StatusError(
+                422, invalid_value(f"metadata.{field}", new.get(field), "field is immutable")
+            )
 
 
 def _apply_merge_patch(old: Any, patch: Any) -> Any:
@@ -55,7 +84,7 @@ def _apply_json_patch(old: Json, operations: list[Json]) -> Json:
             _apply_operation(new, operation)
     except (LookupError, ValueError) as error:  # A real server gives no more detail.
         message = "the server rejected our request due to an error in our request"
-        raise Refusal(422, message) from error
+        raise StatusError(422, message) from error
     return new
 
 
@@ -88,3 +117,22 @@ def _key(node: Any, step: str) -> int | str:
     if not isinstance(node, dict):
         raise LookupError(step)
     return step
+
+
+def with_managed_fields(manager: str, old: Json, new: Json, at: datetime) -> Json:
+    """Return `new` with `managedFields` in which the manager owns the fields that it changed."""
+    before, after = old.get("spec", {}), new.get("spec", {})
+    changed = {f"f:{name}" for name in {*before, *after} if before.get(name) != after.get(name)}
+    owned = {
+        (entry["manager"], entry["time"]): entry["fieldsV1"]["f:spec"].keys() - changed
+        for entry in old["metadata"].get("managedFields", ())
+    }
+    written = changed & {f"f:{name}" for name in after}
+    owned.setdefault((manager, timestamp(at)), set()).update(written)
+    entries = []
+    for (name, time), fields in owned.items():
+        if fields:
+            entry = {"manager": name, "operation": "Update", "time": time, "fieldsType": "FieldsV1"}
+            spec: Json = {field: {} for field in sorted(fields)}
+            entries.append({**entry, "fieldsV1": {"f:spec": spec}})
+    return new | {"metadata": new["metadata"] | {"managedFields": entries}}

@@ -1,4 +1,4 @@
-"""Defines the actions that set, shrink, move and lend quota."""
+"""Defines the actions on a queue: those that stop or start it, and those that change its quota."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -7,19 +7,94 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from dashboard.actions.catalog import fields
-from dashboard.actions.catalog.base import Action
-from dashboard.actions.catalog.fields import MAX_QUANTITY_LENGTH, Text, Time
+from dashboard.actions.catalog.base import Action, right_for
+from dashboard.actions.catalog.fields import (
+    MAX_QUANTITY_LENGTH,
+    Names,
+    QueueName,
+    Text,
+    Time,
+    undo_time,
+)
 from dashboard.actions.errors import Conflict
 from dashboard.actions.planner import PlanningContext, StepSpec
 from dashboard.domain import quantity
 from dashboard.domain.edits import WAIT, BadField, Edit, Operation
-from dashboard.domain.intents import Hold, SettingKey, SetValues, Transfer
+from dashboard.domain.intents import (
+    CLOSED,
+    PAUSED,
+    Hold,
+    Reconcile,
+    Release,
+    SettingKey,
+    SetValues,
+    Transfer,
+)
 from dashboard.domain.quantity import as_quantity, format_amount, join_all, pluralize
-from dashboard.domain.queues import FlavorResource
+from dashboard.domain.queues import FlavorResource, Hierarchy, Level
+from dashboard.kube.kinds import Right
 from dashboard.models import Queue
+from dashboard.models.audit import Target
 from dashboard.queries.forecasts import VisibleForecast
 from dashboard.schedulers.changes import Availability, read_amount, require_known
 from dashboard.schedulers.cluster_state import ClusterState
+
+
+class Pause(Action):
+    name, button, verb = "pause", "Pause queue", "Pause"
+    icon = "pause"
+
+    until = undo_time()
+
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        state = self.queue.adapter.actor.value_of(context.queue(self.queue), PAUSED)
+        if self.until and state == Operation.DRAIN:
+            raise BadField(
+                "until",
+                "A pause ends the drain, which its undo would not bring back. "
+                "A maintenance window adds a hold, and leaves the drain as it is.",
+            )
+        return [StepSpec(self.queue, Hold(Operation.PAUSE, ends_drain=True))]
+
+
+class Resume(Action):
+    name, button, verb = "resume", "Resume queue", "Resume"
+    icon = "play"
+
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        return [StepSpec(self.queue, Release(Operation.RESUME))]
+
+
+class Close(Action):
+    name, button, verb = "close", "Close queue", "Close"
+    icon = "circle-slash"
+
+    until = undo_time()
+
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        close = StepSpec(self.queue, Hold(Operation.CLOSE))
+        return [close, *follower_steps(self.queue, context, closes=True)]
+
+
+class Open(Action):
+    name, button, verb = "open", "Open queue", "Open"
+    icon = "circle-check"
+
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        release = StepSpec(self.queue, Release(Operation.OPEN))
+        return [release, *follower_steps(self.queue, context, closes=False)]
+
+
+def follower_steps(queue: Queue, context: PlanningContext, *, closes: bool) -> list[StepSpec]:
+    """Return a step for each queue below that closes or opens with this one.
+
+    A queue that was closed by itself stays closed."""
+    records = context.records
+    return [
+        StepSpec(context.rows[key], Reconcile(CLOSED), is_required=False)
+        for key in queue.adapter.actor.followers(context.queue(queue), context.cluster_state)
+        if records[key].follows_parent or records[key].is_closed != closes
+    ]
 
 
 def _as_intent(queue: Queue, edit: Edit) -> SetValues:
@@ -203,3 +278,84 @@ class Move(Action):
             return flavors[0], resource
         named = list(filter(None, flavors))
         return require_known("flavor", flavor, named, f"{queue} has none of it on {{}}."), resource
+
+
+def _pausable_queues(queue: Queue, context: PlanningContext) -> dict[str, Queue]:
+    """Return the queues that a maintenance window on this queue can include, by name."""
+    rows = context.rows
+    if queue.level != Level.COHORT:
+        return {str(row): row for key, row in sorted(rows.items()) if key.level == queue.level}
+    below = Hierarchy.of(rows).below([queue.key])
+    return {key.name: rows[key] for key in sorted(below) if key.level == Level.CLUSTER_QUEUE}
+
+
+def _queue_choices(queue: Queue, context: PlanningContext, _: object) -> dict[str, str]:
+    pausable = _pausable_queues(queue, context).items()
+    return {name: name for name, row in pausable if row != queue and context.is_visible(row)}
+
+
+class Maintenance(Action):
+    name, button, verb = "maintenance", "Maintenance window", "Plan a window for"
+    icon = "wrench"
+    intro = "The queues are paused for that time: they accept jobs, start none and evict none."
+    success_message = "The window has begun."
+    is_long_running = True
+
+    queues = Names(
+        "Queues",
+        "It also pauses these. Where there are queues below, it pauses only these, or else all.",
+        choices=_queue_choices,
+        max_length=1000,
+    )
+    starts_at = Time("From", "Leave it empty to start now.")
+    until = Time("Until", "Each queue is then resumed, unless something else still holds it.")
+
+    @classmethod
+    def availability(cls, obj: Queue, operations: Mapping[str, Availability]) -> Availability:
+        return Availability(obj.level == Level.COHORT or not operations[Operation.PAUSE].why_not)
+
+    @classmethod
+    def needed_rights(cls, obj: Queue) -> list[tuple[Target, Right]]:
+        record = obj.record
+        if obj.level == Level.COHORT:  # The window may pause any cluster queue below it.
+            record = replace(record, level=Level.CLUSTER_QUEUE, name="")
+        return [(obj, right_for(Operation.PAUSE, obj, record))]
+
+    def validate(self) -> None:
+        super().validate()
+        if self.starts_at and self.until and self.until <= self.starts_at:
+            raise BadField("until", "It must end after it starts.")
+
+    def validate_final(self) -> None:
+        if not self.until:
+            raise BadField("until", "Say when it ends.")
+
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        queue, choices = self.queue, _pausable_queues(self.queue, context)
+        where = f" under {queue}" if queue.level == Level.COHORT else ""
+        visible = [name for name, row in choices.items() if context.is_visible(row)]
+        not_found = f"There is no queue {{}}{where}."
+        names = [require_known("queues", name, visible, not_found) for name in self.queues]
+        if queue.level != Level.COHORT:
+            names = [str(queue), *names]
+        elif not (names := names or list(choices)):
+            raise BadField("queues", f"{queue} has no queues under it.")
+        hold = Hold(Operation.PAUSE)
+        return [StepSpec(choices[name], hold, is_required=False) for name in dict.fromkeys(names)]
+
+
+class Drain(Action):
+    name, button, verb = "drain", "Drain queue", "Drain"
+    icon = "circle-arrow-down"
+    evicts = True
+
+    confirm = QueueName(
+        "Type {name} to confirm", "The queue's name, as a guard against a slip.", is_previewed=False
+    )
+
+    @classmethod
+    def explains_absence(cls, obj: Queue) -> bool:
+        return obj.level != Level.COHORT
+
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        return [StepSpec(self.queue, Hold(Operation.DRAIN))]
