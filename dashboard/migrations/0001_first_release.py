@@ -13,14 +13,22 @@ from django.utils import timezone
 
 from dashboard.models.planning import NewestFirst
 
+_USER = settings.AUTH_USER_MODEL
+_CLUSTER: Any = models.ForeignKey("dashboard.cluster", models.CASCADE, "+", db_index=False)
+_CLUSTER_AS_KEY: Any = models.OneToOneField(
+    "dashboard.cluster", models.CASCADE, primary_key=True, related_name="+", serialize=False
+)
+_PLACE: Any = models.ForeignKey("dashboard.place", models.CASCADE, "+", db_index=False)
+_WORKLOAD: Any = models.ForeignKey("dashboard.workload", models.SET_NULL, "+", null=True)
+_OPEN = ("scheduled", "running", "unknown", "pending")
+_ENDED = ("succeeded", "unchanged", "skipped", "cancelled", "partial", "failed")
+_OUTCOMES = [(outcome, outcome.title()) for outcome in (*_OPEN, *_ENDED)]
 _CLUSTER_OBJECT: dict[str, Any] = {
     "scheduler": models.TextField(),
     "kind": models.TextField(),
     "namespace": models.TextField(default=""),
     "name": models.TextField(),
-    "cluster": models.ForeignKey(
-        "dashboard.cluster", models.CASCADE, db_index=False, related_name="+"
-    ),
+    "cluster": _CLUSTER,
 }
 _WORKLOAD_FACTS: dict[str, Any] = {
     "uid": models.TextField(),
@@ -57,15 +65,28 @@ _SPAN: dict[str, Any] = {
 }
 
 
-def _model(name: str, /, *, options: Any = None, **fields: Any) -> migrations.CreateModel:
-    """Describe a model, which gets Django's usual `id` unless it has another primary key."""
+def _model(name: str, /, *rules: Any, options: Any = None, **fields: Any) -> migrations.CreateModel:
+    """Describe a model, whose `rules` are its indexes and constraints.
+
+    It gets Django's usual `id` unless it has another primary key."""
     if not any(field.primary_key for field in fields.values()):
         key = models.BigAutoField(
             auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
         )
         fields = {"id": key, **fields}
     columns = [(column, field.clone()) for column, field in fields.items()]
-    return migrations.CreateModel(name, columns, options)
+    indexes = [rule for rule in rules if isinstance(rule, models.Index)]
+    constraints = [rule for rule in rules if rule not in indexes]
+    meta = {"indexes": indexes, "constraints": constraints, **(options or {})}
+    return migrations.CreateModel(name, columns, meta)
+
+
+def _index(name: str, *fields: str, condition: models.Q | None = None) -> models.Index:
+    return models.Index(fields=fields, name=name, condition=condition)
+
+
+def _unique(name: str, *fields: str) -> models.UniqueConstraint:
+    return models.UniqueConstraint(fields=fields, name=name)
 
 
 def create_cache_table(*_: Any) -> None:
@@ -92,7 +113,7 @@ class Migration(migrations.Migration):
     ]
     dependencies = [
         ("auth", "0012_alter_user_first_name_max_length"),
-        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
+        migrations.swappable_dependency(_USER),
     ]
 
     operations = [
@@ -128,6 +149,12 @@ class Migration(migrations.Migration):
         ),
         _model(
             "Queue",
+            _unique("one_queue_per_name", "cluster", "scheduler", "level", "namespace", "name"),
+            _index(
+                "queues_by_parent",
+                *("cluster", "scheduler", "deleted_at", "level"),
+                *("parent", "lends_all", "state", "namespace", "name"),
+            ),
             **_CLUSTER_OBJECT,
             level=models.TextField(),
             record=models.TextField(),
@@ -140,97 +167,49 @@ class Migration(migrations.Migration):
             reserved=models.IntegerField(null=True),
             admitted=models.IntegerField(null=True),
             lends_all=models.BooleanField(default=False),
-            options={
-                "constraints": [
-                    models.UniqueConstraint(
-                        fields=("cluster", "scheduler", "level", "namespace", "name"),
-                        name="one_queue_per_name",
-                    )
-                ],
-                "indexes": [
-                    models.Index(
-                        fields=[
-                            "cluster",
-                            "scheduler",
-                            "deleted_at",
-                            "level",
-                            "parent",
-                            "lends_all",
-                            "state",
-                            "namespace",
-                            "name",
-                        ],
-                        name="queues_by_parent",
-                    )
-                ],
-            },
         ),
         _model(
             "Workload",
+            _unique("one_workload_per_uid", "cluster", "uid"),
+            _index("workloads_of_cluster_queue", "cluster", "cluster_queue", "state", "scheduler"),
+            _index(
+                "workloads_of_local_queue",
+                "cluster",
+                "namespace",
+                "local_queue",
+                "state",
+                "scheduler",
+            ),
+            NewestFirst(
+                fields=["created_at", "id", "state", "priority"],
+                name="workloads_newest_first",
+                texts=(
+                    *("job_name", "name", "job_group", "job_kind", "namespace"),
+                    *("local_queue", "cluster_queue", "other_names"),
+                ),
+            ),
+            _index(
+                "workloads_by_deletion",
+                *("deleted_at", "cluster", "state", "scheduler"),
+                *("waiting_since", "shape", "unchanged_since"),
+            ),
+            _index(
+                "workloads_in_line",
+                *("cluster", "scheduler", "cluster_queue", "line_key"),
+                *("state", "shape", "id", "priority", "waiting_since"),
+                condition=models.Q(line_key__gt=""),
+            ),
+            _index(
+                "workloads_evicted",
+                "cluster",
+                "state",
+                "scheduler",
+                "eviction_count",
+                condition=models.Q(eviction_count__gt=0),
+            ),
             **_CLUSTER_OBJECT,
             **_WORKLOAD_FACTS,
             unchanged_since=models.BigIntegerField(default=0),
-            options={
-                "constraints": [
-                    models.UniqueConstraint(fields=("cluster", "uid"), name="one_workload_per_uid")
-                ],
-                "indexes": [
-                    models.Index(
-                        fields=["cluster", "cluster_queue", "state", "scheduler"],
-                        name="workloads_of_cluster_queue",
-                    ),
-                    models.Index(
-                        fields=["cluster", "namespace", "local_queue", "state", "scheduler"],
-                        name="workloads_of_local_queue",
-                    ),
-                    NewestFirst(
-                        fields=["created_at", "id", "state", "priority"],
-                        name="workloads_newest_first",
-                        texts=(
-                            "job_name",
-                            "name",
-                            "job_group",
-                            "job_kind",
-                            "namespace",
-                            "local_queue",
-                            "cluster_queue",
-                            "other_names",
-                        ),
-                    ),
-                    models.Index(
-                        fields=[
-                            "deleted_at",
-                            "cluster",
-                            "state",
-                            "scheduler",
-                            "waiting_since",
-                            "shape",
-                            "unchanged_since",
-                        ],
-                        name="workloads_by_deletion",
-                    ),
-                    models.Index(
-                        condition=models.Q(("line_key__gt", "")),
-                        fields=[
-                            "cluster",
-                            "scheduler",
-                            "cluster_queue",
-                            "line_key",
-                            "state",
-                            "shape",
-                            "id",
-                            "priority",
-                            "waiting_since",
-                        ],
-                        name="workloads_in_line",
-                    ),
-                    models.Index(
-                        condition=models.Q(("eviction_count__gt", 0)),
-                        fields=["cluster", "state", "scheduler", "eviction_count"],
-                        name="workloads_evicted",
-                    ),
-                ],
-            },
         ),
         _model(
             "AuditEntry",
@@ -243,27 +222,10 @@ class Migration(migrations.Migration):
             setting=models.TextField(),
             before=models.TextField(),
             after=models.TextField(),
-            outcome=models.TextField(
-                choices=[
-                    ("scheduled", "Scheduled"),
-                    ("running", "Running"),
-                    ("unknown", "Unknown"),
-                    ("pending", "Pending"),
-                    ("succeeded", "Succeeded"),
-                    ("unchanged", "Unchanged"),
-                    ("skipped", "Skipped"),
-                    ("cancelled", "Cancelled"),
-                    ("partial", "Partial"),
-                    ("failed", "Failed"),
-                ],
-                db_index=True,
-                default="running",
-            ),
+            outcome=models.TextField(choices=_OUTCOMES, db_index=True, default="running"),
             message=models.TextField(default=""),
             queue=models.ForeignKey("dashboard.queue", models.PROTECT, null=True, related_name="+"),
-            workload=models.ForeignKey(
-                "dashboard.workload", models.SET_NULL, null=True, related_name="+"
-            ),
+            workload=_WORKLOAD,
             starts_at=models.DateTimeField(null=True),
             until=models.DateTimeField(null=True),
             awaits_undo=models.BooleanField(db_index=True, default=False),
@@ -271,128 +233,74 @@ class Migration(migrations.Migration):
                 "dashboard.auditentry", models.SET_NULL, null=True, related_name="sequels"
             ),
             request_id=models.TextField(default=""),
-            user=models.ForeignKey(
-                settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+"
-            ),
+            user=models.ForeignKey(_USER, models.SET_NULL, null=True, related_name="+"),
             options={"verbose_name_plural": "audit entries"},
         ),
         _model(
             "Snapshot",
+            _unique("one_snapshot_at_a_time", "queue", "at"),
             at=models.DateTimeField(),
             figures=models.TextField(null=True),
             queue=models.ForeignKey(
                 "dashboard.queue", models.CASCADE, db_index=False, related_name="snapshots"
             ),
-            options={
-                "constraints": [
-                    models.UniqueConstraint(fields=("queue", "at"), name="one_snapshot_at_a_time")
-                ]
-            },
         ),
         _model(
             "SupportObject",
+            _unique("one_support_object_per_name", "cluster", "scheduler", "kind", "name"),
             **_CLUSTER_OBJECT,
             record=models.TextField(),
-            options={
-                "constraints": [
-                    models.UniqueConstraint(
-                        fields=("cluster", "scheduler", "kind", "name"),
-                        name="one_support_object_per_name",
-                    )
-                ]
-            },
         ),
         _model(
             "UnreadableObject",
+            _unique("one_fault_per_object", "cluster", "scheduler", "kind", "namespace", "name"),
             **_CLUSTER_OBJECT,
             message=models.TextField(),
-            options={
-                "constraints": [
-                    models.UniqueConstraint(
-                        fields=("cluster", "scheduler", "kind", "namespace", "name"),
-                        name="one_fault_per_object",
-                    )
-                ]
-            },
         ),
         _model(
             "Flavor",
+            _unique("one_flavor_per_name", "cluster", "scheduler", "name"),
             **_CLUSTER_OBJECT,
             record=models.TextField(),
-            options={
-                "constraints": [
-                    models.UniqueConstraint(
-                        fields=("cluster", "scheduler", "name"), name="one_flavor_per_name"
-                    )
-                ]
-            },
         ),
         _model(
             "Grant",
+            models.CheckConstraint(
+                condition=models.Q(user__isnull=True) ^ models.Q(group__isnull=True),
+                name="user_or_group",
+            ),
             role=models.TextField(
                 choices=[("admin", "Admin"), ("viewer", "Viewer"), ("member", "Member")]
             ),
             cluster=models.TextField(default=""),
             namespaces=models.TextField(),
             group=models.ForeignKey("auth.group", models.CASCADE, null=True, related_name="grants"),
-            user=models.ForeignKey(
-                settings.AUTH_USER_MODEL, models.CASCADE, null=True, related_name="grants"
-            ),
+            user=models.ForeignKey(_USER, models.CASCADE, null=True, related_name="grants"),
             labels=models.TextField(),
-            options={
-                "constraints": [
-                    models.CheckConstraint(
-                        condition=models.Q(
-                            ("user__isnull", True), ("group__isnull", True), _connector="XOR"
-                        ),
-                        name="user_or_group",
-                    )
-                ]
-            },
         ),
         _model(
             "WorkloadObject",
+            _unique("one_part_per_uid", "cluster", "scheduler", "uid"),
+            _index("parts_of_workload", "cluster", "workload_uid"),
             **_CLUSTER_OBJECT,
             uid=models.TextField(),
             workload_uid=models.TextField(),
             record=models.TextField(),
             digest=models.TextField(),
             is_gone=models.BooleanField(default=False),
-            options={
-                "constraints": [
-                    models.UniqueConstraint(
-                        fields=("cluster", "scheduler", "uid"), name="one_part_per_uid"
-                    )
-                ],
-                "indexes": [
-                    models.Index(fields=["cluster", "workload_uid"], name="parts_of_workload")
-                ],
-            },
         ),
         _model(
             "Line",
+            _unique("one_line_per_name", "cluster", "scheduler", "name"),
             **_CLUSTER_OBJECT,
             record=models.TextField(),
             tallies=models.TextField(),
             is_unsettled=models.BooleanField(default=False),
             asks=models.TextField(null=True),
-            options={
-                "constraints": [
-                    models.UniqueConstraint(
-                        fields=("cluster", "scheduler", "name"), name="one_line_per_name"
-                    )
-                ]
-            },
         ),
         _model(
             "ActionLease",
-            cluster=models.OneToOneField(
-                "dashboard.cluster",
-                models.CASCADE,
-                primary_key=True,
-                related_name="+",
-                serialize=False,
-            ),
+            cluster=_CLUSTER_AS_KEY,
             lease_holder=models.TextField(default=""),
             lease_ends_at=models.DateTimeField(null=True),
         ),
@@ -401,9 +309,7 @@ class Migration(migrations.Migration):
             entry=models.ForeignKey("dashboard.auditentry", models.CASCADE, related_name="steps"),
             position=models.IntegerField(),
             queue=models.ForeignKey("dashboard.queue", models.PROTECT, null=True, related_name="+"),
-            workload=models.ForeignKey(
-                "dashboard.workload", models.SET_NULL, null=True, related_name="+"
-            ),
+            workload=_WORKLOAD,
             uid=models.TextField(),
             edit=models.TextField(),
             setting=models.TextField(),
@@ -417,21 +323,7 @@ class Migration(migrations.Migration):
                 "dashboard.step", models.SET_NULL, null=True, related_name="answered_by"
             ),
             expected=models.TextField(null=True),
-            outcome=models.TextField(
-                choices=[
-                    ("scheduled", "Scheduled"),
-                    ("running", "Running"),
-                    ("unknown", "Unknown"),
-                    ("pending", "Pending"),
-                    ("succeeded", "Succeeded"),
-                    ("unchanged", "Unchanged"),
-                    ("skipped", "Skipped"),
-                    ("cancelled", "Cancelled"),
-                    ("partial", "Partial"),
-                    ("failed", "Failed"),
-                ],
-                default="scheduled",
-            ),
+            outcome=models.TextField(choices=_OUTCOMES, default="scheduled"),
             changed_at=models.DateTimeField(default=timezone.now),
             is_watched=models.BooleanField(db_index=True, default=False),
             undo=models.TextField(null=True),
@@ -441,6 +333,7 @@ class Migration(migrations.Migration):
         ),
         _model(
             "Finding",
+            _unique("one_finding_per_digest", "cluster", "scheduler", "digest"),
             **_CLUSTER_OBJECT,
             digest=models.TextField(),
             rule=models.TextField(),
@@ -457,89 +350,51 @@ class Migration(migrations.Migration):
             reopened_at=models.DateTimeField(null=True),
             resolved_at=models.DateTimeField(null=True),
             silenced_at=models.DateTimeField(null=True),
-            options={
-                "constraints": [
-                    models.UniqueConstraint(
-                        fields=("cluster", "scheduler", "digest"), name="one_finding_per_digest"
-                    )
-                ]
-            },
         ),
         _model(
             "ChartDay",
+            _unique("one_chart_day", "cluster", "subject", "day"),
+            _index("chart_days_by_age", "cluster", "day"),
             subject=models.TextField(),
             day=models.BigIntegerField(),
             hours=models.BinaryField(),
-            cluster=models.ForeignKey(
-                "dashboard.cluster", models.CASCADE, db_index=False, related_name="+"
-            ),
-            options={
-                "constraints": [
-                    models.UniqueConstraint(
-                        fields=("cluster", "subject", "day"), name="one_chart_day"
-                    )
-                ],
-                "indexes": [models.Index(fields=["cluster", "day"], name="chart_days_by_age")],
-            },
+            cluster=_CLUSTER,
         ),
         _model(
             "Place",
+            _unique("one_place", "cluster", "digest"),
             scheduler=models.TextField(),
             site=models.TextField(),
             digest=models.TextField(),
-            cluster=models.ForeignKey(
-                "dashboard.cluster", models.CASCADE, db_index=False, related_name="+"
-            ),
-            options={
-                "constraints": [
-                    models.UniqueConstraint(fields=("cluster", "digest"), name="one_place")
-                ]
-            },
+            cluster=_CLUSTER,
         ),
         _model(
             "Ending",
+            _index("endings_of_place", "place", "is_eviction", "at", "reason"),
             at=models.BigIntegerField(),
             is_eviction=models.BooleanField(),
             reason=models.TextField(),
             lost=models.TextField(null=True),
-            place=models.ForeignKey(
-                "dashboard.place", models.CASCADE, db_index=False, related_name="+"
-            ),
-            options={
-                "indexes": [
-                    models.Index(
-                        fields=["place", "is_eviction", "at", "reason"], name="endings_of_place"
-                    )
-                ]
-            },
+            place=_PLACE,
         ),
         _model(
             "LineRevision",
+            _index("lines_by_time", "cell", "name", "until", "since"),
             **_CLUSTER_OBJECT,
             **_SPAN,
             record=models.TextField(),
             tallies=models.TextField(),
-            options={
-                "indexes": [
-                    models.Index(fields=["cell", "name", "until", "since"], name="lines_by_time")
-                ]
-            },
         ),
         _model(
             "ObjectRevision",
+            _index("objects_by_time", "cell", "kind", "name", "until", "since"),
             **_CLUSTER_OBJECT,
             **_SPAN,
             record=models.TextField(),
-            options={
-                "indexes": [
-                    models.Index(
-                        fields=["cell", "kind", "name", "until", "since"], name="objects_by_time"
-                    )
-                ]
-            },
         ),
         _model(
             "QueueChange",
+            _index("changes_by_time", "cluster", "at"),
             **_CLUSTER_OBJECT,
             at=models.DateTimeField(),
             not_before=models.DateTimeField(),
@@ -550,10 +405,10 @@ class Migration(migrations.Migration):
             manager=models.TextField(default=""),
             is_private=models.BooleanField(default=False),
             queue=models.ForeignKey("dashboard.queue", models.CASCADE, related_name="+"),
-            options={"indexes": [models.Index(fields=["cluster", "at"], name="changes_by_time")]},
         ),
         _model(
             "QueueRevision",
+            _index("queues_by_time", "cell", "until", "since"),
             **_CLUSTER_OBJECT,
             **_SPAN,
             row_id=models.BigIntegerField(db_index=True),
@@ -561,19 +416,10 @@ class Migration(migrations.Migration):
             parent=models.TextField(),
             stop_policy=models.TextField(),
             record=models.TextField(),
-            options={
-                "indexes": [models.Index(fields=["cell", "until", "since"], name="queues_by_time")]
-            },
         ),
         _model(
             "Retention",
-            cluster=models.OneToOneField(
-                "dashboard.cluster",
-                models.CASCADE,
-                primary_key=True,
-                related_name="+",
-                serialize=False,
-            ),
+            cluster=_CLUSTER_AS_KEY,
             folded_until=models.BigIntegerField(default=0),
             detail_from=models.BigIntegerField(default=0),
             hours_from=models.BigIntegerField(default=0),
@@ -584,57 +430,34 @@ class Migration(migrations.Migration):
         ),
         _model(
             "UsageDay",
+            _unique("one_usage_day", "place", "day"),
             day=models.BigIntegerField(),
             totals=models.TextField(),
             quarters=models.BinaryField(),
-            place=models.ForeignKey(
-                "dashboard.place", models.CASCADE, db_index=False, related_name="+"
-            ),
-            options={
-                "constraints": [
-                    models.UniqueConstraint(fields=("place", "day"), name="one_usage_day")
-                ]
-            },
+            place=_PLACE,
         ),
         _model(
             "Wait",
+            _index(
+                "waits_of_place",
+                *("place", "until", "since", "has_started"),
+                *("priority", "has_gpus", "size"),
+            ),
+            _index("waits_by_time", "cell", "until", "since"),
             **_SPAN,
             has_started=models.BooleanField(),
             priority=models.IntegerField(null=True),
             has_gpus=models.BooleanField(),
             size=models.IntegerField(),
-            place=models.ForeignKey(
-                "dashboard.place", models.CASCADE, db_index=False, related_name="+"
-            ),
-            options={
-                "indexes": [
-                    models.Index(
-                        fields=[
-                            "place",
-                            "until",
-                            "since",
-                            "has_started",
-                            "priority",
-                            "has_gpus",
-                            "size",
-                        ],
-                        name="waits_of_place",
-                    ),
-                    models.Index(fields=["cell", "until", "since"], name="waits_by_time"),
-                ]
-            },
+            place=_PLACE,
         ),
         _model(
             "WorkloadRevision",
+            _index("workloads_by_time", "cell", "until", "since"),
             **_CLUSTER_OBJECT,
             **_WORKLOAD_FACTS,
             **_SPAN,
             row_id=models.BigIntegerField(),
-            options={
-                "indexes": [
-                    models.Index(fields=["cell", "until", "since"], name="workloads_by_time")
-                ]
-            },
         ),
         _model(
             "AccessChange",
@@ -654,22 +477,14 @@ class Migration(migrations.Migration):
             created_at=models.DateTimeField(default=timezone.now),
             expires_at=models.DateTimeField(null=True),
             last_used_at=models.DateTimeField(null=True),
-            user=models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="tokens"),
+            user=models.ForeignKey(_USER, models.CASCADE, related_name="tokens"),
         ),
         _model(
             "Identity",
+            _unique("one_user_per_subject", "issuer", "subject"),
             issuer=models.TextField(),
             subject=models.TextField(),
-            user=models.OneToOneField(
-                settings.AUTH_USER_MODEL, models.CASCADE, related_name="identity"
-            ),
-            options={
-                "constraints": [
-                    models.UniqueConstraint(
-                        fields=("issuer", "subject"), name="one_user_per_subject"
-                    )
-                ]
-            },
+            user=models.OneToOneField(_USER, models.CASCADE, related_name="identity"),
         ),
         _model(
             "Edition",

@@ -2,12 +2,15 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django.conf import settings
 from django.db import migrations, models
 
+_ID: Any = models.BigAutoField("ID", auto_created=True, primary_key=True, serialize=False)
+_CLUSTER: Any = models.ForeignKey("dashboard.cluster", models.CASCADE, "+", db_index=False)
 _HOUR = 3600
 _WORKLOADS = ("workload", "workloadrevision")
 _QUEUES = ("queue", "queuerevision")
@@ -29,9 +32,9 @@ _COPIES: list[tuple[tuple[str, ...], str, Any]] = [
 ]
 
 
-def _spaced_flavors(rows: Iterable[list[Any]]) -> str:
-    """Take quotas or allocations, each of which begins with its flavor."""
-    names = " ".join(sorted({row[0] for row in rows if row[0]})).replace("\x00", "")
+def _spaced_flavors(key: str, record: dict[str, Any]) -> str:
+    """List the flavors of the record's quotas or allocations, each of which begins with one."""
+    names = " ".join(sorted({row[0] for row in record.get(key, ()) if row[0]})).replace("\x00", "")
     return f" {names} " if names else ""
 
 
@@ -60,24 +63,21 @@ def fill_columns(apps: Any, schema_editor: Any) -> None:
                 table.objects.filter(pk__in=keys[start : start + 500]).update(**{column: value})
 
     for model in _WORKLOADS:
-        fill(
-            model, "held_flavors", "resources", lambda claim: _spaced_flavors(claim.get("held", ()))
-        )
+        fill(model, "held_flavors", "resources", partial(_spaced_flavors, "held"))
         fill(model, "is_stopping", "progress", lambda status: status.get("detail") == "stopping")
     for model in _QUEUES:
         fill(model, "reports_fair_sharing", "record", _reports_fair_sharing)
     for model in _PENDING_QUEUES:
         fill(model, "needs_attention", "tallies", _needs_attention)
-    fill(
-        "queuerevision", "flavors", "record", lambda queue: _spaced_flavors(queue.get("quotas", ()))
-    )
+    fill("queuerevision", "flavors", "record", partial(_spaced_flavors, "quotas"))
     fill("usagedimension", "namespace", "site", lambda site: site[2].replace("\x00", ""))
     _run_deferred_checks(schema_editor)
 
 
 def end_traces_of_earlier_builds(apps: Any, schema_editor: Any) -> None:
     """Deal with what a database has if it was begun by a build from before the release."""
-    # Before `work_from` no workloads were kept, so that time now counts as past retention.
+    # The release sets `work_from` only in such a database. Before it no workloads were kept, so
+    # pages treat that time as past retention. Its rows stay for as long as the settings say.
     for retention in apps.get_model("dashboard", "Retention").objects.filter(work_from__gt=0):
         next_hour = retention.work_from + -retention.work_from % _HOUR
         retention.detail_from = max(retention.detail_from, next_hour)
@@ -96,14 +96,11 @@ def save_last_ids(apps: Any, schema_editor: Any) -> None:
 
 def restore_last_ids(apps: Any, schema_editor: Any) -> None:
     if schema_editor.connection.vendor == "sqlite":
-        schema_editor.execute(
-            "DELETE FROM sqlite_sequence WHERE name IN (SELECT name FROM last_ids)"
-        )
-        schema_editor.execute(
-            "INSERT INTO sqlite_sequence SELECT * FROM last_ids "
-            "WHERE name IN (SELECT name FROM sqlite_master)"
-        )
-        schema_editor.execute("DROP TABLE last_ids")
+        run = schema_editor.execute
+        run("DELETE FROM last_ids WHERE name NOT IN (SELECT name FROM sqlite_master)")
+        run("DELETE FROM sqlite_sequence WHERE name IN (SELECT name FROM last_ids)")
+        run("INSERT INTO sqlite_sequence SELECT * FROM last_ids")
+        run("DROP TABLE last_ids")
 
 
 def _run_deferred_checks(schema_editor: Any) -> None:
@@ -205,16 +202,8 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             "DeletedNamespace",
             [
-                (
-                    "id",
-                    models.BigAutoField("ID", auto_created=True, primary_key=True, serialize=False),
-                ),
-                (
-                    "cluster",
-                    models.ForeignKey(
-                        "dashboard.cluster", models.CASCADE, db_index=False, related_name="+"
-                    ),
-                ),
+                ("id", _ID),
+                ("cluster", _CLUSTER),
                 ("name", models.TextField()),
                 ("uid", models.TextField(default="")),
                 ("deleted_at", models.DateTimeField()),

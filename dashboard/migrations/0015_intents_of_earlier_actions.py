@@ -21,6 +21,7 @@ from dashboard.domain.quantity import as_quantity, format_amount, parse_quantity
 
 Json = dict[str, Any]
 Key = tuple[str, str | None, str]  # A setting's name, flavor and resource.
+_Settings = dict[tuple[int, Key], "_Setting"]  # By queue and key.
 
 _OPEN = ("scheduled", "running", "unknown", "pending")
 _DONE = ("succeeded", "unchanged")
@@ -90,11 +91,8 @@ class _Step:
         for (name, new), old in zip(values.items(), texts + ["none"] * len(values), strict=False):
             flavor_resource = self.edit.get("flavor"), self.edit.get("resource", "")
             key = (name, None, "") if name == "weight" else (name, *flavor_resource)
-            yield (
-                key,
-                _as_polls_spell(key, None if old in ("none", "listed") else old),
-                _as_polls_spell(key, new),
-            )
+            was = None if old in ("none", "listed") else old
+            yield key, _as_polls_spell(key, was), _as_polls_spell(key, new)
 
     def intent(self) -> Json:
         """Return what its origin meant, as the column `Step.intent` has it."""
@@ -233,9 +231,7 @@ def _read_steps(apps: Any) -> list[_Step]:
     """Return the steps on queues that get an intent of their own, in the order they were taken."""
     entries, rows = (apps.get_model("dashboard", name).objects for name in ("AuditEntry", "Step"))
     cancels = entries.filter(what="cancel", outcome="succeeded")
-    cancelled = {
-        pk for pair in cancels.values_list("concerns", "concerns__concerns") for pk in pair
-    }
+    cancelled = set().union(*cancels.values_list("concerns", "concerns__concerns"))
     steps: dict[int, _Step] = {}
     on_queues = rows.filter(queue__isnull=False, is_detour=False).defer("requests")
     for row in on_queues.select_related("entry", "queue").order_by("pk"):
@@ -251,9 +247,9 @@ def _read_steps(apps: Any) -> list[_Step]:
     return sorted(steps.values(), key=lambda step: (step.row.changed_at, step.row.pk))
 
 
-def _replay(steps: list[_Step]) -> dict[tuple[int, Key], _Setting]:
-    """Return the settings that some step still has a claim on, by queue and key."""
-    settings: dict[tuple[int, Key], _Setting] = {}
+def _replay(steps: list[_Step]) -> _Settings:
+    """Return the settings that some step still has a claim on."""
+    settings: _Settings = {}
     in_force = set()
     for step in steps:
         row = step.row
@@ -275,11 +271,7 @@ def _replay(steps: list[_Step]) -> dict[tuple[int, Key], _Setting]:
             in_force |= changed
     for setting in settings.values():
         setting.drop_what_is_over()
-    return {
-        queue_and_key: setting
-        for queue_and_key, setting in settings.items()
-        if queue_and_key in in_force
-    }
+    return {claimed: setting for claimed, setting in settings.items() if claimed in in_force}
 
 
 def _explain_lost_changes(
@@ -335,23 +327,16 @@ def find_intents(apps: Any, schema_editor: Any) -> None:
     _store_intents(apps.get_model("dashboard", "QueueIntents").objects, steps, settings)
 
 
-def _store_intents(
-    intents: Any, steps: list[_Step], settings: dict[tuple[int, Key], _Setting]
-) -> None:
+def _store_intents(intents: Any, steps: list[_Step], settings: _Settings) -> None:
     by_queue = defaultdict(list)
     for (queue, _), setting in settings.items():
         by_queue[queue].append(setting.as_json())
     latest = {step.row.queue_id: step.row for step in steps if step.row.version}
     uids = {step.row.queue_id: json.loads(step.row.queue.record).get("uid") for step in steps}
-    intents.bulk_create(
-        intents.model(
-            queue_id=queue,
-            uid=uids[queue],
-            version=latest[queue].version if queue in latest else 0,
-            settings=json.dumps(queue_settings),
-        )
-        for queue, queue_settings in by_queue.items()
-    )
+    for queue, stored in by_queue.items():
+        version = latest[queue].version if queue in latest else 0
+        text = json.dumps(stored)
+        intents.create(queue_id=queue, uid=uids[queue], version=version, settings=text)
 
 
 class Migration(migrations.Migration):
