@@ -10,6 +10,7 @@ from dashboard.collect.assessing.action_outcomes import observe_poll
 from dashboard.collect.history import revisions
 from dashboard.collect.readings import PARSER_VERSION, ChangeSet, PollScope, Reading
 from dashboard.collect.storing import objects, workload_parts, workloads
+from dashboard.domain.queues import QueueRecord
 from dashboard.domain.records import Setup, SupportRecord
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
@@ -63,10 +64,23 @@ def _poll_scheduler(scope: PollScope, readings: list[Reading]) -> ChangeSet:
     if changes.moved_queues:
         changes |= queues.update_hierarchy(scope)
     if changes.reconfigured_queues:
-        revisions.note_settings(scope, revisions.revise_queues(scope), never_read)
+        reread = _only_read_anew(readings, changes)
+        edits = revisions.revise_queues(scope)
+        real_edits = [edit for edit in edits if edit.queue.record.uid not in reread]
+        revisions.note_settings(scope, real_edits, never_read)
     changes |= _reassess(scope, changes)
     changes |= observe_poll(scope, changes.edited_queues)
     return changes
+
+
+def _only_read_anew(readings: list[Reading], changes: ChangeSet) -> set[str]:
+    """Return the uids of queues that a new parser has listed, and that the watch found unedited."""
+    uids: set[str] = set()
+    for reading in readings:
+        if reading.source in changes.reparsed and (watched := reading.changes.watched) is not None:
+            uids.update(queue.uid for queue in reading.changes.present.of(QueueRecord))
+            uids.difference_update(queue.uid for queue in watched.of(QueueRecord))
+    return uids
 
 
 def _store_readings(scope: PollScope, readings: list[Reading]) -> ChangeSet:

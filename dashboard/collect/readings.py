@@ -23,7 +23,7 @@ Parsed = Record | UnparsedObject
 def source_digest(package: Path) -> str:
     """Return a digest of all code that takes part in making rows of a cluster's objects."""
     digest = blake2b(digest_size=8)
-    for folder in ("kube", "domain", "schedulers", "collect"):
+    for folder in ("kube", "domain", "schedulers", "collect", "models"):
         for module in sorted((package / folder).rglob("*.py")):
             digest.update(module.read_bytes())
     return digest.hexdigest()

@@ -29,6 +29,7 @@ class KindChanges(Generic[T]):
     present: PackedList[T] = field(default_factory=PackedList)
     gone: list[T] = field(default_factory=list)  # The last state of each deleted object.
     complete: bool = False  # Whatever is not present is gone.
+    watched: PackedList[T] | None = None  # What a watch found changed just before this list.
 
     def __bool__(self) -> bool:
         return self.complete or bool(self.present or self.gone)
@@ -93,6 +94,7 @@ class KindReader(Generic[T]):
             with suppress(KubeError):  # It only checks the watches, so it can wait.
                 listed, listed_cursor = self._list(not_older_than, now)
                 listed.gone = changes.gone  # A list cannot tell how these ended.
+                listed.watched = changes.present
                 return listed, listed_cursor
         return changes, replace(cursor, resource_version=reached)
 

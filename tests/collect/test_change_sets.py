@@ -6,14 +6,26 @@ from functools import partial
 
 import pytest
 from django.apps import apps
+from msgspec.structs import replace
 
 from dashboard.collect import commit, fetch
 from dashboard.collect.readings import PARSER_VERSION, source_digest
-from dashboard.models import Cluster, DataVersion, Gap, PendingQueue, Queue, Step, Workload
+from dashboard.models import (
+    Cluster,
+    DataVersion,
+    Gap,
+    PendingQueue,
+    Queue,
+    QueueChange,
+    QueueRevision,
+    Step,
+    Workload,
+)
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.acting import act
 from tests.support.dumps import load, minute, rows_written
+from tests.support.fake_cluster import refuse
 from tests.support.processes import ROOT
 from tests.support.two_teams import RESEARCH
 
@@ -104,9 +116,9 @@ def test_a_poll_that_finds_an_actions_outcome_renews_the_version(fake, admin, se
 
 @pytest.fixture
 def new_parser(monkeypatch):
-    def install():
+    def install(version="next"):
         for module in (commit, fetch):
-            monkeypatch.setattr(module, "PARSER_VERSION", "next")
+            monkeypatch.setattr(module, "PARSER_VERSION", version)
 
     return install
 
@@ -125,6 +137,35 @@ def test_a_new_parser_lists_once_and_equal_records_write_nothing(request, new_pa
             lists.append(bool(cluster.asked("limit=500")))
 
     assert (lists, set(written)) == ([True, False], {"dashboard_cluster"})
+
+
+def test_two_versions_that_poll_in_turn_change_nothing(volcano, new_parser):
+    job, group = v.with_group(v.vcjob("lost", "models"))
+    volcano.put(job, group)
+    volcano.poll()
+    volcano.faults["/jobs?"] = refuse(403)
+    volcano.store.delete(group)
+    volcano.settle()
+    assert Workload.objects.get(name="lost").deleted_at
+
+    for version in ("next", PARSER_VERSION, "next"):
+        new_parser(version)
+        assert check_version(volcano.poll) == set()
+
+
+def test_the_feed_has_real_edits_but_not_what_a_new_parser_reads_anew(fake, new_parser):
+    fake.settle()
+    for model in Queue, QueueRevision:  # The earlier parser did not read cohorts' parents.
+        row = model.objects.get(name="secret-cohort")
+        row.record = replace(row.record, parent="")
+        row.save()
+    fake.put(b.cluster_queue("research", b.quota(7), cohort="root"))
+    new_parser()
+
+    fake.poll()
+
+    assert Queue.objects.get(name="secret-cohort").record.parent == "root"
+    assert list(QueueChange.objects.values_list("name", "after")) == [("research", "7")]
 
 
 @pytest.mark.parametrize("objects", [b.two_teams, v.two_teams])
@@ -147,7 +188,13 @@ def test_a_new_parser_assembles_and_assesses_again(db, new_parser, objects):
 
 
 @pytest.mark.parametrize(
-    "module", ["schedulers/kueue/parsing/workloads.py", "domain/workloads.py", "kube/kinds.py"]
+    "module",
+    [
+        "schedulers/kueue/parsing/workloads.py",
+        "domain/workloads.py",
+        "kube/kinds.py",
+        "models/queues.py",
+    ],
 )
 def test_any_edit_of_a_parser_or_a_record_gives_another_version(tmp_path, module):
     package = shutil.copytree(

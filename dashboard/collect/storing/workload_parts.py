@@ -70,6 +70,10 @@ def assemble(scope: PollScope, changes: ChangeSet, earlier: Priorities | None) -
             # An outdated part can tell that it has ended, but not that it still waits or runs.
             if not is_seen and records[-1].state in COUNTED_STATES:
                 lost.add(uid)
+        # To store a lost workload again would move the time of its deletion.
+        lost_rows = Workload.objects.filter(cluster=scope.cluster, uid__in=lost)
+        deleted = set(lost_rows.exclude(deleted_at=None).values_list("uid", flat=True))
+        records = [record for record in records if record.uid not in deleted]
         touched |= save_workloads(scope, _ASSEMBLED, records, gone | lost)
         successors = WorkloadObject.objects.filter(
             cluster=scope.cluster,
