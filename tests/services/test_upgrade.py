@@ -44,6 +44,10 @@ from django.apps import apps
 for model in apps.get_app_config("dashboard").get_models():
     print(model.__name__, list(model.objects.order_by("pk").values_list()))
 """
+TIDY = """
+from dashboard.collect.history.retention import tidy
+tidy(Cluster.objects.get())
+"""
 TIMES = ("starts_at", "until")
 WITH_QUOTA = ("lender", "borrower", "third", "valued", "edited", "owing", "half", "other-half")
 WITH_HOLDS = ("windows", "shrinking", "later", "overdue")
@@ -216,6 +220,22 @@ def test_a_time_of_which_an_early_build_kept_no_workloads_is_past_retention(tmp_
 
     assert (then["results"], then["moment"]["clusters"][0]["coverage"]) == ([], "past-retention")
     assert "is past retention" in json.dumps(waits.json())
+
+
+def test_the_upgrade_deletes_nothing_of_that_time(tmp_path):
+    file = write_release(tmp_path / DATABASE, script=retention_with_workloads_from(1798733431))
+    with closing(sqlite3.connect(file)) as database:
+        changes = database.execute("SELECT id FROM dashboard_queuechange").fetchall()
+        snapshots = database.execute("SELECT id FROM dashboard_snapshot").fetchall()
+    installed = Installation(tmp_path, QUEUEDECK_DETAIL_DAYS=9999)
+    installed.run("migrate")
+    installed.query("UPDATE dashboard_retention SET is_swept = 0")
+
+    installed.run("shell", "-c", TIDY)
+
+    assert installed.query("SELECT is_swept FROM dashboard_retention") == [(1,)]
+    assert set(installed.query("SELECT id FROM dashboard_queuechange")) == set(changes)
+    assert set(installed.query("SELECT id FROM dashboard_queuesnapshot")) == set(snapshots)
 
 
 @pytest.mark.parametrize(

@@ -264,7 +264,8 @@ def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Itera
         hours_from=hours_from,
         is_swept=False,
     )
-    for rows in chain(_details_before(cluster, detail_from), _hours_before(cluster, hours_from)):
+    # Only the settings decide what is deleted, even where a migration has moved those two times.
+    for rows in chain(_details_before(cluster, horizons[0]), _hours_before(cluster, horizons[1])):
         lease.keep()
         yield from _delete_in_batches(rows, lease)
     lease.renew(is_swept=True)
