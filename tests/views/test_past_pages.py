@@ -8,9 +8,11 @@ import pytest
 from dashboard.models import AuditEntry
 from tests.support import builders as b
 from tests.support import volcano as v
+from tests.support.acting import act, in_hours
 from tests.support.crawl import crawl
 from tests.support.dumps import load, minute, stamp
 from tests.support.pages import text, tree
+from tests.support.two_teams import MOVE, RESEARCH
 
 QUEUE = "/cluster-queues/prod/kueue/research/"
 THEN = {"at": stamp(0)}
@@ -81,3 +83,25 @@ def test_a_time_that_is_not_known_says_so(viewer, all_gone, path, at, status, wo
 
     assert answer.status_code == status
     assert words in text(answer)
+
+
+@pytest.mark.parametrize("role", ["admin", "member"])
+def test_the_past_can_be_read_while_a_loan_and_a_pause_are_in_force(
+    request, admin, fake, settings, role
+):
+    settings.ALLOW_ACTIONS = True
+    fake.settle()
+    for action, fields in ("move", MOVE), ("pause", {}):
+        assert act(admin, RESEARCH, action, until=in_hours(1), **fields).status_code == 200
+    at = fake.poll().polled_at.isoformat().replace("+00:00", "Z")
+    client = request.getfixturevalue(role)
+
+    answers = crawl(client, f"{QUEUE}?at={at}", most_alike=1)
+    for path in ("clusters", "cohorts", "cluster-queues", "local-queues", "workloads", "flavors"):
+        for row in client.get(f"/api/v1/{path}/", {"at": at}).json()["results"]:
+            answers[row["url"]] = client.get(urlsplit(row["url"]).path, {"at": at})
+
+    assert sum("This is the past" in answer.text for answer in answers.values()) > 5
+    assert {
+        answer.status_code for url, answer in answers.items() if "at=" in url or "api" in url
+    } == {200}

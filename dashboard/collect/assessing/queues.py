@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from dashboard.collect.assessing.findings import review_workloads
 from dashboard.collect.bulk import BATCH_SIZE, batched, upsert
-from dashboard.collect.history.revisions import note_states, revise_pending_queues
+from dashboard.collect.history.revisions import PENDING_COLUMNS, note_states, revise_pending_queues
 from dashboard.collect.readings import ChangeSet, PollScope
 from dashboard.collect.storing.objects import delete_queues, save_queues, save_stats
 from dashboard.domain.pending_queues import CauseTally, PendingQueueRecord, RequestRange
@@ -156,19 +156,22 @@ def _refresh_pending_queues(
     for name, groups in waiting.items():
         row = stored.get(name)
         earlier = row.record if row else PendingQueueRecord()
-        record, tallies[name], has_unconfirmed, request_ranges = judge_line(
+        causes = judge_line(
             assessed.explainer, name, groups, None if scope.cluster.is_dump else earlier, is_fresh
         )
+        tallies[name] = causes.tallies
         columns = {
-            "record": record,
-            "tallies": tallies[name],
-            "needs_attention": any(map(is_worrying, tallies[name])),
-            "has_unconfirmed": has_unconfirmed,
-            "request_ranges": request_ranges,
+            "record": causes.record,
+            "tallies": causes.tallies,
+            "needs_attention": any(map(is_worrying, causes.tallies)),
+            "has_unconfirmed": causes.is_unsettled,
+            "request_ranges": causes.asks,
         }
         if not row or any(getattr(row, column) != value for column, value in columns.items()):
             changed.append({**scope.columns, "name": name, **columns})
-            if not row or (record, tallies[name]) != (row.record, row.tallies):
+            if not row or any(
+                getattr(row, column) != columns[column] for column in PENDING_COLUMNS
+            ):
                 revised.append(changed[-1])
     upsert(PendingQueue, changed, unique=("cluster_id", "scheduler", "name"))
     emptied = [name for name in stored if name not in waiting]

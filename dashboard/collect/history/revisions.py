@@ -34,6 +34,7 @@ from dashboard.models.revisions import CLUSTER, WORKLOAD_COLUMNS, ClusterFacts
 from dashboard.models.spans import open_cell, span_columns
 
 Revisions = type[QueueRevision | PendingQueueRevision | ObjectRevision]
+PENDING_COLUMNS = ("record", "tallies", "needs_attention")  # Those that a revision keeps.
 
 
 class QueueEdit(NamedTuple):
