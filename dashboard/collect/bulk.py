@@ -13,6 +13,8 @@ from dashboard.models.fields import RecordField, as_stored
 T = TypeVar("T")
 Row = list[Any]  # Its values as the database takes them.
 
+_Adapters = list[tuple[int, Callable[[Any], Any]]]  # Each converts the value at its index.
+
 BATCH_SIZE = 500
 _CACHE_KIB = 12_000
 
@@ -49,11 +51,8 @@ class Writer:
         self.columns = list(columns)
         self._given = [*self.columns, *shared]
         fields = {field.attname: field for field in model._meta.concrete_fields}
-        rest = shared | {
-            name: field.get_default()
-            for name, field in fields.items()
-            if name not in self._given and not field.primary_key
-        }
+        left = [name for name in fields if name not in self._given and not fields[name].primary_key]
+        rest = shared | {name: fields[name].get_default() for name in left}
         self._all = [*self.columns, *rest]
         self._names = self._quoted(self._all)
         self._is_sqlite = self._connection.vendor == "sqlite"
@@ -68,11 +67,9 @@ class Writer:
         if self._is_sqlite or not rows:
             self._execute(rows, "")
             return
-        with (
-            self._connection.cursor() as cursor,
-            self._connection.wrap_database_errors,
-            cursor.copy(f"COPY {self._table} ({self._names}) FROM STDIN") as copy,
-        ):
+        statement = f"COPY {self._table} ({self._names}) FROM STDIN"
+        cursor = self._connection.cursor()
+        with cursor, self._connection.wrap_database_errors, cursor.copy(statement) as copy:
             for row in rows:
                 copy.write_row(row + self._rest)
 
@@ -102,9 +99,7 @@ class Writer:
     def _quoted(self, names: Iterable[str]) -> str:
         return ", ".join(map(self._connection.ops.quote_name, names))
 
-    def _adapters_for(
-        self, fields: Iterable["models.Field[Any, Any]"]
-    ) -> list[tuple[int, Callable[[Any], Any]]]:
+    def _adapters_for(self, fields: Iterable["models.Field[Any, Any]"]) -> _Adapters:
         adapters = (self._adapter_for(field) for field in fields)
         return [(index, adapt) for index, adapt in enumerate(adapters) if adapt]
 
@@ -121,7 +116,7 @@ def _naive_text(time: datetime) -> str:
     return str(time.astimezone(UTC)).removesuffix("+00:00")
 
 
-def _adapted(values: Iterable[Any], adapters: list[tuple[int, Callable[[Any], Any]]]) -> Row:
+def _adapted(values: Iterable[Any], adapters: _Adapters) -> Row:
     row = list(values)
     for index, adapt in adapters:
         if row[index] is not None:

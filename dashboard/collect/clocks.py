@@ -28,6 +28,10 @@ from dashboard.models.spans import FOREVER, TimeSpanModel, span_columns
 _SPAN = ("since", "until")
 _WORKLOAD_TIMES = ("changed_at", "deleted_at", "waiting_since")
 _FINDING_TIMES = ("suspected_at", "first_seen_at", "reopened_at", "resolved_at")
+_MOVED_TO_PRESENT = (
+    "%s: the last poll is dated %s, by a clock that was fast. What is dated in the "
+    "future is moved to the present."
+)
 logger = logging.getLogger(__name__)
 
 _SHORT_RUN = timedelta(minutes=5)  # Polls within this span lose little if they get one time.
@@ -46,19 +50,16 @@ class _DatedRows(NamedTuple):
         return *self.datetimes, *self.microseconds
 
     def after(self, now: datetime) -> QuerySet[Any]:
-        is_later = Q()
-        for column in self.datetimes:
-            is_later |= Q(**{f"{column}__gt": now})
-        for column in self.microseconds:
-            is_later |= Q(**{f"{column}__range": (micros(now) + 1, FOREVER - 1)})
-        return self.rows.filter(is_later)
+        later = {f"{column}__gt": now for column in self.datetimes}
+        spans = {f"{column}__range": (micros(now) + 1, FOREVER - 1) for column in self.microseconds}
+        return self.rows.filter(Q(*later.items(), *spans.items(), _connector=Q.OR))
 
 
 class _TimeCorrection:
     """Gives each future time its new one. Times that were equal stay equal."""
 
     def __init__(self, now: datetime, times: set[int]) -> None:
-        self._now = now
+        self.now = now
         future = sorted(time for time in times if micros(now) < time < FOREVER)
         self._ranks: Mapping[int, int] = {time: rank for rank, time in enumerate(future, 1)}
         self.last = now + len(future) * timedelta.resolution
@@ -66,10 +67,10 @@ class _TimeCorrection:
     def moved(self, time: Any) -> Any:
         """Take a datetime, a number of microseconds or None, and return the same type."""
         if isinstance(time, int):
-            return micros(self._now) + self._ranks[time] if time in self._ranks else time
-        if time is None or time <= self._now:
+            return micros(self.now) + self._ranks[time] if time in self._ranks else time
+        if time is None or time <= self.now:
             return time
-        return self._now + self._ranks.get(micros(time), 0) * timedelta.resolution
+        return self.now + self._ranks.get(micros(time), 0) * timedelta.resolution
 
     def timeline(self, steps: tuple[TimelineEntry, ...]) -> tuple[TimelineEntry, ...]:
         """Leave the exact steps alone, since their times are the cluster's own."""
@@ -102,15 +103,14 @@ def move_to_present(cluster: Cluster, now: datetime) -> None:
     }
     correction = _TimeCorrection(now, times)
     for table in tables:
-        _move_rows(cluster, table, now, correction)
+        _move_rows(cluster, table, correction)
     _move_workload_parts(cluster, correction)
     # A jump of the clock alone is no outage.
     shortest_outage = timedelta(seconds=settings.STALE_SECONDS)
     cluster.gaps.filter(end__gt=now, start__gte=F("end") - shortest_outage).delete()
     _unfold(cluster, to_epoch(now))
     for name, state in cluster.kinds.items():
-        cursor = state.cursor
-        if cursor:
+        if cursor := state.cursor:
             cursor = replace(cursor, listed_at=correction.moved(cursor.listed_at))
         refused_since = correction.moved(state.refused_since)
         cluster.kinds[name] = replace(state, cursor=cursor, refused_since=refused_since)
@@ -139,11 +139,9 @@ def _dated_rows(cluster: Cluster) -> Iterator[_DatedRows]:
     yield _DatedRows(rows(models.Ending, "place__cluster"), microseconds=("at",))
 
 
-def _move_rows(
-    cluster: Cluster, table: _DatedRows, now: datetime, correction: _TimeCorrection
-) -> None:
+def _move_rows(cluster: Cluster, table: _DatedRows, correction: _TimeCorrection) -> None:
     every_row = table.rows.model._base_manager
-    for keys in batched(list(table.after(now).values_list("pk", flat=True))):
+    for keys in batched(list(table.after(correction.now).values_list("pk", flat=True))):
         for row in every_row.filter(pk__in=keys):
             new = {column: correction.moved(getattr(row, column)) for column in table.columns}
             if isinstance(row, TimeSpanModel):
@@ -193,12 +191,8 @@ def date_poll(cluster: Cluster, lease: Lease, server_time: datetime | None) -> d
         was_ahead = clocks_agree and cluster.polled_at - earlier_lead <= now + clock.MAX_SKEW
         was_fast = was_ahead or _is_short_run_after_jump(cluster, cluster.polled_at, now)
         if was_fast and not would_lose_folded_days(cluster, now):
-            logger.warning(
-                "%s: the last poll is dated %s, by a clock that was fast. What is dated in the "
-                "future is moved to the present.",
-                cluster,
-                cluster.polled_at.isoformat(timespec="seconds"),
-            )
+            dated = cluster.polled_at.isoformat(timespec="seconds")
+            logger.warning(_MOVED_TO_PRESENT, cluster, dated)
             with transaction.atomic():
                 lease.renew()
                 move_to_present(cluster, now)
@@ -238,10 +232,8 @@ def _is_short_run_after_jump(cluster: Cluster, polled_at: datetime, now: datetim
 def clock_warnings(cluster: Cluster) -> list[str]:
     warnings = []
     if lead := cluster.clock_lead_seconds:
-        warning = (
-            f"Queuedeck's clock is {round(abs(lead) / 60):,} min "
-            f"{'ahead of' if lead > 0 else 'behind'} the API server's. Set the one that is wrong."
-        )
+        lead_text = f"{round(abs(lead) / 60):,} min {'ahead of' if lead > 0 else 'behind'}"
+        warning = f"Queuedeck's clock is {lead_text} the API server's. Set the one that is wrong."
         if lead > 0 and cluster.clock_jumped_at:
             warning += " It has just jumped, so for now timed actions go by the API server's."
         warnings.append(warning)

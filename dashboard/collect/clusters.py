@@ -34,10 +34,8 @@ def require_polled(cluster: Cluster, context: str) -> None:
 
 def cluster_for(target: PollTarget) -> Cluster:
     """Return the target's row, which is created if need be."""
-    cluster, _ = Cluster.objects.get_or_create(
-        name=_stored_name(target.name),
-        defaults={"context": target.context, "namespace": settings.NAMESPACE},
-    )
+    defaults = {"context": target.context, "namespace": settings.NAMESPACE}
+    cluster, _ = Cluster.objects.get_or_create(name=_stored_name(target.name), defaults=defaults)
     require_polled(cluster, target.context)
     if cluster.namespace != settings.NAMESPACE:
         _make_way(cluster)

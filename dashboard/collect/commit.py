@@ -25,17 +25,14 @@ def commit(
     cluster: Cluster, readings: Sequence[Reading], at: datetime, *, observed: bool = False
 ) -> None:
     """Store a poll and save the cluster. With `observed`, no time since the last poll is a gap."""
-    store(cluster, readings, at, observed=observed)
+    store(cluster, list(readings), at, observed)
     cluster.save()
 
 
-def store(
-    cluster: Cluster, readings: Sequence[Reading], at: datetime, *, observed: bool = False
-) -> None:
+def store(cluster: Cluster, readings: list[Reading], at: datetime, observed: bool = False) -> None:
     """Store a poll, but leave the cluster's own row for the caller to save."""
     installed, earlier_facts = set(cluster.schedulers), ClusterFacts.of(cluster)
-    left_out = [reading for reading in readings if reading.is_left_out]
-    readings = [reading for reading in readings if not reading.is_left_out]
+    every_reading, readings = readings, [reading for reading in readings if not reading.is_left_out]
     changes = ChangeSet()
     for scheduler in SCHEDULERS.values():
         if its_readings := [reading for reading in readings if reading.scheduler is scheduler]:
@@ -55,7 +52,7 @@ def store(
     served = {reading.source for reading in readings if reading.is_served}
     if any(source.is_work for source in changes.listed & served):
         refresh_statistics()
-    _record_health(cluster, readings, left_out, at, observed)
+    _record_health(cluster, every_reading, at, observed)
 
 
 def _poll_scheduler(scope: PollScope, readings: list[Reading]) -> ChangeSet:
@@ -69,8 +66,7 @@ def _poll_scheduler(scope: PollScope, readings: list[Reading]) -> ChangeSet:
         real_edits = [edit for edit in edits if edit.queue.record.uid not in reread]
         revisions.note_settings(scope, real_edits, never_read)
     changes |= _reassess(scope, changes)
-    changes |= observe_poll(scope, changes.edited_queues)
-    return changes
+    return changes | observe_poll(scope, changes.edited_queues)
 
 
 def _only_read_anew(readings: list[Reading], changes: ChangeSet) -> set[str]:
@@ -95,7 +91,7 @@ def _store_readings(scope: PollScope, readings: list[Reading]) -> ChangeSet:
             changes |= objects.store_unreadable(scope, reading)
             changes |= _store_objects(scope, reading)
     earlier_setup = scope.setup
-    if changes.shared_objects or changes.readability or changes.reparsed or _has_new_options(scope):
+    if changes.may_affect_setup or _has_new_options(scope):
         scope.cluster.setups[scope.adapter.name] = _work_out_setup(scope)
     if scope.setup != earlier_setup:
         changes.shared_objects.add("setup")
@@ -123,36 +119,23 @@ def _store_objects(scope: PollScope, reading: Reading) -> ChangeSet:
 def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     """Recompute the stats, pending causes and findings that these changes can have affected."""
     if _affects_all_queues(scope, changes):
-        results = queues.refresh_all(scope)
-        results |= findings.review_settings(scope)
-        return results
+        return queues.refresh_all(scope) | findings.review_settings(scope)
     relabelled = objects.local_queues_in(scope, changes.namespaces)
     suspected = findings.suspected(scope)
     touched = changes.edited_queues | changes.workload_queues | relabelled
     touched |= queues.with_unconfirmed_causes(scope) | findings.queues_behind(scope, suspected)
     results = queues.refresh_trees(scope, touched, changes) if touched else ChangeSet()
     # The rules that compare queues are costly, so a change of counts alone does not run them.
-    if (
-        changes.reconfigured_queues
-        or changes.parse_errors
-        or changes.listed
-        or relabelled
-        or suspected
-        or results.findings
-    ):
+    has_new_objects = changes.reconfigured_queues or changes.parse_errors or changes.listed
+    if has_new_objects or relabelled or suspected or results.findings:
         results |= findings.review_settings(scope)
     return results
 
 
 def _affects_all_queues(scope: PollScope, changes: ChangeSet) -> bool:
-    return bool(
-        changes.shared_objects
-        or changes.readability
-        or changes.reparsed
-        or any(not source.is_work for source in changes.parse_errors)
-        or scope.cluster.has_unconfirmed
-        or not scope.is_reviewed
-    )
+    is_due = scope.cluster.has_unconfirmed or not scope.is_reviewed
+    has_parse_errors = any(not source.is_work for source in changes.parse_errors)
+    return is_due or has_parse_errors or changes.may_affect_setup
 
 
 def _has_new_options(scope: PollScope) -> bool:
@@ -177,11 +160,9 @@ def _advance_cursor(scope: PollScope, reading: Reading) -> ChangeSet:
     source, changes = reading.source, ChangeSet()
     earlier = scope.state_of(source.kind)
     if reading.refusal:
-        state = replace(
-            earlier,
-            refused_since=earlier.refused_since or scope.at,
-            is_forbidden=earlier.is_forbidden or reading.is_forbidden,
-        )
+        since = earlier.refused_since or scope.at
+        is_forbidden = earlier.is_forbidden or reading.is_forbidden
+        state = replace(earlier, refused_since=since, is_forbidden=is_forbidden)
     elif reading.changes.complete:
         state = KindState(True, reading.cursor, parser_version=PARSER_VERSION)
         changes.listed.add(source)
@@ -195,15 +176,11 @@ def _advance_cursor(scope: PollScope, reading: Reading) -> ChangeSet:
     return changes
 
 
-def _record_health(
-    cluster: Cluster,
-    readings: Sequence[Reading],
-    left_out: list[Reading],
-    at: datetime,
-    observed: bool,
-) -> None:
+def _record_health(cluster: Cluster, readings: list[Reading], at: datetime, observed: bool) -> None:
     """Set the cluster's error and warnings and, if the poll counts as a good one, its time."""
-    refused = [reading for reading in readings if reading.refusal and not reading.source.is_quiet]
+    left_out = [reading for reading in readings if reading.is_left_out]
+    refused = [reading for reading in readings if reading.refusal and not reading.is_left_out]
+    refused = [reading for reading in refused if not reading.source.is_quiet]
     vital = [reading for reading in refused if reading.source.is_vital]
     once_read = {
         reading.source: state
@@ -216,11 +193,9 @@ def _record_health(
     # One object needs a far smaller right than a whole kind, and so advice of its own.
     minor = [reading for reading in refused if not reading.source.is_vital]
     whole_kinds = [reading for reading in minor if not reading.source.named_by]
-    single_objects = [reading for reading in minor if reading.source.named_by]
+    groups = whole_kinds, [reading for reading in minor if reading.source.named_by]
     cluster.warnings = [
-        _say_refusals(group, "The rest is up to date.")
-        for group in (whole_kinds, single_objects)
-        if group
+        _say_refusals(group, "The rest is up to date.") for group in groups if group
     ]
     if left_out:
         title = left_out[0].scheduler.title

@@ -44,9 +44,7 @@ def read_dumps(
         for scheduler in SCHEDULERS.values()
         for source in scheduler.sources
     ]
-    named = (
-        None if complete_kinds is None else {_kind_named(name, readings) for name in complete_kinds}
-    )
+    named = {_kind_named(name, readings) for name in complete_kinds or ()}
     ignored: Counter[str] = Counter()
     seen: _Seen = {}
     uids: set[str] = set()
@@ -56,22 +54,18 @@ def read_dumps(
         except DumpError as error:
             raise DumpError(f"{path} {error}.") from error
     # Built-in kinds such as namespaces are no sign of a scheduler.
-    schedulers = {
-        reading.scheduler.name
-        for reading in readings
-        if not reading.source.kind.is_built_in
-        and (reading.changes.present or reading.source.kind in (named or ()))
-    }
+    own = (reading for reading in readings if not reading.source.kind.is_built_in)
+    given = (reading for reading in own if reading.changes.present or reading.source.kind in named)
+    schedulers = {reading.scheduler.name for reading in given}
     if not schedulers:
         files = ", ".join(map(str, paths))
         raise DumpError(f"{files}: no {TITLES} objects found. Dump them with {dump_commands()}.")
     kept = [reading for reading in readings if reading.scheduler.name in schedulers]
     kept_kinds = {reading.source.kind for reading in kept}
     for reading in readings:
-        is_named = named is None or reading.source.kind in named
-        reading.changes.complete = (
-            bool(reading.changes.present) if reading.source.named_by else is_named
-        )
+        is_named = complete_kinds is None or reading.source.kind in named
+        changes = reading.changes
+        changes.complete = bool(changes.present) if reading.source.named_by else is_named
         if reading.source.kind not in kept_kinds:
             ignored += Counter({reading.source.kind.name: len(reading.changes.present)})
     return Dump([reading for reading in kept if reading.changes], ignored, uids)
@@ -154,9 +148,8 @@ def _add_object(reading: Reading, dumped: DumpedObject, seen: _Seen) -> Parsed:
     """Parse an object into the reading. Raise DumpError if it came before in another state."""
     kind = reading.source.kind
     if dumped.version not in kind.versions:
-        raise DumpError(
-            f"has a {kind.name} in version {dumped.version!r}, which Queuedeck cannot read"
-        )
+        version = f"in version {dumped.version!r}"
+        raise DumpError(f"has a {kind.name} {version}, which Queuedeck cannot read")
     record = parse_object(reading.scheduler, kind, dumped.json)
     name = (reading.scheduler.name, kind.name, getattr(record, "namespace", ""), record.name)
     state = hash(json.encode(record, order="deterministic"))
@@ -229,9 +222,8 @@ def _queues_that_lack_their_workloads(cluster: Cluster, readings: Sequence[Readi
         if not complete >= {source for source in sources if source.bears_on_stats}:
             continue
         holding = Workload.objects.filter(**installation.columns, state__in=HOLDING_STATES)
-        idle = Queue.objects.filter(
-            **installation.columns, level=Level.CLUSTER_QUEUE, deleted_at=None
-        ).exclude(name__in=holding.values("cluster_queue"))
+        queues = Queue.objects.filter(**installation.columns, level=Level.CLUSTER_QUEUE)
+        idle = queues.filter(deleted_at=None).exclude(name__in=holding.values("cluster_queue"))
         names += (queue.name for queue in idle if _seems_busy(queue.record.reported))
     return sorted(names)
 

@@ -38,9 +38,8 @@ def discover(client: Client, cluster: Cluster) -> dict[Kind, str]:
         return served_versions(client, kinds)
     except Forbidden as error:
         # Every signed-in user may discover, so the cluster takes us for anonymous.
-        raise KubeError(
-            f"{error} Check the kubeconfig's credentials with `kubectl auth whoami`."
-        ) from error
+        advice = "Check the kubeconfig's credentials with `kubectl auth whoami`."
+        raise KubeError(f"{error} {advice}") from error
 
 
 def installed(cluster: Cluster, versions: Mapping[Kind, str]) -> list[Scheduler]:
@@ -65,8 +64,7 @@ def schedulers_left_out(
 ) -> dict[Scheduler, dict[Source, Forbidden]]:
     """Return the schedulers whose queues we were never allowed to read, with the refusals.
 
-    That holds only beside a scheduler that we can read: whoever set the rights may want only
-    that."""
+    That holds only beside one that we can read: whoever set the rights may want only that."""
     refused = {}
     for scheduler in served:
         installation = Installation(cluster, scheduler)
@@ -129,19 +127,15 @@ def fetch(
             parse = partial(_parse_to_draft, parse, drafters[source])
         single_object = source.the_one(cluster.options(scheduler))
         try:
+            if single_object:
+                return Reading(scheduler, source, read_one(client, kind, *single_object, parse))
             if source.named_by:
-                changes = (
-                    read_one(client, kind, *single_object, parse)
-                    if single_object
-                    else KindChanges(complete=True)
-                )
-                return Reading(scheduler, source, changes)
+                return Reading(scheduler, source, KindChanges(complete=True))
             reader = KindReader(client, kind, versions[kind], parse, cluster.namespace)
             return Reading(scheduler, source, *reader.read(cursor, now, at_least.get(kind, 0)))
         except Forbidden as error:
-            refusal = _say_missing_right(
-                cluster, error, single_object and Right("get", kind, *single_object)
-            )
+            right = single_object and Right("get", kind, *single_object)
+            refusal = _say_missing_right(cluster, error, right)
             return Reading(scheduler, source, refusal=refusal, is_forbidden=True)
         except KubeError as error:
             if source.bears_on_stats:
@@ -149,15 +143,12 @@ def fetch(
             return Reading(scheduler, source, refusal=str(error))
 
     # All are read at once: each may wait seconds for a bookmark, and they should show one moment.
-    pending = {
-        scheduler: [
-            in_thread(partial(read, scheduler, source))
-            for source in Installation(cluster, scheduler).sources
-        ]
-        for scheduler in SCHEDULERS.values()
-        if (scheduler in served or scheduler.name in cluster.schedulers)
-        and scheduler not in left_out
-    }
+    pending = {}
+    for scheduler in SCHEDULERS.values():
+        is_known = scheduler in served or scheduler.name in cluster.schedulers
+        if is_known and scheduler not in left_out:
+            sources = Installation(cluster, scheduler).sources
+            pending[scheduler] = [in_thread(partial(read, scheduler, source)) for source in sources]
     readings: list[Reading] = []
     failures = []
     for scheduler, reads in pending.items():
@@ -200,18 +191,15 @@ def require_same_uid(cluster: Cluster, uid: str) -> None:
 def require_same_queues(cluster: Cluster, server: str, readings: Sequence[Reading]) -> None:
     """Raise NotConfigured if a new address has none of the stored queues.
 
-    This serves where no UID can be compared. At a new address, every kind has been listed in
-    full."""
+    This serves where no UID can be compared. At a new address, every kind was listed in full."""
     # A kind that can no longer be read keeps its cursor from an earlier address.
     known = {state.cursor.server for state in cluster.kinds.values() if state.cursor}
     if not known or server in known:
         return
     rows = Queue.objects.filter(cluster=cluster, deleted_at=None)
     stored = {record.uid for record in rows.values_list("record", flat=True) if record.uid}
-    listed = (
-        queue.uid for reading in readings for queue in reading.changes.present.of(QueueRecord)
-    )
-    if stored and stored.isdisjoint(listed):
+    listed = (queue for reading in readings for queue in reading.changes.present.of(QueueRecord))
+    if stored and stored.isdisjoint(queue.uid for queue in listed):
         raise _another_cluster(cluster, "it is at another address, with none of the same queues")
 
 
@@ -224,20 +212,16 @@ def _another_cluster(cluster: Cluster, sign: str) -> NotConfigured:
     )
 
 
-def local_queue_names(
-    cluster: Cluster, readings: Sequence[Reading]
-) -> dict[PositionsApi, set[str]]:
+def local_queue_names(cluster: Cluster, readings: list[Reading]) -> dict[PositionsApi, set[str]]:
     """Return the local queues that are stored or were just read, by the API that has positions."""
     names: dict[PositionsApi, set[str]] = {}
     for reading in readings:
         if positions_api := reading.scheduler.positions_api:
-            stored = Queue.objects.filter(
-                cluster=cluster, scheduler=reading.scheduler.name, kind=reading.source.kind.name
-            )
-            names.setdefault(positions_api, set()).update(
-                stored.filter(deleted_at=None).values_list("name", flat=True),
-                (queue.name for queue in reading.changes.present.of(QueueRecord)),
-            )
+            columns = Installation(cluster, reading.scheduler).columns
+            stored = Queue.objects.filter(**columns, kind=reading.source.kind.name, deleted_at=None)
+            its_names = names.setdefault(positions_api, set())
+            its_names.update(stored.values_list("name", flat=True))
+            its_names.update(queue.name for queue in reading.changes.present.of(QueueRecord))
     return names
 
 

@@ -29,11 +29,9 @@ def changed_outside(
     """Return the settings that are no longer as Queuedeck left them. No record means it is gone."""
     if record is None or record.uid != stored.uid:
         return set(stored.by_key)
-    actor = queue.adapter.actor
+    value_of = queue.adapter.actor.value_of
     return {
-        setting.key
-        for setting in stored.settings
-        if actor.value_of(record, setting.key) != setting.written
+        key for key, setting in stored.by_key.items() if value_of(record, key) != setting.written
     }
 
 
@@ -42,12 +40,10 @@ def current_settings(
 ) -> QueueSettings:
     """Return the stored settings that still hold. Other `keys` start from the record's value."""
     actor = queue.adapter.actor
-    fresh = {
-        key: IntendedSetting.from_cluster(
-            key, actor.value_of(record, key), key.name in actor.zero_fields
-        )
-        for key in keys
-    }
+    fresh = {}
+    for key in keys:
+        value = actor.value_of(record, key)
+        fresh[key] = IntendedSetting.from_cluster(key, value, key.name in actor.zero_fields)
     if stored is None:
         return fresh
     changed = changed_outside(queue, record, stored)
@@ -99,9 +95,8 @@ def record_step(step: Step, queue: Queue, record: QueueRecord, version: int) -> 
     # An undo that is half done must still be able to go back.
     is_over = ~Q(entry__outcome__in=OPEN) | Q(pk=step.answers_id)
     _end_undos(Step.objects.filter(is_over, queue=queue), intent.keys)
-    step.stands = step.pk in _steps_in_force(settings) or (
-        origin.is_withdrawn and not step.tidies_up
-    )
+    is_undo = origin.is_withdrawn and not step.tidies_up
+    step.stands = is_undo or step.pk in _steps_in_force(settings)
     for key in intent.keys:
         # Volcano can carry a Command out after another action has changed the intents.
         is_outdated = not key.is_quota and settings[key].value != settings[key].written

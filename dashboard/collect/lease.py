@@ -70,11 +70,9 @@ class Lease:
         """Extend it, and set these columns. In a transaction it stays ours until the commit."""
         if connection.vendor == "postgresql" and connection.in_atomic_block:
             # If this machine is lost, TCP takes hours to tell, and all polls wait for the row.
+            limit = "SELECT set_config('idle_in_transaction_session_timeout', %s, true)"
             with connection.cursor() as cursor:
-                cursor.execute(
-                    "SELECT set_config('idle_in_transaction_session_timeout', %s, true)",
-                    [f"{MAX_IDLE_SECONDS}s"],
-                )
+                cursor.execute(limit, [f"{MAX_IDLE_SECONDS}s"])
         ours = self._row.filter(lease_holder=self._holder)
         if not ours.update(lease_ends_at=clock.now() + LENGTH, **columns):
             raise LeaseLost
@@ -96,6 +94,5 @@ class Lease:
         return working.result()
 
     def release(self, **columns: object) -> None:
-        self._row.filter(lease_holder=self._holder).update(
-            lease_holder="", lease_ends_at=None, **columns
-        )
+        ours = self._row.filter(lease_holder=self._holder)
+        ours.update(lease_holder="", lease_ends_at=None, **columns)

@@ -27,22 +27,19 @@ def checked_readings(cluster: Cluster, readings: Sequence[Reading]) -> list[Read
     """Return the readings to store. Raise DumpError if the dump leaves out queues or workloads."""
     checked: list[Reading] = []
     for scheduler in SCHEDULERS.values():
-        if its_readings := [reading for reading in readings if reading.scheduler is scheduler]:
-            checked += _SchedulerDump(cluster, scheduler, its_readings, readings).checked()
+        if any(reading.scheduler is scheduler for reading in readings):
+            checked += _SchedulerDump(cluster, scheduler, readings).checked()
     return checked
 
 
 class _SchedulerDump:
     """Holds what a dump has of one scheduler."""
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        scheduler: Scheduler,
-        readings: list[Reading],
-        all_readings: Sequence[Reading],
-    ) -> None:
-        self.cluster, self.readings, self.all_readings = cluster, readings, all_readings
+    def __init__(self, cluster: Cluster, scheduler: Scheduler, every: Sequence[Reading]) -> None:
+        readings = [reading for reading in every if reading.scheduler is scheduler]
+        self.cluster, self.readings, self.all_readings = cluster, readings, every
+        self.sources = [reading.source for reading in readings]
+        self.present = [reading.source for reading in readings if reading.changes.present]
         columns = Installation(cluster, scheduler).columns
         self.stored_queues = Queue.objects.filter(**columns, deleted_at=None)
         self.stored_workloads = Workload.objects.filter(**columns, state__in=COUNTED_STATES)
@@ -55,9 +52,8 @@ class _SchedulerDump:
         self.namespaces = {key.namespace for key in self.queues if key.namespace}
         self.listed: Counter[QueueKey] = Counter()
         self.unplaced = 0  # Any queue's status may count these workloads.
-        (self.workloads,) = (
-            reading for reading in readings if reading.source.is_work and reading.source.required
-        )
+        work = (reading for reading in readings if reading.source.is_work)
+        (self.workloads,) = (reading for reading in work if reading.source.required)
         for record in self.workloads.changes.present:
             workload = record.workload if isinstance(record, WorkloadPart) else record
             if isinstance(workload, WorkloadRecord | UnparsedObject):
@@ -90,11 +86,8 @@ class _SchedulerDump:
         """Return the readings to store, or raise DumpError."""
         if self._has_only_a_namespaces_own_objects():
             self._check_workloads(Level.LOCAL_QUEUE)
-            return [
-                reading
-                for reading in self.readings
-                if reading.source.kind.namespaced or reading.changes.present
-            ]
+            kept = {*self.present, *(source for source in self.sources if source.kind.namespaced)}
+            return [reading for reading in self.readings if reading.source in kept]
         self._check_queues()
         for level in self._levels_to_compare():
             self._check_workloads(level)
@@ -104,7 +97,7 @@ class _SchedulerDump:
         """Tell whether this is all that someone with one namespace's rights can dump.
 
         Such a dump says nothing about cluster queues, so it cannot follow one that had more."""
-        kinds = [reading.source.kind for reading in self.readings if reading.changes.present]
+        kinds = [source.kind for source in self.present]
         return (
             len(self.namespaces) == 1
             and bool(self.queues)
@@ -113,13 +106,8 @@ class _SchedulerDump:
         )
 
     def _check_queues(self) -> None:
-        lacking = [
-            reading.source
-            for reading in self.readings
-            if reading.source.table == Table.QUEUES
-            and reading.source.required
-            and not reading.changes.present
-        ]
+        queues = (source for source in self.sources if source.table == Table.QUEUES)
+        lacking = [source for source in queues if source.required and source not in self.present]
         if any(map(self._must_have, lacking)):
             names = join_all((source.kind.plural for source in lacking), "or")
             raise self._refusal(f"The dump has no {names}", lacking)
@@ -130,9 +118,7 @@ class _SchedulerDump:
             return True
         if source.kind.namespaced:
             return any(self.counted.values())
-        return any(
-            reading.changes.present for reading in self.readings if reading.source.bears_on_stats
-        )
+        return any(given.bears_on_stats for given in self.present)
 
     def _levels_to_compare(self) -> list[Level]:
         """Return the levels whose status can be held against the workloads.
@@ -149,19 +135,14 @@ class _SchedulerDump:
         """Refuse the dump if it has far fewer workloads than the statuses at this level count."""
         counted = {key: count for key, count in self.counted.items() if key.level == level}
         # A queue that has most of its workloads only lags.
-        lacking = {
-            key: count - self.listed[key]
-            for key, count in counted.items()
-            if self.listed[key] < count / 2
-        }
+        short = [key for key, count in counted.items() if self.listed[key] < count / 2]
+        lacking = {key: counted[key] - self.listed[key] for key in short}
         listed = len(self.workloads.changes.present)
         allowed = max(_LAGGING_WORKLOADS, _LAGGING_SHARE * listed) if listed else 0
         if sum(lacking.values()) - self.unplaced > allowed:
             plural = self.workloads.source.kind.plural
-            raise self._refusal(
-                f"The dump lacks {plural} that the status of {_say_queues(lacking)} counts",
-                [reading.source for reading in self.readings if reading.source.is_work],
-            )
+            fault = f"The dump lacks {plural} that the status of {_say_queues(lacking)} counts"
+            raise self._refusal(fault, [source for source in self.sources if source.is_work])
 
     def _check_other_namespaces(self) -> None:
         """Refuse one namespace's dump if it would delete what other namespaces still have."""
@@ -182,25 +163,23 @@ class _SchedulerDump:
                 f"The dump has only the namespace {min(self.namespaces)}, but {self.cluster} "
                 f"holds other namespaces' {self.workloads.source.kind.plural}, which the status of "
                 f"{_say_queues(lacking)} still counts",
-                [reading.source for reading in self.readings if reading.source.kind.namespaced],
+                [source for source in self.sources if source.kind.namespaced],
             )
 
     def _refusal(self, fault: str, lacking: Collection[Source]) -> DumpError:
         present = [reading.source for reading in self.all_readings if reading.changes.present]
         whole = [source for source in present if source not in lacking]
-        remedy = "Dump again with all kinds and -A: see `queuedeck load --help`."
+        remedy = ": see `queuedeck load --help`"
         if len(self.namespaces) == 1 and any(
             rows.exclude(namespace__in=["", *self.namespaces]).exists()
             for rows in (self.stored_queues, self.stored_workloads)
         ):
             # To take its namespaced kinds as complete would delete the other namespaces' objects.
             whole = [source for source in whole if not source.kind.namespaced]
-            remedy = (
-                "Dump again with all kinds and -A, or give this dump a --cluster name of its own."
-            )
+            remedy = ", or give this dump a --cluster name of its own"
         # These are the kinds that are taken as complete without the flag.
         every = [reading.source for reading in self.all_readings]
-        sentences = [f"{fault}, so nothing was stored.", remedy]
+        sentences = [f"{fault}, so nothing was stored. Dump again with all kinds and -A{remedy}."]
         if kinds := _kinds_flag(whole):
             sentences.append(f"To keep what is stored of those it lacks, add `{kinds}`.")
         sentences.append(f"If they really are gone, add `{_kinds_flag(every)}`.")

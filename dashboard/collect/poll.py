@@ -11,9 +11,9 @@ from django.db import DatabaseError, Error, OperationalError, transaction
 from django.db.models import F
 
 from dashboard.collect import fetch
-from dashboard.collect import lease as leases
 from dashboard.collect.clocks import clock_warnings, date_poll
 from dashboard.collect.commit import store
+from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.collect.storing.workloads import first_drafters
 from dashboard.database.write_guard import WritesRefused
 from dashboard.kube.discovery import cluster_uid
@@ -23,9 +23,10 @@ from dashboard.models import Cluster, unstored_errors
 
 logger = logging.getLogger(__name__)
 
-
 BUDGET_SECONDS = 300
 _NO_TIME = timedelta()
+_STOPPED = "The poll was stopped before it ended. The next one catches up."
+_Versions = Mapping[Kind, int]
 
 
 def poll(
@@ -40,10 +41,11 @@ def poll(
 
     It waits up to `wait` for that other poll, and does nothing if one began less than `rest` ago.
     `at_least` has the resourceVersions that it must reach, and `budget` is in seconds."""
+    lease = Lease(Cluster.objects.filter(pk=cluster.pk))
     try:
-        has_polled = _poll_under_lease(
-            cluster, wait, rest, at_least or {}, budget or BUDGET_SECONDS
-        )
+        if not lease.acquire(wait, rest):
+            return False
+        has_polled = _poll_or_fail(cluster, lease, at_least or {}, budget or BUDGET_SECONDS)
     except WritesRefused:
         raise
     except DatabaseError:
@@ -57,17 +59,12 @@ def poll(
     return has_polled
 
 
-def _poll_under_lease(
-    cluster: Cluster, wait: timedelta, rest: timedelta, at_least: Mapping[Kind, int], budget: float
-) -> bool:
-    lease = leases.Lease(Cluster.objects.filter(pk=cluster.pk))
-    if not lease.acquire(wait, rest):
-        return False
+def _poll_or_fail(cluster: Cluster, lease: Lease, at_least: _Versions, budget: float) -> bool:
     began = time.monotonic()
     try:
         cluster.refresh_from_db()
         _poll(cluster, lease, at_least, budget, began)
-    except leases.LeaseLost:
+    except LeaseLost:
         lease.release()
         return False
     except KubeError as error:
@@ -81,16 +78,12 @@ def _poll_under_lease(
         logger.exception("The poll of %s failed", cluster.name)
         _fail(cluster, lease, began, "The poll failed inside Queuedeck. Its log has the details.")
     except BaseException:
-        _fail(
-            cluster, lease, began, "The poll was stopped before it ended. The next one catches up."
-        )
+        _fail(cluster, lease, began, _STOPPED)
         raise
     return True
 
 
-def _poll(
-    cluster: Cluster, lease: leases.Lease, at_least: Mapping[Kind, int], budget: float, began: float
-) -> None:
+def _poll(cluster: Cluster, lease: Lease, at_least: _Versions, budget: float, began: float) -> None:
     with lease.during(partial(cluster.connect, budget)) as client:
         uid = lease.during(partial(cluster_uid, client))
         fetch.require_same_uid(cluster, uid)
@@ -101,9 +94,8 @@ def _poll(
         warnings: list[str] = []
         if cluster.namespace:
             queues = fetch.local_queue_names(cluster, readings)
-            cluster.positions, warnings = lease.during(
-                partial(fetch.fetch_positions, client, cluster.namespace, queues)
-            )
+            ask = partial(fetch.fetch_positions, client, cluster.namespace, queues)
+            cluster.positions, warnings = lease.during(ask)
     if not (uid and cluster.uid):
         fetch.require_same_queues(cluster, client.server, readings)
     cluster.uid = uid or cluster.uid
@@ -119,7 +111,7 @@ def _poll(
         cluster.save()
 
 
-def _fail(cluster: Cluster, lease: leases.Lease, began: float, error: str) -> None:
+def _fail(cluster: Cluster, lease: Lease, began: float, error: str) -> None:
     lease.release(
         error=error,
         is_interrupted=True,

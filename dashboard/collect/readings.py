@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from django.db.models import Model, QuerySet
 
@@ -51,7 +51,7 @@ class Reading:
 
 @dataclass
 class ChangeSet:
-    """Says what a poll has changed in the rows of one scheduler. `|=` adds another's changes.
+    """Says what a poll has changed in the rows of one scheduler. `|` joins two of them.
 
     Each function that writes during a poll returns one. The poll derives from their sum what it
     must recompute, and whether cached pages and queries are out of date."""
@@ -84,10 +84,13 @@ class ChangeSet:
     reparsed: set[Source] = field(default_factory=set)  # And these by a new parser version.
     unconfirmed_queues: set[QueueKey] = field(default_factory=set)  # The next poll looks again.
 
-    def __ior__(self, other: "ChangeSet") -> Self:
-        for name, members in vars(other).items():
-            getattr(self, name).update(members)
-        return self
+    def __or__(self, other: "ChangeSet") -> "ChangeSet":
+        return ChangeSet(**{name: own | getattr(other, name) for name, own in vars(self).items()})
+
+    @property
+    def may_affect_setup(self) -> bool:
+        """Tell whether the scheduler's `Setup`, and so any queue, may have changed."""
+        return bool(self.shared_objects or self.readability or self.reparsed)
 
     @property
     def has_writes(self) -> bool:

@@ -90,9 +90,8 @@ def migrating(connection: BaseDatabaseWrapper) -> Iterator[None]:
     """Wait for the writes that are under way, and refuse all but this connection's meanwhile."""
     with _exclusive_lock(connection):
         connection.ensure_connection()
-        (guard,) = (
-            wrapper for wrapper in connection.execute_wrappers if isinstance(wrapper, _Guard)
-        )
+        wrappers = connection.execute_wrappers
+        (guard,) = (wrapper for wrapper in wrappers if isinstance(wrapper, _Guard))
         guard.is_migrating = True
         try:
             yield

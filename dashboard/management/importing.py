@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from functools import partial
@@ -105,10 +105,8 @@ def _copy(path: Path, copy: Path) -> None:
     already, as they are while any process has the database open."""
     source = path.resolve()
     if all(Path(f"{source}{suffix}").exists() for suffix in ("-wal", "-shm")):
-        with (
-            closing(sqlite3.connect(f"{source.as_uri()}?mode=ro", uri=True, timeout=60)) as live,
-            closing(sqlite3.connect(copy)) as target,
-        ):
+        live = sqlite3.connect(f"{source.as_uri()}?mode=ro", uri=True, timeout=60)
+        with closing(live), closing(sqlite3.connect(copy)) as target:
             live.backup(target)
         return
     try:
@@ -141,11 +139,10 @@ def _check_release(path: Path, database: sqlite3.Connection) -> bool:
         raise CommandError(f"{path} is a SQLite database, but not one of Queuedeck.")
     applied = set(database.execute("SELECT app, name FROM django_migrations"))
     if later := later_migration(applied):
-        raise CommandError(
-            f"A later release has migrated {path}, to {later}. Import it with that release."
-        )
-    if reason := why_too_old(applied):
-        raise CommandError(f"{path} {reason}")
+        reason = f"A later release has migrated {path}, to {later}."
+        raise CommandError(f"{reason} Import it with that release.")
+    if advice := why_too_old(applied):
+        raise CommandError(f"{path} {advice}")
     return applied >= set(MigrationLoader(None).graph.nodes)
 
 
@@ -160,16 +157,13 @@ def _check_integrity(path: Path, database: sqlite3.Connection) -> None:
 
 def _migrate(path: Path, copy: Path) -> None:
     """Migrate in a process of its own, since data migrations use the configured database."""
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if name.removesuffix("_FILE") not in _DATABASE_SETTINGS
-    }
+    inherited = (
+        name for name in os.environ if name.removesuffix("_FILE") not in _DATABASE_SETTINGS
+    )
+    environment = {name: os.environ[name] for name in inherited}
     packages = [str(Path(dashboard.__file__).parent.parent), os.environ.get("PYTHONPATH")]
-    environment |= {
-        "QUEUEDECK_HOME": str(copy.parent),
-        "PYTHONPATH": os.pathsep.join(filter(None, packages)),
-    }
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, packages))
+    environment["QUEUEDECK_HOME"] = str(copy.parent)
     command = [sys.executable, "-P", "-m", "django", "migrate", "--settings=dashboard.settings"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
@@ -187,15 +181,13 @@ def converter_for(field: "models.Field[Any, Any]") -> Converter | None:
         case models.JSONField():
             return _json_without_nul
         case models.CharField() | models.TextField():
-            return partial(
-                _checked_text, field.max_length if isinstance(field, models.CharField) else None
-            )
+            max_length = field.max_length if isinstance(field, models.CharField) else None
+            return partial(_checked_text, max_length)
         case models.DurationField():
             return lambda microseconds: timedelta(microseconds=microseconds)
         case models.IntegerField():
-            return partial(
-                _checked_integer, *connection.ops.integer_field_range(field.get_internal_type())
-            )
+            limits = connection.ops.integer_field_range(field.get_internal_type())
+            return partial(_checked_integer, *limits)
     return None
 
 
@@ -304,17 +296,12 @@ class Importer:
             reason = one_line(str(error).partition("\n")[0].partition(" with text ")[0])
             raise CommandError(f"Cannot copy {name}: {reason}. Nothing was imported.") from error
 
-    def _rows(
-        self, model: Model, fields: Sequence["models.Field[Any, Any]"]
-    ) -> Iterator[list[Any]]:
+    def _rows(self, model: Model, fields: list["models.Field[Any, Any]"]) -> Iterator[list[Any]]:
         table = model._meta.db_table
         # SQLite would take a quoted name without its table for a text, if the column were missing.
         columns = ", ".join(f"{_quoted(table)}.{_quoted(field.column)}" for field in fields)
-        converters = [
-            (index, convert)
-            for index, field in enumerate(fields)
-            if (convert := converter_for(field))
-        ]
+        by_index = enumerate(map(converter_for, fields))
+        converters = [(index, convert) for index, convert in by_index if convert]
         for rowid, *row in self._source.execute(f"SELECT rowid, {columns} FROM {_quoted(table)}"):
             has_nul = False
             for index, convert in converters:
@@ -360,10 +347,8 @@ class Importer:
                 cursor.execute("DELETE FROM sqlite_sequence WHERE name = %s", [table])
                 cursor.execute("INSERT INTO sqlite_sequence VALUES (%s, %s)", [table, last])
             else:
-                cursor.execute(
-                    "SELECT setval(pg_get_serial_sequence(%s, %s), %s)",
-                    [_quoted(table), key.column, last],
-                )
+                statement = "SELECT setval(pg_get_serial_sequence(%s, %s), %s)"
+                cursor.execute(statement, [_quoted(table), key.column, last])
 
 
 def _quoted(name: str | None) -> str:

@@ -109,9 +109,6 @@ class SignInLinkSalt(TimeAwareModel):
     user = models.OneToOneField(User, models.CASCADE, primary_key=True, related_name="+")
     value = models.TextField()
 
-    def __str__(self) -> str:
-        return f"The salt of {self.user}'s sign-in link"
-
 
 class AccessChange(TimeAwareModel):
     """Records a change of someone's access. It has names, so that it outlives users and groups."""

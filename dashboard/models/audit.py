@@ -127,9 +127,9 @@ class AuditEntry(ClusterObject, _OnTarget):
 
     @property
     def is_overdue(self) -> bool:
+        due_at = self.next_at
         return (
-            self.next_at is not None
-            and (clock.now() - self.next_at).total_seconds() > settings.STALE_SECONDS
+            due_at is not None and (clock.now() - due_at).total_seconds() > settings.STALE_SECONDS
         )
 
     @property
@@ -138,7 +138,7 @@ class AuditEntry(ClusterObject, _OnTarget):
 
     @property
     def has_changed_something(self) -> bool:
-        """Tell whether a step had an effect. A detour does not count: it ends where it began."""
+        """Tell whether a step had an effect. A workaround has none: it ends where it began."""
         return self.steps.filter(_HAS_EFFECT, is_detour=False).exists()
 
     @property
@@ -252,7 +252,7 @@ class Step(_OnTarget):
 
     @transaction.atomic
     def give_up(self, outcome: ActionOutcome, message: str) -> None:
-        """End the step. If it is vital, skip the later ones and take back the earlier ones."""
+        """End the step. If it is required, skip the later ones and take back the earlier ones."""
         self.end(outcome, message)
         if not self.is_vital:
             return
@@ -267,17 +267,10 @@ class Step(_OnTarget):
         """Add a step to that action which takes this one back."""
         if not (self.target and (self.intent or self.undo)):
             return None
-        return entry.append_step(
-            self.target,
-            self.undo or self.edit,
-            intent=self.intent,
-            uid=self.uid,
-            is_vital=False,
-            answers=self,
-            setting=self.setting,
-            before=self.after,
-            after=self.before,
-        )
+        same = {"intent": self.intent, "uid": self.uid, "setting": self.setting}
+        swapped = {"before": self.after, "after": self.before}
+        edit = self.undo or self.edit
+        return entry.append_step(self.target, edit, is_vital=False, answers=self, **same, **swapped)
 
 
 class ActionLease(TimeAwareModel):
@@ -286,9 +279,6 @@ class ActionLease(TimeAwareModel):
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     lease_holder = models.TextField(default="")
     lease_ends_at = models.DateTimeField(null=True)
-
-    def __str__(self) -> str:
-        return self.lease_holder
 
 
 def _overall_outcome(steps: list[Step], is_timed: bool) -> ActionOutcome:
@@ -307,10 +297,8 @@ def _overall_outcome(steps: list[Step], is_timed: bool) -> ActionOutcome:
         or (step.outcome == ActionOutcome.UNCHANGED and step.answers_id)
     ]
     taken_back = {step.answers_id for step in done}
-    has_lasting_effect = any(
-        not (step.is_detour or step.pk in taken_back or step.answers_id in step_ids)
-        for step in done
-    )
+    effects = (step for step in done if not step.is_detour and step.answers_id not in step_ids)
+    has_lasting_effect = any(step.pk not in taken_back for step in effects)
     if ActionOutcome.FAILED in outcomes:
         return ActionOutcome.PARTIAL if has_lasting_effect else ActionOutcome.FAILED
     if ActionOutcome.CANCELLED in outcomes:

@@ -9,16 +9,11 @@ from operator import attrgetter
 from django.db.models import Count, Min, Q, QuerySet
 from msgspec import json
 
+from dashboard.domain import workloads as workload_records
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import SupportRecord
-from dashboard.domain.workloads import (
-    HOLDING_STATES,
-    UNFINISHED_STATES,
-    SchedulingStatus,
-    WorkloadGroup,
-    WorkloadResources,
-)
+from dashboard.domain.workloads import HOLDING_STATES, UNFINISHED_STATES, WorkloadGroup
 from dashboard.models.clusters import Installation
 from dashboard.models.fields import as_text
 from dashboard.models.queues import Queue
@@ -36,19 +31,18 @@ def queue_ids_and_parents(
     installation: Installation,
 ) -> dict[QueueKey, tuple[int, QueueKey | None]]:
     """Return the primary key and the parent of each queue that exists."""
-    rows = Queue.objects.filter(**installation.columns, deleted_at=None)
+    queues = Queue.objects.filter(**installation.columns, deleted_at=None)
+    rows = queues.values_list("pk", "level", "name", "namespace", "parent")
     return {
         (key := QueueKey(level, name, namespace)): (pk, key.above(parent))
-        for pk, level, name, namespace, parent in rows.values_list(
-            "pk", "level", "name", "namespace", "parent"
-        )
+        for pk, level, name, namespace, parent in rows
     }
 
 
 def read_cluster_state(
     installation: Installation, queues: Iterable[Queue], workload_filter: Q | None = None
 ) -> ClusterState:
-    """Read the state with these queues, and with the unfinished workloads that `workload_filter` selects."""
+    """Read the state with these queues, and with the unfinished workloads that pass the filter."""
     return with_queues(read_shared_objects(installation), installation, queues, workload_filter)
 
 
@@ -66,19 +60,14 @@ def read_shared_objects(installation: Installation) -> ClusterState:
 
 
 def with_queues(
-    shared: ClusterState,
-    installation: Installation,
-    queues: Iterable[Queue],
-    workload_filter: Q | None,
+    shared: ClusterState, installation: Installation, queues: Iterable[Queue], workloads: Q | None
 ) -> ClusterState:
-    """Add these queues, and the unfinished workloads that `workload_filter` selects, to `read_shared_objects`'s."""
+    """Add these queues, and the unfinished ones of these workloads, to the shared objects."""
     unfinished = Workload.objects.filter(**installation.columns, state__in=UNFINISHED_STATES)
     return replace(
         shared,
         queues={row.key: row.record for row in queues},
-        workloads=[]
-        if workload_filter is None
-        else _read_groups(unfinished.filter(workload_filter)),
+        workloads=[] if workloads is None else _read_groups(unfinished.filter(workloads)),
         setup=installation.setup,
         unread=installation.unread_kinds,
         outdated=installation.outdated_kinds,
@@ -89,8 +78,8 @@ def _read_groups(workloads: QuerySet[Workload]) -> list[WorkloadGroup]:
     """Count the workloads that are alike. Equal records become one object, which saves time."""
     columns = (*_GROUPED_BY[:4], as_text("resources"), as_text("scheduling_status"))
     rows = workloads.values_list(*columns, "scheduling_hash")
-    decode_resources = cache(json.Decoder(WorkloadResources).decode)
-    decode_status = cache(json.Decoder(SchedulingStatus).decode)
+    decode_resources = cache(json.Decoder(workload_records.WorkloadResources).decode)
+    decode_status = cache(json.Decoder(workload_records.SchedulingStatus).decode)
     groups = []
     for row in rows.annotate(size=Count("*"), first=Min("sort_key")):
         namespace, local_queue, queue, state, resources, status, scheduling_hash, size, first = row
@@ -109,7 +98,7 @@ def read_holders(installation: Installation, workload_filter: Q) -> list[Workloa
 def read_workload_infos(
     installation: Installation, groups: Sequence[WorkloadGroup], workload_filter: Q
 ) -> list[WorkloadInfo]:
-    """Read the members of the groups that `read_cluster_state` has given for the same `workload_filter`."""
+    """Read the members of the groups that `read_cluster_state` has given for the same filter."""
     by_columns = {json.encode(attrgetter(*_GROUPED_BY)(group)): group for group in groups}
     rows = Workload.objects.filter(
         workload_filter, **installation.columns, state__in=UNFINISHED_STATES

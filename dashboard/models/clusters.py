@@ -193,11 +193,10 @@ class Installation:
         """Return the kinds that polls read.
 
         With only one namespace's workloads, a shared queue's sums would be false."""
-        return [
-            source
-            for source in self.adapter.sources
-            if not self.cluster.namespace or (source.kind.namespaced and not source.named_by)
-        ]
+        sources = list(self.adapter.sources)
+        if not self.cluster.namespace:
+            return sources
+        return [source for source in sources if source.kind.namespaced and not source.named_by]
 
     @property
     def api_versions(self) -> dict[str, str]:
@@ -214,11 +213,8 @@ class Installation:
 
     @property
     def was_read(self) -> bool:
-        return any(
-            self.state_of(source.kind).was_read
-            for source in self.adapter.sources
-            if source.required
-        )
+        required = (source.kind for source in self.adapter.sources if source.required)
+        return any(self.state_of(kind).was_read for kind in required)
 
     @property
     def knows_workloads(self) -> bool:
@@ -245,11 +241,8 @@ class Installation:
     @property
     def knows_named_queues(self) -> bool:
         """Tell whether a queue that a workload names, and that is not stored, does not exist."""
-        return all(
-            self.state_of(source.kind).is_current
-            for source in self.adapter.sources
-            if source.is_named_by_jobs
-        )
+        named = (source.kind for source in self.adapter.sources if source.is_named_by_jobs)
+        return all(self.state_of(kind).is_current for kind in named)
 
     @property
     def named_queue_noun(self) -> str:
@@ -271,9 +264,6 @@ class Gap(TimeAwareModel):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="gaps")
     start = models.DateTimeField()
     end = models.DateTimeField()
-
-    def __str__(self) -> str:
-        return f"{self.start} to {self.end}"
 
 
 class ClusterObject(TimeAwareModel):

@@ -15,14 +15,10 @@ CHANGING = ""  # The token while writes are under way.
 class DataVersion(TimeAwareModel):
     """Names the state of a cluster's stored data.
 
-    It is no column of the cluster's row, because a poll keeps that locked and then saves it
-    whole."""
+    It is no column of the cluster's row, which a poll keeps locked and then saves whole."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True)
     token = models.TextField()  # Random, so that none recurs after a restore.
-
-    def __str__(self) -> str:
-        return self.token
 
 
 def renew_data_version(cluster: Cluster) -> None:
@@ -42,9 +38,7 @@ def changing_data_version(cluster: Cluster) -> Iterator[None]:
 
 
 def _set_token(cluster: Cluster, token: str) -> None:
+    rows = [DataVersion(cluster_id=cluster.pk, token=token)]
     DataVersion.objects.bulk_create(
-        [DataVersion(cluster_id=cluster.pk, token=token)],
-        update_conflicts=True,
-        unique_fields=["cluster"],
-        update_fields=["token"],
+        rows, update_conflicts=True, unique_fields=["cluster"], update_fields=["token"]
     )

@@ -43,9 +43,8 @@ def pack_hours(series: Mapping[str, SeriesSummary]) -> bytes:
     parts: defaultdict[str, dict[str, SeriesSummary]] = defaultdict(dict)
     for name, summary in series.items():
         parts[_part_name(name)][name] = summary
-    return msgpack.encode(
-        {part: zlib.compress(json.encode(members)) for part, members in parts.items()}
-    )
+    compressed = {part: zlib.compress(json.encode(members)) for part, members in parts.items()}
+    return msgpack.encode(compressed)
 
 
 def unpack_hours(
@@ -74,9 +73,8 @@ def _part_name(series: str) -> str:
 
 
 def pack_quarters(quarters: Quarters) -> bytes:
-    return zlib.compress(
-        json.encode([(*flavor_resource, sums) for flavor_resource, sums in quarters.items()])
-    )
+    rows = [(*flavor_resource, sums) for flavor_resource, sums in quarters.items()]
+    return zlib.compress(json.encode(rows))
 
 
 def unpack_quarters(packed: bytes | memoryview) -> Quarters:
@@ -95,9 +93,6 @@ class Retention(TimeAwareModel):
     is_swept = models.BooleanField(default=True)  # Nothing is left from before those times.
     lease_holder = models.TextField(default="")
     lease_ends_at = models.DateTimeField(null=True)
-
-    def __str__(self) -> str:
-        return str(self.cluster)
 
     @classmethod
     def of(cls, cluster: Cluster) -> "Retention":
@@ -124,7 +119,7 @@ class QueueChange(ClusterObject):
 
 
 class UsageDimension(TimeAwareModel):
-    """Gives a short key to a `UsageScope`: the cohort, queues, namespace and labels of some usage."""
+    """Gives a short key to a `UsageScope`, which has a cohort, queues, a namespace and labels."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
     scheduler = models.TextField()
@@ -134,9 +129,6 @@ class UsageDimension(TimeAwareModel):
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=("cluster", "digest"), name="one_place"),)
-
-    def __str__(self) -> str:
-        return "/".join(self.site[:4])
 
 
 class Wait(TimeSpanModel):
@@ -158,9 +150,6 @@ class Wait(TimeSpanModel):
             models.Index(fields=("cell", "until", "since"), name="waits_by_time"),
         )
 
-    def __str__(self) -> str:
-        return f"{self.since} to {self.until}"
-
 
 class Ending(TimeAwareModel):
     """Records the end of a workload, or an eviction that ended one of its runs."""
@@ -175,9 +164,6 @@ class Ending(TimeAwareModel):
         indexes = (
             models.Index(fields=("place", "is_eviction", "at", "reason"), name="endings_of_place"),
         )
-
-    def __str__(self) -> str:
-        return self.reason
 
     @staticmethod
     def are_evictions(*wanted: bool) -> models.Q:
@@ -199,9 +185,6 @@ class ChartDay(TimeAwareModel):
         )
         indexes = (models.Index(fields=("cluster", "day"), name="chart_days_by_age"),)
 
-    def __str__(self) -> str:
-        return f"{self.subject} on {self.day}"
-
 
 class UsageDay(TimeAwareModel):
     """Holds the `Sums` of each flavor and resource of one `UsageDimension`, on one UTC day."""
@@ -213,6 +196,3 @@ class UsageDay(TimeAwareModel):
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=("place", "day"), name="one_usage_day"),)
-
-    def __str__(self) -> str:
-        return f"{self.place} on {self.day}"

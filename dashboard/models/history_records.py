@@ -14,22 +14,9 @@ from django.db.models.functions import Greatest, Least
 from msgspec import json
 from msgspec.structs import replace
 
-from dashboard.domain.history.series import (
-    MICRO,
-    ObservedTime,
-    StatsChange,
-    from_epoch,
-    micros,
-    to_epoch,
-)
-from dashboard.domain.history.usage import (
-    HoldingPeriod,
-    NamespaceLabelChange,
-    UsageScope,
-    UsageTotals,
-    accumulate_usage,
-    milli,
-)
+from dashboard.domain.history import series, usage
+from dashboard.domain.history.series import MICRO, ObservedTime, StatsChange, from_epoch, to_epoch
+from dashboard.domain.history.usage import HoldingPeriod, NamespaceLabelChange, UsageScope, milli
 from dashboard.domain.queues import FlavorResource, Level, QueuePath
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.stats import QueueStats, ResourceUsage
@@ -56,14 +43,10 @@ def observed_clock(
     `with_lone_polls` counts each span's last second too, so that one dump shows on a chart."""
     if not (cluster.first_polled_at and cluster.polled_at):
         return ObservedTime([])
-    gaps = cluster.gaps.filter(end__gte=from_epoch(start), start__lt=from_epoch(end)).order_by(
-        "start"
-    )
-    bounds = [
-        to_epoch(cluster.first_polled_at),
-        *(bound for gap in gaps.values_list(Epoch("start"), Epoch("end")) for bound in gap),
-        to_epoch(cluster.polled_at),
-    ]
+    gaps = cluster.gaps.filter(end__gte=from_epoch(start), start__lt=from_epoch(end))
+    spans = gaps.order_by("start").values_list(Epoch("start"), Epoch("end"))
+    inner = (bound for span in spans for bound in span)
+    bounds = [to_epoch(cluster.first_polled_at), *inner, to_epoch(cluster.polled_at)]
     return ObservedTime(
         (max(start, first), min(end, last + with_lone_polls))
         for first, last in zip(bounds[::2], bounds[1::2], strict=True)
@@ -77,9 +60,8 @@ def installations_ever(cluster: Cluster) -> list[Installation]:
 
 
 def snapshots_within(queues: QuerySet[Queue], start: int, end: int) -> QuerySet[QueueSnapshot]:
-    return QueueSnapshot.objects.filter(
-        queue__in=queues.values("pk"), at__gte=from_epoch(start), at__lt=from_epoch(end)
-    )
+    snapshots = QueueSnapshot.objects.filter(queue__in=queues.values("pk"))
+    return snapshots.filter(at__gte=from_epoch(start), at__lt=from_epoch(end))
 
 
 def last_before(queues: QuerySet[Queue], condition: Q) -> QuerySet[Queue, Any]:
@@ -98,14 +80,13 @@ def read_changes(queues: QuerySet[Queue], start: int, end: int) -> list[StatsCha
         for second, queue, stored in rows.values_list(Epoch("at"), "queue", as_text("stats")):
             stats = None if stored is None else _decode_stats(stored)
             if stats and len(changes) > _MANY_SNAPSHOTS:
-                usage = tuple(interned.setdefault(row, row) for row in stats.usage)
-                stats = replace(stats, usage=usage)
+                shared = tuple(interned.setdefault(row, row) for row in stats.usage)
+                stats = replace(stats, usage=shared)
             its_levels = levels.get(queue) or [(0, "")]
             # "~" sorts after every level, so one that begins in this very second counts.
             index = bisect_right(its_levels, (second, "~")) - 1 if len(its_levels) > 1 else 0
-            changes.append(
-                StatsChange(max(start, second), queue, its_levels[max(0, index)][1], stats)
-            )
+            _, level = its_levels[max(0, index)]
+            changes.append(StatsChange(max(start, second), queue, level, stats))
     return sorted(changes, key=attrgetter("second"))
 
 
@@ -116,20 +97,18 @@ def _level_history(queues: QuerySet[Queue]) -> dict[int, list[tuple[int, str]]]:
     for queue, since, level in rows.values_list("row_id", "since", "level"):
         levels = by_queue[queue]
         if not levels or levels[-1][1] != level:
-            levels[:] = [
-                *(earlier for earlier in levels if earlier[0] < since // MICRO),
-                (since // MICRO, level),
-            ]
+            second = since // MICRO
+            levels[:] = [*(earlier for earlier in levels if earlier[0] < second), (second, level)]
     return by_queue
 
 
 def read_usage(
     installation: Installation, edges: Sequence[int], clock: ObservedTime
-) -> Iterator[UsageTotals]:
+) -> Iterator[usage.UsageTotals]:
     """Yield the usage between each two edges, which are Unix times of one day."""
     start, end = edges[0], edges[-1]
     queues = Queue.objects.filter(**installation.columns).exclude(level=Level.LOCAL_QUEUE)
-    return accumulate_usage(
+    return usage.accumulate_usage(
         dict(queues.values_list("pk", "name")),
         read_changes(queues, start, end),
         _read_holdings(installation, start, end),
@@ -148,9 +127,8 @@ def _read_holdings(installation: Installation, start: int, end: int) -> Iterator
     live = Workload.objects.filter(is_holder, deleted_at=None, unchanged_since__lte=last)
     # Without the subquery, SQLite takes the index for the grouping, and reads every deleted row.
     present = Workload.objects.filter(pk__in=live.values("pk"))
-    former = WorkloadRevision.objects.filter(
-        is_holder, in_force_during(installation.cluster.pk, first, last)
-    )
+    in_force = in_force_during(installation.cluster.pk, first, last)
+    former = WorkloadRevision.objects.filter(is_holder, in_force)
     sources: list[tuple[QuerySet[Any], Any, Any]] = [
         (present, Greatest("unchanged_since", first), Value(last + 1)),
         (former, Greatest("since", first), Least("until", last + 1)),
@@ -160,20 +138,14 @@ def _read_holdings(installation: Installation, start: int, end: int) -> Iterator
     def held_by_one(stored: str, state: str) -> dict[FlavorResource, int]:
         return _held_thousandths(json.decode(stored, type=WorkloadResources), state)
 
+    columns = as_text("resources"), "state", "cluster_queue", "namespace", "local_queue"
     current, earlier = (
-        rows.values_list(
-            *(*span, as_text("resources"), "state"), *("cluster_queue", "namespace", "local_queue")
-        ).annotate(size=Count("*"))
-        for rows, *span in sources
+        rows.values_list(*span, *columns).annotate(size=Count("*")) for rows, *span in sources
     )
     # This is one statement, or a row that a poll moves in between would count twice.
-    for since, ended, resources, state, queue, *local_queue, size in current.union(
-        earlier, all=True
-    ):
-        held = {
-            flavor_resource: amount * size
-            for flavor_resource, amount in held_by_one(resources, state).items()
-        }
+    both = current.union(earlier, all=True)
+    for since, ended, resources, state, queue, *local_queue, size in both:
+        held = {key: amount * size for key, amount in held_by_one(resources, state).items()}
         yield HoldingPeriod(since // MICRO, ended // MICRO, queue, tuple(local_queue), held)
 
 
@@ -189,23 +161,22 @@ def _held_thousandths(resources: WorkloadResources, state: str) -> dict[FlavorRe
 
 def read_labels(installation: Installation, start: int, end: int) -> Iterator[NamespaceLabelChange]:
     """Yield each change of a namespace's labels in this span, with those in force at its start."""
-    rows = ObjectRevision.objects.filter(
-        in_force_during(installation.cluster.pk, start * MICRO, end * MICRO - 1),
-        scheduler=installation.adapter.name,
-        kind=NAMESPACE.name,
-    )
-    columns = "since", "until", "name", "record"
-    for since, until, name, record in rows.order_by("since").values_list(*columns):
-        yield NamespaceLabelChange(
-            since // MICRO, name, stored_labels(json.decode(record, type=SupportRecord))
-        )
+    rows = _namespace_revisions(installation, start * MICRO, end * MICRO - 1).order_by("since")
+    for since, until, name, record in rows.values_list("since", "until", "name", "record"):
+        yield NamespaceLabelChange(since // MICRO, name, _labels_in(record))
         if until < end * MICRO:
             yield NamespaceLabelChange(until // MICRO, name, "")
 
 
-def stored_labels(namespace: SupportRecord) -> str:
-    """Return a namespace's labels in the form that a `UsageScope` has them."""
-    labels = namespace.facts.get("labels")
+def _namespace_revisions(installation: Installation, first: int, last: int) -> QuerySet[Any]:
+    in_force = in_force_during(installation.cluster.pk, first, last)
+    scheduler = installation.adapter.name
+    return ObjectRevision.objects.filter(in_force, scheduler=scheduler, kind=NAMESPACE.name)
+
+
+def _labels_in(record: str) -> str:
+    """Return the labels of a namespace's stored record, in the form that a `UsageScope` has."""
+    labels = json.decode(record, type=SupportRecord).facts.get("labels")
     return as_stored(dict(sorted(labels.items()))) if labels else ""
 
 
@@ -218,16 +189,13 @@ class SiteResolver(NamedTuple):
     @classmethod
     def before(cls, installation: Installation, second: int) -> "SiteResolver":
         last = second * MICRO - 1
-        queues = QueueRevision.objects.filter(
-            in_force_during(installation.cluster.pk, last, last),
-            scheduler=installation.adapter.name,
-            level=Level.CLUSTER_QUEUE,
+        in_force = QueueRevision.objects.filter(
+            in_force_during(installation.cluster.pk, last, last)
         )
-        labels = read_labels(installation, second - 1, second)
-        return cls(
-            dict(queues.values_list("name", "parent")),
-            {change.namespace: change.labels for change in labels},
-        )
+        queues = in_force.filter(scheduler=installation.adapter.name, level=Level.CLUSTER_QUEUE)
+        changes = read_labels(installation, second - 1, second)
+        labels = {change.namespace: change.labels for change in changes}
+        return cls(dict(queues.values_list("name", "parent")), labels)
 
     def site(self, cluster_queue: str, namespace: str, local_queue: str) -> UsageScope:
         cohort, labels = self.cohorts.get(cluster_queue, ""), self.labels.get(namespace, "")
@@ -251,15 +219,9 @@ def sites_for(
         for path in paths
     }
     cohorts = queues.filter(level=Level.CLUSTER_QUEUE, namespace="", name__in=set(above.values()))
-    namespaces = ObjectRevision.objects.filter(
-        in_force_during(installation.cluster.pk, micros(poll) - 1, micros(poll)),
-        scheduler=installation.adapter.name,
-        kind=NAMESPACE.name,
-        name__in=names,
-    )
-    labels = {
-        name: stored_labels(json.decode(record, type=SupportRecord))
-        for name, record in namespaces.order_by("until").values_list("name", "record")
-    }
-    whereabouts = SiteResolver(dict(cohorts.values_list("name", "parent")), labels)
-    return {path: whereabouts.site(above[path], path.namespace, path.local_queue) for path in paths}
+    now = series.micros(poll)
+    namespaces = _namespace_revisions(installation, now - 1, now).filter(name__in=names)
+    records = namespaces.order_by("until").values_list("name", "record")
+    labels = {name: _labels_in(record) for name, record in records}
+    resolver = SiteResolver(dict(cohorts.values_list("name", "parent")), labels)
+    return {path: resolver.site(above[path], path.namespace, path.local_queue) for path in paths}

@@ -55,24 +55,20 @@ def past_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> Past:
     of_clusters = f"cluster_id IN ({', '.join(map(str, clusters or [0]))})"
 
     def in_force(model: type[Model]) -> str:
-        return (
-            f"{_table(model)} WHERE cell IN ({cell_list}) "
-            f"AND since <= {moment} AND until > {moment}"
-        )
+        span = f"since <= {moment} AND until > {moment}"
+        return f"{_table(model)} WHERE cell IN ({cell_list}) AND {span}"
 
     def rows(model: type[Model], condition: str, *parameters: Any) -> Select:
         return f"SELECT * FROM {_table(model)} WHERE {condition}", list(parameters)
 
     objects = f"SELECT id, {_NAMES}, record FROM {in_force(models.ObjectRevision)} AND kind"
+    queues = _queues(in_force(models.QueueRevision))
     flavors = ", ".join("%s" for _ in _FLAVOR_KINDS)
     entries = f'SELECT id FROM {_table(models.AuditEntry)} WHERE "when" <= %s'
     selects: dict[type[Model], Select | None] = {
         **dict.fromkeys(_READ_AS_THEY_ARE),
         models.Cluster: _clusters(clusters),
-        models.Queue: (
-            f"{_queues(in_force(models.QueueRevision))} WHERE stats IS NOT NULL",
-            [time],
-        ),
+        models.Queue: (f"{queues} WHERE stats IS NOT NULL", [time]),
         models.Workload: (
             f"SELECT id, unchanged_since, {WORKLOAD_COLUMNS} FROM {_table(models.Workload)} "
             f"WHERE deleted_at IS NULL AND {of_clusters} AND unchanged_since <= {moment} UNION ALL "
@@ -113,9 +109,8 @@ def _clusters(values: Mapping[int, Mapping[str, Any]]) -> Select:
         known = {pk: row[field.name] for pk, row in values.items() if field.name in row}
         # No id is NULL. That case only gives the result its column's type.
         cases = "".join(f"WHEN {pk:d} THEN %s " for pk in known)
-        columns.append(
-            f"CASE id WHEN NULL THEN {field.column} {cases}ELSE %s END AS {field.column}"
-        )
+        column = field.column
+        columns.append(f"CASE id WHEN NULL THEN {column} {cases}ELSE %s END AS {column}")
         for value in (*known.values(), _UNKNOWN_CLUSTER[field.name]):
             parameters.append(field.get_db_prep_value(value, connections["default"]))
     return f"SELECT {', '.join(columns)} FROM {_table(models.Cluster)}", parameters

@@ -68,12 +68,8 @@ def _analyze_if_due() -> None:
             known = "SELECT MAX(reltuples) FROM pg_class WHERE oid = %s::regclass"
         cursor.execute(known, [_WORKLOADS])
         (counted,) = cursor.fetchone()
-    if not rows / 2 <= (counted or 0) <= rows * 2:
-        _analyze()
-
-
-def _analyze() -> None:
-    connection = connections["default"]
+    if rows / 2 <= (counted or 0) <= rows * 2:
+        return
     with transaction.atomic(), connection.cursor() as cursor:
         if connection.vendor == "sqlite":
             for table in _SELECTED_BY:

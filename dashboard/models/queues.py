@@ -2,23 +2,25 @@
 
 from django.db import models
 
+from dashboard.domain import pending_queues
 from dashboard.domain.intents import IntendedSetting, QueueSettings
-from dashboard.domain.pending_queues import (
-    NOT_RETRIED,
-    CauseTally,
-    PendingQueueRecord,
-    RequestRange,
-)
+from dashboard.domain.pending_queues import CauseTally, PendingQueueRecord, RequestRange
 from dashboard.domain.queues import QueueKey, QueueRecord, QueueState
 from dashboard.domain.stats import QueueStats, QuotaRow
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import record_field
 from dashboard.models.past import TimeAwareModel
 
+# With these in an index, the hierarchy can be read without the wide rows.
+_HIERARCHY_COLUMNS = (
+    *("cluster", "scheduler", "deleted_at", "level", "parent"),
+    *("lends_all", "state", "namespace", "name"),
+)
+
 
 def is_worrying(tally: CauseTally) -> bool:
     """Tell whether these workloads wait for something that time alone will not mend."""
-    return tally.is_blocked or tally.cause == NOT_RETRIED
+    return tally.is_blocked or tally.cause == pending_queues.NOT_RETRIED
 
 
 def reports_fair_sharing(queue: QueueRecord) -> bool | None:
@@ -67,16 +69,7 @@ class Queue(ClusterObject):
 
     class Meta:
         constraints = (unique_in_scheduler("one_queue_per_name", "level", "namespace", "name"),)
-        indexes = (
-            # With this, the hierarchy can be read without the wide rows.
-            models.Index(
-                fields=(
-                    *("cluster", "scheduler", "deleted_at", "level", "parent"),
-                    *("lends_all", "state", "namespace", "name"),
-                ),
-                name="queues_by_parent",
-            ),
-        )
+        indexes = (models.Index(fields=_HIERARCHY_COLUMNS, name="queues_by_parent"),)
 
     @property
     def is_named_by_jobs(self) -> bool:
@@ -104,9 +97,6 @@ class QueueSnapshot(TimeAwareModel):
             models.UniqueConstraint(fields=("queue", "at"), name="one_snapshot_at_a_time"),
         )
 
-    def __str__(self) -> str:
-        return f"{self.queue} at {self.at}"
-
 
 class QueueIntents(TimeAwareModel):
     """Has the holds, timed values and loans of one queue. They change as a step takes effect."""
@@ -118,9 +108,6 @@ class QueueIntents(TimeAwareModel):
 
     class Meta:
         verbose_name_plural = "queue intents"
-
-    def __str__(self) -> str:
-        return f"The intents of {self.queue}"
 
     @property
     def by_key(self) -> QueueSettings:

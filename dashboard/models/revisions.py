@@ -6,6 +6,7 @@ from django.db import models
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dashboard.domain.pending_queues import CauseTally, PendingQueueRecord
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.records import Setup
 from dashboard.models.clusters import Cluster, ClusterObject, KindState
@@ -61,8 +62,8 @@ class QueueRevision(ClusterObject, TimeSpanModel):
 
 
 class PendingQueueRevision(ClusterObject, TimeSpanModel):
-    record = JsonTextField()
-    tallies = JsonTextField()
+    record = record_field(PendingQueueRecord)
+    tallies = record_field(list[CauseTally])
     needs_attention = models.BooleanField(default=False)
 
     class Meta:

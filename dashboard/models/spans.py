@@ -47,28 +47,24 @@ def cells(clusters: Iterable[int], first: int, last: int) -> str:
         for width in _WIDTHS
         for stretch in range(max(0, (start >> width) - 1), (end >> width) + 1)
     ]
-    numbers = [
-        _cell(cluster, *position) for cluster in clusters for position in [*stretches, (_OPEN, 0)]
-    ]
+    stretches.append((_OPEN, 0))
+    numbers = [_cell(cluster, *stretch) for cluster in clusters for stretch in stretches]
     return ",".join(map(str, numbers or [-1]))
 
 
 def in_force_during(cluster: int, first: int, last: int) -> models.Q:
     """Select the rows in force at any time from `first` to `last`, which are few days apart."""
-    return models.Q(
-        cell__in=RawSQL(cells([cluster], first, last), ()), since__lte=last, until__gt=first
-    )
+    in_cells = RawSQL(cells([cluster], first, last), ())
+    return models.Q(cell__in=in_cells, since__lte=last, until__gt=first)
 
 
 def ended_by(cluster: int, time: int) -> list[models.Q]:
     """Select the rows that had ended by then, in parts that are each one range of the index."""
-    return [
-        models.Q(
-            cell__range=(_cell(cluster, width, 0), _cell(cluster, width, time // MICRO >> width)),
-            until__lte=time,
-        )
-        for width in _WIDTHS
-    ]
+    second = time // MICRO
+    ranges = (
+        (_cell(cluster, width, 0), _cell(cluster, width, second >> width)) for width in _WIDTHS
+    )
+    return [models.Q(cell__range=cell_range, until__lte=time) for cell_range in ranges]
 
 
 def _cell(cluster: int, width: int, stretch: int) -> int:

@@ -41,9 +41,6 @@ class DeletedNamespace(TimeAwareModel):
     class Meta:
         indexes = (models.Index(fields=("cluster", "name"), name="deleted_namespaces"),)
 
-    def __str__(self) -> str:
-        return self.name
-
 
 class UnreadableObject(ClusterObject):
     """Records why an object cannot be parsed. What was stored of it earlier stays as it was."""

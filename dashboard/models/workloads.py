@@ -5,20 +5,11 @@ from decimal import Decimal
 
 from django.db import models
 
+from dashboard.domain import workloads
 from dashboard.domain.pending_queues import NO_CAUSES, PendingCause
 from dashboard.domain.queues import Allocation, QueuePath
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
-from dashboard.domain.workloads import (
-    COUNTED_STATES,
-    HOLDING_STATES,
-    Gang,
-    SchedulingStatus,
-    WorkloadGroup,
-    WorkloadProgress,
-    WorkloadRecord,
-    WorkloadResources,
-    WorkloadState,
-)
+from dashboard.domain.workloads import HOLDING_STATES, WorkloadGroup, WorkloadRecord, WorkloadState
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import lists_name, record_field
 from dashboard.models.planning import NewestFirst
@@ -42,10 +33,10 @@ class WorkloadFacts(ClusterObject):
     admitted_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
     deleted_at = models.DateTimeField(null=True)
-    resources = record_field(WorkloadResources)
-    progress = record_field(WorkloadProgress)
+    resources = record_field(workloads.WorkloadResources)
+    progress = record_field(workloads.WorkloadProgress)
     occupies_queue = models.BooleanField(default=False)
-    scheduling_status = record_field(SchedulingStatus, default=SchedulingStatus)
+    scheduling_status = record_field(workloads.SchedulingStatus, default=workloads.SchedulingStatus)
     scheduling_hash = models.BigIntegerField(default=0)  # See `WorkloadGroup`.
     sort_key = models.TextField(default="")
     timeline = record_field(tuple[TimelineEntry, ...], default=tuple)
@@ -152,8 +143,8 @@ class Workload(WorkloadFacts):
         return self.adapter.words.job_kinds.get((self.job_group, self.job_kind), self.job_kind)
 
     @property
-    def gang(self) -> Gang | None:
-        return self.progress.gang if self.state in COUNTED_STATES else None
+    def gang(self) -> workloads.Gang | None:
+        return self.progress.gang if self.state in workloads.COUNTED_STATES else None
 
     @property
     def flavors(self) -> list[str]:
@@ -174,10 +165,8 @@ class Workload(WorkloadFacts):
 
     @property
     def evictions(self) -> dict[str, int]:
-        words = self.adapter.words.evictions
-        return {
-            words.get(reason, reason): count for reason, count in self.progress.evictions.items()
-        }
+        words, counts = self.adapter.words.evictions, self.progress.evictions
+        return {words.get(reason, reason): count for reason, count in counts.items()}
 
     @property
     def cause(self) -> str | None:
@@ -204,9 +193,8 @@ class Workload(WorkloadFacts):
 
     @property
     def record(self) -> WorkloadRecord:
-        return WorkloadRecord(
-            **{name: getattr(self, name) for name in WorkloadRecord.__struct_fields__}
-        )
+        fields = WorkloadRecord.__struct_fields__
+        return WorkloadRecord(**{name: getattr(self, name) for name in fields})
 
     @property
     def steps(self) -> tuple[TimelineEntry, ...]:

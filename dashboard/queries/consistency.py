@@ -33,8 +33,7 @@ _data_versions_lock = Lock()
 
 @contextmanager
 def read_transaction() -> Iterator[None]:
-    """Have all queries inside see the same committed polls, never half of one. They must not
-    write."""
+    """Have all queries inside see the same committed polls, never half of one. None may write."""
     connection = connections["default"]
     connection.ensure_connection()
     is_begun = connection.in_atomic_block or getattr(connection.connection, "in_transaction", False)
@@ -56,9 +55,9 @@ def read_transaction() -> Iterator[None]:
 def per_data_version(read: Callable[[Installation], T]) -> Callable[[Installation], T]:
     """Cache a function's result for all requests that see the same data version of a cluster.
 
-    That works inside `read_transaction`. The result must be the same for every user, and callers must not
-    change it. It may rest only on rows whose writing renews the data version, which the cluster's
-    own row does not. A past moment's result lasts for one request."""
+    That works inside `read_transaction`. The result must be the same for every user, and callers
+    must not change it. It may rest only on rows whose writing renews the data version, which the
+    cluster's own row does not. A past moment's result lasts for one request."""
 
     @wraps(read)
     def shared(installation: Installation) -> T:

@@ -24,7 +24,5 @@ def granted_namespaces(grant: Grant, cluster: Cluster) -> set[str]:
 @per_data_version
 def _labels_by_namespace(installation: Installation) -> Mapping[str, Mapping[str, str]]:
     rows = SupportObject.objects.filter(**installation.columns, kind=NAMESPACE.name)
-    return {
-        namespace.name: namespace.facts.get("labels", {})
-        for namespace in rows.values_list("record", flat=True)
-    }
+    records = rows.values_list("record", flat=True)
+    return {namespace.name: namespace.facts.get("labels", {}) for namespace in records}

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import OuterRef, QuerySet, Subquery
 
+from dashboard import models
 from dashboard.collect import intents
 from dashboard.collect.bulk import batched
 from dashboard.collect.lease import is_free
@@ -13,15 +14,7 @@ from dashboard.collect.readings import ChangeSet, PollScope
 from dashboard.domain.edits import TargetRecord
 from dashboard.domain.intents import SettingKey, Transfer
 from dashboard.domain.queues import QueueKey, QueueRecord
-from dashboard.models import (
-    ActionLease,
-    ActionOutcome,
-    AuditEntry,
-    Queue,
-    QueueIntents,
-    Step,
-    UnreadableObject,
-)
+from dashboard.models import ActionLease, ActionOutcome, Queue, QueueIntents, Step, UnreadableObject
 from dashboard.models.audit import IN_DOUBT, OPEN, Target, target_columns
 from dashboard.schedulers.cluster_state import ClusterState
 
@@ -48,9 +41,8 @@ def observe(seen: Observation, keys: Iterable[SettingKey] = ()) -> None:
 
     No request for the object may be on its way. `keys` are the settings about to be changed."""
     with intents.locked(seen.target.cluster_id):
-        watched = Step.objects.filter(
-            is_watched=True, uid=seen.record.uid, **target_columns(seen.target)
-        )
+        on_target = Step.objects.filter(uid=seen.record.uid, **target_columns(seen.target))
+        watched = on_target.filter(is_watched=True)
         # Of two requests for the same change, the later one is taken to have made it.
         for pk in watched.order_by("-changed_at", "-pk").values_list("pk", flat=True):
             if step := watched.filter(pk=pk).first():
@@ -81,7 +73,7 @@ def complete(step: Step, seen: Observation, outcome: ActionOutcome, message: str
             step.undo = None
         else:
             same = {"pk": step.entry_id, "queue": step.queue_id, "setting": step.setting}
-            AuditEntry.objects.filter(**same).update(before=step.before, after=step.after)
+            models.AuditEntry.objects.filter(**same).update(before=step.before, after=step.after)
         step.end(outcome, message)
 
 
@@ -114,10 +106,9 @@ def observe_poll(scope: PollScope, changed: Collection[QueueKey]) -> ChangeSet:
 def _progress_of(steps: Collection[Step]) -> dict[int, tuple[object, ...]]:
     """Read what a poll can change of each step, and of its queue's intents."""
     stored_intents = QueueIntents.objects.filter(queue=OuterRef("queue")).values("settings")
-    rows = Step.objects.filter(pk__in=[step.pk for step in steps]).values_list(
-        "pk", "outcome", "changed_at", "is_watched", Subquery(stored_intents)
-    )
-    return {row[0]: row for row in rows}
+    rows = Step.objects.filter(pk__in=[step.pk for step in steps])
+    columns = "pk", "outcome", "changed_at", "is_watched", Subquery(stored_intents)
+    return {row[0]: row for row in rows.values_list(*columns)}
 
 
 def _resolve_step(step: Step, seen: Observation) -> None:
@@ -144,13 +135,12 @@ def _did_not_arrive(step: Step, message: str) -> None:
         step.end(ActionOutcome.SCHEDULED, message)
     else:
         step.end(ActionOutcome.FAILED, message)
-        step.entry.steps.filter(outcome=ActionOutcome.SCHEDULED).update(
-            outcome=ActionOutcome.SKIPPED
-        )
+        scheduled = step.entry.steps.filter(outcome=ActionOutcome.SCHEDULED)
+        scheduled.update(outcome=ActionOutcome.SKIPPED)
 
 
 def _reopen_dropped_steps(step: Step) -> None:
-    """Go on with an action whose first request came late. If it lost a vital step, only tidy up."""
+    """Go on with an action whose first request came late. Without a required step, only tidy up."""
     dropped = step.entry.steps.filter(outcome=ActionOutcome.SKIPPED)
     message = "It was dropped, since the first step seemed lost."
     if dropped.filter(is_vital=True).update(outcome=ActionOutcome.FAILED, message=message):
@@ -181,9 +171,8 @@ def _is_hopeless(step: Step, now: datetime) -> bool:
 
 
 def _stop_watching(step: Step, now: datetime) -> None:
-    step.is_watched = False
-    if step.outcome == ActionOutcome.PENDING and step.entry.is_timed_undo:
-        step.is_watched = True
+    step.is_watched = step.outcome == ActionOutcome.PENDING and step.entry.is_timed_undo
+    if step.is_watched:
         step.end(ActionOutcome.SCHEDULED, "No poll found the change in time, so it is sent again.")
     elif step.outcome == ActionOutcome.PENDING:
         step.end(ActionOutcome.UNKNOWN, "No poll found the change in time.")
@@ -196,10 +185,8 @@ def _stop_watching(step: Step, now: datetime) -> None:
 
 
 def _watched_steps(scope: PollScope) -> QuerySet[Step]:
-    steps = Step.objects.filter(
-        is_watched=True, entry__cluster=scope.cluster, entry__scheduler=scope.adapter.name
-    )
-    return steps.select_related("queue", "workload").order_by("pk")
+    steps = Step.objects.filter(entry__cluster=scope.cluster, entry__scheduler=scope.adapter.name)
+    return steps.filter(is_watched=True).select_related("queue", "workload").order_by("pk")
 
 
 def _edited_outside(scope: PollScope, changed: Collection[QueueKey]) -> Iterable[Queue]:

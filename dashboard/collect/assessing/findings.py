@@ -8,8 +8,7 @@ from django.db.models import Q
 
 from dashboard.collect.bulk import batched, upsert
 from dashboard.collect.readings import ChangeSet, PollScope
-from dashboard.domain import findings
-from dashboard.domain.findings import ObjectName, Severity
+from dashboard.domain.findings import FindingRecord, ObjectName, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueState
 from dashboard.domain.records import storable
 from dashboard.domain.stats import QueueStats
@@ -21,6 +20,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.rules import UNREADABLE, Occupant, Rule, RuleContext, unreadable
 
 _MAX_TEXT = 3000
+_Stats = Mapping[QueueKey, QueueStats]
 
 
 def suspected(scope: PollScope) -> list[tuple[str, str]]:
@@ -31,10 +31,8 @@ def suspected(scope: PollScope) -> list[tuple[str, str]]:
 
 def queues_behind(scope: PollScope, suspects: Iterable[tuple[str, str]]) -> set[QueueKey]:
     """Return the queues whose workloads these suspected findings rest on."""
-    workload_rules = {rule.name for rule in scope.adapter.rulebook.rules if rule.reads_work}
-    return {
-        QueueKey(Level.CLUSTER_QUEUE, name) for rule, name in suspects if rule in workload_rules
-    }
+    rules = {rule.name for rule in scope.adapter.rulebook.rules if rule.reads_work}
+    return {QueueKey(Level.CLUSTER_QUEUE, name) for rule, name in suspects if rule in rules}
 
 
 def review_settings(scope: PollScope) -> ChangeSet:
@@ -52,13 +50,10 @@ def review_settings(scope: PollScope) -> ChangeSet:
 
 
 def review_workloads(
-    scope: PollScope,
-    cluster_state: ClusterState,
-    stats: Mapping[QueueKey, QueueStats],
-    names: Collection[str] | None,
+    scope: PollScope, state: ClusterState, stats: _Stats, names: Collection[str] | None
 ) -> ChangeSet:
     """Run the rules about the workloads of the queues with these names, or with None of all."""
-    context = RuleContext(cluster_state, occupants=_occupants(scope, stats))
+    context = RuleContext(state, occupants=_occupants(scope, stats))
     rules = _runnable_rules(scope, context, reads_work=True)
     current = [finding for rule in rules for finding in rule.findings(context)]
     return _store_findings(scope, rules, current, names)
@@ -70,7 +65,7 @@ def _runnable_rules(scope: PollScope, context: RuleContext, *, reads_work: bool)
     return [rule for rule in rules if rule.can_judge(cluster_state.outdated, cluster_state.unread)]
 
 
-def _occupants(scope: PollScope, stats: Mapping[QueueKey, QueueStats]) -> list[Occupant]:
+def _occupants(scope: PollScope, stats: _Stats) -> list[Occupant]:
     """Return the workloads that are in a cohort, or that keep a queue from closing."""
     names = [
         key.name
@@ -80,31 +75,26 @@ def _occupants(scope: PollScope, stats: Mapping[QueueKey, QueueStats]) -> list[O
         and (key.level == Level.COHORT or queue_stats.state == QueueState.CLOSING)
     ]
     rows = scope.rows(Workload).filter(Workload.occupying(), cluster_queue__in=names)
+    columns = "namespace", "progress", "cluster_queue", "state"
+    kind = scope.adapter.words.object
     return [
-        Occupant(
-            ObjectName(scope.adapter.words.object, namespace, progress.member_of), queue, state
-        )
-        for namespace, progress, queue, state in rows.values_list(
-            "namespace", "progress", "cluster_queue", "state"
-        )
+        Occupant(ObjectName(kind, namespace, progress.member_of), queue, state)
+        for namespace, progress, queue, state in rows.values_list(*columns)
     ]
 
 
 def _store_findings(
     scope: PollScope,
-    rules: Iterable[Rule],
-    current: Iterable[findings.FindingRecord],
+    rules: list[Rule],
+    current: list[FindingRecord],
     queues: Collection[str] | None,
 ) -> ChangeSet:
     """Store what these rules found, and resolve their other findings in `queues`, or in all."""
     rows = scope.rows(Finding).filter(rule__in=[rule.name for rule in rules])
     stored = {row.digest: row for row in rows.filter(Q(resolved_at=None) | ~Q(suspected_at=None))}
     by_digest = {_digest(finding): finding for finding in current}
-    gone = [
-        row
-        for digest, row in stored.items()
-        if digest not in by_digest and (queues is None or row.queue in queues)
-    ]
+    covered = (row for row in stored.values() if queues is None or row.queue in queues)
+    gone = [row for row in covered if row.digest not in by_digest]
     for batch in batched(by_digest.keys() - stored.keys()):
         stored |= {row.digest: row for row in rows.filter(digest__in=batch)}
     changed, worse = [], []
@@ -123,32 +113,29 @@ def _store_findings(
         ended.filter(first_seen_at=None).delete()
         ended.exclude(suspected_at=None).update(suspected_at=None)
         ended.filter(resolved_at=None).update(resolved_at=scope.at)
-    return ChangeSet(
-        findings={row["digest"] for row in changed} | {row.digest for row in gone} | set(worse)
-    )
+    written = {row["digest"] for row in changed} | {row.digest for row in gone}
+    return ChangeSet(findings=written.union(worse))
 
 
-def _ends_silence(finding: findings.FindingRecord, row: Finding) -> bool:
+def _ends_silence(finding: FindingRecord, row: Finding) -> bool:
     """Tell whether it has got worse, or is an error that is back. A warning may come and go."""
     severity = Severity(finding.severity or row.severity)
     is_back = bool(row.resolved_at) and severity == Severity.ERROR
     return is_back or severity.rank < Severity(row.severity).rank
 
 
-def _digest(finding: findings.FindingRecord) -> str:
+def _digest(finding: FindingRecord) -> str:
     identity = as_stored([finding.rule, finding.about, finding.topic])
     return blake2b(identity.encode(), digest_size=12).hexdigest()
 
 
-def _text_columns(finding: findings.FindingRecord) -> dict[str, Any]:
+def _text_columns(finding: FindingRecord) -> dict[str, Any]:
     names = ("rule", "severity", "field", "message", "aside", "fix", "queue")
     texts = finding.about._asdict() | {name: getattr(finding, name) for name in names}
     return {name: storable(str(text), _MAX_TEXT) for name, text in texts.items()}
 
 
-def _time_columns(
-    scope: PollScope, finding: findings.FindingRecord, row: Finding
-) -> dict[str, Any]:
+def _time_columns(scope: PollScope, finding: FindingRecord, row: Finding) -> dict[str, Any]:
     """Return the finding's times after this poll. One that is not sure takes two polls to open."""
     names = ("suspected_at", "first_seen_at", "reopened_at", "resolved_at")
     times = {name: getattr(row, name) for name in names}

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ from dashboard.schedulers.pending_causes import judge_line
 
 _MAX_NAMED = 20 * BATCH_SIZE  # In one query.
 _IMPLIED = ""  # The kind of a queue that has no object.
+_Tallies = dict[str, list[CauseTally]]  # By cluster queue.
 
 
 class AffectedQueues(NamedTuple):
@@ -47,6 +48,13 @@ class AffectedQueues(NamedTuple):
         return Q() if self.cluster_queues is None else Q(cluster_queue__in=self.cluster_queues)
 
 
+class _Assessed(NamedTuple):
+    affected: AffectedQueues
+    cluster_state: ClusterState
+    stats: dict[QueueKey, QueueStats]  # Without their causes.
+    explainer: PendingExplainer
+
+
 class QueueTrees:
     """Finds the queues that a change can affect, in one scheduler's stored hierarchy."""
 
@@ -56,47 +64,34 @@ class QueueTrees:
         self._pks = {key: pk for key, (pk, _) in rows.items()}
         self._parents = {key: parent for key, (_, parent) in rows.items() if not key.namespace}
         self._hierarchy = Hierarchy(self._parents)
-        self._leads_to = {
-            key: parent.name if parent else "" for key, (_, parent) in rows.items() if key.namespace
-        }
+        local = ((key, parent) for key, (_, parent) in rows.items() if key.namespace)
+        self._leads_to = {key: parent.name if parent else "" for key, parent in local}
 
-    def whole_trees(self, touched: set[QueueKey]) -> AffectedQueues:
-        """Return every queue that shares a tree with a touched one."""
-        names, trees = self._cluster_queues_and_trees(touched)
-        return self._read(names | _cluster_queue_names(trees or ()), trees)
-
-    def with_cohorts(self, touched: set[QueueKey]) -> AffectedQueues:
-        """Return the touched queues and their trees' cohorts, for a change of workloads alone."""
-        return self._read(*self._cluster_queues_and_trees(touched))
-
-    def _cluster_queues_and_trees(
-        self, touched: set[QueueKey]
-    ) -> tuple[set[str], list[QueueKey] | None]:
-        """Return the cluster queues' names, and their trees' members or None if all compete."""
+    def affected(self, touched: set[QueueKey], *, whole_trees: bool = False) -> AffectedQueues:
+        """Return the touched queues and their trees' cohorts, or else all of those trees."""
+        if any(self._scope.adapter.quota_root(self._hierarchy, key) is None for key in touched):
+            return AffectedQueues.whole(self._scope)  # All queues compete with each other.
         local = [key for key in touched if key.level == Level.LOCAL_QUEUE]
         names = _cluster_queue_names(touched)
         names.update(self._leads_to[key] for key in local if key in self._leads_to)
         if local and self._has_workloads_without_queue():
             names.add("")
-        if any(self._scope.adapter.quota_root(self._hierarchy, key) is None for key in touched):
-            return names, None
         changed = touched | {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
         roots = {
             self._hierarchy.path(key)[-1]
             for key, parent in self._parents.items()
             if key in changed or parent in changed  # A changed parent may be gone.
         }
-        return names, self._hierarchy.below(roots)
+        trees = self._hierarchy.below(roots)
+        return self._read(names | _cluster_queue_names(trees) if whole_trees else names, trees)
 
     def _has_workloads_without_queue(self) -> bool:
         """Tell whether any lack their local queue. They wait under an empty cluster queue name."""
         waiting = self._scope.rows(Workload).filter(cluster_queue="", state__in=WAITING_STATES)
         return waiting.exists() or self._scope.rows(PendingQueue).filter(name="").exists()
 
-    def _read(self, names: set[str], trees: list[QueueKey] | None) -> AffectedQueues:
+    def _read(self, names: set[str], trees: list[QueueKey]) -> AffectedQueues:
         """Read the named cluster queues with their local queues, and the rest of `trees`."""
-        if trees is None:
-            return AffectedQueues.whole(self._scope)
         local = [key for key, name in self._leads_to.items() if name in names]
         # The members of a cycle are roots, and one of them alone would not show the cycle.
         has_cycle = not self._hierarchy.under_cycle.isdisjoint(trees)
@@ -119,15 +114,12 @@ def with_unconfirmed_causes(scope: PollScope) -> set[QueueKey]:
     return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
 
 
-def _invalidated_queues(
-    scope: PollScope,
-    explainer: PendingExplainer,
-    earlier: Mapping[QueueKey, QueueStats],
-    unchanged: Collection[QueueKey],
-) -> set[QueueKey]:
+def _invalidated_queues(scope: PollScope, assessed: _Assessed) -> set[QueueKey]:
     """Return the unchanged queues whose pending causes must be recomputed as free quota changed."""
+    unchanged, explainer = assessed.affected.unchanged, assessed.explainer
     if not (unchanged and explainer.invalidation):
         return set(unchanged)
+    earlier = unchanged | {row.key: row.stats for row in assessed.affected.queues}
     rows = scope.rows(PendingQueue).filter(name__in=[key.name for key in unchanged])
     decode = cache(json.Decoder(tuple[RequestRange, ...]).decode)  # Many queues have the same.
     stored = rows.values_list("name", as_text("request_ranges"))
@@ -136,9 +128,7 @@ def _invalidated_queues(
     return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
 
 
-def _refresh_pending_queues(
-    scope: PollScope, assessed: "_Assessed"
-) -> tuple[dict[str, list[CauseTally]], ChangeSet]:
+def _refresh_pending_queues(scope: PollScope, assessed: _Assessed) -> tuple[_Tallies, ChangeSet]:
     """Store why workloads wait in the affected queues. Return the tallies by cluster queue too."""
     cluster_state, names = assessed.cluster_state, assessed.affected.cluster_queues
     waiting: defaultdict[str, list[WorkloadGroup]] = defaultdict(list)
@@ -147,18 +137,15 @@ def _refresh_pending_queues(
             waiting[group.cluster_queue].append(group)
     rows = scope.rows(PendingQueue)
     stored = {row.name: row for row in (rows if names is None else rows.filter(name__in=names))}
-    is_fresh = not any(
-        source.required and source.kind in cluster_state.outdated
-        for source in scope.adapter.sources
-    )
+    required = (source.kind for source in scope.adapter.sources if source.required)
+    is_fresh = not any(kind in cluster_state.outdated for kind in required)
     changed: list[dict[str, Any]] = []
     revised, tallies = [], {}
     for name, groups in waiting.items():
         row = stored.get(name)
-        earlier = row.record if row else PendingQueueRecord()
-        causes = judge_line(
-            assessed.explainer, name, groups, None if scope.cluster.is_dump else earlier, is_fresh
-        )
+        record = row.record if row else PendingQueueRecord()
+        earlier = None if scope.cluster.is_dump else record
+        causes = judge_line(assessed.explainer, name, groups, earlier, is_fresh)
         tallies[name] = causes.tallies
         columns = {
             "record": causes.record,
@@ -167,11 +154,9 @@ def _refresh_pending_queues(
             "has_unconfirmed": causes.is_unsettled,
             "request_ranges": causes.asks,
         }
-        if not row or any(getattr(row, column) != value for column, value in columns.items()):
+        if differing := {key for key in columns if not row or getattr(row, key) != columns[key]}:
             changed.append({**scope.columns, "name": name, **columns})
-            if not row or any(
-                getattr(row, column) != columns[column] for column in PENDING_COLUMNS
-            ):
+            if differing.intersection(PENDING_COLUMNS):
                 revised.append(changed[-1])
     upsert(PendingQueue, changed, unique=("cluster_id", "scheduler", "name"))
     emptied = [name for name in stored if name not in waiting]
@@ -183,13 +168,9 @@ def _refresh_pending_queues(
     return tallies, ChangeSet(reassessed_queues=keys)
 
 
-def _count_causes(
-    stats: Mapping[QueueKey, QueueStats],
-    tallies: Mapping[str, list[CauseTally]],
-    unchanged: Iterable[QueueStats],
-) -> defaultdict[QueueKey, Counter[str]]:
+def _count_causes(assessed: _Assessed, tallies: _Tallies) -> defaultdict[QueueKey, Counter[str]]:
     """Count the pending workloads of each queue by cause, with those of the queues below it."""
-    hierarchy = Hierarchy.of(stats)
+    stats, hierarchy = assessed.stats, Hierarchy.of(assessed.stats)
     causes: defaultdict[QueueKey, Counter[str]] = defaultdict(Counter)
     for name, its_tallies in tallies.items():
         key = QueueKey(Level.CLUSTER_QUEUE, name)
@@ -197,26 +178,18 @@ def _count_causes(
             local = QueueKey(Level.LOCAL_QUEUE, tally.local_queue, tally.namespace)
             # Only a workload with no local queue can name a cohort.
             is_named = key in stats or tally.local_queue
-            path = hierarchy.path(key if is_named else QueueKey(Level.COHORT, name))
-            for ancestor in path:
+            for ancestor in hierarchy.path(key if is_named else QueueKey(Level.COHORT, name)):
                 causes[ancestor][tally.cause] += tally.size
             if local in stats and stats[local].parent == name:
                 causes[local][tally.cause] += tally.size
     unchanged_by_cohort: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for queue_stats in unchanged:
+    for queue_stats in assessed.affected.unchanged.values():
         for cause, size in (queue_stats.causes or {}).items():
             unchanged_by_cohort[queue_stats.parent][cause] += size
     for cohort, sizes in unchanged_by_cohort.items():
         for ancestor in hierarchy.path(QueueKey(Level.COHORT, cohort)):
             causes[ancestor].update(sizes)
     return causes
-
-
-class _Assessed(NamedTuple):
-    affected: AffectedQueues
-    cluster_state: ClusterState
-    stats: dict[QueueKey, QueueStats]  # Without their causes.
-    explainer: PendingExplainer
 
 
 def update_hierarchy(scope: PollScope) -> ChangeSet:
@@ -238,12 +211,10 @@ def refresh_trees(scope: PollScope, touched: set[QueueKey], changes: ChangeSet) 
     Unless a setting has changed, the other queues of a tree keep their stats. They keep their
     causes too, while no more and no fewer of their workloads fit."""
     trees = QueueTrees(scope)
-    if changes.reconfigured_queues or not (scope.knows_workloads and scope.knows_queues):
-        return _store_assessment(scope, _assess(scope, trees.whole_trees(touched)))
-    assessed = _assess(scope, affected := trees.with_cohorts(touched))
-    earlier = affected.unchanged | {row.key: row.stats for row in affected.queues}
-    if invalidated := _invalidated_queues(scope, assessed.explainer, earlier, affected.unchanged):
-        assessed = _assess(scope, trees.with_cohorts(touched | invalidated))
+    whole = bool(changes.reconfigured_queues) or not (scope.knows_workloads and scope.knows_queues)
+    assessed = _assess(scope, trees.affected(touched, whole_trees=whole))
+    if invalidated := _invalidated_queues(scope, assessed):
+        assessed = _assess(scope, trees.affected(touched | invalidated))
     return _store_assessment(scope, assessed)
 
 
@@ -254,14 +225,10 @@ def _update_levels(scope: PollScope) -> set[str]:
     if not (level_of := scope.adapter.level_of):
         return set()
     queues = queue_ids_and_parents(scope)
-    cohorts = {
-        parent.name for _, parent in queues.values() if parent and parent.level == Level.COHORT
-    }
-    levels = {
-        pk: level
-        for key, (pk, _) in queues.items()
-        if (level := level_of(key.name in cohorts)) != key.level
-    }
+    parents = (parent for _, parent in queues.values() if parent)
+    cohorts = {parent.name for parent in parents if parent.level == Level.COHORT}
+    wanted = {key: level_of(key.name in cohorts) for key in queues}
+    levels = {queues[key][0]: level for key, level in wanted.items() if level != key.level}
     rows = Queue.objects.in_bulk(levels).values()
     for row in rows:
         row.level, row.record = levels[row.pk], replace(row.record, level=levels[row.pk])
@@ -292,7 +259,7 @@ def _assess(scope: PollScope, affected: AffectedQueues) -> _Assessed:
 def _store_assessment(scope: PollScope, assessed: _Assessed) -> ChangeSet:
     """Store the causes, stats and findings about workloads that differ from the stored ones."""
     tallies, changes = _refresh_pending_queues(scope, assessed)
-    causes = _count_causes(assessed.stats, tallies, assessed.cluster_state.settled.values())
+    causes = _count_causes(assessed, tallies)
     current = dict(assessed.stats)
     for key, stats in current.items():
         if stats.counts.pending is not None:
@@ -306,10 +273,8 @@ def _store_assessment(scope: PollScope, assessed: _Assessed) -> ChangeSet:
             changed[row] = stats
             changes.reassessed_queues.add(row.key)
     _write_stats(scope, changed)
-    changes |= review_workloads(
-        scope, assessed.cluster_state, current, assessed.affected.cluster_queues
-    )
-    return changes
+    names = assessed.affected.cluster_queues
+    return changes | review_workloads(scope, assessed.cluster_state, current, names)
 
 
 def _withhold_unconfirmed(scope: PollScope, stats: QueueStats, earlier: QueueStats) -> QueueStats:
@@ -327,7 +292,5 @@ def _write_stats(scope: PollScope, changed: dict[Queue, QueueStats | None]) -> N
     """Store new stats and a snapshot of each. None stands for a queue that was deleted."""
     note_states(scope, changed)
     save_stats(scope, {row: stats or QueueStats() for row, stats in changed.items()})
-    snapshots = [
-        {"queue_id": row.pk, "at": scope.at, "stats": stats} for row, stats in changed.items()
-    ]
-    upsert(QueueSnapshot, snapshots, unique=("queue_id", "at"))
+    rows = [{"queue_id": row.pk, "at": scope.at, "stats": stats} for row, stats in changed.items()]
+    upsert(QueueSnapshot, rows, unique=("queue_id", "at"))

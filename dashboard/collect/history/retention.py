@@ -23,41 +23,19 @@ from dashboard import models
 from dashboard.collect.bulk import batched, upsert
 from dashboard.collect.history.waits import dimension_ids
 from dashboard.collect.lease import Lease, LeaseLost
-from dashboard.domain.history.series import (
-    DAY,
-    EXISTS,
-    HOUR,
-    MICRO,
-    QUARTER_HOUR,
-    SeriesSummary,
-    StatsChange,
-    flavor_readings,
-    from_epoch,
-    get_summary,
-    queue_readings,
-    round_down,
-    summarise,
-    to_epoch,
-    unknown_summary,
-)
+from dashboard.domain.history import series
+from dashboard.domain.history.series import DAY, HOUR, MICRO, from_epoch, round_down, to_epoch
 from dashboard.domain.history.usage import UsageScope, UsageSums
 from dashboard.domain.queues import Level
-from dashboard.models import Cluster, Installation, Queue, Retention, history
+from dashboard.models import Cluster, Installation, Queue, Retention, history, history_records
 from dashboard.models.data_versions import changing_data_version
-from dashboard.models.history_records import (
-    installations_ever,
-    last_before,
-    observed_clock,
-    read_changes,
-    read_usage,
-    snapshots_within,
-)
+from dashboard.models.history_records import last_before, observed_clock, read_changes, read_usage
 from dashboard.models.spans import ended_by
 
-_ROWS_PER_FOLD = 50
-
-Series = dict[str, SeriesSummary]
+Series = dict[str, series.SeriesSummary]
 Rows = QuerySet[Any]
+
+_ROWS_PER_FOLD = 50
 _ROWS_PER_DELETE = 500
 _MAX_SNAPSHOTS = 50_000  # More in a day are folded hour by hour.
 _LONGEST_REST = 0.1  # A writer that waits for SQLite looks again at least this often.
@@ -65,15 +43,14 @@ _LONGEST_REST = 0.1  # A writer that waits for SQLite looks again at least this 
 
 def _fold(cluster: Cluster, start: int, end: int, lease: Lease) -> None:
     """Store the sums for charts and reports between two whole hours of one day, as Unix times."""
-    for installation in installations_ever(cluster):
+    for installation in history_records.installations_ever(cluster):
         for batch in batched(_hourly_series(installation, start, end), _ROWS_PER_FOLD):
             rows = _chart_days(cluster, dict(batch), start)
             with transaction.atomic():
                 lease.renew()
                 upsert(models.ChartDay, rows, unique=("cluster_id", "subject", "day"))
-        for sites in batched(
-            _usage_by_quarter(installation, start, end, lease).items(), _ROWS_PER_FOLD
-        ):
+        usage = _usage_by_quarter(installation, start, end, lease)
+        for sites in batched(usage.items(), _ROWS_PER_FOLD):
             rows = _usage_days(installation, dict(sites), start)
             with transaction.atomic():
                 lease.renew()
@@ -86,7 +63,7 @@ def _hourly_series(
     """Yield the chart subject of each queue and flavor, with its hourly means and peaks."""
     clock = observed_clock(installation.cluster, start, end, with_lone_polls=True)
     edges = range(start, end + 1, HOUR)
-    by_queue: defaultdict[int, list[StatsChange]] = defaultdict(list)
+    by_queue: defaultdict[int, list[series.StatsChange]] = defaultdict(list)
     shared, flavors = [], defaultdict[str, set[int]](set)
     for change in read_changes(Queue.objects.filter(**installation.columns), start, end):
         by_queue[change.queue].append(change)
@@ -97,13 +74,12 @@ def _hourly_series(
                     flavors[usage.flavor].add(change.queue)
     for queue, changes in by_queue.items():
         if any(change.stats for change in changes):
-            yield history.queue_subject(queue), summarise(queue_readings(changes), edges, clock)
+            readings = series.queue_readings(changes)
+            yield history.queue_subject(queue), series.summarise(readings, edges, clock)
     for flavor, users in flavors.items():
-        readings = flavor_readings((change for change in shared if change.queue in users), flavor)
-        yield (
-            history.flavor_subject(installation.adapter.name, flavor),
-            summarise(readings, edges, clock),
-        )
+        of_users = (change for change in shared if change.queue in users)
+        hours = series.summarise(series.flavor_readings(of_users, flavor), edges, clock)
+        yield history.flavor_subject(installation.adapter.name, flavor), hours
 
 
 def _chart_days(cluster: Cluster, new: Mapping[str, Series], start: int) -> list[dict[str, Any]]:
@@ -111,12 +87,10 @@ def _chart_days(cluster: Cluster, new: Mapping[str, Series], start: int) -> list
     day = round_down(start, DAY)
     rows = models.ChartDay.objects.filter(cluster=cluster, day=day, subject__in=new)
     stored = dict(rows.values_list("subject", "hours"))
-    days = []
-    for subject, series in new.items():
+    days, unknown = [], {series.EXISTS: series.unknown_summary(history.HOURS)}
+    for subject, new_hours in new.items():
         old = history.unpack_hours(stored[subject]) if subject in stored else None
-        hours = _append_hours(
-            old or {EXISTS: unknown_summary(history.HOURS)}, series, (start - day) // HOUR
-        )
+        hours = _append_hours(old or unknown, new_hours, (start - day) // HOUR)
         key = {"cluster_id": cluster.pk, "subject": subject, "day": day}
         days.append(key | {"hours": history.pack_hours(hours)})
     return days
@@ -124,19 +98,20 @@ def _chart_days(cluster: Cluster, new: Mapping[str, Series], start: int) -> list
 
 def _append_hours(old: Series, new: Series, kept: int) -> Series:
     """Put the new hours after the first `kept` old ones, and leave the rest of the day unknown."""
-    return {
-        name: SeriesSummary._make(
+    joined = {}
+    for name in sorted({*old, *new}):
+        pairs = zip(series.get_summary(old, name), series.get_summary(new, name), strict=True)
+        joined[name] = series.SeriesSummary._make(
             [*earlier[:kept], *later, *[None] * (history.HOURS - kept - len(later))]
-            for earlier, later in zip(get_summary(old, name), get_summary(new, name), strict=True)
+            for earlier, later in pairs
         )
-        for name in sorted({*old, *new})
-    }
+    return joined
 
 
 def _usage_by_quarter(
     installation: Installation, start: int, end: int, lease: Lease
 ) -> dict[UsageScope, history.Quarters]:
-    edges = range(start, end + 1, QUARTER_HOUR)
+    edges = range(start, end + 1, series.QUARTER_HOUR)
     quarters = read_usage(installation, edges, observed_clock(installation.cluster, start, end))
     by_site: defaultdict[UsageScope, history.Quarters] = defaultdict(dict)
     for (second, _), usage in zip(pairwise(edges), quarters, strict=True):
@@ -145,7 +120,7 @@ def _usage_by_quarter(
             if flavor_resource not in by_site[site]:
                 by_site[site][flavor_resource] = _no_quarters()
             for column, amount in zip(by_site[site][flavor_resource], sums, strict=True):
-                column[second % DAY // QUARTER_HOUR] = amount
+                column[second % DAY // series.QUARTER_HOUR] = amount
     return by_site
 
 
@@ -153,7 +128,7 @@ def _usage_days(
     installation: Installation, new: Mapping[UsageScope, history.Quarters], start: int
 ) -> list[dict[str, Any]]:
     """Return the day's rows, with the stored quarters before `start` and the new ones after it."""
-    day, kept = round_down(start, DAY), start % DAY // QUARTER_HOUR
+    day, kept = round_down(start, DAY), start % DAY // series.QUARTER_HOUR
     dimensions = dimension_ids(installation, new)
     rows = models.UsageDay.objects.filter(place__in=dimensions.values(), day=day)
     stored = dict(rows.values_list("place", "quarters"))
@@ -179,9 +154,8 @@ def _details_before(cluster: Cluster, second: int) -> Iterator[Rows]:
     """Select the details from before that second, except what was still in force then."""
     time = from_epoch(second)
     in_force = last_before(Queue.objects.filter(cluster=cluster), Q(at__lt=time))
-    for queue, at in list(
-        models.QueueSnapshot.objects.filter(pk__in=in_force).values_list("queue", "at")
-    ):
+    kept = models.QueueSnapshot.objects.filter(pk__in=in_force)
+    for queue, at in list(kept.values_list("queue", "at")):
         yield models.QueueSnapshot.objects.filter(queue=queue, at__lt=at)
     for model in models.WorkloadRevision, models.PendingQueueRevision:
         yield from map(model.objects.filter, ended_by(cluster.pk, second * MICRO))
@@ -194,9 +168,8 @@ def _hours_before(cluster: Cluster, second: int) -> Iterator[Rows]:
     yield models.ChartDay.objects.filter(cluster=cluster, day__lte=second - DAY)
     yield models.UsageDay.objects.filter(place__in=dimensions, day__lte=second - DAY)
     yield models.Wait.objects.filter(place__in=dimensions, until__lt=second * MICRO)
-    yield models.Ending.objects.filter(
-        models.Ending.are_evictions(False, True), place__in=dimensions, at__lt=second * MICRO
-    )
+    endings = models.Ending.objects.filter(models.Ending.are_evictions(False, True))
+    yield endings.filter(place__in=dimensions, at__lt=second * MICRO)
     yield models.QueueChange.objects.filter(cluster=cluster, at__lt=from_epoch(second))
     yield models.Gap.objects.filter(cluster=cluster, end__lt=from_epoch(second))
     for model in models.QueueRevision, models.ObjectRevision:
@@ -258,12 +231,8 @@ def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Itera
         lease.renew(folded_until=span[1])
         yield
     # Readers stop using the rows before the first of them goes.
-    lease.renew(
-        folded_until=max(end, retention.folded_until),
-        detail_from=detail_from,
-        hours_from=hours_from,
-        is_swept=False,
-    )
+    limits = {"detail_from": detail_from, "hours_from": hours_from}
+    lease.renew(folded_until=max(end, retention.folded_until), is_swept=False, **limits)
     # Only the settings decide what is deleted, even where a migration has moved those two times.
     for rows in chain(_details_before(cluster, horizons[0]), _hours_before(cluster, horizons[1])):
         lease.keep()
@@ -275,7 +244,7 @@ def _spans_to_fold(cluster: Cluster, start: int, end: int) -> Iterator[tuple[int
     clock = observed_clock(cluster, start, end, with_lone_polls=True)
     queues = Queue.objects.filter(cluster=cluster)
     for first, last in clock.days(start, end):
-        is_heavy = snapshots_within(queues, first, last)[_MAX_SNAPSHOTS:].exists()
+        is_heavy = history_records.snapshots_within(queues, first, last)[_MAX_SNAPSHOTS:].exists()
         step = HOUR if is_heavy else last - first
         yield from ((second, second + step) for second in range(first, last, step))
 

@@ -1,39 +1,27 @@
 """Keeps what a poll replaces: revisions for `?at=`, and the feed of changes to queues."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.db import connections
 
+from dashboard import models
 from dashboard.collect.bulk import batched, upsert
 from dashboard.collect.readings import PollScope
-from dashboard.domain.history.queue_settings import (
-    EXISTENCE,
-    STATE,
-    SettingChange,
-    changed_settings,
-    field_manager_for,
-)
+from dashboard.domain.history import queue_settings
+from dashboard.domain.history.queue_settings import EXISTENCE, STATE, SettingChange
 from dashboard.domain.history.series import micros
 from dashboard.domain.queues import QueueRecord, QueueState
 from dashboard.domain.records import storable
 from dashboard.domain.stats import QueueStats
-from dashboard.models import (
-    Cluster,
-    ObjectRevision,
-    PendingQueueRevision,
-    Queue,
-    QueueChange,
-    QueueRevision,
-    Workload,
-    WorkloadRevision,
-)
+from dashboard.models import Cluster, ObjectRevision, PendingQueueRevision, Queue, QueueRevision
 from dashboard.models.fields import as_stored, name_list
 from dashboard.models.revisions import CLUSTER, WORKLOAD_COLUMNS, ClusterFacts
 from dashboard.models.spans import open_cell, span_columns
 
 Revisions = type[QueueRevision | PendingQueueRevision | ObjectRevision]
+_Columns = dict[str, Any]
 PENDING_COLUMNS = ("record", "tallies", "needs_attention")  # Those that a revision keeps.
 
 
@@ -46,21 +34,20 @@ class QueueEdit(NamedTuple):
 def revise_workloads(scope: PollScope, rows: Iterable[tuple[int, int]]) -> None:
     """Copy rows that are about to change, given as primary key and `unchanged_since`."""
     now = micros(scope.at)
+    template = "({since:d}, {until:d}, {cell:d}, {pk:d})"
     spans = (
-        "({since:d}, {until:d}, {cell:d}, {pk:d})".format(
-            **span_columns(scope.cluster.pk, since, now), pk=pk
-        )
+        template.format(**span_columns(scope.cluster.pk, since, now), pk=pk)
         for pk, since in rows
         if since < now
     )
     for batch in batched(spans):
         with connections["default"].cursor() as cursor:
             cursor.execute(
-                f"INSERT INTO {WorkloadRevision._meta.db_table} "
+                f"INSERT INTO {models.WorkloadRevision._meta.db_table} "
                 f"(since, until, cell, row_id, {WORKLOAD_COLUMNS}) "
                 f"WITH span (since, until, cell, row_id) AS (VALUES {', '.join(batch)}) "
                 f"SELECT span.*, {WORKLOAD_COLUMNS} "
-                f"FROM span JOIN {Workload._meta.db_table} ON id = row_id"
+                f"FROM span JOIN {models.Workload._meta.db_table} ON id = row_id"
             )
 
 
@@ -74,46 +61,29 @@ def revise_queues(scope: PollScope) -> list[QueueEdit]:
         after = None if queue.deleted_at else queue.record.without_counts
         if before != after:
             revised.append(QueueEdit(queue, before, after))
-    ended = (earlier[edit.queue.pk] for edit in revised if edit.before)
+    ended = [earlier[edit.queue.pk] for edit in revised if edit.before]
     copied = ("kind", "namespace", "name", "level", "parent", "stop_policy", "reports_fair_sharing")
-    new = [
-        {name: getattr(queue, name) for name in copied}
-        | {
-            "row_id": queue.pk,
-            "record": record,
-            "flavors": name_list(quota.flavor for quota in record.quotas),
-        }
-        for queue, _, record in revised
-        if record
-    ]
-    _replace_revisions(
-        QueueRevision, scope.columns, scope.at, [(old.pk, old.since) for old in ended], new
-    )
+    new = []
+    for queue, _, record in revised:
+        if record:
+            flavors = name_list(quota.flavor for quota in record.quotas)
+            columns = {name: getattr(queue, name) for name in copied}
+            new.append(columns | {"row_id": queue.pk, "record": record, "flavors": flavors})
+    spans = [(old.pk, old.since) for old in ended]
+    _replace_revisions(QueueRevision, scope.columns, scope.at, spans, new)
     return revised
 
 
-def revise_pending_queues(
-    scope: PollScope, changed: Sequence[Mapping[str, Any]], gone: Iterable[str]
-) -> None:
+def revise_pending_queues(scope: PollScope, changed: list[_Columns], gone: list[str]) -> None:
     """Begin a revision of each changed row, given by its columns, and end those of `gone`."""
-    new = {
-        row["name"]: {
-            "record": as_stored(row["record"]),
-            "tallies": as_stored(row["tallies"]),
-            "needs_attention": row["needs_attention"],
-        }
-        for row in changed
-    }
-    _revise_by_name(
-        PendingQueueRevision, scope.columns | {"kind": ""}, scope.at, dict.fromkeys(gone) | new
-    )
+    new = {row["name"]: {column: row[column] for column in PENDING_COLUMNS} for row in changed}
+    shared = scope.columns | {"kind": ""}
+    _revise_by_name(PendingQueueRevision, shared, scope.at, dict.fromkeys(gone) | new)
 
 
 def revise_objects(scope: PollScope, kind: str, records: Mapping[str, object]) -> None:
     """Begin a revision of each record, by its name. None ends that of an object that has gone."""
-    new = {
-        name: {"record": as_stored(record)} if record else None for name, record in records.items()
-    }
+    new = {name: {"record": as_stored(value)} if value else None for name, value in records.items()}
     _revise_by_name(ObjectRevision, scope.columns | {"kind": kind}, scope.at, new)
 
 
@@ -123,10 +93,7 @@ def revise_cluster(cluster: Cluster, facts: ClusterFacts, at: datetime) -> None:
 
 
 def _revise_by_name(
-    model: Revisions,
-    shared: dict[str, Any],
-    at: datetime,
-    by_name: Mapping[str, dict[str, Any] | None],
+    model: Revisions, shared: _Columns, at: datetime, by_name: Mapping[str, _Columns | None]
 ) -> None:
     current = model.objects.filter(cell=open_cell(shared["cluster_id"]), **shared)
     for names in batched(by_name):
@@ -137,35 +104,33 @@ def _revise_by_name(
 
 def _replace_revisions(
     model: Revisions,
-    shared: dict[str, Any],
+    shared: _Columns,
     at: datetime,
-    ended: Sequence[tuple[int, int]],
-    new: Sequence[dict[str, Any]],
+    ended: list[tuple[int, int]],
+    new: list[_Columns],
 ) -> None:
     """End the revisions given as primary key and start, and begin the new ones."""
     cluster, now = shared["cluster_id"], micros(at)
-    table = model._meta.db_table
     if ended:
+        update = (
+            f"UPDATE {model._meta.db_table} SET since = %s, until = %s, cell = %s WHERE id = %s"
+        )
+        spans = [[*span_columns(cluster, since, now).values(), pk] for pk, since in ended]
         with connections["default"].cursor() as cursor:
-            cursor.executemany(
-                f"UPDATE {table} SET since = %s, until = %s, cell = %s WHERE id = %s",
-                [[*span_columns(cluster, since, now).values(), pk] for pk, since in ended],
-            )
+            cursor.executemany(update, spans)
     upsert(model, [shared | columns | span_columns(cluster, now) for columns in new])
 
 
-def note_settings(
-    scope: PollScope, revised: Iterable[QueueEdit], first_read: Collection[str]
-) -> None:
+def note_settings(scope: PollScope, revised: list[QueueEdit], first_read: Collection[str]) -> None:
     """Add changed settings to the feed, except of kinds that this poll was the first to read."""
     rows = []
     for edit in revised:
         if edit.queue.kind not in first_read:
             writers = edit.after.writers if edit.after else {}
             for difference in _differences(scope, edit):
-                manager = field_manager_for(difference.setting.path, writers)
+                manager = queue_settings.field_manager_for(difference.setting.path, writers)
                 rows.append(_change_row(scope, edit.queue, difference, manager))
-    upsert(QueueChange, rows)
+    upsert(models.QueueChange, rows)
 
 
 def _differences(scope: PollScope, revised: QueueEdit) -> Iterator[SettingChange]:
@@ -177,9 +142,8 @@ def _differences(scope: PollScope, revised: QueueEdit) -> Iterator[SettingChange
     if is_there and (is_another or not was_there):
         yield SettingChange(EXISTENCE, "", "exists")
     if before and after:
-        yield from changed_settings(
-            scope.adapter.settings_of(before), scope.adapter.settings_of(after)
-        )
+        settings_of = scope.adapter.settings_of
+        yield from queue_settings.changed_settings(settings_of(before), settings_of(after))
 
 
 def note_states(scope: PollScope, changed: Mapping[Queue, QueueStats | None]) -> None:
@@ -195,12 +159,12 @@ def note_states(scope: PollScope, changed: Mapping[Queue, QueueStats | None]) ->
         is_inherited = old.is_inherited if new.state == QueueState.OPEN else new.is_inherited
         if old.state != new.state and not is_inherited:
             rows.append(_change_row(scope, queue, SettingChange(STATE, old.state, new.state), ""))
-    upsert(QueueChange, rows)
+    upsert(models.QueueChange, rows)
 
 
 def _change_row(
     scope: PollScope, queue: Queue, difference: SettingChange, manager: str
-) -> dict[str, Any]:
+) -> _Columns:
     texts = {"field": difference.setting.title, "before": difference[1], "after": difference[2]}
     return {
         **scope.columns,

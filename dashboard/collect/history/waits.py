@@ -9,20 +9,14 @@ from msgspec import Struct, json
 
 from dashboard.collect.bulk import Row, Writer, batched
 from dashboard.collect.readings import PollScope
+from dashboard.domain import workloads
 from dashboard.domain.history import waits
 from dashboard.domain.history.series import micros, to_epoch
 from dashboard.domain.history.usage import UsageScope
 from dashboard.domain.queues import Allocation, QueuePath
 from dashboard.domain.records import storable
 from dashboard.domain.timeline import MAX_TIMELINE_ENTRIES, TimelineEvent
-from dashboard.domain.workloads import (
-    ENDED_STATES,
-    HOLDING_STATES,
-    QUEUED_STATES,
-    VARIANT,
-    WorkloadRecord,
-    WorkloadState,
-)
+from dashboard.domain.workloads import ENDED_STATES, VARIANT, WorkloadRecord, WorkloadState
 from dashboard.models import Ending, Installation, UsageDimension, Wait, Workload
 from dashboard.models.history_records import sites_for
 from dashboard.models.spans import span_columns
@@ -39,15 +33,11 @@ def dimension_ids(installation: Installation, sites: Iterable[UsageScope]) -> di
         stored = dict(rows.filter(digest__in=by_digest).values_list("digest", "pk"))
         if lacking := by_digest.keys() - stored.keys():
             # They are sorted, so that a poll and folding cannot each wait for the other's.
-            new = [
-                UsageDimension(
-                    **installation.columns,
-                    site=by_digest[digest],
-                    namespace=storable(by_digest[digest].namespace),
-                    digest=digest,
-                )
-                for digest in sorted(lacking)
-            ]
+            new = []
+            for digest in sorted(lacking):
+                site = by_digest[digest]
+                columns = installation.columns | {"namespace": storable(site.namespace)}
+                new.append(UsageDimension(**columns, site=site, digest=digest))
             UsageDimension.objects.bulk_create(new, ignore_conflicts=True)
             stored.update(rows.filter(digest__in=lacking).values_list("digest", "pk"))
         ids |= {by_digest[digest]: pk for digest, pk in stored.items()}
@@ -114,8 +104,10 @@ class WaitLog:
 
     def _row(self, event: _Event, record: WorkloadRecord) -> EventRow:
         if isinstance(event, waits.WaitRecord):
-            values = _wait_values(self._scope, event, record)
-            return EventRow(record.route, True, self._waits.row((None, *values)))
+            span = span_columns(self._scope.cluster.pk, micros(event.since), micros(event.until))
+            size = waits.SizeClass.of(record.resources)
+            values = None, *span.values(), event.has_started, record.priority, *size
+            return EventRow(record.route, True, self._waits.row(values))
         is_eviction = isinstance(event, waits.Eviction)
         lost = _lost_resource_seconds(event, record) if isinstance(event, waits.Eviction) else None
         reason = storable(event[1], 200)
@@ -164,14 +156,14 @@ def _attribute(
         return _WorkloadEvent(event, record)
     if not event.reason and len(record.progress.evictions) == 1:
         event = event._replace(reason=min(record.progress.evictions))
-    return _WorkloadEvent(event, earlier if earlier and earlier.state in HOLDING_STATES else record)
+    held_quota = earlier and earlier.state in workloads.HOLDING_STATES
+    return _WorkloadEvent(event, earlier if earlier and held_quota else record)
 
 
 def _has_run(earlier: WorkloadRecord, record: WorkloadRecord) -> bool:
     new = set(record.timeline).difference(earlier.timeline)
-    return record.progress.detail in ("succeeded", VARIANT) or any(
-        step.event == TimelineEvent.ADMITTED for step in new
-    )
+    was_admitted = any(step.event == TimelineEvent.ADMITTED for step in new)
+    return was_admitted or record.progress.detail in ("succeeded", VARIANT)
 
 
 def _last_known(scope: PollScope) -> datetime:
@@ -183,7 +175,7 @@ def _last_known(scope: PollScope) -> datetime:
 def _withdrawn_wait(record: WorkloadRecord, at: datetime) -> Iterator[_WorkloadEvent]:
     """Yield the wait that ended at this time without a start, if the workload was waiting."""
     since = waits.extract_waits(record.timeline).pending_since
-    if record.state in QUEUED_STATES and since and since <= at:
+    if record.state in workloads.QUEUED_STATES and since and since <= at:
         yield _WorkloadEvent(waits.WaitRecord(since, at, has_started=False), record)
 
 
@@ -203,21 +195,12 @@ def _retract(scope: PollScope, event: _Event, record: WorkloadRecord) -> None:
             since=since, until__range=ends, has_started=event.has_started
         )
     else:
-        is_eviction = isinstance(event, waits.Eviction)
-        rows = Ending.objects.filter(
-            Ending.are_evictions(is_eviction), at=micros(event.at), reason=event[1]
-        )
+        endings = Ending.objects.filter(Ending.are_evictions(isinstance(event, waits.Eviction)))
+        rows = endings.filter(at=micros(event.at), reason=event[1])
     alike = rows.filter(place__in=dimensions).select_related("place")
     wanted = record.cluster_queue, record.namespace, record.local_queue
     if row := max(alike, key=lambda row: row.place.site[1:4] == wanted, default=None):
         row.delete()
-
-
-def _wait_values(
-    scope: PollScope, wait: waits.WaitRecord, record: WorkloadRecord
-) -> tuple[Any, ...]:
-    span = span_columns(scope.cluster.pk, micros(wait.since), micros(wait.until))
-    return *span.values(), wait.has_started, record.priority, *waits.SizeClass.of(record.resources)
 
 
 def _lost_resource_seconds(

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from django.db.models import Max, QuerySet
 from msgspec.structs import replace
 
+from dashboard import models
 from dashboard.collect.bulk import BATCH_SIZE, batched, upsert
 from dashboard.collect.history.revisions import revise_objects
 from dashboard.collect.readings import ChangeSet, Parsed, PollScope, Reading
@@ -15,14 +16,7 @@ from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.domain.records import SupportRecord, UnparsedObject
 from dashboard.domain.stats import QueueStats
 from dashboard.kube.kinds import NAMESPACE
-from dashboard.models import (
-    DeletedNamespace,
-    Flavor,
-    Queue,
-    SupportObject,
-    UnreadableObject,
-    Workload,
-)
+from dashboard.models import DeletedNamespace, Flavor, Queue, SupportObject, Workload
 from dashboard.models.clusters import ClusterObject
 from dashboard.models.queues import reports_fair_sharing
 
@@ -40,10 +34,8 @@ def _stored_rows(rows: QuerySet[Row], reading: Reading) -> dict[Name, Row]:
     changes = reading.changes
     names = set(map(_full_name, chain(changes.present, changes.gone)))
     if not changes.complete and len(names) <= BATCH_SIZE:
-        rows = rows.filter(
-            namespace__in={namespace for namespace, _ in names},
-            name__in={name for _, name in names},
-        )
+        rows = rows.filter(namespace__in={namespace for namespace, _ in names})
+        rows = rows.filter(name__in={name for _, name in names})
     return {_full_name(row): row for row in rows}
 
 
@@ -79,53 +71,35 @@ def store_queues(scope: PollScope, reading: Reading) -> ChangeSet:
     gone = _gone_rows(stored, reading)
     delete_queues(scope, gone)
     save_queues(scope, kind, changed)
-    moved = {row.key for row in gone} | {
-        record.key
-        for record in changed
-        if (row := stored.get(_full_name(record))) is None or row.parent != record.parent
-    }
+    moved, reconfigured = {row.key for row in gone}, set()
+    for record in changed:
+        row = stored.get(_full_name(record))
+        if row is None or row.parent != record.parent:
+            moved.add(record.key)
+        elif record.without_counts != row.record.without_counts:
+            reconfigured.add(record.key)
+    reconfigured |= moved
     earlier_parents = {row.record.parent_key for row in stored.values() if row.key in moved}
     touched = {*moved, *filter(None, earlier_parents), *(record.key for record in changed)}
-    reconfigured = moved | {
-        record.key
-        for record in changed
-        if record.key not in moved
-        and record.without_counts != stored[_full_name(record)].record.without_counts
-    }
     return ChangeSet(edited_queues=touched, reconfigured_queues=reconfigured, moved_queues=moved)
 
 
 def save_queues(scope: PollScope, kind: str, records: Iterable[QueueRecord]) -> None:
     """Write the records. A queue that is made again gets its old row, and so its history."""
-    rows = [
-        {
-            **scope.columns,
-            **record.key._asdict(),
-            "kind": kind,
-            "record": record,
-            "parent": record.parent,
-            "stop_policy": record.stop_policy,
-            "reports_fair_sharing": reports_fair_sharing(record),
-            "deleted_at": None,
-        }
-        for record in records
-    ]
+    rows, shared = [], scope.columns | {"kind": kind, "deleted_at": None}
+    for record in records:
+        copied = {"parent": record.parent, "stop_policy": record.stop_policy}
+        derived = {"record": record, "reports_fair_sharing": reports_fair_sharing(record)}
+        rows.append({**shared, **record.key._asdict(), **copied, **derived})
     upsert(Queue, rows, unique=_QUEUE_NAME)
 
 
 def save_stats(scope: PollScope, stats: Mapping[Queue, QueueStats]) -> None:
-    rows = [
-        {
-            **scope.columns,
-            **queue.key._asdict(),
-            "record": queue.record,
-            "stats": new,
-            "state": new.state,
-            "lends_all": new.lends_all,
-            **new.counts._asdict(),
-        }
-        for queue, new in stats.items()
-    ]
+    rows = []
+    for queue, new in stats.items():
+        copied = {"state": new.state, "lends_all": new.lends_all, **new.counts._asdict()}
+        records = {"record": queue.record, "stats": new}
+        rows.append({**scope.columns, **queue.key._asdict(), **records, **copied})
     upsert(Queue, rows, unique=_QUEUE_NAME)
 
 
@@ -136,9 +110,8 @@ def delete_queues(scope: PollScope, rows: Sequence[Queue]) -> None:
 
 def local_queues_in(scope: PollScope, namespaces: Iterable[str]) -> set[QueueKey]:
     rows = scope.rows(Queue).filter(deleted_at=None).values_list("level", "name", "namespace")
-    return {
-        QueueKey(*row) for batch in batched(namespaces) for row in rows.filter(namespace__in=batch)
-    }
+    batches = (rows.filter(namespace__in=batch) for batch in batched(namespaces))
+    return {QueueKey(*row) for row in chain.from_iterable(batches)}
 
 
 def note_deleted_namespaces(scope: PollScope, reading: Reading) -> list[SupportRecord]:
@@ -230,23 +203,20 @@ def store_by_name(
 def store_unreadable(scope: PollScope, reading: Reading) -> ChangeSet:
     """Store why objects cannot be parsed, and forget those that now can be or are gone."""
     kind, changes = reading.source.kind.name, reading.changes
-    stored = {_full_name(row): row for row in scope.rows(UnreadableObject).filter(kind=kind)}
+    rows = scope.rows(models.UnreadableObject).filter(kind=kind)
+    stored = {_full_name(row): row for row in rows}
     errors = {_full_name(record): record.message for record in changes.present.of(UnparsedObject)}
     read = chain(changes.present, changes.gone) if stored and not changes.complete else ()
     seen = set(map(_full_name, read))
-    outdated = [
-        row
-        for name, row in stored.items()
-        if (changes.complete or name in seen) and errors.get(name) != row.message
-    ]
+    covered = (name for name in stored if changes.complete or name in seen)
+    outdated = [stored[name] for name in covered if errors.get(name) != stored[name].message]
+    columns = scope.columns | {"kind": kind}
     new = [
-        UnreadableObject(
-            **scope.columns, kind=kind, namespace=name[0], name=name[1], message=message
-        )
+        models.UnreadableObject(**columns, namespace=name[0], name=name[1], message=message)
         for name, message in errors.items()
         if name not in stored or stored[name].message != message
     ]
-    _replace_rows(UnreadableObject, outdated, new)
+    _replace_rows(models.UnreadableObject, outdated, new)
     return ChangeSet(parse_errors={reading.source} if outdated or new else set())
 
 

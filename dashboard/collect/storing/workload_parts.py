@@ -51,11 +51,8 @@ def assemble(scope: PollScope, changes: ChangeSet, earlier: Priorities | None) -
     if changes.reparsed or any(source.is_extra_part for source in changes.readability):
         uids.update(scope.rows(WorkloadObject).values_list("workload_uid", flat=True))
     touched: set[QueueKey] = set()
-    outdated = {
-        source.kind.name
-        for source in scope.adapter.sources
-        if source.is_extra_part and not scope.state_of(source.kind).is_current
-    }
+    extra_kinds = (source.kind for source in scope.adapter.sources if source.is_extra_part)
+    outdated = {kind.name for kind in extra_kinds if not scope.state_of(kind).is_current}
     for batch in batched(sorted(uids)):
         rows = WorkloadObject.objects.filter(cluster=scope.cluster, workload_uid__in=batch)
         parts: defaultdict[str, list[StoredPart]] = defaultdict(list)
@@ -75,43 +72,26 @@ def assemble(scope: PollScope, changes: ChangeSet, earlier: Priorities | None) -
         deleted = set(lost_rows.exclude(deleted_at=None).values_list("uid", flat=True))
         records = [record for record in records if record.uid not in deleted]
         touched |= save_workloads(scope, _ASSEMBLED, records, gone | lost)
-        successors = WorkloadObject.objects.filter(
-            cluster=scope.cluster,
-            workload_uid=OuterRef("workload_uid"),
-            kind=OuterRef("kind"),
-            is_gone=False,
-        )
+        same = {"workload_uid": OuterRef("workload_uid"), "kind": OuterRef("kind")}
+        successors = WorkloadObject.objects.filter(cluster=scope.cluster, is_gone=False, **same)
         rows.filter(Q(workload_uid__in=gone) | Exists(successors), is_gone=True).delete()
     return ChangeSet(workload_queues=touched)
 
 
 def _save_parts(scope: PollScope, kind: str, parts: Collection[WorkloadPart]) -> set[str]:
     """Write the parts that differ, and return the uids of their old and new workloads."""
-    rows = scope.rows(WorkloadObject)
     digests = {part.uid: digest_of(part.workload) for part in parts}
-    stored = {
-        uid: (digest, workload_uid)
-        for uid, digest, workload_uid in rows.filter(uid__in=digests).values_list(
-            "uid", "digest", "workload_uid"
-        )
-    }
+    rows = scope.rows(WorkloadObject).filter(uid__in=digests)
+    columns = rows.values_list("uid", "digest", "workload_uid")
+    stored = {uid: (digest, workload_uid) for uid, digest, workload_uid in columns}
     changed = [
         part for part in parts if stored.get(part.uid) != (digests[part.uid], part.workload.uid)
     ]
-    new = [
-        {
-            **scope.columns,
-            "kind": kind,
-            "namespace": part.namespace,
-            "name": part.name,
-            "uid": part.uid,
-            "workload_uid": part.workload.uid,
-            "record": _with_message_time(scope, part.workload),
-            "digest": digests[part.uid],
-            "is_gone": False,
-        }
-        for part in changed
-    ]
+    new, shared = [], scope.columns | {"kind": kind, "is_gone": False}
+    for part in changed:
+        names = {"namespace": part.namespace, "name": part.name, "uid": part.uid}
+        facts = {"record": _with_message_time(scope, part.workload), "digest": digests[part.uid]}
+        new.append({**shared, **names, **facts, "workload_uid": part.workload.uid})
     upsert(WorkloadObject, new, unique=("cluster_id", "scheduler", "uid"))
     # One that has lost its owner leaves that workload.
     left = {stored[part.uid][1] for part in changed if part.uid in stored}

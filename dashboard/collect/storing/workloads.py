@@ -16,16 +16,14 @@ from dashboard.collect.bulk import Row, Writer, batched, larger_page_cache
 from dashboard.collect.history.revisions import revise_workloads
 from dashboard.collect.history.waits import EventRow, WaitLog
 from dashboard.collect.readings import ChangeSet, PollScope, Reading
+from dashboard.domain import workloads
 from dashboard.domain.history.series import micros
 from dashboard.domain.queues import Level, QueueKey, QueuePath
 from dashboard.domain.records import UnparsedObject
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent, merge_timelines
 from dashboard.domain.workloads import (
-    STOPPING,
-    UNSTARTED_STATES,
     WAITING_FOR_PODS,
     WAITING_STATES,
-    WorkloadPart,
     WorkloadRecord,
     WorkloadState,
 )
@@ -50,38 +48,36 @@ _COLUMNS = (
 )
 _CLUSTER_QUEUE = _COLUMNS.index("cluster_queue")
 _encode = msgspec.json.Encoder(order="deterministic").encode
-R = TypeVar("R", bound=WorkloadRecord | WorkloadPart)
+_Timeline = tuple[TimelineEntry, ...]
+R = TypeVar("R", bound=WorkloadRecord | workloads.WorkloadPart)
 
 
 def _extend_timeline(
     record: WorkloadRecord, earlier: Workload | None, scope: PollScope
-) -> tuple[tuple[TimelineEntry, ...], datetime | None, int]:
+) -> tuple[_Timeline, datetime | None, int]:
     """Return the workload's whole timeline, since when it waits, and how often it was evicted."""
     known = earlier.timeline if earlier else ()
-    steps = (
-        merge_timelines(known, record.timeline)
-        if known
-        else tuple(sorted(record.timeline, key=attrgetter("at")))
-    )
+    if known:
+        steps = merge_timelines(known, record.timeline)
+    else:
+        steps = tuple(sorted(record.timeline, key=attrgetter("at")))
     event = _implied_event(record, earlier)
     if event and _is_missing_from_timeline(event, record, known, steps):
-        unseen = scope.at - max(
+        last_seen = max(
             filter(None, [scope.cluster.polled_at, record.created_at]), default=scope.at
         )
-        is_vague = unseen > _MAX_UNSEEN or not scope.cluster.polled_at
-        steps = merge_timelines(
-            steps, [TimelineEntry(event, scope.at, is_exact=False, is_vague=is_vague)]
-        )
+        is_vague = scope.at - last_seen > _MAX_UNSEEN or not scope.cluster.polled_at
+        observed = TimelineEntry(event, scope.at, is_exact=False, is_vague=is_vague)
+        steps = merge_timelines(steps, [observed])
     evictions = [step.event for step in steps].count(TimelineEvent.EVICTED)
     counted = min(sum(record.progress.evictions.values()), 2**31 - 1)
     return steps, _waiting_since(record, steps, earlier, scope.at), max(evictions, counted)
 
 
-def _admission_time(record: WorkloadRecord, steps: Sequence[TimelineEntry]) -> datetime | None:
+def _admission_time(record: WorkloadRecord, steps: _Timeline) -> datetime | None:
     """Return when it was last admitted. If the scheduler moves that time, the first one counts."""
-    starts = [
-        step.at for step in steps if step.event == TimelineEvent.ADMITTED and step.time_may_move
-    ]
+    admissions = (step for step in steps if step.event == TimelineEvent.ADMITTED)
+    starts = [step.at for step in admissions if step.time_may_move]
     return record.admitted_at and (starts[-1] if starts else record.admitted_at)
 
 
@@ -100,10 +96,7 @@ def _implied_event(record: WorkloadRecord, earlier: Workload | None) -> Timeline
 
 
 def _is_missing_from_timeline(
-    event: TimelineEvent,
-    record: WorkloadRecord,
-    known: Sequence[TimelineEntry],
-    steps: Sequence[TimelineEntry],
+    event: TimelineEvent, record: WorkloadRecord, known: _Timeline, steps: _Timeline
 ) -> bool:
     reported = {step.event for step in set(steps).difference(known)}
     follows_eviction = event in (TimelineEvent.REQUEUED, TimelineEvent.DEACTIVATED)
@@ -117,17 +110,15 @@ def _is_missing_from_timeline(
 
 
 def _waiting_since(
-    record: WorkloadRecord, steps: Sequence[TimelineEntry], earlier: Workload | None, at: datetime
+    record: WorkloadRecord, steps: _Timeline, earlier: Workload | None, at: datetime
 ) -> datetime | None:
     """Return since when the workload has waited to start or, once admitted, for its pods."""
-    if record.state in UNSTARTED_STATES:
+    if record.state in workloads.UNSTARTED_STATES:
         return next((step.at for step in reversed(steps) if step.event in _STARTS_OF_WAITS), None)
     if record.state == WorkloadState.ADMITTED and record.progress.detail == WAITING_FOR_PODS:
-        is_in_timeline = steps and steps[-1].event in (
-            TimelineEvent.ADMITTED,
-            TimelineEvent.PODS_LOST,
-        )
-        return steps[-1].at if is_in_timeline else (earlier and earlier.waiting_since) or at
+        if steps and steps[-1].event in (TimelineEvent.ADMITTED, TimelineEvent.PODS_LOST):
+            return steps[-1].at
+        return (earlier and earlier.waiting_since) or at
     return None
 
 
@@ -145,15 +136,8 @@ class Drafter:
     def __init__(self, scope: PollScope, kind: str) -> None:
         self._scope = scope
         self._wait_log = WaitLog(scope)
-        self._writer = Writer(
-            Workload,
-            _COLUMNS,
-            **scope.columns,
-            kind=kind,
-            changed_at=scope.at,
-            deleted_at=None,
-            unchanged_since=micros(scope.at),
-        )
+        times = {"changed_at": scope.at, "deleted_at": None, "unchanged_since": micros(scope.at)}
+        self._writer = Writer(Workload, _COLUMNS, **scope.columns, kind=kind, **times)
 
     def draft(self, record: WorkloadRecord, digest: str, earlier: Workload | None) -> Draft:
         """Make a workload's new row. If it has no earlier one, this uses no database."""
@@ -163,7 +147,7 @@ class Drafter:
         record = replace(record, timeline=timeline, admitted_at=_admission_time(record, timeline))
         held = record.resources.held
         flavors = name_list(allocation.flavor for allocation in held) if held else ""
-        derived = _scheduling_hash(record), flavors, record.progress.detail == STOPPING
+        derived = _scheduling_hash(record), flavors, record.progress.detail == workloads.STOPPING
         row = self._writer.row((*astuple(record), *wait_and_evictions, digest, *derived))
         return Draft(record.route, row, self._wait_log.rows_for_change(earlier, record))
 
@@ -182,11 +166,8 @@ class Drafter:
 
     def _completed(self, routes: set[QueuePath]) -> dict[QueuePath, QueuePath]:
         """Add its local queue's cluster queue to each route that has no admission to name one."""
-        rows = self._scope.rows(Queue).filter(
-            level=Level.LOCAL_QUEUE,
-            namespace__in={route.namespace for route in routes if not route.cluster_queue},
-            deleted_at=None,
-        )
+        namespaces = {route.namespace for route in routes if not route.cluster_queue}
+        rows = _local_queues(self._scope).filter(namespace__in=namespaces)
         leads_to = {
             QueuePath("", namespace, name): QueuePath(parent, namespace, name)
             for parent, namespace, name in rows.values_list("parent", "namespace", "name")
@@ -218,22 +199,19 @@ def _with_lost_admission(record: WorkloadRecord, earlier: Workload) -> WorkloadR
     """Restore the admission, which some builds of a scheduler drop when a workload finishes."""
     if record.cluster_queue or record.state != WorkloadState.FINISHED or not earlier.reserved_at:
         return record
+    flavors = tuple(earlier.flavors) or earlier.resources.final_flavors
     return replace(
         record,
         cluster_queue=earlier.cluster_queue,
         reserved_at=record.reserved_at or earlier.reserved_at,
         admitted_at=record.admitted_at or earlier.admitted_at,
-        resources=replace(
-            earlier.resources,
-            held=(),
-            final_flavors=tuple(earlier.flavors) or earlier.resources.final_flavors,
-        ),
+        resources=replace(earlier.resources, held=(), final_flavors=flavors),
     )
 
 
 def _scheduling_hash(record: WorkloadRecord) -> int:
     """Return a hash of all that its pending cause depends on, or 0 if it does not wait."""
-    if record.state not in UNSTARTED_STATES:
+    if record.state not in workloads.UNSTARTED_STATES:
         return 0
     # Where a local queue leads can change without the workload.
     is_routed = record.local_queue and record.state in WAITING_STATES
@@ -258,8 +236,7 @@ def seen_and_gone(
 ) -> tuple[Iterable[R], set[str]]:
     """Return the records to store, and the uids of the objects that have gone.
 
-    What came and went between two polls is in both. `stored` selects the rows that are not yet
-    gone."""
+    What came and went between two polls is in both. `stored` selects the rows not yet gone."""
     changes = reading.changes
     gone = {record.uid for record in changes.gone if isinstance(record, (readable, UnparsedObject))}
     if changes.complete:
@@ -267,9 +244,8 @@ def seen_and_gone(
     if gone:
         gone.difference_update(record.uid for record in changes.present.of(readable))
         gone.difference_update(record.uid for record in changes.present.of(UnparsedObject))
-    last_seen = [
-        record for record in changes.gone if isinstance(record, readable) and record.uid in gone
-    ]
+    deleted = (record for record in changes.gone if isinstance(record, readable))
+    last_seen = [record for record in deleted if record.uid in gone]
     return chain(last_seen, changes.present.of(readable)), gone
 
 
@@ -287,20 +263,19 @@ def save_workloads(
 
 def follow_local_queues(scope: PollScope, moved: Iterable[QueueKey]) -> None:
     """Point waiting workloads at where their local queue now leads, if it still exists."""
-    leads_to = scope.rows(Queue).filter(
-        level=Level.LOCAL_QUEUE,
-        namespace=OuterRef("namespace"),
-        name=OuterRef("local_queue"),
-        deleted_at=None,
+    named = _local_queues(scope).filter(
+        namespace=OuterRef("namespace"), name=OuterRef("local_queue")
     )
-    cluster_queue = Coalesce(
-        Subquery(leads_to.values("parent")), Value(""), output_field=TextField()
-    )
+    cluster_queue = Coalesce(Subquery(named.values("parent")), Value(""), output_field=TextField())
     for namespaces in batched({key.namespace for key in moved if key.level == Level.LOCAL_QUEUE}):
         waiting = scope.rows(Workload).filter(namespace__in=namespaces, state__in=WAITING_STATES)
         astray = waiting.filter(~Q(cluster_queue=cluster_queue))
         revise_workloads(scope, astray.values_list("pk", "unchanged_since"))
         astray.update(cluster_queue=cluster_queue, unchanged_since=micros(scope.at))
+
+
+def _local_queues(scope: PollScope) -> QuerySet[Queue]:
+    return scope.rows(Queue).filter(level=Level.LOCAL_QUEUE, deleted_at=None)
 
 
 def _save_changed(
@@ -313,9 +288,8 @@ def _save_changed(
     if not changed:
         return set()
     earlier = {row.uid: row for row in rows.filter(uid__in=stored.keys() & changed)}
-    revise_workloads(
-        scope, [(row.pk, row.unchanged_since) for row in earlier.values() if not row.deleted_at]
-    )
+    existing = (row for row in earlier.values() if not row.deleted_at)
+    revise_workloads(scope, [(row.pk, row.unchanged_since) for row in existing])
     drafter = Drafter(scope, kind)
     drafts = [drafter.draft(records[uid], digests[uid], earlier.get(uid)) for uid in changed]
     return drafter.write(drafts, are_new=not earlier) | {row.route for row in earlier.values()}
@@ -336,12 +310,7 @@ def _mark_gone(scope: PollScope, uids: list[str]) -> set[QueuePath]:
 
 
 def _queue_keys(routes: set[QueuePath]) -> set[QueueKey]:
-    return {
-        key
-        for route in routes
-        for key in (
-            QueueKey(Level.LOCAL_QUEUE, route.local_queue, route.namespace),
-            QueueKey(Level.CLUSTER_QUEUE, route.cluster_queue),
-            QueueKey(Level.COHORT, route.cluster_queue),  # A workload may name a cohort.
-        )
-    }
+    keys = {QueueKey(Level.LOCAL_QUEUE, route.local_queue, route.namespace) for route in routes}
+    for level in Level.CLUSTER_QUEUE, Level.COHORT:  # A workload may name a cohort.
+        keys.update(QueueKey(level, route.cluster_queue) for route in routes)
+    return keys

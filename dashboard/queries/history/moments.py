@@ -79,8 +79,11 @@ def reading_at(access: Access, at: datetime | None) -> Iterator[tuple[Access, Mo
     columns: dict[int, dict[str, Any]] = {
         known.cluster.pk: {"polled_at": known.polled_at} for known in knowledge if known.polled_at
     }
-    for pk, facts in _cluster_facts(list(columns), micros(at)).items():
-        columns[pk] |= asdict(facts)
+    time = micros(at)
+    in_cells = ObjectRevision.objects.filter(cell__in=RawSQL(cells(columns, time, time), ()))
+    in_force = in_cells.filter(kind=CLUSTER, since__lte=time, until__gt=time)
+    for pk, record in in_force.values_list("cluster", "record"):
+        columns[pk] |= asdict(json.decode(record, type=ClusterFacts))
     access_then = access.at_past_time(at)
     with showing(past_at(at, columns)):
         yield access_then, Moment(at, knowledge)
@@ -93,24 +96,10 @@ def _knowledge(
     if not (first_poll and last_poll) or at < first_poll:
         return ClusterCoverage(cluster, Coverage.BEFORE_FIRST_POLL, first_poll, None)
     if to_epoch(at) < retention.detail_from:
-        return ClusterCoverage(
-            cluster, Coverage.PAST_RETENTION, from_epoch(retention.detail_from), None
-        )
+        kept_from = from_epoch(retention.detail_from)
+        return ClusterCoverage(cluster, Coverage.PAST_RETENTION, kept_from, None)
     if at > last_poll and cluster.has_gap_before(at):
         gap_start = last_poll
     if gap_start:
         return ClusterCoverage(cluster, Coverage.NOT_POLLED, gap_start, gap_start)
     return ClusterCoverage(cluster, Coverage.OBSERVED, None, min(at, last_poll))
-
-
-def _cluster_facts(clusters: list[int], time: int) -> dict[int, ClusterFacts]:
-    rows = ObjectRevision.objects.filter(
-        cell__in=RawSQL(cells(clusters, time, time), ()),
-        kind=CLUSTER,
-        since__lte=time,
-        until__gt=time,
-    )
-    return {
-        cluster: json.decode(record, type=ClusterFacts)
-        for cluster, record in rows.values_list("cluster", "record")
-    }

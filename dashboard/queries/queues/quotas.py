@@ -62,28 +62,18 @@ def fair_shares_in(access: Access, cohort: Queue) -> CohortShares | None:
     if cohort.level != Level.COHORT or not (fair_sharing := cohort.adapter.fair_sharing):
         return None
     installation = cohort.installation
-    rows = cached_queues(
-        installation,
-        [
-            *(competing_queue_keys(installation, [cohort.key]) or ()),
-            *_fair_sharing_samples(installation),
-        ],
-    )
+    competing = competing_queue_keys(installation, [cohort.key]) or ()
+    rows = cached_queues(installation, [*competing, *_fair_sharing_samples(installation)])
     if any(row.record.reported.shares_fairly for row in rows.values()):
-        cluster_state = cached_cluster_state(
-            installation, rows.values(), _first_startable(cohort, rows)
-        )
+        startable = _first_startable(cohort, rows)
+        cluster_state = cached_cluster_state(installation, rows.values(), startable)
     else:
         cluster_state = ClusterState({key: row.record for key, row in rows.items()})
     stats = {key: row.stats for key, row in rows.items()}
     sharing = fair_sharing.shares(cluster_state, stats, cohort.key)
-    visible = queue_copies(
-        installation,
-        access.visible_queue_index(installation).keys() & {share.key for share in sharing.members},
-    )
-    seen = [
-        MemberShare(visible[share.key], share) for share in sharing.members if share.key in visible
-    ]
+    shares = {share.key: share for share in sharing.members}
+    visible = queue_copies(installation, access.visible_queue_index(installation).keys() & shares)
+    seen = [MemberShare(visible[key], share) for key, share in shares.items() if key in visible]
     return CohortShares(sharing.is_on, seen, len(sharing.members) - len(seen))
 
 
@@ -104,11 +94,8 @@ def _fair_sharing_samples(installation: Installation) -> tuple[QueueKey, ...]:
 
 def _first_startable(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:
     """Select the first workload that could start in each cluster queue below the cohort."""
-    hierarchy = Hierarchy.of(rows)
-    names, columns = (
-        [key.name for key in hierarchy.below([cohort.key])],
-        cohort.installation.columns,
-    )
+    names = [key.name for key in Hierarchy.of(rows).below([cohort.key])]
+    columns = cohort.installation.columns
     pending_queues = PendingQueue.objects.filter(**columns, name__in=names)
     could_start = with_pending_cause(
         lambda verdict: verdict.is_in_line and not verdict.is_blocked, pending_queues
@@ -129,10 +116,9 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
         adapter, setup = wanted[0].adapter, wanted[0].installation.setup
         rows = adapter.quota_rows(stats, (queue.key for queue in wanted), setup)
         for queue in wanted:
-            queue.quotas = rows[queue.key]
-            queue.quota_notes = (
-                adapter.quota_notes(queue.key, queue.quotas, setup) if adapter.quota_notes else []
-            )
+            queue.quotas, queue.quota_notes = rows[queue.key], []
+            if adapter.quota_notes:
+                queue.quota_notes = adapter.quota_notes(queue.key, queue.quotas, setup)
 
 
 def _read_for_headroom(queues: Sequence[Queue]) -> dict[QueueKey, Queue]:
@@ -160,9 +146,8 @@ def flavor_holders(access: Access, flavor: Flavor) -> list[int]:
     A member gets no cohorts, since other teams use a cohort's quota too."""
     levels = SHARED_LEVELS if access.sees_all(flavor.cluster) else [Level.CLUSTER_QUEUE]
     queues = access.queues_with_deleted().filter(**flavor.installation.columns, level__in=levels)
-    listings = QueueRevision.objects.filter(
-        lists_name("flavors", flavor.name), row_id=OuterRef("pk")
-    )
+    revisions = QueueRevision.objects.filter(row_id=OuterRef("pk"))
+    listings = revisions.filter(lists_name("flavors", flavor.name))
     stats_unless_listed = Case(When(~Exists(listings), then="stats"))
     return [
         pk
@@ -182,11 +167,11 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
         shared += queue_copies(installation, keys).values()
     by_flavor: defaultdict[tuple[int, str, str | None], list[Queue]] = defaultdict(list)
     for queue in sorted(shared, key=lambda queue: queue.name):
-        for name in {
-            usage.flavor
-            for usage in queue.stats.usage
-            if usage.own_nominal is not None or queue.level == Level.CLUSTER_QUEUE
-        }:
+        is_cohort = queue.level == Level.COHORT
+        own = (
+            usage for usage in queue.stats.usage if usage.own_nominal is not None or not is_cohort
+        )
+        for name in {usage.flavor for usage in own}:
             by_flavor[queue.cluster_id, queue.scheduler, name].append(queue)
     for flavor in flavors:
         flavor.used_by = users = by_flavor[flavor.cluster_id, flavor.scheduler, flavor.name]
@@ -200,27 +185,20 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
 
 def flavor_usage(flavor: Flavor, queue: Queue) -> list[ResourceUsage]:
     """Return a queue's usage of the flavor. A cohort's nominal is only its own quota."""
-    return [
-        replace(usage, nominal=usage.own_nominal or ZERO)
-        for usage in queue.stats.usage
-        if usage.flavor == flavor.name
-    ]
-
-
-def _additive_amounts(queue: Queue, usage: ResourceUsage) -> Values:
-    """Return allocated, borrowed and nominal. A cohort gives only its own quota, so they add up."""
-    if queue.level == Level.COHORT:
-        return ZERO, ZERO, usage.own_nominal or ZERO
-    return usage.allocated, usage.borrowed, usage.own_nominal or ZERO
+    on_flavor = (usage for usage in queue.stats.usage if usage.flavor == flavor.name)
+    return [replace(usage, nominal=usage.own_nominal or ZERO) for usage in on_flavor]
 
 
 def flavor_totals(flavor: Flavor) -> list[QuotaRow]:
     """Add up, for each resource, the quota and the usage of the queues in `used_by`."""
     shares: defaultdict[str, list[Values]] = defaultdict(list)
     for queue in flavor.used_by:
-        for usage in queue.stats.usage:
-            if usage.flavor == flavor.name:
-                shares[usage.resource].append(_additive_amounts(queue, usage))
+        for usage in flavor_usage(flavor, queue):
+            # What a cohort uses is already counted in its members.
+            used = (
+                (ZERO, ZERO) if queue.level == Level.COHORT else (usage.allocated, usage.borrowed)
+            )
+            shares[usage.resource].append((*used, usage.nominal))
     totals = {resource: sum_columns(amounts) for resource, amounts in shares.items()}
     return [
         QuotaRow(flavor.name, resource, allocated, nominal=nominal, borrowed=borrowed)

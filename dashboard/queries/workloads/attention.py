@@ -35,10 +35,9 @@ def with_no_queue(installations: Iterable[Installation]) -> Q:
     condition = Q(pk__in=[])
     for installation in installations:
         if installation.knows_named_queues:
-            named_levels, columns = installation.adapter.named_levels, installation.columns
-            condition |= Q(
-                *(_names_no_queue(installation, level) for level in named_levels), **columns
-            )
+            levels = installation.adapter.named_levels
+            names_none = (_names_no_queue(installation, level) for level in levels)
+            condition |= Q(*names_none, **installation.columns)
     return condition
 
 
@@ -47,7 +46,7 @@ def _names_no_queue(installation: Installation, level: Level) -> Q:
         is_missing = Q(cluster_queue="", state__in=WAITING_STATES)
         named = Q(namespace=OuterRef("namespace"), name=OuterRef("local_queue"))
     else:
-        is_missing = Q(~_names_existing_queue(installation, [level]), ~Q(state__in=ENDED_STATES))
+        is_missing = Q(~_names_existing_queue(installation, level), ~Q(state__in=ENDED_STATES))
         named = Q(namespace="", name=OuterRef("cluster_queue"))
     kinds = [source.kind.name for source in installation.adapter.sources if source.is_named_by_jobs]
     unreadable = UnreadableObject.objects.filter(named, kind__in=kinds, **installation.columns)
@@ -59,16 +58,13 @@ def in_a_cohort(installations: Iterable[Installation]) -> Q:
     condition = Q(pk__in=[])
     for installation in installations:
         if Level.COHORT in installation.adapter.named_levels:
-            condition |= Q(
-                _names_existing_queue(installation, [Level.COHORT]),
-                Workload.occupying(),
-                **installation.columns,
-            )
+            names_cohort = _names_existing_queue(installation, Level.COHORT)
+            condition |= Q(names_cohort, Workload.occupying(), **installation.columns)
     return condition
 
 
-def _names_existing_queue(installation: Installation, levels: Iterable[Level]) -> Q:
-    queues = Queue.objects.filter(**installation.columns, level__in=levels, deleted_at=None)
+def _names_existing_queue(installation: Installation, level: Level) -> Q:
+    queues = Queue.objects.filter(**installation.columns, level=level, deleted_at=None)
     return Q(cluster_queue__in=queues.values("name"))
 
 
@@ -106,9 +102,7 @@ def with_concern(concern: str, installation: Installation) -> Q:
     condition = _row_suggests(concern, installation) & Q(**installation.columns)
     if concern == Concern.LONG_WAIT:
         pending_queues = PendingQueue.objects.filter(**installation.columns)
-        return condition & with_pending_cause(
-            lambda verdict: not verdict.is_blocked, pending_queues
-        )
+        condition &= with_pending_cause(lambda verdict: not verdict.is_blocked, pending_queues)
     return condition
 
 
@@ -160,18 +154,14 @@ def waiting_by_cause(queue: Queue) -> list[CauseCount]:
     """Count the queue's pending workloads by cause, every team's as in its other counts."""
     if queue.level == Level.COHORT:
         sizes = (queue.stats.causes or {}).items()
-        return _count_by_cause(
-            queue.installation, (CauseTally("", "", cause, False, size) for cause, size in sizes)
-        )
-    pending_queue = PendingQueue.objects.filter(
-        **queue.installation.columns, name=queue.parent if queue.namespace else queue.name
-    )
+        totals = (CauseTally("", "", cause, False, size) for cause, size in sizes)
+        return _count_by_cause(queue.installation, totals)
+    name = queue.parent if queue.namespace else queue.name
+    pending_queue = PendingQueue.objects.filter(**queue.installation.columns, name=name)
     tallies = pending_queue.values_list("tallies", flat=True).first() or []
     if queue.namespace:
-        local_queue = queue.namespace, queue.name
-        tallies = [
-            tally for tally in tallies if (tally.namespace, tally.local_queue) == local_queue
-        ]
+        names = queue.namespace, queue.name
+        tallies = [tally for tally in tallies if (tally.namespace, tally.local_queue) == names]
     return _count_by_cause(queue.installation, tallies)
 
 
