@@ -9,7 +9,7 @@ from dashboard.collect.assessing import findings, queues
 from dashboard.collect.assessing.action_outcomes import observe_poll
 from dashboard.collect.history import revisions
 from dashboard.collect.readings import PARSER_VERSION, ChangeSet, PollScope, Reading
-from dashboard.collect.storing import objects, workload_parts, workloads
+from dashboard.collect.storing import objects, workloads
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.records import Setup, SupportRecord
 from dashboard.kube.kinds import NAMESPACE
@@ -95,7 +95,7 @@ def _store_readings(scope: PollScope, readings: list[Reading]) -> ChangeSet:
         scope.cluster.setups[scope.adapter.name] = _work_out_setup(scope)
     if scope.setup != earlier_setup:
         changes.shared_objects.add("setup")
-    changes |= workload_parts.assemble(scope, changes, earlier_setup.priorities)
+    changes |= workloads.assemble(scope, changes, earlier_setup.priorities)
     objects.note_recreated_namespaces(scope, new_namespaces)
     return changes
 
@@ -109,7 +109,7 @@ def _store_objects(scope: PollScope, reading: Reading) -> ChangeSet:
         case Table.WORKLOADS:
             return workloads.store_workloads(scope, reading)
         case Table.WORKLOAD_PARTS:
-            return workload_parts.store_parts(scope, reading)
+            return workloads.store_parts(scope, reading)
         case Table.FLAVORS:
             return objects.store_by_name(scope, reading, Flavor)
         case Table.SUPPORT | Table.SETUP:

@@ -1,6 +1,7 @@
-"""Stores workloads, writing only those whose facts have changed."""
+"""Stores workloads, and the objects that some are made of. Only what has changed is written."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 from hashlib import blake2b
 from itertools import chain
@@ -8,29 +9,31 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
-from django.db.models import OuterRef, Q, QuerySet, Subquery, TextField, Value
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, TextField, Value
 from django.db.models.functions import Coalesce
 from msgspec.structs import astuple, replace
 
-from dashboard.collect.bulk import Row, Writer, batched, larger_page_cache
+from dashboard.collect.bulk import Row, Writer, batched, larger_page_cache, upsert
 from dashboard.collect.history.revisions import revise_workloads
 from dashboard.collect.history.waits import EventRow, WaitLog
 from dashboard.collect.readings import ChangeSet, PollScope, Reading
 from dashboard.domain import workloads
 from dashboard.domain.history.series import micros
 from dashboard.domain.queues import Level, QueueKey, QueuePath
-from dashboard.domain.records import UnparsedObject
+from dashboard.domain.records import Priorities, UnparsedObject
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent, merge_timelines
 from dashboard.domain.workloads import (
+    COUNTED_STATES,
     WAITING_FOR_PODS,
     WAITING_STATES,
+    WorkloadPart,
     WorkloadRecord,
     WorkloadState,
 )
 from dashboard.kube.packed_list import PACKED_TOGETHER
-from dashboard.models import Cluster, Queue, Workload
+from dashboard.models import Cluster, Queue, Workload, WorkloadObject
 from dashboard.models.fields import name_list
-from dashboard.schedulers.base import Source, Table
+from dashboard.schedulers.base import Source, StoredPart, Table
 
 _EVENT_BY_NEW_STATE = {
     WorkloadState.PENDING: TimelineEvent.REQUEUED,
@@ -50,6 +53,7 @@ _CLUSTER_QUEUE = _COLUMNS.index("cluster_queue")
 _encode = msgspec.json.Encoder(order="deterministic").encode
 _Timeline = tuple[TimelineEntry, ...]
 R = TypeVar("R", bound=WorkloadRecord | workloads.WorkloadPart)
+_ASSEMBLED = ""  # The kind of a workload that is no one object.
 
 
 def _extend_timeline(
@@ -314,3 +318,89 @@ def _queue_keys(routes: set[QueuePath]) -> set[QueueKey]:
     for level in Level.CLUSTER_QUEUE, Level.COHORT:  # A workload may name a cohort.
         keys.update(QueueKey(level, route.cluster_queue) for route in routes)
     return keys
+
+
+def store_parts(scope: PollScope, reading: Reading) -> ChangeSet:
+    """Store the objects of one kind that are parts of workloads. `assemble` joins them later."""
+    kind, rows = reading.source.kind.name, scope.rows(WorkloadObject)
+    parts, gone = seen_and_gone(reading, WorkloadPart, rows.filter(kind=kind, is_gone=False))
+    affected: set[str] = set()
+    for batch in batched(parts):
+        affected |= _save_parts(scope, kind, {part.uid: part for part in batch}.values())
+    for uids in batched(gone):
+        affected.update(rows.filter(uid__in=uids).values_list("workload_uid", flat=True))
+        rows.filter(uid__in=uids).update(is_gone=True, digest="")
+    return ChangeSet(workloads_with_new_parts=affected)
+
+
+def _with_another_priority(scope: PollScope, earlier: Priorities | None) -> set[str]:
+    """Return the uids of the workloads whose priority may differ since the classes have changed."""
+    now = scope.setup.priorities
+    if now == earlier:
+        return set()
+    rows = scope.rows(Workload).filter(kind=_ASSEMBLED, deleted_at=None)
+    if now and earlier and now.default == earlier.default:
+        changed = {name for name, _ in now.by_class.items() ^ earlier.by_class.items()}
+        rows = rows.filter(priority_class__in=changed)
+    return set(rows.values_list("uid", flat=True))
+
+
+def assemble(scope: PollScope, changes: ChangeSet, earlier: Priorities | None) -> ChangeSet:
+    """Join the parts of each workload that these changes, or new priorities, can have affected."""
+    if not (join_parts := scope.adapter.assemble):
+        return ChangeSet()
+    uids = changes.workloads_with_new_parts | _with_another_priority(scope, earlier)
+    if changes.reparsed or any(source.is_extra_part for source in changes.readability):
+        uids.update(scope.rows(WorkloadObject).values_list("workload_uid", flat=True))
+    touched: set[QueueKey] = set()
+    extra_kinds = (source.kind for source in scope.adapter.sources if source.is_extra_part)
+    outdated = {kind.name for kind in extra_kinds if not scope.state_of(kind).is_current}
+    for batch in batched(sorted(uids)):
+        rows = WorkloadObject.objects.filter(cluster=scope.cluster, workload_uid__in=batch)
+        parts: defaultdict[str, list[StoredPart]] = defaultdict(list)
+        for part in rows.order_by("pk").values_list("kind", "record", "is_gone"):
+            parts[part[1].uid].append(StoredPart(*part))
+        gone = {uid for uid in batch if all(part.is_gone for part in parts.get(uid, ()))}
+        records, lost = [], set()
+        for uid, its_parts in parts.items():
+            current = [part for part in its_parts if part.kind not in outdated]
+            is_seen = not all(part.is_gone for part in current)
+            records.append(join_parts(current if is_seen else its_parts, scope.setup))
+            # An outdated part can tell that it has ended, but not that it still waits or runs.
+            if not is_seen and records[-1].state in COUNTED_STATES:
+                lost.add(uid)
+        # To store a lost workload again would move the time of its deletion.
+        lost_rows = Workload.objects.filter(cluster=scope.cluster, uid__in=lost)
+        deleted = set(lost_rows.exclude(deleted_at=None).values_list("uid", flat=True))
+        records = [record for record in records if record.uid not in deleted]
+        touched |= save_workloads(scope, _ASSEMBLED, records, gone | lost)
+        same = {"workload_uid": OuterRef("workload_uid"), "kind": OuterRef("kind")}
+        successors = WorkloadObject.objects.filter(cluster=scope.cluster, is_gone=False, **same)
+        rows.filter(Q(workload_uid__in=gone) | Exists(successors), is_gone=True).delete()
+    return ChangeSet(workload_queues=touched)
+
+
+def _save_parts(scope: PollScope, kind: str, parts: Collection[WorkloadPart]) -> set[str]:
+    """Write the parts that differ, and return the uids of their old and new workloads."""
+    digests = {part.uid: digest_of(part.workload) for part in parts}
+    rows = scope.rows(WorkloadObject).filter(uid__in=digests)
+    columns = rows.values_list("uid", "digest", "workload_uid")
+    stored = {uid: (digest, workload_uid) for uid, digest, workload_uid in columns}
+    changed = [
+        part for part in parts if stored.get(part.uid) != (digests[part.uid], part.workload.uid)
+    ]
+    new, shared = [], scope.columns | {"kind": kind, "is_gone": False}
+    for part in changed:
+        names = {"namespace": part.namespace, "name": part.name, "uid": part.uid}
+        facts = {"record": _with_message_time(scope, part.workload), "digest": digests[part.uid]}
+        new.append({**shared, **names, **facts, "workload_uid": part.workload.uid})
+    upsert(WorkloadObject, new, unique=("cluster_id", "scheduler", "uid"))
+    # One that has lost its owner leaves that workload.
+    left = {stored[part.uid][1] for part in changed if part.uid in stored}
+    return left | {part.workload.uid for part in changed}
+
+
+def _with_message_time(scope: PollScope, record: WorkloadRecord) -> WorkloadRecord:
+    """Note when the message was read, since the workload's row also changes with other parts."""
+    read_at = scope.at if record.progress.message else None
+    return replace(record, progress=replace(record.progress, read_at=read_at))
