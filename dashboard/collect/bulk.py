@@ -100,15 +100,15 @@ class Writer:
         return ", ".join(map(self._connection.ops.quote_name, names))
 
     def _adapters_for(self, fields: Iterable["models.Field[Any, Any]"]) -> _Adapters:
-        adapters = (self._adapter_for(field) for field in fields)
-        return [(index, adapt) for index, adapt in enumerate(adapters) if adapt]
-
-    def _adapter_for(self, field: "models.Field[Any, Any]") -> Callable[[Any], Any] | None:
-        if isinstance(field, models.DateTimeField):
-            return _naive_text if self._is_sqlite else str
-        if isinstance(field, models.BinaryField) and not self._is_sqlite:
-            return lambda data: f"\\x{data.hex()}"
-        return as_stored if isinstance(field, RecordField) else None
+        adapters: _Adapters = []
+        for index, field in enumerate(fields):
+            if isinstance(field, models.DateTimeField):
+                adapters.append((index, _naive_text if self._is_sqlite else str))
+            elif isinstance(field, models.BinaryField) and not self._is_sqlite:
+                adapters.append((index, lambda data: f"\\x{data.hex()}"))
+            elif isinstance(field, RecordField):
+                adapters.append((index, as_stored))
+        return adapters
 
 
 def _naive_text(time: datetime) -> str:

@@ -85,10 +85,9 @@ class _TimeCorrection:
 def would_lose_folded_days(cluster: Cluster, now: datetime) -> bool:
     """Tell whether a move would delete a folded day whose details have expired."""
     expired = {"day__gte": to_epoch(now), "day__lt": Retention.of(cluster).detail_from}
-    return (
-        models.ChartDay.objects.filter(cluster=cluster, **expired).exists()
-        or models.UsageDay.objects.filter(place__cluster=cluster, **expired).exists()
-    )
+    charts = models.ChartDay.objects.filter(cluster=cluster, **expired)
+    usage = models.UsageDay.objects.filter(place__cluster=cluster, **expired)
+    return charts.exists() or usage.exists()
 
 
 def move_to_present(cluster: Cluster, now: datetime) -> None:

@@ -58,8 +58,8 @@ def _stored_name(name: str) -> str:
         return name
     apart = f"{name}/{settings.NAMESPACE}"
     is_taken = Cluster.objects.filter(name=name).exclude(namespace=settings.NAMESPACE)
-    has_own = Cluster.objects.filter(name=apart)
-    return apart if has_own.exists() or is_taken.exclude(kinds={}).exists() else name
+    has_own = Cluster.objects.filter(name=apart).exists()
+    return apart if has_own or is_taken.exclude(kinds={}).exists() else name
 
 
 @transaction.atomic

@@ -1,6 +1,5 @@
 """Stores the readings of one poll, and recomputes what follows, in the caller's transaction."""
 
-from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -20,12 +19,12 @@ from dashboard.models.revisions import ClusterFacts
 from dashboard.schedulers.base import Table
 from dashboard.schedulers.registry import SCHEDULERS
 
+_REST_IS_FINE = "The rest is up to date."
 
-def commit(
-    cluster: Cluster, readings: Sequence[Reading], at: datetime, *, observed: bool = False
-) -> None:
+
+def commit(cluster: Cluster, readings: list[Reading], at: datetime, observed: bool = False) -> None:
     """Store a poll and save the cluster. With `observed`, no time since the last poll is a gap."""
-    store(cluster, list(readings), at, observed)
+    store(cluster, readings, at, observed)
     cluster.save()
 
 
@@ -90,8 +89,9 @@ def _store_readings(scope: PollScope, readings: list[Reading]) -> ChangeSet:
                 new_namespaces = objects.note_deleted_namespaces(scope, reading)
             changes |= objects.store_unreadable(scope, reading)
             changes |= _store_objects(scope, reading)
-    earlier_setup = scope.setup
-    if changes.may_affect_setup or _has_new_options(scope):
+    earlier_setup, options = scope.setup, scope.cluster.options(scope.adapter)
+    is_current = (scope.setup.options, scope.setup.api_versions) == (options, scope.api_versions)
+    if changes.may_affect_setup or not is_current:
         scope.cluster.setups[scope.adapter.name] = _work_out_setup(scope)
     if scope.setup != earlier_setup:
         changes.shared_objects.add("setup")
@@ -118,7 +118,9 @@ def _store_objects(scope: PollScope, reading: Reading) -> ChangeSet:
 
 def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     """Recompute the stats, pending causes and findings that these changes can have affected."""
-    if _affects_all_queues(scope, changes):
+    is_due = scope.cluster.has_unconfirmed or not scope.is_reviewed
+    has_parse_errors = any(not source.is_work for source in changes.parse_errors)
+    if is_due or has_parse_errors or changes.may_affect_setup:
         return queues.refresh_all(scope) | findings.review_settings(scope)
     relabelled = objects.local_queues_in(scope, changes.namespaces)
     suspected = findings.suspected(scope)
@@ -130,18 +132,6 @@ def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     if has_new_objects or relabelled or suspected or results.findings:
         results |= findings.review_settings(scope)
     return results
-
-
-def _affects_all_queues(scope: PollScope, changes: ChangeSet) -> bool:
-    is_due = scope.cluster.has_unconfirmed or not scope.is_reviewed
-    has_parse_errors = any(not source.is_work for source in changes.parse_errors)
-    return is_due or has_parse_errors or changes.may_affect_setup
-
-
-def _has_new_options(scope: PollScope) -> bool:
-    """Tell whether our settings, or the API versions that we read, differ from the setup's."""
-    options = scope.cluster.options(scope.adapter)
-    return (scope.setup.options, scope.setup.api_versions) != (options, scope.api_versions)
 
 
 def _work_out_setup(scope: PollScope) -> Setup:
@@ -194,9 +184,7 @@ def _record_health(cluster: Cluster, readings: list[Reading], at: datetime, obse
     minor = [reading for reading in refused if not reading.source.is_vital]
     whole_kinds = [reading for reading in minor if not reading.source.named_by]
     groups = whole_kinds, [reading for reading in minor if reading.source.named_by]
-    cluster.warnings = [
-        _say_refusals(group, "The rest is up to date.") for group in groups if group
-    ]
+    cluster.warnings = [_say_refusals(kinds, _REST_IS_FINE) for kinds in groups if kinds]
     if left_out:
         title = left_out[0].scheduler.title
         cluster.warnings.append(_say_refusals(left_out, f"{title} is left out."))

@@ -4,7 +4,7 @@ A file does not record which kinds kubectl was asked for. So whether it leaves o
 from what its objects refer to, what its queues' status counts, and what earlier dumps stored."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -46,11 +46,9 @@ def read_dumps(
     """Parse the files. Whatever they lack of the complete kinds counts as gone.
 
     By default the complete kinds are those that `dump_commands` lists."""
-    readings = [
-        Reading(scheduler, source)
-        for scheduler in SCHEDULERS.values()
-        for source in scheduler.sources
-    ]
+    readings: list[Reading] = []
+    for scheduler in SCHEDULERS.values():
+        readings += (Reading(scheduler, source) for source in scheduler.sources)
     named = {_kind_named(name, readings) for name in complete_kinds or ()}
     ignored: Counter[str] = Counter()
     seen: _Seen = {}
@@ -96,15 +94,12 @@ def refuse_if_unreadable(dump: Dump) -> None:
 
 def dump_commands() -> str:
     """Return the kubectl commands that make a complete dump, for use in a sentence."""
-    lists = (
-        ",".join(_as_typed(source.kind) for source in scheduler.sources if not source.named_by)
-        for scheduler in SCHEDULERS.values()
-    )
-    return " or ".join(f"`kubectl get {kinds} -A -o json`" for kinds in lists)
-
-
-def _as_typed(kind: Kind) -> str:
-    return kind.plural if kind.is_built_in else kind.full_plural
+    commands = []
+    for scheduler in SCHEDULERS.values():
+        kinds = (source.kind for source in scheduler.sources if not source.named_by)
+        typed = ",".join(kind.plural if kind.is_built_in else kind.full_plural for kind in kinds)
+        commands.append(f"`kubectl get {typed} -A -o json`")
+    return " or ".join(commands)
 
 
 def _read_file(
@@ -190,7 +185,12 @@ def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = Fa
             f"The time {at.isoformat()} is before the last poll of {name}, at "
             f"{cluster.polled_at.isoformat()}. Load dumps from the oldest to the newest."
         )
-    readings = checked_readings(cluster, dump.readings) if may_be_partial else list(dump.readings)
+    readings = []
+    for scheduler in SCHEDULERS.values():
+        its_readings = [reading for reading in dump.readings if reading.scheduler is scheduler]
+        if its_readings and may_be_partial:
+            its_readings = _SchedulerDump(cluster, scheduler, dump.readings).checked()
+        readings += its_readings
     if is_another := len({*dump.cluster_uids, cluster.uid} - {""}) > 1:
         readings += _empty_single_objects(readings)
     cluster.uid = max(dump.cluster_uids, default=cluster.uid)
@@ -241,15 +241,6 @@ def _seems_busy(reported: ReportedStatus) -> bool:
     return reported.admitted > 0
 
 
-def checked_readings(cluster: Cluster, readings: Sequence[Reading]) -> list[Reading]:
-    """Return the readings to store. Raise DumpError if the dump leaves out queues or workloads."""
-    checked: list[Reading] = []
-    for scheduler in SCHEDULERS.values():
-        if any(reading.scheduler is scheduler for reading in readings):
-            checked += _SchedulerDump(cluster, scheduler, readings).checked()
-    return checked
-
-
 class _SchedulerDump:
     """Holds what a dump has of one scheduler."""
 
@@ -261,12 +252,11 @@ class _SchedulerDump:
         columns = Installation(cluster, scheduler).columns
         self.stored_queues = Queue.objects.filter(**columns, deleted_at=None)
         self.stored_workloads = Workload.objects.filter(**columns, state__in=COUNTED_STATES)
-        self.queues = {
-            queue.key: queue
-            for reading in readings
-            if reading.source.table == Table.QUEUES
-            for queue in reading.changes.present.of(QueueRecord)
-        }
+        of_queues = (
+            reading.changes for reading in readings if reading.source.table == Table.QUEUES
+        )
+        records = (queue for changes in of_queues for queue in changes.present.of(QueueRecord))
+        self.queues = {queue.key: queue for queue in records}
         self.namespaces = {key.namespace for key in self.queues if key.namespace}
         self.listed: Counter[QueueKey] = Counter()
         self.unplaced = 0  # Any queue's status may count these workloads.
@@ -366,11 +356,8 @@ class _SchedulerDump:
         """Refuse one namespace's dump if it would delete what other namespaces still have."""
         if not self.workloads.changes.present and not any(key.namespace for key in self.counted):
             return  # Nothing shows that it is one namespace's, and it lacks all workloads.
-        lacking = {
-            key: count
-            for key, count in self.counted.items()
-            if key.level == Level.CLUSTER_QUEUE and count > self.listed[key] + self.unplaced
-        }
+        shared = (key for key in self.counted if key.level == Level.CLUSTER_QUEUE)
+        lacking = [key for key in shared if self.counted[key] > self.listed[key] + self.unplaced]
         names = {key.name for key in lacking}
         others = self.stored_workloads.exclude(namespace__in=self.namespaces)
         lost = sum(name in names for name in others.values_list("cluster_queue", flat=True))
@@ -404,7 +391,7 @@ class _SchedulerDump:
         return DumpError(" ".join(sentences))
 
 
-def _say_queues(queues: Mapping[QueueKey, int]) -> str:
+def _say_queues(queues: Iterable[QueueKey]) -> str:
     return join_few(sorted(f"{key.namespace}/{key.name}".removeprefix("/") for key in queues))
 
 

@@ -23,16 +23,12 @@ def locked(cluster_id: int) -> Iterator[None]:
         yield
 
 
-def changed_outside(
-    queue: Queue, record: QueueRecord | None, stored: QueueIntents
-) -> set[SettingKey]:
+def changed_outside(queue: Queue, record: QueueRecord | None, row: QueueIntents) -> set[SettingKey]:
     """Return the settings that are no longer as Queuedeck left them. No record means it is gone."""
-    if record is None or record.uid != stored.uid:
-        return set(stored.by_key)
+    if record is None or record.uid != row.uid:
+        return set(row.by_key)
     value_of = queue.adapter.actor.value_of
-    return {
-        key for key, setting in stored.by_key.items() if value_of(record, key) != setting.written
-    }
+    return {key for key, setting in row.by_key.items() if value_of(record, key) != setting.written}
 
 
 def current_settings(
@@ -101,9 +97,8 @@ def record_step(step: Step, queue: Queue, record: QueueRecord, version: int) -> 
         # Volcano can carry a Command out after another action has changed the intents.
         is_outdated = not key.is_quota and settings[key].value != settings[key].written
         if is_outdated and not isinstance(intent, Reconcile):
-            step.entry.append_step(
-                queue, step.edit, intent=Reconcile(key), is_vital=False, setting=step.setting
-            )
+            columns = {"intent": Reconcile(key), "setting": step.setting}
+            step.entry.append_step(queue, step.edit, is_vital=False, **columns)
 
 
 def settings_if_kept(step: Step, settings: QueueSettings) -> QueueSettings:

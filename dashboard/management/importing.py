@@ -157,10 +157,8 @@ def _check_integrity(path: Path, database: sqlite3.Connection) -> None:
 
 def _migrate(path: Path, copy: Path) -> None:
     """Migrate in a process of its own, since data migrations use the configured database."""
-    inherited = (
-        name for name in os.environ if name.removesuffix("_FILE") not in _DATABASE_SETTINGS
-    )
-    environment = {name: os.environ[name] for name in inherited}
+    kept = (name for name in os.environ if name.removesuffix("_FILE") not in _DATABASE_SETTINGS)
+    environment = {name: os.environ[name] for name in kept}
     packages = [str(Path(dashboard.__file__).parent.parent), os.environ.get("PYTHONPATH")]
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, packages))
     environment["QUEUEDECK_HOME"] = str(copy.parent)
@@ -241,11 +239,9 @@ class Importer:
 
     def __init__(self, source: sqlite3.Connection, report: Callable[[str], None]) -> None:
         self._source, self._report = source, report
-        self._models = {
-            model._meta.db_table: model
-            for model in apps.get_models(include_auto_created=True)
-            if model._meta.managed and not model._meta.proxy
-        }
+        every = apps.get_models(include_auto_created=True)
+        copied = (model for model in every if model._meta.managed and not model._meta.proxy)
+        self._models = {model._meta.db_table: model for model in copied}
         self._sizes = {
             table: source.execute(f"SELECT COUNT(*) FROM {_quoted(table)}").fetchone()[0]
             for table in self._models

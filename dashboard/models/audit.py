@@ -1,6 +1,6 @@
 """Defines the audit trail. It also lists what is still to be done, so that survives a restart."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
@@ -127,10 +127,8 @@ class AuditEntry(ClusterObject, _OnTarget):
 
     @property
     def is_overdue(self) -> bool:
-        due_at = self.next_at
-        return (
-            due_at is not None and (clock.now() - due_at).total_seconds() > settings.STALE_SECONDS
-        )
+        limit = timedelta(seconds=settings.STALE_SECONDS)
+        return self.next_at is not None and clock.now() - self.next_at > limit
 
     @property
     def is_timed_undo(self) -> bool:
@@ -203,9 +201,8 @@ class Step(_OnTarget):
     def reversed_origin(self) -> IntentOrigin:
         """Return the origin of a step that takes this one back."""
         origin = self.origin
-        return origin._replace(
-            is_withdrawn=not origin.is_withdrawn, is_restored=origin.is_withdrawn
-        )
+        was_withdrawn = origin.is_withdrawn
+        return origin._replace(is_withdrawn=not was_withdrawn, is_restored=was_withdrawn)
 
     @property
     def is_temporary(self) -> bool:
@@ -290,12 +287,8 @@ def _overall_outcome(steps: list[Step], is_timed: bool) -> ActionOutcome:
         return ActionOutcome.SCHEDULED if is_timed and len(outcomes) == 1 else ActionOutcome.RUNNING
     step_ids = {step.pk for step in steps}
     # An undo has done its work even where another change keeps the object as it is.
-    done = [
-        step
-        for step in steps
-        if step.outcome == ActionOutcome.SUCCEEDED
-        or (step.outcome == ActionOutcome.UNCHANGED and step.answers_id)
-    ]
+    undos = (step for step in steps if step.outcome == ActionOutcome.UNCHANGED and step.answers_id)
+    done = [*undos, *(step for step in steps if step.outcome == ActionOutcome.SUCCEEDED)]
     taken_back = {step.answers_id for step in done}
     effects = (step for step in done if not step.is_detour and step.answers_id not in step_ids)
     has_lasting_effect = any(step.pk not in taken_back for step in effects)

@@ -21,15 +21,14 @@ from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload
 from dashboard.schedulers.cluster_state import ClusterState
 
+_IdAndParent = tuple[int, QueueKey | None]
 _GROUPED_BY = (
     *("namespace", "local_queue", "cluster_queue", "state"),
     *("resources", "scheduling_status", "scheduling_hash"),
 )
 
 
-def queue_ids_and_parents(
-    installation: Installation,
-) -> dict[QueueKey, tuple[int, QueueKey | None]]:
+def queue_ids_and_parents(installation: Installation) -> dict[QueueKey, _IdAndParent]:
     """Return the primary key and the parent of each queue that exists."""
     queues = Queue.objects.filter(**installation.columns, deleted_at=None)
     rows = queues.values_list("pk", "level", "name", "namespace", "parent")
@@ -100,9 +99,8 @@ def read_workload_infos(
 ) -> list[WorkloadInfo]:
     """Read the members of the groups that `read_cluster_state` has given for the same filter."""
     by_columns = {json.encode(attrgetter(*_GROUPED_BY)(group)): group for group in groups}
-    rows = Workload.objects.filter(
-        workload_filter, **installation.columns, state__in=UNFINISHED_STATES
-    )
+    unfinished = Workload.objects.filter(**installation.columns, state__in=UNFINISHED_STATES)
+    rows = unfinished.filter(workload_filter)
     columns = ("uid", "sort_key", "priority", "created_at", "reserved_at", "admitted_at")
     infos = []
     for row in rows.values_list(*columns, "is_stopping", *_GROUPED_BY):

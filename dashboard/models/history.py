@@ -20,7 +20,7 @@ from dashboard.models.spans import TimeSpanModel
 HOURS = DAY // HOUR
 QUARTERS = DAY // QUARTER_HOUR
 
-# This has a number for each flavor and resource, each field of `Sums`, and each quarter of an hour.
+# This has a number for each flavor and resource, field of `UsageSums`, and quarter of an hour.
 Quarters = dict[FlavorResource, list[list[int]]]
 
 _decode_parts = msgpack.Decoder(dict[str, bytes]).decode
@@ -138,7 +138,7 @@ class Wait(TimeSpanModel):
     has_started = models.BooleanField()
     priority = models.IntegerField(null=True)
     has_gpus = models.BooleanField()
-    size = models.IntegerField()  # With `has_gpus`, a `Size`.
+    size = models.IntegerField()  # With `has_gpus`, a `SizeClass`.
 
     class Meta:
         indexes = (
@@ -187,7 +187,7 @@ class ChartDay(TimeAwareModel):
 
 
 class UsageDay(TimeAwareModel):
-    """Holds the `Sums` of each flavor and resource of one `UsageDimension`, on one UTC day."""
+    """Holds one UTC day's `UsageSums` of each flavor and resource of one `UsageDimension`."""
 
     place = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
     day = models.BigIntegerField()

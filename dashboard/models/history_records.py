@@ -189,10 +189,8 @@ class SiteResolver(NamedTuple):
     @classmethod
     def before(cls, installation: Installation, second: int) -> "SiteResolver":
         last = second * MICRO - 1
-        in_force = QueueRevision.objects.filter(
-            in_force_during(installation.cluster.pk, last, last)
-        )
-        queues = in_force.filter(scheduler=installation.adapter.name, level=Level.CLUSTER_QUEUE)
+        rows = QueueRevision.objects.filter(in_force_during(installation.cluster.pk, last, last))
+        queues = rows.filter(scheduler=installation.adapter.name, level=Level.CLUSTER_QUEUE)
         changes = read_labels(installation, second - 1, second)
         labels = {change.namespace: change.labels for change in changes}
         return cls(dict(queues.values_list("name", "parent")), labels)

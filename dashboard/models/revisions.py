@@ -26,10 +26,8 @@ class ClusterFacts(Struct, frozen=True):
 
     @classmethod
     def of(cls, cluster: Cluster) -> "ClusterFacts":
-        kinds = {
-            name: replace(state, cursor=None, parser_version="")
-            for name, state in cluster.kinds.items()
-        }
+        blank = {"cursor": None, "parser_version": ""}  # These change, but no page shows them.
+        kinds = {name: replace(state, **blank) for name, state in cluster.kinds.items()}
         return cls(list(cluster.schedulers), dict(cluster.setups), kinds)
 
 

@@ -60,10 +60,8 @@ def in_force_during(cluster: int, first: int, last: int) -> models.Q:
 
 def ended_by(cluster: int, time: int) -> list[models.Q]:
     """Select the rows that had ended by then, in parts that are each one range of the index."""
-    second = time // MICRO
-    ranges = (
-        (_cell(cluster, width, 0), _cell(cluster, width, second >> width)) for width in _WIDTHS
-    )
+    end = time // MICRO
+    ranges = ((_cell(cluster, width, 0), _cell(cluster, width, end >> width)) for width in _WIDTHS)
     return [models.Q(cell__range=cell_range, until__lte=time) for cell_range in ranges]
 
 

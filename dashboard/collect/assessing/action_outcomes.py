@@ -88,7 +88,9 @@ def observe_poll(scope: PollScope, changed: Collection[QueueKey]) -> ChangeSet:
         before = _progress_of(watched)
         unsure = {step.target for step in watched if is_busy or step.changed_at >= scope.at}
         for step in watched:
-            if step.target not in unsure and _is_hopeless(step, scope.at):
+            is_pending = step.outcome == ActionOutcome.PENDING
+            is_hopeless = scope.at > _watched_until(step) if is_pending else step.is_gone
+            if is_hopeless and step.target not in unsure:
                 _stop_watching(step, scope.at)
         targets = [step.target for step in watched if not step.is_gone]
         for target in dict.fromkeys([*targets, *_edited_outside(scope, changed)]):
@@ -164,10 +166,6 @@ def _watched_until(step: Step) -> datetime:
     entry = step.entry
     since = entry.until if entry.until and entry.awaits_undo else step.changed_at
     return since + _CONTROLLER_TIMEOUT
-
-
-def _is_hopeless(step: Step, now: datetime) -> bool:
-    return now > _watched_until(step) if step.outcome == ActionOutcome.PENDING else step.is_gone
 
 
 def _stop_watching(step: Step, now: datetime) -> None:

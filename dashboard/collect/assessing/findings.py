@@ -40,7 +40,7 @@ def review_settings(scope: PollScope) -> ChangeSet:
     queues = list(scope.rows(Queue).filter(deleted_at=None))
     held = {usage.flavor for row in queues for usage in row.stats.usage if usage.allocated}
     context = RuleContext(read_cluster_state(scope, queues), needed_flavors=held)
-    rules = _runnable_rules(scope, context, reads_work=False)
+    rules = _runnable_rules(scope, context.cluster_state, reads_work=False)
     current = [finding for rule in rules for finding in rule.findings(context)]
     for row in scope.rows(UnreadableObject):
         about = ObjectName(row.kind, row.namespace, row.name)
@@ -54,15 +54,14 @@ def review_workloads(
 ) -> ChangeSet:
     """Run the rules about the workloads of the queues with these names, or with None of all."""
     context = RuleContext(state, occupants=_occupants(scope, stats))
-    rules = _runnable_rules(scope, context, reads_work=True)
+    rules = _runnable_rules(scope, state, reads_work=True)
     current = [finding for rule in rules for finding in rule.findings(context)]
     return _store_findings(scope, rules, current, names)
 
 
-def _runnable_rules(scope: PollScope, context: RuleContext, *, reads_work: bool) -> list[Rule]:
+def _runnable_rules(scope: PollScope, state: ClusterState, *, reads_work: bool) -> list[Rule]:
     rules = (rule for rule in scope.adapter.rulebook.rules if rule.reads_work == reads_work)
-    cluster_state = context.cluster_state
-    return [rule for rule in rules if rule.can_judge(cluster_state.outdated, cluster_state.unread)]
+    return [rule for rule in rules if rule.can_judge(state.outdated, state.unread)]
 
 
 def _occupants(scope: PollScope, stats: _Stats) -> list[Occupant]:

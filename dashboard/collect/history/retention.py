@@ -33,6 +33,7 @@ from dashboard.models.history_records import last_before, observed_clock, read_c
 from dashboard.models.spans import ended_by
 
 Series = dict[str, series.SeriesSummary]
+_Subject = tuple[str, Series]
 Rows = QuerySet[Any]
 
 _ROWS_PER_FOLD = 50
@@ -57,9 +58,7 @@ def _fold(cluster: Cluster, start: int, end: int, lease: Lease) -> None:
                 upsert(models.UsageDay, rows, unique=("place_id", "day"))
 
 
-def _hourly_series(
-    installation: Installation, start: int, end: int
-) -> Iterator[tuple[str, Series]]:
+def _hourly_series(installation: Installation, start: int, end: int) -> Iterator[_Subject]:
     """Yield the chart subject of each queue and flavor, with its hourly means and peaks."""
     clock = observed_clock(installation.cluster, start, end, with_lone_polls=True)
     edges = range(start, end + 1, HOUR)

@@ -22,6 +22,7 @@ from dashboard.models.spans import open_cell, span_columns
 
 Revisions = type[QueueRevision | PendingQueueRevision | ObjectRevision]
 _Columns = dict[str, Any]
+_Starts = list[tuple[int, int]]  # Each revision's primary key, and when it began.
 PENDING_COLUMNS = ("record", "tallies", "needs_attention")  # Those that a revision keeps.
 
 
@@ -103,21 +104,15 @@ def _revise_by_name(
 
 
 def _replace_revisions(
-    model: Revisions,
-    shared: _Columns,
-    at: datetime,
-    ended: list[tuple[int, int]],
-    new: list[_Columns],
+    model: Revisions, shared: _Columns, at: datetime, ended: _Starts, new: list[_Columns]
 ) -> None:
-    """End the revisions given as primary key and start, and begin the new ones."""
+    """End some revisions, and begin the new ones."""
     cluster, now = shared["cluster_id"], micros(at)
     if ended:
-        update = (
-            f"UPDATE {model._meta.db_table} SET since = %s, until = %s, cell = %s WHERE id = %s"
-        )
+        sql = f"UPDATE {model._meta.db_table} SET since = %s, until = %s, cell = %s WHERE id = %s"
         spans = [[*span_columns(cluster, since, now).values(), pk] for pk, since in ended]
         with connections["default"].cursor() as cursor:
-            cursor.executemany(update, spans)
+            cursor.executemany(sql, spans)
     upsert(model, [shared | columns | span_columns(cluster, now) for columns in new])
 
 
@@ -162,10 +157,9 @@ def note_states(scope: PollScope, changed: Mapping[Queue, QueueStats | None]) ->
     upsert(models.QueueChange, rows)
 
 
-def _change_row(
-    scope: PollScope, queue: Queue, difference: SettingChange, manager: str
-) -> _Columns:
-    texts = {"field": difference.setting.title, "before": difference[1], "after": difference[2]}
+def _change_row(scope: PollScope, queue: Queue, change: SettingChange, manager: str) -> _Columns:
+    setting, before, after = change
+    texts = {"field": setting.title, "before": before, "after": after}
     return {
         **scope.columns,
         **{name: getattr(queue, name) for name in ("kind", "namespace", "name")},
@@ -173,7 +167,7 @@ def _change_row(
         "queue_id": queue.pk,
         "at": scope.at,
         "not_before": scope.cluster.polled_at or scope.at,
-        "topic": difference.setting.topic.value,
+        "topic": setting.topic.value,
         "manager": manager,
-        "is_private": difference.setting.is_private,
+        "is_private": setting.is_private,
     }

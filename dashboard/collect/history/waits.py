@@ -29,7 +29,8 @@ def dimension_ids(installation: Installation, sites: Iterable[UsageScope]) -> di
     ids: dict[UsageScope, int] = {}
     rows = UsageDimension.objects.filter(cluster=installation.cluster)
     for batch in batched(set(sites)):
-        by_digest = {_digest(installation, site): site for site in batch}
+        encoded = {json.encode([installation.adapter.name, site]): site for site in batch}
+        by_digest = {blake2b(text, digest_size=16).hexdigest(): encoded[text] for text in encoded}
         stored = dict(rows.filter(digest__in=by_digest).values_list("digest", "pk"))
         if lacking := by_digest.keys() - stored.keys():
             # They are sorted, so that a poll and folding cannot each wait for the other's.
@@ -42,10 +43,6 @@ def dimension_ids(installation: Installation, sites: Iterable[UsageScope]) -> di
             stored.update(rows.filter(digest__in=lacking).values_list("digest", "pk"))
         ids |= {by_digest[digest]: pk for digest, pk in stored.items()}
     return ids
-
-
-def _digest(installation: Installation, site: UsageScope) -> str:
-    return blake2b(json.encode([installation.adapter.name, site]), digest_size=16).hexdigest()
 
 
 class _WorkloadEnd(NamedTuple):
@@ -130,7 +127,9 @@ def _reconcile_events(
         if event not in after:
             _retract(scope, event, record)
     if row and row.deleted_at and row.state == WorkloadState.DELETED:
-        _retract_deletion(scope, row.record, row.deleted_at)
+        _retract(scope, _WorkloadEnd(row.deleted_at, WorkloadState.DELETED.value), row.record)
+        if since := waits.extract_waits(row.timeline).pending_since:
+            _retract(scope, waits.WaitRecord(since, row.deleted_at, has_started=False), row.record)
     is_over = record.state in (*ENDED_STATES, WorkloadState.INACTIVE)
     if earlier and is_over and not _has_run(earlier, record):
         is_exact = record.timeline != earlier.timeline and record.timeline[-1].is_exact
@@ -148,16 +147,13 @@ def _events_in(record: WorkloadRecord | None) -> list[_Event]:
     return [*ended_waits, *evictions, *outcome]
 
 
-def _attribute(
-    event: _Event, earlier: WorkloadRecord | None, record: WorkloadRecord
-) -> _WorkloadEvent:
+def _attribute(event: _Event, old: WorkloadRecord | None, record: WorkloadRecord) -> _WorkloadEvent:
     """Pair an event with its workload: for an eviction, as that was while it held quota."""
     if not isinstance(event, waits.Eviction):
         return _WorkloadEvent(event, record)
     if not event.reason and len(record.progress.evictions) == 1:
         event = event._replace(reason=min(record.progress.evictions))
-    held_quota = earlier and earlier.state in workloads.HOLDING_STATES
-    return _WorkloadEvent(event, earlier if earlier and held_quota else record)
+    return _WorkloadEvent(event, old if old and old.state in workloads.HOLDING_STATES else record)
 
 
 def _has_run(earlier: WorkloadRecord, record: WorkloadRecord) -> bool:
@@ -179,21 +175,14 @@ def _withdrawn_wait(record: WorkloadRecord, at: datetime) -> Iterator[_WorkloadE
         yield _WorkloadEvent(waits.WaitRecord(since, at, has_started=False), record)
 
 
-def _retract_deletion(scope: PollScope, record: WorkloadRecord, at: datetime) -> None:
-    _retract(scope, _WorkloadEnd(at, WorkloadState.DELETED.value), record)
-    if since := waits.extract_waits(record.timeline).pending_since:
-        _retract(scope, waits.WaitRecord(since, at, has_started=False), record)
-
-
 def _retract(scope: PollScope, event: _Event, record: WorkloadRecord) -> None:
     """Delete an event's row. The scheduler has given its exact time, or has taken an end back."""
     dimensions = scope.rows(UsageDimension).filter(namespace=record.namespace)
     if isinstance(event, waits.WaitRecord):
         since, until = micros(event.since), micros(event.until)
         ends = (until if event.has_started else since), until
-        rows: Any = Wait.objects.filter(
-            since=since, until__range=ends, has_started=event.has_started
-        )
+        rows: Any = Wait.objects.filter(since=since, until__range=ends)
+        rows = rows.filter(has_started=event.has_started)
     else:
         endings = Ending.objects.filter(Ending.are_evictions(isinstance(event, waits.Eviction)))
         rows = endings.filter(at=micros(event.at), reason=event[1])

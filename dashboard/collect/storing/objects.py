@@ -22,6 +22,7 @@ from dashboard.models.queues import reports_fair_sharing
 
 Row = TypeVar("Row", bound=ClusterObject)
 Name = tuple[str, str]
+_NamedModel = type[Flavor | SupportObject]
 _QUEUE_NAME = ("cluster_id", "scheduler", "level", "namespace", "name")
 
 
@@ -41,12 +42,8 @@ def _stored_rows(rows: QuerySet[Row], reading: Reading) -> dict[Name, Row]:
 
 def _changed_records(stored: dict[Name, Any], present: Iterable[Parsed]) -> list[Any]:
     latest = {_full_name(record): record for record in present}
-    return [
-        record
-        for name, record in latest.items()
-        if not isinstance(record, UnparsedObject)
-        and (name not in stored or stored[name].record != record)
-    ]
+    changed = (name for name in latest if name not in stored or stored[name].record != latest[name])
+    return [latest[name] for name in changed if not isinstance(latest[name], UnparsedObject)]
 
 
 def _gone_rows(stored: dict[Name, Row], reading: Reading) -> list[Row]:
@@ -160,9 +157,8 @@ def _note_unseen_deletion(scope: PollScope, namespace: SupportRecord) -> None:
     )
     ends = (rows.aggregate(last=Max("deleted_at"))["last"] for rows in older)
     if last := max(filter(None, ends), default=None):
-        DeletedNamespace.objects.create(
-            cluster=scope.cluster, name=namespace.name, deleted_at=last, replaced_at=created_at
-        )
+        times = {"deleted_at": last, "replaced_at": created_at}
+        DeletedNamespace.objects.create(cluster=scope.cluster, name=namespace.name, **times)
 
 
 def _namespaces_with_rows(scope: PollScope, names: list[str], **conditions: bool) -> set[str]:
@@ -183,9 +179,7 @@ def _created_at(namespace: SupportRecord) -> datetime | None:
     return datetime.fromisoformat(text) if text else None
 
 
-def store_by_name(
-    scope: PollScope, reading: Reading, model: type[Flavor | SupportObject]
-) -> ChangeSet:
+def store_by_name(scope: PollScope, reading: Reading, model: _NamedModel) -> ChangeSet:
     """Store objects whose rows go when they do. Only their revisions outlive them."""
     kind = reading.source.kind.name
     stored = _stored_rows(scope.rows(model).filter(kind=kind), reading)

@@ -67,9 +67,8 @@ def _extend_timeline(
         steps = tuple(sorted(record.timeline, key=attrgetter("at")))
     event = _implied_event(record, earlier)
     if event and _is_missing_from_timeline(event, record, known, steps):
-        last_seen = max(
-            filter(None, [scope.cluster.polled_at, record.created_at]), default=scope.at
-        )
+        times = filter(None, [scope.cluster.polled_at, record.created_at])
+        last_seen = max(times, default=scope.at)
         is_vague = scope.at - last_seen > _MAX_UNSEEN or not scope.cluster.polled_at
         observed = TimelineEntry(event, scope.at, is_exact=False, is_vague=is_vague)
         steps = merge_timelines(steps, [observed])
@@ -259,7 +258,7 @@ def save_workloads(
     """Store the records, mark the `gone` uids as deleted, and return the affected queues."""
     routes: set[QueuePath] = set()
     for batch in batched(records):
-        routes |= _save_changed(scope, kind, {record.uid: record for record in batch})
+        routes |= _save_changed(scope, kind, batch)
     for uids in batched(gone):
         routes |= _mark_gone(scope, uids)
     return _queue_keys(routes)
@@ -267,9 +266,8 @@ def save_workloads(
 
 def follow_local_queues(scope: PollScope, moved: Iterable[QueueKey]) -> None:
     """Point waiting workloads at where their local queue now leads, if it still exists."""
-    named = _local_queues(scope).filter(
-        namespace=OuterRef("namespace"), name=OuterRef("local_queue")
-    )
+    in_namespace = _local_queues(scope).filter(namespace=OuterRef("namespace"))
+    named = in_namespace.filter(name=OuterRef("local_queue"))
     cluster_queue = Coalesce(Subquery(named.values("parent")), Value(""), output_field=TextField())
     for namespaces in batched({key.namespace for key in moved if key.level == Level.LOCAL_QUEUE}):
         waiting = scope.rows(Workload).filter(namespace__in=namespaces, state__in=WAITING_STATES)
@@ -282,9 +280,8 @@ def _local_queues(scope: PollScope) -> QuerySet[Queue]:
     return scope.rows(Queue).filter(level=Level.LOCAL_QUEUE, deleted_at=None)
 
 
-def _save_changed(
-    scope: PollScope, kind: str, records: dict[str, WorkloadRecord]
-) -> set[QueuePath]:
+def _save_changed(scope: PollScope, kind: str, batch: list[WorkloadRecord]) -> set[QueuePath]:
+    records = {record.uid: record for record in batch}
     rows = Workload.objects.filter(cluster=scope.cluster)
     digests = {uid: digest_of(record) for uid, record in records.items()}
     stored = dict(rows.filter(uid__in=digests).values_list("uid", "digest"))
@@ -386,21 +383,17 @@ def _save_parts(scope: PollScope, kind: str, parts: Collection[WorkloadPart]) ->
     rows = scope.rows(WorkloadObject).filter(uid__in=digests)
     columns = rows.values_list("uid", "digest", "workload_uid")
     stored = {uid: (digest, workload_uid) for uid, digest, workload_uid in columns}
-    changed = [
-        part for part in parts if stored.get(part.uid) != (digests[part.uid], part.workload.uid)
-    ]
+    latest = {part.uid: (digests[part.uid], part.workload.uid) for part in parts}
+    changed = [part for part in parts if stored.get(part.uid) != latest[part.uid]]
     new, shared = [], scope.columns | {"kind": kind, "is_gone": False}
     for part in changed:
         names = {"namespace": part.namespace, "name": part.name, "uid": part.uid}
-        facts = {"record": _with_message_time(scope, part.workload), "digest": digests[part.uid]}
+        # The workload's row also changes with other parts, so it cannot date the message.
+        progress = part.workload.progress
+        progress = replace(progress, read_at=scope.at if progress.message else None)
+        facts = {"record": replace(part.workload, progress=progress), "digest": digests[part.uid]}
         new.append({**shared, **names, **facts, "workload_uid": part.workload.uid})
     upsert(WorkloadObject, new, unique=("cluster_id", "scheduler", "uid"))
     # One that has lost its owner leaves that workload.
     left = {stored[part.uid][1] for part in changed if part.uid in stored}
     return left | {part.workload.uid for part in changed}
-
-
-def _with_message_time(scope: PollScope, record: WorkloadRecord) -> WorkloadRecord:
-    """Note when the message was read, since the workload's row also changes with other parts."""
-    read_at = scope.at if record.progress.message else None
-    return replace(record, progress=replace(record.progress, read_at=read_at))

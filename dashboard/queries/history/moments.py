@@ -70,14 +70,14 @@ def reading_at(access: Access, at: datetime | None) -> Iterator[tuple[Access, Mo
         return
     clusters = access.visible_clusters
     retentions = Retention.objects.in_bulk([cluster.pk for cluster in clusters])
-    gaps = Gap.objects.filter(cluster__in=clusters, start__lt=at, end__gt=at)
-    gap_starts = dict(gaps.values_list("cluster", "start"))
-    knowledge = [
-        _knowledge(cluster, at, retentions.get(cluster.pk, Retention()), gap_starts.get(cluster.pk))
+    open_gaps = Gap.objects.filter(cluster__in=clusters, start__lt=at, end__gt=at)
+    gaps = dict(open_gaps.values_list("cluster", "start"))
+    coverage = [
+        _coverage_at(cluster, at, retentions.get(cluster.pk, Retention()), gaps.get(cluster.pk))
         for cluster in clusters
     ]
     columns: dict[int, dict[str, Any]] = {
-        known.cluster.pk: {"polled_at": known.polled_at} for known in knowledge if known.polled_at
+        known.cluster.pk: {"polled_at": known.polled_at} for known in coverage if known.polled_at
     }
     time = micros(at)
     in_cells = ObjectRevision.objects.filter(cell__in=RawSQL(cells(columns, time, time), ()))
@@ -86,10 +86,10 @@ def reading_at(access: Access, at: datetime | None) -> Iterator[tuple[Access, Mo
         columns[pk] |= asdict(json.decode(record, type=ClusterFacts))
     access_then = access.at_past_time(at)
     with showing(past_at(at, columns)):
-        yield access_then, Moment(at, knowledge)
+        yield access_then, Moment(at, coverage)
 
 
-def _knowledge(
+def _coverage_at(
     cluster: Cluster, at: datetime, retention: Retention, gap_start: datetime | None
 ) -> ClusterCoverage:
     first_poll, last_poll = cluster.first_polled_at, cluster.polled_at

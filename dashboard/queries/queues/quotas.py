@@ -82,9 +82,8 @@ def _fair_sharing_samples(installation: Installation) -> tuple[QueueKey, ...]:
     """Return a cluster queue whose status shows fair sharing, and one whose status does not.
 
     Statuses tell whether it is on only if those of all trees agree."""
-    queues = Queue.objects.filter(
-        **installation.columns, deleted_at=None, level=Level.CLUSTER_QUEUE
-    )
+    existing = Queue.objects.filter(**installation.columns, deleted_at=None)
+    queues = existing.filter(level=Level.CLUSTER_QUEUE)
     return tuple(
         QueueKey(Level.CLUSTER_QUEUE, name)
         for is_on in (True, False)
@@ -111,21 +110,17 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
     for queue in queues:
         scopes[queue.cluster_id, queue.scheduler].append(queue)
     for wanted in scopes.values():
-        stats = {key: row.stats for key, row in _read_for_headroom(wanted).items()}
+        installation = wanted[0].installation
+        above = (QueueKey(Level.CLUSTER_QUEUE, queue.parent) for queue in wanted if queue.namespace)
+        needed = cached_queues(installation, {*_needed_for_any_headroom(installation), *above})
+        stats = {key: row.stats for key, row in needed.items()}
         stats |= {queue.key: queue.stats for queue in wanted}
-        adapter, setup = wanted[0].adapter, wanted[0].installation.setup
+        adapter, setup = installation.adapter, installation.setup
         rows = adapter.quota_rows(stats, (queue.key for queue in wanted), setup)
         for queue in wanted:
             queue.quotas, queue.quota_notes = rows[queue.key], []
             if adapter.quota_notes:
                 queue.quota_notes = adapter.quota_notes(queue.key, queue.quotas, setup)
-
-
-def _read_for_headroom(queues: Sequence[Queue]) -> dict[QueueKey, Queue]:
-    """Read the queues on which the available quota of these ones depends."""
-    installation = queues[0].installation
-    parents = (QueueKey(Level.CLUSTER_QUEUE, queue.parent) for queue in queues if queue.namespace)
-    return cached_queues(installation, {*_needed_for_any_headroom(installation), *parents})
 
 
 @per_data_version
@@ -167,11 +162,10 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
         shared += queue_copies(installation, keys).values()
     by_flavor: defaultdict[tuple[int, str, str | None], list[Queue]] = defaultdict(list)
     for queue in sorted(shared, key=lambda queue: queue.name):
-        is_cohort = queue.level == Level.COHORT
-        own = (
-            usage for usage in queue.stats.usage if usage.own_nominal is not None or not is_cohort
-        )
-        for name in {usage.flavor for usage in own}:
+        usages: Sequence[ResourceUsage] = queue.stats.usage
+        if queue.level == Level.COHORT:
+            usages = [usage for usage in usages if usage.own_nominal is not None]
+        for name in {usage.flavor for usage in usages}:
             by_flavor[queue.cluster_id, queue.scheduler, name].append(queue)
     for flavor in flavors:
         flavor.used_by = users = by_flavor[flavor.cluster_id, flavor.scheduler, flavor.name]
@@ -195,9 +189,8 @@ def flavor_totals(flavor: Flavor) -> list[QuotaRow]:
     for queue in flavor.used_by:
         for usage in flavor_usage(flavor, queue):
             # What a cohort uses is already counted in its members.
-            used = (
-                (ZERO, ZERO) if queue.level == Level.COHORT else (usage.allocated, usage.borrowed)
-            )
+            is_cohort = queue.level == Level.COHORT
+            used = (ZERO, ZERO) if is_cohort else (usage.allocated, usage.borrowed)
             shares[usage.resource].append((*used, usage.nominal))
     totals = {resource: sum_columns(amounts) for resource, amounts in shares.items()}
     return [
