@@ -93,13 +93,10 @@ def would_lose_folded_days(cluster: Cluster, now: datetime) -> bool:
 def move_to_present(cluster: Cluster, now: datetime) -> None:
     """Move all times after `now` to just after it. The caller's transaction must have the lease."""
     tables = list(_dated_rows(cluster))
-    times = {
-        time if isinstance(time, int) else micros(time)
-        for table in tables
-        for row in table.after(now).values_list(*table.columns).distinct()
-        for time in row
-        if time is not None
-    }
+    times: set[int] = set()
+    for table in tables:
+        for row in table.after(now).values_list(*table.columns).distinct():
+            times.update(time if isinstance(time, int) else micros(time) for time in row if time)
     correction = _TimeCorrection(now, times)
     for table in tables:
         _move_rows(cluster, table, correction)

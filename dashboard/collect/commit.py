@@ -92,7 +92,7 @@ def _store_readings(scope: PollScope, readings: list[Reading]) -> ChangeSet:
     earlier_setup, options = scope.setup, scope.cluster.options(scope.adapter)
     is_current = (scope.setup.options, scope.setup.api_versions) == (options, scope.api_versions)
     if changes.may_affect_setup or not is_current:
-        scope.cluster.setups[scope.adapter.name] = _work_out_setup(scope)
+        scope.cluster.setups[scope.adapter.name] = _work_out_setup(scope, options)
     if scope.setup != earlier_setup:
         changes.shared_objects.add("setup")
     changes |= workloads.assemble(scope, changes, earlier_setup.priorities)
@@ -134,8 +134,8 @@ def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     return results
 
 
-def _work_out_setup(scope: PollScope) -> Setup:
-    options, rows = scope.cluster.options(scope.adapter), scope.rows(SupportObject)
+def _work_out_setup(scope: PollScope, options: dict[str, str]) -> Setup:
+    rows = scope.rows(SupportObject)
     records = {
         source.kind: list(rows.filter(kind=source.kind.name).values_list("record", flat=True))
         for source in scope.adapter.sources

@@ -192,7 +192,12 @@ def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = Fa
             its_readings = _SchedulerDump(cluster, scheduler, dump.readings).checked()
         readings += its_readings
     if is_another := len({*dump.cluster_uids, cluster.uid} - {""}) > 1:
-        readings += _empty_single_objects(readings)
+        # Single objects that the dump lacks, such as a ConfigMap, were the other cluster's.
+        given = {reading.source for reading in readings}
+        for scheduler in {reading.scheduler for reading in readings}:
+            for source in scheduler.sources:
+                if source.named_by and source not in given:
+                    readings.append(Reading(scheduler, source, KindChanges(complete=True)))
     cluster.uid = max(dump.cluster_uids, default=cluster.uid)
     commit(cluster, readings, at)
     if is_another:
@@ -207,17 +212,6 @@ def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = Fa
         )
     cluster.save(update_fields=["warnings"])
     return cluster
-
-
-def _empty_single_objects(readings: Sequence[Reading]) -> list[Reading]:
-    """Return readings that delete the single objects, such as a ConfigMap, that the dump lacks."""
-    given = {reading.source for reading in readings}
-    return [
-        Reading(scheduler, source, KindChanges(complete=True))
-        for scheduler in {reading.scheduler for reading in readings}
-        for source in scheduler.sources
-        if source.named_by and source not in given
-    ]
 
 
 def _queues_that_lack_their_workloads(cluster: Cluster, readings: Sequence[Reading]) -> list[str]:

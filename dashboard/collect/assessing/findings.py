@@ -66,13 +66,10 @@ def _runnable_rules(scope: PollScope, state: ClusterState, *, reads_work: bool) 
 
 def _occupants(scope: PollScope, stats: _Stats) -> list[Occupant]:
     """Return the workloads that are in a cohort, or that keep a queue from closing."""
-    names = [
-        key.name
-        for key, queue_stats in stats.items()
-        if key.level in scope.adapter.named_levels
-        and not key.namespace
-        and (key.level == Level.COHORT or queue_stats.state == QueueState.CLOSING)
-    ]
+    levels = scope.adapter.named_levels
+    named = (key for key in stats if key.level in levels and not key.namespace)
+    closing = {key for key in stats if stats[key].state == QueueState.CLOSING}
+    names = [key.name for key in named if key.level == Level.COHORT or key in closing]
     rows = scope.rows(Workload).filter(Workload.occupying(), cluster_queue__in=names)
     columns = "namespace", "progress", "cluster_queue", "state"
     kind = scope.adapter.words.object

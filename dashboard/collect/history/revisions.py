@@ -36,11 +36,8 @@ def revise_workloads(scope: PollScope, rows: Iterable[tuple[int, int]]) -> None:
     """Copy rows that are about to change, given as primary key and `unchanged_since`."""
     now = micros(scope.at)
     template = "({since:d}, {until:d}, {cell:d}, {pk:d})"
-    spans = (
-        template.format(**span_columns(scope.cluster.pk, since, now), pk=pk)
-        for pk, since in rows
-        if since < now
-    )
+    ended = ((pk, span_columns(scope.cluster.pk, since, now)) for pk, since in rows if since < now)
+    spans = (template.format(**span, pk=pk) for pk, span in ended)
     for batch in batched(spans):
         with connections["default"].cursor() as cursor:
             cursor.execute(

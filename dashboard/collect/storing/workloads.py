@@ -180,13 +180,12 @@ class Drafter:
 
 def first_drafters(cluster: Cluster, at: datetime) -> dict[Source, Drafter]:
     """Return a drafter for each kind that was never listed, if no workload is stored yet."""
-    unread = {
-        source: PollScope(cluster, scheduler, at)
-        for scheduler in cluster.wanted
-        for source in scheduler.sources
-        if source.table == Table.WORKLOADS
-        and not cluster.kind_state(scheduler, source.kind).was_read
-    }
+    unread = {}
+    for scheduler in cluster.wanted:
+        scope = PollScope(cluster, scheduler, at)
+        for source in scheduler.sources:
+            if source.table == Table.WORKLOADS and not scope.state_of(source.kind).was_read:
+                unread[source] = scope
     if not unread or Workload.objects.filter(cluster=cluster).exists():
         return {}
     return {source: Drafter(scope, source.kind.name) for source, scope in unread.items()}

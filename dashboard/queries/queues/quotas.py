@@ -95,11 +95,9 @@ def _first_startable(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:
     """Select the first workload that could start in each cluster queue below the cohort."""
     names = [key.name for key in Hierarchy.of(rows).below([cohort.key])]
     columns = cohort.installation.columns
-    pending_queues = PendingQueue.objects.filter(**columns, name__in=names)
-    could_start = with_pending_cause(
-        lambda verdict: verdict.is_in_line and not verdict.is_blocked, pending_queues
-    )
-    waiting = Workload.objects.filter(could_start, **columns, cluster_queue__in=names)
+    stored = PendingQueue.objects.filter(**columns, name__in=names)
+    startable = with_pending_cause(lambda cause: cause.is_in_line and not cause.is_blocked, stored)
+    waiting = Workload.objects.filter(startable, **columns, cluster_queue__in=names)
     firsts = waiting.values("cluster_queue").annotate(first=Min("sort_key")).values("first")
     return Q(cluster_queue__in=names, sort_key__in=firsts)
 
