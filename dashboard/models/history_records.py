@@ -32,6 +32,7 @@ from dashboard.schedulers.registry import SCHEDULERS
 
 _MANY_SNAPSHOTS = 2000  # With more, it pays to keep equal rows of usage only once.
 
+_Totals = Iterator[usage.UsageTotals]
 _decode_stats = json.Decoder(QueueStats).decode
 
 
@@ -102,9 +103,7 @@ def _level_history(queues: QuerySet[Queue]) -> dict[int, list[tuple[int, str]]]:
     return by_queue
 
 
-def read_usage(
-    installation: Installation, edges: Sequence[int], clock: ObservedTime
-) -> Iterator[usage.UsageTotals]:
+def read_usage(installation: Installation, edges: Sequence[int], clock: ObservedTime) -> _Totals:
     """Yield the usage between each two edges, which are Unix times of one day."""
     start, end = edges[0], edges[-1]
     queues = Queue.objects.filter(**installation.columns).exclude(level=Level.LOCAL_QUEUE)

@@ -34,6 +34,7 @@ from dashboard.models.spans import ended_by
 
 Series = dict[str, series.SeriesSummary]
 _Subject = tuple[str, Series]
+_Usage = dict[UsageScope, history.Quarters]
 Rows = QuerySet[Any]
 
 _ROWS_PER_FOLD = 50
@@ -107,9 +108,7 @@ def _append_hours(old: Series, new: Series, kept: int) -> Series:
     return joined
 
 
-def _usage_by_quarter(
-    installation: Installation, start: int, end: int, lease: Lease
-) -> dict[UsageScope, history.Quarters]:
+def _usage_by_quarter(installation: Installation, start: int, end: int, lease: Lease) -> _Usage:
     edges = range(start, end + 1, series.QUARTER_HOUR)
     quarters = read_usage(installation, edges, observed_clock(installation.cluster, start, end))
     by_site: defaultdict[UsageScope, history.Quarters] = defaultdict(dict)
@@ -123,9 +122,7 @@ def _usage_by_quarter(
     return by_site
 
 
-def _usage_days(
-    installation: Installation, new: Mapping[UsageScope, history.Quarters], start: int
-) -> list[dict[str, Any]]:
+def _usage_days(installation: Installation, new: _Usage, start: int) -> list[dict[str, Any]]:
     """Return the day's rows, with the stored quarters before `start` and the new ones after it."""
     day, kept = round_down(start, DAY), start % DAY // series.QUARTER_HOUR
     dimensions = dimension_ids(installation, new)

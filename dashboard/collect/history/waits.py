@@ -106,7 +106,7 @@ class WaitLog:
             values = None, *span.values(), event.has_started, record.priority, *size
             return EventRow(record.route, True, self._waits.row(values))
         is_eviction = isinstance(event, waits.Eviction)
-        lost = _lost_resource_seconds(event, record) if isinstance(event, waits.Eviction) else None
+        lost = _lost_seconds(event, record) if isinstance(event, waits.Eviction) else None
         reason = storable(event[1], 200)
         row = self._endings.row((None, micros(event.at), is_eviction, reason, lost))
         return EventRow(record.route, False, row)
@@ -192,12 +192,11 @@ def _retract(scope: PollScope, event: _Event, record: WorkloadRecord) -> None:
         row.delete()
 
 
-def _lost_resource_seconds(
-    eviction: waits.Eviction, record: WorkloadRecord
-) -> tuple[Allocation, ...] | None:
+def _lost_seconds(eviction: waits.Eviction, record: WorkloadRecord) -> list[Allocation] | None:
+    """Return what the evicted run held, times the seconds for which it held that."""
     resources = record.resources
     if eviction.held_since is None or not resources.knows_requests:
         return None
     seconds = to_epoch(eviction.at) - to_epoch(eviction.held_since)
     held = resources.held or [Allocation(None, *request) for request in resources.requests.items()]
-    return tuple(Allocation(part.flavor, part.resource, part.amount * seconds) for part in held)
+    return [Allocation(part.flavor, part.resource, part.amount * seconds) for part in held]

@@ -76,9 +76,8 @@ def reading_at(access: Access, at: datetime | None) -> Iterator[tuple[Access, Mo
         _coverage_at(cluster, at, retentions.get(cluster.pk, Retention()), gaps.get(cluster.pk))
         for cluster in clusters
     ]
-    columns: dict[int, dict[str, Any]] = {
-        known.cluster.pk: {"polled_at": known.polled_at} for known in coverage if known.polled_at
-    }
+    polled = {known.cluster.pk: known.polled_at for known in coverage if known.polled_at}
+    columns: dict[int, dict[str, Any]] = {pk: {"polled_at": time} for pk, time in polled.items()}
     time = micros(at)
     in_cells = ObjectRevision.objects.filter(cell__in=RawSQL(cells(columns, time, time), ()))
     in_force = in_cells.filter(kind=CLUSTER, since__lte=time, until__gt=time)
