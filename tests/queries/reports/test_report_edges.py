@@ -108,18 +108,18 @@ def test_a_poll_in_the_middle_of_a_fold_changes_nobodys_share(viewer, monkeypatc
     rest = [*queues(), b.local_queue("secret-space", "more", "a"), other]
     for at in (0, 60):
         load(*rest, job("ends", 2, admitted=0), at=minute(at))
-    weights = history_records._weights
+    weights = history_records._held_thousandths
 
     def interrupted(*resources):
-        monkeypatch.setattr(history_records, "_weights", weights)
+        monkeypatch.setattr(history_records, "_held_thousandths", weights)
         load(*rest, at=minute(61))
         return weights(*resources)
 
-    monkeypatch.setattr(history_records, "_weights", interrupted)
+    monkeypatch.setattr(history_records, "_held_thousandths", interrupted)
     tidied()
 
     answer = report(viewer, "usage", minute(0), minute(60), group="namespace")
-    assert history_records._weights is weights
+    assert history_records._held_thousandths is weights
     assert by_group(answer, "hours") == {"ours": (2,), "secret-space": (2,), None: (0,)}
 
 
