@@ -18,7 +18,7 @@ from dashboard.actions.previews import Preview, preview, require_same_evictions
 from dashboard.actions.running import ActionRunner
 from dashboard.actions.steps import cancel_remaining, change_columns, save_planned_steps
 from dashboard.collect.lease import Lease, LeaseLost
-from dashboard.models import ActionOutcome, AuditEntry, Cluster, Step
+from dashboard.models import ActionOutcome, ActionStep, AuditEntry, Cluster
 from dashboard.models.audit import target_columns
 from dashboard.queries.access import Access
 from dashboard.queries.audit import annotate_upcoming, can_be_cancelled
@@ -35,7 +35,7 @@ def recover(cluster: Cluster, lease: Lease) -> None:
     """Finish what crashed actions have left half done. Call this before a new action starts.
 
     It runs only urgent steps, so it waits neither for jobs to end nor for a refusal to pass."""
-    watched = Step.objects.filter(entry__cluster=cluster, is_watched=True)
+    watched = ActionStep.objects.filter(entry__cluster=cluster, is_watched=True)
     for step in watched.filter(outcome=ActionOutcome.UNKNOWN).order_by("pk"):
         # If this read fails, the next read of the object decides the step's outcome.
         with suppress(ActionError), running.open_runner(step.entry, lease) as runner:

@@ -18,7 +18,7 @@ from dashboard.domain.edits import BadField, Edit, Operation, TargetRecord
 from dashboard.domain.intents import CLOSED, Intent, IntentOrigin, QueueSettings, SettingKey
 from dashboard.domain.quantity import format_time
 from dashboard.domain.queues import FlavorResource, QueueKey, QueueRecord
-from dashboard.models import AuditEntry, Installation, Queue, QueueIntents, Step
+from dashboard.models import ActionStep, AuditEntry, Installation, Queue, QueueIntents
 from dashboard.models.audit import Target
 from dashboard.models.cluster_state import read_cluster_state
 from dashboard.queries.access import Access
@@ -34,7 +34,7 @@ class StepSpec(NamedTuple):
     target: Target
     desired: Intent | Edit  # An intent for a queue. A fixed edit for a workload, or for a wait.
     is_required: bool = True  # If the step fails, the whole action is rolled back.
-    reverts: Step | int | None = None  # A step of an earlier action, or an index in this one.
+    reverts: ActionStep | int | None = None  # A step of an earlier action, or an index in this one.
 
 
 class PlannedStep(NamedTuple):
@@ -225,7 +225,7 @@ class Planner:
         own follows its parent."""
         if holds := self.settings[queue][CLOSED].holds:
             oldest = holds[0].step
-            reasons = Step.objects.filter(pk=oldest).values_list("entry__why", flat=True)
+            reasons = ActionStep.objects.filter(pk=oldest).values_list("entry__why", flat=True)
             is_new = oldest == origin.step and not origin.is_restored
             note = self.reason if is_new else reasons.first()
             return Edit(Operation.CLOSE.value, note=note or "")
@@ -238,7 +238,7 @@ class Planner:
 
 
 def _origin(spec: StepSpec, index: int, is_timed: bool) -> IntentOrigin:
-    if isinstance(spec.reverts, Step):
+    if isinstance(spec.reverts, ActionStep):
         return spec.reverts.reversed_origin
     if spec.reverts is None:
         return IntentOrigin(_placeholder_pk(index), is_timed)
@@ -289,7 +289,9 @@ def stored_timers(planner: Planner) -> list[Timer]:
                 timed.update(setting.loans)
     rows = {row.pk: row for row in planner.context.rows.values()}
     timers: dict[int, Timer] = {}
-    for step in Step.objects.filter(pk__in=timed).select_related("entry").order_by("-position"):
+    for step in (
+        ActionStep.objects.filter(pk__in=timed).select_related("entry").order_by("-position")
+    ):
         entry = step.entry
         if entry.until and step.intent and step.queue_id in rows:
             timer = timers.setdefault(entry.pk, Timer(entry.until, entry, []))

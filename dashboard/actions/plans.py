@@ -16,7 +16,7 @@ from dashboard.actions.planner import Expiry, PlannedStep, Planner, PlanningCont
 from dashboard.domain.edits import Edit
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.intents import CLOSED, Reconcile, Transfer
-from dashboard.models import Cluster, Queue, Step
+from dashboard.models import ActionStep, Cluster, Queue
 from dashboard.models.audit import Target
 from dashboard.queries.access import Access
 from dashboard.schedulers.changes import PlannedChange
@@ -211,7 +211,7 @@ def require_as_expected(plan: ActionPlan) -> None:
         raise Changed(f"{target} has changed since you looked: {difference}.")
     for step in plan.steps:
         spec, change = step.spec, step.change
-        if change and spec.is_required and isinstance(spec.reverts, Step):
+        if change and spec.is_required and isinstance(spec.reverts, ActionStep):
             has_changed = step.is_obsolete if step.keys else change.mark != spec.reverts.left
             if has_changed:
                 raise Conflict(say_changed_meanwhile(spec.target, change))

@@ -20,7 +20,7 @@ from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.intents import NO_STEP, Hold, SettingKey, SetValues
 from dashboard.domain.quantity import format_amount, format_time, join_all, join_few, pluralize
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.models import ActionOutcome, AuditEntry, Queue, Step
+from dashboard.models import ActionOutcome, ActionStep, AuditEntry, Queue
 from dashboard.queries.access import Access
 from dashboard.queries.audit import describe_action
 from dashboard.queries.forecasts import AffectedWorkload, VisibleForecast, forecast_change
@@ -30,7 +30,7 @@ from dashboard.schedulers.wire import HELM
 
 Sentence = tuple[str, str]  # The words before a queue's name, and those after it.
 Sentences = Iterator[Sentence]
-Steps = Mapping[int, Step]  # By primary key.
+Steps = Mapping[int, ActionStep]  # By primary key.
 
 _MAX_EXPIRIES = 10
 _PATCH_TYPES = {Form.MERGE_PATCH: "merge", Form.JSON_PATCH: "json"}
@@ -255,7 +255,7 @@ def _forecast_warnings(plan: ActionPlan, forecast: VisibleForecast) -> Iterator[
 def _pending_warning(plan: ActionPlan) -> str:
     """Warn of an earlier request for the object that its controller has not yet acted on."""
     target, _ = plan.changes[0]
-    pending = Step.objects.filter(is_watched=True, outcome=ActionOutcome.PENDING)
+    pending = ActionStep.objects.filter(is_watched=True, outcome=ActionOutcome.PENDING)
     step = pending.filter(entry__cluster=plan.cluster, uid=target.record.uid).order_by("pk").last()
     if step is None:
         return ""
@@ -270,7 +270,7 @@ def _caveats(plan: ActionPlan) -> Iterator[str]:
     cluster = plan.cluster
     if cluster.is_stale or cluster.is_interrupted:
         yield "The last polls have failed, so the stored state may be far out of date."
-    done = Step.objects.filter(entry__cluster=cluster, outcome=ActionOutcome.SUCCEEDED)
+    done = ActionStep.objects.filter(entry__cluster=cluster, outcome=ActionOutcome.SUCCEEDED)
     polled_at = cluster.polled_at
     if polled_at and done.filter(changed_at__gt=polled_at - _REACTION_TIME).exists():
         yield (
@@ -295,7 +295,7 @@ def _overlap_warnings(plan: ActionPlan) -> Iterator[str]:
     for step in main_steps:
         for key in step.keys:
             in_force |= step.before[key].steps_in_force | step.after[key].steps_in_force
-    other_steps = Step.objects.select_related("entry").in_bulk(in_force)
+    other_steps = ActionStep.objects.select_related("entry").in_bulk(in_force)
     # A sentence that is true of many queues, as in a maintenance window, is said only once.
     queues: defaultdict[Sentence, list[str]] = defaultdict(list)
     for step in main_steps:

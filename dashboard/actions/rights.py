@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dashboard.actions.errors import NotAllowed, Unavailable
 from dashboard.domain.quantity import join_few
 from dashboard.kube.kinds import Right
-from dashboard.models import Cluster, Queue, Step
+from dashboard.models import ActionStep, Cluster, Queue
 from dashboard.models.audit import Target
 from dashboard.queries import rbac
 from dashboard.queries.access import Access
@@ -37,12 +37,12 @@ def require_visible(access: Access, targets: Iterable[Target]) -> None:
         raise NotAllowed("That also changes queues that you do not see. Ask an admin to do it.")
 
 
-def require_for_step(step: Step, requests: Iterable[WriteRequest]) -> None:
+def require_for_step(step: ActionStep, requests: Iterable[WriteRequest]) -> None:
     """Review the user's rights again just before a step is sent, which may be days later.
 
     A step that only reverts this action's own change is sent without a review."""
     entry = step.entry
-    if not entry.kubernetes_user or step.is_detour or step.tidies_up:
+    if not entry.kubernetes_user or step.is_workaround or step.tidies_up:
         return
     if entry.user is None:
         raise NotAllowed(f"{entry.who} is no longer a user.")

@@ -21,7 +21,7 @@ from dashboard.database import clock
 from dashboard.domain.intents import SettingKey, Transfer
 from dashboard.kube.errors import VersionConflict
 from dashboard.kube.kinds import Kind
-from dashboard.models import ActionLease, ActionOutcome, AuditEntry, Cluster, Step
+from dashboard.models import ActionLease, ActionOutcome, ActionStep, AuditEntry, Cluster
 from dashboard.models.audit import IN_DOUBT, OPEN, UNDER_WAY, SentRequest, Target
 from dashboard.models.data_versions import changing_data_version
 from dashboard.queries.audit import undoable_steps
@@ -63,7 +63,7 @@ class ActionRunner:
                 if step is None or (may_wait and not step.is_urgent):
                     break
                 passed_over = ordered.filter(pk__in=self.postponed, position__lt=step.position)
-                if passed_over.filter(is_vital=True).exists() or not self._run_step(step):
+                if passed_over.filter(is_required=True).exists() or not self._run_step(step):
                     break
         finally:
             entry.refresh_from_db()
@@ -79,7 +79,7 @@ class ActionRunner:
             observe(observation, keys)
         return current
 
-    def send(self, step: Step, call: PreparedRequest) -> None:
+    def send(self, step: ActionStep, call: PreparedRequest) -> None:
         """Record the request on its step, send it, and record the answer."""
         sent = SentRequest(call.method, call.path, call.body, clock.now(), call.is_dry)
         step.requests = [*step.requests[1 - _MAX_REQUESTS_KEPT :], sent]
@@ -106,7 +106,7 @@ class ActionRunner:
         finally:
             step.save()
 
-    def _run_step(self, step: Step) -> bool:
+    def _run_step(self, step: ActionStep) -> bool:
         """Run one step, record its failure if it fails, and tell whether the next one may run."""
         if step.edit.is_wait:
             return steps.check_wait(step, self.context)
@@ -121,12 +121,12 @@ class ActionRunner:
             if steps.is_worth_retrying(step, error):
                 step.end(ActionOutcome.SCHEDULED, f"{error} It is tried again after each poll.")
                 self.postponed.add(step.pk)
-                if isinstance(error, errors.Unavailable) or step.is_detour:
+                if isinstance(error, errors.Unavailable) or step.is_workaround:
                     return False
                 if step.is_in_workaround:
                     steps.move_after_workaround(step)
                 return True
-            is_skippable = step.answers or not step.is_vital
+            is_skippable = step.reverts or not step.is_required
             if is_skippable and isinstance(error, errors.Changed | errors.Gone):
                 step.give_up(ActionOutcome.SKIPPED, str(error))
             else:
@@ -134,9 +134,9 @@ class ActionRunner:
                 step.give_up(ActionOutcome.FAILED, str(error))
         return True
 
-    def _skip_if_obsolete(self, step: Step) -> bool:
+    def _skip_if_obsolete(self, step: ActionStep) -> bool:
         """Skip the step if it reverts a change that is no longer in force. Tell whether it did."""
-        reverted = step.answers
+        reverted = step.reverts
         if reverted is None or reverted.stands:
             return False
         message = reverted.ended_because
@@ -145,7 +145,7 @@ class ActionRunner:
         step.give_up(ActionOutcome.SKIPPED, message)
         return True
 
-    def _apply_step(self, step: Step) -> None:
+    def _apply_step(self, step: ActionStep) -> None:
         """Read the object, patch it at that resourceVersion, and verify the result.
 
         If only the status has changed in between, try again. If the setting has, raise Changed."""
@@ -156,7 +156,7 @@ class ActionRunner:
             self.entry.save(update_fields=["identity"])
         for _ in range(_ATTEMPTS):
             current = self.read(target, step.uid, step.intent.keys if step.intent else ())
-            if step.is_vital and isinstance(step.intent, Transfer) and not step.is_watched:
+            if step.is_required and isinstance(step.intent, Transfer) and not step.is_watched:
                 self._dry_run_loan_return(step)
             step.refresh_from_db()
             if step.outcome != ActionOutcome.SCHEDULED or self._skip_if_obsolete(step):
@@ -180,7 +180,7 @@ class ActionRunner:
             return self._read_back(step, target, change)
         raise errors.Busy(f"{target} changed each time that the patch was sent. Try again.")
 
-    def _plan(self, step: Step, target: Target) -> PlannedChange:
+    def _plan(self, step: ActionStep, target: Target) -> PlannedChange:
         """Derive the step's edit from the object as it was just read, and from its intents."""
         spec = StepSpec(target, step.intent or step.edit)
         plans.read_related_queues(self.context, self.live, [spec])
@@ -188,7 +188,7 @@ class ActionRunner:
         planned = planner.plan(spec, step.origin)
         assert planned.change is not None
         rights.require_for_step(step, planned.requests)
-        change, reverted, expected = planned.change, step.answers, step.expected
+        change, reverted, expected = planned.change, step.reverts, step.expected
         if reverted and not step.intent and reverted.setting == change.setting:
             expected = reverted.left
         if expected not in (None, change.mark):
@@ -197,12 +197,12 @@ class ActionRunner:
         step.setting, step.before, step.after = change.setting, change.before, change.after
         return change
 
-    def _dry_run_loan_return(self, step: Step) -> None:
+    def _dry_run_loan_return(self, step: ActionStep) -> None:
         """Before a loan is taken from the borrower, check that the lender can get it back."""
         entry, loan = self.entry, self.entry.concerns
         if not (loan and entry.is_timed_undo) or entry.has_changed_something:
             return
-        for side in entry.steps.filter(is_vital=True).exclude(pk=step.pk):
+        for side in entry.steps.filter(is_required=True).exclude(pk=step.pk):
             if side.target:
                 self.read(side.target, side.uid)
         if undoable_steps(AuditEntry.objects.get(pk=loan.pk)):
@@ -222,14 +222,14 @@ class ActionRunner:
         return Observation(target, self.context.record(target), current.version, clock.now())
 
     @transaction.atomic
-    def _complete(self, step: Step, observation: Observation, outcome: ActionOutcome) -> None:
+    def _complete(self, step: ActionStep, observation: Observation, outcome: ActionOutcome) -> None:
         self.lease.renew()
         # A message from an earlier attempt is outdated, but a warning from the preview is not.
-        is_previewed = step.is_vital and not self.entry.starts_at
+        is_previewed = step.is_required and not self.entry.starts_at
         keeps_message = is_previewed and outcome == ActionOutcome.UNCHANGED
         complete(step, observation, outcome, step.message if keeps_message else "")
 
-    def _read_back(self, step: Step, target: Target, sent: PlannedChange) -> None:
+    def _read_back(self, step: ActionStep, target: Target, sent: PlannedChange) -> None:
         """Verify that the change took effect. If a controller applies it, wait briefly for that."""
         give_up_at = time.monotonic() + CONTROLLER_SECONDS
         while True:
@@ -261,7 +261,7 @@ class ActionRunner:
 
     @transaction.atomic
     def _insert_workaround(
-        self, step: Step, target: Target, workaround: Workaround, current: LiveRecord
+        self, step: ActionStep, target: Target, workaround: Workaround, current: LiveRecord
     ) -> None:
         """Add steps before and after this one, so that the scheduler accepts its edit."""
         earlier = self.entry.steps.filter(position=step.position - 1).first()
@@ -276,9 +276,9 @@ class ActionRunner:
                 start + offset,
                 target,
                 edit,
-                is_vital=False,
-                is_detour=True,
-                answers=previous,
+                is_required=False,
+                is_workaround=True,
+                reverts=previous,
                 expected=None if previous else change.mark,
                 **steps.change_columns(change),
             )

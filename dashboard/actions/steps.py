@@ -1,7 +1,7 @@
 """Manages an action's stored steps: adds, reorders and cancels them, and decides on retries.
 
 A workaround is a sequence of extra steps around an edit that the scheduler would refuse in the
-queue's current state. Its steps have `is_detour` set."""
+queue's current state. Its steps have `is_workaround` set."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -16,7 +16,7 @@ from dashboard.actions.planner import PlannedStep, PlanningContext
 from dashboard.collect import intents
 from dashboard.domain.edits import Edit
 from dashboard.domain.quantity import format_amount
-from dashboard.models import ActionOutcome, AuditEntry, Step
+from dashboard.models import ActionOutcome, ActionStep, AuditEntry
 from dashboard.schedulers.changes import PlannedChange
 
 _MAX_WORKAROUND_STEPS = 30
@@ -40,7 +40,7 @@ class ShrinkProgress(NamedTuple):
         return self.limit is None or (self.allocated is not None and self.allocated <= self.limit)
 
 
-def shrink_progress(step: Step, context: PlanningContext) -> ShrinkProgress | None:
+def shrink_progress(step: ActionStep, context: PlanningContext) -> ShrinkProgress | None:
     """Return the progress of a wait, or None until a poll has seen the steps before it."""
     queue, edit, cluster = step.queue, step.edit, context.installation.cluster
     earlier = step.entry.steps.filter(position__lt=step.position).order_by("-changed_at").first()
@@ -57,11 +57,13 @@ def shrink_progress(step: Step, context: PlanningContext) -> ShrinkProgress | No
     return ShrinkProgress(edit.resource, allocated.get(edit.flavor_resource, Decimal()), lowest)
 
 
-def check_wait(step: Step, context: PlanningContext) -> bool:
+def check_wait(step: ActionStep, context: PlanningContext) -> bool:
     """End a shrink's wait if the queue fits, is gone or was resumed. Tell whether it has ended."""
     if not (step.queue and (progress := shrink_progress(step, context))):
         return False
-    pause = step.entry.steps.filter(stands=True, answered_by__entry=step.entry_id, is_detour=False)
+    pause = step.entry.steps.filter(
+        stands=True, reverted_by__entry=step.entry_id, is_workaround=False
+    )
     if step.is_gone:
         step.end(ActionOutcome.FAILED, f"{step.queue} was deleted meanwhile.")
     elif progress.is_reached:
@@ -79,8 +81,8 @@ def change_columns(change: PlannedChange | None) -> dict[str, str]:
 
 
 @transaction.atomic
-def save_planned_steps(entry: AuditEntry, planned_steps: Sequence[PlannedStep]) -> list[Step]:
-    steps: list[Step] = []
+def save_planned_steps(entry: AuditEntry, planned_steps: Sequence[PlannedStep]) -> list[ActionStep]:
+    steps: list[ActionStep] = []
     for position, planned in enumerate(planned_steps):
         target, desired, is_required, reverts = planned.spec
         # A step that starts now must still find the value that the user saw in the preview.
@@ -90,8 +92,8 @@ def save_planned_steps(entry: AuditEntry, planned_steps: Sequence[PlannedStep]) 
             target,
             planned.edit,
             intent=None if isinstance(desired, Edit) else desired,
-            is_vital=is_required,
-            answers=steps[reverts] if isinstance(reverts, int) else reverts,
+            is_required=is_required,
+            reverts=steps[reverts] if isinstance(reverts, int) else reverts,
             expected=planned.change.mark if planned.change and checks_value else None,
             **change_columns(planned.change),
         )
@@ -99,9 +101,9 @@ def save_planned_steps(entry: AuditEntry, planned_steps: Sequence[PlannedStep]) 
     return steps
 
 
-def free_positions(step: Step, before: int, after: int) -> int:
+def free_positions(step: ActionStep, before: int, after: int) -> int:
     """Free this many positions before and after the step, and return the first of them."""
-    later = Step.objects.filter(entry=step.entry_id, position__gt=step.position)
+    later = ActionStep.objects.filter(entry=step.entry_id, position__gt=step.position)
     later.update(position=F("position") + before + after)
     step.position += before
     step.save()
@@ -109,15 +111,15 @@ def free_positions(step: Step, before: int, after: int) -> int:
 
 
 @transaction.atomic
-def move_after_workaround(step: Step) -> None:
+def move_after_workaround(step: ActionStep) -> None:
     """Move the step behind its workaround's clean-up, so that a retry starts a new workaround."""
     later = step.entry.steps.filter(position__gt=step.position).order_by("position")
-    clean_up = list(takewhile(lambda other: other.is_detour and other.answers_id, later))
+    clean_up = list(takewhile(lambda other: other.is_workaround and other.reverts_id, later))
     later.filter(pk__in=[other.pk for other in clean_up]).update(position=F("position") - 1)
     step.position += len(clean_up)
     step.save()
     # The step may be retried for days, so only the latest workarounds are kept.
-    workarounds = step.entry.steps.filter(is_detour=True, uid=step.uid).order_by("-position")
+    workarounds = step.entry.steps.filter(is_workaround=True, uid=step.uid).order_by("-position")
     oldest = list(workarounds.values_list("pk", flat=True)[_MAX_WORKAROUND_STEPS:])
     workarounds.filter(pk__in=oldest).delete()
 
@@ -134,7 +136,7 @@ def cancel_remaining(entry: AuditEntry, message: str) -> dict[str, str]:
         )
     with intents.locked(entry.cluster_id):
         for pk in steps:
-            if step := Step.objects.filter(pk=pk, outcome=ActionOutcome.SCHEDULED).first():
+            if step := ActionStep.objects.filter(pk=pk, outcome=ActionOutcome.SCHEDULED).first():
                 step.give_up(ActionOutcome.CANCELLED, message)
         entry.awaits_undo = False
         entry.save()
@@ -151,11 +153,13 @@ def _steps_to_cancel(entry: AuditEntry) -> list[int]:
     steps = [step for step in scheduled if not step.rolls_back_a_move]
     # A shrink does not resume its queue: above its quota, its jobs could be reclaimed.
     is_shrink = any(step.edit.is_wait for step in steps)
-    main_steps = [step for step in steps if not (step.is_detour if is_shrink else step.tidies_up)]
+    main_steps = [
+        step for step in steps if not (step.is_workaround if is_shrink else step.tidies_up)
+    ]
     return [step.pk for step in main_steps or steps]
 
 
-def is_worth_retrying(step: Step, error: errors.ActionError) -> bool:
+def is_worth_retrying(step: ActionStep, error: errors.ActionError) -> bool:
     """Tell whether to try the step again after the next poll.
 
     A step that reverts a change in the background is retried until someone else changes the setting

@@ -110,7 +110,7 @@ def _skip_if_expired(entry: AuditEntry) -> None:
 
     A loan that is half made is still finished, since it can only return as a whole."""
     if entry.until and entry.until <= entry.cluster.now_for_actions():
-        waiting = entry.steps.filter(outcome=ActionOutcome.SCHEDULED).exclude(answers__entry=entry)
+        waiting = entry.steps.filter(outcome=ActionOutcome.SCHEDULED).exclude(reverts__entry=entry)
         late = [step.pk for step in waiting if not isinstance(step.intent, Transfer)]
         message = "Its time was over before this could be done."
         waiting.filter(pk__in=late).update(outcome=ActionOutcome.SKIPPED, message=message)
@@ -146,7 +146,7 @@ def _create_undo(entry: AuditEntry) -> AuditEntry | None:
             **(change_columns(plan.change) if plan else reversal),
         )
         steps = save_planned_steps(undo, plan.steps if plan else [])
-        reverted = {step.answers_id for step in steps}
+        reverted = {step.reverts_id for step in steps}
         for step in overridden_steps:
             if step.pk not in reverted and (skipped := step.add_reversal(undo)):
                 skipped.end(ActionOutcome.SKIPPED, step.ended_because)

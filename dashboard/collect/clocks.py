@@ -126,7 +126,7 @@ def _dated_rows(cluster: Cluster) -> Iterator[_DatedRows]:
     yield _DatedRows(rows(models.DeletedNamespace), ("deleted_at",))
     yield _DatedRows(rows(models.QueueChange), ("at", "not_before"))
     yield _DatedRows(rows(models.Finding), _FINDING_TIMES)
-    yield _DatedRows(rows(models.Step, "entry__cluster"), ("changed_at",))
+    yield _DatedRows(rows(models.ActionStep, "entry__cluster"), ("changed_at",))
     yield _DatedRows(rows(models.Workload), _WORKLOAD_TIMES, ("unchanged_since",))
     yield _DatedRows(rows(models.WorkloadRevision), _WORKLOAD_TIMES, _SPAN)
     for model in models.QueueRevision, models.PendingQueueRevision, models.ObjectRevision:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from dashboard.domain.intents import IntendedSetting, QueueSettings, Reconcile, SettingKey, Transfer
 from dashboard.domain.quantity import format_amount
 from dashboard.domain.queues import QueueRecord
-from dashboard.models import ActionLease, AuditEntry, Queue, QueueIntents, Step
+from dashboard.models import ActionLease, ActionStep, AuditEntry, Queue, QueueIntents
 from dashboard.models.audit import OPEN
 from dashboard.schedulers.changes import NONE
 
@@ -66,13 +66,13 @@ def notice_outside_changes(
         lost |= dict.fromkeys(earlier[key].steps_in_force, reason)
     stored.uid, stored.version = record.uid if record else stored.uid, version
     _save_intents(stored, settings, lost)
-    _end_undos(Step.objects.filter(queue=queue), changed)
-    for step in Step.objects.filter(pk__in=lost):
+    _end_undos(ActionStep.objects.filter(queue=queue), changed)
+    for step in ActionStep.objects.filter(pk__in=lost):
         if isinstance(step.intent, Transfer) and step.pk in earlier[step.intent.key].loans:
             _write_off_loan(step, step.intent, lost[step.pk])
 
 
-def record_step(step: Step, queue: Queue, record: QueueRecord, version: int) -> None:
+def record_step(step: ActionStep, queue: Queue, record: QueueRecord, version: int) -> None:
     """Apply the intent of a step that has come about. `record` is the object as it has become."""
     if (intent := step.intent) is None:
         return
@@ -89,8 +89,8 @@ def record_step(step: Step, queue: Queue, record: QueueRecord, version: int) -> 
     stored.uid, stored.version = record.uid, version
     _save_intents(stored, settings, dict.fromkeys(overridden, reason))
     # An undo that is half done must still be able to go back.
-    is_over = ~Q(entry__outcome__in=OPEN) | Q(pk=step.answers_id)
-    _end_undos(Step.objects.filter(is_over, queue=queue), intent.keys)
+    is_over = ~Q(entry__outcome__in=OPEN) | Q(pk=step.reverts_id)
+    _end_undos(ActionStep.objects.filter(is_over, queue=queue), intent.keys)
     is_undo = origin.is_withdrawn and not step.tidies_up
     step.stands = is_undo or step.pk in _steps_in_force(settings)
     for key in intent.keys:
@@ -98,10 +98,10 @@ def record_step(step: Step, queue: Queue, record: QueueRecord, version: int) -> 
         is_outdated = not key.is_quota and settings[key].value != settings[key].written
         if is_outdated and not isinstance(intent, Reconcile):
             columns = {"intent": Reconcile(key), "setting": step.setting}
-            step.entry.append_step(queue, step.edit, is_vital=False, **columns)
+            step.entry.append_step(queue, step.edit, is_required=False, **columns)
 
 
-def settings_if_kept(step: Step, settings: QueueSettings) -> QueueSettings:
+def settings_if_kept(step: ActionStep, settings: QueueSettings) -> QueueSettings:
     """Return the settings as they are if this step's change becomes permanent."""
     if (intent := step.intent) is None:
         return settings
@@ -113,7 +113,7 @@ def keep(entry: AuditEntry) -> None:
     """Make the action's remaining loans and timed values permanent."""
     with locked(entry.cluster_id):
         forget_overridden(entry)
-        for step in entry.steps.filter(stands=True, answers=None).select_related("queue"):
+        for step in entry.steps.filter(stands=True, reverts=None).select_related("queue"):
             if step.queue:
                 stored = _read_intents(step.queue)
                 settings = settings_if_kept(step, stored.by_key)
@@ -130,7 +130,7 @@ def forget_overridden(entry: AuditEntry) -> None:
             _save_intents(stored, _without_step(stored.by_key, step), {})
 
 
-def _without_step(settings: QueueSettings, step: Step) -> QueueSettings:
+def _without_step(settings: QueueSettings, step: ActionStep) -> QueueSettings:
     return {key: setting.without(step.pk) for key, setting in settings.items()}
 
 
@@ -147,37 +147,37 @@ def _save_intents(stored: QueueIntents, settings: QueueSettings, reasons: dict[i
     before, after = _steps_in_force(stored.by_key), _steps_in_force(settings)
     stored.settings = list(settings.values())
     stored.save()
-    Step.objects.filter(pk__in=before - after).update(stands=False)
-    revived = Step.objects.filter(pk__in=after - before)
+    ActionStep.objects.filter(pk__in=before - after).update(stands=False)
+    revived = ActionStep.objects.filter(pk__in=after - before)
     for step in revived.exclude(ended_because=""):
         _note_why_ended(step, "")
     revived.update(stands=True)
-    for step in Step.objects.filter(pk__in=reasons).select_related("entry"):
+    for step in ActionStep.objects.filter(pk__in=reasons).select_related("entry"):
         if step.is_temporary:
             _note_why_ended(step, reasons[step.pk])
 
 
-def _note_why_ended(step: Step, reason: str) -> None:
-    Step.objects.filter(pk=step.pk).update(ended_because=reason)
+def _note_why_ended(step: ActionStep, reason: str) -> None:
+    ActionStep.objects.filter(pk=step.pk).update(ended_because=reason)
     if step.entry.outcome not in OPEN:
         step.entry.sum_up()
 
 
-def _end_undos(steps: QuerySet[Step], keys: Iterable[SettingKey]) -> None:
+def _end_undos(steps: QuerySet[ActionStep], keys: Iterable[SettingKey]) -> None:
     """Make the undos of these settings final. One can be undone only until its setting changes."""
     changed = set(keys)
-    for step in steps.filter(stands=True, answers__isnull=False):
+    for step in steps.filter(stands=True, reverts__isnull=False):
         if step.intent and not changed.isdisjoint(step.intent.keys):
-            Step.objects.filter(pk=step.pk).update(stands=False)
+            ActionStep.objects.filter(pk=step.pk).update(stands=False)
 
 
-def _write_off_loan(step: Step, lost: Transfer, reason: str) -> None:
+def _write_off_loan(step: ActionStep, lost: Transfer, reason: str) -> None:
     """Make a loan permanent on both sides, since it returns whole or not at all."""
     entry, owed = step.entry, format_amount(lost.key.resource, abs(lost.amount))
     debt = f"{entry.to_queue} still owes {entry.queue} {owed}."
     if entry.to_queue and entry.to_queue.deleted_at:
         debt = f"{entry.queue} is still owed {owed}. Set its quota to give that back."
-    for side in entry.steps.filter(answers=None, is_detour=False).select_related("queue"):
+    for side in entry.steps.filter(reverts=None, is_workaround=False).select_related("queue"):
         if side.queue and side.stands:
             stored = _read_intents(side.queue)
             _save_intents(stored, _without_step(settings_if_kept(side, stored.by_key), side), {})

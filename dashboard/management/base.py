@@ -20,7 +20,7 @@ from dashboard.kube.errors import DumpError, KubeError, one_line
 from dashboard.kube.kinds import NAMESPACE_NAME
 from dashboard.models import Cluster, Grant, Role, UnreadableObject
 from dashboard.queries.access import Access
-from dashboard.queries.missing_namespaces import NamespaceCheck
+from dashboard.queries.namespaces import NamespaceCheck
 
 
 def port_number(text: str) -> int:

@@ -211,5 +211,14 @@ class Migration(migrations.Migration):
             ],
             {"indexes": [models.Index(fields=["cluster", "name"], name="deleted_namespaces")]},
         ),
+        migrations.RenameField("step", "is_vital", "is_required"),
+        migrations.RenameField("step", "is_detour", "is_workaround"),
+        migrations.RenameField("step", "answers", "reverts"),
+        migrations.AlterField(
+            "step",
+            "reverts",
+            models.ForeignKey("dashboard.step", models.SET_NULL, "reverted_by", null=True),
+        ),
+        migrations.RenameModel("Step", "ActionStep"),
         migrations.RunPython(restore_last_ids),
     ]

@@ -41,20 +41,20 @@ class _Step:
 
     row: Any
     edit: Json
-    answers: "_Step | None" = None
-    answered_by: list["_Step"] = field(default_factory=list)
+    reverts: "_Step | None" = None
+    reverted_by: list["_Step"] = field(default_factory=list)
     is_cancelled: bool = False  # Its action was cancelled, or the undo of that was.
     ended_by: "_Step | None" = None  # The later step that has overridden it.
 
     @property
     def origin(self) -> "_Step":
         """Return the step that began the chain of undos which this one is in."""
-        return self.answers.origin if self.answers else self
+        return self.reverts.origin if self.reverts else self
 
     @property
     def withdraws(self) -> bool:
         """Tell whether it takes its origin back. The undo of an undo does not."""
-        return self.answers is not None and not self.answers.withdraws
+        return self.reverts is not None and not self.reverts.withdraws
 
     @property
     def is_transfer(self) -> bool:
@@ -64,11 +64,11 @@ class _Step:
     def is_temporary(self) -> bool:
         entry = self.row.entry
         has_end = entry.until or (entry.what == "shrink" and self.edit["action"] == "pause")
-        return bool(has_end) and not self.answers and not self.is_cancelled
+        return bool(has_end) and not self.reverts and not self.is_cancelled
 
     @property
     def is_still_to_end(self) -> bool:
-        is_ending = any(step.row.outcome in _OPEN for step in self.answered_by)
+        is_ending = any(step.row.outcome in _OPEN for step in self.reverted_by)
         return self.row.entry.awaits_undo or is_ending
 
     @property
@@ -95,7 +95,7 @@ class _Step:
             yield key, _as_polls_spell(key, was), _as_polls_spell(key, new)
 
     def intent(self) -> Json:
-        """Return what its origin meant, as the column `Step.intent` has it."""
+        """Return what its origin meant, as the column `ActionStep.intent` has it."""
         edit = self.origin.edit
         action = edit["action"]
         if self.is_transfer:
@@ -152,11 +152,11 @@ class _Setting:
             self._play_transfer(step)
         elif step.withdraws and any(layer.step is origin for layer in self.top):
             self.layers = [layer for layer in self.layers if layer.step is not origin]
-        elif step.is_temporary or (after in _HOLDS and not step.answers):
+        elif step.is_temporary or (after in _HOLDS and not step.reverts):
             value = "pause" if step.edit["action"] == "pause" else after
             self.layers.append(_Layer(value, step, False, offset))
         else:
-            owner = None if step.answers else step
+            owner = None if step.reverts else step
             for layer in self.top:
                 if layer.step:
                     layer.step.ended_by = step
@@ -178,7 +178,7 @@ class _Setting:
         else:
             self._shift(-step.amount if step.withdraws else step.amount)
             self.moves = [move for move in self.moves if move is not origin]
-            if not step.answers:
+            if not step.reverts:
                 self.moves.append(step)
 
     def _shift(self, amount: Decimal) -> None:
@@ -229,21 +229,23 @@ def _as_polls_spell(key: Key, text: str | None) -> str | None:
 
 def _read_steps(apps: Any) -> list[_Step]:
     """Return the steps on queues that get an intent of their own, in the order they were taken."""
-    entries, rows = (apps.get_model("dashboard", name).objects for name in ("AuditEntry", "Step"))
+    entries, rows = (
+        apps.get_model("dashboard", name).objects for name in ("AuditEntry", "ActionStep")
+    )
     cancels = entries.filter(what="cancel", outcome="succeeded")
     cancelled = set().union(*cancels.values_list("concerns", "concerns__concerns"))
     steps: dict[int, _Step] = {}
-    on_queues = rows.filter(queue__isnull=False, is_detour=False).defer("requests")
+    on_queues = rows.filter(queue__isnull=False, is_workaround=False).defer("requests")
     for row in on_queues.select_related("entry", "queue").order_by("pk"):
         edit = json.loads(row.edit)
         if edit["action"] in ("close", "open") and edit.get("is_part"):
             intent = json.dumps({"type": "Reconcile", "key": _CLOSED})
-            rows.filter(pk=row.pk).update(intent=intent, undo=None, answers=None, stands=False)
+            rows.filter(pk=row.pk).update(intent=intent, undo=None, reverts=None, stands=False)
         elif edit["action"] != "wait":
-            step = _Step(row, edit, steps.get(row.answers_id), [], row.entry_id in cancelled)
+            step = _Step(row, edit, steps.get(row.reverts_id), [], row.entry_id in cancelled)
             steps[row.pk] = step
-            if step.answers:
-                step.answers.answered_by.append(step)
+            if step.reverts:
+                step.reverts.reverted_by.append(step)
     return sorted(steps.values(), key=lambda step: (step.row.changed_at, step.row.pk))
 
 
@@ -282,7 +284,7 @@ def _explain_lost_changes(
     lost_loans: dict[int, str] = {}
     for step in steps:
         row = step.row
-        is_put_back = any(other.row.outcome in _DONE for other in step.answered_by)
+        is_put_back = any(other.row.outcome in _DONE for other in step.reverted_by)
         is_lost = row.outcome in _DONE and step not in in_force and not is_put_back
         if is_lost and step.is_temporary and step.is_still_to_end:
             reasons[step] = f"Someone has changed {row.setting} of {row.queue.name} meanwhile."
@@ -297,14 +299,16 @@ def _explain_lost_changes(
 
 
 def find_intents(apps: Any, schema_editor: Any) -> None:
-    entries, rows = (apps.get_model("dashboard", name).objects for name in ("AuditEntry", "Step"))
+    entries, rows = (
+        apps.get_model("dashboard", name).objects for name in ("AuditEntry", "ActionStep")
+    )
     steps = _read_steps(apps)
     settings = _replay(steps)
     in_force = {step for setting in settings.values() for step in setting.in_force}
     borrowers = {
         step.row.entry_id: step.row.queue
         for step in steps
-        if step.is_transfer and not step.answers and step.row.queue_id != step.row.entry.queue_id
+        if step.is_transfer and not step.reverts and step.row.queue_id != step.row.entry.queue_id
     }
     reasons, lost_loans = _explain_lost_changes(steps, in_force, borrowers)
     for setting in settings.values():  # A loan returns whole or not at all.
@@ -314,7 +318,7 @@ def find_intents(apps: Any, schema_editor: Any) -> None:
 
     for step in steps:
         row = step.row
-        is_undo = step.withdraws and step.answers and step.answers.row.entry_id != row.entry_id
+        is_undo = step.withdraws and step.reverts and step.reverts.row.entry_id != row.entry_id
         rows.filter(pk=row.pk).update(
             intent=json.dumps(step.intent()),
             undo=None,

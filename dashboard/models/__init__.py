@@ -4,7 +4,7 @@
 # ruff: noqa: F401
 # mypy: implicit-reexport
 from dashboard.models.accounts import AccessChange, ApiToken, Grant, Identity, Role, SignInLinkSalt
-from dashboard.models.audit import ActionLease, ActionOutcome, AuditEntry, Step
+from dashboard.models.audit import ActionLease, ActionOutcome, ActionStep, AuditEntry
 from dashboard.models.clusters import Cluster, Gap, Installation, KindState
 from dashboard.models.data_versions import DataVersion
 from dashboard.models.findings import Finding

@@ -137,7 +137,7 @@ class AuditEntry(ClusterObject, _OnTarget):
     @property
     def has_changed_something(self) -> bool:
         """Tell whether a step had an effect. A workaround has none: it ends where it began."""
-        return self.steps.filter(_HAS_EFFECT, is_detour=False).exists()
+        return self.steps.filter(_HAS_EFFECT, is_workaround=False).exists()
 
     @property
     def has_begun(self) -> bool:
@@ -151,16 +151,18 @@ class AuditEntry(ClusterObject, _OnTarget):
         self.message = _overall_message(steps)
         self.save(update_fields=["outcome", "message"])
 
-    def append_step(self, target: Target, edit: Edit, **columns: object) -> "Step":
+    def append_step(self, target: Target, edit: Edit, **columns: object) -> "ActionStep":
         last = self.steps.aggregate(last=Max("position"))["last"]
         return self.add_step(0 if last is None else last + 1, target, edit, **columns)
 
-    def add_step(self, position: int, target: Target, edit: Edit, **columns: object) -> "Step":
+    def add_step(
+        self, position: int, target: Target, edit: Edit, **columns: object
+    ) -> "ActionStep":
         columns = {"uid": target.record.uid, **target_columns(target), **columns}
-        return Step.objects.create(entry=self, position=position, edit=edit, **columns)
+        return ActionStep.objects.create(entry=self, position=position, edit=edit, **columns)
 
 
-class Step(_OnTarget):
+class ActionStep(_OnTarget):
     """Records one edit of one object, as a part of an action."""
 
     entry = models.ForeignKey(AuditEntry, models.CASCADE, related_name="steps")
@@ -169,10 +171,10 @@ class Step(_OnTarget):
     # With an intent, the edit is derived anew from all the queue's intents before it is sent.
     intent: Intent | None = record_field(Intent, null=True)  # type: ignore[arg-type]
     edit = record_field(Edit)
-    is_vital = models.BooleanField(default=True)  # If it fails, the action is taken back.
-    is_detour = models.BooleanField(default=False)  # It only clears the way for another.
+    is_required = models.BooleanField(default=True)  # If it fails, the action is taken back.
+    is_workaround = models.BooleanField(default=False)  # It only clears the way for another.
     # This step takes that one back, and is skipped unless that one is still in force.
-    answers = models.ForeignKey("self", models.SET_NULL, null=True, related_name="answered_by")
+    reverts = models.ForeignKey("self", models.SET_NULL, null=True, related_name="reverted_by")
     # If this is set, the setting must still have this value for the step to be sent.
     expected = models.TextField(null=True)  # noqa: DJ001
     outcome = models.TextField(choices=ActionOutcome, default=ActionOutcome.SCHEDULED)
@@ -192,8 +194,8 @@ class Step(_OnTarget):
     @property
     def origin(self) -> IntentOrigin:
         """Return which step an intent belongs to, and whether this one withdraws or restores it."""
-        if self.answers:
-            return self.answers.reversed_origin
+        if self.reverts:
+            return self.reverts.reversed_origin
         is_timed = AuditEntry.objects.filter(pk=self.entry_id, awaits_undo=True).exists()
         return IntentOrigin(self.pk, is_timed)
 
@@ -207,22 +209,24 @@ class Step(_OnTarget):
     @property
     def is_temporary(self) -> bool:
         """Tell whether a timer, or a step that is still to come, is to take it back."""
-        return self.entry.awaits_undo or self.answered_by.filter(outcome__in=OPEN).exists()
+        return self.entry.awaits_undo or self.reverted_by.filter(outcome__in=OPEN).exists()
 
     @property
     def tidies_up(self) -> bool:
         """Tell whether it takes back another step of the same action."""
-        return self.answers is not None and self.answers.entry_id == self.entry_id
+        return self.reverts is not None and self.reverts.entry_id == self.entry_id
 
     @property
     def is_in_workaround(self) -> bool:
-        before = self.entry.steps.filter(position=self.position - 1, is_detour=True, answers=None)
-        return self.is_detour or before.exists()
+        before = self.entry.steps.filter(
+            position=self.position - 1, is_workaround=True, reverts=None
+        )
+        return self.is_workaround or before.exists()
 
     @property
     def is_urgent(self) -> bool:
         """Tell whether the cluster is left in a state that nobody asked for until it is taken."""
-        return self.is_vital or self.rolls_back_a_move or self.is_in_workaround
+        return self.is_required or self.rolls_back_a_move or self.is_in_workaround
 
     @property
     def rolls_back_a_move(self) -> bool:
@@ -239,8 +243,10 @@ class Step(_OnTarget):
         target = self.target
         return not target or bool(target.deleted_at) or target.record.uid != self.uid
 
-    def on_same_object(self) -> models.QuerySet["Step"]:
-        same = Step.objects.filter(uid=self.uid, queue=self.queue_id, workload=self.workload_id)
+    def on_same_object(self) -> models.QuerySet["ActionStep"]:
+        same = ActionStep.objects.filter(
+            uid=self.uid, queue=self.queue_id, workload=self.workload_id
+        )
         return same.exclude(pk=self.pk)
 
     def end(self, outcome: ActionOutcome, message: str = "") -> None:
@@ -251,23 +257,25 @@ class Step(_OnTarget):
     def give_up(self, outcome: ActionOutcome, message: str) -> None:
         """End the step. If it is required, skip the later ones and take back the earlier ones."""
         self.end(outcome, message)
-        if not self.is_vital:
+        if not self.is_required:
             return
-        steps = Step.objects.filter(entry=self.entry_id)
-        later = steps.filter(outcome=ActionOutcome.SCHEDULED).exclude(answers__entry=self.entry_id)
+        steps = ActionStep.objects.filter(entry=self.entry_id)
+        later = steps.filter(outcome=ActionOutcome.SCHEDULED).exclude(reverts__entry=self.entry_id)
         later.update(outcome=ActionOutcome.SKIPPED)
-        in_force = steps.filter(is_vital=True, stands=True).order_by("-position")
-        for earlier in in_force.exclude(answered_by__entry=self.entry_id):
+        in_force = steps.filter(is_required=True, stands=True).order_by("-position")
+        for earlier in in_force.exclude(reverted_by__entry=self.entry_id):
             earlier.add_reversal(earlier.entry)
 
-    def add_reversal(self, entry: AuditEntry) -> "Step | None":
+    def add_reversal(self, entry: AuditEntry) -> "ActionStep | None":
         """Add a step to that action which takes this one back."""
         if not (self.target and (self.intent or self.undo)):
             return None
         same = {"intent": self.intent, "uid": self.uid, "setting": self.setting}
         swapped = {"before": self.after, "after": self.before}
         edit = self.undo or self.edit
-        return entry.append_step(self.target, edit, is_vital=False, answers=self, **same, **swapped)
+        return entry.append_step(
+            self.target, edit, is_required=False, reverts=self, **same, **swapped
+        )
 
 
 class ActionLease(TimeAwareModel):
@@ -278,7 +286,7 @@ class ActionLease(TimeAwareModel):
     lease_ends_at = models.DateTimeField(null=True)
 
 
-def _overall_outcome(steps: list[Step], is_timed: bool) -> ActionOutcome:
+def _overall_outcome(steps: list[ActionStep], is_timed: bool) -> ActionOutcome:
     outcomes = {step.outcome for step in steps}
     for outcome in IN_DOUBT:
         if outcome in outcomes:
@@ -287,10 +295,10 @@ def _overall_outcome(steps: list[Step], is_timed: bool) -> ActionOutcome:
         return ActionOutcome.SCHEDULED if is_timed and len(outcomes) == 1 else ActionOutcome.RUNNING
     step_ids = {step.pk for step in steps}
     # An undo has done its work even where another change keeps the object as it is.
-    undos = (step for step in steps if step.outcome == ActionOutcome.UNCHANGED and step.answers_id)
+    undos = (step for step in steps if step.outcome == ActionOutcome.UNCHANGED and step.reverts_id)
     done = [*undos, *(step for step in steps if step.outcome == ActionOutcome.SUCCEEDED)]
-    taken_back = {step.answers_id for step in done}
-    effects = (step for step in done if not step.is_detour and step.answers_id not in step_ids)
+    taken_back = {step.reverts_id for step in done}
+    effects = (step for step in done if not step.is_workaround and step.reverts_id not in step_ids)
     has_lasting_effect = any(step.pk not in taken_back for step in effects)
     if ActionOutcome.FAILED in outcomes:
         return ActionOutcome.PARTIAL if has_lasting_effect else ActionOutcome.FAILED
@@ -301,7 +309,7 @@ def _overall_outcome(steps: list[Step], is_timed: bool) -> ActionOutcome:
     return ActionOutcome.UNCHANGED if ActionOutcome.UNCHANGED in outcomes else ActionOutcome.SKIPPED
 
 
-def _overall_message(steps: list[Step]) -> str:
+def _overall_message(steps: list[ActionStep]) -> str:
     failures = [step for step in steps if step.outcome == ActionOutcome.FAILED and step.message]
     others = [step for step in steps if step.outcome != ActionOutcome.SUCCEEDED and step.message]
     if not (failures or others):

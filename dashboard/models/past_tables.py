@@ -87,7 +87,7 @@ def past_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> Past:
         models.QueueChange: rows(models.QueueChange, "at <= %s", time),
         # The audit trail has the actions that had begun by then, each with how it has ended.
         models.AuditEntry: rows(models.AuditEntry, '"when" <= %s', time),
-        models.Step: rows(models.Step, f"entry_id IN ({entries})", time),
+        models.ActionStep: rows(models.ActionStep, f"entry_id IN ({entries})", time),
         # Pages say that these are of the present alone.
         models.Finding: rows(models.Finding, "1 = 0"),
         models.UnreadableObject: rows(models.UnreadableObject, "1 = 0"),

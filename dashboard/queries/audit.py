@@ -11,12 +11,20 @@ from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_r
 from dashboard.domain.edits import Operation
 from dashboard.domain.intents import CLOSED, NO_STEP, IntendedSetting, SettingKey, Transfer
 from dashboard.domain.quantity import format_time
-from dashboard.models import ActionOutcome, AuditEntry, Queue, QueueIntents, Step, Workload, past
+from dashboard.models import (
+    ActionOutcome,
+    ActionStep,
+    AuditEntry,
+    Queue,
+    QueueIntents,
+    Workload,
+    past,
+)
 from dashboard.models.audit import OPEN, UNDER_WAY
 from dashboard.queries.access import Access
 
 _MAX_ENTRIES = 5
-_Steps = Mapping[int, Step]  # By primary key.
+_Steps = Mapping[int, ActionStep]  # By primary key.
 _STATE_BY_OPERATION: dict[str | None, str] = {
     Operation.PAUSE: "paused",
     Operation.DRAIN: "drained",
@@ -31,7 +39,7 @@ class VisibleEvictions(NamedTuple):
 
 def is_upcoming() -> Q:
     """Select the entries that have steps left, or an undo that will find something to undo."""
-    steps = Step.objects.filter(entry=OuterRef("pk"))
+    steps = ActionStep.objects.filter(entry=OuterRef("pk"))
     may_stand = steps.filter(Q(stands=True, intent__isnull=False) | Q(outcome__in=OPEN))
     return Q(outcome__in=UNDER_WAY) | Q(Exists(may_stand), awaits_undo=True)
 
@@ -52,7 +60,7 @@ def annotate_upcoming(entries: QuerySet[AuditEntry]) -> QuerySet[AuditEntry]:
     return entries.annotate(is_upcoming=is_upcoming())
 
 
-def visible_steps(access: Access, entry: AuditEntry) -> list[Step]:
+def visible_steps(access: Access, entry: AuditEntry) -> list[ActionStep]:
     """Return the steps that the user sees. Messages and requests are hidden from members."""
     steps = load_steps(entry)
     if access.sees_all(entry.cluster):
@@ -79,7 +87,7 @@ def visible_evictions(access: Access, entry: AuditEntry) -> VisibleEvictions:
     return VisibleEvictions(visible, len(names) - len(visible))
 
 
-def load_steps(entry: AuditEntry) -> list[Step]:
+def load_steps(entry: AuditEntry) -> list[ActionStep]:
     """Return all steps of the entry in order, with their queues and workloads loaded."""
     prefetch_related_objects([entry], steps_prefetch())
     steps = list(entry.steps.all())
@@ -90,23 +98,25 @@ def load_steps(entry: AuditEntry) -> list[Step]:
 
 
 def steps_prefetch() -> "Prefetch[str]":
-    return Prefetch("steps", Step.objects.select_related("queue", "workload").order_by("position"))
+    return Prefetch(
+        "steps", ActionStep.objects.select_related("queue", "workload").order_by("position")
+    )
 
 
 def can_be_cancelled(entry: AuditEntry) -> bool:
     return AuditEntry.objects.filter(is_upcoming(), pk=entry.pk).exists()
 
 
-def undoable_steps(entry: AuditEntry) -> list[Step]:
+def undoable_steps(entry: AuditEntry) -> list[ActionStep]:
     """Return the steps that are in force, last first. A move is undone whole or not at all."""
     if entry.outcome in UNDER_WAY:
         return []
     steps = reversed(load_steps(entry))
-    reversible = [step for step in steps if (step.intent or step.undo) and not step.is_detour]
+    reversible = [step for step in steps if (step.intent or step.undo) and not step.is_workaround]
     taken = ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED, ActionOutcome.UNKNOWN
     for step in reversible:
         is_taken = step.outcome in taken
-        if isinstance(step.intent, Transfer) and step.is_vital and is_taken and not step.stands:
+        if isinstance(step.intent, Transfer) and step.is_required and is_taken and not step.stands:
             return []
     in_force = [step for step in reversible if step.stands]
     return [step for step in in_force if step.target and not step.target.deleted_at]
@@ -116,7 +126,7 @@ def recent_actions(access: Access, targets: Sequence[Queue] | Workload) -> list[
     if isinstance(targets, Workload):
         entries = access.audit().filter(workload=targets)
     else:
-        with_step = Step.objects.filter(queue__in=targets).values("entry")
+        with_step = ActionStep.objects.filter(queue__in=targets).values("entry")
         entries = access.audit().filter(Q(queue__in=targets) | Q(pk__in=with_step))
     return list(entries.prefetch_related("queue").order_by("-pk")[:_MAX_ENTRIES])
 
@@ -126,7 +136,9 @@ def scheduled_windows(queues: Sequence[Queue]) -> list[AuditEntry]:
     if past.shown():
         return []
     uids = [queue.record.uid for queue in queues]  # A window skips a recreated queue.
-    steps = Step.objects.filter(queue__in=queues, uid__in=uids, outcome=ActionOutcome.SCHEDULED)
+    steps = ActionStep.objects.filter(
+        queue__in=queues, uid__in=uids, outcome=ActionOutcome.SCHEDULED
+    )
     windows = AuditEntry.objects.filter(outcome=ActionOutcome.SCHEDULED, concerns=None)
     return list(windows.filter(pk__in=steps.values("entry")).order_by("starts_at")[:_MAX_ENTRIES])
 
@@ -200,8 +212,8 @@ def temporary_changes(access: Access, queues: Sequence[Queue]) -> TemporaryChang
     ]
     wanted = {step for _, setting in settings for step in setting.timed_steps}
     wanted |= {layer.step for _, setting in settings for layer in setting.holds}
-    has_end = Exists(Step.objects.filter(answers=OuterRef("pk"), outcome__in=OPEN))
-    rows = Step.objects.annotate(is_being_taken_back=has_end).defer("requests")
+    has_end = Exists(ActionStep.objects.filter(reverts=OuterRef("pk"), outcome__in=OPEN))
+    rows = ActionStep.objects.annotate(is_being_taken_back=has_end).defer("requests")
     steps = rows.select_related("entry__queue", "entry__to_queue").in_bulk(wanted - {NO_STEP})
     for queue, setting in settings:
         if setting.key.is_quota:
@@ -216,7 +228,9 @@ def acted_on_by_then(queues: Sequence[Queue]) -> set[int]:
     """Return the ids of the queues that had been acted on by the past moment that is shown."""
     if not (then := past.shown()):
         return set()
-    steps = Step.objects.filter(queue__in=[queue.pk for queue in queues], entry__when__lte=then.at)
+    steps = ActionStep.objects.filter(
+        queue__in=[queue.pk for queue in queues], entry__when__lte=then.at
+    )
     return set(steps.values_list("queue", flat=True).distinct())
 
 

@@ -27,9 +27,9 @@ def refusing(*statements):
 @pytest.mark.parametrize(
     ("is_window", "first"),
     [
-        (True, 'INSERT INTO "dashboard_step"'),
+        (True, 'INSERT INTO "dashboard_actionstep"'),
         (True, ENTRY),
-        (False, 'UPDATE "dashboard_step" SET "queue_id"'),
+        (False, 'UPDATE "dashboard_actionstep" SET "queue_id"'),
     ],
 )
 def test_the_action_is_reported_as_failed_and_never_starts(fake, admin, is_window, first):

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
-from dashboard.models import Step
+from dashboard.models import ActionStep
 from tests.support import builders as b
 from tests.support.acting import act, crash_at, in_hours, pass_hours, tick
 from tests.support.dumps import rows
@@ -28,7 +28,7 @@ def refusing_patches(after=0):
 
 
 def pass_minutes(minutes):
-    Step.objects.update(changed_at=F("changed_at") - timedelta(minutes=minutes))
+    ActionStep.objects.update(changed_at=F("changed_at") - timedelta(minutes=minutes))
 
 
 @on_kueue
@@ -127,7 +127,7 @@ class TestOnAClosingQueue:
 
         tick(queues.fake, 12)
 
-        assert Step.objects.filter(is_detour=True).count() == 30
+        assert ActionStep.objects.filter(is_workaround=True).count() == 30
 
     def test_a_refused_rollback_is_tried_again(self, queues):
         queues.do("c", "close")

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from dashboard.models import Cluster, Step
+from dashboard.models import ActionStep, Cluster
 from dashboard.schedulers.kueue.preview import MAX_EFFORT
 from tests.support import builders as b
 from tests.support.acting import act, edit, preview
@@ -144,10 +144,10 @@ def test_a_preview_right_after_an_action_says_that_it_may_be_behind(fake, admin)
         return "right after another action" in str(preview(admin, RESEARCH, "resume")["doubts"])
 
     act(admin, RESEARCH, "pause")
-    Step.objects.update(changed_at=Cluster.objects.get().polled_at)
+    ActionStep.objects.update(changed_at=Cluster.objects.get().polled_at)
     assert is_unsure()
 
-    Step.objects.update(changed_at=minute(0))
+    ActionStep.objects.update(changed_at=minute(0))
     assert not is_unsure()
 
 

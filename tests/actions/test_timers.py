@@ -2,7 +2,7 @@
 
 import pytest
 
-from dashboard.models import Step
+from dashboard.models import ActionStep
 from tests.support import builders as b
 from tests.support.acting import (
     act,
@@ -192,7 +192,7 @@ def test_a_local_queue_opens_once_its_cluster_queue_has(fake, admin):
 
 def test_a_close_that_volcano_carries_out_late_is_still_undone(volcano, admin):
     act(admin, "/api/v1/cluster-queues/prod/volcano/models/", "close", until=in_hours(2))
-    Step.objects.update(changed_at=in_hours(-1))
+    ActionStep.objects.update(changed_at=in_hours(-1))
     volcano.poll()
     set_closing(volcano)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dashboard.models import AuditEntry, Step
+from dashboard.models import ActionStep, AuditEntry
 from tests.support import volcano as v
 from tests.support.dumps import rows
 from tests.support.fake_cluster import refuse
@@ -109,7 +109,7 @@ class TestA201ProvesNothing:
 
     def test_a_change_long_after_is_not_put_down_to_it(self, volcano, admin):
         act(admin)
-        Step.objects.update(changed_at="2020-01-01T00:00:00Z")
+        ActionStep.objects.update(changed_at="2020-01-01T00:00:00Z")
         set_states(volcano, models="Closing")
 
         volcano.poll()

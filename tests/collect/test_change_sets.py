@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from dashboard.collect import commit, fetch
 from dashboard.collect.readings import PARSER_VERSION, source_digest
 from dashboard.models import (
+    ActionStep,
     Cluster,
     DataVersion,
     Gap,
@@ -18,7 +19,6 @@ from dashboard.models import (
     Queue,
     QueueChange,
     QueueRevision,
-    Step,
     Workload,
 )
 from tests.support import builders as b
@@ -108,9 +108,9 @@ def test_a_poll_that_finds_an_actions_outcome_renews_the_version(fake, admin, se
     settings.ALLOW_ACTIONS = True
     fake.settle()
     act(admin, RESEARCH, "pause")
-    Step.objects.update(is_watched=True, outcome="unknown")
+    ActionStep.objects.update(is_watched=True, outcome="unknown")
 
-    assert "Step" in check_version(fake.poll)
+    assert "ActionStep" in check_version(fake.poll)
     assert check_version(fake.poll) == set()
 
 

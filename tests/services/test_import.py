@@ -191,7 +191,7 @@ def overwrite_a_page(content):
         (overwrite_a_page, "is damaged or cut short"),
         ("DELETE FROM dashboard_cluster", "refers to a row that dashboard_cluster lacks"),
         ("DROP TABLE dashboard_gap", "no such table: dashboard_gap"),
-        ("ALTER TABLE dashboard_step DROP COLUMN message", "no such column"),
+        ("ALTER TABLE dashboard_actionstep DROP COLUMN message", "no such column"),
         ("UPDATE dashboard_workload SET resources = '{'", "resources of rowid 1 is damaged"),
         ("DROP TABLE dashboard_workload", "not one of Queuedeck"),
         (

@@ -17,7 +17,7 @@ GATES = f"""
     AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(TG_ARGV[0]::int); RETURN NEW; END';
     CREATE TRIGGER gate BEFORE INSERT ON dashboard_queuesnapshot
     FOR EACH ROW EXECUTE FUNCTION gate({MID_COMMIT});
-    CREATE TRIGGER gate BEFORE UPDATE ON dashboard_step
+    CREATE TRIGGER gate BEFORE UPDATE ON dashboard_actionstep
     FOR EACH ROW WHEN (OLD.outcome = 'unknown') EXECUTE FUNCTION gate({MID_ACTION});
 """
 

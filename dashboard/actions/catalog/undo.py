@@ -28,7 +28,7 @@ class _EntryAction(Action):
         return [
             (step.target, right_for(step.edit.action, obj, step.target.record))
             for step in load_steps(obj)
-            if step.target and not (step.edit.is_wait or step.is_detour)
+            if step.target and not (step.edit.is_wait or step.is_workaround)
         ]
 
     @property
@@ -57,7 +57,7 @@ class Undo(_EntryAction):
         for step in undoable_steps(AuditEntry.objects.get(pk=self.entry.pk)):  # Reload its steps.
             if not (step.target and (desired := step.intent or step.undo)):
                 continue
-            specs.append(StepSpec(step.target, desired, step.is_vital, step))
+            specs.append(StepSpec(step.target, desired, step.is_required, step))
             if step.queue and step.intent and CLOSED in step.intent.keys:
                 closes = isinstance(step.intent, Hold) == step.origin.is_withdrawn
                 specs += follower_steps(step.queue, context, closes=closes)

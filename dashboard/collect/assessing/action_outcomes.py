@@ -14,7 +14,14 @@ from dashboard.collect.readings import ChangeSet, PollScope
 from dashboard.domain.edits import TargetRecord
 from dashboard.domain.intents import SettingKey, Transfer
 from dashboard.domain.queues import QueueKey, QueueRecord
-from dashboard.models import ActionLease, ActionOutcome, Queue, QueueIntents, Step, UnreadableObject
+from dashboard.models import (
+    ActionLease,
+    ActionOutcome,
+    ActionStep,
+    Queue,
+    QueueIntents,
+    UnreadableObject,
+)
 from dashboard.models.audit import IN_DOUBT, OPEN, Target, target_columns
 from dashboard.schedulers.cluster_state import ClusterState
 
@@ -41,7 +48,7 @@ def observe(seen: Observation, keys: Iterable[SettingKey] = ()) -> None:
 
     No request for the object may be on its way. `keys` are the settings about to be changed."""
     with intents.locked(seen.target.cluster_id):
-        on_target = Step.objects.filter(uid=seen.record.uid, **target_columns(seen.target))
+        on_target = ActionStep.objects.filter(uid=seen.record.uid, **target_columns(seen.target))
         watched = on_target.filter(is_watched=True)
         # Of two requests for the same change, the later one is taken to have made it.
         for pk in watched.order_by("-changed_at", "-pk").values_list("pk", flat=True):
@@ -51,7 +58,9 @@ def observe(seen: Observation, keys: Iterable[SettingKey] = ()) -> None:
             intents.notice_outside_changes(seen.target, seen.record, seen.version, keys)
 
 
-def complete(step: Step, seen: Observation, outcome: ActionOutcome, message: str = "") -> None:
+def complete(
+    step: ActionStep, seen: Observation, outcome: ActionOutcome, message: str = ""
+) -> None:
     """Note that the object is as the step would have it, whether or not it took a request."""
     change = seen.target.adapter.actor.plan(step.edit, seen.record, ClusterState({}))
     with intents.locked(seen.target.cluster_id):
@@ -105,15 +114,15 @@ def observe_poll(scope: PollScope, changed: Collection[QueueKey]) -> ChangeSet:
     return ChangeSet(observed_steps={pk for pk in before if after.get(pk) != before[pk]})
 
 
-def _progress_of(steps: Collection[Step]) -> dict[int, tuple[object, ...]]:
+def _progress_of(steps: Collection[ActionStep]) -> dict[int, tuple[object, ...]]:
     """Read what a poll can change of each step, and of its queue's intents."""
     stored_intents = QueueIntents.objects.filter(queue=OuterRef("queue")).values("settings")
-    rows = Step.objects.filter(pk__in=[step.pk for step in steps])
+    rows = ActionStep.objects.filter(pk__in=[step.pk for step in steps])
     columns = "pk", "outcome", "changed_at", "is_watched", Subquery(stored_intents)
     return {row[0]: row for row in rows.values_list(*columns)}
 
 
-def _resolve_step(step: Step, seen: Observation) -> None:
+def _resolve_step(step: ActionStep, seen: Observation) -> None:
     """Decide from the object whether a step whose answer was lost has taken effect."""
     if seen.target.adapter.actor.plan(step.edit, seen.record, ClusterState({})).is_in_force:
         was_given_up = step.outcome == ActionOutcome.FAILED
@@ -126,12 +135,12 @@ def _resolve_step(step: Step, seen: Observation) -> None:
         _did_not_arrive(step, seen.say_found("that the change had not arrived"))
     else:
         if step.outcome not in OPEN and seen.at > _watched_until(step):
-            Step.objects.filter(pk=step.pk).update(is_watched=False)
+            ActionStep.objects.filter(pk=step.pk).update(is_watched=False)
         return
     step.entry.sum_up()
 
 
-def _did_not_arrive(step: Step, message: str) -> None:
+def _did_not_arrive(step: ActionStep, message: str) -> None:
     """Have the step sent again if its action has begun, and else fail it. It may yet arrive."""
     if step.entry.has_begun:
         step.end(ActionOutcome.SCHEDULED, message)
@@ -141,25 +150,25 @@ def _did_not_arrive(step: Step, message: str) -> None:
         scheduled.update(outcome=ActionOutcome.SKIPPED)
 
 
-def _reopen_dropped_steps(step: Step) -> None:
+def _reopen_dropped_steps(step: ActionStep) -> None:
     """Go on with an action whose first request came late. Without a required step, only tidy up."""
     dropped = step.entry.steps.filter(outcome=ActionOutcome.SKIPPED)
     message = "It was dropped, since the first step seemed lost."
-    if dropped.filter(is_vital=True).update(outcome=ActionOutcome.FAILED, message=message):
-        dropped = dropped.filter(answers__entry=step.entry_id)
+    if dropped.filter(is_required=True).update(outcome=ActionOutcome.FAILED, message=message):
+        dropped = dropped.filter(reverts__entry=step.entry_id)
     dropped.update(outcome=ActionOutcome.SCHEDULED)
 
 
-def _is_lone_half(step: Step) -> bool:
+def _is_lone_half(step: ActionStep) -> bool:
     """Tell whether it is one side of a move whose other side was given up or taken back."""
-    if not (step.is_vital and isinstance(step.intent, Transfer)):
+    if not (step.is_required and isinstance(step.intent, Transfer)):
         return False
-    other = step.entry.steps.filter(is_vital=True).exclude(pk=step.pk)
+    other = step.entry.steps.filter(is_required=True).exclude(pk=step.pk)
     goes_on = other.filter(outcome__in=(*OPEN, ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED))
-    return not goes_on.exclude(answered_by__entry=step.entry_id).exists()
+    return not goes_on.exclude(reverted_by__entry=step.entry_id).exists()
 
 
-def _watched_until(step: Step) -> datetime:
+def _watched_until(step: ActionStep) -> datetime:
     """Return the time after which a matching change is more likely someone else's."""
     if step.outcome != ActionOutcome.PENDING and not step.can_act_late:
         return step.changed_at + _REQUEST_TIMEOUT
@@ -168,7 +177,7 @@ def _watched_until(step: Step) -> datetime:
     return since + _CONTROLLER_TIMEOUT
 
 
-def _stop_watching(step: Step, now: datetime) -> None:
+def _stop_watching(step: ActionStep, now: datetime) -> None:
     step.is_watched = step.outcome == ActionOutcome.PENDING and step.entry.is_timed_undo
     if step.is_watched:
         step.end(ActionOutcome.SCHEDULED, "No poll found the change in time, so it is sent again.")
@@ -182,8 +191,10 @@ def _stop_watching(step: Step, now: datetime) -> None:
     step.entry.sum_up()
 
 
-def _watched_steps(scope: PollScope) -> QuerySet[Step]:
-    steps = Step.objects.filter(entry__cluster=scope.cluster, entry__scheduler=scope.adapter.name)
+def _watched_steps(scope: PollScope) -> QuerySet[ActionStep]:
+    steps = ActionStep.objects.filter(
+        entry__cluster=scope.cluster, entry__scheduler=scope.adapter.name
+    )
     return steps.filter(is_watched=True).select_related("queue", "workload").order_by("pk")
 
 

@@ -13,11 +13,11 @@ from dashboard.domain.history.series import MICRO, from_epoch, micros
 from dashboard.domain.queues import Level, QueueState
 from dashboard.models import (
     ActionOutcome,
+    ActionStep,
     Ending,
     Queue,
     QueueChange,
     QueueRevision,
-    Step,
     UsageDimension,
 )
 from dashboard.models.spans import FOREVER
@@ -154,7 +154,7 @@ def attach_actions(access: Access, changes: Sequence[QueueChange]) -> None:
     """Set each change's `action` to the audit entry of a step that can have caused it."""
     if not changes:
         return
-    steps = Step.objects.filter(
+    steps = ActionStep.objects.filter(
         queue__in={change.queue_id for change in changes},
         outcome=ActionOutcome.SUCCEEDED,
         entry__in=access.audit(),
@@ -169,7 +169,7 @@ def attach_actions(access: Access, changes: Sequence[QueueChange]) -> None:
         change.action = step.entry if step else None
 
 
-def _could_have_caused(step: Step, change: QueueChange) -> bool:
+def _could_have_caused(step: ActionStep, change: QueueChange) -> bool:
     if step.queue_id != change.queue_id or change.manager not in ("", FIELD_MANAGER):
         return False
     if not change.not_before - _LAG <= step.changed_at <= change.at + _LAG:

@@ -18,8 +18,7 @@ from dashboard.accounts import tokens, users
 from dashboard.accounts.sign_in import sign_in_path
 from dashboard.models import ApiToken, Cluster, Grant
 from dashboard.queries.access import Access
-from dashboard.queries.missing_namespaces import NamespaceCheck
-from dashboard.queries.namespaces import granted_namespaces
+from dashboard.queries.namespaces import NamespaceCheck, granted_namespaces
 from dashboard.views.access import forms
 from dashboard.views.access.account import rbac_origins
 from dashboard.views.access.forms import admin_view, confirm_removal, search_and_paginate
