@@ -8,7 +8,7 @@ from dashboard.domain.records import before, releases_for_tag, since
 from dashboard.models import Cluster, Queue
 from dashboard.models.cluster_state import read_cluster_state
 from dashboard.schedulers.kueue import releases as kueue_releases
-from dashboard.schedulers.volcano import versions
+from dashboard.schedulers.volcano import configuration
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.acting import act
@@ -137,7 +137,10 @@ def test_the_served_api_versions_narrow_kueue_down(fake):
 def test_its_queues_narrow_volcano_down(db, queues, releases):
     (installation,) = load(v.node(), *queues).installations
 
-    assert versions.possible(read_cluster_state(installation, Queue.objects.all())) == releases
+    assert (
+        configuration.possible_releases(read_cluster_state(installation, Queue.objects.all()))
+        == releases
+    )
 
 
 @pytest.mark.parametrize(

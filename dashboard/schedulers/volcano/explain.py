@@ -24,7 +24,7 @@ from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadGroup, WorkloadState
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import causes, kinds, placement, versions
+from dashboard.schedulers.volcano import causes, configuration, kinds, placement
 from dashboard.schedulers.volcano.admission import (
     ResourceCheck,
     Session,
@@ -33,7 +33,7 @@ from dashboard.schedulers.volcano.admission import (
 )
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.nodes import EmptyNodes, stored_nodes
-from dashboard.schedulers.volcano.parsing.conditions import MessageHint, PendingReason
+from dashboard.schedulers.volcano.parsing.workloads import MessageHint, PendingReason
 from dashboard.schedulers.volcano.scheduling_info import JobInfo, from_volcano_units
 from dashboard.schedulers.volcano.snapshot import Snapshot
 from dashboard.schedulers.volcano.stalls import certain_stall, possible_stall
@@ -48,7 +48,7 @@ class VolcanoExplainer(PendingExplainer):
         self._snapshot = Snapshot(cluster_state)
         self._session = Session(self._snapshot)
         self._trials = NewJobTrials(cluster_state)
-        self._releases = versions.possible(cluster_state)
+        self._releases = configuration.possible_releases(cluster_state)
         self._may_share_by_weight = self._setup.policy in (Policy.PROPORTION, None)
         self._priority_classes: defaultdict[str, set[str]] = defaultdict(set)  # By queue.
         self._queues_with_inqueue = set()

@@ -12,7 +12,7 @@ from dashboard.domain.queues import QueueRecord
 from dashboard.domain.records import Releases, Setup, before, since
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import versions
+from dashboard.schedulers.volcano import configuration
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.specs import (
@@ -63,14 +63,14 @@ def possible_checks(cluster_state: ClusterState) -> list[HierarchyCheck]:
     """Return the check of each release that may be running. An unknown plugin may make it."""
     if cluster_state.setup.policy not in (Policy.CAPACITY_TREE, None):
         return []
-    releases = versions.possible(cluster_state)
+    releases = configuration.possible_releases(cluster_state)
     return [check for check in _CHECKS if check.releases & releases]
 
 
 def describe_unknowns(cluster_state: ClusterState) -> str:
     """Say what is unknown that decides whether the check is made, and how to make it known."""
     missing = []
-    if not versions.possible(cluster_state).is_within(STALLING):
+    if not configuration.possible_releases(cluster_state).is_within(STALLING):
         missing.append(
             "Volcano's release is unknown. Let Queuedeck read the scheduler's Deployment, which "
             "QUEUEDECK_VOLCANO_DEPLOYMENT names."

@@ -9,3 +9,5 @@ ROOT = "root"  # The Queue that Volcano makes for the top of the tree, from v1.1
 
 
 SHUT_STATES = ("Closing", "Closed")  # Of a Queue.
+GROUP_NAME = "scheduling.k8s.io/group-name"
+QUEUE_NAME = "scheduling.volcano.sh/queue-name"

@@ -11,7 +11,7 @@ from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.admission import Session
 from dashboard.schedulers.volcano.nodes import NodePool, nodes_in, stored_nodes
-from dashboard.schedulers.volcano.parsing.conditions import MessageHint
+from dashboard.schedulers.volcano.parsing.workloads import MessageHint
 from dashboard.schedulers.volcano.preemption import EVICTING_ACTIONS
 from dashboard.schedulers.volcano.scheduling_info import (
     JobInfo,

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.schedulers.base import Scheduler
-from dashboard.schedulers.volcano import configuration, quota, stats, submissions, versions
-from dashboard.schedulers.volcano.acting import VolcanoActor, closing
+from dashboard.schedulers.volcano import configuration, quota, stats, submissions
+from dashboard.schedulers.volcano.actions import VolcanoActor, closing
 from dashboard.schedulers.volcano.cycles import simulated_scheduler
 from dashboard.schedulers.volcano.explain import VolcanoExplainer
 from dashboard.schedulers.volcano.kinds import ROOT
@@ -44,7 +44,7 @@ class Volcano(VolcanoReader, Scheduler):
 
     def counted_workloads(self, queues: Collection[QueueRecord]) -> Mapping[QueueKey, int | None]:
         # From v1.11 nothing updates the counts, so an upgrade leaves them as they last were.
-        has_counts = not versions.has_tree(queues)
+        has_counts = not configuration.has_tree(queues)
         parents = {ROOT, *(queue.parent for queue in queues)}  # They repeat their children's use.
         counted: dict[QueueKey, int | None] = {}
         for queue in queues:

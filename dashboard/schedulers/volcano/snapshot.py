@@ -20,10 +20,10 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import quota, specs, versions
+from dashboard.schedulers.volcano import configuration, quota, specs
 from dashboard.schedulers.volcano.configuration import CAPACITY, DEFAULT_OVERCOMMIT, Policy
 from dashboard.schedulers.volcano.nodes import NodePool
-from dashboard.schedulers.volcano.parsing.conditions import MessageHint
+from dashboard.schedulers.volcano.parsing.workloads import MessageHint
 from dashboard.schedulers.volcano.scheduling_info import (
     MIN_RESOURCE,
     PODS,
@@ -68,7 +68,9 @@ class Snapshot:
         self.plugins = self.configuration["plugins"].split()
         self.policy = likely_policy(cluster_state)
         # Before v1.12, a Closing queue still starts its waiting jobs.
-        self.heeds_closing = not versions.possible(cluster_state).is_within(before(1, 12))
+        self.heeds_closing = not configuration.possible_releases(cluster_state).is_within(
+            before(1, 12)
+        )
         self.hierarchy = quota.hierarchy_of(self.records)
         self.nodes = nodes or NodePool(ClusterState({}))
         self.has_nodes = nodes is not None

@@ -13,8 +13,7 @@ from dashboard.schedulers.lookups import (
     WorkloadNames,
     WorkloadObjectRef,
 )
-from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
-from dashboard.schedulers.volcano.label_keys import GROUP_NAME
+from dashboard.schedulers.volcano.kinds import GROUP_NAME, JOB, POD_GROUP
 from dashboard.schedulers.volcano.lookups import no_pod_group
 
 _VCJOB = JobKind(JOB, "volcano.sh/job-name", r"(?P<set>.+)-\d+")

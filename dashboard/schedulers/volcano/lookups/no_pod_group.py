@@ -6,8 +6,14 @@ from dashboard.kube.kinds import POD, is_object_name
 from dashboard.kube.selecting import Selection
 from dashboard.schedulers import lookups
 from dashboard.schedulers.lookups import Answers, LiveObject, NoWorkloadReason
-from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP, QUEUE, SHUT_STATES
-from dashboard.schedulers.volcano.label_keys import GROUP_NAME, QUEUE_NAME
+from dashboard.schedulers.volcano.kinds import (
+    GROUP_NAME,
+    JOB,
+    POD_GROUP,
+    QUEUE,
+    QUEUE_NAME,
+    SHUT_STATES,
+)
 
 _SCHEDULER = "volcano"  # An admin may give it other names.
 _NEXT_POLL = "Look again after the next poll."

@@ -21,8 +21,7 @@ from dashboard.domain.workloads import (
 )
 from dashboard.kube.kinds import Name
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
-from dashboard.schedulers.volcano.parsing.conditions import hint_of
-from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, STAGES, part_of
+from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, STAGES, hint_of, part_of
 from dashboard.schedulers.wire import (
     MAX_MESSAGE,
     Condition,

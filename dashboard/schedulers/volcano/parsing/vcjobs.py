@@ -20,8 +20,7 @@ from dashboard.domain.workloads import (
 from dashboard.kube.kinds import Name, Time
 from dashboard.schedulers.pods import PodTemplate, placement_of, pod_requests
 from dashboard.schedulers.volcano.kinds import JOB
-from dashboard.schedulers.volcano.parsing.conditions import PendingReason
-from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, part_of
+from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, PendingReason, part_of
 from dashboard.schedulers.wire import (
     MAX_MESSAGE,
     Count,

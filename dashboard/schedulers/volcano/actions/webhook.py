@@ -10,7 +10,7 @@ from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.domain.records import Releases, before, since
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import versions
+from dashboard.schedulers.volcano import configuration
 from dashboard.schedulers.volcano.specs import (
     CAPABILITY,
     DESERVED,
@@ -32,7 +32,7 @@ class Webhook(NamedTuple):
 
 
 def possible_webhooks(around: ClusterState) -> list[Webhook]:
-    releases = versions.possible(around)
+    releases = configuration.possible_releases(around)
     return [webhook for webhook in _WEBHOOKS if webhook.releases & releases]
 
 
@@ -49,7 +49,9 @@ def expected_denial(old: QueueRecord, new: QueueRecord, around: ClusterState) ->
         ]
 
     found = {webhook: objections(webhook, later, new) for webhook in possible_webhooks(around)}
-    is_unanimous = all(found.values()) and versions.possible(around).is_within(since(1, 13))
+    is_unanimous = all(found.values()) and configuration.possible_releases(around).is_within(
+        since(1, 13)
+    )
     for webhook, reasons in found.items():
         if reasons and is_unanimous:
             return f"Volcano refuses this: {reasons[0]}."

@@ -6,7 +6,7 @@ from dashboard.domain.quantity import join_few
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import hierarchy_check, specs
-from dashboard.schedulers.volcano.acting.webhook import possible_webhooks
+from dashboard.schedulers.volcano.actions.webhook import possible_webhooks
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.specs import Excess, QueueTree
 

@@ -24,10 +24,10 @@ from dashboard.schedulers.changes import (
     say_values,
 )
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import hierarchy_check, versions
-from dashboard.schedulers.volcano.acting import harm
-from dashboard.schedulers.volcano.acting.pausing import devices, restoring, resumed, saving
-from dashboard.schedulers.volcano.acting.webhook import expected_denial
+from dashboard.schedulers.volcano import configuration, hierarchy_check
+from dashboard.schedulers.volcano.actions import harm
+from dashboard.schedulers.volcano.actions.pausing import devices, restoring, resumed, saving
+from dashboard.schedulers.volcano.actions.webhook import expected_denial
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import (
@@ -78,7 +78,9 @@ def check(edit: Edit, queue: QueueRecord, around: ClusterState) -> Edit:
         values = read_values(edit.resource, given, TITLES)
     except BadField as error:
         raise BadField(error.name if error.name in edit.values else "nominal", str(error)) from None
-    if values.get("deserved") and versions.possible(around).is_within(records.before(1, 9)):
+    if values.get("deserved") and configuration.possible_releases(around).is_within(
+        records.before(1, 9)
+    ):
         name = "deserved" if "deserved" in edit.values else "nominal"
         raise BadField(name, "A Queue has no `deserved` before Volcano v1.9. Set its capability.")
     if values.get("capability") == "0" and edit.resource in PAUSING_CAPS:

@@ -14,7 +14,7 @@ from dashboard.kube.kinds import Right
 from dashboard.schedulers.base import Options
 from dashboard.schedulers.changes import Availability, ObjectRef, PlannedChange
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano.acting import closing, pausing, priority, quota
+from dashboard.schedulers.volcano.actions import closing, pausing, priority, quota
 from dashboard.schedulers.volcano.configuration import CAPACITY
 from dashboard.schedulers.volcano.kinds import COMMAND, JOB, POD_GROUP, QUEUE, SHUT_STATES
 

@@ -16,9 +16,9 @@ from dashboard.schedulers.changes import (
     WriteRequest,
 )
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.volcano.configuration import possible_releases
 from dashboard.schedulers.volcano.kinds import COMMAND, QUEUE, ROOT, SHUT_STATES
 from dashboard.schedulers.volcano.parsing.queues import CLOSED_BY_PARENT
-from dashboard.schedulers.volcano.versions import possible
 
 COMMAND_NAMESPACE = Option("command_namespace", "default", r"[a-z0-9][-a-z0-9]*", "a namespace")
 OPEN, CLOSING, CLOSED = "Open", "Closing", "Closed"
@@ -81,7 +81,11 @@ def plan(edit: Edit, queue: QueueRecord, around: ClusterState) -> PlannedChange:
     is_in_force = _is_shut(queue) if closes else state == OPEN
     after = CLOSED if closes else OPEN
     moving = [] if is_in_force else [queue, *_reached(queue, around, closes)]
-    is_stuck = not closes and state == CLOSING and possible(around).is_within(records.before(1, 11))
+    is_stuck = (
+        not closes
+        and state == CLOSING
+        and possible_releases(around).is_within(records.before(1, 11))
+    )
     of_opening = (*_OF_OPENING, _OF_OPENING_DETOUR) if is_stuck else _OF_OPENING
     return PlannedChange(
         setting="status.state",

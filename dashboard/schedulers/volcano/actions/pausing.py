@@ -20,8 +20,8 @@ from dashboard.schedulers.changes import (
 )
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import hierarchy_check
-from dashboard.schedulers.volcano.acting import harm
-from dashboard.schedulers.volcano.acting.webhook import expected_denial
+from dashboard.schedulers.volcano.actions import harm
+from dashboard.schedulers.volcano.actions.webhook import expected_denial
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, SAVED_QUOTA, with_quota
 from dashboard.schedulers.volcano.specs import Excess, QueueTree, quota_in_force
