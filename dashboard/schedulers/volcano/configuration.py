@@ -1,4 +1,4 @@
-"""Reads what no Queue shows: the scheduler's plugins and actions, nodes and priority classes."""
+"""Reads Volcano's setup: its release, plugins and actions, and the nodes and priority classes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -30,6 +30,8 @@ from dashboard.schedulers.wire import Metadata, Wire
 
 
 class Policy(StrEnum):
+    """Names the plugin that shares resources among queues."""
+
     PROPORTION = "proportion"
     CAPACITY_TREE = "capacity"
     CAPACITY_FLAT = "capacity-flat"
@@ -42,9 +44,9 @@ DEFAULT_OVERCOMMIT = "1.2"
 PLUGIN = Option("plugin", "auto", "|".join(["auto", *Policy]), f"{', '.join(Policy)} or auto")
 CONFIG_MAP_NAME = Option("configmap", "volcano-system/volcano-scheduler-configmap", *NAMED_OBJECT)
 
-_KEY = "volcano-scheduler.conf"
-_TUNING = ("actions", "overcommit", "priority", "plugins", "preempt", "reclaim", "drf")
-_POLICY_WORDS = {
+_CONF_KEY = "volcano-scheduler.conf"
+_TUNING_KEYS = ("actions", "overcommit", "priority", "plugins", "preempt", "reclaim", "drf")
+_POLICY_TITLES = {
     Policy.PROPORTION: "proportion",
     Policy.CAPACITY_TREE: "capacity, with hierarchy",
     Policy.CAPACITY_FLAT: "capacity, without hierarchy",
@@ -52,13 +54,13 @@ _POLICY_WORDS = {
 }
 
 
-class _Data(Wire, frozen=True, rename={"text": _KEY}):
+class _ConfigMapData(Wire, frozen=True, rename={"text": _CONF_KEY}):
     text: str | None = None
 
 
 class _ConfigMap(Wire, frozen=True):
     metadata: Metadata
-    data: _Data | None = None
+    data: _ConfigMapData | None = None
 
 
 class _Plugin(Wire, frozen=True):
@@ -74,96 +76,99 @@ class _Tier(Wire, frozen=True):
     plugins: tuple[_Plugin, ...] | None = None
 
 
-class _Configuration(Wire, frozen=True):
+class _SchedulerConf(Wire, frozen=True):
     tiers: tuple[_Tier, ...]
     actions: str | None = None
 
 
 def parse_config_map(raw: bytes | Raw) -> SupportRecord:
-    """Report a broken one as such: Volcano keeps its last good one only until it restarts."""
+    """Record a broken ConfigMap as such: Volcano keeps its last good one only until a restart."""
     config_map = json.decode(raw, type=_ConfigMap)
-    return SupportRecord(config_map.metadata.name, _read((config_map.data or _Data()).text))
+    return SupportRecord(
+        config_map.metadata.name, _parse_conf((config_map.data or _ConfigMapData()).text)
+    )
 
 
 def set_up(options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
-    config = _config(options[CONFIG_MAP_NAME.name], found.get(CONFIG_MAP))
-    named = options[PLUGIN.name]
-    policy = config.get("policy") if named == PLUGIN.default else named
-    facts = {
-        "Plugin": _POLICY_WORDS[Policy(policy)] if policy else "",
-        "Actions": config.get("actions", ""),
-    }
-    capacity = _capacity(found.get(NODE, ()))
-    listed = {name for node in found.get(NODE, ()) for name in node.facts}
+    """Build the setup of a cluster. `found` lacks the kinds that have not been read."""
+    config = _named_config(options[CONFIG_MAP_NAME.name], found.get(CONFIG_MAP))
+    plugin = options[PLUGIN.name]
+    policy = config.get("policy") if plugin == PLUGIN.default else plugin
+    title = _POLICY_TITLES[Policy(policy)] if policy else ""
+    facts = {"Plugin": title, "Actions": config.get("actions", "")}
+    fault = (
+        f"Volcano's plugin is unknown: {config['fault']}. QUEUEDECK_VOLCANO_PLUGIN can name "
+        "the plugin, and QUEUEDECK_VOLCANO_CONFIGMAP another ConfigMap."
+    )
+    capacity = _total_allocatable(found.get(NODE, ()))
+    listed = {resource for node in found.get(NODE, ()) for resource in node.facts}
     return Setup(
         release=release_in(options, found),
         policy=policy,
-        policy_fault=""
-        if policy
-        else f"Volcano's plugin is unknown: {config['fault']}. QUEUEDECK_VOLCANO_PLUGIN can name "
-        "the plugin, and QUEUEDECK_VOLCANO_CONFIGMAP another ConfigMap.",
+        policy_fault="" if policy else fault,
         capacity=capacity,
         listed_at_zero=tuple(sorted(listed.difference(capacity or ()))),
         priorities=_priorities(found[PRIORITY_CLASS]) if PRIORITY_CLASS in found else None,
-        tuning=_tuning(config),
-        facts={title: words for title, words in facts.items() if words},
+        tuning=_tuning_in(config),
+        facts={name: text for name, text in facts.items() if text},
     )
 
 
-def configurations_in(found: Any) -> list[dict[str, str]]:
-    """In files, the ConfigMap goes by its key: its name and namespace are often still to come."""
-    match found:
+def configs_in_manifest(manifest: Any) -> list[dict[str, str]]:
+    """Recognise the ConfigMap by its key, as files often leave its name and namespace to a tool."""
+    match manifest:
         case {"kind": CONFIG_MAP.name, "data": {"volcano-scheduler.conf": str(text)}}:
-            return [_read(text)]
+            return [_parse_conf(text)]
     return []
 
 
-def configure(
+def lint_setup(
     flag: str, configs: Sequence[dict[str, str]], support: Mapping[str, Mapping[str, SupportRecord]]
 ) -> Setup:
+    """Build the setup for `lint`. Configurations that differ from each other are not used."""
     config = configs[0] if configs and configs.count(configs[0]) == len(configs) else {}
-    return Setup(
-        policy=flag or config.get("policy"),
-        capacity=_capacity(support.get(NODE.name, {}).values()),
-        tuning=_tuning(config),
-    )
+    capacity = _total_allocatable(support.get(NODE.name, {}).values())
+    return Setup(policy=flag or config.get("policy"), capacity=capacity, tuning=_tuning_in(config))
 
 
-def _capacity(nodes: Iterable[SupportRecord]) -> dict[str, Decimal] | None:
+def _total_allocatable(nodes: Iterable[SupportRecord]) -> dict[str, Decimal] | None:
     offers = ({name: Decimal(amount) for name, amount in node.facts.items()} for node in nodes)
     return {name: total for name, total in add_up(offers).items() if total} or None
 
 
-def _tuning(config: Mapping[str, str]) -> dict[str, str]:
-    return {name: config[name] for name in _TUNING if name in config}
+def _tuning_in(config: Mapping[str, str]) -> dict[str, str]:
+    return {name: config[name] for name in _TUNING_KEYS if name in config}
 
 
-def _config(name: str, found: Sequence[SupportRecord] | None) -> dict[str, str]:
+def _named_config(name: str, config_maps: Sequence[SupportRecord] | None) -> dict[str, str]:
+    """Return the facts of the ConfigMap of that name. If they lack a policy, `fault` says why."""
     if "/" not in name:
         return {"fault": "its ConfigMap is not to be read"}
-    facts = {"fault": "has not been read" if found is None else "was not found"}
-    facts = next((read.facts for read in found or () if name.endswith(f"/{read.name}")), facts)
+    missing = {"fault": "has not been read" if config_maps is None else "was not found"}
+    matches = (record.facts for record in config_maps or () if name.endswith(f"/{record.name}"))
+    facts = next(matches, missing)
     return facts | {"fault": f"the ConfigMap {name} {facts.get('fault')}"}
 
 
-def _read(text: str | None) -> dict[str, str]:
+def _parse_conf(text: str | None) -> dict[str, str]:
+    """Return the facts that Queuedeck uses from the text of volcano-scheduler.conf."""
     if text is None:
-        return {"fault": f"has no key {_KEY}"}
+        return {"fault": f"has no key {_CONF_KEY}"}
     try:
-        # Its arguments may hold credentials, which the parser's own message could quote.
         document = next((parsed.content for parsed in parse_documents(text, is_json=False)), None)
-        config = msgspec.convert(document, _Configuration)
+        config = msgspec.convert(document, _SchedulerConf)
     except (DumpError, msgspec.ValidationError):
+        # The parser's own message could quote a plugin's arguments, which may hold credentials.
         return {"fault": "does not parse"}
     plugins = {plugin.name: plugin for tier in config.tiers for plugin in tier.plugins or ()}
     priority = plugins.get("priority")
     facts = {
         "actions": ", ".join((config.actions or "").replace(",", " ").split())[:200],
-        "overcommit": _overcommit(plugins["overcommit"]) if "overcommit" in plugins else "",
+        "overcommit": _overcommit_factor(plugins["overcommit"]) if "overcommit" in plugins else "",
         "priority": "on" if priority and priority.enable_job_order is not False else "off",
         "plugins": " ".join(plugins)[:500],
-        "preempt": _tiers(config, lambda plugin: plugin.enable_preemptable),
-        "reclaim": _tiers(config, lambda plugin: plugin.enable_reclaimable),
+        "preempt": _enabled_plugins(config, lambda plugin: plugin.enable_preemptable),
+        "reclaim": _enabled_plugins(config, lambda plugin: plugin.enable_reclaimable),
     }
     if "drf" in plugins and plugins["drf"].enable_hierarchy:
         facts["drf"] = "hierarchy"
@@ -175,36 +180,33 @@ def _read(text: str | None) -> dict[str, str]:
     return facts | {"fault": "has both proportion and capacity, which conflict"}
 
 
-def _tiers(config: _Configuration, switch: Callable[[_Plugin], bool | None]) -> str:
+def _enabled_plugins(config: _SchedulerConf, is_on: Callable[[_Plugin], bool | None]) -> str:
     """Return the plugins that have a say in who is evicted, with commas between tiers."""
     return ", ".join(
-        " ".join(plugin.name for plugin in tier.plugins or () if switch(plugin) is not False)
+        " ".join(plugin.name for plugin in tier.plugins or () if is_on(plugin) is not False)
         for tier in config.tiers
     )[:500]
 
 
-def _overcommit(plugin: _Plugin) -> str:
+def _overcommit_factor(plugin: _Plugin) -> str:
     factor = (plugin.arguments or {}).get("overcommit-factor")
-    return (
-        str(factor)
-        if isinstance(factor, int | float) and 1 <= factor < 1e9 and factor is not True
-        else DEFAULT_OVERCOMMIT
-    )
+    is_valid = isinstance(factor, int | float) and 1 <= factor < 1e9 and factor is not True
+    return str(factor) if is_valid else DEFAULT_OVERCOMMIT
 
 
 def _priorities(classes: Sequence[SupportRecord]) -> Priorities:
+    values = {record.name: record.facts["value"] for record in classes}
     defaults = (record.facts["value"] for record in classes if record.facts["is_default"])
-    return Priorities(
-        {record.name: record.facts["value"] for record in classes}, min(defaults, default=0)
-    )
+    return Priorities(values, min(defaults, default=0))
 
 
 def possible_releases(cluster_state: ClusterState) -> Releases:
-    if told := releases_for_tag(cluster_state.setup.release):
-        return told
+    """Return the releases that may be running, by the Deployment's image or else by the Queues."""
+    if tagged := releases_for_tag(cluster_state.setup.release):
+        return tagged
     queues = cluster_state.queues
     if root := queues.get(QueueKey(Level.COHORT, ROOT)):
-        return _by_root(root, cluster_state)
+        return _releases_by_root_queue(root, cluster_state)
     if has_tree(queues.values()):
         return since(1, 11)
     if all(queue.reported.allocated is None for queue in queues.values()):
@@ -213,15 +215,15 @@ def possible_releases(cluster_state: ClusterState) -> Releases:
 
 
 def has_tree(queues: Iterable[QueueRecord]) -> bool:
-    """From v1.11, Volcano makes the root queue and gives every other a parent."""
+    """Tell whether the queues are as from v1.11, which makes the root and gives each a parent."""
     return any(queue.parent or queue.name == ROOT for queue in queues)
 
 
-def _by_root(root: QueueRecord, cluster_state: ClusterState) -> Releases:
-    """Up to v1.14.1 the scheduler writes the root's `deserved` whenever it writes its status.
+def _releases_by_root_queue(root: QueueRecord, cluster_state: ClusterState) -> Releases:
+    """Narrow the releases down by the root's `deserved`.
 
-    An upgrade leaves that value in place, so it rules out no later release.
-    """
+    Up to v1.14.1 the scheduler writes that field whenever it writes the root's status. An upgrade
+    leaves the value in place, so it rules out no later release."""
     deserved = [bounds.deserved for bounds in root.bounds if bounds.deserved is not None]
     if not deserved:
         return since(1, 11) if root.reported.allocated is None else since(1, 14, 2)

@@ -1,4 +1,4 @@
-"""Which kinds Volcano has, and how each is read."""
+"""Lists the kinds that a poll of Volcano reads, with the parser of each."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,20 +10,17 @@ from dashboard.domain.records import Record
 from dashboard.kube.kinds import CONFIG_MAP, DEPLOYMENT, NAMESPACE, NODE, PRIORITY_CLASS, Kind
 from dashboard.schedulers.base import Reader, Source, Table
 from dashboard.schedulers.deployments import deployment_option, deployment_source, parse_deployment
-from dashboard.schedulers.volcano import configuration, kinds
-from dashboard.schedulers.volcano.parsing import pod_groups, queues, support, vcjobs, workloads
+from dashboard.schedulers.volcano import configuration
+from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP, QUEUE
+from dashboard.schedulers.volcano.parsing import queues, support, workloads
 from dashboard.schedulers.volcano.rules import RULEBOOK
 from dashboard.schedulers.wire import parse_namespace
 
 DEPLOYMENT_NAME = deployment_option("volcano-system/volcano-scheduler")
 _SOURCES = (
-    Source(
-        kinds.QUEUE, Table.QUEUES, "queues, and all quota", required=True, is_named_by_jobs=True
-    ),
-    Source(kinds.POD_GROUP, Table.WORKLOAD_PARTS, "counts and demand", required=True),
-    Source(
-        kinds.JOB, Table.WORKLOAD_PARTS, "finished vcjobs, and what a vcjob asks beyond its gang"
-    ),
+    Source(QUEUE, Table.QUEUES, "queues, and all quota", required=True, is_named_by_jobs=True),
+    Source(POD_GROUP, Table.WORKLOAD_PARTS, "counts and demand", required=True),
+    Source(JOB, Table.WORKLOAD_PARTS, "finished vcjobs, and what a vcjob asks beyond its gang"),
     Source(PRIORITY_CLASS, Table.SETUP, "the priority of jobs"),
     Source(NODE, Table.SETUP, "maximum, available and lent"),
     Source(NAMESPACE, Table.SUPPORT, "reports by label"),
@@ -36,9 +33,9 @@ _SOURCES = (
     deployment_source(DEPLOYMENT_NAME),
 )
 _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
-    kinds.QUEUE: queues.parse_queue,
-    kinds.POD_GROUP: pod_groups.parse_pod_group,
-    kinds.JOB: vcjobs.parse_job,
+    QUEUE: queues.parse_queue,
+    POD_GROUP: workloads.parse_pod_group,
+    JOB: workloads.parse_vcjob,
     PRIORITY_CLASS: support.parse_priority_class,
     NODE: support.parse_node,
     NAMESPACE: parse_namespace,
@@ -47,7 +44,7 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
 }
 
 
-def _level_of(has_children: bool) -> Level:
+def _queue_level(has_children: bool) -> Level:
     return Level.COHORT if has_children else Level.CLUSTER_QUEUE
 
 
@@ -59,7 +56,7 @@ class VolcanoReader(Reader):
 
     set_up = staticmethod(configuration.set_up)
     assemble = staticmethod(workloads.assemble)
-    level_of = staticmethod(_level_of)
+    level_of = staticmethod(_queue_level)
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         return _PARSERS[kind](raw)

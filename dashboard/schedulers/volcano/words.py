@@ -1,3 +1,5 @@
+"""Gives the words that pages use for Volcano's queues, jobs, states and quota."""
+
 from dashboard.domain.queues import Level
 from dashboard.schedulers.volcano.causes import TITLES
 from dashboard.schedulers.volcano.kinds import JOB

@@ -1,1 +1,1 @@
-"""From Volcano's objects to our records."""
+"""Turns Volcano's objects, as the API server sends them, into records."""

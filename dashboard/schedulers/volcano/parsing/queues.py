@@ -1,4 +1,10 @@
-"""Queues, from the wire to records."""
+"""Parses Queues. The record of a paused one has the quota that was saved before the pause.
+
+The record's `written` keeps that `quota` as it is written and, for a queue that is or was paused:
+- `saved_in`: the annotation with the saved quota, which is empty if none was saved;
+- `capped`: the resources that `spec.capability` lists now;
+- `overwritten`: the amounts that someone has written over a pause that still holds;
+- `unpaused`: the quota to restore, if something else has lifted a part of the pause."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,15 +23,15 @@ from dashboard.schedulers.wire import Count, ManagedMetadata, Quantity, Wire, pa
 
 Quantities = dict[str, Quantity]
 
-# To Volcano a cpu or memory of 0 is no limit, so these are the least that there is.
+# To Volcano a cpu or memory of 0 is no limit, so a pause sets the smallest amounts above 0.
 PAUSING_CAPS = {"cpu": "1m", "memory": "1"}
 SAVED_QUOTA = "queuedeck/paused-spec"
 HIERARCHY = "volcano.sh/hierarchy"
 CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 
 
-class _Quota(Wire, frozen=True):
-    """The fields that a pause replaces. None is absent."""
+class _QuotaFields(Wire, frozen=True):
+    """Holds the fields of the spec that a pause replaces. A field that is absent is None."""
 
     capability: Quantities | None = None
     deserved: Quantities | None = None
@@ -33,7 +39,7 @@ class _Quota(Wire, frozen=True):
     reclaimable: bool | None = None
 
 
-class _Spec(_Quota, frozen=True):
+class _QueueSpec(_QuotaFields, frozen=True):
     parent: Name = ""
     weight: Count = 1
     priority: int | None = None
@@ -41,10 +47,10 @@ class _Spec(_Quota, frozen=True):
     affinity: dict[str, Any] | None = None
 
 
-class _Status(Wire, frozen=True):
+class _QueueStatus(Wire, frozen=True):
     state: Name = ""
-    allocated: Quantities | None = None  # From v1.7.
-    # Up to v1.10, with zeroes left out.
+    allocated: Quantities | None = None  # Volcano writes this from v1.7.
+    # Volcano writes these counts up to v1.10, and leaves zeroes out.
     pending: Count = 0
     inqueue: Count = 0
     running: Count = 0
@@ -53,40 +59,40 @@ class _Status(Wire, frozen=True):
 
 class _Queue(Wire, frozen=True):
     metadata: ManagedMetadata
-    spec: _Spec | None = None
-    status: _Status | None = None
+    spec: _QueueSpec | None = None
+    status: _QueueStatus | None = None
 
 
-_decode = json.Decoder(_Queue).decode
+_decode_queue = json.Decoder(_Queue).decode
 
 
 def parse_queue(raw: bytes | Raw) -> QueueRecord:
-    queue = _decode(raw)
-    metadata, spec = queue.metadata, queue.spec or _Spec()
+    queue = _decode_queue(raw)
+    metadata, spec = queue.metadata, queue.spec or _QueueSpec()
     annotations = metadata.annotations or {}
-    quota = {field: getattr(spec, field) for field in _Quota.__struct_fields__}
+    quota = {field: getattr(spec, field) for field in _QuotaFields.__struct_fields__}
     caps = spec.capability or {}
-    saved_in, saved = _saved(annotations, is_ours=not has_pausing_caps(caps))
-    is_paused = has_pausing_caps(caps) or bool(
-        saved and _at_pausing_caps(caps) & PAUSING_CAPS.keys()
-    )
-    written: dict[str, Any] = (
-        {"saved_in": saved_in, "capped": sorted(caps)} if is_paused or saved else {}
-    )
+    is_paused = has_pausing_caps(caps)
+    saved_in, saved = _find_saved_quota(annotations, in_any_annotation=is_paused)
+    if saved and _resources_at_pausing_caps(caps) & PAUSING_CAPS.keys():
+        is_paused = True  # One cap has been edited since the pause, but the other still holds.
+    written: dict[str, Any] = {}
+    if is_paused or saved:
+        written = {"saved_in": saved_in, "capped": sorted(caps)}
     if saved and is_paused:
-        if overwritten := _overwritten(quota):
+        if overwritten := _written_over_pause(quota):
             written["overwritten"] = overwritten
-        quota = _unpaused(quota, saved)
+        quota = _quota_after_resume(quota, saved)
     elif saved:  # Something has lifted the pause, and may have left parts of it.
-        written["unpaused"] = _unpaused(quota, saved)
-    unshown = {
+        written["unpaused"] = _quota_after_resume(quota, saved)
+    other_facts = {
         "hierarchy": storable(annotations.get(HIERARCHY, ""), 300),
         "is_fifo": spec.dequeue_strategy == "fifo",
         "has_affinity": bool(spec.affinity),
     }
-    written |= {name: fact for name, fact in unshown.items() if fact}
+    written |= {name: fact for name, fact in other_facts.items() if fact}
     record = QueueRecord(
-        level=Level.CLUSTER_QUEUE,  # Until another names it as its parent.
+        level=Level.CLUSTER_QUEUE,  # It becomes a cohort once another names it as its parent.
         name=metadata.name,
         uid=metadata.uid,
         parent=spec.parent,
@@ -95,7 +101,7 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
         is_paused=is_paused,
         follows_parent=annotations.get(CLOSED_BY_PARENT) == "true",
         policies={} if spec.priority is None else {"priority": str(spec.priority)},
-        reported=_reported(queue.status or _Status()),
+        reported=_reported_status(queue.status or _QueueStatus()),
         manager=metadata.manager,
         writers=metadata.writers,
         written=written,
@@ -104,29 +110,22 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
 
 
 def with_quota(queue: QueueRecord, quota: Mapping[str, Any], weight: int | None) -> QueueRecord:
-    """`quota` has the four fields of `_Quota`, as they are written."""
-    amounts = amounts_in(quota)
+    """Return the record with that weight and quota, which has the fields of `_QuotaFields`."""
+    amounts, reclaimable = amounts_in(quota), quota["reclaimable"]
     policies = {
-        **{
-            field: ", ".join(f"{name} {quantity}" for name, quantity in sorted(quantities.items()))
-            for field, quantities in amounts.items()
-        },
-        "weight": weight,
-        "priority": queue.policies.get("priority"),
-        "reclaimable": {True: "true", False: "false", None: ""}[quota["reclaimable"]],
+        field: ", ".join(f"{name} {quantity}" for name, quantity in sorted(quantities.items()))
+        for field, quantities in amounts.items()
     }
-    return replace(
-        queue,
-        bounds=_bounds(*map(_amounts, amounts.values())),
-        weight=weight,
-        policies={
-            field: str(value) for field, value in policies.items() if value not in (None, "")
-        },
-        written=queue.written | {"quota": dict(quota)},
-    )
+    policies["weight"] = "" if weight is None else str(weight)
+    policies["priority"] = queue.policies.get("priority", "")
+    policies["reclaimable"] = "" if reclaimable is None else str(reclaimable).lower()
+    policies = {field: text for field, text in policies.items() if text}
+    bounds, written = _resource_bounds(amounts), queue.written | {"quota": dict(quota)}
+    return replace(queue, bounds=bounds, weight=weight, policies=policies, written=written)
 
 
 def amounts_in(quota: Mapping[str, Any]) -> dict[str, Quantities]:
+    """Return the quantities of a spec by field, in the order guarantee, deserved, capability."""
     return {
         "guarantee": (quota["guarantee"] or {}).get("resource") or {},
         "deserved": quota["deserved"] or {},
@@ -138,63 +137,59 @@ def has_pausing_caps(capability: Quantities | None) -> bool:
     return parse_amounts(PAUSING_CAPS).items() <= parse_amounts(capability or {}).items()
 
 
-def _at_pausing_caps(capability: Quantities) -> set[str]:
-    least = parse_amounts(PAUSING_CAPS)
-    return {
-        name
-        for name, amount in parse_amounts(capability).items()
-        if amount == least.get(name, ZERO if "/" in name else None)
-    }
+def _resources_at_pausing_caps(capability: Quantities) -> set[str]:
+    """Return the resources whose cap is what a pause sets, which for an extended resource is 0."""
+    pausing, caps = parse_amounts(PAUSING_CAPS), parse_amounts(capability)
+    return {name for name in caps if caps[name] == pausing.get(name, ZERO if "/" in name else None)}
 
 
-def _overwritten(now: Mapping[str, Any]) -> dict[str, Quantities]:
+def _written_over_pause(current: Mapping[str, Any]) -> dict[str, Quantities]:
     """Return the amounts that someone has written over a pause, by field."""
-    amounts = amounts_in(now)
+    amounts = amounts_in(current)
     caps = amounts["capability"]
-    amounts["capability"] = {
-        name: caps[name]
-        for name in sorted(caps.keys() - _at_pausing_caps(caps))
-        if name in PAUSING_CAPS or "/" in name
-    }
+    edited = sorted(caps.keys() - _resources_at_pausing_caps(caps))
+    # A pause caps only cpu, memory and extended resources. It leaves other caps as they were.
+    caps = {name: caps[name] for name in edited if name in PAUSING_CAPS or "/" in name}
+    amounts["capability"] = caps
     return {field: quantities for field, quantities in amounts.items() if quantities}
 
 
-def _unpaused(now: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
-    """The saved quota, with what someone has since written over the pause."""
-    amounts, edited = amounts_in(now), _overwritten(now).get("capability")
+def _quota_after_resume(current: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the saved quota, updated with what someone has since written over the pause."""
+    amounts, edited = amounts_in(current), _written_over_pause(current).get("capability")
     return {
         "capability": (saved["capability"] or {}) | edited if edited else saved["capability"],
-        **{name: (now if amounts[name] else saved)[name] for name in ("deserved", "guarantee")},
-        "reclaimable": (saved if now["reclaimable"] is False else now)["reclaimable"],
+        "deserved": (current if amounts["deserved"] else saved)["deserved"],
+        "guarantee": (current if amounts["guarantee"] else saved)["guarantee"],
+        "reclaimable": (saved if current["reclaimable"] is False else current)["reclaimable"],
     }
 
 
-def _saved(annotations: Mapping[str, str], is_ours: bool) -> tuple[str, dict[str, Any] | None]:
-    """Ours first. A pause made by hand may keep the same four values under a key of its own."""
-    keys = annotations.keys() & {SAVED_QUOTA} if is_ours else annotations.keys()
-    for key in sorted(keys, key=lambda each: each != SAVED_QUOTA):
+def _find_saved_quota(
+    annotations: Mapping[str, str], in_any_annotation: bool
+) -> tuple[str, dict[str, Any] | None]:
+    """Return the key of the annotation that has a saved quota, and that quota.
+
+    Ours is tried first. A pause made by hand may keep the same fields under a key of its own."""
+    keys = annotations.keys() if in_any_annotation else annotations.keys() & {SAVED_QUOTA}
+    for key in sorted(keys, key=lambda key: key != SAVED_QUOTA):
         with suppress(msgspec.MsgspecError, ValueError):
             fields = json.decode(annotations[key], type=dict[str, Raw])
-            if fields.keys() == set(_Quota.__struct_fields__):
-                saved = asdict(json.decode(annotations[key], type=_Quota))
-                with_quota(QueueRecord(Level.CLUSTER_QUEUE, ""), saved, None)  # Checks the amounts.
+            if fields.keys() == set(_QuotaFields.__struct_fields__):
+                saved = asdict(json.decode(annotations[key], type=_QuotaFields))
+                _resource_bounds(amounts_in(saved))  # This raises if an amount is no quantity.
                 return key, saved
     return "", None
 
 
-def _amounts(quantities: Quantities) -> dict[str, Decimal]:
+def _parse_non_negative(quantities: Quantities) -> dict[str, Decimal]:
     return {name: max(ZERO, amount) for name, amount in parse_amounts(quantities).items()}
 
 
-def _bounds(
-    guarantee: dict[str, Decimal], deserved: dict[str, Decimal], capability: dict[str, Decimal]
-) -> tuple[ResourceBounds, ...]:
-    # To Volcano a cpu or memory of 0 is no limit, and any other 0 is one.
-    limits = {
-        name: amount
-        for name, amount in capability.items()
-        if amount or name not in ("cpu", "memory")
-    }
+def _resource_bounds(amounts: dict[str, Quantities]) -> tuple[ResourceBounds, ...]:
+    guarantee, deserved, capability = map(_parse_non_negative, amounts.values())
+    # To Volcano a cpu or memory of 0 is no limit, but any other 0 is one.
+    limits = {name: cap for name, cap in capability.items() if cap or name not in ("cpu", "memory")}
     return tuple(
         ResourceBounds(name, deserved.get(name), limits.get(name), guarantee.get(name, ZERO))
         for name in sorted({*guarantee, *deserved, *capability})
@@ -202,12 +197,11 @@ def _bounds(
     )
 
 
-def _reported(status: _Status) -> ReportedStatus:
+def _reported_status(status: _QueueStatus) -> ReportedStatus:
     counts = status.pending, status.inqueue, status.running + status.unknown
     pending, reserved, admitted = counts if any(counts) else (None, None, None)
-    allocated = tuple(
-        Allocation(None, *each) for each in sorted(_amounts(status.allocated or {}).items())
-    )
+    amounts = sorted(_parse_non_negative(status.allocated or {}).items())
+    allocated = tuple(Allocation(None, resource, amount) for resource, amount in amounts)
     return ReportedStatus(
         state=status.state,
         pending=pending,

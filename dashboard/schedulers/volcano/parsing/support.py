@@ -1,4 +1,4 @@
-"""Nodes and PriorityClasses, from the wire to records."""
+"""Parses Nodes and PriorityClasses."""
 
 from msgspec import Raw, json
 
@@ -27,16 +27,12 @@ class _PriorityClass(Wire, frozen=True):
 
 def parse_node(raw: bytes | Raw) -> SupportRecord:
     node = json.decode(raw, type=_Node)
-    offered = parse_amounts((node.status or _NodeStatus()).allocatable)
-    return SupportRecord(
-        node.metadata.name,
-        {name: str(amount) for name, amount in offered.items() if amount >= 0},
-        node.metadata.labels or {},
-    )
+    allocatable = parse_amounts((node.status or _NodeStatus()).allocatable)
+    facts = {name: str(amount) for name, amount in allocatable.items() if amount >= 0}
+    return SupportRecord(node.metadata.name, facts, node.metadata.labels or {})
 
 
 def parse_priority_class(raw: bytes | Raw) -> SupportRecord:
-    found = json.decode(raw, type=_PriorityClass)
-    return SupportRecord(
-        found.metadata.name, {"value": found.value, "is_default": found.global_default}
-    )
+    priority_class = json.decode(raw, type=_PriorityClass)
+    facts = {"value": priority_class.value, "is_default": priority_class.global_default}
+    return SupportRecord(priority_class.metadata.name, facts)

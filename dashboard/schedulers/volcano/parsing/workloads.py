@@ -1,123 +1,356 @@
-"""The workload that a vcjob and its PodGroup make up."""
+"""Parses PodGroups and vcjobs (Volcano Jobs), and joins a vcjob with its PodGroup."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from enum import StrEnum
 
+from msgspec import Raw, json
 from msgspec.structs import replace
 
 from dashboard.domain.pending_queues import sort_key
-from dashboard.domain.quantity import ZERO
+from dashboard.domain.quantity import MAX_QUANTITY, ZERO
 from dashboard.domain.records import Setup
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import (
+    UNSTARTED_STATES,
+    WAITING_FOR_PODS,
+    Gang,
+    PodSet,
+    SchedulingStatus,
     WorkloadPart,
+    WorkloadProgress,
     WorkloadRecord,
     WorkloadResources,
     WorkloadState,
+    join_for_search,
 )
+from dashboard.kube.kinds import Name, Time
+from dashboard.schedulers import wire
 from dashboard.schedulers.base import StoredPart
+from dashboard.schedulers.pods import PodTemplate, placement_of, pod_requests
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
-from dashboard.schedulers.wire import (
-    Metadata,
-)
+from dashboard.schedulers.wire import MAX_MESSAGE, Count, Wire, find_condition, in_utc
 
-_TASKS = re.compile(r"-?\d+/(\d{1,10}) tasks in gang")
-_NODES = re.compile(r"0/\d+ nodes are (?:un)?available: (.+)")
-_NEVER = re.compile(r"node affinity|node selector|taint")
 DEFAULT_QUEUE = "default"
-STAGES = {WorkloadState.RESERVED: 0, WorkloadState.PENDING: 1}  # No Pending job passes an Inqueue.
+# These are the waiting states, by their rank in a queue: no Pending job passes an Inqueue one.
+STAGES = {WorkloadState.RESERVED: 0, WorkloadState.PENDING: 1}
+
+_GROUP_STATES = {
+    "Inqueue": WorkloadState.RESERVED,
+    "Running": WorkloadState.ADMITTED,
+    "Unknown": WorkloadState.ADMITTED,  # It runs, with fewer pods than its gang needs.
+    "Completed": WorkloadState.FINISHED,
+}
+# Each phase gives a state and its detail. The detail of an unstarted state is a PendingReason.
+_VCJOB_STATES = {
+    "Running": (WorkloadState.ADMITTED, "no-pod-group"),
+    "Restarting": (WorkloadState.PENDING, "restarting"),
+    "Aborting": (WorkloadState.INACTIVE, "aborted"),
+    "Aborted": (WorkloadState.INACTIVE, "aborted"),
+    "Completing": (WorkloadState.FINISHED, "succeeded"),
+    "Completed": (WorkloadState.FINISHED, "succeeded"),
+    "Terminating": (WorkloadState.FINISHED, "terminated"),
+    "Terminated": (WorkloadState.FINISHED, "terminated"),
+    "Failed": (WorkloadState.FINISHED, "failed"),
+}
+_VCJOB_EVENTS = {
+    "Pending": TimelineEvent.REQUEUED,
+    "Running": TimelineEvent.ADMITTED,
+    "Restarting": TimelineEvent.EVICTED,
+    "Aborted": TimelineEvent.EVICTED,
+}
+# A Deployment's ReplicaSet ends in a 32-bit hash, each digit written as one of these characters.
+_REPLICA_SET_NAME = re.compile(r"(.+)-[4-9bcdf]{6,10}")
+_TASK_COUNT = re.compile(r"-?\d+/(\d{1,10}) tasks in gang")
+_NODE_REASONS = re.compile(r"0/\d+ nodes are (?:un)?available: (.+)")
+_LASTING_REASON = re.compile(r"node affinity|node selector|taint")
 
 
 class PendingReason(StrEnum):
+    """Says why a vcjob waits, where its own status tells."""
+
     ABORTED = "aborted"
     RESTARTING = "restarting"
     NO_POD_GROUP = "no-pod-group"
 
 
 class MessageHint(StrEnum):
-    """Empty while the scheduler has seen no pod of it."""
+    """Classifies the scheduler's message on a PodGroup. There is none until it has seen a pod."""
 
     FEW_PODS = "few-pods"
-    NOT_TRIED = "not-tried"  # It names no node, which before v1.10 no message does.
-    UNDETERMINED = "undetermined"  # Not tried, in the words of v1.5 and v1.6.
+    NOT_TRIED = "not-tried"  # The message names no node. Before v1.10, no message does.
+    UNDETERMINED = "undetermined"  # This is how v1.5 and v1.6 say that it was not tried.
     NO_NODE = "no-node"
     PARTLY_PLACED = "partly-placed"
     NODES_FULL = "nodes-full"
     BEING_PLACED = "being-placed"
     OTHER = "other"
-    UNSUBMITTED = "unsubmitted"  # Someone only asks whether it would fit.
+    UNSUBMITTED = "unsubmitted"  # The job exists only in a fit check.
 
 
-def hint_of(message: str, needed: int) -> str:
-    tasks = _TASKS.match(message)
+class _PodGroupSpec(Wire, frozen=True):
+    queue: Name = ""
+    min_member: Count = 0
+    min_resources: dict[str, wire.Quantity] | None = None
+    priority_class_name: Name = ""
+
+
+class _PodGroupStatus(Wire, frozen=True):
+    phase: str = ""
+    conditions: tuple[wire.Condition, ...] | None = None
+    running: Count = 0
+    succeeded: Count = 0
+    failed: Count = 0
+
+
+class _PodGroup(Wire, frozen=True):
+    metadata: wire.OwnedMetadata
+    spec: _PodGroupSpec | None = None
+    status: _PodGroupStatus | None = None
+
+
+class _VcjobTask(Wire, frozen=True):
+    name: str = "main"
+    replicas: Count = 0
+    template: PodTemplate = PodTemplate()
+
+
+class _VcjobSpec(Wire, frozen=True):
+    tasks: tuple[_VcjobTask, ...]
+    queue: Name = ""
+    priority_class_name: Name = ""
+
+
+class _VcjobState(Wire, frozen=True):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: Time | None = None
+
+
+class _VcjobCondition(Wire, frozen=True):
+    status: str = ""  # The name of a phase that the vcjob went through.
+    last_transition_time: Time | None = None
+
+
+class _VcjobStatus(Wire, frozen=True):
+    state: _VcjobState = _VcjobState()
+    conditions: tuple[_VcjobCondition, ...] | None = None  # The oldest comes first.
+
+
+class _Vcjob(Wire, frozen=True):
+    metadata: wire.Metadata
+    spec: _VcjobSpec
+    status: _VcjobStatus | None = None
+
+
+_decode_pod_group = json.Decoder(_PodGroup).decode
+_decode_vcjob = json.Decoder(_Vcjob).decode
+
+
+def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
+    group = _decode_pod_group(raw)
+    spec, status = group.spec or _PodGroupSpec(), group.status or _PodGroupStatus()
+    metadata, owner = group.metadata, _owning_job(group.metadata)
+    is_of_vcjob = (owner.group, owner.kind) == (JOB.group, JOB.name) and bool(owner.uid)
+    state = _GROUP_STATES.get(status.phase, WorkloadState.PENDING)
+    # This condition has the time of the last change of status, which is when the last pod ended.
+    scheduled = find_condition(status.conditions or (), "Scheduled")
+    changed_at = scheduled.last_transition_time if scheduled else None
+    minimum = None if spec.min_resources is None else _min_resources(spec.min_resources)
+    progress = _group_progress(spec, status)
+    # While the group is Running, a pod that is on a node may not count as running yet.
+    at_least_placed = spec.min_member - status.succeeded if status.phase == "Running" else 0
+    workload = WorkloadRecord(
+        uid=owner.uid if is_of_vcjob else metadata.uid,
+        namespace=metadata.namespace,
+        name=owner.name if is_of_vcjob else metadata.name,
+        job_group=owner.group,
+        job_kind=owner.kind,
+        job_name=owner.name,
+        cluster_queue=spec.queue or DEFAULT_QUEUE,
+        state=state,
+        priority=None,
+        priority_class=spec.priority_class_name,
+        created_at=in_utc(metadata.creation_timestamp),
+        finished_at=in_utc(changed_at) if state == WorkloadState.FINISHED else None,
+        resources=WorkloadResources(
+            (PodSet("minimum", spec.min_member, minimum or {}),),
+            knows_requests=minimum is not None,
+            knows_held=False,
+            is_minimum=minimum is not None,
+            minimum=minimum,
+        ),
+        progress=replace(progress, member_of=metadata.name, leaves_at_end=is_of_vcjob),
+        occupies_queue=True,
+        scheduling_status=SchedulingStatus(
+            hint=_classify_message(progress.message, spec.min_member) if state in STAGES else "",
+            priority_class=spec.priority_class_name if state in STAGES else "",
+            gang=(min(spec.min_member, max(status.running, at_least_placed)), spec.min_member),
+        ),
+        other_names=join_for_search([metadata.name if is_of_vcjob else owner.name]),
+    )
+    return _as_part(metadata, workload)
+
+
+def _owning_job(metadata: wire.OwnedMetadata) -> wire.OwnerReference:
+    """Return the PodGroup's controller, or else its first owner, or else the PodGroup itself."""
+    itself = wire.OwnerReference(POD_GROUP.name, metadata.name, f"{POD_GROUP.group}/")
+    owner = max(metadata.owner_references, key=lambda owner: owner.controller, default=itself)
+    is_replica_set = (owner.group, owner.kind) == ("apps", "ReplicaSet")
+    if is_replica_set and (match := _REPLICA_SET_NAME.fullmatch(owner.name)):
+        return replace(owner, kind="Deployment", name=match[1])
+    return owner
+
+
+def _min_resources(quantities: dict[str, wire.Quantity]) -> dict[str, Decimal]:
+    """Parse `minResources`, without its copies under the names that a ResourceQuota uses."""
+    return {
+        name: max(ZERO, amount)
+        for name, amount in sorted(wire.parse_amounts(quantities).items())
+        if name != "pods" and not name.startswith(("requests.", "limits.", "count/"))
+    }
+
+
+def _group_progress(spec: _PodGroupSpec, status: _PodGroupStatus) -> WorkloadProgress:
+    detail = WAITING_FOR_PODS if status.phase == "Unknown" else ""
+    if status.phase == "Completed":
+        detail = "succeeded" if not status.failed else "ended" if status.succeeded else "failed"
+    gang = Gang(status.running + status.succeeded, spec.min_member)
+    refusal = find_condition(status.conditions or (), "Unschedulable")
+    # The condition stays true after the gang has started.
+    if refusal and refusal.holds and status.phase not in ("Running", "Completed"):
+        message = refusal.message[:MAX_MESSAGE]
+        return WorkloadProgress(detail, reason=refusal.reason, message=message, gang=gang)
+    return WorkloadProgress(detail, gang=gang)
+
+
+def _classify_message(message: str, min_member: int) -> str:
+    """Return the MessageHint for the message of an Unschedulable condition, or an empty string."""
+    tasks = _TASK_COUNT.match(message)
     if not message or (tasks and not int(tasks[1])):
         return ""
-    if "Not enough valid" in message or (tasks and int(tasks[1]) < needed):
+    if "Not enough valid" in message or (tasks and int(tasks[1]) < min_member):
         return MessageHint.FEW_PODS
     counts, _, origin = message.partition("Origin reason is")
     if re.search(r"\d Schedulable", counts):
         return MessageHint.PARTLY_PLACED
-    if not (origin or "nodes are" in counts):
-        if re.search("Pending: .*Unschedulable", counts):
-            return MessageHint.NOT_TRIED
-        if re.search("Pending: .*Undetermined", counts):
-            return MessageHint.UNDETERMINED
-        return (
-            MessageHint.BEING_PLACED
-            if re.search("Pipelined|Binding|Bound", counts)
-            else MessageHint.OTHER
-        )
-    nodes = _NODES.search(message)
-    reasons = re.split(r", (?=\d+ )", nodes[1]) if nodes else [""]
-    return MessageHint.NO_NODE if all(map(_NEVER.search, reasons)) else MessageHint.NODES_FULL
+    if origin or "nodes are" in counts:
+        nodes = _NODE_REASONS.search(message)
+        reasons = re.split(r", (?=\d+ )", nodes[1]) if nodes else [""]
+        are_lasting = all(map(_LASTING_REASON.search, reasons))
+        return MessageHint.NO_NODE if are_lasting else MessageHint.NODES_FULL
+    if re.search("Pending: .*Unschedulable", counts):
+        return MessageHint.NOT_TRIED
+    if re.search("Pending: .*Undetermined", counts):
+        return MessageHint.UNDETERMINED
+    is_being_placed = re.search("Pipelined|Binding|Bound", counts)
+    return MessageHint.BEING_PLACED if is_being_placed else MessageHint.OTHER
+
+
+def parse_vcjob(raw: bytes | Raw) -> WorkloadPart:
+    job = _decode_vcjob(raw)
+    metadata, spec, status = job.metadata, job.spec, job.status or _VcjobStatus()
+    latest, timeline = status.state, tuple(_vcjob_timeline(status))
+    state, detail = _VCJOB_STATES.get(latest.phase, (WorkloadState.PENDING, "no-pod-group"))
+    starts = [entry.at for entry in timeline if entry.event == TimelineEvent.ADMITTED]
+    scheduling = SchedulingStatus()
+    if state in UNSTARTED_STATES:
+        scheduling = SchedulingStatus(hold=PendingReason(detail), subject=spec.priority_class_name)
+    message, changed_at = latest.message[:MAX_MESSAGE], latest.last_transition_time
+    workload = WorkloadRecord(
+        uid=metadata.uid,
+        namespace=metadata.namespace,
+        name=metadata.name,
+        job_group=JOB.group,
+        job_kind=JOB.name,
+        job_name=metadata.name,
+        cluster_queue=spec.queue or DEFAULT_QUEUE,
+        state=state,
+        priority=None,
+        priority_class=spec.priority_class_name,
+        created_at=in_utc(metadata.creation_timestamp),
+        admitted_at=starts[-1] if starts else None,
+        finished_at=in_utc(changed_at) if state == WorkloadState.FINISHED else None,
+        resources=WorkloadResources(tuple(map(_pod_set, spec.tasks)), knows_held=False),
+        progress=WorkloadProgress(detail, reason=latest.reason, message=message),
+        scheduling_status=scheduling,
+        timeline=timeline,
+    )
+    return _as_part(metadata, workload)
+
+
+def _pod_set(task: _VcjobTask) -> PodSet:
+    requests = {
+        name: max(ZERO, min(amount * task.replicas, MAX_QUANTITY))
+        for name, amount in sorted(pod_requests(task.template.spec).items())
+    }
+    return PodSet(task.name, task.replicas, requests, placement_of(task.template.spec))
+
+
+def _vcjob_timeline(status: _VcjobStatus) -> Iterator[TimelineEntry]:
+    """Yield an entry for each start, eviction and requeueing of a vcjob.
+
+    Whenever one of its pods changes, Volcano repeats its phase, or from v1.15.1 dates it anew."""
+    previous: TimelineEvent | None = None
+    for condition in status.conditions or ():
+        event, at = _VCJOB_EVENTS.get(condition.status), in_utc(condition.last_transition_time)
+        # A vcjob that goes from Running to Pending has lost pods, but was not evicted.
+        is_false_requeue = event == TimelineEvent.REQUEUED and previous != TimelineEvent.EVICTED
+        if not (event and at) or event == previous or is_false_requeue:
+            continue
+        reason, is_aborted = "", condition.status == "Aborted"
+        if event == TimelineEvent.EVICTED:
+            is_explained = at == status.state.last_transition_time and status.state.reason
+            reason = status.state.reason if is_explained else condition.status
+        yield TimelineEntry(event, at, reason=reason, deactivates=is_aborted, time_may_move=True)
+        previous = event
+
+
+def _as_part(metadata: wire.Metadata, workload: WorkloadRecord) -> WorkloadPart:
+    if not (metadata.uid and metadata.namespace):
+        raise ValueError("it has no uid or no namespace")
+    return WorkloadPart(metadata.uid, metadata.namespace, metadata.name, workload)
 
 
 def assemble(parts: Sequence[StoredPart], setup: Setup) -> WorkloadRecord:
+    """Make one workload of a vcjob, a PodGroup or both, with its priority and its sort key."""
     job = next((part.workload for part in parts if part.kind == JOB.name), None)
     # A restart replaces a vcjob's PodGroup, and one poll may see both.
     groups = [part for part in parts if part.kind == POD_GROUP.name and not (job and part.is_gone)]
     group = min(groups, key=lambda part: part.is_gone).workload if groups else None
-    whole = _joined(job, group) if job and group else job or group or parts[0].workload
-    if whole.state in (WorkloadState.PENDING, WorkloadState.RESERVED):
-        whole = replace(whole, admitted_at=None)
-    known = setup.priorities
-    priority = known.by_class.get(whole.priority_class, known.default) if known else None
-    key = ""
-    if group and whole.state in STAGES:
+    workload = _join_parts(job, group) if job and group else job or group or parts[0].workload
+    if workload.state in STAGES:
+        workload = replace(workload, admitted_at=None)
+    classes = setup.priorities
+    priority = classes.by_class.get(workload.priority_class, classes.default) if classes else None
+    key, timeline = "", list(workload.timeline)
+    if group and workload.state in STAGES:
         name = f"{group.namespace}/{group.progress.member_of}"
-        key = sort_key(priority or 0, group.created_at, name, STAGES[whole.state])
-    first = [TimelineEntry(TimelineEvent.SUBMITTED, whole.created_at)] if whole.created_at else []
-    # Completing and Completed, for one, each have a time.
-    last = (
-        [TimelineEntry(TimelineEvent.FINISHED, whole.finished_at, time_may_move=True)]
-        if whole.finished_at
-        else []
-    )
-    return replace(
-        whole, priority=priority, sort_key=key, timeline=(*first, *whole.timeline, *last)
-    )
+        key = sort_key(priority or 0, group.created_at, name, STAGES[workload.state])
+    if workload.created_at:
+        timeline.insert(0, TimelineEntry(TimelineEvent.SUBMITTED, workload.created_at))
+    if ended_at := workload.finished_at:  # It moves when Completing becomes Completed, for example.
+        timeline.append(TimelineEntry(TimelineEvent.FINISHED, ended_at, time_may_move=True))
+    return replace(workload, priority=priority, sort_key=key, timeline=tuple(timeline))
 
 
-def _joined(job: WorkloadRecord, group: WorkloadRecord) -> WorkloadRecord:
-    """Only the job tells that it has ended. Until then its own phase says less than the group's."""
-    progress = group.progress
+def _join_parts(job: WorkloadRecord, group: WorkloadRecord) -> WorkloadRecord:
+    """Take the state from the vcjob once that has ended, and until then from its PodGroup."""
     if job.state in (WorkloadState.FINISHED, WorkloadState.INACTIVE):
-        return replace(
-            job, occupies_queue=True, progress=replace(job.progress, member_of=progress.member_of)
-        )
-    state = group.state
+        progress = replace(job.progress, member_of=group.progress.member_of)
+        return replace(job, occupies_queue=True, progress=progress)
+    state, progress = group.state, group.progress
     if state == WorkloadState.FINISHED:  # Its placed pods have ended, but others may still wait.
         state, progress = WorkloadState.ADMITTED, replace(progress, detail="")
+    gang = progress.gang and replace(progress.gang, size=job.resources.pods)
     return replace(
         job,
         state=state,
         cluster_queue=group.cluster_queue,
         priority_class=group.priority_class,
-        progress=replace(
-            progress, gang=progress.gang and replace(progress.gang, size=job.resources.pods)
-        ),
+        progress=replace(progress, gang=gang),
         occupies_queue=True,
         resources=_with_minimum(job.resources, group.resources),
         scheduling_status=replace(group.scheduling_status, subject=job.scheduling_status.subject),
@@ -125,30 +358,22 @@ def _joined(job: WorkloadRecord, group: WorkloadRecord) -> WorkloadRecord:
     )
 
 
-def part_of(metadata: Metadata, workload: WorkloadRecord) -> WorkloadPart:
-    if not (metadata.uid and metadata.namespace):
-        raise ValueError("it has no uid or no namespace")
-    return WorkloadPart(metadata.uid, metadata.namespace, metadata.name, workload)
-
-
 def _with_minimum(job: WorkloadResources, group: WorkloadResources) -> WorkloadResources:
-    """`minResources` leaves out what a container gives only as a limit, as it often does a GPU."""
-    if (enqueue_minimum := group.minimum) is None:
+    """Give the vcjob the minimum of its PodGroup, raised to what its gang really requests.
+
+    `minResources` leaves out what a container gives only as a limit, as it often does a GPU."""
+    if (declared := group.minimum) is None:
         return job
-    least = {name: _least(job, name, group.pods) for name in job.requests}
-    more = {
-        name: amount for name, amount in least.items() if amount > enqueue_minimum.get(name, ZERO)
-    }
-    return replace(
-        job, minimum=enqueue_minimum | more, enqueue_minimum=enqueue_minimum if more else None
-    )
+    needed = {name: _smallest_request(job, name, group.pods) for name in job.requests}
+    raised = {name: amount for name, amount in needed.items() if amount > declared.get(name, ZERO)}
+    return replace(job, minimum=declared | raised, enqueue_minimum=declared if raised else None)
 
 
-def _least(job: WorkloadResources, resource: str, pods: int) -> Decimal:
-    """What so many of its pods ask for, whichever they are."""
+def _smallest_request(job: WorkloadResources, resource: str, pods: int) -> Decimal:
+    """Return the least that any choice of so many of the job's pods requests together."""
+    sizes = [(task.per_pod_requests.get(resource, ZERO), task.count) for task in job.pod_sets]
     total = ZERO
-    for pod_set in sorted(job.pod_sets, key=lambda each: each.per_pod_requests.get(resource, ZERO)):
-        count = min(pods, pod_set.count)
-        total += count * pod_set.per_pod_requests.get(resource, ZERO)
-        pods -= count
+    for per_pod, count in sorted(sizes):
+        total += min(pods, count) * per_pod
+        pods -= min(pods, count)
     return total

@@ -1,16 +1,9 @@
-"""What can be wrong in the configuration of Volcano's queues."""
+"""Lists the rules that find faults in the configuration of Volcano's queues."""
 
 from dashboard.schedulers.rules import Flag, Rulebook, rules_in
-from dashboard.schedulers.volcano import configuration
-from dashboard.schedulers.volcano.rules import plugins, quotas, tree
+from dashboard.schedulers.volcano.configuration import Policy, configs_in_manifest, lint_setup
+from dashboard.schedulers.volcano.rules import queues, quotas
 
-RULEBOOK = Rulebook(
-    rules_in(quotas, tree, plugins),
-    Flag(
-        "volcano-plugin",
-        "how Volcano shares; default: as its scheduler's ConfigMap says",
-        tuple(each.value for each in configuration.Policy),
-    ),
-    configuration.configurations_in,
-    configuration.configure,
-)
+_HELP = "how Volcano shares; default: as its scheduler's ConfigMap says"
+_FLAG = Flag("volcano-plugin", _HELP, tuple(policy.value for policy in Policy))
+RULEBOOK = Rulebook(rules_in(quotas, queues), _FLAG, configs_in_manifest, lint_setup)

@@ -1,21 +1,60 @@
-"""A queue's guarantee, deserved and capability: against each other, its parent's, and the nodes."""
+"""Checks a queue's guarantee, deserved and capability against each other, its parent and nodes."""
 
 from collections.abc import Iterator
 from decimal import Decimal
 from itertools import pairwise
 
-from dashboard.domain.findings import FindingRecord, Severity
+from dashboard.domain.findings import FieldPath, FindingRecord, ObjectName, Severity
 from dashboard.domain.quantity import ZERO, add_up, as_quantity, join_few
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.rules import IMPLAUSIBLE_UNIT, Rule, RuleContext, implausible_units
 from dashboard.schedulers.volcano.configuration import Policy
-from dashboard.schedulers.volcano.kinds import ROOT
-from dashboard.schedulers.volcano.rules.paths import about, amounts, below_root, path_of, texts
+from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
+from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, Quantities, amounts_in
 from dashboard.schedulers.volcano.specs import shows_saved_quota
+from dashboard.schedulers.wire import parse_amounts
 
+FLAT_POLICIES = (Policy.PROPORTION, Policy.CAPACITY_FLAT)  # These do not enforce the tree.
 _UNLIMITED_AT_0 = ("cpu", "memory", "pods")
 _REFUSED = "Volcano refuses that from v1.13"
+
+
+def queue_ref(name: str) -> ObjectName:
+    return ObjectName(QUEUE.name, "", name)
+
+
+def non_root_queues(context: RuleContext) -> list[QueueRecord]:
+    """Return every queue but the root, whose quota the scheduler itself writes."""
+    return [queue for queue in context.queues() if queue.name != ROOT]
+
+
+def amount_path(field: str, resource: str) -> FieldPath:
+    if field == "guarantee":
+        return "spec", field, "resource", resource
+    return "spec", field, resource
+
+
+def written_quota(queue: QueueRecord) -> dict[str, Quantities]:
+    """Return the quantities by field, from guarantee to capability, without a pause's caps."""
+    quota = amounts_in(queue.written["quota"])
+    if queue.is_paused and not shows_saved_quota(queue):
+        caps = quota["capability"]
+        quota["capability"] = {name: caps[name] for name in caps if name not in PAUSING_CAPS}
+    return quota
+
+
+def field_amounts(queue: QueueRecord, field: str) -> dict[str, Decimal]:
+    return parse_amounts(written_quota(queue)[field])
+
+
+def _amount_finding(
+    queue: QueueRecord, field: str, resource: str, message: str, is_warning: bool = False
+) -> FindingRecord:
+    """Build a finding about one amount. Unless `is_warning`, it has the severity of its rule."""
+    about, path = queue_ref(queue.name), amount_path(field, resource)
+    severity = Severity.WARNING if is_warning else None
+    return FindingRecord(about, path, message, topic=f"{field} {resource}", severity=severity)
 
 
 @Rule(
@@ -26,31 +65,24 @@ _REFUSED = "Volcano refuses that from v1.13"
     "one. It also refuses a guarantee with no `deserved`, which in files is a warning.",
     "Set them so that guarantee <= deserved <= capability.",
 )
-def quota_out_of_order(scene: RuleContext) -> Iterator[FindingRecord]:
-    for queue in below_root(scene):
-        written = texts(queue)
-        own = {field: amounts(queue, field) for field in written}
-        for name in sorted({*own["guarantee"], *own["deserved"]}):
-            fields = [field for field in own if name in own[field]]
-            pairs = pairwise(fields)
-            wrong = [(low, high) for low, high in pairs if own[low][name] > own[high][name]]
+def quota_out_of_order(context: RuleContext) -> Iterator[FindingRecord]:
+    for queue in non_root_queues(context):
+        written = written_quota(queue)
+        quota = {field: parse_amounts(quantities) for field, quantities in written.items()}
+        for name in sorted({*quota["guarantee"], *quota["deserved"]}):
+            amounts = {field: quota[field][name] for field in quota if name in quota[field]}
+            wrong = [(low, high) for low, high in pairwise(amounts) if amounts[low] > amounts[high]]
             for low, high in wrong:
-                yield FindingRecord(
-                    about(queue),
-                    path_of(low, name),
+                message = (
                     f"Its {low} of {written[low][name]} for {name} is above its {high} of "
-                    f"{written[high][name]}. {_REFUSED}, and before that cannot keep to both.",
-                    topic=f"{low} {name}",
+                    f"{written[high][name]}. {_REFUSED}, and before that cannot keep to both."
                 )
-            if "deserved" not in fields and not (wrong or scene.is_live or queue.reported.state):
-                yield FindingRecord(
-                    about(queue),
-                    path_of("guarantee", name),
-                    f"It has a guarantee for {name}, but no `deserved`. {_REFUSED}.",
-                    f"Set `spec.deserved` for {name} to at least {written['guarantee'][name]}.",
-                    topic=f"guarantee {name}",
-                    severity=Severity.WARNING,
-                )
+                yield _amount_finding(queue, low, name, message)
+            if "deserved" not in amounts and not (wrong or context.is_live or queue.reported.state):
+                message = f"It has a guarantee for {name}, but no `deserved`. {_REFUSED}."
+                fix = f"Set `spec.deserved` for {name} to at least {written['guarantee'][name]}."
+                finding = _amount_finding(queue, "guarantee", name, message, is_warning=True)
+                yield finding._replace(fix=fix)
 
 
 @Rule(
@@ -63,55 +95,50 @@ def quota_out_of_order(scene: RuleContext) -> Iterator[FindingRecord]:
     "accepts, and if only resuming a paused child would do it.",
     "Lower the children's, or raise the parent's.",
 )
-def children_above_parent(scene: RuleContext) -> Iterator[FindingRecord]:
-    hierarchy, queues = scene.hierarchy, scene.cluster_state.queues
-    # The nearest capability above each queue, with whose it is.
-    limits: dict[QueueKey | None, dict[str, tuple[Decimal, str]]] = {}
+def children_above_parent(context: RuleContext) -> Iterator[FindingRecord]:
+    hierarchy, queues = context.hierarchy, context.cluster_state.queues
+    # By queue and resource, this holds the nearest capability at or above it, and whose that is.
+    nearest: dict[QueueKey | None, dict[str, tuple[Decimal, str]]] = {}
     for queue in (queues[key] for key in hierarchy.top_down if key.name != ROOT):
-        above = limits.get(hierarchy.parent.get(queue.key), {})
-        written = amounts(queue, "capability").items()
+        above = nearest.get(hierarchy.parent.get(queue.key), {})
+        written = field_amounts(queue, "capability").items()
         caps = {name: cap for name, cap in written if cap > 0 or name not in _UNLIMITED_AT_0}
-        limits[queue.key] = above | {name: (cap, queue.name) for name, cap in caps.items()}
+        nearest[queue.key] = above | {name: (cap, queue.name) for name, cap in caps.items()}
         for name in caps.keys() & above.keys():
-            if caps[name] > (limit := above[name])[0]:
-                yield FindingRecord(
-                    about(queue),
-                    path_of("capability", name),
+            limit, ancestor = above[name]
+            if caps[name] > limit:
+                harm = "Volcano refuses that from v1.14."
+                if not limit:
+                    harm = "Where the tree is enforced, its jobs get none."
+                message = (
                     f"Its capability of {as_quantity(name, caps[name])} for {name} is above the "
-                    f"{as_quantity(name, limit[0])} of its ancestor {limit[1]}. "
-                    + (
-                        "Volcano refuses that from v1.14."
-                        if limit[0]
-                        else "Where the tree is enforced, its jobs get none."
-                    ),
-                    topic=f"capability {name}",
-                    severity=Severity.WARNING if shows_saved_quota(queue) or not limit[0] else None,
+                    f"{as_quantity(name, limit)} of its ancestor {ancestor}. {harm}"
                 )
-        children = [queues[key] for key in hierarchy.children[queue.key]]
-        for field in ("guarantee", "deserved") if children else ():
-            yield from _sums_above(queue, sorted(children, key=lambda each: each.name), field)
+                is_warning = shows_saved_quota(queue) or not limit
+                yield _amount_finding(queue, "capability", name, message, is_warning)
+        if child_keys := sorted(hierarchy.children[queue.key], key=lambda key: key.name):
+            for field in "guarantee", "deserved":
+                yield from _sums_above_parent(queue, [queues[key] for key in child_keys], field)
 
 
-def _sums_above(
+def _sums_above_parent(
     parent: QueueRecord, children: list[QueueRecord], field: str
 ) -> Iterator[FindingRecord]:
-    own = amounts(parent, field)
-    shares = {each.name: amounts(each, field) for each in children}
-    in_force = add_up(shares[each.name] for each in children if not shows_saved_quota(each))
+    limits = field_amounts(parent, field)
+    shares = {child.name: field_amounts(child, field) for child in children}
+    in_force = add_up(shares[child.name] for child in children if not shows_saved_quota(child))
     for name, total in add_up(shares.values()).items():
-        if total > (limit := own.get(name, ZERO)):
-            is_now = in_force.get(name, ZERO) > limit
-            has = f"only {as_quantity(name, limit)}" if name in own else "none"
-            yield FindingRecord(
-                about(parent),
-                path_of(field, name),
+        if total > (limit := limits.get(name, ZERO)):
+            only_on_resume = in_force.get(name, ZERO) <= limit
+            has = f"only {as_quantity(name, limit)}" if name in limits else "none"
+            message = (
                 f"Its children have a {field} of {as_quantity(name, total)} for {name} between "
                 f"them, and it has {has}. Volcano refuses that from v1.14"
-                f"{'' if is_now else ', so a paused one cannot be resumed'}.",
-                aside=f"They are {join_few(child for child in shares if name in shares[child])}.",
-                topic=f"{field} {name}",
-                severity=None if is_now else Severity.WARNING,
+                f"{', so a paused one cannot be resumed' if only_on_resume else ''}."
             )
+            aside = f"They are {join_few(child for child in shares if name in shares[child])}."
+            finding = _amount_finding(parent, field, name, message, is_warning=only_on_resume)
+            yield finding._replace(aside=aside)
 
 
 @Rule(
@@ -122,16 +149,13 @@ def _sums_above(
     "To stop new jobs from starting, pause the queue, or write `cpu: 1m` and `memory: 1`. For no "
     "limit, leave the resource out.",
 )
-def capability_zero(scene: RuleContext) -> Iterator[FindingRecord]:
-    for queue in below_root(scene):
-        for name, cap in amounts(queue, "capability").items():
-            if name in ("cpu", "memory") and not cap:
-                yield FindingRecord(
-                    about(queue),
-                    path_of("capability", name),
-                    f"A {name} capability of 0 means no limit to Volcano, so its jobs still start.",
-                    topic=name,
-                )
+def capability_zero(context: RuleContext) -> Iterator[FindingRecord]:
+    for queue in non_root_queues(context):
+        for name, cap in field_amounts(queue, "capability").items():
+            if cap or name not in ("cpu", "memory"):
+                continue
+            text = f"A {name} capability of 0 means no limit to Volcano, so its jobs still start."
+            yield _amount_finding(queue, "capability", name, text)._replace(topic=name)
 
 
 @Rule(
@@ -144,29 +168,27 @@ def capability_zero(scene: RuleContext) -> Iterator[FindingRecord]:
     "Lower the guarantees, or add nodes.",
     needs=(NODE,),
 )
-def guarantees_beyond_cluster(scene: RuleContext) -> Iterator[FindingRecord]:
-    setup = scene.cluster_state.setup
-    # Those plugins add up every queue's, a parent's and its children's alike.
-    is_flat = setup.policy in (Policy.PROPORTION, Policy.CAPACITY_FLAT)
+def guarantees_beyond_cluster(context: RuleContext) -> Iterator[FindingRecord]:
+    setup = context.cluster_state.setup
+    # A flat plugin adds up every queue's guarantee, a parent's and its children's alike.
+    is_flat = setup.policy in FLAT_POLICIES
+    harm = ", and a queue without one gets none" if is_flat else ""
     guarantees = [
-        (queue, amounts(queue, "guarantee"))
-        for queue in below_root(scene)
+        (queue, field_amounts(queue, "guarantee"))
+        for queue in non_root_queues(context)
         if not shows_saved_quota(queue) and (is_flat or queue.parent in ("", ROOT))
     ]
-    for name, total in add_up(own for _, own in guarantees).items():
+    for name, total in add_up(amounts for _, amounts in guarantees).items():
         offered = (setup.capacity or {}).get(name)
         if offered is None or total <= offered or setup.policy == Policy.NEITHER:
             continue
-        harm = ", and a queue without one gets none" * is_flat
-        for queue in (queue for queue, own in guarantees if own.get(name)):
-            yield FindingRecord(
-                about(queue),
-                path_of("guarantee", name),
-                f"The queues' guarantees for {name} add up to {as_quantity(name, total)}, and all "
-                f"nodes have {as_quantity(name, offered)}. They cannot all be kept{harm}.",
-                topic=name,
-                severity=None if is_flat else Severity.WARNING,
-            )
+        message = (
+            f"The queues' guarantees for {name} add up to {as_quantity(name, total)}, and all "
+            f"nodes have {as_quantity(name, offered)}. They cannot all be kept{harm}."
+        )
+        for queue in (queue for queue, amounts in guarantees if amounts.get(name)):
+            finding = _amount_finding(queue, "guarantee", name, message, is_warning=not is_flat)
+            yield finding._replace(topic=name)
 
 
 @Rule(
@@ -178,41 +200,32 @@ def guarantees_beyond_cluster(scene: RuleContext) -> Iterator[FindingRecord]:
     "Correct the name or remove it. If its nodes are only scaled to zero, nothing is wrong.",
     needs=(NODE,),
 )
-def resource_on_no_node(scene: RuleContext) -> Iterator[FindingRecord]:
-    offered = scene.cluster_state.setup.capacity
-    if not offered or not scene.has_all(NODE):
+def resource_on_no_node(context: RuleContext) -> Iterator[FindingRecord]:
+    offered = context.cluster_state.setup.capacity
+    if not offered or not context.has_all(NODE):
         return
-    # Devices from DRA are in no node's allocatable.
-    held = {
-        each.resource for q in scene.queues() for each in q.reported.allocated or () if each.amount
-    }
-    for queue in below_root(scene):
+    # Devices from DRA are in no node's allocatable, so a resource that a queue holds exists too.
+    allocations = (held for queue in context.queues() for held in queue.reported.allocated or ())
+    existing = {*offered, "pods", *(held.resource for held in allocations if held.amount)}
+    for queue in non_root_queues(context):
         fields = {
             name: field
             for field in ("guarantee", "deserved", "capability")
-            for name, amount in amounts(queue, field).items()
-            if amount
+            for name, amount in field_amounts(queue, field).items()
+            if amount and name not in existing and "deviceclass/" not in name
         }
-        for name in sorted(fields.keys() - offered.keys() - held - {"pods"}):
-            if "deviceclass/" not in name:
-                yield FindingRecord(
-                    about(queue),
-                    path_of(fields[name], name),
-                    f"No node has {name}, so this quota neither limits nor promises anything.",
-                    aside=scene.suggestion("resource", name, offered),
-                    topic=name,
-                )
+        for name, field in sorted(fields.items()):
+            message = f"No node has {name}, so this quota neither limits nor promises anything."
+            aside = context.suggestion("resource", name, offered)
+            yield _amount_finding(queue, field, name, message)._replace(aside=aside, topic=name)
 
 
 @IMPLAUSIBLE_UNIT
-def implausible_unit(scene: RuleContext) -> Iterator[FindingRecord]:
-    for queue in below_root(scene):
-        yield from implausible_units(
-            scene,
-            about(queue),
-            (
-                (path_of(field, name), f"{field} {name}", name, str(text))
-                for field, own in texts(queue).items()
-                for name, text in own.items()
-            ),
+def implausible_unit(context: RuleContext) -> Iterator[FindingRecord]:
+    for queue in non_root_queues(context):
+        amounts = (
+            (amount_path(field, name), f"{field} {name}", name, str(quantity))
+            for field, quantities in written_quota(queue).items()
+            for name, quantity in quantities.items()
         )
+        yield from implausible_units(context, queue_ref(queue.name), amounts)
