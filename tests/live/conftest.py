@@ -1,11 +1,11 @@
-"""The live tier: Queuedeck as a process, on a throw-away cluster with a real scheduler."""
+"""Runs Queuedeck as a process, on a throw-away cluster with a real scheduler."""
 
 from pathlib import Path
 
 import pytest
 from kubernetes import config, dynamic
 
-from tests.live.deck import Deck
+from tests.live.client import QueuedeckClient
 from tests.live.sandbox import Sandbox
 from tests.support.processes import Installation
 
@@ -46,6 +46,6 @@ def installation(kubeconfig, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def deck(installation):
-    with Deck.serving(installation, "--allow-actions") as deck:
-        yield deck
+def queuedeck(installation):
+    with QueuedeckClient.serving(installation, "--allow-actions") as queuedeck:
+        yield queuedeck

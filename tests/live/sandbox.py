@@ -1,4 +1,4 @@
-"""One test's part of the cluster."""
+"""Gives each test its own part of the cluster."""
 
 import secrets
 import time
@@ -14,7 +14,7 @@ _PLAIN = {"serializer": lambda _, answer: answer}
 
 
 class Sandbox:
-    """Has a namespace of its own, and on leaving deletes all that it made, the newest first."""
+    """A sandbox has its own namespace. On exit it deletes all that it made, the newest first."""
 
     def __init__(self, kubernetes):
         self.kubernetes = kubernetes
@@ -29,7 +29,7 @@ class Sandbox:
         self._made.close()
 
     def unique(self, name):
-        """For an object that is in no namespace."""
+        """Return a name that no other test uses, for an object that is in no namespace."""
         return f"{self.namespace}-{name}"
 
     def serves(self, version, kind):
@@ -51,7 +51,7 @@ class Sandbox:
         self._made.callback(self.delete, version, kind, name)
 
     def get(self, version, kind, name):
-        """None if there is none."""
+        """Return the object, or None if there is none."""
         with suppress(NotFoundError):
             return self._api(version, kind).get(name, self.namespace, **_PLAIN)
 
@@ -74,7 +74,7 @@ class Sandbox:
 
 
 def at_rest(look):
-    """What `look` gives once that is not None and has stopped changing."""
+    """Return what `look` gives once that is not None and has stopped changing."""
     seen, since = None, time.monotonic()
 
     def has_rested():

@@ -1,4 +1,4 @@
-"""Actions on a real kube-apiserver."""
+"""Tests actions on a real kube-apiserver."""
 
 import pytest
 
@@ -30,7 +30,7 @@ def test_a_quota_is_patched_in_place_and_a_stale_version_is_retried(
 
     wanted = b.cluster_queue("x", b.quota(4), b.quota("15", b.GPU, "secret-flavor", lend="2"))
     assert plane.call("GET", path)["spec"]["resourceGroups"] == wanted["spec"]["resourceGroups"]
-    assert [each["outcome"] for each in answer["audit"]["steps"][0]["requests"]] == [
+    assert [request["outcome"] for request in answer["audit"]["steps"][0]["requests"]] == [
         "succeeded",
         "failed",
         "succeeded",
@@ -43,8 +43,8 @@ def test_volcanos_controller_still_owns_the_state_after_an_edit_while_closing(
     plane.install("volcano")
     crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/queues.scheduling.volcano.sh"
     versions = [
-        each | {"subresources": {"status": {}}}
-        for each in plane.call("GET", crd)["spec"]["versions"]
+        version | {"subresources": {"status": {}}}
+        for version in plane.call("GET", crd)["spec"]["versions"]
     ]
     plane.call("PATCH", crd, {"spec": {"versions": versions}})
     queue = v.queue(
@@ -74,9 +74,9 @@ def test_volcanos_controller_still_owns_the_state_after_an_edit_while_closing(
 
     found = plane.call("GET", path)
     owners = {
-        each["manager"]
-        for each in found["metadata"]["managedFields"]
-        if "f:status" in each["fieldsV1"]
+        entry["manager"]
+        for entry in found["metadata"]["managedFields"]
+        if "f:status" in entry["fieldsV1"]
     }
     assert (codes, found["status"]["state"], owners) == ([200] * 3, "Closing", {"queue-controller"})
     assert found["spec"] == queue["spec"] | {"capability": {"cpu": "10"}}

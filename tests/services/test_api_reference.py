@@ -1,4 +1,4 @@
-"""The API reference in Chromium, under a path prefix."""
+"""Tests the API reference in Chromium, under a path prefix."""
 
 import pytest
 from playwright.sync_api import expect

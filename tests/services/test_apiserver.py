@@ -1,4 +1,4 @@
-"""Against a real kube-apiserver."""
+"""Tests polls against a real kube-apiserver."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""`queuedeck backup`."""
+"""Tests `queuedeck backup`."""
 
 import json
 import shutil

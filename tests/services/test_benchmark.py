@@ -30,7 +30,7 @@ def test_a_tiny_run_fills_every_row_and_its_server_stays_until_it_is_stopped(tmp
             [*command, *TINY.split(), "--only", *USUAL], cwd=ROOT, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
-        servers = [int(each.read_text()) for each in tmp_path.glob("*/*.pid")]
+        servers = [int(pid_file.read_text()) for pid_file in tmp_path.glob("*/*.pid")]
         assert list(map(is_running, servers)) == [True, True]
     finally:
         subprocess.run([*command, "--stop"], cwd=ROOT, check=True)

@@ -26,7 +26,7 @@ from dashboard.models import Workload
 from tests.support import builders as b
 from tests.support.certificates import AUTHORITY, LOOPBACK, SERVER, Certificate
 from tests.support.dumps import workload
-from tests.support.listeners import HttpProxy, Listener, SocksProxy, Witness
+from tests.support.listeners import HttpProxy, Listener, RecordingHandler, SocksProxy
 from tests.support.plugin import API, FakePlugin
 from tests.support.processes import program, until
 
@@ -53,7 +53,7 @@ class Bench:
         return self._stack.enter_context(Listener(handler, tls, host))
 
     def serve(self, certificate=SERVER, host="127.0.0.1"):
-        self.server = self.listen(Witness, certificate, host)
+        self.server = self.listen(RecordingHandler, certificate, host)
 
     def config(self, user=None, cluster=None, name="prod"):
         cluster = {
@@ -93,7 +93,7 @@ class Bench:
         return done.stdout
 
     def both_send(self, expected, proxy=None, proxy_saw=None):
-        """With None, neither may get a request through."""
+        """Check that both send this identity. With None, neither may get a request through."""
 
         def queuedeck():
             with suppress(KubeError), self.connect() as client:
@@ -276,7 +276,7 @@ class TestUsers:
         assert [run["args"] for run in plugin.runs] == [["", "a"], ["", "a"]]
 
     def oidc_user(self, bench, token):
-        provider = bench.listen(Witness, SERVER)
+        provider = bench.listen(RecordingHandler, SERVER)
         config = {
             "idp-issuer-url": f"https://127.0.0.1:{provider.port}",
             "idp-certificate-authority-data": AUTHORITY.data,
@@ -353,7 +353,7 @@ class TestServers:
 
     @pytest.mark.parametrize(("code", "requests"), [(429, 11), (503, 11), (403, 1)])
     def test_retry_after_is_obeyed_as_often(self, bench, code, requests):
-        class Busy(Witness):
+        class Busy(RecordingHandler):
             def send_response(self, _):
                 super().send_response(code)
                 self.send_header("Retry-After", "0")

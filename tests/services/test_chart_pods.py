@@ -1,4 +1,4 @@
-"""The chart installed on a real kube-apiserver, with its containers run as local processes."""
+"""Installs the chart on a real kube-apiserver, and runs its containers as local processes."""
 
 import json
 import os
@@ -19,7 +19,7 @@ METRICS_TOKEN = "only-for-this-test"
 
 
 def polled(web, host, token):
-    """The names of the clusters, once each has been polled."""
+    """Return the names of the clusters, once each has been polled."""
 
     def once_all_are():
         rows = web.get("/api/v1/clusters/", host, token).json()["results"]

@@ -1,4 +1,4 @@
-"""What the chart's service account may do on a real kube-apiserver, with only its own token."""
+"""Tests what the chart's service account may do on a real kube-apiserver, with its own token."""
 
 import pytest
 
@@ -35,7 +35,7 @@ def release(plane):
     plane.create_namespaces("volcano-system")
     crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/queues.scheduling.volcano.sh"
     versions = plane.call("GET", crd)["spec"]["versions"]
-    with_status = [each | {"subresources": {"status": {}}} for each in versions]
+    with_status = [version | {"subresources": {"status": {}}} for version in versions]
     plane.call("PATCH", crd, {"spec": {"versions": with_status}})
     pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "none"}]}
     job = {"metadata": {"name": "ranked"}, "spec": {"suspend": True, "template": {"spec": pod}}}
@@ -131,7 +131,7 @@ def test_with_everything_on_the_doctor_misses_no_right_and_secrets_stay_closed(r
 
     checks = check_cluster(cluster, "real")
 
-    assert [each.text for each in checks if each.verdict != CheckStatus.OK] == []
+    assert [check.text for check in checks if check.verdict != CheckStatus.OK] == []
     assert not may(release, "create", "commands.bus.volcano.sh", "default")
     assert not any(may(release, verb, "secrets", "queuedeck") for verb in ("get", "list", "watch"))
 
@@ -144,9 +144,9 @@ def test_with_actions_on_the_requests_of_each_are_accepted(release, install, adm
     def accepted(url, action, **fields):
         answer = act(admin, url, action, **fields)
         assert answer.status_code in (200, 202), answer.text
-        sent = [each for step in answer.json()["audit"]["steps"] for each in step["requests"]]
-        assert {each["outcome"] for each in sent} == {"succeeded"}
-        return {each["path"].split("/", 4)[4] for each in sent if not each["dry_run"]}
+        sent = [request for step in answer.json()["audit"]["steps"] for request in step["requests"]]
+        assert {request["outcome"] for request in sent} == {"succeeded"}
+        return {request["path"].split("/", 4)[4] for request in sent if not request["dry_run"]}
 
     research, main = "clusterqueues/research", "namespaces/ours/localqueues/main"
     guest = "namespaces/secret-space/localqueues/secret-guest"

@@ -1,4 +1,4 @@
-"""What the chart renders from its values, and which values it refuses."""
+"""Tests what the chart renders from its values, and which values it refuses."""
 
 import shutil
 import tomllib
@@ -23,7 +23,9 @@ INGRESS = {"ingress": {"enabled": True, "tlsSecret": "tls"}}
 
 def environment(template):
     variables = template["spec"]["containers"][0]["env"]
-    return {each["name"]: each.get("value") or each["valueFrom"] for each in variables}
+    return {
+        variable["name"]: variable.get("value") or variable["valueFrom"] for variable in variables
+    }
 
 
 @pytest.mark.parametrize("values", [{}, ON_POSTGRES], ids=["sqlite", "postgresql"])
@@ -38,7 +40,7 @@ def test_with_no_values_it_is_one_pod_of_this_release_on_sqlite():
 
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     (web,) = of_kind(objects, "Deployment")
-    assert sorted(each["kind"] for each in objects) == [
+    assert sorted(manifest["kind"] for manifest in objects) == [
         *("ClusterRole", "ClusterRoleBinding", "Deployment"),
         *("PersistentVolumeClaim", "Service", "ServiceAccount"),
     ]
@@ -56,7 +58,7 @@ def test_each_pod_is_confined_and_gets_only_the_credentials_that_it_uses():
     assert {
         name: (
             pod["spec"]["automountServiceAccountToken"],
-            any("projected" in each for each in pod["spec"]["volumes"]),
+            any("projected" in volume for volume in pod["spec"]["volumes"]),
             "QUEUEDECK_METRICS_TOKEN" in environment(pod),
         )
         for name, pod in pods.items()
@@ -66,12 +68,16 @@ def test_each_pod_is_confined_and_gets_only_the_credentials_that_it_uses():
         "beat": (False, False, False),
         "migration": (False, False, False),
     }
-    for pod in (each["spec"] for each in [*pods.values(), *pod_templates(render({})).values()]):
+    for pod in (
+        template["spec"] for template in [*pods.values(), *pod_templates(render({})).values()]
+    ):
         assert pod["enableServiceLinks"] is False
         for container in pod["containers"] + pod.get("initContainers", []):
             assert container["securityContext"]["readOnlyRootFilesystem"]
             assert set(container["resources"]) == {"requests", "limits"}
-    beat = next(each for each in objects if each["metadata"]["name"] == "queuedeck-beat")["spec"]
+    beat = next(
+        manifest for manifest in objects if manifest["metadata"]["name"] == "queuedeck-beat"
+    )["spec"]
     assert (beat["replicas"], beat["strategy"]) == (1, {"type": "Recreate"})
     assert of_kind(objects, "Secret", "PersistentVolumeClaim") == []
 
@@ -136,7 +142,7 @@ def test_the_ingress_follows_the_url(url, path):
     ],
 )
 def test_the_closing_policies_are_the_files_for_the_kueue_that_is_served(served, chosen, version):
-    flags = (f"--api-versions=kueue.x-k8s.io/{each}" for each in served)
+    flags = (f"--api-versions=kueue.x-k8s.io/{version}" for version in served)
 
     objects = render({"closingPolicies": {"enabled": True, "kueueApi": chosen}}, *flags)
 
@@ -158,7 +164,7 @@ def test_prometheus_gets_the_token_and_the_alerts_with_their_own_templates(tmp_p
         "prometheusRule": {"enabled": True, "labels": {"release": "watcher"}},
     }
 
-    objects = {each["kind"]: each for each in render(values, chart=chart)}
+    objects = {manifest["kind"]: manifest for manifest in render(values, chart=chart)}
 
     rules, monitor, service = map(objects.get, ("PrometheusRule", "ServiceMonitor", "Service"))
     (endpoint,) = monitor["spec"]["endpoints"]

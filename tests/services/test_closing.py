@@ -1,4 +1,4 @@
-"""The policies of deploy/ that close a Kueue queue, on a real kube-apiserver.
+"""Tests the policies of deploy/ that close a Kueue queue, on a real kube-apiserver.
 
 No webhook runs here, so each object has the labels that Kueue's would have given it.
 """

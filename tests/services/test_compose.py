@@ -1,4 +1,4 @@
-"""docker-compose.yml, with its commands run as local processes. No image is built here."""
+"""Runs the commands of docker-compose.yml as local processes. No image is built here."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""The demo, installed from a wheel outside the checkout, in Chromium."""
+"""Tests the demo in Chromium, installed from a wheel outside the checkout."""
 
 import re
 import site

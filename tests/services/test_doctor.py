@@ -1,4 +1,4 @@
-"""`queuedeck doctor` as a user runs it, against real RBAC, PostgreSQL and Redis."""
+"""Runs `queuedeck doctor` as a user does, against real RBAC, PostgreSQL and Redis."""
 
 from io import StringIO
 
@@ -24,7 +24,7 @@ CORE, JOBS = "/api/v1/namespaces/ours", "/apis/batch/v1/namespaces/ours/jobs"
 
 
 def grant(plane, name, *rules, namespace="", user="the-reader"):
-    """Returns once the server acts on it. Each rule is a group, a resource, verbs and names."""
+    """Grant rules, and wait until they hold. Each rule is a group, a resource, verbs and names."""
     scope, kind = (f"/namespaces/{namespace}", "Role") if namespace else ("", "ClusterRole")
     path, named = f"{RBAC}{scope}/{kind.lower()}", {"metadata": {"name": name}}
     listed = [
@@ -86,8 +86,8 @@ def test_granting_what_it_names_step_by_step_clears_every_line(plane, settings, 
         plane,
         "rest",
         *(
-            ("kueue.x-k8s.io", each, ["get", "patch"])
-            for each in ("clusterqueues", "localqueues", "cohorts", "workloads")
+            ("kueue.x-k8s.io", plural, ["get", "patch"])
+            for plural in ("clusterqueues", "localqueues", "cohorts", "workloads")
         ),
         *((kind.group, kind.plural, ["get", "list", "patch"]) for kind in JOB_KINDS),
         ("admissionregistration.k8s.io", "*", ["list"]),
@@ -138,14 +138,14 @@ def test_each_right_of_look_ups_serves_its_own_part(plane, settings, member):
 
     panel = k.panel(member, workload)
     assert [panel[part]["error"]["code"] for part in ("pods", "events")] == ["forbidden"] * 2
-    assert [bool(each["yaml"]) for each in panel["manifests"]] == [True, False]
+    assert [bool(manifest["yaml"]) for manifest in panel["manifests"]] == [True, False]
     assert member.get("/jobs/ours/typo").status_code == 404
 
     kinds = [("", "pods"), ("", "events"), ("batch", "jobs")]
-    grant(plane, "look", *((*each, ["list"]) for each in kinds), namespace="ours", user="looker")
+    grant(plane, "look", *((*kind, ["list"]) for kind in kinds), namespace="ours", user="looker")
     panel = k.panel(member, workload)
     assert [(f["fault"], f["pods"]) for f in panel["pods"]["faults"]] == [("image-pull", ["odd"])]
-    assert {each["reason"] for each in panel["events"]["results"]} == {"Workload", "Job", "Pod"}
+    assert {event["reason"] for event in panel["events"]["results"]} == {"Workload", "Job", "Pod"}
     text = panel["manifests"][1]["yaml"]
     assert text.startswith("apiVersion: batch/v1\nkind: Job\n")
     assert ("name: TOKEN" in text, "hush" in text, "managedFields" in text) == (True, False, False)

@@ -1,4 +1,4 @@
-"""Faults of real processes, while a real cluster goes on changing. docs/faults.md lists them."""
+"""Tests the faults of docs/faults.md on real processes, while a real cluster goes on changing."""
 
 import resource
 import signal
@@ -45,11 +45,11 @@ def fleet(shared_fleet):
 
 def recovers(fleet):
     fleet.observer.sees_all_made_good()
-    assert {each.poll() for each in fleet.processes.values()} == {None}
+    assert {process.poll() for process in fleet.processes.values()} == {None}
 
 
 def bring_forward(fleet, column):
-    """Of the last action. A near time, given in its request, might pass before that is read."""
+    """Set a time of the last action to now. A near time in its request might pass too soon."""
     last = "(SELECT max(id) FROM dashboard_auditentry)"
     fleet.query(f"UPDATE dashboard_auditentry SET {column} = now() WHERE id = {last}")
 
@@ -191,11 +191,11 @@ class TestWithCelery:
         recovers(fleet)
 
     def test_sigterm_ends_them_all(self, fleet):
-        everyone = [pid for each in fleet.processes.values() for pid in family(each)]
-        for each in fleet.processes.values():
-            each.terminate()
+        everyone = [pid for process in fleet.processes.values() for pid in family(process)]
+        for process in fleet.processes.values():
+            process.terminate()
 
-        assert {each.wait(60) for each in fleet.processes.values()} == {0}
+        assert {process.wait(60) for process in fleet.processes.values()} == {0}
         assert not any(map(is_running, everyone))
 
 

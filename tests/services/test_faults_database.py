@@ -1,4 +1,4 @@
-"""A database that freezes, fills up or moves past us. docs/faults.md describes them."""
+"""Tests a database that freezes, fills up or is migrated past us, as docs/faults.md describes."""
 
 import shutil
 import subprocess
@@ -75,7 +75,7 @@ except OperationalError as error:
 
 
 class OnPostgres:
-    """`serve`, polling by itself."""
+    """Runs `serve` on PostgreSQL, where it polls by itself."""
 
     def __init__(self, postgres, installed, url):
         self.postgres, self.installed, self.url = postgres, installed, url

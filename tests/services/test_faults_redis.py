@@ -1,4 +1,4 @@
-"""Redis that is shared or behind TLS, and beat's clock. docs/faults.md describes them."""
+"""Tests a Redis that is shared or behind TLS, and beat's clock, as docs/faults.md describes."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""SIGTERM, at bad moments. Each process must end by itself, long before what it waits for does."""
+"""Sends SIGTERM at bad moments. Each process must end long before what it waits for does."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""Forms in Chromium: double clicks, reloads and errors."""
+"""Tests forms in Chromium: double clicks, reloads and errors."""
 
 import time
 

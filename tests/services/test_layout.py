@@ -1,4 +1,4 @@
-"""Pages of awkward clusters in Chromium: nothing overflows, and axe finds nothing."""
+"""Opens pages of awkward clusters in Chromium: nothing overflows, and axe finds nothing."""
 
 import pytest
 from playwright.sync_api import expect

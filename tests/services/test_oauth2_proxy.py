@@ -1,4 +1,4 @@
-"""Queuedeck behind a real oauth2-proxy, started with the flags that docs/access.md gives."""
+"""Tests Queuedeck behind a real oauth2-proxy, started with the flags of docs/access.md."""
 
 import os
 from unittest import mock

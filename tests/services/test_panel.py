@@ -1,4 +1,4 @@
-"""The live panel in Chromium."""
+"""Tests the live panel in Chromium."""
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe

@@ -1,4 +1,4 @@
-"""Rights from Kubernetes RBAC, as a real kube-apiserver decides them."""
+"""Tests rights from Kubernetes RBAC, as a real kube-apiserver decides them."""
 
 import time
 import uuid
@@ -68,7 +68,7 @@ CHART_VALUES = {
 
 @pytest.fixture(scope="module")
 def plane(tmp_path_factory):
-    """Has both schedulers' objects, and the chart, whose service account Queuedeck uses."""
+    """Install both schedulers' objects, and the chart, whose service account Queuedeck uses."""
     with servers.control_plane(tmp_path_factory.mktemp("plane")) as plane:
         for scheduler in ("kueue", "volcano"):
             plane.install(scheduler)
@@ -114,7 +114,7 @@ def pass_seconds(plane, settings, monkeypatch, db):
 
 @pytest.fixture
 def person(plane, pass_seconds):
-    """A user of the proxy whom no earlier test has bound to anything."""
+    """Return a user of the proxy whom no earlier test has bound to anything."""
     return Person(plane)
 
 

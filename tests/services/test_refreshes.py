@@ -1,4 +1,4 @@
-"""A refresh in Chromium, with and without a change."""
+"""Tests a page's refresh in Chromium, with and without a change."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor

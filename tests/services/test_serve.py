@@ -1,4 +1,4 @@
-"""The installed command, as a process."""
+"""Tests the installed command, as a process."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Three clusters, of which one hangs and one refuses."""
+"""Tests three clusters, of which one hangs and one refuses."""
 
 import os
 from contextlib import ExitStack
@@ -30,7 +30,7 @@ def clusters():
 
 def install(folder, clusters, **environment):
     """The hanging cluster's poll never times out, so nothing that waits for it can pass."""
-    paths = (str(each.write_kubeconfig(folder)) for each in clusters.values())
+    paths = (str(cluster.write_kubeconfig(folder)) for cluster in clusters.values())
     return Installation(
         folder,
         KUBECONFIG=os.pathsep.join(paths),

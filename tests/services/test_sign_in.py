@@ -1,4 +1,4 @@
-"""An exec plugin against a real kube-apiserver."""
+"""Tests an exec plugin against a real kube-apiserver."""
 
 import base64
 import json
@@ -27,9 +27,10 @@ def plugin(plane, settings, tmp_path):
 
 
 def certificate(plane, user, *, is_trusted=True):
+    signer = "-CA server.crt -CAkey server.key" if is_trusted else ""
     command = f"""
         req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN={user}
-        -keyout {user}.key -out {user}.crt {"-CA server.crt -CAkey server.key" * is_trusted}
+        -keyout {user}.key -out {user}.crt {signer}
     """
     subprocess.run(
         [program("openssl"), *command.split()], cwd=plane.folder, check=True, capture_output=True

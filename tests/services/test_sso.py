@@ -1,4 +1,4 @@
-"""From a new installation to a team at work, in Chromium and under a path prefix."""
+"""Goes from a new installation to a team at work, in Chromium and under a path prefix."""
 
 import pytest
 from playwright.sync_api import expect

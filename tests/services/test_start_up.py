@@ -1,4 +1,4 @@
-"""The environment, as a process reads it, and `queuedeck serve` behind a proxy."""
+"""Tests how a process reads the environment, and `queuedeck serve` behind a proxy."""
 
 import http.client
 import json
@@ -58,11 +58,11 @@ def test_it_works_under_a_path_prefix(site, prefix):
     page = proxied(site, f"{prefix}/sign-in/")
     links = re.findall(r'(?:href|src|action)="(/[^"#]*)', page.data.decode())
 
-    assert {proxied(site, prefix + each.removeprefix("/queues")).status for each in links} <= {
+    assert {proxied(site, prefix + link.removeprefix("/queues")).status for link in links} <= {
         200,
         302,
     }
-    assert {each.split("/")[1] for each in links} == {"queues"}
+    assert {link.split("/")[1] for link in links} == {"queues"}
     assert proxied(site, f"{prefix}/audit/").headers["Location"] == (
         "/queues/sign-in/?next=/queues/audit/"
     )
@@ -89,9 +89,9 @@ def test_a_request_past_a_limit_is_refused_unread(site, header, value, status):
 
 
 def test_json_logs_have_no_sign_in_link_and_name_a_misspelt_setting(site):
-    messages = [json.loads(each)["message"] for each in site.log.read_text().splitlines()]
+    messages = [json.loads(line)["message"] for line in site.log.read_text().splitlines()]
 
-    assert not [each for each in messages if "/sign-in/" in each]
+    assert not [message for message in messages if "/sign-in/" in message]
     assert messages[0].endswith("Is it meant to be QUEUEDECK_POLL_SECONDS?")
 
 

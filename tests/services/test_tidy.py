@@ -1,4 +1,4 @@
-"""Each of the three things that apply retention."""
+"""Tests each of the three things that apply retention."""
 
 import pytest
 
@@ -10,7 +10,7 @@ pytestmark = pytest.mark.services
 
 
 def with_an_old_day(folder, **environment):
-    """Gives the installation, and a check that the day has been folded."""
+    """Give the installation, and a check that the day has been folded."""
     installed = Installation(folder, **environment)
     for at in "2026-03-01T09:59:00Z", "2026-03-01T10:01:00Z":
         installed.load(b.two_teams(), "--cluster", "prod", "--at", at)

@@ -1,4 +1,4 @@
-"""Actions from two web processes on PostgreSQL, against a real kube-apiserver."""
+"""Tests actions from two web processes on PostgreSQL, against a real kube-apiserver."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager

@@ -1,4 +1,4 @@
-"""Volcano beside Kueue, on a real kube-apiserver."""
+"""Tests Volcano beside Kueue, on a real kube-apiserver."""
 
 from threading import Thread
 
@@ -18,21 +18,23 @@ RISK = "/api/v1/cluster-queues/real/volcano/risk/"
 
 @pytest.fixture(scope="module")
 def plane(plane):
-    """With the recorded objects. The server gives each a new UID, so references follow."""
+    """Create the recorded objects. The server gives each a new UID, so references are updated."""
     plane.install("volcano")
     objects = [
-        each for each in v.objects_of(STEP) if not each["metadata"]["name"].startswith("system-")
+        manifest
+        for manifest in v.objects_of(STEP)
+        if not manifest["metadata"]["name"].startswith("system-")
     ]
-    namespaces = {each["metadata"].get("namespace") for each in objects} - {None, "default"}
+    namespaces = {manifest["metadata"].get("namespace") for manifest in objects} - {None, "default"}
     plane.create_namespaces(*namespaces)
     uids = {}
-    for each in sorted(objects, key=lambda each: each["kind"] == "PodGroup"):
-        if each["kind"] != "Namespace":
-            metadata = each["metadata"]
+    for manifest in sorted(objects, key=lambda manifest: manifest["kind"] == "PodGroup"):
+        if manifest["kind"] != "Namespace":
+            metadata = manifest["metadata"]
             metadata.pop("resourceVersion", None)
             for owner in metadata.get("ownerReferences", ()):
                 owner["uid"] = uids[owner["uid"]]
-            made = plane.call("POST", plane.path(each, named=False), each)
+            made = plane.call("POST", plane.path(manifest, named=False), manifest)
             uids[metadata["uid"]] = made["metadata"]["uid"]
     return plane
 

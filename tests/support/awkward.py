@@ -1,4 +1,4 @@
-"""Clusters that are hard to lay out: the longest names, 49 resources, nothing at all, a failure."""
+"""Builds clusters that are hard to lay out: the longest names, 49 resources, nothing, a failure."""
 
 from datetime import timedelta
 
@@ -12,7 +12,7 @@ from tests.support.dumps import load
 
 
 def long(start):
-    """63 characters, with no place to break a line."""
+    """Return a name of 63 characters, with no place to break a line."""
     return (start + "withaverylongname" * 4)[:63]
 
 
@@ -22,7 +22,7 @@ RESOURCES = [b.GPU, f"example.com/{long('device')}", *(f"linux-d160-m{n}xlarge" 
 
 def _kueue(nominal):
     flavor, cohort, queue, local = map(long, ("flavor", "cohort", "queue", "local"))
-    quotas = [b.quota(nominal, each, flavor) for each in RESOURCES]
+    quotas = [b.quota(nominal, resource, flavor) for resource in RESOURCES]
     asks = {"namespace": NAMESPACE, "queue": local, "requests": dict.fromkeys(RESOURCES, "1000")}
     return [
         b.flavor(flavor, nodeLabels={f"example.com/{long('key')}": long("value")}),

@@ -1,4 +1,4 @@
-"""Chromium, and axe in it."""
+"""Drives Chromium, and runs axe in it."""
 
 import shutil
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ def chromium():
 
 @contextmanager
 def page_of(client, server):
-    """Signed in as the user of that test client."""
+    """Open a page that is signed in as the user of that test client."""
     cookie = {"name": "queuedeck", "value": client.cookies["queuedeck"].value, "url": server.url}
     with chromium() as browser:
         page = browser.new_page()
@@ -30,7 +30,7 @@ def page_of(client, server):
 
 
 def auditor(page):
-    """Gives a function that runs axe on whatever this page loads from now on.
+    """Return a function that runs axe on whatever this page loads from now on.
 
     For many pages it is cheaper than `Axe.run`, which sends the script and all passes each time.
     """
@@ -67,12 +67,12 @@ def overflow(page):
 
 
 def faults_of(page, audit, is_phone):
-    """Overflow at three widths. Axe is dear, so it sees one: dark on a phone, or light and wide."""
+    """Check overflow at three widths. Axe is slow, so it sees one: a dark phone, or light wide."""
     faults = []
     page.emulate_media(color_scheme="dark" if is_phone else "light")
     for width in sorted((375, 1000, 1280), reverse=bool(is_phone)):
         page.set_viewport_size({"width": width, "height": 700})
-        faults += [f"{page.url} at {width} px {each}" for each in overflow(page)]
+        faults += [f"{page.url} at {width} px {fault}" for fault in overflow(page)]
     if (found := audit()).violations_count:
         faults.append(f"{page.url}: {found.generate_report()}")
     return faults

@@ -17,7 +17,7 @@ from benchmarks.builders import (  # noqa: F401
 
 
 def kube_system(uid):
-    """The namespace whose UID tells one cluster from another."""
+    """Return the namespace whose UID tells one cluster from another."""
     metadata = {"name": "kube-system", "uid": uid}
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
 
@@ -35,7 +35,7 @@ def deployment(*containers, name="kueue-system/kueue-controller-manager"):
 
 
 def two_teams():
-    """Ours borrows 1 of the 4 cpu of the other, everything of whose has `secret` in its name."""
+    """Build two teams. Ours borrows 1 of the other's 4 cpu. All the other's names have `secret`."""
     return [
         flavor(),
         flavor("secret-flavor"),

@@ -1,4 +1,4 @@
-"""Certificates for servers and clients on loopback.
+"""Makes certificates for servers and clients on loopback.
 
 Like those of older EKS and GKE clusters, they have no Authority Key Identifier."""
 

@@ -1,4 +1,4 @@
-"""The Helm chart, rendered or installed by the real helm."""
+"""Renders or installs the Helm chart with the real helm."""
 
 import json
 import subprocess
@@ -39,16 +39,19 @@ def render(values, *flags, chart=CHART):
 
 
 def of_kind(objects, *kinds):
-    return [each for each in objects if each["kind"] in kinds]
+    return [manifest for manifest in objects if manifest["kind"] in kinds]
 
 
 def pod_templates(objects):
-    templates = (each["spec"]["template"] for each in of_kind(objects, "Deployment", "Job"))
-    return {each["metadata"]["labels"]["app.kubernetes.io/component"]: each for each in templates}
+    templates = (manifest["spec"]["template"] for manifest in of_kind(objects, "Deployment", "Job"))
+    return {
+        template["metadata"]["labels"]["app.kubernetes.io/component"]: template
+        for template in templates
+    }
 
 
 class Release:
-    """`queuedeck`, in a new namespace that enforces the restricted profile."""
+    """The release is named `queuedeck`, in a new namespace that enforces the restricted profile."""
 
     def __init__(self, plane, namespace):
         self.plane, self.namespace = plane, namespace
@@ -69,7 +72,7 @@ class Release:
         return done.stdout
 
     def install(self, values, run_hook=None):
-        """Or upgrades. `run_hook` gets the pod template of the Job that helm waits for."""
+        """Install or upgrade. `run_hook` gets the pod template of the Job that helm waits for."""
         with ThreadPoolExecutor() as pool:
             arguments = "upgrade", "--install", "--reset-values", "queuedeck", CHART
             installed = pool.submit(self.helm, *arguments, values=values)
@@ -82,7 +85,7 @@ class Release:
 
     def deployments(self):
         found = self.call("GET", "deployments", api="apis/apps/v1")["items"]
-        return [each | {"kind": "Deployment"} for each in found]
+        return [deployment | {"kind": "Deployment"} for deployment in found]
 
     def token(self, account="queuedeck"):
         return self.call("POST", f"serviceaccounts/{account}/token", {"spec": {}})["status"][
@@ -93,7 +96,7 @@ class Release:
         self.call("POST", "secrets", {"metadata": {"name": name}, "stringData": texts})
 
     def admit(self, template):
-        """Raises unless the server would take a pod of this template."""
+        """Raise unless the server would take a pod of this template."""
         pod = template | {"metadata": template["metadata"] | {"name": "trial"}}
         self.call("POST", "pods?dryRun=All", pod)
 
@@ -103,7 +106,7 @@ class Release:
     def _complete(self, job):
         at = job["metadata"]["creationTimestamp"]
         conditions = [
-            {"type": each, "status": "True"} for each in ("SuccessCriteriaMet", "Complete")
+            {"type": name, "status": "True"} for name in ("SuccessCriteriaMet", "Complete")
         ]
         status = {"startTime": at, "completionTime": at, "succeeded": 1, "conditions": conditions}
         path = f"jobs/{job['metadata']['name']}/status"

@@ -1,4 +1,4 @@
-"""Clocks that are wrong."""
+"""Makes clocks wrong."""
 
 import time
 from contextlib import contextmanager

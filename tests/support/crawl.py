@@ -10,7 +10,7 @@ _LINK = re.compile(r'<a [^>]*?href="([^"]+)"( data-own-time| download)?|data-url
 
 
 def links_in(url, answer, every=True):
-    """Unless `every`: no download, none to another time, and one step of the endless filters."""
+    """Yield the links. Without `every`, skip downloads, other times, and filters of filters."""
     for href, aside, fetched in _LINK.findall(answer.text):
         link = unescape(href or fetched)
         is_further = aside or (link.startswith("?") and urlsplit(url).query)
@@ -19,7 +19,7 @@ def links_in(url, answer, every=True):
 
 
 def crawl(client, start="/", most_alike=inf):
-    """Gives each answer by its URL.
+    """Return each answer by its URL.
 
     `most_alike` limits how often one action or filter is followed on one kind of page.
     """

@@ -1,4 +1,4 @@
-"""Plain requests to a simulated API server."""
+"""Sends plain requests to a simulated API server."""
 
 import json
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ def call(server, method, path, body=None, media_type=None):
 
 @dataclass
 class Demo:
-    """A demo cluster whose clock a test moves."""
+    """Holds a demo cluster whose clock a test moves."""
 
     server: ApiServer
     controller: Controller

@@ -1,4 +1,4 @@
-"""What the fault tests share: changes to a cluster, and what must hold after any fault."""
+"""Holds what the fault tests share: changes to a cluster, and what must hold after any fault."""
 
 import json
 import re
@@ -31,16 +31,18 @@ def from_now(seconds):
 
 
 def messages(log, *secrets):
-    """Fails unless every whole line is JSON, with no traceback and no secret."""
+    """Return the messages. Fail unless each whole line is JSON, with no traceback or secret."""
     text = log.read_text().rpartition("\n")[0]
     for line in text.splitlines():
         assert line.startswith('{"time"'), line
-        assert not any(each in line for each in (METRICS_TOKEN, "Traceback", *secrets)), line
+        assert not any(forbidden in line for forbidden in (METRICS_TOKEN, "Traceback", *secrets)), (
+            line
+        )
     return [json.loads(line)["message"] for line in text.splitlines()]
 
 
 class Team:
-    """A queue on a real API server. Each round raises its quota, and moves each job a stage on."""
+    """A team has a queue on a real API server. A round raises its quota and advances each job."""
 
     def __init__(self, plane, name):
         self.plane, self.name, self.rounds, self.jobs = plane, name, 0, []
@@ -110,7 +112,7 @@ class Observer:
         return self.site.request(f"{self.queue_url}actions/", action=action, reason="x", **fields)
 
     def staleness(self):
-        """Whether the page, the API and the metrics each say so."""
+        """Return whether the page, the API and the metrics each say that the data is stale."""
         page, metrics = self.page(), self.get("/metrics", Authorization=f"Bearer {METRICS_TOKEN}")
         assert (page.status, metrics.status) == (200, 200)
         return {
@@ -125,30 +127,32 @@ class Observer:
 
     def stored(self):
         queues = {
-            row["name"]: (row["stop_policy"], {each["nominal"] for each in row["quotas"]})
+            row["name"]: (row["stop_policy"], {quota["nominal"] for quota in row["quotas"]})
             for row in self.site.rows("cluster-queues")
         }
         return queues, {row["uid"]: row["state"] for row in self._workloads()}
 
     def listed(self):
-        """The same, from the API server's own lists."""
+        """Return what `stored` does, but from the API server's own lists."""
 
         def items(plural):
             return self.team.plane.call("GET", f"/apis/{b.API}/{plural}")["items"]
 
         def nominals(spec):
             flavors = (flavor for group in spec["resourceGroups"] for flavor in group["flavors"])
-            return {each["nominalQuota"] for flavor in flavors for each in flavor["resources"]}
+            return {quota["nominalQuota"] for flavor in flavors for quota in flavor["resources"]}
 
         def state(workload):
-            kinds = {each["type"].lower() for each in workload["status"]["conditions"]}
-            return next((each for each in ("finished", "admitted") if each in kinds), "pending")
+            kinds = {condition["type"].lower() for condition in workload["status"]["conditions"]}
+            return next((stage for stage in ("finished", "admitted") if stage in kinds), "pending")
 
         queues = {
-            each["metadata"]["name"]: (each["spec"]["stopPolicy"], nominals(each["spec"]))
-            for each in items("clusterqueues")
+            queue["metadata"]["name"]: (queue["spec"]["stopPolicy"], nominals(queue["spec"]))
+            for queue in items("clusterqueues")
         }
-        return queues, {each["metadata"]["uid"]: state(each) for each in items("workloads")}
+        return queues, {
+            workload["metadata"]["uid"]: state(workload) for workload in items("workloads")
+        }
 
     def audit(self):
         rows = sorted(self.site.rows("audit"), key=lambda row: row["when"])
@@ -174,12 +178,12 @@ class Observer:
         quotas = list(range(10, 11 + self.team.rounds))
         changes = self.site.request(f"{self.queue_url}changes/?page_size=1000").json()["results"]
         assert [
-            (int(each["before"]), int(each["after"]))
-            for each in reversed(changes)
-            if each["topic"] == "quota"
+            (int(change["before"]), int(change["after"]))
+            for change in reversed(changes)
+            if change["topic"] == "quota"
         ] == list(pairwise(quotas))
         snapshots = self.site.request(f"{self.queue_url}history/?page_size=1000").json()["results"]
-        nominals = (each["quotas"][0]["nominal"] for each in snapshots)
+        nominals = (snapshot["quotas"][0]["nominal"] for snapshot in snapshots)
         assert [nominal for nominal, _ in groupby(nominals)] == quotas
         stats = self.query(
             "SELECT stats FROM dashboard_queuesnapshot WHERE queue_id = "

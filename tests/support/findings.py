@@ -1,4 +1,4 @@
-"""The findings of some objects: as files, and as a cluster."""
+"""Gets the findings of some objects: as files, and as a cluster."""
 
 import copy
 import json
@@ -17,7 +17,7 @@ def linted(*objects, **flags):
         path = Path(folder, "objects.json")
         path.write_text(json.dumps(as_list(objects)))
         flags = {name.replace("_", "-"): value for name, value in flags.items()}
-        return [each.finding for each in check_files(read_files([str(path)]), flags).findings]
+        return [located.finding for located in check_files(read_files([str(path)]), flags).findings]
 
 
 def stored(cluster="prod"):
@@ -26,25 +26,30 @@ def stored(cluster="prod"):
 
 
 def brief(findings):
-    """Each as its severity, rule, name and field."""
+    """Return each finding as its severity, rule, name and field."""
     return sorted(
-        (str(each.severity), each.rule, getattr(each, "about", each).name, each.field)
-        for each in findings
+        (
+            str(finding.severity),
+            finding.rule,
+            getattr(finding, "about", finding).name,
+            finding.field,
+        )
+        for finding in findings
     )
 
 
 def changed(made, version=None, status=..., metadata=None, **spec):
-    """A copy. None removes a field."""
+    """Return a copy with these changes. None removes a field."""
     made = copy.deepcopy(made)
     made["spec"] = {
-        key: each for key, each in (made.get("spec", {}) | spec).items() if each is not None
+        key: value for key, value in (made.get("spec", {}) | spec).items() if value is not None
     }
     made["metadata"] |= metadata or {}
     if version:
         made["apiVersion"] = f"{made['apiVersion'].partition('/')[0]}/{version}"
     if status is not ...:
         made["status"] = status
-    return {key: each for key, each in made.items() if each is not None}
+    return {key: value for key, value in made.items() if value is not None}
 
 
 def cq(name="cq", *quotas, cohort=None, **changes):

@@ -1,4 +1,4 @@
-"""Queuedeck as a platform team runs it: web, two workers and two beats, on PostgreSQL and Redis."""
+"""Runs Queuedeck as a platform team does: web, two workers, two beats, PostgreSQL and Redis."""
 
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -62,7 +62,7 @@ class Fleet(ExitStack):
         return messages(log, PASSWORD, *self.observer.secrets)
 
     def until_each_says(self, names, words):
-        """From now on."""
+        """Wait until each of these processes logs the words once more."""
 
         def times(name):
             return sum(words in message for message in self.said(name))
@@ -83,7 +83,7 @@ class Fleet(ExitStack):
             yield
 
     def held(self):
-        """The database's process and the name of ours, for each that waits at a gate."""
+        """Return the database's process and the name of ours, for each that waits at a gate."""
         return self.query(
             "SELECT pid, application_name FROM pg_stat_activity WHERE wait_event = 'advisory'"
         )

@@ -12,9 +12,9 @@ def simulate(queues=(), **changes):
     (installation,) = Cluster.objects.get().installations
     cluster_state = read_cluster_state(installation, Queue.objects.filter(deleted_at=None), Q())
     work = read_workload_infos(installation, cluster_state.workloads, Q())
-    proposed_change = ProposedChange({each.key: each for each in queues}, **changes)
+    proposed_change = ProposedChange({queue.key: queue for queue in queues}, **changes)
     return installation.adapter.simulate(cluster_state, work, proposed_change)
 
 
 def named(uids):
-    return {str(each) for each in Workload.objects.filter(uid__in=uids)}
+    return {str(workload) for workload in Workload.objects.filter(uid__in=uids)}

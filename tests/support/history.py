@@ -1,4 +1,4 @@
-"""Workloads with a past, and the reports on it."""
+"""Builds workloads with a past, and reads the reports on it."""
 
 from datetime import timedelta
 
@@ -48,7 +48,7 @@ def report(client, name, start=None, end=None, **query):
 
 
 def by_group(answer, *fields):
-    return {row["group"]: tuple(row[each] for each in fields) for row in answer["results"]}
+    return {row["group"]: tuple(row[field] for field in fields) for row in answer["results"]}
 
 
 WAITS = (
@@ -81,9 +81,11 @@ OF_THE_PRESENT = ("reported", "findings")
 
 
 def timeless(shown):
-    """What of `lists` a past moment has too."""
+    """Return the part of `lists` that a past moment has too."""
     return {
-        (path, row["url"]): {name: each for name, each in row.items() if name not in OF_THE_PRESENT}
+        (path, row["url"]): {
+            name: value for name, value in row.items() if name not in OF_THE_PRESENT
+        }
         for path, found in shown.items()
         for row in found
         if not row.get("deleted_at")

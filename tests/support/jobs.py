@@ -1,4 +1,4 @@
-"""Jobs, pods and events, as the controllers and the kubelet write them."""
+"""Builds jobs, pods and events, as the controllers and the kubelet write them."""
 
 import uuid
 
@@ -67,7 +67,7 @@ def event(about, reason, message="", at="2026-03-01T08:10:00Z", **fields):
 
 
 def owned(workload, by, *pod_sets):
-    """The Workload of that job, with pod sets of these names."""
+    """Return the Workload of that job, with pod sets of these names."""
     workload["metadata"]["ownerReferences"] = [reference(by) | {"controller": True}]
     (one,) = workload["spec"]["podSets"]
     workload["spec"]["podSets"] = [one | {"name": name} for name in pod_sets or ["main"]]

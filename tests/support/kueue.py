@@ -1,4 +1,4 @@
-"""What the real Kueue was recorded to do."""
+"""Reads the recordings of what the real Kueue did."""
 
 import json
 from datetime import datetime

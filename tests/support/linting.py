@@ -1,4 +1,4 @@
-"""Manifests as people write them, and what `queuedeck lint` says of them."""
+"""Builds manifests as people write them, and reads what `queuedeck lint` says of them."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""A server and proxies on loopback, which note what each client sent them."""
+"""Runs a server and proxies on loopback, which note what each client sent them."""
 
 import json
 import select
@@ -34,7 +34,7 @@ class Listener(ThreadingTCPServer):
                 super().finish_request(request, client_address)
 
 
-class Witness(BaseHTTPRequestHandler):
+class RecordingHandler(BaseHTTPRequestHandler):
     """It answers any request with a version, and notes the path and who asked."""
 
     def do_GET(self):
@@ -58,7 +58,7 @@ class Witness(BaseHTTPRequestHandler):
         pass
 
 
-class HttpProxy(Witness):
+class HttpProxy(RecordingHandler):
     """It notes the host that was asked for, and the user and password."""
 
     def do_CONNECT(self):
@@ -70,7 +70,7 @@ class HttpProxy(Witness):
         _relay(self.connection, int(port))
 
 
-class RefusingProxy(Witness):
+class RefusingProxy(RecordingHandler):
     def do_CONNECT(self):
         self.send_error(407, f"Refused {self.headers['Proxy-Authorization']}")
 

@@ -1,4 +1,4 @@
-"""Some of everything that Queuedeck stores."""
+"""Stores some of everything that Queuedeck can store."""
 
 from contextlib import contextmanager
 
@@ -21,7 +21,7 @@ PREEMPTED = (
 
 
 def objects_of_both_teams():
-    """For both schedulers. Whatever is not of `ours` has a marker."""
+    """Return objects of both schedulers. Whatever is not of `ours` has a marker."""
     preempted = b.condition("Evicted", reason="Preempted", message=PREEMPTED)
     return [
         *b.two_teams(),

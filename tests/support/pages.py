@@ -1,4 +1,4 @@
-"""What a page shows."""
+"""Reads what a page shows."""
 
 import re
 from html import unescape
@@ -13,11 +13,15 @@ def text(answer):
 
 def tree_rows(answer):
     sections = answer.context.get("sections")
-    return [row for each in sections for row in each.tree] if sections else answer.context["tree"]
+    return (
+        [row for section in sections for row in section.tree]
+        if sections
+        else answer.context["tree"]
+    )
 
 
 def tree(answer):
-    """Each row's name, behind a dot for each level of depth."""
+    """Return each row's name, behind a dot for each level of depth."""
     return ["." * row.depth + _name(row) for row in tree_rows(answer)]
 
 

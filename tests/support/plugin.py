@@ -1,4 +1,4 @@
-"""A kubeconfig's exec plugin, whose behaviour a test changes between runs."""
+"""Fakes a kubeconfig's exec plugin, whose behaviour a test changes between runs."""
 
 import json
 import sys
@@ -27,7 +27,7 @@ class FakePlugin:
         (self.folder / "runs").touch()
 
     def put_in(self, kubeconfig, **fields):
-        """In place of the first user's credentials."""
+        """Put the plugin in place of the first user's credentials."""
         config = json.loads(Path(kubeconfig).read_text())
         command = {"apiVersion": API, "command": str(self.path), "interactiveMode": "IfAvailable"}
         config["users"][0]["user"] = {"exec": command | fields}

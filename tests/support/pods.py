@@ -28,16 +28,16 @@ class Pod:
         self.folder = Path(tempfile.mkdtemp(prefix=self.container["name"], dir=folder))
         self.log, self.read_only = self.folder / "log", self.folder / "root"
         self.read_only.mkdir()
-        self.volumes = {each["name"]: self._volume(each) for each in self.spec["volumes"]}
+        self.volumes = {volume["name"]: self._volume(volume) for volume in self.spec["volumes"]}
         self._mount_service_account()
 
     @contextmanager
     def started(self):
         """Afterwards it must end by itself, and have written only to its volumes."""
-        for each in self.spec.get("initContainers", ()):
-            self.run(container=each)
+        for container in self.spec.get("initContainers", ()):
+            self.run(container=container)
         local = {"0.0.0.0": "127.0.0.1"} | {
-            str(each["containerPort"]): self.port for each in self.container.get("ports", ())
+            str(port["containerPort"]): self.port for port in self.container.get("ports", ())
         }
         command = [local.get(word, word) for word in self.container["command"]]
         with running(command, self.log, **self._options(self.container)) as process:
@@ -47,7 +47,7 @@ class Pod:
         assert list(self.read_only.iterdir()) == []
 
     def run(self, *command, container=None, check=True):
-        """As `kubectl exec` does. With no command, the container's own."""
+        """Run a command as `kubectl exec` does. With no command, run the container's own."""
         container = container or self.container
         done = subprocess.run(
             command or container["command"],
@@ -64,7 +64,7 @@ class Pod:
         if "exec" in found:
             return self.run(*found["exec"]["command"], check=False).returncode == 0
         (port,) = (
-            each for each in self.container["ports"] if each["name"] == found["httpGet"]["port"]
+            port for port in self.container["ports"] if port["name"] == found["httpGet"]["port"]
         )
         return self.get(found["httpGet"]["path"], f"10.1.2.3:{port['containerPort']}").status == 200
 
@@ -72,7 +72,7 @@ class Pod:
         until(lambda: self.passes("readiness"))
 
     def get(self, path, host, token=""):
-        """Always from loopback, whatever name or address the request bears."""
+        """Send a GET from loopback, whatever name or address the request bears."""
         headers = {"Host": host} | ({"Authorization": f"Bearer {token}"} if token else {})
         url = f"http://127.0.0.1:{self.port}{path}"
         return urllib3.request("GET", url, headers=headers, retries=False, timeout=60)
@@ -108,7 +108,7 @@ class Pod:
 
     def _options(self, container):
         mounts = {
-            each["mountPath"]: self.volumes[each["name"]] for each in container["volumeMounts"]
+            mount["mountPath"]: self.volumes[mount["name"]] for mount in container["volumeMounts"]
         }
         mounted = re.compile(rf"(?<![^=])({'|'.join(mounts)})\b")
         environment = self._cluster | {
@@ -117,11 +117,11 @@ class Pod:
             "HOME": str(self.read_only),
             "TMPDIR": str(mounts["/tmp"]),
         }
-        for each in container["env"]:
-            environment[each["name"]] = (
-                self._secret(**each["valueFrom"]["secretKeyRef"])
-                if "valueFrom" in each
-                else mounted.sub(lambda path: str(mounts[path[0]]), each["value"]).replace(
+        for variable in container["env"]:
+            environment[variable["name"]] = (
+                self._secret(**variable["valueFrom"]["secretKeyRef"])
+                if "valueFrom" in variable
+                else mounted.sub(lambda path: str(mounts[path[0]]), variable["value"]).replace(
                     "$$", "$"
                 )
             )

@@ -1,4 +1,4 @@
-"""Real processes on loopback."""
+"""Runs real processes on loopback."""
 
 import fcntl
 import hashlib
@@ -45,8 +45,8 @@ def descendants(pid):
     table = subprocess.run(["ps", "-eo", "pid=,ppid="], capture_output=True, text=True).stdout
     parents = dict(map(int, line.split()) for line in table.splitlines())
     found = [pid]
-    for each in found:
-        found += [child for child, parent in parents.items() if parent == each]
+    for ancestor in found:
+        found += [child for child, parent in parents.items() if parent == ancestor]
     return found[1:]
 
 
@@ -74,7 +74,7 @@ def running(command, log, stop=signal.SIGTERM, **options):
 
 
 class Service:
-    """A server that can be stopped, and started again on the same port and data."""
+    """A service is a server that can be stopped, and started again on the same port and data."""
 
     def __init__(self, port, command, log, is_ready, stop=signal.SIGTERM, **options):
         """`is_ready` gets what this run has printed so far."""
@@ -124,7 +124,7 @@ class Service:
 
 
 class Installation:
-    """Queuedeck as a user runs it, with a home of its own."""
+    """Runs Queuedeck as a user does, with a home of its own."""
 
     def __init__(self, folder, bin_folder=BIN, is_first_run=False, **environment):
         """Unless it is a first run, SQLite's tables are there: making them takes seconds."""
@@ -173,7 +173,7 @@ class Installation:
         return self.folder / "home" / _DATABASE
 
     def query(self, sql):
-        """Of SQLite."""
+        """Run a query on the SQLite database."""
         with closing(sqlite3.connect(self.database, timeout=60)) as database, database:
             return database.execute(sql).fetchall()
 
@@ -202,7 +202,7 @@ class Installation:
 
 @cache
 def migrated_database():
-    """An SQLite file with empty tables. It is kept between runs, until what makes it changes."""
+    """Return an SQLite file with empty tables. It is kept between runs, until it is outdated."""
     sources = [
         *ROOT.glob("dashboard/migrations/*.py"),
         *ROOT.glob("dashboard/models/*.py"),

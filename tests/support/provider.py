@@ -1,4 +1,4 @@
-"""An OpenID Connect provider on loopback."""
+"""Runs an OpenID Connect provider on loopback."""
 
 import base64
 import hashlib
@@ -12,7 +12,7 @@ from werkzeug.serving import make_server
 
 
 class Provider:
-    """The library's, which ignores PKCE. This one insists on it."""
+    """Extends the library's provider, which ignores PKCE, to insist on it."""
 
     def __init__(self):
         self.app = oidc_provider_mock.app()
@@ -35,7 +35,7 @@ class Provider:
         assert urllib3.request("PUT", f"{self.url}/users/{subject}", json=claims).status == 204
 
     def authorize(self, url, **form):
-        """Gives the URL that the browser is sent back to."""
+        """Return the URL that the browser is sent back to."""
         options = {"fields": form, "encode_multipart": False, "redirect": False}
         return urllib3.PoolManager().request("POST", url, **options).headers["Location"]
 

@@ -1,4 +1,4 @@
-"""The database and the cluster's objects that tests/releases/README.md describes."""
+"""Loads the database and the cluster's objects that tests/releases/README.md describes."""
 
 import gzip
 import json

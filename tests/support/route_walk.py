@@ -84,7 +84,7 @@ def walk(client, sample, posts=True):
 
 
 def of_each_team(objects):
-    """Of each scheduler, one of ours, and the first and the last of theirs."""
+    """Pick, for each scheduler, one of our objects, and the first and the last of theirs."""
     assert objects
     kinds = {}
     for row in objects:
@@ -99,7 +99,7 @@ def of_each_team(objects):
 
 
 def of_each_scheduler(objects):
-    """For a user to whom all teams are alike: one that has a marker, where there is such."""
+    """Pick one object of each scheduler, marked if possible, for a user who sees every team."""
     kinds = {}
     for row in sorted(of_each_team(objects), key=is_theirs):
         kinds[(row.cluster, row.scheduler) if hasattr(row, "scheduler") else row] = row
@@ -115,7 +115,7 @@ def is_of_prod(of):
 
 
 def refused(visits, where, *statuses):
-    """Gives those that were not. 405 is of the method, and the same for every object."""
+    """Return the visits that were not refused. A 405 refuses the method, for every object."""
     chosen = [visit for visit in visits if where(visit)]
     assert chosen
     return [

@@ -1,4 +1,4 @@
-"""The URL configuration, as a list of routes that can be filled with objects."""
+"""Lists the URL configuration as routes that can be filled with objects."""
 
 import re
 
@@ -50,7 +50,7 @@ def routes(resolver=None, prefix="/"):
 
 
 def objects_of(route):
-    """None if it has no parameter."""
+    """Return the objects that can fill the route, or None if it has no parameter."""
     start, found, _ = route.removeprefix("/api/v1").partition("<")
     return list(_OBJECTS[start.strip("/")].order_by("pk")) if found else None
 

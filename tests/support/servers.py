@@ -1,4 +1,4 @@
-"""Real etcd, kube-apiserver, PostgreSQL and Redis, on loopback."""
+"""Runs real etcd, kube-apiserver, PostgreSQL and Redis, on loopback."""
 
 import json
 import subprocess
@@ -66,9 +66,9 @@ def postgres_service(folder):
 
 class AuditedPlane(ControlPlane):
     def patches_by(self, agent):
-        """The paths of those that were no dry run, from the API server's audit log."""
+        """Return the paths of the agent's patches that were no dry run, from the audit log."""
         events = map(json.loads, (self.folder / "audit.log").read_text().splitlines())
-        sent = (each["requestURI"] for each in events if each["userAgent"] == agent)
+        sent = (event["requestURI"] for event in events if event["userAgent"] == agent)
         return [uri.partition("?")[0] for uri in sent if "dryRun" not in uri]
 
 

@@ -1,4 +1,4 @@
-"""Valid Volcano objects, and what the real Volcano was recorded to do."""
+"""Builds valid Volcano objects, and reads the recordings of what the real Volcano did."""
 
 import gzip
 import json
@@ -28,7 +28,7 @@ def truth_of(step):
 
 
 def objects_of(step):
-    """With the ConfigMap that the scheduler ran on."""
+    """Return the step's objects, with the ConfigMap that the scheduler ran on."""
     return [*_read(f"{step}.json.gz")["items"], config_map(text=truth_of(step)["schedulerConfig"])]
 
 
@@ -38,9 +38,9 @@ def load_step(step, **options):
 
 def recorded_command(step, action):
     return next(
-        each
-        for each in truth_of(step)["requests"]
-        if each.get("path", "").endswith("/commands") and each["body"]["action"] == action
+        request
+        for request in truth_of(step)["requests"]
+        if request.get("path", "").endswith("/commands") and request["body"]["action"] == action
     )
 
 
@@ -106,13 +106,13 @@ def vcjob(name, queue, phase="Running", namespace="ours", replicas=1, requests=N
 
 
 def with_group(job, phase="Running", **fields):
-    """The vcjob, and the PodGroup that its controller would make."""
+    """Return the vcjob, and the PodGroup that its controller would make."""
     name, namespace, uid = map(job["metadata"].get, ("name", "namespace", "uid"))
     return job, pod_group(f"{name}-{uid}", job["spec"]["queue"], phase, namespace, job, **fields)
 
 
 def only_limited(name, gpus, phase, **fields):
-    """As v1.15.1 was seen to make it: `minResources` lacks the GPUs."""
+    """Build it as v1.15.1 was seen to make it: `minResources` lacks the GPUs."""
     job = vcjob(name, "q", phase, requests={"cpu": "1"})
     job["spec"]["tasks"][0]["template"]["spec"]["containers"][0]["resources"]["limits"] = {
         GPU: str(gpus)
@@ -125,7 +125,7 @@ def unschedulable(message):
 
 
 def over_the_cap_by_a_limit():
-    """A vcjob whose limit of 9 GPUs its queue's cap of 8 can never meet."""
+    """Build a vcjob whose limit of 9 GPUs its queue's cap of 8 can never meet."""
     waits = only_limited("w", 9, "Inqueue", status=unschedulable("Pending: 1 Unschedulable"))
     idle = {"cpu": "0"}
     queues = queue("root", allocated=idle), queue("q", capability={GPU: "8"}, allocated=idle)

@@ -1,4 +1,4 @@
-"""Small clusters with work that waits, and what the API says of it."""
+"""Builds small clusters with workloads that wait, and reads what the API says of them."""
 
 from tests.support import builders as b
 from tests.support.dumps import rows, stamp
@@ -17,7 +17,7 @@ def created(made, minutes):
 
 
 def one_queue(*quotas, **spec):
-    """The cluster queue cq, behind ours/main and theirs/main."""
+    """Build the cluster queue cq, behind ours/main and theirs/main."""
     return [
         *map(b.flavor, {flavor for flavor, _ in quotas}),
         with_spec(b.cluster_queue("cq", *quotas), **spec),
@@ -39,7 +39,7 @@ def told(message, reason="Pending"):
 
 
 def column(client, field, **query):
-    """By job name, where it has a value."""
+    """Return the field by job name, where it has a value."""
     found = rows(client, "workloads", **query)
     return {row["job"]["name"]: row[field] for row in found if row[field]}
 

@@ -4,7 +4,7 @@ from tests.live.kueue.controller import API, Kueue
 
 
 @pytest.fixture
-def kueue(sandbox, deck):
+def kueue(sandbox, queuedeck):
     if not sandbox.serves(API, "ClusterQueue"):
         pytest.skip(f"the cluster does not serve {API}")
-    return Kueue(sandbox, deck)
+    return Kueue(sandbox, queuedeck)

@@ -15,7 +15,7 @@ RECLAIMS = {"reclaimWithinCohort": "Any"}
 BY_PRIORITY = {"withinClusterQueue": "LowerPriority"}
 
 
-class Standing(NamedTuple):
+class JobStatus(NamedTuple):
     state: str
     evictions: int
 
@@ -31,8 +31,8 @@ def effects(starts=(), evicts=(), releases=()):
 
 
 class Kueue:
-    def __init__(self, sandbox, deck):
-        self.sandbox, self.deck, self.namespace = sandbox, deck, sandbox.namespace
+    def __init__(self, sandbox, queuedeck):
+        self.sandbox, self.queuedeck, self.namespace = sandbox, queuedeck, sandbox.namespace
         self.unique = sandbox.unique
         self._priorities = set()
         self.flavor("a100")
@@ -45,7 +45,7 @@ class Kueue:
         self.sandbox.create(API, "Cohort", self.unique(name), spec=spec)
 
     def queue(self, name, *quotas, cohort=None, check=None, **spec):
-        """A ClusterQueue, and a LocalQueue of the same short name."""
+        """Create a ClusterQueue, and a LocalQueue of the same short name."""
         spec = {"namespaceSelector": {"matchLabels": {LABEL: self.namespace}}} | spec
         spec |= self._quotas(quotas) | ({"cohortName": self.unique(cohort)} if cohort else {})
         if check:
@@ -58,7 +58,7 @@ class Kueue:
         self.sandbox.create(API, "LocalQueue", name, spec=spec)
 
     def check(self, name):
-        """An active admission check that no controller ever answers."""
+        """Create an active admission check that no controller ever answers."""
         name = self.unique(name)
         self.sandbox.create(API, "AdmissionCheck", name, spec={"controllerName": "test/nobody"})
         self.sandbox.patch(
@@ -73,7 +73,7 @@ class Kueue:
         return name
 
     def submit(self, name, queue, gpus=1, pods=1, priority=None, requests=None, **pod):
-        """Waits for its Workload. No scheduler takes its pods, so nothing ever runs."""
+        """Create a Job and wait for its Workload. No scheduler takes its pods, so none runs."""
         labels = {"kueue.x-k8s.io/queue-name": queue}
         if priority is not None:
             labels["kueue.x-k8s.io/priority-class"] = self.priority_class(priority)
@@ -91,7 +91,7 @@ class Kueue:
         self.sandbox.create("batch/v1", "Job", name, labels, spec=spec)
 
     def finish(self, job, pods=None):
-        """As a kubelet would report it, of all its pods or the first few."""
+        """Report all of the job's pods, or the first few, as finished, as a kubelet would."""
         for pod in until(lambda: self.pods(job))[:pods]:
             self.sandbox.patch("v1", "Pod", pod, status={"phase": "Succeeded"})
 
@@ -101,25 +101,28 @@ class Kueue:
 
     def workloads(self):
         found = self.sandbox.list(API, "Workload")
-        return {each["metadata"]["ownerReferences"][0]["name"]: each for each in found}
+        return {workload["metadata"]["ownerReferences"][0]["name"]: workload for workload in found}
 
     def rest(self):
-        """Each job's standing, once Kueue has come to rest and Queuedeck has read that."""
+        """Return each job's status, once Kueue has come to rest and Queuedeck has read that."""
         scheduling_statuses = at_rest(self._scheduling_statuses)
-        self.deck.catch_up()
+        self.queuedeck.catch_up()
         return scheduling_statuses
 
     def _scheduling_statuses(self):
         workloads = self.workloads()
-        if any(_holds(each, "Evicted") and _holds(each, "Admitted") for each in workloads.values()):
+        if any(
+            _holds(workload, "Evicted") and _holds(workload, "Admitted")
+            for workload in workloads.values()
+        ):
             return None
-        return {job: _scheduling_status(each) for job, each in workloads.items()}
+        return {job: _scheduling_status(workload) for job, workload in workloads.items()}
 
     def changes_since(self, before):
-        """What Kueue has done, in the terms of a preview."""
+        """Return what Kueue has done, in the terms of a preview."""
         found = effects()
         for job, now in self.rest().items():
-            was = before.get(job, Standing("pending", 0))
+            was = before.get(job, JobStatus("pending", 0))
             has_quota = now.state in ("reserved", "admitted")
             is_put_out = now.evictions > was.evictions or now.state in ("pending", "inactive")
             if was.state in ("pending", "inactive") and has_quota:
@@ -130,34 +133,34 @@ class Kueue:
 
     def foreseen(self, preview):
         jobs = {
-            f"{self.namespace}/{each['metadata']['name']}": job
-            for job, each in self.workloads().items()
+            f"{self.namespace}/{workload['metadata']['name']}": job
+            for job, workload in self.workloads().items()
         }
-        return {effect: {jobs[each] for each in preview[effect]} for effect in effects()}
+        return {effect: {jobs[name] for name in preview[effect]} for effect in effects()}
 
     def act(self, row, action, **fields):
-        """Gives what Kueue then did, having checked that the preview had said so."""
+        """Return what Kueue did after the action, having checked that the preview said so."""
         before = self._scheduling_statuses()
-        preview, entry = self.deck.act(row, action, **fields)
-        assert self.deck.outcome(entry) == "succeeded"
+        preview, entry = self.queuedeck.act(row, action, **fields)
+        assert self.queuedeck.outcome(entry) == "succeeded"
         happened = self.changes_since(before)
         assert self.foreseen(preview) == happened
         return happened
 
-    def line(self, queue):
-        """By job, its places in the ClusterQueue and LocalQueue from the visibility API, from 1."""
+    def positions(self, queue):
+        """Return each job's positions in its ClusterQueue and LocalQueue, counted from 1."""
         path = f"{VISIBILITY}/clusterqueues/{self.unique(queue)}/pendingworkloads"
         answer = json.loads(self.sandbox.kubernetes.request("get", path, serialize=False).data)
         return {
-            each["metadata"]["ownerReferences"][0]["name"]: (
-                each["positionInClusterQueue"] + 1,
-                each["positionInLocalQueue"] + 1,
+            pending["metadata"]["ownerReferences"][0]["name"]: (
+                pending["positionInClusterQueue"] + 1,
+                pending["positionInLocalQueue"] + 1,
             )
-            for each in answer["items"] or ()
+            for pending in answer["items"] or ()
         }
 
     def message(self, job):
-        """Why Kueue says that it waits."""
+        """Return Kueue's message on why the job waits."""
         return _conditions(self.workloads()[job]).get("QuotaReserved", {}).get("message", "")
 
     def spec(self, queue):
@@ -168,19 +171,19 @@ class Kueue:
         return parse_quantity(flavor["resources"][0]["nominalQuota"])
 
     def reported(self, queue):
-        """By flavor and resource, the total and the borrowed of the ClusterQueue's status."""
+        """Return the total and borrowed amounts in the status, by flavor and resource."""
         status = self.sandbox.get(API, "ClusterQueue", self.unique(queue))["status"]
         return {
-            (flavor["name"], each["name"]): (
-                parse_quantity(each["total"]),
-                parse_quantity(each["borrowed"]),
+            (flavor["name"], usage["name"]): (
+                parse_quantity(usage["total"]),
+                parse_quantity(usage["borrowed"]),
             )
             for flavor in status["flavorsReservation"]
-            for each in flavor["resources"]
+            for usage in flavor["resources"]
         }
 
     def measure(self, queue):
-        """Available and maximum, from Kueue's answers to jobs that are then withdrawn."""
+        """Measure available and maximum, from Kueue's answers to jobs that are then withdrawn."""
         maximum = int(re.search(r"maximum capacity \((\d+)\)", self._answer(queue, 999))[1])
         short = maximum and re.search(r"(\d+) more needed", self._answer(queue, maximum))
         return maximum - int(short[1] if short else 0), maximum
@@ -193,26 +196,29 @@ class Kueue:
         return message
 
     def our_queue(self, name):
-        return self.deck.row("cluster-queues", name=self.unique(name))
+        return self.queuedeck.row("cluster-queues", name=self.unique(name))
 
     def our_local_queue(self, name):
-        return self.deck.row("local-queues", namespace=self.namespace, name=name)
+        return self.queuedeck.row("local-queues", namespace=self.namespace, name=name)
 
     def our_cohort(self, name):
-        return self.deck.row("cohorts", name=self.unique(name))
+        return self.queuedeck.row("cohorts", name=self.unique(name))
 
     def our_jobs(self):
-        return self.deck.jobs(self.namespace)
+        return self.queuedeck.jobs(self.namespace)
 
     def _quotas(self, quotas):
-        flavors = [{"name": self.unique(flavor), "resources": [line]} for flavor, line in quotas]
+        flavors = [{"name": self.unique(flavor), "resources": [quota]} for flavor, quota in quotas]
         return {
             "resourceGroups": [{"coveredResources": [GPU], "flavors": flavors}] if quotas else []
         }
 
 
 def _conditions(workload):
-    return {each["type"]: each for each in workload.get("status", {}).get("conditions", ())}
+    return {
+        condition["type"]: condition
+        for condition in workload.get("status", {}).get("conditions", ())
+    }
 
 
 def _holds(workload, kind):
@@ -223,7 +229,7 @@ def _scheduling_status(workload):
     states = {"Finished": "finished", "Admitted": "admitted", "QuotaReserved": "reserved"}
     waiting = "pending" if workload["spec"].get("active", True) else "inactive"
     evictions = workload.get("status", {}).get("schedulingStats", {}).get("evictions", ())
-    return Standing(
+    return JobStatus(
         next((state for kind, state in states.items() if _holds(workload, kind)), waiting),
-        sum(each["count"] for each in evictions),
+        sum(eviction["count"] for eviction in evictions),
     )

@@ -1,4 +1,4 @@
-"""Each single action. `kueue.act` also checks that the preview had said what Kueue then did."""
+"""Tests each single action. `kueue.act` also checks that the preview said what Kueue then did."""
 
 import os
 import subprocess
@@ -64,10 +64,10 @@ def test_a_sibling_reclaims_from_a_paused_queue_only_once_that_is_resumed(kueue)
     kueue.start("borrows", "main", 4)
     kueue.rest()
     main = kueue.our_queue("main")
-    warnings = kueue.deck.preview(main, "pause")["preview"]["warnings"]
+    warnings = kueue.queuedeck.preview(main, "pause")["preview"]["warnings"]
     assert any("keeps what it has borrowed" in warning for warning in warnings)
     assert kueue.act(main, "pause") == effects()
-    fit = kueue.deck.fit(namespace=kueue.namespace, local_queue="peer", requests={GPU: "3"})
+    fit = kueue.queuedeck.fit(namespace=kueue.namespace, local_queue="peer", requests={GPU: "3"})
 
     kueue.submit("claims", "peer", 3)
 
@@ -101,7 +101,7 @@ def drain_above_a_paused_local_queue(kueue):
     kueue.start("guest", "guests", 2)
     kueue.rest()
     assert kueue.act(kueue.our_local_queue("guests"), "pause") == effects()
-    warnings = kueue.deck.preview(kueue.our_queue("main"), "drain")["preview"]["warnings"]
+    warnings = kueue.queuedeck.preview(kueue.our_queue("main"), "drain")["preview"]["warnings"]
     assert any("a local queue that is paused" in warning for warning in warnings)
     return kueue.act(kueue.our_queue("main"), "drain")
 
@@ -115,14 +115,14 @@ def test_a_drain_reaches_a_resumed_local_queue_by_the_next_change_of_its_workloa
     drain_above_a_paused_local_queue(kueue)
     before = kueue.rest()
 
-    preview, entry = kueue.deck.act(kueue.our_local_queue("guests"), "resume")
-    assert kueue.deck.outcome(entry) == "succeeded"
+    preview, entry = kueue.queuedeck.act(kueue.our_local_queue("guests"), "resume")
+    assert kueue.queuedeck.outcome(entry) == "succeeded"
     kueue.rest()
     workload = kueue.workloads()["guest"]["metadata"]["name"]
     kueue.sandbox.patch(API, "Workload", workload, metadata={"annotations": {"changed": "yes"}})
 
     assert kueue.foreseen(preview) == kueue.changes_since(before) == effects(evicts=["guest"])
-    assert any("when each workload next changes" in doubt for doubt in preview["doubts"])
+    assert any("when each workload next changes" in caveat for caveat in preview["doubts"])
 
 
 def test_a_change_of_quota_or_of_a_limit_starts_what_it_makes_room_for(kueue):
@@ -162,7 +162,7 @@ def test_a_lower_quota_turns_jobs_into_borrowers_that_a_peer_reclaims(kueue):
     assert happened == effects(starts=["claims"], evicts=["cheap"])
 
 
-def test_a_higher_priority_moves_a_job_up_the_line_and_then_preempts(kueue):
+def test_a_higher_priority_moves_a_job_up_the_queue_and_then_preempts(kueue):
     kueue.queue("main", gpus(2), preemption=BY_PRIORITY)
     kueue.start("running", "main", 2, priority=100)
     kueue.submit("first", "main", 2, priority=10)
@@ -172,13 +172,13 @@ def test_a_higher_priority_moves_a_job_up_the_line_and_then_preempts(kueue):
     job = kueue.our_jobs()["raised"]
 
     assert kueue.act(job, "set-priority", priority_class=middle) == effects()
-    assert kueue.line("main")["raised"][0] == kueue.our_jobs()["raised"]["position"] == 1
+    assert kueue.positions("main")["raised"][0] == kueue.our_jobs()["raised"]["position"] == 1
     assert kueue.act(job, "set-priority", priority_class=high) == effects(
         starts=["raised"], evicts=["running"]
     )
 
 
-def test_a_deactivated_job_makes_room_and_waits_in_line_when_reactivated(kueue):
+def test_a_deactivated_job_makes_room_and_is_pending_when_reactivated(kueue):
     kueue.queue("main", gpus(2))
     kueue.start("running", "main", 2)
     kueue.submit("next", "main", 2)
@@ -188,7 +188,7 @@ def test_a_deactivated_job_makes_room_and_waits_in_line_when_reactivated(kueue):
     assert kueue.act(job, "deactivate") == effects(starts=["next"], evicts=["running"])
     assert kueue.our_jobs()["running"]["cause"] == "deactivated"
     assert kueue.act(job, "reactivate") == effects()
-    assert kueue.line("main") == {"running": (1, 1)}
+    assert kueue.positions("main") == {"running": (1, 1)}
     assert kueue.our_jobs()["running"]["cause"] == "quota-exhausted"
 
 
@@ -196,11 +196,11 @@ def test_what_kueue_would_refuse_or_another_has_changed_is_not_applied(kueue):
     kueue.queue("main", gpus(4, lend=3), cohort="all")
     kueue.rest()
     queue = kueue.our_queue("main")
-    planned = kueue.deck.preview(queue, "pause")
+    planned = kueue.queuedeck.preview(queue, "pause")
     kueue.sandbox.patch(API, "ClusterQueue", queue["name"], spec={"stopPolicy": "HoldAndDrain"})
 
-    overtaken = kueue.deck.ask(queue, "pause", expected=planned["expected"])
-    refused = kueue.deck.ask(queue, "set-quota", resource=GPU, nominal="2")
+    overtaken = kueue.queuedeck.ask(queue, "pause", expected=planned["expected"])
+    refused = kueue.queuedeck.ask(queue, "set-quota", resource=GPU, nominal="2")
 
     assert (overtaken.status, kueue.spec("main")["stopPolicy"]) == (409, "HoldAndDrain")
     assert (refused.status >= 400, kueue.nominal("main")) == (True, 4)
@@ -213,7 +213,9 @@ def test_the_kubectl_commands_of_a_preview_do_what_it_says(kueue, kubeconfig):
     kueue.start("running", "main", 2)
     kueue.submit("waits", "main", 2)
     before = kueue.rest()
-    planned = kueue.deck.preview(kueue.our_queue("main"), "set-quota", resource=GPU, nominal="4")
+    planned = kueue.queuedeck.preview(
+        kueue.our_queue("main"), "set-quota", resource=GPU, nominal="4"
+    )
 
     for command in planned["preview"]["kubectl"]:
         environment = os.environ | {"KUBECONFIG": str(kubeconfig)}

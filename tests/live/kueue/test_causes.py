@@ -1,4 +1,4 @@
-"""Why jobs wait, and whether a new one would fit, against what Kueue says and does."""
+"""Compares why jobs wait, and whether a new one would fit, with what Kueue says and does."""
 
 import pytest
 
@@ -9,7 +9,7 @@ SPOT = {"key": "spot", "value": "true", "effect": "NoSchedule"}
 
 
 def assert_causes(kueue, **expected):
-    """By job: our cause, model-labelled from how the test is built, and a part of Kueue's text."""
+    """Check each job's cause, model-labelled from how the test is built, and Kueue's text."""
     kueue.rest()
     ours = {job: row["cause"] for job, row in kueue.our_jobs().items() if row["cause"]}
     assert ours == {job: cause for job, (cause, _) in expected.items()}
@@ -83,8 +83,8 @@ def test_what_a_broken_or_unsuitable_queue_does_to_a_job_is_named(kueue):
         east=("node-affinity-mismatch", "node affinity"),
         fpga=("resource-not-covered", "unavailable in ClusterQueue"),
     )
-    findings = kueue.deck.rows("findings", severity="error", search=kueue.namespace)
-    assert {kueue.unique("broken"), "orphan"} <= {each["name"] for each in findings}
+    findings = kueue.queuedeck.rows("findings", severity="error", search=kueue.namespace)
+    assert {kueue.unique("broken"), "orphan"} <= {finding["name"] for finding in findings}
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_will_it_fit_foretells_what_kueue_does_with_the_job(kueue, size, priorit
     priority_class = kueue.priority_class(priority)
     before = kueue.rest()
 
-    told = kueue.deck.fit(
+    told = kueue.queuedeck.fit(
         namespace=kueue.namespace, local_queue="main", requests={GPU: size}, priority=priority_class
     )
     kueue.submit("new", "main", size, priority=priority)
@@ -114,8 +114,10 @@ def test_will_it_fit_foretells_what_kueue_does_with_the_job(kueue, size, priorit
     happened = kueue.changes_since(before)
     assert ("new" in happened["starts"]) == (outcome in ("starts", "preempts"))
     assert bool(happened["evicts"]) == (outcome == "preempts")
-    victims = {each["workload"]["job"]["name"] for each in (told["victims"] or {}).get("named", ())}
+    victims = {
+        victim["workload"]["job"]["name"] for victim in (told["victims"] or {}).get("named", ())
+    }
     assert told["outcome"] == outcome
     assert victims == happened["evicts"]  # They differ under fair sharing.
     if outcome == "waits":
-        assert told["position"] == kueue.line("main")["new"][0]
+        assert told["position"] == kueue.positions("main")["new"][0]

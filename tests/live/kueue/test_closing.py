@@ -1,4 +1,4 @@
-"""A closed queue, with the policies of deploy/ behind Kueue's own webhooks."""
+"""Tests a closed queue, with the policies of deploy/ behind Kueue's own webhooks."""
 
 import pytest
 from kubernetes.dynamic.exceptions import ForbiddenError
@@ -73,8 +73,8 @@ def job_refusal(kueue, queue):
 
 def close(kueue, queue):
     kueue.rest()
-    _, entry = kueue.deck.act(kueue.our_local_queue(queue), "close")
-    assert kueue.deck.outcome(entry) == "succeeded"
+    _, entry = kueue.queuedeck.act(kueue.our_local_queue(queue), "close")
+    assert kueue.queuedeck.outcome(entry) == "succeeded"
     until(lambda: job_refusal(kueue, queue))
 
 
@@ -88,7 +88,7 @@ def test_a_closed_queue_refuses_new_jobs_and_starts_those_that_wait(kueue, level
 
     assert kueue.act(queue, "close") == effects()
     assert "the queue main is closed: live" in until(lambda: job_refusal(kueue, "main"))
-    fit = kueue.deck.fit(namespace=kueue.namespace, local_queue="main", requests={GPU: "1"})
+    fit = kueue.queuedeck.fit(namespace=kueue.namespace, local_queue="main", requests={GPU: "1"})
     assert (fit["outcome"], fit["cause"]) == ("never", "queue-closed")
     kueue.finish("running")
     assert until(lambda: kueue.pods("waits"))
@@ -103,7 +103,7 @@ def test_a_closed_queue_refuses_new_jobs_and_starts_those_that_wait(kueue, level
 def test_a_closed_queue_refuses_new_pods_deployments_and_stateful_sets(kueue, queue, labels):
     kueue.queue(queue, gpus(8))
     close(kueue, queue)
-    warnings = kueue.deck.preview(kueue.our_queue(queue), "close")["preview"]["warnings"]
+    warnings = kueue.queuedeck.preview(kueue.our_queue(queue), "close")["preview"]["warnings"]
     closed = f"the queue {queue} is closed"
 
     assert warnings[0].endswith(": a Workload that is made directly.")

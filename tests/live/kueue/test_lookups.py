@@ -1,10 +1,10 @@
-"""What is asked of the cluster beside the poll: a job's pods and events, and places in line."""
+"""Tests what is asked of the cluster beside the poll: a job's pods and events, and positions."""
 
 import json
 
 import yaml
 
-from tests.live.deck import Deck
+from tests.live.client import QueuedeckClient
 from tests.live.kueue.controller import gpus
 from tests.support.builders import GPU
 from tests.support.processes import Installation
@@ -17,12 +17,12 @@ def test_a_pod_leads_to_its_job_whose_panel_has_kueues_events(kueue):
     kueue.start("train", "main", pods=2)
     kueue.rest()
 
-    found = kueue.deck.get(f"/api/v1/jobs/{kueue.namespace}/{kueue.pods('train')[0]}/")
-    panel = kueue.deck.get(f"{found['workload']['url']}live/")
+    found = kueue.queuedeck.get(f"/api/v1/jobs/{kueue.namespace}/{kueue.pods('train')[0]}/")
+    panel = kueue.queuedeck.get(f"{found['workload']['url']}live/")
 
     assert found["workload"]["job"]["name"] == "train"
     assert panel["pods"]["phases"] == {"Pending": 2}
-    assert {"Admitted", "Started"} <= {each["reason"] for each in panel["events"]["results"]}
+    assert {"Admitted", "Started"} <= {event["reason"] for event in panel["events"]["results"]}
 
 
 def test_a_job_that_kueue_makes_no_workload_for_says_why(kueue):
@@ -33,12 +33,12 @@ def test_a_job_that_kueue_makes_no_workload_for_says_why(kueue):
     assert kueue.rest() == {}
 
     for job, reason in [("typo", "priority-class-missing"), ("unlabelled", "no-queue-label")]:
-        found = kueue.deck.get(f"/api/v1/jobs/{kueue.namespace}/{job}/")
-        assert [each["reason"] for each in found["reasons"]] == [reason]
+        found = kueue.queuedeck.get(f"/api/v1/jobs/{kueue.namespace}/{job}/")
+        assert [told["reason"] for told in found["reasons"]] == [reason]
 
 
 def researchers_kubeconfig(sandbox, admins, folder):
-    """Acts as someone with a namespace's rights to read, as Kueue's role batch-user gives them."""
+    """Write a kubeconfig with the rights to read a namespace that Kueue's role batch-user gives."""
     rules = [
         {
             "apiGroups": ["kueue.x-k8s.io", "visibility.kueue.x-k8s.io"],
@@ -55,8 +55,8 @@ def researchers_kubeconfig(sandbox, admins, folder):
         subjects=[{"apiGroup": RBAC, "kind": "User", "name": sandbox.namespace}],
     )
     config = yaml.safe_load(admins.read_text())
-    for each in config["users"]:
-        each["user"]["as"] = sandbox.namespace
+    for entry in config["users"]:
+        entry["user"]["as"] = sandbox.namespace
     path = folder / "kubeconfig"
     path.write_text(json.dumps(config))
     return path
@@ -72,12 +72,12 @@ def test_with_one_namespaces_rights_the_places_are_the_visibility_apis(kueue, ku
     own = researchers_kubeconfig(kueue.sandbox, kubeconfig, tmp_path)
     installation = Installation(tmp_path, KUBECONFIG=own, QUEUEDECK_POLL_SECONDS=1)
 
-    with Deck.serving(installation, "--namespace", kueue.namespace) as deck:
-        deck.catch_up()
-        jobs = deck.jobs(kueue.namespace)
+    with QueuedeckClient.serving(installation, "--namespace", kueue.namespace) as queuedeck:
+        queuedeck.catch_up()
+        jobs = queuedeck.jobs(kueue.namespace)
 
     places = {job: (jobs[job]["position"], jobs[job]["local_position"]) for job in "abc"}
-    assert places == kueue.line("main") == {"a": (1, 1), "b": (2, 1), "c": (3, 2)}
+    assert places == kueue.positions("main") == {"a": (1, 1), "b": (2, 1), "c": (3, 2)}
 
 
 def test_doctor_finds_nothing_that_stops_a_poll(kueue, installation):

@@ -5,7 +5,7 @@ from tests.support.volcano import SCHEDULING
 
 
 @pytest.fixture
-def volcano(sandbox, deck):
+def volcano(sandbox, queuedeck):
     if not sandbox.serves(SCHEDULING, "Queue"):
         pytest.skip(f"the cluster does not serve {SCHEDULING}")
-    return Volcano(sandbox, deck)
+    return Volcano(sandbox, queuedeck)

@@ -30,7 +30,7 @@ _LACKS = {
 }
 
 
-class Standing(NamedTuple):
+class JobStatus(NamedTuple):
     state: str
     placed: frozenset = frozenset()  # The UIDs of its unfinished pods on nodes.
 
@@ -42,8 +42,8 @@ def effects(starts=(), evicts=()):
 class Volcano:
     """Its GPUs are a resource that only this test's nodes offer, so no other node matters."""
 
-    def __init__(self, sandbox, deck):
-        self.sandbox, self.deck, self.namespace = sandbox, deck, sandbox.namespace
+    def __init__(self, sandbox, queuedeck):
+        self.sandbox, self.queuedeck, self.namespace = sandbox, queuedeck, sandbox.namespace
         self.unique = sandbox.unique
         self.gpu = f"queuedeck.test/{self.namespace}"
         self.features = self._features()
@@ -83,7 +83,7 @@ class Volcano:
         return name
 
     def submit(self, name, queue, gpus=1, pods=1, needs=None, priority=None, pod=None, **spec):
-        """A vcjob. Waits for its PodGroup."""
+        """Create a vcjob, and wait for its PodGroup."""
         task = {"name": "main", "replicas": pods, "minAvailable": needs or pods}
         task["template"] = {"spec": self.pod_spec(gpus) | (pod or {})}
         spec |= {"queue": self.unique(queue), "minAvailable": needs or pods, "tasks": [task]}
@@ -109,50 +109,50 @@ class Volcano:
         }
 
     def finish(self, job, pods=None):
-        """As a kubelet would report it, of all its pods or the first few."""
+        """Report all of the job's pods, or the first few, as finished, as a kubelet would."""
         for pod in self._pods(self.sandbox.list("v1", "Pod"), self.groups()[job])[:pods]:
             self.sandbox.patch("v1", "Pod", pod["metadata"]["name"], status={"phase": "Succeeded"})
 
     def groups(self):
-        """By the name of what owns them, or else their own."""
+        """Return the PodGroups by the name of their owner, or else by their own."""
         return {
-            each["metadata"].get("ownerReferences", [each["metadata"]])[0]["name"]: each
-            for each in self.sandbox.list(SCHEDULING, "PodGroup")
+            group["metadata"].get("ownerReferences", [group["metadata"]])[0]["name"]: group
+            for group in self.sandbox.list(SCHEDULING, "PodGroup")
         }
 
     def scheduling_statuses(self):
-        """It also reports the pods on nodes as running, as their kubelet would."""
-        pods = [each for each in self.sandbox.list("v1", "Pod") if _is_placed(each)]
+        """Return each job's status. Also report pods on nodes as running, as a kubelet would."""
+        pods = [pod for pod in self.sandbox.list("v1", "Pod") if _is_placed(pod)]
         for pod in pods:
             if pod["status"]["phase"] == "Pending":
                 self.sandbox.patch(
                     "v1", "Pod", pod["metadata"]["name"], status={"phase": "Running"}
                 )
         found = {
-            job: Standing(
+            job: JobStatus(
                 _STATES[group.get("status", {}).get("phase", "Pending")],
-                frozenset(each["metadata"]["uid"] for each in self._pods(pods, group)),
+                frozenset(pod["metadata"]["uid"] for pod in self._pods(pods, group)),
             )
             for job, group in self.groups().items()
         }
         for job in self.sandbox.list(BATCH, "Job"):
             phase = job.get("status", {}).get("state", {}).get("phase")
             if phase in ("Completed", "Aborted"):
-                found[job["metadata"]["name"]] = Standing(_STATES[phase])
+                found[job["metadata"]["name"]] = JobStatus(_STATES[phase])
         return found
 
     def rest(self):
-        """Each job's state, once Volcano has come to rest and Queuedeck has read that."""
+        """Return each job's state, once Volcano has come to rest and Queuedeck has read that."""
         scheduling_statuses = at_rest(self.scheduling_statuses)
-        self.deck.catch_up()
-        return {job: each.state for job, each in scheduling_statuses.items()}
+        self.queuedeck.catch_up()
+        return {job: status.state for job, status in scheduling_statuses.items()}
 
     def changes_since(self, before):
-        """What Volcano has done, in the terms of a preview."""
+        """Return what Volcano has done, in the terms of a preview."""
         self.rest()
         found = effects()
         for job, now in self.scheduling_statuses().items():
-            was = before.get(job, Standing("pending"))
+            was = before.get(job, JobStatus("pending"))
             if (was.state, now.state) in _FORWARD:
                 found["starts"].add(job)
             elif was.placed - now.placed and now.state != "finished":
@@ -160,25 +160,25 @@ class Volcano:
         return found
 
     def act(self, row, action, **fields):
-        """Gives what Volcano then did, having checked that the preview had said so."""
+        """Return what Volcano did after the action, having checked that the preview said so."""
         before = self.scheduling_statuses()
-        jobs = {f"{self.namespace}/{each['name']}": job for job, each in self.our_jobs().items()}
-        preview, self.entry = self.deck.act(row, action, **fields)
-        assert self.deck.outcome(self.entry) == "succeeded"
+        jobs = {f"{self.namespace}/{ours['name']}": job for job, ours in self.our_jobs().items()}
+        preview, self.entry = self.queuedeck.act(row, action, **fields)
+        assert self.queuedeck.outcome(self.entry) == "succeeded"
         happened = self.changes_since(before)
-        assert {each: {jobs[name] for name in preview[each]} for each in happened} == happened
+        assert {effect: {jobs[name] for name in preview[effect]} for effect in happened} == happened
         assert not preview["releases"]
         return happened
 
     def said(self, job):
-        """All that Volcano has said of its wait, in conditions and events."""
+        """Return all that Volcano has said of the job's wait, in conditions and events."""
         group = self.groups()[job]
         events = self.sandbox.list("v1", "Event")
         pods = self._pods(self.sandbox.list("v1", "Pod"), group)
         names = job, *map(_name, (group, *pods))
-        own = [each for each in events if each["involvedObject"]["name"] in names]
+        own = [event for event in events if event["involvedObject"]["name"] in names]
         conditions = group.get("status", {}).get("conditions", ())
-        return "\n".join(each.get("message", "") for each in (*conditions, *own))
+        return "\n".join(report.get("message", "") for report in (*conditions, *own))
 
     def spec(self, queue):
         return self.sandbox.get(SCHEDULING, "Queue", self.unique(queue))["spec"]
@@ -190,32 +190,32 @@ class Volcano:
         return parse_quantity(amounts.get(self.gpu, 0))
 
     def our_queue(self, name):
-        return self.deck.row("cluster-queues", name=self.unique(name))
+        return self.queuedeck.row("cluster-queues", name=self.unique(name))
 
     def our_parent(self, name):
-        return self.deck.row("cohorts", name=self.unique(name))
+        return self.queuedeck.row("cohorts", name=self.unique(name))
 
     def our_gpus(self, row):
-        return next(each for each in row["quotas"] if each["resource"] == self.gpu)
+        return next(quota for quota in row["quotas"] if quota["resource"] == self.gpu)
 
     def our_jobs(self):
-        return self.deck.jobs(self.namespace)
+        return self.queuedeck.jobs(self.namespace)
 
     def our_causes(self):
         return {job: row["cause"] for job, row in self.our_jobs().items() if row["cause"]}
 
     def _pods(self, pods, group):
         return [
-            each
-            for each in pods
-            if each["metadata"].get("annotations", {}).get(GROUP_NAME) == _name(group)
+            pod
+            for pod in pods
+            if pod["metadata"].get("annotations", {}).get(GROUP_NAME) == _name(group)
         ]
 
     def _features(self):
         maps = self.sandbox.kubernetes.resources.get(api_version="v1", kind="ConfigMap")
         data = maps.get("volcano-scheduler-configmap", "volcano-system").to_dict()["data"]
         config = yaml.safe_load(data["volcano-scheduler.conf"])
-        plugins = [each for tier in config["tiers"] for each in tier["plugins"]]
+        plugins = [plugin for tier in config["tiers"] for plugin in tier["plugins"]]
         definition = self.sandbox.get(
             "apiextensions.k8s.io/v1", "CustomResourceDefinition", "queues.scheduling.volcano.sh"
         )
@@ -223,10 +223,10 @@ class Volcano:
         has = {
             "allocated": "allocated" in fields["status"]["properties"],
             "tree": bool(self.sandbox.get(SCHEDULING, "Queue", "root")),
-            "hierarchy": any(each.get("enableHierarchy") for each in plugins),
+            "hierarchy": any(plugin.get("enableHierarchy") for plugin in plugins),
             "reclaim": "reclaim" in config["actions"],
         }
-        return {each["name"] for each in plugins} | {name for name in has if has[name]}
+        return {plugin["name"] for plugin in plugins} | {name for name in has if has[name]}
 
 
 def _name(of):

@@ -1,9 +1,9 @@
-"""Every action. `volcano.act` checks each preview against what Volcano then does."""
+"""Tests every action. `volcano.act` checks each preview against what Volcano then does."""
 
 import pytest
 from kubernetes.dynamic.exceptions import DynamicApiError
 
-from tests.live.deck import in_seconds
+from tests.live.client import in_seconds
 from tests.live.volcano.controller import effects
 from tests.support.processes import until
 from tests.support.volcano import BATCH
@@ -151,7 +151,7 @@ def test_closing_a_parent_reaches_its_children_and_opening_those_it_closed(volca
     volcano.act(volcano.our_queue("speech"), "close")
     volcano.act(volcano.our_parent("lab"), "close")
     assert states() == ["closed", "closed"]
-    assert volcano.deck.ask(volcano.our_queue("vision"), "open").status == 409
+    assert volcano.queuedeck.ask(volcano.our_queue("vision"), "open").status == 409
 
     volcano.act(volcano.our_parent("lab"), "open")
     assert states() == ["open", "closed"]
@@ -186,14 +186,14 @@ def test_a_shrink_waits_for_the_work_to_end_and_kills_none(busy):
     busy.needs("allocated")
     before = busy.scheduling_statuses()
 
-    preview, entry = busy.deck.act(
+    preview, entry = busy.queuedeck.act(
         busy.our_queue("main"), "shrink", resource=busy.gpu, capability="2"
     )
 
     assert (busy.changes_since(before), preview["evicts"]) == (effects(), [])
-    assert busy.deck.get(entry["url"])["outcome"] == "running"
+    assert busy.queuedeck.get(entry["url"])["outcome"] == "running"
     busy.finish("holder")
-    assert busy.deck.outcome(entry) == "succeeded"
+    assert busy.queuedeck.outcome(entry) == "succeeded"
     assert busy.rest() == {"holder": "finished", "next": "admitted"}
     assert busy.spec("main")["capability"] == {busy.gpu: "2"}
 
@@ -225,7 +225,7 @@ def test_a_window_pauses_its_queues_and_resumes_them(busy):
     specs = [busy.spec(name) for name in ("main", "other")]
 
     window = {"queues": [busy.unique("other")], "starts_at": in_seconds(5), "until": in_seconds(30)}
-    busy.deck.act(busy.our_queue("main"), "maintenance", **window)
+    busy.queuedeck.act(busy.our_queue("main"), "maintenance", **window)
     until(lambda: cap(busy) == cap(busy, "other") == 0)
     busy.submit("late", "other")
 
@@ -279,11 +279,11 @@ def test_a_busy_queue_is_halved_without_being_reclaimed_from(borrowing):
     halves = {"resource": borrowing.gpu, "deserved": "4"}
     before = borrowing.scheduling_statuses()
 
-    _, entry = borrowing.deck.act(borrowing.our_queue("guest"), "shrink", **halves)
+    _, entry = borrowing.queuedeck.act(borrowing.our_queue("guest"), "shrink", **halves)
 
     assert set_quota(borrowing, "owner", deserved="4") == effects()
     borrowing.finish("sweep", pods=4)
-    assert borrowing.deck.outcome(entry) == "succeeded"
+    assert borrowing.queuedeck.outcome(entry) == "succeeded"
     assert borrowing.rest() == {"sweep": "admitted", "claim": "admitted"}
     kept = borrowing.scheduling_statuses()["sweep"].placed
     assert (len(kept), kept <= before["sweep"].placed) == (4, True)
@@ -316,7 +316,7 @@ def test_what_volcano_refuses_is_passed_on_and_changes_nothing(volcano):
     volcano.queue("main", 2, parent="lab")
     volcano.rest()
 
-    answer = volcano.deck.ask(
+    answer = volcano.queuedeck.ask(
         volcano.our_queue("main"), "set-quota", resource=volcano.gpu, capability="6"
     )
 

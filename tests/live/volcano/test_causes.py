@@ -1,4 +1,4 @@
-"""Each cause against what Volcano says, and against what lifts it."""
+"""Compares each cause with what Volcano says, and with what lifts it."""
 
 import pytest
 
@@ -199,7 +199,7 @@ def test_a_plain_pod_waits_and_starts_under_its_own_name(volcano):
     assert raised["starts"] == {"shell"}
 
 
-def test_a_job_that_its_policy_aborts_leaves_the_line(volcano):
+def test_a_job_that_its_policy_aborts_leaves_the_queue(volcano):
     volcano.nodes(8)
     volcano.queue("main")
     volcano.start("fragile", "main", policies=[{"event": "PodFailed", "action": "AbortJob"}])
@@ -232,8 +232,8 @@ def test_will_it_fit_says_what_then_happens(volcano):
 
     question = {"namespace": volcano.namespace, "cluster_queue": volcano.unique("main")}
     for outcome, gpus in sizes.items():
-        assert volcano.deck.fit(**question, requests={volcano.gpu: gpus})["outcome"] == outcome
+        assert volcano.queuedeck.fit(**question, requests={volcano.gpu: gpus})["outcome"] == outcome
         volcano.submit(outcome, "main", gpus)
 
     states = volcano.rest()
-    assert [states[each] for each in sizes] == ["pending", "pending", "admitted"]
+    assert [states[job] for job in sizes] == ["pending", "pending", "admitted"]

@@ -1,4 +1,4 @@
-"""States, counts, quota and places in line, against what Volcano reports and does."""
+"""Compares states, counts, quota and positions with what Volcano reports and does."""
 
 import random
 import re
@@ -12,7 +12,7 @@ COUNTS = ("pending", "reserved", "admitted")
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_the_figures_of_busy_queues_are_volcanos(volcano, seed):
+def test_the_stats_of_busy_queues_are_volcanos(volcano, seed):
     chance = random.Random(seed)
     volcano.nodes(8, 4, 4)
     caps = {"vision": 8, "speech": 6, "robots": None}
@@ -37,7 +37,7 @@ def test_the_figures_of_busy_queues_are_volcanos(volcano, seed):
         own = [(states[job], gpus * pods) for job, (at, gpus, pods) in sent.items() if at == name]
         row, counts = volcano.our_queue(name), Counter(state for state, _ in own)
         quota, held = volcano.our_gpus(row), volcano.status(name).get("allocated")
-        assert [row[each] for each in COUNTS] == [counts[each] for each in COUNTS]
+        assert [row[state] for state in COUNTS] == [counts[state] for state in COUNTS]
         assert quota["allocated"] == (held and volcano.gpus_in(held))
         assert quota["demand"] == sum(gpus for state, gpus in own if state == "pending")
         assert (quota["capability_limit"], quota["maximum"]) == (cap, cap or 16)
@@ -109,8 +109,8 @@ def test_a_job_is_followed_to_its_end(volcano):
         volcano.finish("sweep", pods)
         states = volcano.rest()
     assert states == {"sweep": "finished"}
-    ours = volcano.deck.get(volcano.our_jobs()["sweep"]["url"])
-    events = " ".join(each["event"] for each in ours["timeline"])
+    ours = volcano.queuedeck.get(volcano.our_jobs()["sweep"]["url"])
+    events = " ".join(entry["event"] for entry in ours["timeline"])
     assert re.fullmatch("submitted (reserved )?admitted finished", events)
     assert ours["admitted_at"] == started_at
     assert (ours["state"], volcano.our_queue("main")["admitted"]) == ("finished", 0)
@@ -119,9 +119,9 @@ def test_a_job_is_followed_to_its_end(volcano):
     volcano.rest()
     volcano.sandbox.delete(BATCH, "Job", "dropped")
     volcano.rest()
-    assert volcano.deck.row("workloads", namespace=volcano.namespace, name="dropped")["state"] == (
-        "deleted"
-    )
+    assert volcano.queuedeck.row("workloads", namespace=volcano.namespace, name="dropped")[
+        "state"
+    ] == ("deleted")
 
 
 def test_a_restart_is_one_eviction(volcano):
@@ -136,6 +136,6 @@ def test_a_restart_is_one_eviction(volcano):
 
     assert volcano.rest() == {"train": "admitted"}
     assert volcano.sandbox.get(BATCH, "Job", "train")["status"]["retryCount"] == 1
-    ours = volcano.deck.get(volcano.our_jobs()["train"]["url"])
-    events = [each["event"] for each in ours["timeline"]]
+    ours = volcano.queuedeck.get(volcano.our_jobs()["train"]["url"])
+    events = [entry["event"] for entry in ours["timeline"]]
     assert (events.count("evicted"), events.count("admitted"), events[-1]) == (1, 2, "admitted")

@@ -1,4 +1,4 @@
-"""Queuedeck's side of a comparison, through its API alone."""
+"""Gets Queuedeck's side of a comparison, through its API alone."""
 
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from tests.support.processes import until
 
 
-class Deck:
+class QueuedeckClient:
     def __init__(self, site):
         self.site = site
 
@@ -20,15 +20,15 @@ class Deck:
             yield cls(site)
 
     def catch_up(self):
-        """Waits for two polls that began after now: some causes need two that agree."""
+        """Wait for two polls that began after now: some causes need two that agree."""
         for _ in range(3):
             last = self._polled_at()
             until(lambda last=last: self._polled_at() != last)
 
     def _polled_at(self):
         clusters = self.site.rows("clusters")
-        assert not any(each["error"] for each in clusters), clusters
-        return [each["polled_at"] for each in clusters]
+        assert not any(cluster["error"] for cluster in clusters), clusters
+        return [cluster["polled_at"] for cluster in clusters]
 
     def get(self, url):
         answer = self.site.request(url)
@@ -43,7 +43,7 @@ class Deck:
         return row
 
     def jobs(self, namespace):
-        """The workloads that still exist, by their job's name."""
+        """Return the workloads that still exist, by their job's name."""
         rows = self.rows("workloads", namespace=namespace)
         return {row["job"]["name"]: row for row in rows if not row["deleted_at"]}
 
@@ -53,7 +53,7 @@ class Deck:
         return answer.json()
 
     def ask(self, row, action, **fields):
-        """Gives the raw answer, refusal or not."""
+        """Request an action, and return the raw answer, even if that is a refusal."""
         return self.site.request(f"{row['url']}actions/", action=action, reason="live", **fields)
 
     def preview(self, row, action, **fields):
@@ -62,7 +62,7 @@ class Deck:
         return answer.json()
 
     def act(self, row, action, **fields):
-        """Gives the dry run's `preview`, and the real call's `audit` entry."""
+        """Return the dry run's `preview`, and the real call's `audit` entry."""
         planned = self.preview(row, action, **fields)
         guard = {"expected": planned["expected"]} if planned["expected"] else {}
         answer = self.ask(row, action, **guard, **fields)
@@ -70,7 +70,7 @@ class Deck:
         return planned["preview"], answer.json()["audit"]
 
     def outcome(self, entry):
-        """Of an audit entry, once it has no step left. It is unknown while a request is out."""
+        """Wait for an audit entry's last step, and return its outcome. It is unknown until then."""
         unfinished = ("scheduled", "running", "pending", "unknown")
         until(lambda: self.get(entry["url"])["outcome"] not in unfinished)
         return self.get(entry["url"])["outcome"]

@@ -1,4 +1,4 @@
-"""Counts, quota and places in line, against Kueue's own."""
+"""Compares counts, quota and positions with Kueue's own."""
 
 import random
 
@@ -11,7 +11,7 @@ QUEUES = ("vision", "speech", "robots")
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_figures_of_a_busy_tree_are_kueues(kueue, seed):
+def test_the_stats_of_a_busy_tree_are_kueues(kueue, seed):
     chance = random.Random(seed)
     kueue.cohort("company", gpus(chance.randint(0, 3)))
     kueue.cohort(
@@ -32,9 +32,9 @@ def test_the_figures_of_a_busy_tree_are_kueues(kueue, seed):
 
     jobs = kueue.our_jobs()
     assert {job: row["state"] for job, row in jobs.items()} == {
-        job: each.state for job, each in theirs.items()
+        job: status.state for job, status in theirs.items()
     }
-    places = {job: place for name in QUEUES for job, place in kueue.line(name).items()}
+    places = {job: place for name in QUEUES for job, place in kueue.positions(name).items()}
     assert len(places) > 3
     assert places == {
         job: (row["position"], row["local_position"])
@@ -70,8 +70,8 @@ def test_pods_that_finish_give_their_quota_back_and_the_timeline_tells_the_rest(
     kueue.finish("sweep")
     assert kueue.rest()["sweep"].state == "finished"
 
-    steps = kueue.deck.get(kueue.our_jobs()["sweep"]["url"])["timeline"]
-    events = [each["event"] for each in steps]
+    steps = kueue.queuedeck.get(kueue.our_jobs()["sweep"]["url"])["timeline"]
+    events = [step["event"] for step in steps]
     assert (events[0], events[-1]) == ("submitted", "finished")
     assert "admitted" in events
     assert kueue.our_queue("main")["quotas"][0]["allocated"] == 2
