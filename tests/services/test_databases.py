@@ -15,8 +15,8 @@ pytestmark = pytest.mark.services
 READ_ACROSS_A_LOAD = """
 import subprocess
 from dashboard.models import Workload
-from dashboard.queries.consistency import one_moment
-with one_moment():
+from dashboard.queries.consistency import read_transaction
+with read_transaction():
     counts = [Workload.objects.count()]
     subprocess.check_output("queuedeck load dump.json --cluster a".split())
     counts.append(Workload.objects.count())
