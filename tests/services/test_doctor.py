@@ -10,7 +10,7 @@ from django.core.management import CommandError, call_command
 from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
 from dashboard.doctor.checks import CheckStatus, check_broker
-from dashboard.schedulers.kueue.acting.targets import JOB_KINDS
+from dashboard.schedulers.kueue.actions.workloads import JOB_KINDS
 from tests.support import builders as b
 from tests.support import jobs as k
 from tests.support.fake_cluster import FakeCluster

@@ -15,7 +15,7 @@ from dashboard.schedulers.kueue.admission import NO_FIT, Assignment, Attempts, F
 from dashboard.schedulers.kueue.eligibility import QueueRules
 from dashboard.schedulers.kueue.fair_sharing import Rank, fair_order
 from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest
-from dashboard.schedulers.kueue.parsing.conditions import MessageHint
+from dashboard.schedulers.kueue.parsing.workloads import MessageHint
 from dashboard.schedulers.kueue.snapshot import (
     AdmittedWorkload,
     ClusterQueueSnapshot,

@@ -11,7 +11,7 @@ from dashboard.domain.workloads import PodSet, SchedulingStatus, WorkloadGroup, 
 from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes, kinds
-from dashboard.schedulers.kueue.parsing.conditions import MessageHint, PendingReason
+from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingReason
 from dashboard.schedulers.kueue.policies import weight_of
 from dashboard.schedulers.kueue.rounding import counted
 

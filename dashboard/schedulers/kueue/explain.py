@@ -25,7 +25,7 @@ from dashboard.schedulers.kueue.eligibility import (
 )
 from dashboard.schedulers.kueue.flavors import FlavorRequest, ResourceGroups, optional_pods
 from dashboard.schedulers.kueue.limits import invalidated_queues, request_ranges
-from dashboard.schedulers.kueue.parsing.conditions import MessageHint, PendingReason
+from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingReason
 from dashboard.schedulers.kueue.quota_rows import (
     Stats,
     is_usage_known,

@@ -1,3 +1,5 @@
+"""Names Kueue's kinds, and the labels and annotations that Kueue and Queuedeck put on objects."""
+
 from dashboard.domain.queues import Level
 from dashboard.kube.kinds import Kind
 
@@ -19,3 +21,18 @@ BY_LEVEL = {
     Level.CLUSTER_QUEUE: CLUSTER_QUEUE,
     Level.LOCAL_QUEUE: LOCAL_QUEUE,
 }
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+PRIORITY_CLASS_LABEL = "kueue.x-k8s.io/priority-class"
+PREBUILT_LABEL = "kueue.x-k8s.io/prebuilt-workload-name"
+JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
+MANAGED_LABEL = "kueue.x-k8s.io/managed"
+POD_SET_LABEL = "kueue.x-k8s.io/podset"
+WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
+POD_GROUP_LABEL = "kueue.x-k8s.io/pod-group-name"
+POD_GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+POD_GROUP_FAST_ADMISSION = "kueue.x-k8s.io/pod-group-fast-admission"
+
+# Our own, on queues. The admission policies in deploy/ read the first two.
+CLOSED_LABEL = "queuedeck/closed"
+CLOSED_REASON = "queuedeck/closed-reason"
+CLOSED_WITH_PARENT = "queuedeck/closed-with-parent"

@@ -18,7 +18,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.flavors import Amounts, with_pod_count
 from dashboard.schedulers.kueue.limits import could_fit
-from dashboard.schedulers.kueue.parsing.conditions import MessageHint, PendingReason
+from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingReason
 from dashboard.schedulers.kueue.policies import DRAIN
 from dashboard.schedulers.kueue.simulate import (
     ADMITTED,

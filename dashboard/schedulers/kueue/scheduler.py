@@ -5,12 +5,12 @@ from collections.abc import Collection
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.schedulers.base import FairSharing, Scheduler
 from dashboard.schedulers.kueue import fair_sharing, preview, quota_rows, stats, submissions
-from dashboard.schedulers.kueue.acting import KueueActor
+from dashboard.schedulers.kueue.actions import KueueActor
 from dashboard.schedulers.kueue.explain import KueueExplainer
 from dashboard.schedulers.kueue.flavor_deletion import flavor_deletion
 from dashboard.schedulers.kueue.lookups import KueueLookups
+from dashboard.schedulers.kueue.policies import settings_of
 from dashboard.schedulers.kueue.reader import DEPLOYMENT_NAME, KueueReader
-from dashboard.schedulers.kueue.settings import settings_of
 from dashboard.schedulers.kueue.simulate import SimulatedKueue
 from dashboard.schedulers.kueue.visibility import VisibilityApi
 from dashboard.schedulers.kueue.words import WORDS

@@ -39,7 +39,7 @@ from dashboard.schedulers.kueue.cycles import (
 )
 from dashboard.schedulers.kueue.eligibility import QueueRules
 from dashboard.schedulers.kueue.flavors import Amounts
-from dashboard.schedulers.kueue.parsing.conditions import MessageHint, PendingReason
+from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingReason
 from dashboard.schedulers.kueue.policies import DRAIN
 from dashboard.schedulers.kueue.snapshot import AdmittedWorkload, ClusterQueueSnapshot, Snapshot
 from dashboard.schedulers.simulation import SimulatedScheduler, Transition

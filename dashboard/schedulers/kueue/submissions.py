@@ -12,8 +12,8 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import kinds, label_keys
-from dashboard.schedulers.kueue.parsing.conditions import MessageHint
+from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.parsing.workloads import MessageHint
 from dashboard.schedulers.kueue.rounding import counted
 from dashboard.schedulers.manifests import JobManifest, PodGroupTemplate, Submission
 
@@ -22,7 +22,7 @@ _TOPOLOGY_REQUESTS = ("required", "preferred", "slice-required")
 
 
 def queue_named_by(manifest: JobManifest) -> str:
-    return (manifest.metadata.labels or {}).get(label_keys.QUEUE, "")
+    return (manifest.metadata.labels or {}).get(kinds.QUEUE_LABEL, "")
 
 
 def read_job(manifest: JobManifest) -> Submission:
@@ -34,7 +34,7 @@ def read_job(manifest: JobManifest) -> Submission:
     pod_classes = (pods.template.spec.priority_class_name for pods in manifest.pods)
     return Submission(
         tuple(_pod_set(pods, int(fewest) if allows_fewer_pods else None) for pods in manifest.pods),
-        labels.get(label_keys.PRIORITY_CLASS) or next(filter(None, pod_classes), ""),
+        labels.get(kinds.PRIORITY_CLASS_LABEL) or next(filter(None, pod_classes), ""),
     )
 
 

@@ -17,7 +17,7 @@ from dashboard.domain.queues import (
     ReportedStatus,
 )
 from dashboard.domain.records import storable
-from dashboard.schedulers.kueue import kinds, label_keys
+from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing import versions
 from dashboard.schedulers.kueue.parsing.queue_fields import (
     AdmissionScope,
@@ -72,8 +72,8 @@ def _record(level: Level, queue: QueueObject) -> QueueRecord:
         "fairSharing": spec.fair_sharing,
     }
     policies = dict(_leaves(nested))
-    is_closed = level != Level.COHORT and (metadata.labels or {}).get(label_keys.CLOSED) == "true"
-    reason = (metadata.annotations or {}).get(label_keys.CLOSED_REASON, "")
+    is_closed = level != Level.COHORT and (metadata.labels or {}).get(kinds.CLOSED_LABEL) == "true"
+    reason = (metadata.annotations or {}).get(kinds.CLOSED_REASON, "")
     return QueueRecord(
         level=level,
         name=metadata.name,
@@ -85,7 +85,7 @@ def _record(level: Level, queue: QueueObject) -> QueueRecord:
         stop_policy="" if level == Level.COHORT else spec.stop_policy or "None",
         is_closed=is_closed,
         closed_reason=storable(reason, 1000) if is_closed else "",
-        follows_parent=is_closed and label_keys.CLOSED_WITH_PARENT in (metadata.annotations or {}),
+        follows_parent=is_closed and kinds.CLOSED_WITH_PARENT in (metadata.annotations or {}),
         quotas=tuple(
             _quota(flavor.name, line)
             for group in spec.resource_groups or ()

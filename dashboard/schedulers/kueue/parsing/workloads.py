@@ -1,24 +1,31 @@
 """Workloads, from the wire to records."""
 
 import re
+from collections.abc import Iterator, Mapping
 from datetime import datetime
+from enum import StrEnum
+from functools import lru_cache
 
 from msgspec import Raw, json
 
+from dashboard.domain.pending_queues import sort_key
+from dashboard.domain.records import storable
+from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import (
+    ENDED_STATES,
     HOLDING_STATES,
     STOPPING,
     VARIANT,
     WAITING_FOR_PODS,
+    SchedulingStatus,
     WorkloadProgress,
     WorkloadRecord,
     WorkloadState,
     join_for_search,
 )
 from dashboard.schedulers.kueue.parsing.claims import resources_of
-from dashboard.schedulers.kueue.parsing.conditions import key_in_line, scheduling_status_of
-from dashboard.schedulers.kueue.parsing.timeline import steps_of
 from dashboard.schedulers.kueue.parsing.workload_fields import (
+    Annotations,
     WorkloadManifest,
     WorkloadSpec,
     WorkloadStatus,
@@ -31,12 +38,204 @@ from dashboard.schedulers.wire import (
     in_utc,
 )
 
+Conditions = Mapping[str, Condition]
+
+# These send a workload to the back of its priority. After any other, it keeps its place.
+_LOSES_PLACE = ("PodsReadyTimeout", "AdmissionCheck")
+_MAX_SUBJECT = 300
+_PREEMPTOR_UID = re.compile(r"Preempted to accommodate a workload \(UID: ([\w-]{1,100})")
+_ROUND = {
+    "QuotaReserved": TimelineEvent.RESERVED,
+    "Admitted": TimelineEvent.ADMITTED,
+    "PodsReady": TimelineEvent.PODS_READY,
+}
 _ENDINGS = {"Succeeded": "succeeded", "Failed": "failed", "WorkloadSliceReplaced": "replaced"}
 # A preemption's message identifies the preemptor, which may be another team's.
 _PREEMPTOR = re.compile(r" \(UID: [^()]*\)|; preemptor path: .*")
 
 
 _decode = json.Decoder(WorkloadManifest).decode
+
+
+class PendingReason(StrEnum):
+    NOT_WAITING = "not-waiting"
+    REJECTED = "rejected"
+    DEACTIVATED = "deactivated"
+    RETRY = "retry"
+    CHECKS = "checks"
+    RESERVED = "reserved"
+    GATED = "gated"
+    BACKOFF = "backoff"
+    SET_ASIDE = "set-aside"
+    LACKS_PODS = "lacks-pods"
+    DRAINED = "drained"  # Its queue tells why it waits.
+
+
+class MessageHint(StrEnum):
+    """Only what no object that we read shows. The rest of a message can flap without end."""
+
+    PREEMPTING = "preempting"
+    LIMIT_RANGE = "limit-range"
+    NAMESPACE = "namespace"
+    TOPOLOGY = "topology"
+    UNREADY_PODS = "unready-pods"
+    NO_QUEUE = "no-queue"
+    OTHER = "other"
+
+
+_HINTS = {
+    MessageHint.PREEMPTING: re.compile(
+        "WaitingForPreemptedWorkloads|Pending the preemption of|after these preemptions complete"
+    ),
+    MessageHint.LIMIT_RANGE: re.compile(
+        "resources validation failed|satisfy LimitRange constraints"
+    ),
+    MessageHint.NAMESPACE: re.compile("namespace doesn't match ClusterQueue selector"),
+    MessageHint.TOPOLOGY: re.compile(
+        r'TopologyPlacementFailed|topology "\S+" .*to fit|no topology domains'
+    ),
+    MessageHint.UNREADY_PODS: re.compile("waiting for all admitted workloads to be in PodsReady"),
+    MessageHint.NO_QUEUE: re.compile(r"Queue \S* doesn't exist"),
+}
+
+
+def scheduling_status_of(
+    workload: WorkloadManifest,
+    state: WorkloadState,
+    counting: SchedulingStatus,
+    conditions: Conditions,
+) -> SchedulingStatus:
+    if state in ENDED_STATES:
+        return SchedulingStatus()
+    hold, subject = _hold(workload, state, conditions)
+    return SchedulingStatus(
+        hold=hold,
+        subject=storable(subject, _MAX_SUBJECT),
+        hint=_hint(conditions.get("QuotaReserved")) if state == WorkloadState.PENDING else "",
+        ignored_resources=counting.ignored_resources,
+        adjusted=counting.adjusted,
+    )
+
+
+def key_in_line(workload: WorkloadManifest, true: Conditions) -> str:
+    evicted, since = true.get("Evicted"), workload.metadata.creation_timestamp
+    if evicted and evicted.reason in _LOSES_PLACE:
+        since = evicted.last_transition_time
+    return sort_key(workload.spec.priority or 0, since, workload.metadata.uid)
+
+
+def _hold(
+    workload: WorkloadManifest, state: WorkloadState, conditions: Conditions
+) -> tuple[str, str]:
+    status = workload.status or WorkloadStatus()
+    evicted, requeued = conditions.get("Evicted"), conditions.get("Requeued")
+    eviction = evicted.reason if evicted and evicted.holds else ""
+    kept_out = requeued.reason if requeued and not requeued.holds else ""
+    is_off = workload.spec.active is False
+
+    def checks(in_state: str) -> str:
+        return ", ".join(each.name for each in status.admission_checks if each.state == in_state)
+
+    if state == WorkloadState.ADMITTED:
+        return "", ""
+    if checks("Rejected") or (is_off and eviction == "DeactivatedDueToAdmissionCheck"):
+        return PendingReason.REJECTED, ""
+    if state == WorkloadState.INACTIVE:
+        return PendingReason.DEACTIVATED if is_off else PendingReason.NOT_WAITING, eviction
+    if checks("Retry") or kept_out == "AdmissionCheck":
+        return PendingReason.RETRY, checks("Retry")
+    if state == WorkloadState.RESERVED:
+        return PendingReason.CHECKS if checks("Pending") else PendingReason.RESERVED, checks(
+            "Pending"
+        )
+    if gates := (workload.metadata.annotations or Annotations()).gates:
+        return PendingReason.GATED, gates
+    if kept_out == "PodsReadyTimeout":
+        return PendingReason.BACKOFF, ""
+    if (lacks_pods := conditions.get("WaitingForReplacementPods")) and lacks_pods.holds:
+        return PendingReason.LACKS_PODS, ""
+    return (
+        PendingReason.SET_ASIDE
+        if kept_out == "Inadmissible"
+        else PendingReason.DRAINED
+        if kept_out
+        else "",
+        "",
+    )
+
+
+def _hint(refusal: Condition | None) -> str:
+    if refusal is None or refusal.reason == "PendingEvaluation":
+        return ""
+    return _hint_in(f"{refusal.reason} {refusal.message}")
+
+
+@lru_cache(maxsize=256)
+def _hint_in(words: str) -> str:
+    return next(
+        (hint for hint, pattern in _HINTS.items() if pattern.search(words)), MessageHint.OTHER
+    )
+
+
+def steps_of(
+    workload: WorkloadManifest, conditions: Mapping[str, Condition]
+) -> tuple[TimelineEntry, ...]:
+    true = {
+        name: at
+        for name, condition in conditions.items()
+        if condition.holds and (at := in_utc(condition.last_transition_time))
+    }
+    created = in_utc(workload.metadata.creation_timestamp)
+    first = [TimelineEntry(TimelineEvent.SUBMITTED, created)] if created else []
+    present = [TimelineEntry(event, true[name]) for name, event in _ROUND.items() if name in true]
+    if lost := true.get("WaitingForReplacementPods"):
+        present.append(TimelineEntry(TimelineEvent.PODS_LOST, lost))
+    eviction = list(_eviction(workload.status or WorkloadStatus(), conditions, true))
+    is_stopping = "Evicted" in true and "QuotaReserved" in true
+    middle = present + eviction if is_stopping else eviction + present
+    end = true.get("Finished")
+    last = (
+        [TimelineEntry(TimelineEvent.FINISHED, end, reason=conditions["Finished"].reason)]
+        if end
+        else []
+    )
+    return (*first, *middle, *last)
+
+
+def _eviction(
+    status: WorkloadStatus, conditions: Mapping[str, Condition], true: Mapping[str, datetime]
+) -> Iterator[TimelineEntry]:
+    evicted, requeued = conditions.get("Evicted"), conditions.get("Requeued")
+    if not (evicted and (at := in_utc(evicted.last_transition_time))):
+        return
+    stats = status.scheduling_stats.evictions
+    number = sum(each.count for each in stats)
+    by = match[1] if (match := _PREEMPTOR_UID.search(evicted.message)) else ""
+    if evicted.holds:
+        is_final = evicted.reason.startswith(("Deactivated", "InactiveWorkload"))
+        yield TimelineEntry(
+            TimelineEvent.EVICTED, at, True, evicted.reason, by, number, deactivates=is_final
+        )
+        if "Requeued" in true and "QuotaReserved" not in true:
+            # After a second preemption Requeued is still true from the first.
+            refusal = conditions.get("QuotaReserved")
+            released = in_utc(refusal.last_transition_time) if refusal else None
+            yield TimelineEntry(
+                TimelineEvent.REQUEUED, max(at, true["Requeued"], released or at), eviction=number
+            )
+    elif number:
+        # It has quota again, and Evicted has lost its reason and its time.
+        reasons = {each.reason for each in stats}
+        reason = "Preempted" if by else reasons.pop() if len(reasons) == 1 else ""
+        back = true.get("Requeued") if requeued and number == 1 else None
+        yield TimelineEntry(TimelineEvent.EVICTED, min(back or at, at), False, reason, by, number)
+        yield TimelineEntry(
+            TimelineEvent.REQUEUED,
+            min(back or at, at),
+            bool(back),
+            eviction=number,
+            is_vague=not back,
+        )
 
 
 def parse_workload(raw: bytes | Raw) -> WorkloadRecord:

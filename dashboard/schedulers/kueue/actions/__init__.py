@@ -13,9 +13,9 @@ from dashboard.kube.kinds import Right
 from dashboard.schedulers.base import Options
 from dashboard.schedulers.changes import Availability, ObjectRef, PlannedChange
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import kinds, releases
-from dashboard.schedulers.kueue.acting import closing, closing_policies, quota, stopping, workloads
-from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
+from dashboard.schedulers.kueue import configuration, kinds
+from dashboard.schedulers.kueue.actions import closing, closing_policies, quota, stopping, workloads
+from dashboard.schedulers.kueue.actions.workloads import JOB_KINDS, place
 
 _QUEUE_PLANS: dict[str, Callable[[Edit, QueueRecord, ClusterState], PlannedChange]] = {
     Operation.PAUSE: stopping.plan,
@@ -46,7 +46,7 @@ class KueueActor:
             offers = stopping.offers(subject) | closing.offers(subject) | quota.offers(subject)
         else:
             offers = workloads.offers(subject)
-        reasons = releases.unsupported(subject, setup)
+        reasons = configuration.unsupported(subject, setup)
         return offers | {operation: Availability(why_not=why) for operation, why in reasons.items()}
 
     def check(self, edit: Edit, subject: TargetRecord, around: ClusterState) -> Edit:

@@ -1,9 +1,11 @@
-"""A Workload's priority, through its job's label, and whether it is active."""
+"""Plans the actions on a Workload."""
 
-from dashboard.domain.edits import BadField, Edit, Operation
+from dashboard.domain.edits import BadField, Edit, Operation, TargetRecord
 from dashboard.domain.forecasts import ProposedChange
+from dashboard.domain.queues import QueueRecord
 from dashboard.domain.workloads import ENDED_STATES, WAITING_STATES, WorkloadRecord, WorkloadState
 from dashboard.kube.kinds import Kind
+from dashboard.schedulers import lookups
 from dashboard.schedulers.changes import (
     NONE,
     Availability,
@@ -14,12 +16,20 @@ from dashboard.schedulers.changes import (
     require_known,
 )
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import kinds, label_keys
-from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
-from dashboard.schedulers.kueue.parsing.conditions import PendingReason
+from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.parsing.workloads import PendingReason
 from dashboard.schedulers.kueue.submissions import priority_classes
 
+_JOB_GROUPS = ("batch", "jobset.x-k8s.io", "ray.io", "kubeflow.org", "trainer.kubeflow.org")
+
+# Those whose priority we set, and which the policies in deploy/ keep out of a closed queue.
+JOB_KINDS = tuple(each.kind for each in lookups.COMMON_KINDS if each.kind.group in _JOB_GROUPS)
 _ENDED = "It has ended."
+
+
+def place(subject: TargetRecord) -> ObjectRef:
+    kind = kinds.BY_LEVEL[subject.level] if isinstance(subject, QueueRecord) else kinds.WORKLOAD
+    return ObjectRef(kind, subject.namespace, subject.name)
 
 
 def offers(workload: WorkloadRecord) -> dict[str, Availability]:
@@ -74,7 +84,7 @@ def _of_activity(activates: bool, state: str) -> tuple[str, ...]:
 
 def plan_priority(edit: Edit, workload: WorkloadRecord, around: ClusterState) -> PlannedChange:
     name, old, classes = edit.priority_class, workload.priority_class, priority_classes(around)
-    patch = {"metadata": {"labels": {label_keys.PRIORITY_CLASS: name}}}
+    patch = {"metadata": {"labels": {kinds.PRIORITY_CLASS_LABEL: name}}}
     waits = workload.state in WAITING_STATES
     return PlannedChange(
         setting="priority class",

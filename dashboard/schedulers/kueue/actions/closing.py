@@ -8,9 +8,9 @@ from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import storable
 from dashboard.schedulers.changes import Availability, Form, PlannedChange, WriteRequest
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import label_keys
-from dashboard.schedulers.kueue.acting.closing_policies import IN_FORCE
-from dashboard.schedulers.kueue.acting.targets import place
+from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.actions.closing_policies import IN_FORCE
+from dashboard.schedulers.kueue.actions.workloads import place
 
 
 def offers(queue: QueueRecord) -> dict[str, Availability]:
@@ -29,15 +29,15 @@ def plan(edit: Edit, queue: QueueRecord, around: ClusterState) -> PlannedChange:
     after = replace(
         queue, is_closed=closes, closed_reason=reason, follows_parent=closes and edit.is_part
     )
-    labels = {label_keys.CLOSED: "true" if closes else None}
+    labels = {kinds.CLOSED_LABEL: "true" if closes else None}
     annotations = {
-        label_keys.CLOSED_REASON: reason or None,
-        label_keys.CLOSED_WITH_PARENT: "true" if after.follows_parent else None,
+        kinds.CLOSED_REASON: reason or None,
+        kinds.CLOSED_WITH_PARENT: "true" if after.follows_parent else None,
     }
     parent = around.queues.get(queue.parent_key) if queue.parent_key else None
     is_held_shut = parent and parent.is_closed and queue.is_closed and not closes
     return PlannedChange(
-        setting=f"the label {label_keys.CLOSED}",
+        setting=f"the label {kinds.CLOSED_LABEL}",
         before=_say_label(queue),
         after=_say_label(after),
         is_in_force=queue == after,

@@ -22,7 +22,7 @@ from dashboard.schedulers.changes import (
     say_values,
 )
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue.acting.targets import place
+from dashboard.schedulers.kueue.actions.workloads import place
 from dashboard.schedulers.rules import suspect_unit
 
 TITLES = {

@@ -9,7 +9,7 @@ from dashboard.domain.quantity import join_all
 from dashboard.kube.kinds import DEPLOYMENT, POD, Kind
 from dashboard.schedulers import lookups
 from dashboard.schedulers.changes import Json, Judgement, Prerequisite
-from dashboard.schedulers.kueue import kinds, label_keys
+from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.wire import Metadata, Wire
 
 _GROUP = "admissionregistration.k8s.io"
@@ -22,7 +22,7 @@ _BY_VERSION = {
     dataclasses.replace(kinds.LOCAL_QUEUE, versions=(version,)): f"{kinds.GROUP}/{version}"
     for version in kinds.LOCAL_QUEUE.versions
 }
-_SELECTOR = {"matchLabels": {label_keys.CLOSED: "true"}}
+_SELECTOR = {"matchLabels": {kinds.CLOSED_LABEL: "true"}}
 _APPLY = (
     "`kubectl apply -f deploy/closing-policies.yaml`. "
     "Before Kueue 0.15, first change v1beta2 to v1beta1 in that file."

@@ -9,7 +9,7 @@ from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.changes import Availability, Form, PlannedChange, WriteRequest
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue.acting.targets import place
+from dashboard.schedulers.kueue.actions.workloads import place
 from dashboard.schedulers.kueue.policies import DRAIN, reclaim_policy
 
 _RUNNING, _HOLD = "None", "Hold"
