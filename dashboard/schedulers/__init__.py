@@ -1,1 +1,1 @@
-"""Whatever differs between schedulers, behind one protocol. No code above asks which it has."""
+"""Keeps all that differs between schedulers behind one protocol, which the layers above use."""

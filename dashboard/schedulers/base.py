@@ -17,21 +17,16 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from msgspec import Raw
 
     from dashboard.domain.edits import Edit, TargetRecord
-    from dashboard.domain.explanations import (
-        AdmissionResult,
-        Bottleneck,
-        FitDetails,
-        Obstacle,
-    )
+    from dashboard.domain.explanations import AdmissionResult, Bottleneck, FitDetails, Obstacle
     from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
     from dashboard.domain.history.queue_settings import QueueSetting
     from dashboard.domain.intents import SettingKey
     from dashboard.domain.pending_queues import QueueOrder, ReportedPosition, RequestRange
-    from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, QueueRecord
+    from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
     from dashboard.domain.stats import CohortSharing, QueueStats, QuotaRow
     from dashboard.kube.kinds import Right
-    from dashboard.schedulers.changes import Availability, ObjectRef, PlannedChange
+    from dashboard.schedulers.changes import Availability, ObjectRef, PlannedChange, QuotaAmounts
     from dashboard.schedulers.lookups import Lookups
     from dashboard.schedulers.manifests import JobManifest, Submission
     from dashboard.schedulers.rules import Rulebook
@@ -40,17 +35,17 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
 
 Options = Mapping[str, str]
 
-# The pattern and the form of an option that names one object.
+# These are the `pattern` and the `form` of an option that names one object.
 NAMED_OBJECT = r"none|[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*", "NAMESPACE/NAME, or none"
 
 
 class Option(NamedTuple):
-    """A setting, which may differ by cluster."""
+    """Describes a setting of a scheduler, which may differ by cluster."""
 
     name: str
     default: str
     pattern: str
-    form: str  # The pattern, for people.
+    form: str  # This describes the pattern to people.
 
     def variable(self, scheduler: str) -> str:
         return f"QUEUEDECK_{scheduler}_{self.name}".upper()
@@ -67,11 +62,11 @@ class Table(Enum):
 
 @dataclass(frozen=True)
 class Source:
-    """A kind that a scheduler reads."""
+    """Describes a kind that is read for a scheduler."""
 
     kind: Kind
     table: Table
-    loss: str  # What is lost while it cannot be read.
+    loss: str  # This says what is lost while the kind cannot be read.
     required: bool = False  # Where it is not served, the scheduler is not installed.
     named_by: Option | None = None  # Only one object is read, whose NAMESPACE/NAME this gives.
     is_quiet: bool = False  # Only `doctor` tells when it cannot be read.
@@ -87,19 +82,17 @@ class Source:
 
     @property
     def is_extra_part(self) -> bool:
-        """Workloads are made of their other parts while it cannot be read."""
+        """Tell whether workloads can be made of their other parts while this kind is unreadable."""
         return self.table == Table.WORKLOAD_PARTS and not self.required
 
     @property
     def is_vital(self) -> bool:
-        """Whether a poll fails when it is refused."""
+        """Tell whether a poll fails if it may not read this kind."""
         return self.bears_on_stats and not self.is_extra_part
 
     def the_one(self, options: Options) -> tuple[str, str] | None:
-        """Its namespace and name, unless the option switches it off."""
-        namespace, _, name = (
-            options[self.named_by.name].partition("/") if self.named_by else [""] * 3
-        )
+        """Return the namespace and name of the only object to read, if an option names one."""
+        namespace, _, name = (options[self.named_by.name] if self.named_by else "").partition("/")
         return (namespace, name) if name else None
 
 
@@ -135,46 +128,46 @@ class PendingExplainer(Protocol):
     def admission_result(
         self, workload: WorkloadInfo, holders: Sequence[WorkloadInfo] | None
     ) -> AdmissionResult | Obstacle | None:
-        """Tell how a new workload, which nothing but a lack of room could stop, starts at once.
+        """Tell how a new workload, which only a lack of capacity could stop, starts at once.
 
         `holders` are the workloads that hold quota. With None, preemption is not considered.
         If it would wait, return None where `obstacles` gives the reason, or else that reason."""
 
 
 class StoredPart(NamedTuple):
+    """Holds one of the objects that make up a workload, such as a vcjob or its PodGroup."""
+
     kind: str
     workload: WorkloadRecord
     is_gone: bool
 
 
 class Actor(Protocol):
-    """Turns edits into requests. `around` has every queue, and no workload."""
+    """Turns edits into requests. The `state` that it is given has every queue, and no workload."""
 
-    # Titles by the name in `Edit.values`: of each flavor and resource, and of the whole queue.
+    # These title what can be set for each flavor and resource, by its name in `Edit.values`.
     quota_fields: Mapping[str, str]
-    queue_fields: Mapping[str, str]
-    limit_fields: tuple[str, ...]  # Those to shrink a queue to. None may exceed the one before.
-    zero_fields: tuple[str, ...]  # Those that are 0 where they are not set.
+    queue_fields: Mapping[str, str]  # These do the same for a queue as a whole.
+    limit_fields: tuple[str, ...]  # Shrinking lowers these. None may exceed the one before.
+    zero_fields: tuple[str, ...]  # These are 0 where they are not set.
 
-    def place(self, subject: TargetRecord) -> ObjectRef:
-        """The object that shows whether an edit is in force."""
+    def place(self, target: TargetRecord) -> ObjectRef:
+        """Return the object that shows whether an edit of the target is in force."""
 
-    def offers(self, subject: TargetRecord, setup: Setup) -> dict[str, Availability]:
-        """Tell for each operation whether it suits the subject now, or why it never does."""
+    def offers(self, target: TargetRecord, setup: Setup) -> dict[str, Availability]:
+        """Tell for each operation whether it suits the target now, or why it never does."""
 
-    def check(self, edit: Edit, subject: TargetRecord, around: ClusterState) -> Edit:
-        """Takes what someone typed, and gives it in full. Raises BadField."""
+    def check(self, edit: Edit, target: TargetRecord, state: ClusterState) -> Edit:
+        """Validate and complete an edit that someone has typed, or raise BadField."""
 
-    def plan(self, edit: Edit, subject: TargetRecord, around: ClusterState) -> PlannedChange:
-        """Takes an edit that was checked, or that an earlier change has named."""
+    def plan(self, edit: Edit, target: TargetRecord, state: ClusterState) -> PlannedChange:
+        """Plan an edit that was checked, or that an earlier change has named."""
 
-    def followers(self, queue: QueueRecord, around: ClusterState) -> list[QueueKey]:
+    def followers(self, queue: QueueRecord, state: ClusterState) -> list[QueueKey]:
         """Return the queues that Queuedeck must close and open along with this one."""
 
-    def quota_of(
-        self, queue: QueueRecord, around: ClusterState
-    ) -> dict[FlavorResource, dict[str, Decimal | None]]:
-        """What can be set, with the value of each of `quota_fields`."""
+    def quota_of(self, queue: QueueRecord, state: ClusterState) -> QuotaAmounts:
+        """Return each flavor and resource that can be set, with the values of `quota_fields`."""
 
     def value_of(self, queue: QueueRecord, key: SettingKey) -> str | None:
         """Return a quantity, or the operation that leads to the queue's state.
@@ -185,13 +178,13 @@ class Actor(Protocol):
         """Tell whether the queue is closed, by itself or with its parent."""
 
     def share_field(self, setup: Setup) -> str:
-        """The one that a move of quota lowers and raises, unless it names another."""
+        """Return the quota field that a move of quota lowers and raises by default."""
 
-    def right_for(self, operation: str, subject: TargetRecord, options: Options) -> Right:
-        """Return what the operation's usual request takes. Only its plan tells all requests."""
+    def right_for(self, operation: str, target: TargetRecord, options: Options) -> Right:
+        """Return the right that the operation usually needs. Only its plan tells all of them."""
 
     def rights(self, options: Options) -> dict[Right, str]:
-        """Each with what is lost without it."""
+        """Return all rights that actions need, each with what is lost without it."""
 
 
 class PositionsApi(Protocol):
@@ -232,7 +225,7 @@ class Reader(Protocol):
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         """Parse any version of the kind. Raise ValueError for an object that makes no sense."""
 
-    def set_up(self, options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
+    def set_up(self, options: Options, objects: Mapping[Kind, Sequence[SupportRecord]], /) -> Setup:
         """Work out the scheduler's setup from the `Table.SETUP` objects that could be read."""
 
 
@@ -271,11 +264,7 @@ class Model(Protocol):
         """Start from this state a model of the scheduler that can be stepped through time."""
 
     def simulate(
-        self,
-        cluster_state: ClusterState,
-        workloads: Sequence[WorkloadInfo],
-        change: ProposedChange,
-        /,
+        self, state: ClusterState, workloads: Sequence[WorkloadInfo], change: ProposedChange, /
     ) -> Forecast:
         """Preview a change, given whole trees with their local queues and unfinished workloads."""
 

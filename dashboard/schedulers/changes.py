@@ -1,4 +1,4 @@
-"""An edit, as the request that carries it out and what there is to know before sending it."""
+"""Defines the plan for an edit: its request, and what there is to know before sending that."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,28 +10,28 @@ from typing import Any, NamedTuple
 from dashboard.domain.edits import BadField, Edit
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.quantity import MAX_QUANTITY, as_quantity, is_in_bytes, join_all, parse_amount
+from dashboard.domain.queues import FlavorResource
 from dashboard.kube.kinds import Kind, Right
 
 NONE = "none"
 EVICTS_NOBODY = (
     "Lowering quota evicts nobody by itself: what runs keeps what it holds until it ends."
 )
+FIELD_MANAGER = "queuedeck"
 _MAX_NAMED = 12
 Json = dict[str, Any]
-
-FIELD_MANAGER = "queuedeck"
+QuotaAmounts = dict[FlavorResource, dict[str, Decimal | None]]  # Inner keys are `quota_fields`.
 
 
 def read_amount(field: str, resource: str, text: str) -> Decimal:
+    """Parse an amount that someone has typed, or raise BadField for that field."""
     try:
         amount = parse_amount(resource, text)
     except ValueError:
-        examples = (
-            "64Gi or 2 TiB" if is_in_bytes(resource) else "8 or 500m" if resource == "cpu" else "8"
-        )
-        raise BadField(
-            field, f"That is no amount of {resource}. Write one such as {examples}."
-        ) from None
+        counts = "8 or 500m" if resource == "cpu" else "8"
+        examples = "64Gi or 2 TiB" if is_in_bytes(resource) else counts
+        message = f"That is no amount of {resource}. Write one such as {examples}."
+        raise BadField(field, message) from None
     if amount < 0:
         raise BadField(field, "It cannot be negative.")
     if amount >= MAX_QUANTITY:
@@ -45,31 +45,30 @@ def read_amount(field: str, resource: str, text: str) -> Decimal:
 def read_values(
     resource: str, values: Mapping[str, str | None], fields: Collection[str]
 ) -> dict[str, str | None]:
-    """In the order of `fields`, and each as Kubernetes would write it."""
+    """Return the values in the order of `fields`, each as Kubernetes would write it."""
     for name in values:
         if name not in fields:
             raise BadField(name, f"This queue has no such setting. It has {join_all(fields)}.")
+    ordered = {name: values[name] for name in fields if name in values}
     return {
         name: None if text is None else as_quantity(resource, read_amount(name, resource, text))
-        for name in fields
-        if name in values
-        for text in [values[name]]
+        for name, text in ordered.items()
     }
 
 
-def require_known(field: str, name: str | None, known: Collection[str], lack: str) -> str:
-    """`lack` takes the name, and says that there is no such thing."""
+def require_known(field: str, name: str | None, known: Collection[str], message: str) -> str:
+    """Return the name if it is known. Otherwise raise BadField, with the name put in `message`."""
     if name and name in known:
         return name
-    start = lack.format(name) if name else "Name one."
-    if near := get_close_matches(name or "", known, 1):
-        raise BadField(field, f"{start} Did you mean {near[0]}?")
-    some = sorted(known)[:_MAX_NAMED] + ["more"] * (len(known) > _MAX_NAMED)
-    raise BadField(field, f"{start} There is {join_all(some) or 'none'}.")
+    start = message.format(name) if name else "Name one."
+    if similar := get_close_matches(name or "", known, 1):
+        raise BadField(field, f"{start} Did you mean {similar[0]}?")
+    names = [*sorted(known)[:_MAX_NAMED], "more"] if len(known) > _MAX_NAMED else sorted(known)
+    raise BadField(field, f"{start} There is {join_all(names) or 'none'}.")
 
 
 def say_values(values: Mapping[str, str | None]) -> str:
-    """Beside a setting that names the fields."""
+    """Format the values. A single one needs no name, because the setting beside it has that."""
     if len(values) == 1:
         return next(iter(values.values())) or NONE
     return ", ".join(f"{name} {text or NONE}" for name, text in values.items())
@@ -94,7 +93,7 @@ class WriteRequest:
     place: ObjectRef
     body: Json | list[Json]
     field_manager: str = FIELD_MANAGER
-    if_not_found: str = ""  # What to do about a 404.
+    if_not_found: str = ""  # This tells the user what to do about a 404.
 
     @property
     def right(self) -> Right:
@@ -105,8 +104,8 @@ class WriteRequest:
 
 
 class Availability(NamedTuple):
-    is_due: bool = False  # It is the one to offer as things stand.
-    why_not: str = ""  # The subject does not have it at all.
+    is_due: bool = False  # The operation suits the target's present state.
+    why_not: str = ""  # This says why the target does not have the operation at all.
 
 
 class Judgement(NamedTuple):
@@ -116,16 +115,16 @@ class Judgement(NamedTuple):
 
 @dataclass(frozen=True)
 class Prerequisite:
-    """What only the cluster itself can tell."""
+    """Describes a condition of an edit that only the cluster itself can confirm."""
 
     what: str
-    lists: tuple[Kind, ...]
-    may_be_served: tuple[Kind, ...]
+    lists: tuple[Kind, ...]  # The check gets all objects of these kinds.
+    may_be_served: tuple[Kind, ...]  # It also gets those of these kinds that the cluster serves.
     judge: Callable[[Mapping[Kind, Sequence[Json]], Sequence[Kind]], Judgement]
 
 
 class Workaround(NamedTuple):
-    """Edits around one that the scheduler would refuse as things stand."""
+    """Gives the edits to make before and after one that the scheduler would refuse by itself."""
 
     first: Edit
     then: tuple[Edit, ...]
@@ -136,26 +135,26 @@ class PlannedChange:
     setting: str
     before: str
     after: str
-    is_in_force: bool  # The subject is already as the edit would leave it.
-    result: str  # What it then is, such as "paused".
+    is_in_force: bool  # The target is already as the edit would leave it.
+    result: str  # This says what the target then is, such as "paused".
     request: WriteRequest
     proposed_change: ProposedChange = field(default_factory=ProposedChange)
-    undo: Edit | None = None  # Of a workload's. A queue's undo follows from its intents.
-    compared: str = ""  # Stands for `before` where that can change with no edit.
+    undo: Edit | None = None  # Only a workload has one. A queue's follows from its intents.
+    compared: str = ""  # This stands in for `before` where that can change with no edit.
     effects: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    refusal: str = ""  # Why it must not be sent.
+    refusal: str = ""  # This says why it must not be sent.
     is_harmful: bool = False  # The refusal is for harm that it would do, so a dry run fails too.
-    # Why the scheduler's webhook is expected to refuse it. Only a dry run can tell for sure.
+    # This says why the scheduler's webhook should refuse it. Only a dry run can tell for sure.
     expected_denial: str = ""
     is_delayed: bool = False  # A controller carries it out.
     shows_nothing: bool = False  # No read can tell whether it was carried out.
     trial: WriteRequest | None = None  # It is only dry-run, and must pass.
     detour: Workaround | None = None
     prerequisite: Prerequisite | None = None
-    manifest: Json | None = None  # The fields as they would be kept in git, if they can be.
+    manifest: Json | None = None  # These are the fields as git would keep them, if it can.
 
     @property
     def mark(self) -> str:
-        """Differs once someone has changed the setting."""
+        """Return a value that differs once someone has changed the setting."""
         return self.compared or self.before

@@ -1,4 +1,4 @@
-"""The stored state, as a scheduler's functions take it."""
+"""Defines the stored state of a cluster, in the form that a scheduler's functions take."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ if TYPE_CHECKING:  # `lint` starts sooner without it.
 
 @dataclass(frozen=True)
 class ClusterState:
-    """Whole trees of queues, and the unfinished work in them."""
+    """Holds whole trees of queues, and the unfinished workloads in them."""
 
     queues: Mapping[QueueKey, QueueRecord]
     workloads: Sequence[WorkloadGroup] = ()
     flavors: Mapping[str, FlavorRecord] = field(default_factory=dict)
     support: Mapping[str, Mapping[str, SupportRecord]] = field(default_factory=dict)  # By kind.
     setup: Setup = field(default_factory=Setup)
-    unread: frozenset[Kind] = frozenset()  # Never read in full.
-    outdated: frozenset[Kind] = frozenset()  # Unread, or refused now: absence proves nothing.
-    unreadable: frozenset[tuple[str, str, str]] = frozenset()  # Kind, namespace and name.
-    # Cluster queues of those trees that are left out, with their work, as neither has changed.
+    unread: frozenset[Kind] = frozenset()  # These kinds were never listed in full.
+    outdated: frozenset[Kind] = frozenset()  # These are unread, or refused at present.
+    unreadable: frozenset[tuple[str, str, str]] = frozenset()  # Each is kind, namespace, name.
+    # These cluster queues of the trees are left out with their workloads, as neither has changed.
     # Only a queue that has a `quota_root` can be among them.
     settled: Mapping[QueueKey, QueueStats] = field(default_factory=dict)
 
@@ -36,5 +36,5 @@ class ClusterState:
         return [group for group in self.workloads if group.state in COUNTED_STATES]
 
     def may_hide(self, kind: Kind, name: str, namespace: str = "") -> bool:
-        """Whether an object that we lack may exist all the same."""
+        """Tell whether an object that we lack may exist all the same, because it was not read."""
         return kind in self.outdated or (kind.name, namespace, name) in self.unreadable

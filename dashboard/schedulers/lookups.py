@@ -1,4 +1,4 @@
-"""What a live look-up must know of a scheduler. Every method is a pure function."""
+"""Defines what a live look-up must know of a scheduler and of the kinds of job that it queues."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,16 +10,19 @@ from dashboard.kube.selecting import Selection
 from dashboard.schedulers.wire import OwnedMetadata, OwnerReference
 
 _MAX_LABEL = 63
-RANDOM = "[bcdfghjklmnpqrstvwxz2456789]{5}"  # What Kubernetes puts after a `generateName`.
-_KUBEFLOW_NAME = "training.kubeflow.org/job-name"
-_JOB_SET_NAME = "jobset.sigs.k8s.io/jobset-name"
-_RAY_CLUSTER_NAME = "ray.io/cluster"
+RANDOM = "[bcdfghjklmnpqrstvwxz2456789]{5}"  # Kubernetes puts this after a `generateName`.
+_KUBEFLOW_LABEL = "training.kubeflow.org/job-name"
+_JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
+_RAY_LABEL = "ray.io/cluster"
+_APP_WRAPPER_LABEL = "workload.codeflare.dev/appwrapper"
+_SPARK_LABEL = "sparkoperator.k8s.io/app-name"
 
-_OF_JOB_SET = rf"(?P<set>.+?)-\d+(-\d+-{RANDOM}|-{RANDOM})?"
-_OF_KUBEFLOW = r"(?P<set>master|worker|chief|ps|evaluator)-\d+"
-_OF_MPI = rf"launcher(-{RANDOM})?|worker-\d+"
-_OF_RAY_CLUSTER = rf"head(-{RANDOM})?|(.+-)?worker-(.+-)?{RANDOM}"
+_JOB_SET_SUFFIX = rf"(?P<set>.+?)-\d+(-\d+-{RANDOM}|-{RANDOM})?"
+_KUBEFLOW_SUFFIX = r"(?P<set>master|worker|chief|ps|evaluator)-\d+"
+_MPI_SUFFIX = rf"launcher(-{RANDOM})?|worker-\d+"
+_RAY_CLUSTER_SUFFIX = rf"head(-{RANDOM})?|(.+-)?worker-(.+-)?{RANDOM}"
 _RAY_JOBS_CLUSTER = f"(raycluster-)?{RANDOM}"
+_RAY_JOB_SUFFIX = f"{_RAY_JOBS_CLUSTER}(-({_RAY_CLUSTER_SUFFIX}))?"
 _DEEPEST_TEMPLATE = 12
 
 
@@ -32,17 +35,17 @@ class MarkedMetadata(OwnedMetadata, frozen=True):
         return next((owner for owner in self.owner_references if owner.controller), None)
 
     def mark(self, key: str) -> str:
-        """The label or, where a value is too long for one, the annotation."""
+        """Return the label or, where a value is too long for one, the annotation."""
         return self.labels.get(key) or self.annotations.get(key, "")
 
 
 class LiveObject(NamedTuple):
     kind: Kind
     metadata: MarkedMetadata
-    body: dict[str, Any]  # All of it, secrets included.
+    body: dict[str, Any]  # This is the whole object, secrets included.
 
     def at(self, *path: str) -> Any:
-        """None where it has no such field."""
+        """Return the field at that path, or None if there is none."""
         node: Any = self.body
         for key in path:
             node = node.get(key) if isinstance(node, dict) else None
@@ -50,7 +53,7 @@ class LiveObject(NamedTuple):
 
 
 class WorkloadNames(NamedTuple):
-    """What the database has of a workload's names."""
+    """Holds the stored names of a workload and its job."""
 
     uid: str
     name: str
@@ -61,11 +64,11 @@ class WorkloadNames(NamedTuple):
 
 
 class WorkloadObjectRef(NamedTuple):
-    """An object that is part of a workload."""
+    """Names an object that is part of a workload."""
 
     kind: Kind
     name: str
-    uid: str = ""  # Where it is known.
+    uid: str = ""  # This is empty where it is unknown.
 
 
 class PodSearch(NamedTuple):
@@ -75,38 +78,40 @@ class PodSearch(NamedTuple):
 
 
 class NoWorkloadReason(NamedTuple):
-    """Why a job has no workload."""
+    """Says why a job has no workload."""
 
     label: str
     text: str
     remedy: str
 
 
-Answers = Mapping[Selection, Sequence[LiveObject] | None]  # None where the cluster did not tell.
+Answers = Mapping[Selection, Sequence[LiveObject] | None]  # None stands for a failed request.
 
 
 class JobKind(NamedTuple):
     kind: Kind
-    pod_label: str = ""  # Its pods have its name there.
-    # What follows its name and a dash in the names of what is made for it. The group `set`, if
-    # it matches, is the name of one of its pod sets.
+    pod_label: str = ""  # This label of its pods holds its name.
+    # The objects that are made for it have its name, a dash, and a suffix of this pattern. The
+    # group `set`, if it matches, is the name of one of its pod sets.
     suffix: str = ""
 
 
 class Lookups(Protocol):
-    job_kinds: Sequence[JobKind]  # Those that it queues. A name is tried on them in this order.
-    asked_kinds: Mapping[Kind, str]  # What `questions` reads and no poll does, and what for.
-    own_annotations: tuple[str, ...]  # The prefixes of those that hold no secret.
+    """Tells a live look-up what to request, and reads the answers. No method makes a request."""
+
+    job_kinds: Sequence[JobKind]  # It queues these. A name is tried on them in this order.
+    asked_kinds: Mapping[Kind, str]  # Only a look-up reads these kinds, for these purposes.
+    own_annotations: tuple[str, ...]  # Annotations with these prefixes hold no secret.
     states_with_pods: tuple[str, ...]  # A workload in one of these states should have pods.
 
     def object_name(self, workload: WorkloadRecord, is_deleted: bool) -> str:
         """Return the name of the object that stands in the queue, or "" if there is none now."""
 
     def subjects(self, workload: WorkloadNames) -> list[WorkloadObjectRef]:
-        """The first is the object whose UID the workload has."""
+        """Return the workload's objects. The first is the one whose UID the workload has."""
 
     def pod_searches(self, workload: WorkloadNames) -> list[PodSearch]:
-        """Together they find its pods."""
+        """Return the searches that together find the workload's pods."""
 
     def tidy(self, message: str) -> str:
         """An event's message, less what is of no use to people."""
@@ -115,22 +120,24 @@ class Lookups(Protocol):
         """Less what the scheduler says there of other workloads."""
 
     def is_addressed(self, job: LiveObject) -> bool:
-        """Whether its author meant it for this scheduler."""
+        """Tell whether the job's author meant it for this scheduler."""
 
     def workload_name(self, job: LiveObject) -> str:
-        """Of the workload that it says it belongs to, if it does."""
+        """Return the name of the workload that the job says it belongs to, or ""."""
 
     def questions(self, job: LiveObject) -> list[Selection]:
-        """What `why_none` needs to have read."""
+        """Return what must be read to explain why the job has no workload."""
 
     def why_none(
         self, job: LiveObject, answers: Answers, queues: Sequence[str]
     ) -> list[NoWorkloadReason]:
-        """At least one. `queues` are the local queues of its namespace."""
+        """Say why the job has no workload, with at least one reason.
+
+        `queues` are the local queues of its namespace."""
 
 
-def by_label(key: str, value: str) -> list[PodSearch]:
-    """The API server refuses a value that no label could have."""
+def searches_by_label(key: str, value: str) -> list[PodSearch]:
+    """Return the search, or none if the value is too long, since the API server refuses that."""
     return [PodSearch(f"{key}={value}")] if len(value) <= _MAX_LABEL else []
 
 
@@ -141,9 +148,7 @@ def _kind(group: str, name: str, *versions: str) -> Kind:
 # Its pods have `batch.kubernetes.io/job-name` too, but only from Kubernetes 1.27.
 JOB = JobKind(BATCH_JOB, "job-name", rf"(\d+-)?{RANDOM}")
 BARE_POD = JobKind(POD)
-RAY_JOB = JobKind(
-    _kind("ray.io", "RayJob", "v1"), suffix=f"{_RAY_JOBS_CLUSTER}(-({_OF_RAY_CLUSTER}))?"
-)
+RAY_JOB = JobKind(_kind("ray.io", "RayJob", "v1"), suffix=_RAY_JOB_SUFFIX)
 STATEFUL_SET = JobKind(_kind("apps", "StatefulSet", "v1"), suffix=r"\d+")
 LEADER_WORKER_SET = JobKind(
     _kind("leaderworkerset.x-k8s.io", "LeaderWorkerSet", "v1"), suffix=r"\d+(-\d+)?"
@@ -151,33 +156,24 @@ LEADER_WORKER_SET = JobKind(
 COMMON_KINDS = (
     JOB,
     BARE_POD,
-    JobKind(_kind("jobset.x-k8s.io", "JobSet", "v1alpha2"), _JOB_SET_NAME, _OF_JOB_SET),
+    JobKind(_kind("jobset.x-k8s.io", "JobSet", "v1alpha2"), _JOB_SET_LABEL, _JOB_SET_SUFFIX),
     RAY_JOB,
-    JobKind(_kind("ray.io", "RayCluster", "v1"), _RAY_CLUSTER_NAME, _OF_RAY_CLUSTER),
+    JobKind(_kind("ray.io", "RayCluster", "v1"), _RAY_LABEL, _RAY_CLUSTER_SUFFIX),
     *(
-        JobKind(_kind("kubeflow.org", name, "v1"), _KUBEFLOW_NAME, _OF_KUBEFLOW)
+        JobKind(_kind("kubeflow.org", name, "v1"), _KUBEFLOW_LABEL, _KUBEFLOW_SUFFIX)
         for name in ("PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob")
     ),
-    JobKind(_kind("kubeflow.org", "MPIJob", "v2beta1", "v1"), _KUBEFLOW_NAME, _OF_MPI),
-    JobKind(_kind("trainer.kubeflow.org", "TrainJob", "v1alpha1"), _JOB_SET_NAME, _OF_JOB_SET),
-    JobKind(
-        _kind("workload.codeflare.dev", "AppWrapper", "v1beta2"),
-        "workload.codeflare.dev/appwrapper",
-    ),
-    JobKind(
-        _kind("sparkoperator.k8s.io", "SparkApplication", "v1beta2"),
-        "sparkoperator.k8s.io/app-name",
-        "driver",
-    ),
+    JobKind(_kind("kubeflow.org", "MPIJob", "v2beta1", "v1"), _KUBEFLOW_LABEL, _MPI_SUFFIX),
+    JobKind(_kind("trainer.kubeflow.org", "TrainJob", "v1alpha1"), _JOB_SET_LABEL, _JOB_SET_SUFFIX),
+    JobKind(_kind("workload.codeflare.dev", "AppWrapper", "v1beta2"), _APP_WRAPPER_LABEL),
+    JobKind(_kind("sparkoperator.k8s.io", "SparkApplication", "v1beta2"), _SPARK_LABEL, "driver"),
     STATEFUL_SET,
     LEADER_WORKER_SET,
 )
 
 
 def kind_among(kinds: Iterable[JobKind], group: str, name: str) -> JobKind | None:
-    return next(
-        (each for each in kinds if (each.kind.group, each.kind.name) == (group, name)), None
-    )
+    return next((job for job in kinds if (job.kind.group, job.kind.name) == (group, name)), None)
 
 
 def job_subject(kinds: Iterable[JobKind], workload: WorkloadNames) -> list[WorkloadObjectRef]:
@@ -186,42 +182,35 @@ def job_subject(kinds: Iterable[JobKind], workload: WorkloadNames) -> list[Workl
 
 
 def searches_by_job(job: JobKind | None, name: str) -> list[PodSearch]:
-    """Empty where the job's name does not lead to its pods."""
+    """Return the searches for a job's pods, or none if its name does not lead to them."""
     if job == BARE_POD:
         return [PodSearch(name=name)]
     if job == RAY_JOB:  # It runs on a RayCluster, and a Job of its own name submits it there.
-        cluster = re.compile(f"{re.escape(name)}-{_RAY_JOBS_CLUSTER}")
-        on_cluster = PodSearch(
-            _RAY_CLUSTER_NAME,
-            keeps=lambda pod: bool(cluster.fullmatch(pod.mark(_RAY_CLUSTER_NAME))),
-        )
-        return [on_cluster, *by_label(JOB.pod_label, name)]
-    return by_label(job.pod_label, name) if job and job.pod_label else []
+        matches = re.compile(f"{re.escape(name)}-{_RAY_JOBS_CLUSTER}").fullmatch
+        on_cluster = PodSearch(_RAY_LABEL, keeps=lambda pod: bool(matches(pod.mark(_RAY_LABEL))))
+        return [on_cluster, *searches_by_label(JOB.pod_label, name)]
+    return searches_by_label(job.pod_label, name) if job and job.pod_label else []
 
 
 def pod_templates(job: LiveObject) -> list[dict[str, Any]]:
-    """Wherever its kind keeps them. A pod is its own."""
+    """Return the job's pod templates, wherever its kind keeps them. A pod is its own template."""
     return list(_templates(job.body, _DEEPEST_TEMPLATE))
 
 
 def pod_settings(job: LiveObject, field: str) -> list[str]:
-    """The values that its pod specs give that field, each once."""
+    """Return the distinct values that the job's pod specs give that field."""
     values = (template["spec"].get(field) for template in pod_templates(job))
     return list(dict.fromkeys(value for value in values if value and isinstance(value, str)))
 
 
 def has_ended(job: LiveObject) -> bool:
     conditions = job.at("status", "conditions")
-    return (
-        job.at("status", "phase") in ("Succeeded", "Failed")
-        or job.at("status", "jobDeploymentStatus") in ("Complete", "Failed")
-        or any(
-            each.get("type") in ("Complete", "Completed", "Succeeded", "Failed")
-            and each.get("status") == "True"
-            for each in (conditions if isinstance(conditions, list) else ())
-            if isinstance(each, dict)
-        )
-    )
+    for condition in conditions if isinstance(conditions, list) else ():
+        match condition:
+            case {"type": "Complete" | "Completed" | "Succeeded" | "Failed", "status": "True"}:
+                return True
+    phase, ray_status = job.at("status", "phase"), job.at("status", "jobDeploymentStatus")
+    return phase in ("Succeeded", "Failed") or ray_status in ("Complete", "Failed")
 
 
 def is_suspended(job: LiveObject) -> bool:

@@ -1,4 +1,4 @@
-"""A job's manifest as someone has typed it: its pods, and the marks that name a queue."""
+"""Reads a job's manifest as someone has typed it, for the fit check."""
 
 import re
 from collections.abc import Mapping
@@ -10,11 +10,11 @@ import msgspec
 from dashboard.domain.quantity import MAX_QUANTITY, parse_quantity
 from dashboard.domain.workloads import PodSet
 from dashboard.kube.kinds import Name
-from dashboard.schedulers.pods import Container, PodSpec, Resources, placement_of, pod_requests
+from dashboard.schedulers import pods
 from dashboard.schedulers.wire import TYPE_WORDS, Count, Quantity, Wire
 
 KINDS = "Job, JobSet, Pod, RayJob, RayCluster, a Kubeflow training job or a Volcano Job"
-RESOURCE_NAME = re.compile(r"[A-Za-z0-9][\w./-]{0,300}", re.ASCII)
+_RESOURCE_NAME = re.compile(r"[A-Za-z0-9][\w./-]{0,300}", re.ASCII)
 _MAX_POD_SETS = 64
 _KUBEFLOW = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob")
 
@@ -25,64 +25,60 @@ class ManifestMetadata(Wire, frozen=True):
     annotations: dict[str, Any] | None = None
 
 
-class _Resources(Resources, frozen=True, forbid_unknown_fields=True):
-    """A misspelt or misplaced field would read as asking for nothing."""
+class _CheckedResources(pods.ResourceRequirements, frozen=True, forbid_unknown_fields=True):
+    """Refuses a misspelt or misplaced field, which would otherwise read as requesting nothing."""
 
     claims: Any = None
 
     def check(self) -> None:
-        requests, limits = (
-            {name: request_of(name, each) for name, each in given.items()}
-            for given in (self.requests, self.limits)
-        )
+        requests = {name: request_of(name, quantity) for name, quantity in self.requests.items()}
+        limits = {name: request_of(name, quantity) for name, quantity in self.limits.items()}
         for name, amount in requests.items():
             if amount > limits.get(name, amount):
                 raise ValueError(f"The request for {name} is above its limit.")
 
 
-class _Container(Container, frozen=True):
+class _CheckedContainer(pods.Container, frozen=True):
     name: Name = ""
-    resources: _Resources = _Resources()
+    resources: _CheckedResources = _CheckedResources()
     requests: Any = None
     limits: Any = None
 
 
-class _NamedPodSpec(PodSpec, frozen=True):
-    containers: tuple[_Container, ...] = ()
-    init_containers: tuple[_Container, ...] = ()
-    resources: _Resources = _Resources()
+class _CheckedPodSpec(pods.PodSpec, frozen=True):
+    containers: tuple[_CheckedContainer, ...] = ()
+    init_containers: tuple[_CheckedContainer, ...] = ()
+    resources: _CheckedResources = _CheckedResources()
     priority_class_name: Name = ""
 
 
-class Template(Wire, frozen=True):
-    spec: _NamedPodSpec
+class _CheckedTemplate(Wire, frozen=True):
+    spec: _CheckedPodSpec
     metadata: ManifestMetadata | None = None
 
 
 class _Replicas(Wire, frozen=True):
-    template: Template
+    template: _CheckedTemplate
     name: Name = "main"
     group_name: Name = ""
     replicas: Count = 1
     num_of_hosts: Count = 1
 
 
-class _JobSpec(Wire, frozen=True):
-    template: Template
+class _BatchJobSpec(Wire, frozen=True):
+    template: _CheckedTemplate
     parallelism: Count = 1
     completions: Count | None = None
 
     @property
-    def pods(self) -> int:
-        return (
-            self.parallelism
-            if self.completions is None
-            else min(self.parallelism, self.completions)
-        )
+    def pod_count(self) -> int:
+        if self.completions is None:
+            return self.parallelism
+        return min(self.parallelism, self.completions)
 
 
 class _JobTemplate(Wire, frozen=True):
-    spec: _JobSpec
+    spec: _BatchJobSpec
 
 
 class _ReplicatedJob(Wire, frozen=True):
@@ -108,7 +104,7 @@ class _TasksSpec(Wire, frozen=True):
     tasks: tuple[_Replicas, ...]
 
 
-class _Object(Wire, frozen=True):
+class _JobObject(Wire, frozen=True):
     api_version: Name
     kind: Name
     spec: dict[str, Any] = {}
@@ -118,7 +114,7 @@ class _Object(Wire, frozen=True):
 class PodGroupTemplate(NamedTuple):
     name: str
     size: int
-    template: Template
+    template: _CheckedTemplate
 
     @property
     def annotations(self) -> Mapping[str, Any]:
@@ -137,9 +133,10 @@ class PodGroupTemplate(NamedTuple):
             except ValueError as error:
                 raise ValueError(f"In the container “{container.name}”: {error}") from error
         pod.resources.check()
-        if devices := [name for name in pod.resources.asked() if "/" in name]:
+        if devices := [name for name in pod.resources.effective_requests() if "/" in name]:
             raise ValueError(f"Only a container can ask for {devices[0]}, not the pod as a whole.")
-        return pod_set_of(self.name, self.size, pod_requests(pod), placement=placement_of(pod))
+        requests = pods.pod_requests(pod)
+        return pod_set_of(self.name, self.size, requests, placement=pods.placement_of(pod))
 
 
 class JobManifest(NamedTuple):
@@ -150,7 +147,7 @@ class JobManifest(NamedTuple):
 
 
 class Submission(NamedTuple):
-    """A job that does not exist yet."""
+    """Describes a job that does not exist yet."""
 
     pod_sets: tuple[PodSet, ...]
     priority: str = ""  # A class or a number.
@@ -159,8 +156,8 @@ class Submission(NamedTuple):
 
 
 def request_of(resource: str, quantity: Quantity) -> Decimal:
-    """Raises ValueError for what Kubernetes would refuse."""
-    if not RESOURCE_NAME.fullmatch(resource):
+    """Parse a request. Raise ValueError for what Kubernetes would refuse."""
+    if not _RESOURCE_NAME.fullmatch(resource):
         raise ValueError(f"{resource[:60]!r} is not the name of a resource.")
     try:
         amount = parse_quantity(quantity)
@@ -174,85 +171,71 @@ def request_of(resource: str, quantity: Quantity) -> Decimal:
 
 
 def pod_set_of(name: str, count: int, requests: Mapping[str, Decimal], **more: Any) -> PodSet:
-    """`requests` are those of one pod."""
-    totals = {each: min(amount * count, MAX_QUANTITY) for each, amount in sorted(requests.items())}
+    """Make a pod set from the requests of one of its pods."""
+    totals = {key: min(amount * count, MAX_QUANTITY) for key, amount in sorted(requests.items())}
     return PodSet(name, count, totals, **more)
 
 
 def read_manifest(document: object) -> JobManifest | None:
-    """None for an object that is no job. Raises ValueError."""
+    """Read a job, or return None for another kind. Raise ValueError if the job is invalid."""
     if not isinstance(document, dict):
         raise ValueError("This is no Kubernetes object: it needs `apiVersion`, `kind` and `spec`.")
     try:
-        found = msgspec.convert(document, _Object)
-        group = found.api_version.rpartition("/")[0]
-        pods = _pods(group, found)
+        job = msgspec.convert(document, _JobObject)
+        group = job.api_version.rpartition("/")[0]
+        templates = _pod_templates(group, job)
     except msgspec.ValidationError as error:
         kind, fault = str(document.get("kind", "object"))[:60], _in_plain_words(str(error))
         raise ValueError(f"This is no valid {kind}. {fault}.") from error
-    if pods is None:
+    if templates is None:
         return None
-    if not 0 < len(pods) <= _MAX_POD_SETS:
+    if not 0 < len(templates) <= _MAX_POD_SETS:
         raise ValueError(f"It must have from 1 to {_MAX_POD_SETS} pod templates.")
-    if not any(each.size for each in pods):
+    if not any(template.size for template in templates):
         raise ValueError("It has no pods: every count in it is 0.")
-    return JobManifest(group, found.metadata or ManifestMetadata(), found.spec, pods)
+    return JobManifest(group, job.metadata or ManifestMetadata(), job.spec, templates)
 
 
 def _in_plain_words(fault: str) -> str:
     fault = re.sub(r"`(\w+)(?: \| null)?`", lambda name: TYPE_WORDS.get(name[1], name[0]), fault)
-    return (
-        fault.replace(" - at `$.", " at `")
-        .replace("Object contains", "It has the")
-        .replace("Object missing", "It lacks the")
-    )
+    fault = fault.replace(" - at `$.", " at `")
+    return fault.replace("Object contains", "It has the").replace("Object missing", "It lacks the")
 
 
-def _pods(group: str, found: _Object) -> list[PodGroupTemplate] | None:
-    spec = found.spec
-    match group, found.kind:
+def _pod_templates(group: str, job: _JobObject) -> list[PodGroupTemplate] | None:
+    match group, job.kind:
         case "batch", "Job":
-            job = msgspec.convert(spec, _JobSpec)
-            return [PodGroupTemplate("main", job.pods, job.template)]
+            spec = msgspec.convert(job.spec, _BatchJobSpec)
+            return [PodGroupTemplate("main", spec.pod_count, spec.template)]
         case "", "Pod":
-            return [
-                PodGroupTemplate(
-                    "main", 1, Template(msgspec.convert(spec, _NamedPodSpec), found.metadata)
-                )
-            ]
+            template = _CheckedTemplate(msgspec.convert(job.spec, _CheckedPodSpec), job.metadata)
+            return [PodGroupTemplate("main", 1, template)]
         case "jobset.x-k8s.io", "JobSet":
-            return [
-                PodGroupTemplate(
-                    each.name, each.replicas * each.template.spec.pods, each.template.spec.template
-                )
-                for each in msgspec.convert(spec, _JobSetSpec).replicated_jobs
-            ]
+            templates = []
+            for jobs in msgspec.convert(job.spec, _JobSetSpec).replicated_jobs:
+                spec = jobs.template.spec
+                count = jobs.replicas * spec.pod_count
+                templates.append(PodGroupTemplate(jobs.name, count, spec.template))
+            return templates
         case "ray.io", "RayJob":
-            return _ray_pods(msgspec.convert(spec, _RayJobSpec).ray_cluster_spec)
+            return _ray_templates(msgspec.convert(job.spec, _RayJobSpec).ray_cluster_spec)
         case "ray.io", "RayCluster":
-            return _ray_pods(msgspec.convert(spec, _RaySpec))
+            return _ray_templates(msgspec.convert(job.spec, _RaySpec))
         case "kubeflow.org", kind if kind in _KUBEFLOW:
-            given: object = next(
-                (spec[field] for field in spec if field.endswith("ReplicaSpecs")), {}
-            )
-            roles = msgspec.convert(given, dict[str, _Replicas])
+            specs = (value for field, value in job.spec.items() if field.endswith("ReplicaSpecs"))
+            roles = msgspec.convert(next(specs, {}), dict[str, _Replicas]).items()
             return [
-                PodGroupTemplate(name.lower(), each.replicas, each.template)
-                for name, each in roles.items()
+                PodGroupTemplate(key.lower(), role.replicas, role.template) for key, role in roles
             ]
         case "batch.volcano.sh", "Job":
-            tasks = msgspec.convert(spec, _TasksSpec).tasks
-            return [PodGroupTemplate(each.name, each.replicas, each.template) for each in tasks]
+            tasks = msgspec.convert(job.spec, _TasksSpec).tasks
+            return [PodGroupTemplate(task.name, task.replicas, task.template) for task in tasks]
     return None
 
 
-def _ray_pods(cluster: _RaySpec) -> list[PodGroupTemplate]:
-    return [
-        PodGroupTemplate("head", 1, cluster.head_group_spec.template),
-        *(
-            PodGroupTemplate(
-                each.group_name or "workers", each.replicas * each.num_of_hosts, each.template
-            )
-            for each in cluster.worker_group_specs
-        ),
-    ]
+def _ray_templates(cluster: _RaySpec) -> list[PodGroupTemplate]:
+    templates = [PodGroupTemplate("head", 1, cluster.head_group_spec.template)]
+    for group in cluster.worker_group_specs:
+        count = group.replicas * group.num_of_hosts
+        templates.append(PodGroupTemplate(group.group_name or "workers", count, group.template))
+    return templates

@@ -1,79 +1,61 @@
-"""From an examiner's obstacles to what is stored of a line: labels, and no sentence."""
+"""Turns the obstacles that an explainer finds into the labels that are stored for a queue."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from dashboard.domain.explanations import Obstacle
-from dashboard.domain.pending_queues import (
-    LAST_KEY,
-    UNCONFIRMED,
-    CauseTally,
-    PendingCause,
-    PendingQueueRecord,
-    RequestRange,
-)
+from dashboard.domain import pending_queues
+from dashboard.domain.pending_queues import CauseTally, PendingCause, PendingQueueRecord
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.base import PendingExplainer
 
 
-class Judged(NamedTuple):
-    record: PendingQueueRecord
-    tallies: list[CauseTally]
-    is_unsettled: bool
-    asks: tuple[RequestRange, ...]
-
-
 def judge_line(
     explainer: PendingExplainer,
-    name: str,
+    cluster_queue: str,
     groups: Sequence[WorkloadGroup],
     earlier: PendingQueueRecord | None,
     is_fresh: bool,
-) -> Judged:
-    """`earlier` is the last poll's record. With None, nothing needs a second poll.
+) -> tuple[PendingQueueRecord, list[CauseTally], bool, tuple[pending_queues.RequestRange, ...]]:
+    """Return a queue's pending causes, their tallies, whether any is unconfirmed, and what waits.
 
-    Unless this one `is_fresh`, it has only the same data, and confirms nothing."""
-    order = explainer.order(name)
-    causes_by_hash, head_cause, caveats = {}, None, []
-    sizes: Counter[tuple[str, str, str, bool]] = Counter()
+    An obstacle that is not sure counts only once a second poll has seen it. `earlier` is the last
+    poll's record. With None, nothing needs a second poll. A poll that is not fresh has only the
+    same data again, so it confirms nothing."""
+    order = explainer.order(cluster_queue)
+    causes_by_hash, head_cause, unconfirmed = {}, None, []
+    counts: Counter[tuple[str, str, str, bool]] = Counter()
 
-    def judge(group: WorkloadGroup, key: str, size: int) -> PendingCause | None:
-        if not (obstacles := explainer.obstacles(group, key)):
+    def tally_cause(group: WorkloadGroup, sort_key: str, count: int) -> PendingCause | None:
+        if not (obstacles := explainer.obstacles(group, sort_key)):
             return None
-        # A missing reference is the same for all. That one fits and waits is true of that one.
-        is_shared = all(each.is_sure or each.blocks for each in obstacles)
+        # A missing reference stops the whole group. That a workload fits and yet waits is true only
+        # of that workload, so the second poll must find the same one at the front.
+        is_shared = all(obstacle.is_sure or obstacle.blocks for obstacle in obstacles)
         fingerprint = group.state if is_shared else group.first or group.state
-        last = earlier.verdict(group.scheduling_hash, key) if earlier else None
-        is_confirmed = last is None or (
-            last.fingerprint == fingerprint and (is_fresh or last.is_confirmed)
+        last = earlier.verdict(group.scheduling_hash, sort_key) if earlier else None
+        is_repeated = last and last.fingerprint == fingerprint and (is_fresh or last.is_confirmed)
+        sure = [obstacle for obstacle in obstacles if obstacle.is_sure]
+        confirmed = obstacles if last is None or is_repeated else sure
+        is_unordered = any(obstacle.cause.has_no_position for obstacle in obstacles)
+        cause = PendingCause(
+            cause=confirmed[0].cause.label if confirmed else pending_queues.UNCONFIRMED,
+            is_blocked=any(obstacle.blocks for obstacle in confirmed),
+            is_in_line=bool(group.first) and not is_unordered,
+            fingerprint="" if len(sure) == len(obstacles) else fingerprint,
+            is_confirmed=len(confirmed) == len(obstacles),
         )
-        verdict = _verdict(obstacles, fingerprint, is_confirmed, bool(group.first))
-        caveats.append(not verdict.is_confirmed)
-        sizes[group.namespace, group.local_queue, verdict.cause, verdict.is_blocked] += size
-        return verdict
+        counts[group.namespace, group.local_queue, cause.cause, cause.is_blocked] += count
+        if not cause.is_confirmed:
+            unconfirmed.append(cause)
+        return cause
 
     for group in groups:
-        has_head = bool(order.head) and group.first == order.head
-        if has_head:
-            head_cause = judge(group, order.head, 1)
-        if group.size > has_head and (verdict := judge(group, LAST_KEY, group.size - has_head)):
-            causes_by_hash[group.scheduling_hash] = verdict
-    tallies = [CauseTally(*which, size) for which, size in sorted(sizes.items())]
-    ranges = explainer.invalidation.request_ranges(name) if explainer.invalidation else ()
-    return Judged(
-        PendingQueueRecord(order, causes_by_hash, head_cause), tallies, any(caveats), ranges
-    )
-
-
-def _verdict(
-    obstacles: list[Obstacle], fingerprint: str, is_confirmed: bool, has_key: bool
-) -> PendingCause:
-    counted = [each for each in obstacles if each.is_sure or is_confirmed]
-    return PendingCause(
-        cause=counted[0].cause.label if counted else UNCONFIRMED,
-        is_blocked=any(each.blocks for each in counted),
-        is_in_line=has_key and not any(each.cause.has_no_position for each in obstacles),
-        fingerprint="" if all(each.is_sure for each in obstacles) else fingerprint,
-        is_confirmed=len(counted) == len(obstacles),
-    )
+        count = group.size
+        if order.head and group.first == order.head:
+            head_cause = tally_cause(group, order.head, 1)
+            count -= 1
+        if count > 0 and (cause := tally_cause(group, pending_queues.LAST_KEY, count)):
+            causes_by_hash[group.scheduling_hash] = cause
+    tallies = [CauseTally(*key, count) for key, count in sorted(counts.items())]
+    ranges = explainer.invalidation.request_ranges(cluster_queue) if explainer.invalidation else ()
+    return PendingQueueRecord(order, causes_by_hash, head_cause), tallies, bool(unconfirmed), ranges

@@ -1,4 +1,4 @@
-"""What a pod asks for, and where it may run. Its env, commands and annotations are never read."""
+"""Reads what a pod requests and where it may run, and never its env, commands or annotations."""
 
 from decimal import Decimal
 
@@ -9,26 +9,26 @@ from dashboard.schedulers.wire import Quantity, Wire, parse_amounts
 Amounts = dict[str, Decimal]
 
 
-class Resources(Wire, frozen=True):
+class ResourceRequirements(Wire, frozen=True):
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
 
-    def asked(self) -> Amounts:
-        """A limit stands in for a missing request."""
+    def effective_requests(self) -> Amounts:
+        """Return the requests. A limit stands in for a missing request."""
         return parse_amounts(self.limits | self.requests)
 
 
 class Container(Wire, frozen=True):
-    resources: Resources = Resources()
+    resources: ResourceRequirements = ResourceRequirements()
     restart_policy: str = ""
 
 
-class _Term(Wire, frozen=True):
+class _NodeSelectorTerm(Wire, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
 
 
 class _NodeSelector(Wire, frozen=True):
-    node_selector_terms: tuple[_Term, ...] = ()
+    node_selector_terms: tuple[_NodeSelectorTerm, ...] = ()
 
 
 class _NodeAffinity(Wire, frozen=True):
@@ -42,7 +42,7 @@ class _Affinity(Wire, frozen=True):
 class PodSpec(Wire, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
-    resources: Resources = Resources()
+    resources: ResourceRequirements = ResourceRequirements()
     overhead: dict[str, Quantity] = {}
     node_selector: dict[str, str] = {}
     affinity: _Affinity = _Affinity()
@@ -54,18 +54,19 @@ class PodTemplate(Wire, frozen=True):
 
 
 def pod_requests(pod: PodSpec) -> Amounts:
-    """The most that the pod needs at any one time, as Kubernetes adds it up."""
+    """Return the most that the pod needs at any one time, as Kubernetes adds it up."""
     sidecars: Amounts = {}
     phases = []
     for container in pod.init_containers:
-        phase = add_up([sidecars, container.resources.asked()])
+        phase = add_up([sidecars, container.resources.effective_requests()])
         phases.append(phase)
         if container.restart_policy == "Always":
             sidecars = phase
-    peak = add_up([sidecars, *(container.resources.asked() for container in pod.containers)])
+    containers = (container.resources.effective_requests() for container in pod.containers)
+    peak = add_up([sidecars, *containers])
     for phase in phases:
         peak |= {name: max(amount, peak.get(name, ZERO)) for name, amount in phase.items()}
-    for name, amount in pod.resources.asked().items():
+    for name, amount in pod.resources.effective_requests().items():
         if name in ("cpu", "memory") or name.startswith("hugepages-"):
             peak[name] = amount
     return add_up([peak, parse_amounts(pod.overhead)])

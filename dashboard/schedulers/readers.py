@@ -1,4 +1,4 @@
-"""The schedulers as far as they read objects, which loads far less than `registry` does."""
+"""Lists the schedulers' readers. Importing this loads far less than importing `registry`."""
 
 import msgspec
 
@@ -18,15 +18,13 @@ RULES = {
 }
 
 
-def parse_object(
-    scheduler: Reader, kind: Kind, raw: bytes | msgspec.Raw
-) -> Record | UnparsedObject:
-    """One object that makes no sense must not fail the rest."""
+def parse_object(reader: Reader, kind: Kind, raw: bytes | msgspec.Raw) -> Record | UnparsedObject:
+    """Parse an object, or say why that failed, so that one bad object does not fail the rest."""
     try:
-        return scheduler.parse(kind, raw)
+        return reader.parse(kind, raw)
     except (ValueError, ArithmeticError, msgspec.DecodeError, RecursionError) as error:
         try:
-            who = msgspec.json.decode(raw, type=PartialObjectMetadata).metadata
+            meta = msgspec.json.decode(raw, type=PartialObjectMetadata).metadata
         except (msgspec.DecodeError, RecursionError):
-            who = ObjectIdentity(name="(unreadable name)")
-        return UnparsedObject(who.name, who.namespace, who.uid, storable(str(error), 300))
+            meta = ObjectIdentity(name="(unreadable name)")
+        return UnparsedObject(meta.name, meta.namespace, meta.uid, storable(str(error), 300))

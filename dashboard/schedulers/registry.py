@@ -1,4 +1,4 @@
-"""Every scheduler, by its name."""
+"""Lists the schedulers by name."""
 
 from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.kueue.scheduler import Kueue

@@ -1,4 +1,4 @@
-"""What a rule about configuration is, and what it looks at: a cluster, or a set of files."""
+"""Defines the rules that check configuration, in a cluster or in a set of files."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
@@ -16,18 +16,18 @@ from dashboard.kube.kinds import Kind
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.wire import TYPE_WORDS
 
-UNSTATED = "?"  # Starts a stand-in for a namespace that files leave to be set later.
+UNSTATED = "?"  # This starts the stand-in for a namespace that files leave to be set later.
 _LEAST_BYTES = 2**20
 _DEVICE = re.compile(r"(.*/)?gpu|nvidia\.com/mig-.*")
 _NO_LIMIT = re.compile(r"(10{5,}|9{5,})\D+")
-_ROUND = re.compile(r"(10*|9{3,})[MGTPE]")
-_MISMATCH = re.compile(r"Expected `(.*)`, got `(.*)`")
-_PLACE = re.compile(r"(.*) - at `\$(.*)`", re.DOTALL)
-_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
+_ROUND_NUMBER = re.compile(r"(10*|9{3,})[MGTPE]")
+_TYPE_MISMATCH = re.compile(r"Expected `(.*)`, got `(.*)`")
+_ERROR_WITH_PATH = re.compile(r"(.*) - at `\$(.*)`", re.DOTALL)
+_PATH_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 
 
 class Occupant(NamedTuple):
-    """An object that stands in a queue, whether or not its job has ended."""
+    """Names an object that is in a queue, such as a PodGroup, whether or not its job has ended."""
 
     about: ObjectName
     queue: str
@@ -36,27 +36,28 @@ class Occupant(NamedTuple):
 
 @dataclass
 class RuleContext:
+    """Holds all that a rule can look at."""
+
     cluster_state: ClusterState
     is_live: bool = True  # If not, these are files, which may hold only a part of a cluster.
     unseen: Collection[str] = ()  # Kinds that the files lack, or have where they cannot be read.
     defined_in: Mapping[ObjectName, str] = field(default_factory=dict)  # In any cluster's files.
     needed_flavors: Collection[str | None] = ()  # By workloads, or by queues that are not here.
     occupants: Sequence[Occupant] = ()  # At least those of cohorts, and of queues that are closing.
-    _spellers: dict[str, NameSuggester] = field(default_factory=dict)
+    _suggesters: dict[str, NameSuggester] = field(default_factory=dict)
 
     @cached_property
     def hierarchy(self) -> Hierarchy:
-        return Hierarchy({each.key: each.parent_key for each in self.queues()})
+        return Hierarchy({queue.key: queue.parent_key for queue in self.queues()})
 
     def queues(self, *levels: Level) -> list[QueueRecord]:
         queues = self.cluster_state.queues
         return [queues[key] for key in sorted(queues) if not levels or key.level in levels]
 
     def has_all(self, *kinds: Kind) -> bool:
-        """Whether no object of these kinds is there that could not be read."""
-        return {kind for kind, *_ in self.cluster_state.unreadable}.isdisjoint(
-            kind.name for kind in kinds
-        )
+        """Tell whether every object of these kinds could be parsed."""
+        unreadable_kinds = {kind for kind, *_ in self.cluster_state.unreadable}
+        return unreadable_kinds.isdisjoint(kind.name for kind in kinds)
 
     def lacks(self, kind: Kind, name: str, known: Collection[str]) -> bool:
         return name not in known and not self.cluster_state.may_hide(kind, name)
@@ -64,59 +65,57 @@ class RuleContext:
     def as_missing(
         self, finding: FindingRecord, kind: Kind, known: Collection[str]
     ) -> FindingRecord:
-        """Completes the finding that no object of the kind has its topic as a name."""
-        caveat = "Fine if it is applied from other files." * (kind.name in self.unseen)
+        """Add hints to the finding that the object named in its `topic` does not exist."""
+        caveat = "Fine if it is applied from other files." if kind.name in self.unseen else ""
         if file := self.defined_in.get(ObjectName(kind.name, "", finding.topic)):
             caveat = f"It is only in {file}, which seems to be for another cluster."
         asides = (finding.aside, self.suggestion(kind.name, finding.topic, known), caveat)
-        return finding._replace(
-            aside=" ".join(filter(None, asides)),
-            severity=Severity.WARNING if caveat else finding.severity,
-        )
+        severity = Severity.WARNING if caveat else finding.severity
+        return finding._replace(aside=" ".join(filter(None, asides)), severity=severity)
 
-    def suggestion(self, of: str, name: str, known: Collection[str]) -> str:
-        """`known` is the same whenever `of` is."""
-        if of not in self._spellers:
-            self._spellers[of] = NameSuggester(known)
-        near = self._spellers[of].nearest(name)
-        return f"Did you mean {near}?" if near else ""
+    def suggestion(self, category: str, name: str, known: Collection[str]) -> str:
+        """Suggest a known name for a misspelt one. The known names are cached by category."""
+        if category not in self._suggesters:
+            self._suggesters[category] = NameSuggester(known)
+        similar = self._suggesters[category].nearest(name)
+        return f"Did you mean {similar}?" if similar else ""
 
 
-Check = Callable[[RuleContext], Iterable[FindingRecord]]
+_CheckFunction = Callable[[RuleContext], Iterable[FindingRecord]]
 
 
 @dataclass(frozen=True)
 class Rule:
-    name: str  # Programs rely on it.
-    severity: Severity  # The worst that its findings have.
+    name: str  # Programs rely on this name.
+    severity: Severity  # This is the worst severity that its findings have.
     title: str
-    about: str  # For the reference: when it fires, and what goes wrong.
+    about: str  # This tells in docs/rules.md when it fires, and what goes wrong.
     fix: str
-    needs: tuple[Kind, ...] = ()  # While one cannot be read, its earlier findings stand.
-    heeds: tuple[Kind, ...] = ()  # The same, but it does without one that was never read.
+    needs: tuple[Kind, ...] = ()  # While one of these cannot be read, its earlier findings stand.
+    heeds: tuple[Kind, ...] = ()  # These are like `needs`, but only once they have been read.
     stops_all: bool = False  # What it finds can hold up every queue.
     # It is given some cluster queues, their local queues and their work. Others get all queues.
     reads_work: bool = False
-    check: Check = lambda scene: ()
+    check: _CheckFunction = lambda context: ()
 
-    def __call__(self, check: Check) -> "Rule":
-        """As a decorator."""
+    def __call__(self, check: _CheckFunction) -> "Rule":
+        """Decorate the function that finds the rule's faults."""
         return replace(self, check=check)
 
     def can_judge(self, outdated: Set[Kind], unread: Set[Kind]) -> bool:
         return outdated.isdisjoint(self.needs) and (outdated - unread).isdisjoint(self.heeds)
 
-    def findings(self, scene: RuleContext) -> Iterator[FindingRecord]:
-        return map(self.claim, self.check(scene))
+    def findings(self, context: RuleContext) -> Iterator[FindingRecord]:
+        return map(self.claim, self.check(context))
 
     def claim(self, finding: FindingRecord) -> FindingRecord:
-        return finding._replace(
-            rule=self.name, severity=finding.severity or self.severity, fix=finding.fix or self.fix
-        )
+        """Fill in the rule's name, and its severity and fix where the finding has none."""
+        severity, fix = finding.severity or self.severity, finding.fix or self.fix
+        return finding._replace(rule=self.name, severity=severity, fix=fix)
 
 
 class Flag(NamedTuple):
-    """An option of `lint`, for what the files may not tell."""
+    """Describes an option of `lint` that says what the files may not tell."""
 
     name: str
     help: str
@@ -126,27 +125,28 @@ class Flag(NamedTuple):
 class Rulebook(NamedTuple):
     rules: tuple[Rule, ...]
     flag: Flag
-    settings_in: Callable[[Any], list[Any]]  # The scheduler's own, in an object of any kind.
-    # The setup of files: from the flag's value, those settings, and `Inventory.support`.
+    settings_in: Callable[[Any], list[Any]]  # This finds the scheduler's configuration in YAML.
+    # This makes a setup from the flag's value, those configurations, and `ClusterState.support`.
     configure: Callable[[str, Sequence[Any], Mapping[str, Mapping[str, SupportRecord]]], Setup]
 
 
 def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:
-    """Those whose checks the modules define, in that order."""
+    """Return the rules whose checks the modules define, in that order."""
     return tuple(
-        each
+        rule
         for module in modules
-        for each in vars(module).values()
-        if isinstance(each, Rule) and each.check.__module__ == module.__name__
+        for rule in vars(module).values()
+        if isinstance(rule, Rule) and rule.check.__module__ == module.__name__
     )
 
 
-def stated(namespace: str) -> str:
+def stated_namespace(namespace: str) -> str:
+    """Return the namespace, or "" if it only stands in for one that the files leave out."""
     return "" if namespace.startswith(UNSTATED) else namespace
 
 
 def say_name(namespace: str, name: str) -> str:
-    return f"{stated(namespace)}/{name}".lstrip("/")
+    return f"{stated_namespace(namespace)}/{name}".lstrip("/")
 
 
 IMPLAUSIBLE_UNIT = Rule(
@@ -189,6 +189,7 @@ COMMON_RULES = (IMPLAUSIBLE_UNIT, UNREADABLE, UNRENDERED, DEFINED_TWICE)
 
 @lru_cache(maxsize=1024)
 def suspect_unit(resource: str, text: str) -> Severity | None:
+    """Tell how surely the unit of a quantity is a mistake, or return None if it is plausible."""
     amount = parse_quantity(text)
     if is_in_bytes(resource):
         # Kubernetes itself writes 1.1Gi as 1181116006400m.
@@ -199,18 +200,18 @@ def suspect_unit(resource: str, text: str) -> Severity | None:
         if _NO_LIMIT.fullmatch(text):
             return Severity.WARNING if is_device else None
         if is_device or resource in ("cpu", "pods"):
-            is_slip = is_device or text[-1] == "i"
-            return Severity.ERROR if is_slip and not _ROUND.fullmatch(text) else Severity.WARNING
+            is_typo = (is_device or text[-1] == "i") and not _ROUND_NUMBER.fullmatch(text)
+            return Severity.ERROR if is_typo else Severity.WARNING
     return None
 
 
 def implausible_units(
-    scene: RuleContext, about: ObjectName, amounts: Iterable[tuple[FieldPath, str, str, str]]
+    context: RuleContext, about: ObjectName, amounts: Iterable[tuple[FieldPath, str, str, str]]
 ) -> Iterator[FindingRecord]:
-    """Each amount comes with its topic, its resource, and its text."""
+    """Check amounts, each given as its path, its finding's topic, its resource and its text."""
     for path, topic, resource, text in amounts:
         # A cluster writes 1000000, which people take for no limit, as 1M.
-        is_meant = scene.is_live and text[-1] == "M" and _ROUND.fullmatch(text)
+        is_meant = context.is_live and text[-1] == "M" and _ROUND_NUMBER.fullmatch(text)
         if not is_meant and (severity := suspect_unit(resource, text)):
             amount = parse_quantity(text)
             number = text.rstrip("numkKMGTPEi")
@@ -220,18 +221,19 @@ def implausible_units(
             else:
                 harm = f"{format_number(resource, amount)} of them, so it limits nothing"
                 fix = f"Write a plain count, such as `{number}`."
-            yield FindingRecord(
-                about, path, f"`{text}` of {resource} is {harm}.", fix, "", topic, severity
-            )
+            message = f"`{text}` of {resource} is {harm}."
+            yield FindingRecord(about, path, message, fix, topic=topic, severity=severity)
 
 
 def unreadable(about: ObjectName, why: str, *, is_live: bool) -> FindingRecord:
+    """Turn a parser's error into a finding in plain words."""
     path: FieldPath = ()
-    if found := _PLACE.fullmatch(why):
-        why, path = found[1], tuple(key or int(index) for key, index in _STEP.findall(found[2]))
-    if found := _MISMATCH.fullmatch(why):
-        wanted = (TYPE_WORDS.get(each, each) for each in found[1].split(" | ") if each != "null")
-        why = f"it has {TYPE_WORDS.get(found[2], found[2])} in place of {' or '.join(wanted)}"
+    if match := _ERROR_WITH_PATH.fullmatch(why):
+        why, steps = match[1], _PATH_STEP.findall(match[2])
+        path = tuple(key or int(index) for key, index in steps)
+    if match := _TYPE_MISMATCH.fullmatch(why):
+        wanted = (TYPE_WORDS.get(name, name) for name in match[1].split(" | ") if name != "null")
+        why = f"it has {TYPE_WORDS.get(match[2], match[2])} in place of {' or '.join(wanted)}"
     harm = "figures leave it out or use its last readable state" if is_live else "is not checked"
     message = f"It cannot be read, {'so' if is_live else 'and'} {harm}: {why.rstrip('.')}."
     severity = Severity.WARNING if is_live else Severity.ERROR

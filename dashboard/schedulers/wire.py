@@ -1,4 +1,4 @@
-"""What all objects share on the wire. A field that no struct names is never decoded."""
+"""Decodes the JSON that all kinds have in common. A field that no struct names is never decoded."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
@@ -17,7 +17,7 @@ Count = Annotated[int, Meta(ge=0, lt=2**31)]
 Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
 MAX_MESSAGE = 2000
-# For the types that a decoder's error names.
+# These put the types that a decoder's error names into plain words.
 TYPE_WORDS = {
     "str": "text",
     "int": "a whole number",
@@ -35,7 +35,7 @@ _ARGO_OWNERS = ("argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance")
 
 
 class Wire(Struct, rename="camel", frozen=True, gc=False):
-    pass
+    """A subclass lists the fields to decode from Kubernetes' JSON, where they are camelCase."""
 
 
 class Metadata(Wire, frozen=True):
@@ -105,7 +105,7 @@ def parse_namespace(raw: bytes | Raw) -> SupportRecord:
     return SupportRecord(metadata.name, {"labels": metadata.labels, **known})
 
 
-class _FieldOwner(Wire, frozen=True):
+class _ManagedFieldsEntry(Wire, frozen=True):
     manager: str = ""
     time: str | None = None
     subresource: str = ""
@@ -115,21 +115,28 @@ class _FieldOwner(Wire, frozen=True):
 class ManagedMetadata(Metadata, frozen=True):
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
-    managed_fields: tuple[_FieldOwner, ...] | None = None
+    managed_fields: tuple[_ManagedFieldsEntry, ...] | None = None
 
     @property
     def manager(self) -> str:
+        """Name the tool that deploys it. Argo CD and Flux render Helm charts, so Helm is last."""
         marks = {**(self.labels or {}), **(self.annotations or {})}
-        return _manager(marks, (each.manager for each in self.managed_fields or ()))
+        managers = (entry.manager for entry in self.managed_fields or ())
+        if any(key in marks for key in _ARGO_OWNERS) or "argocd-controller" in managers:
+            return ARGO_CD
+        if any(key in marks for key in _FLUX_OWNERS):
+            return "" if marks.get("kustomize.toolkit.fluxcd.io/reconcile") == "disabled" else FLUX
+        has_helm_label = marks.get("app.kubernetes.io/managed-by") == "Helm"
+        return HELM if has_helm_label or "meta.helm.sh/release-name" in marks else ""
 
     @property
     def writers(self) -> dict[str, str]:
-        """Where several own a field, the last to write. `kubectl get` leaves owners out."""
-        owners = (each for each in self.managed_fields or () if not each.subresource)
+        """Return the last field manager to write each setting. `kubectl get` leaves those out."""
+        entries = (entry for entry in self.managed_fields or () if not entry.subresource)
         return {
-            path: storable(owner.manager, 128)
-            for owner in sorted(owners, key=lambda each: each.time or "")
-            for path in _settings_in(bytes(owner.fields))
+            path: storable(entry.manager, 128)
+            for entry in sorted(entries, key=lambda entry: entry.time or "")
+            for path in _settings_in(bytes(entry.fields))
         }
 
 
@@ -139,19 +146,10 @@ def _settings_in(fields: bytes) -> list[str]:
 
 
 def _paths(fields: Any, prefix: str = "", depth: int = 4) -> Iterator[str]:
-    """Of the innermost fields that it names."""
+    """Yield the dotted path of each innermost field in `fieldsV1`, down to that depth."""
     inner = [name for name in fields if name.startswith("f:")] if isinstance(fields, dict) else []
-    if not (inner and depth):
+    if inner and depth:
+        for name in inner:
+            yield from _paths(fields[name], f"{prefix}{name[2:]}.", depth - 1)
+    else:
         yield prefix[:-1]
-    for name in inner if depth else ():
-        yield from _paths(fields[name], f"{prefix}{name[2:]}.", depth - 1)
-
-
-def _manager(marks: Mapping[str, str], writers: Iterable[str]) -> str:
-    """Argo CD and Flux both render Helm charts, so Helm comes last."""
-    if any(key in marks for key in _ARGO_OWNERS) or "argocd-controller" in writers:
-        return ARGO_CD
-    if any(key in marks for key in _FLUX_OWNERS):
-        return "" if marks.get("kustomize.toolkit.fluxcd.io/reconcile") == "disabled" else FLUX
-    is_helms = marks.get("app.kubernetes.io/managed-by") == "Helm"
-    return HELM if is_helms or "meta.helm.sh/release-name" in marks else ""

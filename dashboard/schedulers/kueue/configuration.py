@@ -1,22 +1,21 @@
-"""Kueue's Configuration: whether fair sharing is on, and which resources it ignores."""
+"""Works out how Kueue is set up: its release, fair sharing, and the resources that it ignores."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from dashboard.domain.edits import Operation, TargetRecord
-from dashboard.domain.queues import Level, QueueRecord
+from dashboard.domain.queues import Level
 from dashboard.domain.records import Releases, Setup, before, releases_for_tag, since
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 
-EXCLUDED = "excludeResourcePrefixes"
-_ON, _OFF = "fair-sharing", "classic"
+EXCLUDED_PREFIXES = "excludeResourcePrefixes"
+_FAIR_SHARING, _CLASSIC = "fair-sharing", "classic"
 _CONFIG_GROUP = "config.kueue.x-k8s.io"
-# The releases in which that is the newest API version of the kind, by the CRDs of each tag.
-_SERVING = {
+# In these releases, that is the newest API version of the kind, by the CRDs of each tag.
+_RELEASES_BY_API_VERSION = {
     (kinds.CLUSTER_QUEUE.name, "v1beta1"): before(0, 15),
     (kinds.CLUSTER_QUEUE.name, "v1beta2"): since(0, 15),
     (kinds.COHORT.name, "v1alpha1"): since(0, 9) & before(0, 13),
@@ -24,96 +23,66 @@ _SERVING = {
     (kinds.TOPOLOGY.name, "v1alpha1"): since(0, 9) & before(0, 14),
     (kinds.TOPOLOGY.name, "v1beta1"): since(0, 14),
 }
-# These follow the job's label only if the Workload already has a WorkloadPriorityClass.
-_IGNORING_A_FIRST_CLASS = (since(0, 13, 7) & before(0, 14), since(0, 14, 2) & before(0, 15, 3))
-_STOPPING = (Operation.PAUSE, Operation.DRAIN, Operation.RESUME)
+
+
+def possible_releases(setup: Setup) -> Releases:
+    """Return the release in the Deployment's image, or else those that the API versions allow."""
+    if tagged := releases_for_tag(setup.release):
+        return tagged
+    releases = Releases()
+    for served in setup.api_versions.items():
+        # An upgrade may leave the CRD of a kind behind, so a contradiction is ignored.
+        releases = releases & _RELEASES_BY_API_VERSION.get(served, releases) or releases
+    return releases
 
 
 def shares_fairly(cluster_state: ClusterState) -> bool | None:
-    """While it is on, Kueue gives every ClusterQueue a share in its status. None is unknown."""
+    """Tell whether fair sharing is on, or return None if that is unknown.
+
+    While it is on, Kueue gives every ClusterQueue a share in its status."""
     if cluster_state.setup.policy:
-        return cluster_state.setup.policy == _ON
-    told = {
+        return cluster_state.setup.policy == _FAIR_SHARING
+    answers = {
         queue.reported.shares_fairly
         for queue in cluster_state.queues.values()
         if queue.level == Level.CLUSTER_QUEUE
         and (queue.reported.active is not None or queue.reported.shares_fairly)
     }
-    return told.pop() if len(told) == 1 else None
+    return answers.pop() if len(answers) == 1 else None
 
 
 def configure(flag: str, configurations: Sequence[Mapping[str, Any]], support: object) -> Setup:
-    told = {True} if flag else set(map(_is_on, configurations))
-    prefixes = [prefix for each in configurations for prefix in _excluded_by(each)]
-    return Setup(
-        policy=(_ON if told.pop() else _OFF) if len(told) == 1 else None,
-        tuning={EXCLUDED: " ".join(prefixes)},
-    )
+    """Work out the setup for `lint`, from `--fair-sharing` and the Configurations in the files."""
+    policies = {_FAIR_SHARING} if flag else set(map(_sharing_policy, configurations))
+    prefixes: list[str] = []
+    for configuration in configurations:
+        match configuration:
+            case {"resources": {"excludeResourcePrefixes": list(listed)}}:
+                prefixes += map(str, listed)
+    policy = policies.pop() if len(policies) == 1 else None
+    return Setup(policy=policy, tuning={EXCLUDED_PREFIXES: " ".join(prefixes)})
 
 
-def configurations_in(found: Any) -> list[Mapping[str, Any]]:
-    """Kueue's own file, alone or in its ConfigMap."""
-    match found:
+def configurations_in(manifest: Any) -> list[Mapping[str, Any]]:
+    """Return the manifest if it is Kueue's Configuration, or those that a ConfigMap holds."""
+    match manifest:
         case {"kind": "Configuration", "apiVersion": str(api)} if api.startswith(_CONFIG_GROUP):
-            return [found]
+            return [manifest]
         case {"kind": "ConfigMap", "data": dict(data)}:
             with suppress(DumpError):
                 return [
-                    each
+                    configuration
                     for text in data.values()
                     if isinstance(text, str) and _CONFIG_GROUP in text
                     for document in parse_documents(text, is_json=False)
-                    for each in configurations_in(document.content)
+                    for configuration in configurations_in(document.content)
                 ]
     return []
 
 
-def _excluded_by(configuration: Mapping[str, Any]) -> list[str]:
-    match configuration:
-        case {"resources": {"excludeResourcePrefixes": list(prefixes)}}:
-            return list(map(str, prefixes))
-    return []
-
-
-def _is_on(configuration: Mapping[str, Any]) -> bool:
-    """From v1beta2, the key alone switches it on."""
+def _sharing_policy(configuration: Mapping[str, Any]) -> str:
     setting = configuration.get("fairSharing")
+    # From v1beta2, the key alone switches fair sharing on.
     is_on_by_default = not configuration["apiVersion"].endswith("/v1beta1")
-    return isinstance(setting, dict) and bool(setting.get("enable", is_on_by_default))
-
-
-def possible_releases(setup: Setup) -> Releases:
-    if told := releases_for_tag(setup.release):
-        return told
-    releases = Releases()
-    for served in setup.api_versions.items():
-        # An upgrade may leave the CRD of a kind behind.
-        releases = releases & _SERVING.get(served, releases) or releases
-    return releases
-
-
-def unsupported(subject: TargetRecord, setup: Setup) -> dict[str, str]:
-    """Return the operations that no possible release has, each with the reason."""
-    releases = possible_releases(setup)
-    if isinstance(subject, QueueRecord):
-        if subject.level == Level.LOCAL_QUEUE and releases.is_within(before(0, 8)):
-            return dict.fromkeys(_STOPPING, "A LocalQueue has no stop policy before Kueue v0.8.")
-        if subject.level == Level.CLUSTER_QUEUE and releases.is_within(before(0, 6)):
-            return dict.fromkeys(_STOPPING, "A ClusterQueue has no stop policy before Kueue v0.6.")
-        return {}
-    reasons: dict[str, str] = {}
-    if releases.is_within(before(0, 6)):
-        reasons |= dict.fromkeys(
-            (Operation.DEACTIVATE, Operation.REACTIVATE),
-            "A Workload cannot be deactivated before Kueue v0.6.",
-        )
-    if releases.is_within(before(0, 12)):
-        reasons[Operation.SET_PRIORITY] = (
-            "Before v0.12, Kueue refuses any change of a job's priority class."
-        )
-    elif not subject.priority_class and any(map(releases.is_within, _IGNORING_A_FIRST_CLASS)):
-        reasons[Operation.SET_PRIORITY] = (
-            "It has no priority class, and this release of Kueue ignores one that is added. "
-            "That works from v0.15.3."
-        )
-    return reasons
+    is_on = isinstance(setting, dict) and setting.get("enable", is_on_by_default)
+    return _FAIR_SHARING if is_on else _CLASSIC

@@ -14,13 +14,13 @@ FLAVOR = Kind(GROUP, "ResourceFlavor", "resourceflavors", _BETA)
 ADMISSION_CHECK = Kind(GROUP, "AdmissionCheck", "admissionchecks", _BETA)
 PRIORITY_CLASS = Kind(GROUP, "WorkloadPriorityClass", "workloadpriorityclasses", _BETA)
 TOPOLOGY = Kind(GROUP, "Topology", "topologies", (*_BETA, "v1alpha1"))
-
-
 BY_LEVEL = {
     Level.COHORT: COHORT,
     Level.CLUSTER_QUEUE: CLUSTER_QUEUE,
     Level.LOCAL_QUEUE: LOCAL_QUEUE,
 }
+
+# Kueue reads and writes these on jobs and pods.
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_CLASS_LABEL = "kueue.x-k8s.io/priority-class"
 PREBUILT_LABEL = "kueue.x-k8s.io/prebuilt-workload-name"
@@ -32,7 +32,7 @@ POD_GROUP_LABEL = "kueue.x-k8s.io/pod-group-name"
 POD_GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
 POD_GROUP_FAST_ADMISSION = "kueue.x-k8s.io/pod-group-fast-admission"
 
-# Our own, on queues. The admission policies in deploy/ read the first two.
+# Queuedeck writes these on queues. The admission policies in deploy/ read the first two.
 CLOSED_LABEL = "queuedeck/closed"
 CLOSED_REASON = "queuedeck/closed-reason"
 CLOSED_WITH_PARENT = "queuedeck/closed-with-parent"

@@ -1,7 +1,7 @@
 """Tells a live look-up where Kueue keeps a workload's objects, and why a job has no Workload."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 
 from dashboard.domain.quantity import join_few
@@ -10,177 +10,144 @@ from dashboard.kube.kinds import POD, PRIORITY_CLASS, Kind, is_object_name
 from dashboard.kube.selecting import Selection
 from dashboard.schedulers import lookups
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.lookups import (
-    Answers,
-    JobKind,
-    LiveObject,
-    NoWorkloadReason,
-    PodSearch,
-    WorkloadNames,
-    WorkloadObjectRef,
-    by_label,
-)
+from dashboard.schedulers.kueue.kinds import POD_GROUP_LABEL, PREBUILT_LABEL, QUEUE_LABEL
+from dashboard.schedulers.lookups import Answers, LiveObject, NoWorkloadReason, PodSearch
 
-# Kueue runs the pods of these as a pod group, which has the Workload's name.
-_RUN_AS_GROUP = ("Pod group", lookups.STATEFUL_SET.kind.name, lookups.LEADER_WORKER_SET.kind.name)
-_OF_OTHERS = (
+_MAX_NAMED = 9
+# Kueue never suspends these. It runs their pods as a pod group, which has the Workload's name.
+_RUN_AS_POD_GROUP = (lookups.STATEFUL_SET.kind, lookups.LEADER_WORKER_SET.kind)
+_MENTIONS_OF_OTHER_WORKLOADS = (
     (re.compile(r"Preempted workload \S+ \(UID: .*", re.DOTALL), "Preempted another workload"),
     (re.compile(r" \((Job)?UID: [^()]*(\)|$)|; preemptor (path|effective).*", re.DOTALL), ""),
 )
-_MAX_NAMED = 9
-_NEVER_SUSPENDED = (lookups.STATEFUL_SET.kind, lookups.LEADER_WORKER_SET.kind)
 
 
-class KueueLookups:
-    job_kinds: Sequence[JobKind] = lookups.COMMON_KINDS
-    asked_kinds: Mapping[Kind, str] = {PRIORITY_CLASS: "telling that a job's class does not exist"}
-    own_annotations: tuple[str, ...] = ("kueue.x-k8s.io/",)
+def _hide_other_workloads(message: str) -> str:
+    for pattern, replacement in _MENTIONS_OF_OTHER_WORKLOADS:
+        message = pattern.sub(replacement, message)
+    return message
 
-    questions = staticmethod(questions)
-    why_none = staticmethod(why_none)
-    states_with_pods: tuple[str, ...] = (WorkloadState.ADMITTED,)
+
+class KueueLookups(lookups.Lookups):
+    job_kinds = lookups.COMMON_KINDS
+    own_annotations = ("kueue.x-k8s.io/",)
+    states_with_pods = (WorkloadState.ADMITTED,)
+    asked_kinds = {PRIORITY_CLASS: "telling that a job's class does not exist"}
+    without_others = staticmethod(_hide_other_workloads)
 
     def object_name(self, workload: WorkloadRecord, is_deleted: bool) -> str:
         return workload.name
 
-    def subjects(self, workload: WorkloadNames) -> list[WorkloadObjectRef]:
-        own = WorkloadObjectRef(kinds.WORKLOAD, workload.name, workload.uid)
-        return [own, *lookups.job_subject(self.job_kinds, workload)]
+    def subjects(self, workload: lookups.WorkloadNames) -> list[lookups.WorkloadObjectRef]:
+        ref = lookups.WorkloadObjectRef(kinds.WORKLOAD, workload.name, workload.uid)
+        return [ref, *lookups.job_subject(self.job_kinds, workload)]
 
-    def pod_searches(self, workload: WorkloadNames) -> list[PodSearch]:
-        name = workload.name
-        if workload.job_kind in _RUN_AS_GROUP:
-            return [group_search(name)]
-        job = lookups.kind_among(self.job_kinds, workload.job_group, workload.job_kind)
-        return lookups.searches_by_job(job, workload.job_name) or [
-            PodSearch(
-                kinds.POD_SET_LABEL, keeps=lambda pod: pod.mark(kinds.WORKLOAD_ANNOTATION) == name
-            )
-        ]
+    def pod_searches(self, workload: lookups.WorkloadNames) -> list[PodSearch]:
+        if workload.job_kind in ("Pod group", *(kind.name for kind in _RUN_AS_POD_GROUP)):
+            return [_pod_group_search(workload.name)]
+
+        def belongs(pod: lookups.MarkedMetadata) -> bool:
+            return pod.mark(kinds.WORKLOAD_ANNOTATION) == workload.name
+
+        job_kind = lookups.kind_among(self.job_kinds, workload.job_group, workload.job_kind)
+        searches = lookups.searches_by_job(job_kind, workload.job_name)
+        return searches or [PodSearch(kinds.POD_SET_LABEL, keeps=belongs)]
 
     def tidy(self, message: str) -> str:
-        return message
-
-    def without_others(self, message: str) -> str:
-        for pattern, words in _OF_OTHERS:
-            message = pattern.sub(words, message)
         return message
 
     def is_addressed(self, job: LiveObject) -> bool:
         return any(key.startswith(self.own_annotations) for key in job.metadata.labels)
 
     def workload_name(self, job: LiveObject) -> str:
-        mark = job.metadata.mark
-        return (
-            mark(kinds.PREBUILT_LABEL)
-            or mark(kinds.POD_GROUP_LABEL)
-            or mark(kinds.WORKLOAD_ANNOTATION)
-        )
+        keys = PREBUILT_LABEL, POD_GROUP_LABEL, kinds.WORKLOAD_ANNOTATION
+        return next(filter(None, map(job.metadata.mark, keys)), "")
 
+    def questions(self, job: LiveObject) -> list[Selection]:
+        class_kind, _ = _priority_class(job)
+        selections = _select_workload(job), _select_pod_group(job), Selection(class_kind)
+        return [selection for selection in selections if selection]
 
-def group_search(name: str) -> PodSearch:
-    """A name that is too long for a label is in an annotation."""
-    labelled = by_label(kinds.POD_GROUP_LABEL, name) if is_object_name(name) else []
-    labels = labelled[0].labels if labelled else kinds.MANAGED_LABEL
-    return PodSearch(labels, keeps=lambda pod: pod.mark(kinds.POD_GROUP_LABEL) == name)
-
-
-def questions(job: LiveObject) -> list[Selection]:
-    asked = (_own_workload(job), _group(job), Selection(_class_of(job)[0]))
-    return [each for each in asked if each]
-
-
-def why_none(job: LiveObject, answers: Answers, queues: Sequence[str]) -> list[NoWorkloadReason]:
-    own = _own_workload(job)
-    if made := own and answers[own]:
-        return [
-            NoWorkloadReason(
-                "not-polled",
-                f"It has the Workload {made[0].metadata.name}, which Queuedeck has not read yet.",
-                "Look again after the next poll.",
+    def why_none(
+        self, job: LiveObject, answers: Answers, queues: Sequence[str]
+    ) -> list[NoWorkloadReason]:
+        """Try the reasons in the order in which Kueue's job reconciler gives up."""
+        if (selection := _select_workload(job)) and (workloads := answers[selection]):
+            name = workloads[0].metadata.name
+            text = f"It has the Workload {name}, which Queuedeck has not read yet."
+            return [NoWorkloadReason("not-polled", text, "Look again after the next poll.")]
+        if job.metadata.deletion_timestamp:
+            remedy = "Submit it again once it has gone."
+            return [NoWorkloadReason("deleting", "It is being deleted.", remedy)]
+        if not job.metadata.labels.get(QUEUE_LABEL):
+            return [_no_queue_label(job, queues), *_missing_class(job, answers)]
+        if lookups.has_ended(job):
+            text = (
+                "It has ended. Kueue makes no Workload for such a job, and may delete an old one."
             )
-        ]
-    if job.metadata.deletion_timestamp:
-        return [
-            NoWorkloadReason(
-                "deleting", "It is being deleted.", "Submit it again once it has gone."
-            )
-        ]
-    if not job.metadata.labels.get(kinds.QUEUE_LABEL):
-        return [_no_queue_label(job, queues), *_missing_class(job, answers)]
-    if lookups.has_ended(job):
-        return [
-            NoWorkloadReason(
-                "ended",
-                "It has ended. Kueue makes no Workload for such a job, and may delete an old one.",
-                "To run it again, submit a new job.",
-            )
-        ]
-    found = [*_passed_over(job), *_incomplete(job, answers), *_missing_class(job, answers)]
-    return found or [_unknown(job, answers)]
+            return [NoWorkloadReason("ended", text, "To run it again, submit a new job.")]
+        reasons = [*_not_held_back(job), *_incomplete(job, answers), *_missing_class(job, answers)]
+        return reasons or [_unknown_reason(job, answers)]
 
 
-def _own_workload(job: LiveObject) -> Selection | None:
-    metadata = job.metadata
-    if name := metadata.mark(kinds.PREBUILT_LABEL) or metadata.mark(kinds.POD_GROUP_LABEL):
-        return Selection(kinds.WORKLOAD, metadata.namespace, name) if is_object_name(name) else None
-    return Selection(
-        kinds.WORKLOAD, metadata.namespace, labels=f"{kinds.JOB_UID_LABEL}={metadata.uid}"
-    )
+def _pod_group_search(name: str) -> PodSearch:
+    """Search by the group's label. A name that is too long for a label is in an annotation."""
+    by_label = lookups.searches_by_label(POD_GROUP_LABEL, name) if is_object_name(name) else []
+    labels = by_label[0].labels if by_label else kinds.MANAGED_LABEL
+    return PodSearch(labels, keeps=lambda pod: pod.mark(POD_GROUP_LABEL) == name)
 
 
-def _group(job: LiveObject) -> Selection | None:
-    name = job.metadata.mark(kinds.POD_GROUP_LABEL)
-    if job.kind != POD or not name:
-        return None
-    return Selection(POD, job.metadata.namespace, labels=group_search(name).labels)
+def _select_workload(job: LiveObject) -> Selection | None:
+    metadata, namespace = job.metadata, job.metadata.namespace
+    if name := metadata.mark(PREBUILT_LABEL) or metadata.mark(POD_GROUP_LABEL):
+        return Selection(kinds.WORKLOAD, namespace, name) if is_object_name(name) else None
+    return Selection(kinds.WORKLOAD, namespace, labels=f"{kinds.JOB_UID_LABEL}={metadata.uid}")
 
 
-def _class_of(job: LiveObject) -> tuple[Kind, str]:
-    """The label decides; without it, the first pod set that names a class."""
+def _select_pod_group(job: LiveObject) -> Selection | None:
+    if job.kind == POD and (name := job.metadata.mark(POD_GROUP_LABEL)):
+        return Selection(POD, job.metadata.namespace, labels=_pod_group_search(name).labels)
+    return None
+
+
+def _priority_class(job: LiveObject) -> tuple[Kind, str]:
+    """Return the class in the job's label, or else that of the first pod set that names one."""
     if name := job.metadata.labels.get(kinds.PRIORITY_CLASS_LABEL):
         return kinds.PRIORITY_CLASS, name
-    named = job.at("spec", "runPolicy", "schedulingPolicy", "priorityClass")  # Kubeflow's own.
-    return PRIORITY_CLASS, str(
-        named or next(iter(lookups.pod_settings(job, "priorityClassName")), "")
-    )
+    kubeflow_class = job.at("spec", "runPolicy", "schedulingPolicy", "priorityClass")
+    pod_classes = lookups.pod_settings(job, "priorityClassName")
+    return PRIORITY_CLASS, str(kubeflow_class or next(iter(pod_classes), ""))
 
 
 def _no_queue_label(job: LiveObject, queues: Sequence[str]) -> NoWorkloadReason:
-    text = f"It has no label `{kinds.QUEUE_LABEL}`, so it is in no queue."
-    templates = (each.get("metadata") for each in lookups.pod_templates(job))
-    if kinds.QUEUE_LABEL in job.metadata.annotations:
+    text = f"It has no label `{QUEUE_LABEL}`, so it is in no queue."
+    other_labels = job.metadata.labels.keys() - {QUEUE_LABEL}
+    pods = (template.get("metadata") for template in lookups.pod_templates(job))
+    if QUEUE_LABEL in job.metadata.annotations:
         text += " It has an annotation of that name, which does not count."
-    elif near := get_close_matches(
-        kinds.QUEUE_LABEL, job.metadata.labels.keys() - {kinds.QUEUE_LABEL}, 1, 0.85
-    ):
-        text += f" Its label `{near[0]}` is spelt differently."
-    elif any(
-        isinstance(each, dict) and kinds.QUEUE_LABEL in str(each.get("labels"))
-        for each in templates
-    ):
+    elif similar := get_close_matches(QUEUE_LABEL, other_labels, 1, 0.85):
+        text += f" Its label `{similar[0]}` is spelt differently."
+    elif any(isinstance(pod, dict) and QUEUE_LABEL in str(pod.get("labels")) for pod in pods):
         text += f" Its pod template has the label, but it belongs on the {job.kind.name} itself."
-    choice = (
-        f"Local queues of this namespace: {join_few(queues, _MAX_NAMED)}."
-        if queues
-        else "This namespace has no local queue yet: ask an admin for one."
-    )
+    choice = "This namespace has no local queue yet: ask an admin for one."
+    if queues:
+        choice = f"Local queues of this namespace: {join_few(queues, _MAX_NAMED)}."
+    remedy = "To have it queued, delete it and submit it again with the label."
     if lookups.is_suspended(job):
         text += " It is suspended, and Kueue will not start it."
-        command = f"{_kubectl_label(job)} {kinds.QUEUE_LABEL}={queues[0] if len(queues) == 1 else 'QUEUE'}"
-        return NoWorkloadReason("no-queue-label", text, f"Add the label: `{command}`. {choice}")
-    if not lookups.has_ended(job):
+        queue = queues[0] if len(queues) == 1 else "QUEUE"
+        remedy = f"Add the label: `{_kubectl_label(job)} {QUEUE_LABEL}={queue}`."
+    elif not lookups.has_ended(job):
         text += " Nothing holds it back, and it counts against no quota."
-    remedy = f"To have it queued, delete it and submit it again with the label. {choice}"
-    return NoWorkloadReason("no-queue-label", text, remedy)
+    return NoWorkloadReason("no-queue-label", text, f"{remedy} {choice}")
 
 
-def _passed_over(job: LiveObject) -> Iterator[NoWorkloadReason]:
+def _not_held_back(job: LiveObject) -> Iterator[NoWorkloadReason]:
     """Kueue's webhook suspends each job that it manages, and labels each such pod."""
     if job.kind == POD:
         is_held = kinds.MANAGED_LABEL in job.metadata.labels
     else:
-        is_held = lookups.is_suspended(job) or job.kind in _NEVER_SUSPENDED
+        is_held = lookups.is_suspended(job) or job.kind in _RUN_AS_POD_GROUP
     if not is_held:
         yield NoWorkloadReason(
             "not-managed",
@@ -190,79 +157,65 @@ def _passed_over(job: LiveObject) -> Iterator[NoWorkloadReason]:
             "Kueue's configuration.",
         )
     elif job.kind == lookups.JOB.kind and job.at("status", "active"):
-        yield NoWorkloadReason(
-            "pods-stopping",
-            "It is suspended, but still has pods. Kueue makes the Workload once they have gone.",
-            "Wait for them to stop.",
-        )
+        text = "It is suspended, but still has pods. Kueue makes the Workload once they have gone."
+        yield NoWorkloadReason("pods-stopping", text, "Wait for them to stop.")
 
 
 def _incomplete(job: LiveObject, answers: Answers) -> Iterator[NoWorkloadReason]:
-    metadata, own, group = job.metadata, _own_workload(job), _group(job)
-    if name := metadata.mark(kinds.PREBUILT_LABEL):
-        if own and answers[own] is not None:
-            yield NoWorkloadReason(
-                "prebuilt-workload-missing",
-                f"It asks for the prebuilt Workload {name}, which does not exist.",
-                f"Create that Workload, or submit the job without `{kinds.PREBUILT_LABEL}`.",
-            )
+    """Tell whether the job's prebuilt Workload, or a part of its pod group, is missing."""
+    metadata = job.metadata
+    if name := metadata.mark(PREBUILT_LABEL):
+        if (selection := _select_workload(job)) and answers[selection] is not None:
+            text = f"It asks for the prebuilt Workload {name}, which does not exist."
+            remedy = f"Create that Workload, or submit the job without `{PREBUILT_LABEL}`."
+            yield NoWorkloadReason("prebuilt-workload-missing", text, remedy)
         return
-    if not (group and answers[group]):
+    if not ((selection := _select_pod_group(job)) and (listed := answers[selection])):
         return
-    name = metadata.mark(kinds.POD_GROUP_LABEL)
-    pods = [
-        each.metadata
-        for each in answers[group] or ()
-        if each.metadata.mark(kinds.POD_GROUP_LABEL) == name
-        and each.at("status", "phase") != "Failed"
-    ]
-    size = metadata.annotations.get(kinds.POD_GROUP_SIZE, "")
+    name, size_key = metadata.mark(POD_GROUP_LABEL), kinds.POD_GROUP_SIZE
+    members = (pod for pod in listed if pod.metadata.mark(POD_GROUP_LABEL) == name)
+    pods = [pod.metadata for pod in members if pod.at("status", "phase") != "Failed"]
+    size = metadata.annotations.get(size_key, "")
     is_fast = metadata.annotations.get(kinds.POD_GROUP_FAST_ADMISSION) == "true"
     if size.isdecimal() and len(size) < 10 and len(pods) < int(size) and not is_fast:
-        yield NoWorkloadReason(
-            "pod-group-incomplete",
-            f"Its group {name} has {len(pods)} of {size} pods. Kueue waits for all of them.",
-            f"Create the others, or submit the group again with a lower `{kinds.POD_GROUP_SIZE}`.",
-        )
-    for key in (kinds.QUEUE_LABEL, kinds.POD_GROUP_SIZE):
-        if len(values := sorted({each.mark(key) or "none" for each in pods})) > 1:
-            yield NoWorkloadReason(
-                "pod-group-inconsistent",
-                f"The pods of its group {name} differ in `{key}`: {join_few(values)}.",
-                "Submit the group again with the same value on every pod.",
-            )
+        text = f"Its group {name} has {len(pods)} of {size} pods. Kueue waits for all of them."
+        remedy = f"Create the others, or submit the group again with a lower `{size_key}`."
+        yield NoWorkloadReason("pod-group-incomplete", text, remedy)
+    for key in (QUEUE_LABEL, size_key):
+        if len(values := sorted({pod.mark(key) or "none" for pod in pods})) > 1:
+            text = f"The pods of its group {name} differ in `{key}`: {join_few(values)}."
+            remedy = "Submit the group again with the same value on every pod."
+            yield NoWorkloadReason("pod-group-inconsistent", text, remedy)
 
 
 def _missing_class(job: LiveObject, answers: Answers) -> Iterator[NoWorkloadReason]:
-    kind, name = _class_of(job)
+    kind, name = _priority_class(job)
     classes = answers[Selection(kind)]
-    if not name or classes is None or any(each.metadata.name == name for each in classes):
+    if not name or classes is None or any(other.metadata.name == name for other in classes):
         return
-    # Other classes go unnamed: they may be called after teams.
+    # The remedy names no other class, because classes may be called after teams.
+    remedy = "Submit the job again with one that exists."
     if kind == kinds.PRIORITY_CLASS:
         command = f"{_kubectl_label(job)} --overwrite {kinds.PRIORITY_CLASS_LABEL}=CLASS"
-        own = f"Name one that exists: `{command}`."
-    else:
-        own = "Submit the job again with one that exists."
+        remedy = f"Name one that exists: `{command}`."
     yield NoWorkloadReason(
         "priority-class-missing",
         f"It names the {kind.name} “{name}”, which does not exist. "
         "Kueue makes no Workload until it does.",
-        f"{own} `kubectl get {kind.plural}` lists them. Or an admin can create this one.",
+        f"{remedy} `kubectl get {kind.plural}` lists them. Or an admin can create this one.",
     )
 
 
-def _unknown(job: LiveObject, answers: Answers) -> NoWorkloadReason:
-    kind, name = _class_of(job)
+def _unknown_reason(job: LiveObject, answers: Answers) -> NoWorkloadReason:
+    kind, name = _priority_class(job)
     text = "It names a queue, and nothing in it shows why Kueue has made no Workload."
     if name and answers[Selection(kind)] is None:
         text += f" Whether its {kind.name} “{name}” exists could not be read."
-    return NoWorkloadReason(
-        "unknown",
-        text,
+    remedy = (
         "If it is new, look again in a moment. Otherwise an admin can check that Kueue runs, that "
-        f"it is set up for {job.kind.name} in this namespace, and what its log says.",
+        f"it is set up for {job.kind.name} in this namespace, and what its log says."
     )
+    return NoWorkloadReason("unknown", text, remedy)
 
 
 def _kubectl_label(job: LiveObject) -> str:

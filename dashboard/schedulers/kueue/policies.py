@@ -1,4 +1,4 @@
-"""Reads a queue's policies, with Kueue's defaults."""
+"""Reads a queue's policies, with Kueue's defaults, and its other settings."""
 
 from contextlib import suppress
 
@@ -8,7 +8,13 @@ from dashboard.domain.queues import AdmissionPolicy, Level, QueueRecord
 from dashboard.schedulers.kueue import kinds
 
 DRAIN = "HoldAndDrain"  # This is the stop policy that evicts.
-_AMOUNTS = ("nominal", "borrowing_limit", "lending_limit")
+_STOP_POLICY = QueueSetting(SettingTopic.STATE, "stopPolicy", "spec.stopPolicy")
+_CLOSED = QueueSetting(SettingTopic.STATE, "closed", f"metadata.labels.{kinds.CLOSED_LABEL}")
+_PARENTS = {
+    Level.LOCAL_QUEUE: QueueSetting(SettingTopic.COHORT, "cluster queue", "spec.clusterQueue"),
+    Level.CLUSTER_QUEUE: QueueSetting(SettingTopic.COHORT, "cohort", "spec.cohortName"),
+    Level.COHORT: QueueSetting(SettingTopic.COHORT, "parent", "spec.parentName"),
+}
 
 
 def within_policy(queue: QueueRecord) -> str:
@@ -30,54 +36,35 @@ def weight_of(queue: QueueRecord) -> float:
 
 
 def settings_of(queue: QueueRecord) -> dict[QueueSetting, str]:
-    closed = QueueSetting(SettingTopic.STATE, "closed", f"metadata.labels.{kinds.CLOSED_LABEL}")
-    return {
-        _parent(queue): queue.parent,
-        QueueSetting(SettingTopic.STATE, "stopPolicy", "spec.stopPolicy"): queue.stop_policy,
-        closed: "true" * queue.is_closed,
-        **{
-            QueueSetting(
-                SettingTopic.QUOTA,
-                f"{quota.flavor} · {quota.resource} · {name.replace('_', ' ')}",
-                "spec.resourceGroups",
-            ): quantity_or_empty(quota.resource, getattr(quota, name))
-            for quota in queue.quotas
-            for name in _AMOUNTS
-        },
-        **{
-            QueueSetting(
-                SettingTopic.POLICY, path, f"spec.{path}", path == "namespaceSelector"
-            ): value
-            for path, value in (queue.policies | _admission(queue.admission)).items()
-        },
-    }
+    """Return the settings whose changes are listed, as text that is empty if one is unset."""
+    settings = {_PARENTS[queue.level]: queue.parent, _STOP_POLICY: queue.stop_policy}
+    settings[_CLOSED] = "true" if queue.is_closed else ""
+    for quota in queue.quotas:
+        for name in ("nominal", "borrowing_limit", "lending_limit"):
+            title = f"{quota.flavor} · {quota.resource} · {name.replace('_', ' ')}"
+            setting = QueueSetting(SettingTopic.QUOTA, title, "spec.resourceGroups")
+            settings[setting] = quantity_or_empty(quota.resource, getattr(quota, name))
+    admission = _admission_settings(queue.admission) if queue.admission else {}
+    for path, value in (queue.policies | admission).items():
+        is_private = path == "namespaceSelector"
+        settings[QueueSetting(SettingTopic.POLICY, path, f"spec.{path}", is_private)] = value
+    return settings
 
 
-def _parent(queue: QueueRecord) -> QueueSetting:
-    if queue.level == Level.LOCAL_QUEUE:
-        return QueueSetting(SettingTopic.COHORT, "cluster queue", "spec.clusterQueue")
-    if queue.level == Level.COHORT:
-        return QueueSetting(SettingTopic.COHORT, "parent", "spec.parentName")
-    return QueueSetting(SettingTopic.COHORT, "cohort", "spec.cohortName")
-
-
-def _admission(admission: AdmissionPolicy | None) -> dict[str, str]:
-    if admission is None:
-        return {}
-    terms = (
-        f"{each.key} {each.operator} {', '.join(each.values)}".rstrip()
-        for each in admission.namespaces or ()
+def _admission_settings(policy: AdmissionPolicy) -> dict[str, str]:
+    selector = "; ".join(
+        f"{requirement.key} {requirement.operator} {', '.join(requirement.values)}".rstrip()
+        for requirement in policy.namespaces or ()
     )
+    mode = "UsageBasedAdmissionFairSharing" if policy.uses_admission_fair_sharing else ""
+    on_borrow = "TryNextFlavor" if policy.tries_next_flavor_before_borrowing else "MayStopSearch"
+    on_preempt = "MayStopSearch" if policy.preempts_before_next_flavor else "TryNextFlavor"
+    preference = "PreemptionOverBorrowing" if policy.prefers_preempting else ""
     return {
-        "namespaceSelector": "" if admission.namespaces is None else "; ".join(terms) or "all",
-        "admissionChecksStrategy": ", ".join(admission.checks),
-        "admissionScope.admissionMode": "UsageBasedAdmissionFairSharing"
-        * admission.uses_admission_fair_sharing,
-        "flavorFungibility.whenCanBorrow": "TryNextFlavor"
-        if admission.tries_next_flavor_before_borrowing
-        else "MayStopSearch",
-        "flavorFungibility.whenCanPreempt": "MayStopSearch"
-        if admission.preempts_before_next_flavor
-        else "TryNextFlavor",
-        "flavorFungibility.preference": "PreemptionOverBorrowing" * admission.prefers_preempting,
+        "namespaceSelector": "" if policy.namespaces is None else selector or "all",
+        "admissionChecksStrategy": ", ".join(policy.checks),
+        "admissionScope.admissionMode": mode,
+        "flavorFungibility.whenCanBorrow": on_borrow,
+        "flavorFungibility.whenCanPreempt": on_preempt,
+        "flavorFungibility.preference": preference,
     }

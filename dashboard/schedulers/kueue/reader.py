@@ -1,4 +1,4 @@
-"""Which kinds Kueue has, and how each is read."""
+"""Lists the kinds that Queuedeck reads for Kueue, and gives each its parser."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -8,19 +8,14 @@ from msgspec import Raw
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import Record, Setup, SupportRecord
 from dashboard.kube.kinds import DEPLOYMENT, NAMESPACE, Kind
+from dashboard.schedulers import deployments
 from dashboard.schedulers.base import Options, Reader, Source, Table
-from dashboard.schedulers.deployments import (
-    deployment_option,
-    deployment_source,
-    parse_deployment,
-    release_in,
-)
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing import queues, support, workloads
 from dashboard.schedulers.kueue.rules import RULEBOOK
 from dashboard.schedulers.wire import parse_namespace
 
-DEPLOYMENT_NAME = deployment_option("kueue-system/kueue-controller-manager")
+DEPLOYMENT_NAME = deployments.deployment_option("kueue-system/kueue-controller-manager")
 _SOURCES = (
     Source(kinds.CLUSTER_QUEUE, Table.QUEUES, "cluster queues, and all quota", required=True),
     Source(
@@ -37,19 +32,19 @@ _SOURCES = (
     Source(kinds.PRIORITY_CLASS, Table.SUPPORT, "priority classes in the fit check"),
     Source(kinds.TOPOLOGY, Table.SUPPORT, "which topology breaks a queue"),
     Source(NAMESPACE, Table.SUPPORT, "whether a queue selects a namespace, and reports by label"),
-    deployment_source(DEPLOYMENT_NAME),
+    deployments.deployment_source(DEPLOYMENT_NAME),
 )
 _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
-    kinds.CLUSTER_QUEUE: queues.parse_cluster_queue,
-    kinds.LOCAL_QUEUE: queues.parse_local_queue,
+    kinds.CLUSTER_QUEUE: partial(queues.parse_queue, Level.CLUSTER_QUEUE),
+    kinds.LOCAL_QUEUE: partial(queues.parse_queue, Level.LOCAL_QUEUE),
     kinds.WORKLOAD: workloads.parse_workload,
-    kinds.COHORT: queues.parse_cohort,
+    kinds.COHORT: partial(queues.parse_queue, Level.COHORT),
     kinds.FLAVOR: support.parse_flavor,
     kinds.ADMISSION_CHECK: support.parse_admission_check,
     kinds.PRIORITY_CLASS: support.parse_priority_class,
     kinds.TOPOLOGY: support.parse_topology,
     NAMESPACE: parse_namespace,
-    DEPLOYMENT: partial(parse_deployment, image="kueue", container="manager"),
+    DEPLOYMENT: partial(deployments.parse_deployment, image="kueue", container="manager"),
 }
 
 
@@ -67,5 +62,5 @@ class KueueReader(Reader):
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         return _PARSERS[kind](raw)
 
-    def set_up(self, options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
-        return Setup(release=release_in(options, found))  # Its queues tell the rest.
+    def set_up(self, options: Options, objects: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
+        return Setup(release=deployments.release_in(options, objects))  # Its queues tell the rest.

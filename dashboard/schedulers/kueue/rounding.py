@@ -1,4 +1,4 @@
-"""How Kueue rounds."""
+"""Rounds amounts as Kueue does."""
 
 from decimal import ROUND_CEILING, Decimal
 from functools import lru_cache
@@ -7,16 +7,16 @@ from dashboard.domain.quantity import MAX_QUANTITY, ZERO, parse_quantity
 from dashboard.schedulers.wire import Quantity
 
 
-def grain(resource: str) -> Decimal:
+def smallest_unit(resource: str) -> Decimal:
     """Kueue counts cpu in thousandths, and everything else in whole units."""
     return Decimal("0.001") if resource == "cpu" else Decimal(1)
 
 
 @lru_cache(maxsize=4096)
 def counted(resource: str, amount: Decimal) -> Decimal:
-    """An amount as Kueue counts it: rounded up to its grain, and never negative."""
-    return max(ZERO, min(amount, MAX_QUANTITY)).quantize(grain(resource), ROUND_CEILING)
+    """Return an amount as Kueue counts it: rounded up to the smallest unit, and never negative."""
+    return max(ZERO, min(amount, MAX_QUANTITY)).quantize(smallest_unit(resource), ROUND_CEILING)
 
 
-def amount_of(resource: str, quantity: Quantity) -> Decimal:
+def parse_rounded(resource: str, quantity: Quantity) -> Decimal:
     return counted(resource, parse_quantity(quantity))

@@ -1,3 +1,5 @@
+"""Gives the words that pages use for Kueue."""
+
 from dashboard.domain.queues import Level
 from dashboard.schedulers.kueue.causes import TITLES
 from dashboard.schedulers.words import Term, Words
@@ -32,13 +34,10 @@ WORDS = Words(
     holding="Holding quota",
     object="Workload",
     first_steps="Create a ClusterQueue and a LocalQueue, and they appear here.",
-    no_queues_of_yours=(
-        "Your namespaces have no local queue here. Ask an admin of this cluster for one."
-    ),
-    why_counts_differ=(
-        "That status can go stale, and leaves out work that is gated, backing off "
-        "or in a paused local queue."
-    ),
+    no_queues_of_yours="Your namespaces have no local queue here. "
+    "Ask an admin of this cluster for one.",
+    why_counts_differ="That status can go stale, and leaves out work that is gated, backing off "
+    "or in a paused local queue.",
     details={
         "succeeded": "Succeeded",
         "failed": "Failed",

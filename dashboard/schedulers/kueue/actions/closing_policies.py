@@ -18,7 +18,7 @@ BINDING = Kind(_GROUP, f"{POLICY.name}Binding", "validatingadmissionpolicybindin
 _RAY_SERVICE = Kind("ray.io", "RayService", "rayservices", ("v1",), namespaced=True)
 _QUEUED = (*(job.kind for job in lookups.COMMON_KINDS), _RAY_SERVICE, DEPLOYMENT)
 # A policy whose parameters are of a version that is not served does nothing.
-_BY_VERSION = {
+_API_VERSIONS = {
     dataclasses.replace(kinds.LOCAL_QUEUE, versions=(version,)): f"{kinds.GROUP}/{version}"
     for version in kinds.LOCAL_QUEUE.versions
 }
@@ -47,92 +47,81 @@ _WORKFLOWS = (
 )
 
 
-class _Rule(Wire, frozen=True):
+class _ResourceRule(Wire, frozen=True):
     api_groups: tuple[str, ...] = ()
     resources: tuple[str, ...] = ()
     operations: tuple[str, ...] = ()
 
     def covers(self, kind: Kind) -> bool:
-        wanted = {kind.group: self.api_groups, kind.plural: self.resources}
-        return all(
-            name in listed or "*" in listed
-            for name, listed in (wanted | {"CREATE": self.operations}).items()
-        )
+        wanted = kind.group, kind.plural, "CREATE"
+        pairs = zip(wanted, (self.api_groups, self.resources, self.operations), strict=True)
+        return all(name in listed or "*" in listed for name, listed in pairs)
 
 
-class _Match(Wire, frozen=True):
-    resource_rules: tuple[_Rule, ...] = ()
-    exclude_resource_rules: tuple[_Rule, ...] = ()
+class _MatchResources(Wire, frozen=True):
+    resource_rules: tuple[_ResourceRule, ...] = ()
+    exclude_resource_rules: tuple[_ResourceRule, ...] = ()
     namespace_selector: Json = {}
     object_selector: Json = {}
 
     def covers(self, kind: Kind) -> bool:
-        is_listed = not self.resource_rules or any(
-            rule.covers(kind) for rule in self.resource_rules
-        )
-        return is_listed and not any(rule.covers(kind) for rule in self.exclude_resource_rules)
+        if any(rule.covers(kind) for rule in self.exclude_resource_rules):
+            return False
+        return not self.resource_rules or any(rule.covers(kind) for rule in self.resource_rules)
 
 
-class _Spec(Wire, frozen=True):
-    """The fields of both kinds."""
-
+class _PolicyOrBindingSpec(Wire, frozen=True):
     param_kind: Json = {}
-    match_constraints: _Match = _Match()
+    match_constraints: _MatchResources = _MatchResources()
     policy_name: str = ""
     param_ref: Json = {}
     validation_actions: tuple[str, ...] = ()
-    match_resources: _Match = _Match()
+    match_resources: _MatchResources = _MatchResources()
 
 
-class _Object(Wire, frozen=True):
+class _PolicyOrBinding(Wire, frozen=True):
     metadata: Metadata
-    spec: _Spec
+    spec: _PolicyOrBindingSpec
 
 
-def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Judgement:
-    """They are known by what they do, since an installer may give them other names."""
-    policies, bindings = (msgspec.convert(found[kind], list[_Object]) for kind in (POLICY, BINDING))
+def _check_policies(objects: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Judgement:
+    """Recognize the policies by what they do, since an installer may give them other names."""
+    policies = msgspec.convert(objects[POLICY], list[_PolicyOrBinding])
+    bindings = [bound.spec for bound in msgspec.convert(objects[BINDING], list[_PolicyOrBinding])]
     by_name = {policy.metadata.name: policy.spec for policy in policies}
     in_force = [
-        (policy.param_kind.get("kind"), policy.match_constraints, binding.match_resources)
-        for binding in (one.spec for one in bindings)
+        (policy.param_kind.get("kind"), (policy.match_constraints, binding.match_resources))
+        for binding in bindings
         if (policy := by_name.get(binding.policy_name))
-        and policy.param_kind.get("apiVersion") in map(_BY_VERSION.get, served)
+        and policy.param_kind.get("apiVersion") in map(_API_VERSIONS.get, served)
         and "Deny" in binding.validation_actions
         and binding.param_ref.get("selector") == _SELECTOR
         and not binding.param_ref.get("namespace")
     ]
 
-    def refuses(kind: Kind, by: Kind) -> bool:
+    def is_refused(kind: Kind, closed: Kind = kinds.LOCAL_QUEUE) -> bool:
         return any(
-            name == by.name and all(match.covers(kind) for match in matches)
-            for name, *matches in in_force
+            param_kind == closed.name and all(match.covers(kind) for match in matches)
+            for param_kind, matches in in_force
         )
 
     queued = [kind for kind in served if kind in _QUEUED]
-    passing = [kind.name for kind in queued if not refuses(kind, kinds.LOCAL_QUEUE)]
-    if len(passing) == len(queued):
+    allowed = [kind.name for kind in queued if not is_refused(kind)]
+    if len(allowed) == len(queued):
         return Judgement(_NOT_IN_FORCE)
-    selects = (
-        match.namespace_selector or match.object_selector
-        for _, *matches in in_force
-        for match in matches
-    )
-    refuses_pods = refuses(POD, kinds.LOCAL_QUEUE)
-    warnings = {
-        "These kinds would still get in, where Kueue is set up to queue them: "
-        f"{join_all([*passing, 'a Workload that is made directly'])}.": True,
-        _OUTDATED: bool(passing),
-        _CANNOT_TELL: refuses_pods,
-        _WORKFLOWS: refuses_pods,
-        "The policy is limited by a selector. What that leaves out still gets in.": any(selects),
-        "No policy refuses a new local queue for a closed cluster queue.": not refuses(
-            kinds.LOCAL_QUEUE, kinds.CLUSTER_QUEUE
-        ),
-    }
-    return Judgement(warnings=[words for words, applies in warnings.items() if applies])
+    names = join_all([*allowed, "a Workload that is made directly"])
+    warnings = [f"These kinds would still get in, where Kueue is set up to queue them: {names}."]
+    if allowed:
+        warnings.append(_OUTDATED)
+    if is_refused(POD):
+        warnings += [_CANNOT_TELL, _WORKFLOWS]
+    all_matches = (match for _, matches in in_force for match in matches)
+    if any(match.namespace_selector or match.object_selector for match in all_matches):
+        warnings.append("The policy is limited by a selector. What that leaves out still gets in.")
+    if not is_refused(kinds.LOCAL_QUEUE, closed=kinds.CLUSTER_QUEUE):
+        warnings.append("No policy refuses a new local queue for a closed cluster queue.")
+    return Judgement(warnings=warnings)
 
 
-IN_FORCE = Prerequisite(
-    "whether the closing policies are in force", (POLICY, BINDING), (*_QUEUED, *_BY_VERSION), _judge
-)
+_WHAT = "whether the closing policies are in force"
+IN_FORCE = Prerequisite(_WHAT, (POLICY, BINDING), (*_QUEUED, *_API_VERSIONS), _check_policies)

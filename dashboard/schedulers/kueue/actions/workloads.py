@@ -1,133 +1,114 @@
-"""Plans the actions on a Workload."""
+"""Plans the actions on a Workload: to set its priority, and to deactivate or reactivate it."""
 
-from dashboard.domain.edits import BadField, Edit, Operation, TargetRecord
+from collections.abc import Callable
+
+from dashboard.domain.edits import BadField, Edit, Operation
 from dashboard.domain.forecasts import ProposedChange
-from dashboard.domain.queues import QueueRecord
 from dashboard.domain.workloads import ENDED_STATES, WAITING_STATES, WorkloadRecord, WorkloadState
 from dashboard.kube.kinds import Kind
-from dashboard.schedulers import lookups
-from dashboard.schedulers.changes import (
-    NONE,
-    Availability,
-    Form,
-    ObjectRef,
-    PlannedChange,
-    WriteRequest,
-    require_known,
-)
+from dashboard.schedulers import changes, lookups
+from dashboard.schedulers.changes import Availability, Form, ObjectRef, PlannedChange, WriteRequest
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing.workloads import PendingReason
 from dashboard.schedulers.kueue.submissions import priority_classes
 
 _JOB_GROUPS = ("batch", "jobset.x-k8s.io", "ray.io", "kubeflow.org", "trainer.kubeflow.org")
-
-# Those whose priority we set, and which the policies in deploy/ keep out of a closed queue.
-JOB_KINDS = tuple(each.kind for each in lookups.COMMON_KINDS if each.kind.group in _JOB_GROUPS)
-_ENDED = "It has ended."
-
-
-def place(subject: TargetRecord) -> ObjectRef:
-    kind = kinds.BY_LEVEL[subject.level] if isinstance(subject, QueueRecord) else kinds.WORKLOAD
-    return ObjectRef(kind, subject.namespace, subject.name)
+# Queuedeck sets the priority of these, and the policies in deploy/ keep them out of a closed queue.
+JOB_KINDS = tuple(job.kind for job in lookups.COMMON_KINDS if job.kind.group in _JOB_GROUPS)
+_EFFECTS_OF_DEACTIVATING: dict[str, str] = {
+    WorkloadState.ADMITTED: "It is evicted at once, and its pods are stopped.",
+    WorkloadState.RESERVED: "It loses the quota that it has reserved.",
+}
 
 
-def offers(workload: WorkloadRecord) -> dict[str, Availability]:
-    is_live, is_off = workload.state not in ENDED_STATES, _is_deactivated(workload)
-    why_not = _why_priority_stays(workload)
+def workload_ref(workload: WorkloadRecord) -> ObjectRef:
+    return ObjectRef(kinds.WORKLOAD, workload.namespace, workload.name)
+
+
+def job_ref(workload: WorkloadRecord) -> ObjectRef:
+    return ObjectRef(_job_kind(workload) or kinds.WORKLOAD, workload.namespace, workload.job_name)
+
+
+def availability(workload: WorkloadRecord) -> dict[str, Availability]:
+    has_ended, is_deactivated = workload.state in ENDED_STATES, _is_deactivated(workload)
+    is_waiting, why_not = workload.state in WAITING_STATES, _why_priority_is_fixed(workload)
     return {
-        Operation.SET_PRIORITY: Availability(
-            not why_not and workload.state in WAITING_STATES, why_not
-        ),
-        Operation.DEACTIVATE: Availability(is_live and not is_off),
-        Operation.REACTIVATE: Availability(is_live and is_off),
+        Operation.SET_PRIORITY: Availability(is_waiting and not why_not, why_not),
+        Operation.DEACTIVATE: Availability(not has_ended and not is_deactivated),
+        Operation.REACTIVATE: Availability(not has_ended and is_deactivated),
     }
 
 
-def check(edit: Edit, around: ClusterState) -> Edit:
-    if edit.action == Operation.SET_PRIORITY:
-        if kinds.PRIORITY_CLASS in around.unread:
-            raise BadField("priority_class", "WorkloadPriorityClasses cannot be read.")
-        # Kueue would take the label, and ignore it.
-        known = priority_classes(around).keys() - {""}
-        require_known(
-            "priority_class", edit.priority_class, known, "There is no WorkloadPriorityClass {}."
-        )
-    return edit
+def check_priority_class(name: str, state: ClusterState) -> None:
+    """Raise BadField for an unknown class, because Kueue would take the label and ignore it."""
+    if kinds.PRIORITY_CLASS in state.unread:
+        raise BadField("priority_class", "WorkloadPriorityClasses cannot be read.")
+    known = priority_classes(state).keys() - {""}
+    changes.require_known("priority_class", name, known, "There is no WorkloadPriorityClass {}.")
 
 
-def plan_activity(edit: Edit, workload: WorkloadRecord, around: ClusterState) -> PlannedChange:
+def _plan_active(edit: Edit, workload: WorkloadRecord, state: ClusterState) -> PlannedChange:
     is_active, activates = not _is_deactivated(workload), edit.action == Operation.REACTIVATE
+    patch = {"spec": {"active": activates}}
+    effects: tuple[str, ...] = ("It goes back to its old place in line.",)
+    if not activates:
+        at_once = _EFFECTS_OF_DEACTIVATING.get(workload.state, "It leaves the line.")
+        effects = at_once, "The job is kept, and does not start until it is reactivated."
     return PlannedChange(
         setting="spec.active",
         before=str(is_active).lower(),
         after=str(activates).lower(),
         is_in_force=is_active == activates,
         result="active" if activates else "deactivated",
-        request=WriteRequest(Form.MERGE_PATCH, place(workload), {"spec": {"active": activates}}),
+        request=WriteRequest(Form.MERGE_PATCH, workload_ref(workload), patch),
         proposed_change=ProposedChange(active={workload.uid: activates}),
         undo=Edit(Operation.DEACTIVATE if activates else Operation.REACTIVATE),
-        effects=_of_activity(activates, workload.state),
-        refusal=_ENDED if workload.state in ENDED_STATES else "",
+        effects=effects,
+        refusal="It has ended." if workload.state in ENDED_STATES else "",
     )
 
 
-def _of_activity(activates: bool, state: str) -> tuple[str, ...]:
-    if activates:
-        return ("It goes back to its old place in line.",)
-    first = {
-        WorkloadState.ADMITTED: "It is evicted at once, and its pods are stopped.",
-        WorkloadState.RESERVED: "It loses the quota that it has reserved.",
-    }.get(WorkloadState(state), "It leaves the line.")
-    return first, "The job is kept, and does not start until it is reactivated."
-
-
-def plan_priority(edit: Edit, workload: WorkloadRecord, around: ClusterState) -> PlannedChange:
-    name, old, classes = edit.priority_class, workload.priority_class, priority_classes(around)
-    patch = {"metadata": {"labels": {kinds.PRIORITY_CLASS_LABEL: name}}}
-    waits = workload.state in WAITING_STATES
+def _plan_priority(edit: Edit, workload: WorkloadRecord, state: ClusterState) -> PlannedChange:
+    """Set the label on the job, which Kueue then copies to the Workload."""
+    old, new = workload.priority_class, edit.priority_class
+    priority = priority_classes(state).get(new)
+    priorities = {} if priority is None else {workload.uid: priority}
+    patch = {"metadata": {"labels": {kinds.PRIORITY_CLASS_LABEL: new}}}
+    no_undo = "Kueue never lets the label be removed, so this can be changed but not undone."
+    too_late = "" if workload.state in WAITING_STATES else "It is no longer waiting."
     return PlannedChange(
         setting="priority class",
-        before=old or NONE,
-        after=name,
-        is_in_force=old == name,
-        result=f"of the class {name}",
-        request=WriteRequest(Form.MERGE_PATCH, job_place(workload), patch),
-        proposed_change=ProposedChange(
-            priorities={workload.uid: classes[name]} if name in classes else {}
-        ),
+        before=old or changes.NONE,
+        after=new,
+        is_in_force=old == new,
+        result=f"of the class {new}",
+        request=WriteRequest(Form.MERGE_PATCH, job_ref(workload), patch),
+        proposed_change=ProposedChange(priorities=priorities),
         undo=Edit(Operation.SET_PRIORITY, priority_class=old) if old else None,
         effects=(
-            f"Its priority goes from {workload.priority} to {classes.get(name)}, "
+            f"Its priority goes from {workload.priority} to {priority}, "
             "and it moves in line. It may then preempt, if its queue allows that.",
         ),
-        warnings=()
-        if old
-        else ("Kueue never lets the label be removed, so this can be changed but not undone.",),
-        refusal=_why_priority_stays(workload) or ("" if waits else "It is no longer waiting."),
+        warnings=() if old else (no_undo,),
+        refusal=_why_priority_is_fixed(workload) or too_late,
         is_delayed=True,
         manifest=patch,
     )
 
 
-def job_place(workload: WorkloadRecord) -> ObjectRef:
-    return ObjectRef(_job_kind(workload) or kinds.WORKLOAD, workload.namespace, workload.job_name)
-
-
 def _is_deactivated(workload: WorkloadRecord) -> bool:
-    """One that is on hold, or a variant of another, is inactive but not deactivated."""
-    return (
-        workload.state == WorkloadState.INACTIVE
-        and workload.scheduling_status.hold != PendingReason.NOT_WAITING
-    )
+    """A workload that is on hold, or a variant of another, is inactive but not deactivated."""
+    is_inactive = workload.state == WorkloadState.INACTIVE
+    return is_inactive and workload.scheduling_status.hold != PendingReason.NOT_WAITING
 
 
 def _job_kind(workload: WorkloadRecord) -> Kind | None:
-    own = workload.job_group, workload.job_kind
-    return next((kind for kind in JOB_KINDS if (kind.group, kind.name) == own), None)
+    wanted = workload.job_group, workload.job_kind
+    return next((kind for kind in JOB_KINDS if (kind.group, kind.name) == wanted), None)
 
 
-def _why_priority_stays(workload: WorkloadRecord) -> str:
+def _why_priority_is_fixed(workload: WorkloadRecord) -> str:
     if not _job_kind(workload):
         return (
             "The priority is set through a label of the job, which Queuedeck does for a Job, "
@@ -139,3 +120,9 @@ def _why_priority_stays(workload: WorkloadRecord) -> str:
             "and Kueue then ignores the job's label."
         )
     return ""
+
+
+PLANS: dict[str, Callable[[Edit, WorkloadRecord, ClusterState], PlannedChange]] = {
+    Operation.SET_PRIORITY: _plan_priority,
+    **dict.fromkeys((Operation.DEACTIVATE, Operation.REACTIVATE), _plan_active),
+}

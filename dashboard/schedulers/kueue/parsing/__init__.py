@@ -1,1 +1,1 @@
-"""From Kueue's objects to our records."""
+"""Turns Kueue's objects into records."""

@@ -1,8 +1,8 @@
-"""ClusterQueues, LocalQueues and Cohorts, from the wire to records."""
+"""Parses ClusterQueues, LocalQueues and Cohorts, in all their API versions."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import MsgspecError, Raw, json, to_builtins
 from msgspec.structs import astuple
@@ -17,48 +17,154 @@ from dashboard.domain.queues import (
     ReportedStatus,
 )
 from dashboard.domain.records import storable
+from dashboard.kube.kinds import Name
+from dashboard.schedulers import wire
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.parsing import versions
-from dashboard.schedulers.kueue.parsing.queue_fields import (
-    AdmissionScope,
-    Applied,
-    Checks,
-    FairSharing,
-    Fungibility,
-    QueueObject,
-    QueueSpec,
-    QueueStatus,
-    ResourceQuota,
-    Selector,
-)
-from dashboard.schedulers.kueue.rounding import amount_of
+from dashboard.schedulers.kueue.rounding import parse_rounded
 from dashboard.schedulers.rules import suspect_unit
-from dashboard.schedulers.wire import (
-    find_condition,
-    parse_amounts,
-)
+from dashboard.schedulers.wire import Condition, Count, ManagedMetadata, Quantity, Wire
 
-_AMOUNTS = ("nominalQuota", "borrowingLimit", "lendingLimit")
+
+class VersionedField(NamedTuple):
+    """Describes a field of the spec that only some API versions have. The others drop it."""
+
+    versions: tuple[str, ...]
+    if_dropped: str
+    replacement: str = ""  # The other versions have this field instead.
+
+
+_NO_COHORT = "the queue is in no cohort, and neither borrows nor lends"
+_NO_PARENT = "the cohort is cut off from its parent"
+VERSIONED_FIELDS = {
+    ("ClusterQueue", "cohort"): VersionedField(("v1beta1",), _NO_COHORT, "cohortName"),
+    ("ClusterQueue", "cohortName"): VersionedField(("v1beta2",), _NO_COHORT, "cohort"),
+    ("ClusterQueue", "admissionChecks"): VersionedField(
+        ("v1beta1",), "jobs are admitted without these checks", "admissionChecksStrategy"
+    ),
+    ("ClusterQueue", "concurrentAdmissionPolicy"): VersionedField(("v1beta2",), "it has no effect"),
+    ("Cohort", "parent"): VersionedField(("v1alpha1",), _NO_PARENT, "parentName"),
+    ("Cohort", "parentName"): VersionedField(("v1beta1", "v1beta2"), _NO_PARENT, "parent"),
+}
+# Kueue v0.19 accepts these values.
+ENUM_VALUES = {
+    "queueingStrategy": ("StrictFIFO", "BestEffortFIFO"),
+    "stopPolicy": ("None", "Hold", "HoldAndDrain"),
+    "preemption.reclaimWithinCohort": ("Never", "LowerPriority", "Any"),
+    "preemption.withinClusterQueue": ("Never", "LowerPriority", "LowerOrNewerEqualPriority"),
+    "preemption.borrowWithinCohort.policy": ("Never", "LowerPriority"),
+    "flavorFungibility.whenCanBorrow": ("MayStopSearch", "TryNextFlavor"),
+    "flavorFungibility.whenCanPreempt": ("MayStopSearch", "TryNextFlavor"),
+    "flavorFungibility.preference": ("BorrowingOverPreemption", "PreemptionOverBorrowing"),
+}
+# v1beta2 calls both of these MayStopSearch.
+ONLY_IN_V1BETA1 = {
+    "flavorFungibility.whenCanBorrow": "Borrow",
+    "flavorFungibility.whenCanPreempt": "Preempt",
+}
+_QUOTA_FIELDS = ("nominalQuota", "borrowingLimit", "lendingLimit")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_Entry = TypeVar("_Entry")
 
 
-_decode = json.Decoder(QueueObject).decode
+class _ResourceQuota(Wire, frozen=True):
+    name: str
+    nominal_quota: Quantity
+    borrowing_limit: Quantity | None = None
+    lending_limit: Quantity | None = None
 
 
-def parse_cluster_queue(raw: bytes | Raw) -> QueueRecord:
-    return _record(Level.CLUSTER_QUEUE, _decode(raw))
+class _ResourceReservation(Wire, frozen=True):
+    name: str
+    total: Quantity = 0
 
 
-def parse_local_queue(raw: bytes | Raw) -> QueueRecord:
-    return _record(Level.LOCAL_QUEUE, _decode(raw))
+class _PerFlavor(Wire, Generic[_Entry], frozen=True):
+    name: str
+    resources: tuple[_Entry, ...] = ()
 
 
-def parse_cohort(raw: bytes | Raw) -> QueueRecord:
-    return _record(Level.COHORT, _decode(raw))
+class _ResourceGroup(Wire, frozen=True):
+    covered_resources: tuple[str, ...] = ()
+    flavors: tuple[_PerFlavor[_ResourceQuota], ...] = ()
 
 
-def _record(level: Level, queue: QueueObject) -> QueueRecord:
-    metadata, spec = queue.metadata, queue.spec or QueueSpec()
+class _LabelSelector(Wire, frozen=True):
+    match_labels: dict[str, str] | None = None
+    match_expressions: tuple[Requirement, ...] | None = None
+
+
+class _AdmissionCheckRule(Wire, frozen=True):
+    name: str
+    on_flavors: tuple[str, ...] | None = None
+
+
+class _AdmissionChecksStrategy(Wire, frozen=True):
+    admission_checks: tuple[_AdmissionCheckRule, ...] = ()
+
+
+class _AdmissionScope(Wire, frozen=True):
+    admission_mode: str = ""
+
+
+class _FlavorFungibility(Wire, frozen=True):
+    when_can_borrow: str = ""
+    when_can_preempt: str = ""
+    preference: str = ""
+
+
+class _QueueSpec(Wire, frozen=True):
+    """Holds the fields of all three kinds, in all versions."""
+
+    cohort_name: Name = ""
+    cohort: Name = ""  # v1beta1
+    parent_name: Name = ""
+    parent: Name = ""  # v1alpha1
+    cluster_queue: Name = ""
+    stop_policy: Name | None = None
+    resource_groups: tuple[_ResourceGroup, ...] | None = None
+    queueing_strategy: str | None = None
+    preemption: dict[str, Any] | None = None
+    fair_sharing: dict[str, Any] | None = None
+    namespace_selector: _LabelSelector | None = None
+    admission_checks: tuple[str, ...] | None = None  # v1beta1
+    admission_checks_strategy: _AdmissionChecksStrategy | None = None
+    admission_scope: _AdmissionScope | None = None
+    flavor_fungibility: _FlavorFungibility | None = None
+    concurrent_admission_policy: dict[str, Any] | None = None  # v1beta2
+
+
+class _AdmissionFairSharingStatus(Wire, frozen=True):
+    consumed_resources: dict[str, Quantity] | None = None
+
+
+class _FairSharingStatus(Wire, frozen=True):
+    admission_fair_sharing_status: _AdmissionFairSharingStatus | None = None
+
+
+class _QueueStatus(Wire, frozen=True):
+    conditions: tuple[Condition, ...] | None = None
+    pending_workloads: Count | None = None
+    reserving_workloads: Count | None = None
+    admitted_workloads: Count | None = None
+    flavors_reservation: tuple[_PerFlavor[_ResourceReservation], ...] | None = None
+    fair_sharing: _FairSharingStatus | None = None
+
+
+class _QueueObject(Wire, frozen=True):
+    metadata: ManagedMetadata
+    api_version: str = ""
+    spec: _QueueSpec | None = None
+    status: _QueueStatus | None = None
+
+
+class _LastApplied(Wire, frozen=True):
+    api_version: str = ""
+    spec: _QueueSpec | None = None
+
+
+def parse_queue(level: Level, raw: bytes | Raw) -> QueueRecord:
+    queue = json.decode(raw, type=_QueueObject)
+    metadata, spec = queue.metadata, queue.spec or _QueueSpec()
     if level == Level.LOCAL_QUEUE and not metadata.namespace:
         raise ValueError("it has no namespace")
     parents = {
@@ -66,14 +172,10 @@ def _record(level: Level, queue: QueueObject) -> QueueRecord:
         Level.CLUSTER_QUEUE: spec.cohort_name or spec.cohort,
         Level.LOCAL_QUEUE: spec.cluster_queue,
     }
-    nested = {
-        "queueingStrategy": spec.queueing_strategy,
-        "preemption": spec.preemption,
-        "fairSharing": spec.fair_sharing,
-    }
-    policies = dict(_leaves(nested))
-    is_closed = level != Level.COHORT and (metadata.labels or {}).get(kinds.CLOSED_LABEL) == "true"
-    reason = (metadata.annotations or {}).get(kinds.CLOSED_REASON, "")
+    nested = {"preemption": spec.preemption, "fairSharing": spec.fair_sharing}
+    policies = dict(_flatten({"queueingStrategy": spec.queueing_strategy, **nested}))
+    labels, annotations = metadata.labels or {}, metadata.annotations or {}
+    is_closed = level != Level.COHORT and labels.get(kinds.CLOSED_LABEL) == "true"
     return QueueRecord(
         level=level,
         name=metadata.name,
@@ -84,139 +186,70 @@ def _record(level: Level, queue: QueueObject) -> QueueRecord:
         terminating=metadata.deletion_timestamp is not None,
         stop_policy="" if level == Level.COHORT else spec.stop_policy or "None",
         is_closed=is_closed,
-        closed_reason=storable(reason, 1000) if is_closed else "",
-        follows_parent=is_closed and kinds.CLOSED_WITH_PARENT in (metadata.annotations or {}),
-        quotas=tuple(
-            _quota(flavor.name, line)
-            for group in spec.resource_groups or ()
-            for flavor in group.flavors
-            for line in flavor.resources
-        ),
+        closed_reason=storable(annotations.get(kinds.CLOSED_REASON, ""), 1000) if is_closed else "",
+        follows_parent=is_closed and kinds.CLOSED_WITH_PARENT in annotations,
+        quotas=tuple(_quotas(spec)),
         policies=policies,
-        admission=_admission(spec) if level == Level.CLUSTER_QUEUE else None,
-        reported=_reported(queue.status or QueueStatus()),
+        admission=_admission_policy(spec) if level == Level.CLUSTER_QUEUE else None,
+        reported=_reported_status(queue.status or _QueueStatus()),
         manager=metadata.manager,
         writers=metadata.writers,
-        written=_written(level, queue, spec, policies),
+        written=_facts_for_rules(level, queue, spec, policies),
     )
 
 
-def _written(
-    level: Level, queue: QueueObject, spec: QueueSpec, policies: dict[str, str]
-) -> dict[str, Any]:
-    version = queue.api_version.rpartition("/")[2]
-    fungibility = _leaves(to_builtins(spec.flavor_fungibility) or {}, "flavorFungibility.")
-    words = {**policies, **dict(fungibility), "stopPolicy": spec.stop_policy}
-    unknown = versions.unknown_values(version, words)
-    if level == Level.LOCAL_QUEUE:
-        return {"unknown_values": unknown} if unknown else {}
-    groups = spec.resource_groups or ()
-    lines = (line for group in groups for flavor in group.flavors for line in flavor.resources)
-    is_as_covered = all(
-        group.covered_resources == tuple(line.name for line in flavor.resources)
-        for group in groups
-        for flavor in group.flavors
-    )
-    flavors = {flavor.name for group in groups for flavor in group.flavors}
-    checks = (spec.admission_checks_strategy or Checks()).admission_checks
-    found = {
-        "unknown_values": unknown,
-        "stray_flavors": [
-            [check, place, name]
-            for check, each in enumerate(checks)
-            for place, name in enumerate(each.on_flavors or ())
-            if name not in flavors
-        ],
-        # How many quotas each flavor of each resource group has, which gives each its path.
-        "layout": [[len(each.resources) for each in group.flavors] for group in groups],
-        "covered": not is_as_covered and [list(group.covered_resources) for group in groups],
-        "odd_amounts": [
-            [index, field, str(text)]
-            for index, line in enumerate(lines)
-            for field, text in zip(_AMOUNTS, astuple(line)[1:], strict=True)
-            if text and suspect_unit(line.name, str(text))
-        ],
-        "version": version != versions.NEWEST and version,
-        "plain_checks": len(spec.admission_checks or ()),
-        "foreign": _foreign(kinds.BY_LEVEL[level].name, queue, spec),
-    }
-    return {name: fact for name, fact in found.items() if fact}
+def _flatten(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the dotted path and the value of each innermost field that is set."""
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield prefix + name, str(value)
 
 
-def _foreign(kind: str, queue: QueueObject, spec: QueueSpec) -> dict[str, list[Any]]:
-    """By field: the version that lacks it, and whether the object has what it was to say."""
-    own = _given(spec)
-    forms = [Applied(queue.api_version, spec)]
-    if queue.metadata.uid and (text := (queue.metadata.annotations or {}).get(_LAST_APPLIED)):
-        with suppress(MsgspecError):
-            forms.append(json.decode(text, type=Applied))
-    found: dict[str, list[Any]] = {}
-    for form in forms:
-        given = _given(form.spec or QueueSpec())
-        for name, version in versions.foreign_fields(kind, form.api_version, given).items():
-            # The server may have converted the object to the version that has the field.
-            has = {versions.FIELDS[kind, name].successor, name if form is not forms[0] else ""}
-            found.setdefault(name, [version, not has.isdisjoint(own)])
-    return found
+def _quotas(spec: _QueueSpec) -> Iterator[Quota]:
+    for group in spec.resource_groups or ():
+        for flavor in group.flavors:
+            for quota in flavor.resources:
+                borrowing, lending = (
+                    None if limit is None else parse_rounded(quota.name, limit)
+                    for limit in (quota.borrowing_limit, quota.lending_limit)
+                )
+                nominal = parse_rounded(quota.name, quota.nominal_quota)
+                yield Quota(flavor.name, quota.name, nominal, borrowing, lending)
 
 
-def _given(spec: QueueSpec) -> list[str]:
-    names = zip(spec.__struct_encode_fields__, astuple(spec), strict=True)
-    return [name for name, value in names if value]
-
-
-def _quota(flavor: str, line: ResourceQuota) -> Quota:
-    borrowing, lending = (
-        None if limit is None else amount_of(line.name, limit)
-        for limit in (line.borrowing_limit, line.lending_limit)
-    )
-    return Quota(flavor, line.name, amount_of(line.name, line.nominal_quota), borrowing, lending)
-
-
-def _admission(spec: QueueSpec) -> AdmissionPolicy:
-    selector, fungibility = spec.namespace_selector, spec.flavor_fungibility or Fungibility()
-    checks = (spec.admission_checks_strategy or Checks()).admission_checks
+def _admission_policy(spec: _QueueSpec) -> AdmissionPolicy:
+    namespaces = None
+    if selector := spec.namespace_selector:
+        labels = sorted((selector.match_labels or {}).items())
+        by_label = tuple(Requirement(key, "In", (value,)) for key, value in labels)
+        namespaces = by_label + (selector.match_expressions or ())
+    checks = (spec.admission_checks_strategy or _AdmissionChecksStrategy()).admission_checks
+    mode = (spec.admission_scope or _AdmissionScope()).admission_mode
+    fungibility = spec.flavor_fungibility or _FlavorFungibility()
     return AdmissionPolicy(
-        namespaces=None if selector is None else _requirements(selector),
+        namespaces=namespaces,
         checks=(*(spec.admission_checks or ()), *(check.name for check in checks)),
-        uses_admission_fair_sharing=spec.admission_scope
-        == AdmissionScope("UsageBasedAdmissionFairSharing"),
+        uses_admission_fair_sharing=mode == "UsageBasedAdmissionFairSharing",
         tries_next_flavor_before_borrowing=fungibility.when_can_borrow == "TryNextFlavor",
         preempts_before_next_flavor=fungibility.when_can_preempt in ("MayStopSearch", "Preempt"),
         prefers_preempting=fungibility.preference == "PreemptionOverBorrowing",
     )
 
 
-def _requirements(selector: Selector) -> tuple[Requirement, ...]:
-    labels = sorted((selector.match_labels or {}).items())
-    return (
-        *(Requirement(key, "In", (value,)) for key, value in labels),
-        *(selector.match_expressions or ()),
-    )
-
-
-def _recent_use(status: FairSharing | None) -> float | None:
-    """Kueue's configuration may weigh the resources, which no object shows."""
-    use = status.admission_fair_sharing_status if status else None
-    return None if use is None else float(sum(parse_amounts(use.consumed_resources or {}).values()))
-
-
-def _leaves(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in fields.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{name}.")
-        elif value is not None:
-            yield prefix + name, str(value)
-
-
-def _reported(status: QueueStatus) -> ReportedStatus:
-    active = find_condition(status.conditions or (), "Active")
+def _reported_status(status: _QueueStatus) -> ReportedStatus:
+    active = wire.find_condition(status.conditions or (), "Active")
     reserving, admitted = status.reserving_workloads, status.admitted_workloads
     allocated = tuple(
-        Allocation(flavor.name, line.name, amount_of(line.name, line.total))
+        Allocation(flavor.name, resource.name, parse_rounded(resource.name, resource.total))
         for flavor in status.flavors_reservation or ()
-        for line in flavor.resources
+        for resource in flavor.resources
     )
+    recent_use = None
+    if status.fair_sharing and (usage := status.fair_sharing.admission_fair_sharing_status):
+        # Kueue's configuration may weigh the resources, but no object shows that.
+        recent_use = float(sum(wire.parse_amounts(usage.consumed_resources or {}).values()))
     return ReportedStatus(
         active={"True": True, "False": False}.get(active.status) if active else None,
         reason=active.reason if active else "",
@@ -227,5 +260,82 @@ def _reported(status: QueueStatus) -> ReportedStatus:
         admitted=admitted,
         allocated=None if status.flavors_reservation is None else allocated,
         shares_fairly=status.fair_sharing is not None,
-        recent_use=_recent_use(status.fair_sharing),
+        recent_use=recent_use,
     )
+
+
+def _facts_for_rules(
+    level: Level, queue: _QueueObject, spec: _QueueSpec, policies: dict[str, str]
+) -> dict[str, Any]:
+    """Note how the spec was written, as far as rules and patches need it and the record hides it.
+
+    The keys are stored, and an empty fact is left out."""
+    version = queue.api_version.rpartition("/")[2]
+    fungibility = _flatten(to_builtins(spec.flavor_fungibility) or {}, "flavorFungibility.")
+    values = {**policies, **dict(fungibility), "stopPolicy": spec.stop_policy}
+    older_values = ONLY_IN_V1BETA1 if version == "v1beta1" else {}
+    unknown = {
+        field: value[:100]
+        for field, choices in ENUM_VALUES.items()
+        if (value := values.get(field)) and value not in (*choices, older_values.get(field))
+    }
+    if level == Level.LOCAL_QUEUE:
+        return {"unknown_values": unknown} if unknown else {}
+    groups = spec.resource_groups or ()
+    flavors = [flavor for group in groups for flavor in group.flavors]
+    flavor_names = {flavor.name for flavor in flavors}
+    quotas = (quota for flavor in flavors for quota in flavor.resources)
+    is_as_covered = all(
+        group.covered_resources == tuple(quota.name for quota in flavor.resources)
+        for group in groups
+        for flavor in group.flavors
+    )
+    checks = (spec.admission_checks_strategy or _AdmissionChecksStrategy()).admission_checks
+    facts = {
+        "unknown_values": unknown,
+        "stray_flavors": [
+            [check_index, flavor_index, name]
+            for check_index, check in enumerate(checks)
+            for flavor_index, name in enumerate(check.on_flavors or ())
+            if name not in flavor_names
+        ],
+        # This counts the quotas of each flavor of each resource group, which gives each its path.
+        "layout": [[len(flavor.resources) for flavor in group.flavors] for group in groups],
+        "covered": None if is_as_covered else [list(group.covered_resources) for group in groups],
+        "odd_amounts": [
+            [index, field, str(text)]
+            for index, quota in enumerate(quotas)
+            for field, text in zip(_QUOTA_FIELDS, astuple(quota)[1:], strict=True)
+            if text and suspect_unit(quota.name, str(text))
+        ],
+        "version": None if version == "v1beta2" else version,
+        "plain_checks": len(spec.admission_checks or ()),
+        "foreign": _fields_of_other_versions(kinds.BY_LEVEL[level].name, queue),
+    }
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def _fields_of_other_versions(kind: str, queue: _QueueObject) -> dict[str, list[Any]]:
+    """Find the fields that were written in an API version that lacks them.
+
+    Each comes with that version, and with whether the object has the setting all the same."""
+    manifests: list[_QueueObject | _LastApplied] = [queue]
+    if queue.metadata.uid and (text := (queue.metadata.annotations or {}).get(_LAST_APPLIED)):
+        with suppress(MsgspecError):
+            manifests.append(json.decode(text, type=_LastApplied))
+    present = _fields_set_in(queue.spec)
+    foreign: dict[str, list[Any]] = {}
+    for manifest in manifests:
+        version = manifest.api_version.rpartition("/")[2]
+        for name in _fields_set_in(manifest.spec):
+            field = VERSIONED_FIELDS.get((kind, name))
+            if version and field and version not in field.versions:
+                # The server may have converted the object to the version that has the field.
+                is_converted = manifest is not queue and name in present
+                foreign.setdefault(name, [version, is_converted or field.replacement in present])
+    return foreign
+
+
+def _fields_set_in(spec: _QueueSpec | None) -> list[str]:
+    fields = zip(_QueueSpec.__struct_encode_fields__, astuple(spec or _QueueSpec()), strict=True)
+    return [name for name, value in fields if value]

@@ -1,4 +1,4 @@
-"""Flavors and the other kinds that queues and workloads refer to, from the wire to records."""
+"""Parses ResourceFlavors, and the other kinds that queues and workloads refer to."""
 
 from msgspec import Raw, json
 
@@ -14,13 +14,13 @@ class _FlavorSpec(Wire, frozen=True):
     topology_name: str = ""
 
 
-class _Flavor(Wire, frozen=True):
+class _ResourceFlavor(Wire, frozen=True):
     metadata: Metadata
     spec: _FlavorSpec | None = None
 
 
 def parse_flavor(raw: bytes | Raw) -> FlavorRecord:
-    flavor = json.decode(raw, type=_Flavor)
+    flavor = json.decode(raw, type=_ResourceFlavor)
     spec = flavor.spec or _FlavorSpec()
     return FlavorRecord(
         name=flavor.metadata.name,
@@ -33,25 +33,25 @@ def parse_flavor(raw: bytes | Raw) -> FlavorRecord:
     )
 
 
-class _CheckStatus(Wire, frozen=True):
+class _AdmissionCheckStatus(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class _CheckSpec(Wire, frozen=True):
+class _AdmissionCheckSpec(Wire, frozen=True):
     controller_name: str = ""
 
 
 class _AdmissionCheck(Wire, frozen=True):
     metadata: Metadata
-    spec: _CheckSpec | None = None
-    status: _CheckStatus = _CheckStatus()
+    spec: _AdmissionCheckSpec | None = None
+    status: _AdmissionCheckStatus = _AdmissionCheckStatus()
 
 
 def parse_admission_check(raw: bytes | Raw) -> SupportRecord:
     check = json.decode(raw, type=_AdmissionCheck)
     active = find_condition(check.status.conditions, "Active")
     facts = {"active": bool(active and active.holds), "is_told": active is not None}
-    if check.spec == _CheckSpec("kueue.x-k8s.io/multikueue"):
+    if check.spec == _AdmissionCheckSpec("kueue.x-k8s.io/multikueue"):
         facts["is_multikueue"] = True
     return SupportRecord(check.metadata.name, facts)
 
@@ -66,12 +66,12 @@ def parse_priority_class(raw: bytes | Raw) -> SupportRecord:
     return SupportRecord(priority_class.metadata.name, {"value": priority_class.value})
 
 
-class _Level(Wire, frozen=True):
+class _TopologyLevel(Wire, frozen=True):
     node_label: str
 
 
 class _TopologySpec(Wire, frozen=True):
-    levels: tuple[_Level, ...] = ()
+    levels: tuple[_TopologyLevel, ...] = ()
 
 
 class _Topology(Wire, frozen=True):

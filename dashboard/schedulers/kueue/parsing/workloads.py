@@ -1,63 +1,30 @@
-"""Workloads, from the wire to records."""
+"""Parses Workloads, in both API versions."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
 from datetime import datetime
 from enum import StrEnum
 from functools import lru_cache
 
 from msgspec import Raw, json
+from msgspec.structs import replace
 
+from dashboard.domain import workloads as domain
 from dashboard.domain.pending_queues import sort_key
 from dashboard.domain.records import storable
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
-from dashboard.domain.workloads import (
-    ENDED_STATES,
-    HOLDING_STATES,
-    STOPPING,
-    VARIANT,
-    WAITING_FOR_PODS,
-    SchedulingStatus,
-    WorkloadProgress,
-    WorkloadRecord,
-    WorkloadState,
-    join_for_search,
-)
-from dashboard.schedulers.kueue.parsing.claims import resources_of
-from dashboard.schedulers.kueue.parsing.workload_fields import (
-    Annotations,
-    WorkloadManifest,
-    WorkloadSpec,
-    WorkloadStatus,
-)
-from dashboard.schedulers.wire import (
-    MAX_MESSAGE,
-    Condition,
-    OwnedMetadata,
-    OwnerReference,
-    in_utc,
-)
-
-Conditions = Mapping[str, Condition]
-
-# These send a workload to the back of its priority. After any other, it keeps its place.
-_LOSES_PLACE = ("PodsReadyTimeout", "AdmissionCheck")
-_MAX_SUBJECT = 300
-_PREEMPTOR_UID = re.compile(r"Preempted to accommodate a workload \(UID: ([\w-]{1,100})")
-_ROUND = {
-    "QuotaReserved": TimelineEvent.RESERVED,
-    "Admitted": TimelineEvent.ADMITTED,
-    "PodsReady": TimelineEvent.PODS_READY,
-}
-_ENDINGS = {"Succeeded": "succeeded", "Failed": "failed", "WorkloadSliceReplaced": "replaced"}
-# A preemption's message identifies the preemptor, which may be another team's.
-_PREEMPTOR = re.compile(r" \(UID: [^()]*\)|; preemptor path: .*")
-
-
-_decode = json.Decoder(WorkloadManifest).decode
+from dashboard.domain.workloads import HOLDING_STATES, SchedulingStatus, WorkloadState
+from dashboard.kube.kinds import Name, Time
+from dashboard.schedulers import wire
+from dashboard.schedulers.kueue.parsing import pod_sets
+from dashboard.schedulers.kueue.parsing.pod_sets import PodSetSpec
+from dashboard.schedulers.wire import Condition, Count, OwnerReference, Priority, Wire, in_utc
 
 
 class PendingReason(StrEnum):
+    """Names what holds a workload back, whatever its queue does."""
+
     NOT_WAITING = "not-waiting"
     REJECTED = "rejected"
     DEACTIVATED = "deactivated"
@@ -72,7 +39,7 @@ class PendingReason(StrEnum):
 
 
 class MessageHint(StrEnum):
-    """Only what no object that we read shows. The rest of a message can flap without end."""
+    """Names what only Kueue's message shows. The rest of a message can flap without end."""
 
     PREEMPTING = "preempting"
     LIMIT_RANGE = "limit-range"
@@ -83,298 +50,339 @@ class MessageHint(StrEnum):
     OTHER = "other"
 
 
-_HINTS = {
-    MessageHint.PREEMPTING: re.compile(
+_HINT_PATTERNS = {
+    MessageHint.PREEMPTING: (
         "WaitingForPreemptedWorkloads|Pending the preemption of|after these preemptions complete"
     ),
-    MessageHint.LIMIT_RANGE: re.compile(
-        "resources validation failed|satisfy LimitRange constraints"
-    ),
-    MessageHint.NAMESPACE: re.compile("namespace doesn't match ClusterQueue selector"),
-    MessageHint.TOPOLOGY: re.compile(
-        r'TopologyPlacementFailed|topology "\S+" .*to fit|no topology domains'
-    ),
-    MessageHint.UNREADY_PODS: re.compile("waiting for all admitted workloads to be in PodsReady"),
-    MessageHint.NO_QUEUE: re.compile(r"Queue \S* doesn't exist"),
+    MessageHint.LIMIT_RANGE: "resources validation failed|satisfy LimitRange constraints",
+    MessageHint.NAMESPACE: "namespace doesn't match ClusterQueue selector",
+    MessageHint.TOPOLOGY: r'TopologyPlacementFailed|topology "\S+" .*to fit|no topology domains',
+    MessageHint.UNREADY_PODS: "waiting for all admitted workloads to be in PodsReady",
+    MessageHint.NO_QUEUE: r"Queue \S* doesn't exist",
 }
+# The scheduler gives these reasons for refusing quota. All but the first need a feature gate.
+_REFUSAL_REASONS = (
+    "Pending",
+    "WaitingForQuota",
+    "ExceedsMaxQuota",
+    "NoMatchingFlavor",
+    "TopologyPlacementFailed",
+    "WaitingForPreemptedWorkloads",
+)
+# These evictions send a workload to the back of its priority. After any other, it keeps its place.
+_LOSES_PLACE = ("PodsReadyTimeout", "AdmissionCheck")
+_ENDINGS = {"Succeeded": "succeeded", "Failed": "failed", "WorkloadSliceReplaced": "replaced"}
+_EVENTS_OF_A_RUN = {
+    "QuotaReserved": TimelineEvent.RESERVED,
+    "Admitted": TimelineEvent.ADMITTED,
+    "PodsReady": TimelineEvent.PODS_READY,
+    "WaitingForReplacementPods": TimelineEvent.PODS_LOST,
+}
+_PREEMPTOR_UID = re.compile(r"Preempted to accommodate a workload \(UID: ([\w-]{1,100})")
+# A preemption's message identifies the preemptor, which may be another team's.
+_PREEMPTOR_DETAILS = re.compile(r" \(UID: [^()]*\)|; preemptor path: .*")
+_MAX_SUBJECT = 300
 
 
-def scheduling_status_of(
-    workload: WorkloadManifest,
-    state: WorkloadState,
-    counting: SchedulingStatus,
-    conditions: Conditions,
-) -> SchedulingStatus:
-    if state in ENDED_STATES:
-        return SchedulingStatus()
-    hold, subject = _hold(workload, state, conditions)
-    return SchedulingStatus(
-        hold=hold,
-        subject=storable(subject, _MAX_SUBJECT),
-        hint=_hint(conditions.get("QuotaReserved")) if state == WorkloadState.PENDING else "",
-        ignored_resources=counting.ignored_resources,
-        adjusted=counting.adjusted,
-    )
+class _PriorityClassRef(Wire, frozen=True):
+    kind: Name = ""
+    name: Name = ""
 
 
-def key_in_line(workload: WorkloadManifest, true: Conditions) -> str:
-    evicted, since = true.get("Evicted"), workload.metadata.creation_timestamp
-    if evicted and evicted.reason in _LOSES_PLACE:
-        since = evicted.last_transition_time
-    return sort_key(workload.spec.priority or 0, since, workload.metadata.uid)
+class _WorkloadSpec(Wire, frozen=True):
+    pod_sets: tuple[PodSetSpec, ...]
+    queue_name: Name = ""
+    active: bool | None = None
+    priority: Priority | None = None
+    priority_class_ref: _PriorityClassRef = _PriorityClassRef()
+    priority_class_name: Name = ""  # v1beta1
+    priority_class_source: Name = ""  # v1beta1
+    maximum_execution_time_seconds: Count | None = None
 
 
-def _hold(
-    workload: WorkloadManifest, state: WorkloadState, conditions: Conditions
-) -> tuple[str, str]:
-    status = workload.status or WorkloadStatus()
-    evicted, requeued = conditions.get("Evicted"), conditions.get("Requeued")
-    eviction = evicted.reason if evicted and evicted.holds else ""
-    kept_out = requeued.reason if requeued and not requeued.holds else ""
-    is_off = workload.spec.active is False
+class _StatusAdmission(Wire, frozen=True):
+    cluster_queue: Name
+    pod_set_assignments: tuple[pod_sets.Assignment, ...] = ()
 
-    def checks(in_state: str) -> str:
-        return ", ".join(each.name for each in status.admission_checks if each.state == in_state)
 
-    if state == WorkloadState.ADMITTED:
-        return "", ""
-    if checks("Rejected") or (is_off and eviction == "DeactivatedDueToAdmissionCheck"):
-        return PendingReason.REJECTED, ""
-    if state == WorkloadState.INACTIVE:
-        return PendingReason.DEACTIVATED if is_off else PendingReason.NOT_WAITING, eviction
-    if checks("Retry") or kept_out == "AdmissionCheck":
-        return PendingReason.RETRY, checks("Retry")
-    if state == WorkloadState.RESERVED:
-        return PendingReason.CHECKS if checks("Pending") else PendingReason.RESERVED, checks(
-            "Pending"
+class _EvictionCount(Wire, frozen=True):
+    reason: str
+    count: Count
+
+
+class _SchedulingStats(Wire, frozen=True):
+    evictions: tuple[_EvictionCount, ...] = ()
+
+
+class _AdmissionCheckState(Wire, frozen=True):
+    name: str
+    state: str = ""
+
+
+class _RequeueState(Wire, frozen=True):
+    requeue_at: Time | None = None
+
+
+class _WorkloadStatus(Wire, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    admission: _StatusAdmission | None = None
+    reclaimable_pods: tuple[pod_sets.ReclaimablePods, ...] = ()
+    resource_requests: tuple[pod_sets.PodSetTotals, ...] = ()
+    scheduling_stats: _SchedulingStats = _SchedulingStats()
+    admission_checks: tuple[_AdmissionCheckState, ...] = ()
+    requeue_state: _RequeueState = _RequeueState()
+
+
+class _GateAnnotation(Wire, frozen=True, rename={"gates": "kueue.x-k8s.io/admission-gated-by"}):
+    gates: str = ""
+
+
+class _WorkloadMetadata(wire.OwnedMetadata, frozen=True):
+    annotations: _GateAnnotation | None = None
+
+
+class _WorkloadObject(Wire, frozen=True):
+    metadata: _WorkloadMetadata
+    spec: _WorkloadSpec
+    status: _WorkloadStatus | None = None
+
+
+_decode = json.Decoder(_WorkloadObject).decode
+
+
+def parse_workload(raw: bytes | Raw) -> domain.WorkloadRecord:
+    return _WorkloadParser(_decode(raw)).record()
+
+
+class _WorkloadParser:
+    """Derives the parts of a workload's record, mostly from its conditions."""
+
+    def __init__(self, workload: _WorkloadObject) -> None:
+        self.metadata, self.spec = workload.metadata, workload.spec
+        if not (self.metadata.uid and self.metadata.namespace):
+            raise ValueError("it has no uid or no namespace")
+        self.status = workload.status or _WorkloadStatus()
+        self.conditions = {condition.type: condition for condition in self.status.conditions}
+        self.true_since = {
+            name: in_utc(condition.last_transition_time)
+            for name, condition in self.conditions.items()
+            if condition.holds
+        }
+        is_evicted = "Evicted" in self.true_since
+        self.eviction_reason = self.conditions["Evicted"].reason if is_evicted else ""
+        # Concurrent admission makes a variant of a Workload for each flavor.
+        self.is_variant = any(owner.kind == "Workload" for owner in self.metadata.owner_references)
+        self.state = self._state()
+
+    def record(self) -> domain.WorkloadRecord:
+        metadata, spec, job = self.metadata, self.spec, self._job()
+        had_quota = self.state in (*HOLDING_STATES, WorkloadState.FINISHED)
+        admission = self.status.admission if had_quota else None
+        resources, adjustments = pod_sets.count_resources(self._pod_set_fields(admission))
+        pods = (owner.name for owner in metadata.owner_references if owner.kind == "Pod")
+        return domain.WorkloadRecord(
+            uid=metadata.uid,
+            namespace=metadata.namespace,
+            name=metadata.name,
+            job_group=job.group,
+            job_kind=job.kind,
+            job_name=job.name,
+            local_queue=spec.queue_name,
+            cluster_queue=admission.cluster_queue if admission else "",
+            state=self.state,
+            priority=spec.priority or 0,
+            priority_class=spec.priority_class_ref.name or spec.priority_class_name,
+            created_at=in_utc(metadata.creation_timestamp),
+            reserved_at=self.true_since.get("QuotaReserved"),
+            admitted_at=self.true_since.get("Admitted"),
+            finished_at=self.true_since.get("Finished"),
+            resources=resources,
+            progress=self._progress(),
+            scheduling_status=self._scheduling_status(adjustments),
+            sort_key=self._sort_key() if self.state == WorkloadState.PENDING else "",
+            timeline=self._timeline(),
+            other_names=domain.join_for_search(sorted(pods)),
         )
-    if gates := (workload.metadata.annotations or Annotations()).gates:
-        return PendingReason.GATED, gates
-    if kept_out == "PodsReadyTimeout":
-        return PendingReason.BACKOFF, ""
-    if (lacks_pods := conditions.get("WaitingForReplacementPods")) and lacks_pods.holds:
-        return PendingReason.LACKS_PODS, ""
-    return (
-        PendingReason.SET_ASIDE
-        if kept_out == "Inadmissible"
-        else PendingReason.DRAINED
-        if kept_out
-        else "",
-        "",
-    )
 
+    def _state(self) -> WorkloadState:
+        is_admitted, has_quota = "Admitted" in self.true_since, "QuotaReserved" in self.true_since
+        # Kueue frees the quota of a finished or deactivated workload, though it is still Admitted.
+        if "Finished" in self.true_since:
+            return WorkloadState.FINISHED
+        if self.spec.active is False:
+            return WorkloadState.INACTIVE
+        # The parent stands for its variants, but does not mirror a reservation until its admission.
+        if self.is_variant and (is_admitted or not has_quota):
+            return WorkloadState.INACTIVE
+        if is_admitted:
+            return WorkloadState.ADMITTED
+        if has_quota:
+            return WorkloadState.RESERVED
+        # Kueue does not queue what is on hold, such as a StatefulSet that is scaled to zero.
+        refusal = self.conditions.get("QuotaReserved")
+        is_on_hold = refusal and refusal.reason == "OnHold"
+        return WorkloadState.INACTIVE if is_on_hold else WorkloadState.PENDING
 
-def _hint(refusal: Condition | None) -> str:
-    if refusal is None or refusal.reason == "PendingEvaluation":
-        return ""
-    return _hint_in(f"{refusal.reason} {refusal.message}")
+    def _job(self) -> OwnerReference:
+        owners = self.metadata.owner_references
+        controllers = [owner for owner in owners if owner.controller]
+        if jobs := controllers or [owner for owner in owners if owner.kind != "Pod"]:
+            return jobs[0]
+        # Every pod of a group owns the Workload, which is named after the group.
+        return OwnerReference("Pod group" if owners else "Workload", self.metadata.name)
+
+    def _pod_set_fields(self, admission: _StatusAdmission | None) -> bytes:
+        # A job that is resized while it waits keeps the totals of its last try.
+        generation, refusal = self.metadata.generation, self.conditions.get("QuotaReserved")
+        was_refused = refusal and refusal.reason in _REFUSAL_REASONS
+        tried_generation = refusal.observed_generation if refusal and was_refused else None
+        fields = pod_sets.PodSetFields(
+            self.spec.pod_sets,
+            self.status.reclaimable_pods,
+            self.spec.maximum_execution_time_seconds,
+            self.status.resource_requests,
+            are_totals_current=generation <= 1 or generation == tried_generation,
+            assignments=admission.pod_set_assignments if admission else None,
+            holds_quota=self.state in HOLDING_STATES,
+        )
+        return json.encode(fields)
+
+    def _progress(self) -> domain.WorkloadProgress:
+        evictions: Counter[str] = Counter()
+        for eviction in self.status.scheduling_stats.evictions:
+            evictions[eviction.reason] += eviction.count
+        if self.state == WorkloadState.FINISHED:
+            quoted = self.conditions.get("Finished")
+        elif self.state in HOLDING_STATES:
+            quoted = self.conditions["Evicted"] if "Evicted" in self.true_since else None
+        else:
+            quoted = self.conditions.get("QuotaReserved")
+        message = _PREEMPTOR_DETAILS.sub("", quoted.message) if quoted else ""
+        class_kind, source = self.spec.priority_class_ref.kind, self.spec.priority_class_source
+        return domain.WorkloadProgress(
+            detail=self._state_detail(),
+            evictions=dict(evictions),
+            checks={check.name: check.state for check in self.status.admission_checks},
+            reason=quoted.reason if quoted else "",
+            message=message[: wire.MAX_MESSAGE],
+            retry_at=in_utc(self.status.requeue_state.requeue_at),
+            has_pod_class=class_kind == "PriorityClass" or source.endswith("/priorityclass"),
+        )
+
+    def _state_detail(self) -> str:
+        match self.state:
+            case WorkloadState.FINISHED:
+                return _ENDINGS.get(self.conditions["Finished"].reason, "ended")
+            case WorkloadState.INACTIVE if self.is_variant:
+                return domain.VARIANT
+            case WorkloadState.INACTIVE if "Admitted" in self.true_since:
+                return "deactivating"
+            case WorkloadState.INACTIVE:
+                return "deactivated" if self.spec.active is False else "on-hold"
+            case WorkloadState.PENDING if "Evicted" in self.true_since:
+                return "preempted" if self.eviction_reason == "Preempted" else "evicted"
+            case WorkloadState.PENDING:
+                return ""
+            case _ if "Evicted" in self.true_since:
+                return domain.STOPPING
+            case WorkloadState.RESERVED:
+                return "waiting-for-checks"
+        is_unready = "PodsReady" in self.conditions and "PodsReady" not in self.true_since
+        lacks_pods = is_unready or "WaitingForReplacementPods" in self.true_since
+        return domain.WAITING_FOR_PODS if lacks_pods else ""
+
+    def _sort_key(self) -> str:
+        queued_at = self.metadata.creation_timestamp
+        if self.eviction_reason in _LOSES_PLACE:
+            queued_at = self.conditions["Evicted"].last_transition_time
+        return sort_key(self.spec.priority or 0, queued_at, self.metadata.uid)
+
+    def _scheduling_status(self, adjustments: SchedulingStatus) -> SchedulingStatus:
+        if self.state in domain.ENDED_STATES:
+            return SchedulingStatus()
+        reason, subject = self._pending_reason()
+        refusal, hint = self.conditions.get("QuotaReserved"), ""
+        is_pending = self.state == WorkloadState.PENDING
+        if is_pending and refusal and refusal.reason != "PendingEvaluation":
+            hint = _hint_in(f"{refusal.reason} {refusal.message}")
+        subject = storable(subject, _MAX_SUBJECT)
+        return replace(adjustments, hold=reason, subject=subject, hint=hint)
+
+    def _pending_reason(self) -> tuple[str, str]:
+        """Return the `PendingReason`, if any, with the checks, gates or eviction behind it."""
+        if self.state == WorkloadState.ADMITTED:
+            return "", ""
+        is_deactivated, requeued = self.spec.active is False, self.conditions.get("Requeued")
+        why_not_requeued = requeued.reason if requeued and not requeued.holds else ""
+        was_rejected = is_deactivated and self.eviction_reason == "DeactivatedDueToAdmissionCheck"
+        if was_rejected or self._checks_in("Rejected"):
+            return PendingReason.REJECTED, ""
+        if self.state == WorkloadState.INACTIVE:
+            reason = PendingReason.DEACTIVATED if is_deactivated else PendingReason.NOT_WAITING
+            return reason, self.eviction_reason
+        if (checks := self._checks_in("Retry")) or why_not_requeued == "AdmissionCheck":
+            return PendingReason.RETRY, checks
+        if self.state == WorkloadState.RESERVED:
+            checks = self._checks_in("Pending")
+            return PendingReason.CHECKS if checks else PendingReason.RESERVED, checks
+        if gates := (self.metadata.annotations or _GateAnnotation()).gates:
+            return PendingReason.GATED, gates
+        if why_not_requeued == "PodsReadyTimeout":
+            return PendingReason.BACKOFF, ""
+        if "WaitingForReplacementPods" in self.true_since:
+            return PendingReason.LACKS_PODS, ""
+        if why_not_requeued == "Inadmissible":
+            return PendingReason.SET_ASIDE, ""
+        return PendingReason.DRAINED if why_not_requeued else "", ""
+
+    def _checks_in(self, state: str) -> str:
+        checks = self.status.admission_checks
+        return ", ".join(check.name for check in checks if check.state == state)
+
+    def _timeline(self) -> tuple[TimelineEntry, ...]:
+        """Return what the conditions still tell: the current run, and the last eviction."""
+        times = {name: at for name, at in self.true_since.items() if at}
+        created = in_utc(self.metadata.creation_timestamp)
+        entries = [TimelineEntry(TimelineEvent.SUBMITTED, created)] if created else []
+        events = _EVENTS_OF_A_RUN.items()
+        run = [TimelineEntry(event, times[name]) for name, event in events if name in times]
+        eviction = list(self._last_eviction(times))
+        is_stopping = "Evicted" in times and "QuotaReserved" in times
+        entries += run + eviction if is_stopping else eviction + run
+        if ended := times.get("Finished"):
+            reason = self.conditions["Finished"].reason
+            entries.append(TimelineEntry(TimelineEvent.FINISHED, ended, reason=reason))
+        return tuple(entries)
+
+    def _last_eviction(self, times: dict[str, datetime]) -> Iterator[TimelineEntry]:
+        evicted = self.conditions.get("Evicted")
+        if not (evicted and (at := in_utc(evicted.last_transition_time))):
+            return
+        evictions = self.status.scheduling_stats.evictions
+        number = sum(eviction.count for eviction in evictions)
+        preemptor = match[1] if (match := _PREEMPTOR_UID.search(evicted.message)) else ""
+        if evicted.holds:
+            is_final = evicted.reason.startswith(("Deactivated", "InactiveWorkload"))
+            details = evicted.reason, preemptor, number
+            yield TimelineEntry(TimelineEvent.EVICTED, at, True, *details, deactivates=is_final)
+            if "Requeued" in times and "QuotaReserved" not in times:
+                # After a second preemption Requeued is still true from the first.
+                refusal = self.conditions.get("QuotaReserved")
+                released = in_utc(refusal.last_transition_time) if refusal else None
+                requeued = max(at, times["Requeued"], released or at)
+                yield TimelineEntry(TimelineEvent.REQUEUED, requeued, eviction=number)
+        elif number:
+            # It has quota again, and Evicted has lost its reason and its time.
+            reasons = {"Preempted"} if preemptor else {eviction.reason for eviction in evictions}
+            reason = reasons.pop() if len(reasons) == 1 else ""
+            is_exact = number == 1 and "Requeued" in times
+            at = min(at, times["Requeued"]) if is_exact else at
+            yield TimelineEntry(TimelineEvent.EVICTED, at, False, reason, preemptor, number)
+            event = TimelineEvent.REQUEUED
+            yield TimelineEntry(event, at, is_exact, eviction=number, is_vague=not is_exact)
 
 
 @lru_cache(maxsize=256)
-def _hint_in(words: str) -> str:
-    return next(
-        (hint for hint, pattern in _HINTS.items() if pattern.search(words)), MessageHint.OTHER
-    )
-
-
-def steps_of(
-    workload: WorkloadManifest, conditions: Mapping[str, Condition]
-) -> tuple[TimelineEntry, ...]:
-    true = {
-        name: at
-        for name, condition in conditions.items()
-        if condition.holds and (at := in_utc(condition.last_transition_time))
-    }
-    created = in_utc(workload.metadata.creation_timestamp)
-    first = [TimelineEntry(TimelineEvent.SUBMITTED, created)] if created else []
-    present = [TimelineEntry(event, true[name]) for name, event in _ROUND.items() if name in true]
-    if lost := true.get("WaitingForReplacementPods"):
-        present.append(TimelineEntry(TimelineEvent.PODS_LOST, lost))
-    eviction = list(_eviction(workload.status or WorkloadStatus(), conditions, true))
-    is_stopping = "Evicted" in true and "QuotaReserved" in true
-    middle = present + eviction if is_stopping else eviction + present
-    end = true.get("Finished")
-    last = (
-        [TimelineEntry(TimelineEvent.FINISHED, end, reason=conditions["Finished"].reason)]
-        if end
-        else []
-    )
-    return (*first, *middle, *last)
-
-
-def _eviction(
-    status: WorkloadStatus, conditions: Mapping[str, Condition], true: Mapping[str, datetime]
-) -> Iterator[TimelineEntry]:
-    evicted, requeued = conditions.get("Evicted"), conditions.get("Requeued")
-    if not (evicted and (at := in_utc(evicted.last_transition_time))):
-        return
-    stats = status.scheduling_stats.evictions
-    number = sum(each.count for each in stats)
-    by = match[1] if (match := _PREEMPTOR_UID.search(evicted.message)) else ""
-    if evicted.holds:
-        is_final = evicted.reason.startswith(("Deactivated", "InactiveWorkload"))
-        yield TimelineEntry(
-            TimelineEvent.EVICTED, at, True, evicted.reason, by, number, deactivates=is_final
-        )
-        if "Requeued" in true and "QuotaReserved" not in true:
-            # After a second preemption Requeued is still true from the first.
-            refusal = conditions.get("QuotaReserved")
-            released = in_utc(refusal.last_transition_time) if refusal else None
-            yield TimelineEntry(
-                TimelineEvent.REQUEUED, max(at, true["Requeued"], released or at), eviction=number
-            )
-    elif number:
-        # It has quota again, and Evicted has lost its reason and its time.
-        reasons = {each.reason for each in stats}
-        reason = "Preempted" if by else reasons.pop() if len(reasons) == 1 else ""
-        back = true.get("Requeued") if requeued and number == 1 else None
-        yield TimelineEntry(TimelineEvent.EVICTED, min(back or at, at), False, reason, by, number)
-        yield TimelineEntry(
-            TimelineEvent.REQUEUED,
-            min(back or at, at),
-            bool(back),
-            eviction=number,
-            is_vague=not back,
-        )
-
-
-def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
-    workload = _decode(raw)
-    metadata, spec, status = workload.metadata, workload.spec, workload.status or WorkloadStatus()
-    if not (metadata.uid and metadata.namespace):
-        raise ValueError("it has no uid or no namespace")
-    conditions = {condition.type: condition for condition in status.conditions}
-    true = {name: condition for name, condition in conditions.items() if condition.holds}
-    job = _job(metadata)
-    is_variant = any(owner.kind == "Workload" for owner in metadata.owner_references)
-    state = _state(spec, conditions, true, is_variant)
-    had_quota = state in (*HOLDING_STATES, WorkloadState.FINISHED)
-    admission = status.admission if had_quota else None
-    detail = _detail(state, spec, conditions, true, is_variant)
-
-    resources, counting = resources_of(workload, status, admission, holds=state in HOLDING_STATES)
-    scheduling_status = scheduling_status_of(workload, state, counting, conditions)
-    is_pending = state == WorkloadState.PENDING
-    pods = (owner.name for owner in metadata.owner_references if owner.kind == "Pod")
-
-    def since(name: str) -> datetime | None:
-        return in_utc(true[name].last_transition_time) if name in true else None
-
-    return WorkloadRecord(
-        uid=metadata.uid,
-        namespace=metadata.namespace,
-        name=metadata.name,
-        job_group=job.group,
-        job_kind=job.kind,
-        job_name=job.name,
-        local_queue=spec.queue_name,
-        cluster_queue=admission.cluster_queue if admission else "",
-        state=state,
-        priority=spec.priority or 0,
-        priority_class=spec.priority_class_ref.name or spec.priority_class_name,
-        created_at=in_utc(metadata.creation_timestamp),
-        reserved_at=since("QuotaReserved"),
-        admitted_at=since("Admitted"),
-        finished_at=since("Finished"),
-        resources=resources,
-        progress=_progress(state, detail, spec, status, conditions, true),
-        scheduling_status=scheduling_status,
-        sort_key=key_in_line(workload, true) if is_pending else "",
-        timeline=steps_of(workload, conditions),
-        other_names=join_for_search(sorted(pods)),
-    )
-
-
-def _state(
-    spec: WorkloadSpec,
-    conditions: dict[str, Condition],
-    true: dict[str, Condition],
-    is_variant: bool,
-) -> WorkloadState:
-    # Kueue frees the quota of a finished or deactivated workload, though it is still Admitted.
-    if "Finished" in true:
-        return WorkloadState.FINISHED
-    if spec.active is False:
-        return WorkloadState.INACTIVE
-    # Concurrent admission makes one for each flavor. The parent stands for them, except that it
-    # does not mirror a reservation until that is admitted.
-    if is_variant and ("Admitted" in true or "QuotaReserved" not in true):
-        return WorkloadState.INACTIVE
-    if "Admitted" in true:
-        return WorkloadState.ADMITTED
-    if "QuotaReserved" in true:
-        return WorkloadState.RESERVED
-    # Kueue does not queue what is on hold, such as a StatefulSet that is scaled to zero.
-    on_hold = "QuotaReserved" in conditions and conditions["QuotaReserved"].reason == "OnHold"
-    return WorkloadState.INACTIVE if on_hold else WorkloadState.PENDING
-
-
-def _job(metadata: OwnedMetadata) -> OwnerReference:
-    owners = metadata.owner_references
-    for owner in owners:
-        if owner.controller:
-            return owner
-    jobs = [owner for owner in owners if owner.kind != "Pod"]
-    if jobs:
-        return jobs[0]
-    # Every pod of a group owns the Workload, which is named after the group.
-    return OwnerReference("Pod group" if owners else "Workload", metadata.name)
-
-
-def _progress(
-    state: WorkloadState,
-    detail: str,
-    spec: WorkloadSpec,
-    status: WorkloadStatus,
-    conditions: dict[str, Condition],
-    true: dict[str, Condition],
-) -> WorkloadProgress:
-    evictions: dict[str, int] = {}
-    for eviction in status.scheduling_stats.evictions:
-        evictions[eviction.reason] = evictions.get(eviction.reason, 0) + eviction.count
-    if state == WorkloadState.FINISHED:
-        telling: Condition | None = true["Finished"]
-    elif state in HOLDING_STATES:
-        telling = true.get("Evicted")
-    else:
-        telling = conditions.get("QuotaReserved")
-    return WorkloadProgress(
-        detail=detail,
-        evictions=evictions,
-        checks={check.name: check.state for check in status.admission_checks},
-        reason=telling.reason if telling else "",
-        message=_PREEMPTOR.sub("", telling.message)[:MAX_MESSAGE] if telling else "",
-        retry_at=in_utc(status.requeue_state.requeue_at),
-        has_pod_class=spec.priority_class_ref.kind == "PriorityClass"
-        or spec.priority_class_source.endswith("/priorityclass"),
-    )
-
-
-def _detail(
-    state: WorkloadState,
-    spec: WorkloadSpec,
-    conditions: dict[str, Condition],
-    true: dict[str, Condition],
-    is_variant: bool,
-) -> str:
-    lacks_pods = "WaitingForReplacementPods" in true or (
-        "PodsReady" in conditions and "PodsReady" not in true
-    )
-    match state:
-        case WorkloadState.FINISHED:
-            return _ENDINGS.get(true["Finished"].reason, "ended")
-        case WorkloadState.INACTIVE if is_variant:
-            return VARIANT
-        case WorkloadState.INACTIVE if "Admitted" in true:
-            return "deactivating"
-        case WorkloadState.INACTIVE:
-            return "deactivated" if spec.active is False else "on-hold"
-        case WorkloadState.PENDING if "Evicted" in true:
-            return "preempted" if true["Evicted"].reason == "Preempted" else "evicted"
-        case WorkloadState.PENDING:
-            return ""
-        case _ if "Evicted" in true:
-            return STOPPING
-        case WorkloadState.RESERVED:
-            return "waiting-for-checks"
-    return WAITING_FOR_PODS if lacks_pods else ""
+def _hint_in(message: str) -> str:
+    hints = (hint for hint, pattern in _HINT_PATTERNS.items() if re.search(pattern, message))
+    return next(hints, MessageHint.OTHER)

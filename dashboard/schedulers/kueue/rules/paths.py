@@ -1,52 +1,56 @@
-"""Where in which object a part of a record was written."""
+"""Finds where in a queue's manifest each part of its record was written."""
 
 from collections.abc import Iterator
 
 from dashboard.domain.findings import FieldPath, ObjectName
-from dashboard.domain.queues import QueueRecord, Quota
+from dashboard.domain.queues import Level, QueueRecord, Quota
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.parsing import versions
+from dashboard.schedulers.kueue.parsing.queues import VERSIONED_FIELDS
 
-GROUPS = ("spec", "resourceGroups")
+RESOURCE_GROUPS = ("spec", "resourceGroups")
+CHECKS_STRATEGY = ("spec", "admissionChecksStrategy", "admissionChecks")
+RECLAIM_POLICY = ("spec", "preemption", "reclaimWithinCohort")
 
 
-def about(queue: QueueRecord) -> ObjectName:
+def object_name(queue: QueueRecord) -> ObjectName:
     return ObjectName(kinds.BY_LEVEL[queue.level].name, queue.namespace, queue.name)
 
 
-def of_flavor(name: str) -> ObjectName:
-    return ObjectName(kinds.FLAVOR.name, "", name)
-
-
 def parent_path(queue: QueueRecord) -> FieldPath:
-    version = queue.written.get("version", versions.NEWEST)
-    return "spec", versions.parent_field(about(queue).kind, version)
+    """Return the field that names the cohort above the queue, in the queue's API version."""
+    newer, older = "cohortName", "cohort"
+    if queue.level == Level.COHORT:
+        newer, older = "parentName", "parent"
+    older_versions = VERSIONED_FIELDS[object_name(queue).kind, older].versions
+    return "spec", older if queue.written.get("version") in older_versions else newer
 
 
 def flavors_in(queue: QueueRecord) -> Iterator[tuple[int, FieldPath, tuple[Quota, ...]]]:
-    """Each flavor's resource group, its path, and its quotas."""
+    """Yield for each flavor the index of its resource group, its path, and its quotas."""
     start = 0
     for group, sizes in enumerate(queue.written.get("layout", ())):
         for flavor, size in enumerate(sizes):
-            yield group, (*GROUPS, group, "flavors", flavor), queue.quotas[start : start + size]
+            path = (*RESOURCE_GROUPS, group, "flavors", flavor)
+            yield group, path, queue.quotas[start : start + size]
             start += size
 
 
 def flavor_paths(queue: QueueRecord) -> dict[str, FieldPath]:
-    return {own[0].flavor or "": (*path, "name") for _, path, own in flavors_in(queue) if own}
+    flavors = flavors_in(queue)
+    return {quotas[0].flavor or "": (*path, "name") for _, path, quotas in flavors if quotas}
 
 
 def quota_paths(queue: QueueRecord) -> Iterator[tuple[FieldPath, Quota]]:
-    for _, path, own in flavors_in(queue):
-        for place, quota in enumerate(own):
-            yield (*path, "resources", place), quota
+    for _, path, quotas in flavors_in(queue):
+        for index, quota in enumerate(quotas):
+            yield (*path, "resources", index), quota
 
 
 def check_paths(queue: QueueRecord) -> dict[str, FieldPath]:
+    """Return the path of each admission check. Those in v1beta1's plain list come first."""
     plain = queue.written.get("plain_checks", 0)
-    return {
-        name: ("spec", "admissionChecks", place)
-        if place < plain
-        else ("spec", "admissionChecksStrategy", "admissionChecks", place - plain, "name")
-        for place, name in enumerate(queue.admission.checks if queue.admission else ())
-    }
+    paths: dict[str, FieldPath] = {}
+    for index, name in enumerate(queue.admission.checks if queue.admission else ()):
+        in_strategy = (*CHECKS_STRATEGY, index - plain, "name")
+        paths[name] = ("spec", "admissionChecks", index) if index < plain else in_strategy
+    return paths

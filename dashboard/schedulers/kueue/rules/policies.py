@@ -1,4 +1,4 @@
-"""Fields that are dropped, refused or ignored, given the API version and fair sharing."""
+"""Finds fields that are dropped, refused or ignored, given the API version and fair sharing."""
 
 from collections.abc import Iterator
 
@@ -6,14 +6,9 @@ from dashboard.domain.findings import FindingRecord, Severity
 from dashboard.domain.queues import Level
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.configuration import shares_fairly
-from dashboard.schedulers.kueue.parsing import versions
-from dashboard.schedulers.kueue.parsing.versions import CHOICES, ONLY_IN_V1BETA1
-from dashboard.schedulers.kueue.policies import (
-    borrow_policy,
-    reclaim_policy,
-    weight_of,
-)
-from dashboard.schedulers.kueue.rules.paths import about
+from dashboard.schedulers.kueue.parsing.queues import ENUM_VALUES, ONLY_IN_V1BETA1, VERSIONED_FIELDS
+from dashboard.schedulers.kueue.policies import borrow_policy, reclaim_policy, weight_of
+from dashboard.schedulers.kueue.rules.paths import RECLAIM_POLICY, object_name
 from dashboard.schedulers.rules import Rule, RuleContext
 
 
@@ -27,15 +22,17 @@ from dashboard.schedulers.rules import Rule, RuleContext
     "LowerPriority`.",
     needs=(kinds.CLUSTER_QUEUE,),
 )
-def borrow_policy_ignored(scene: RuleContext) -> Iterator[FindingRecord]:
-    for queue in scene.queues(Level.CLUSTER_QUEUE) if shares_fairly(scene.cluster_state) else ():
+def borrow_policy_ignored(context: RuleContext) -> Iterator[FindingRecord]:
+    if not shares_fairly(context.cluster_state):
+        return
+    for queue in context.queues(Level.CLUSTER_QUEUE):
         if (policy := borrow_policy(queue)) != "Never":
             has_threshold = "preemption.borrowWithinCohort.maxPriorityThreshold" in queue.policies
+            nor = ", nor does `maxPriorityThreshold`" if has_threshold else ""
             yield FindingRecord(
-                about(queue),
+                object_name(queue),
                 ("spec", "preemption", "borrowWithinCohort", "policy"),
-                f"Fair sharing is on, so `{policy}` does nothing"
-                f"{', nor does `maxPriorityThreshold`' * has_threshold}. Whom its jobs preempt "
+                f"Fair sharing is on, so `{policy}` does nothing{nor}. Whom its jobs preempt "
                 "while they borrow goes by shares and by `reclaimWithinCohort`.",
             )
 
@@ -47,16 +44,14 @@ def borrow_policy_ignored(scene: RuleContext) -> Iterator[FindingRecord]:
     "The API server refuses the two together, with fair sharing on or off. `Never` is the default.",
     "Set `reclaimWithinCohort` to `LowerPriority` or `Any`, or remove `borrowWithinCohort`.",
 )
-def borrow_policy_without_reclaim(scene: RuleContext) -> Iterator[FindingRecord]:
-    for queue in scene.queues(Level.CLUSTER_QUEUE):
-        reclaims = reclaim_policy(queue) != "Never"
-        if borrow_policy(queue) != "Never" and not reclaims:
-            yield FindingRecord(
-                about(queue),
-                ("spec", "preemption", "reclaimWithinCohort"),
+def borrow_policy_without_reclaim(context: RuleContext) -> Iterator[FindingRecord]:
+    for queue in context.queues(Level.CLUSTER_QUEUE):
+        if borrow_policy(queue) != "Never" and reclaim_policy(queue) == "Never":
+            message = (
                 "`borrowWithinCohort` has it preempt in its cohort, but `reclaimWithinCohort` is "
-                "`Never`. The API server refuses the whole object.",
+                "`Never`. The API server refuses the whole object."
             )
+            yield FindingRecord(object_name(queue), RECLAIM_POLICY, message)
 
 
 @Rule(
@@ -68,23 +63,22 @@ def borrow_policy_without_reclaim(scene: RuleContext) -> Iterator[FindingRecord]
     "Add `fairSharing` to Kueue's Configuration and restart it, or remove the weight.",
     needs=(kinds.CLUSTER_QUEUE,),
 )
-def weight_ignored(scene: RuleContext) -> Iterator[FindingRecord]:
-    is_on = shares_fairly(scene.cluster_state)
-    if is_on or (is_on is None and scene.is_live):
+def weight_ignored(context: RuleContext) -> Iterator[FindingRecord]:
+    is_on = shares_fairly(context.cluster_state)
+    if is_on or (is_on is None and context.is_live):
         return
-    for queue in scene.queues(Level.CLUSTER_QUEUE, Level.COHORT):
-        if (weight := weight_of(queue)) != 1:
-            yield FindingRecord(
-                about(queue),
-                ("spec", "fairSharing", "weight"),
-                f"Its weight of {weight:g} does nothing unless fair sharing is on, which these "
-                "files do not tell."
-                if is_on is None
-                else f"Fair sharing is off, so its weight of {weight:g} does nothing: idle quota "
-                "goes by priority and age.",
-                "If it is on, give `--fair-sharing`. If not, remove the weight." * (is_on is None),
-                severity=Severity.INFO if is_on is None else None,
-            )
+    path = ("spec", "fairSharing", "weight")
+    for queue in context.queues(Level.CLUSTER_QUEUE, Level.COHORT):
+        if (weight := weight_of(queue)) == 1:
+            continue
+        ignored = f"weight of {weight:g} does nothing"
+        if is_on is None:
+            message = f"Its {ignored} unless fair sharing is on, which these files do not tell."
+            fix = "If it is on, give `--fair-sharing`. If not, remove the weight."
+            yield FindingRecord(object_name(queue), path, message, fix, severity=Severity.INFO)
+        else:
+            message = f"Fair sharing is off, so its {ignored}: idle quota goes by priority and age."
+            yield FindingRecord(object_name(queue), path, message)
 
 
 @Rule(
@@ -96,20 +90,19 @@ def weight_ignored(scene: RuleContext) -> Iterator[FindingRecord]:
     "last-applied annotation. It is a warning if the right field is set too.",
     "Use the field that this version has.",
 )
-def field_of_other_version(scene: RuleContext) -> Iterator[FindingRecord]:
-    for queue in scene.queues(Level.CLUSTER_QUEUE, Level.COHORT):
-        for name, (version, is_mended) in queue.written.get("foreign", {}).items():
-            field = versions.FIELDS[about(queue).kind, name]
-            harm = "" if is_mended else f", so {field.loss}"
-            change = f"Use `spec.{field.successor}`" if field.successor else "Remove it"
-            yield FindingRecord(
-                about(queue),
-                ("spec", name),
-                f"{version} has no `spec.{name}`. The server drops it{harm}.",
-                "Remove it." if is_mended else f"{change}, or write it as {field.versions[-1]}.",
-                topic=name,
-                severity=Severity.WARNING if is_mended else None,
-            )
+def field_of_other_version(context: RuleContext) -> Iterator[FindingRecord]:
+    for queue in context.queues(Level.CLUSTER_QUEUE, Level.COHORT):
+        for name, (version, is_set_anyway) in queue.written.get("foreign", {}).items():
+            about, path = object_name(queue), ("spec", name)
+            field = VERSIONED_FIELDS[about.kind, name]
+            text = f"{version} has no `spec.{name}`. The server drops it"
+            if is_set_anyway:
+                text, fix, severity = f"{text}.", "Remove it.", Severity.WARNING
+            else:
+                text, severity = f"{text}, so {field.if_dropped}.", Severity.ERROR
+                change = f"Use `spec.{field.replacement}`" if field.replacement else "Remove it"
+                fix = f"{change}, or write it as {field.versions[-1]}."
+            yield FindingRecord(about, path, text, fix, topic=name, severity=severity)
 
 
 @Rule(
@@ -120,20 +113,17 @@ def field_of_other_version(scene: RuleContext) -> Iterator[FindingRecord]:
     "`whenCanBorrow: Borrow` in v1beta2. It is a warning for a word that a later Kueue may know.",
     "Use one of the values that the finding lists.",
 )
-def unknown_value(scene: RuleContext) -> Iterator[FindingRecord]:
-    for queue in () if scene.is_live else scene.queues():
+def unknown_value(context: RuleContext) -> Iterator[FindingRecord]:
+    if context.is_live:
+        return
+    for queue in context.queues():
         for field, value in queue.written.get("unknown_values", {}).items():
-            known = CHOICES[field]
-            is_older = value == ONLY_IN_V1BETA1.get(field)
-            is_wrong = is_older or value.lower() in map(str.lower, known)
-            yield FindingRecord(
-                about(queue),
-                ("spec", *field.split(".")),
-                f"`{value}` is {'a value of v1beta1' if is_older else 'unknown to Kueue v0.19'}. "
-                "The API server refuses the whole object.",
-                "Write `MayStopSearch`, which means the same."
-                if is_older
-                else f"Write one of `{'`, `'.join(known)}`.",
-                topic=field,
-                severity=None if is_wrong else Severity.WARNING,
-            )
+            about, path, known = object_name(queue), ("spec", *field.split(".")), ENUM_VALUES[field]
+            is_wrong = value.lower() in map(str.lower, known)
+            what, fix = "unknown to Kueue v0.19", f"Write one of `{'`, `'.join(known)}`."
+            if value == ONLY_IN_V1BETA1.get(field):
+                what, fix = "a value of v1beta1", "Write `MayStopSearch`, which means the same."
+                is_wrong = True
+            message = f"`{value}` is {what}. The API server refuses the whole object."
+            severity = Severity.ERROR if is_wrong else Severity.WARNING
+            yield FindingRecord(about, path, message, fix, topic=field, severity=severity)

@@ -1,0 +1,141 @@
+"""Works out from a Workload's pod sets what it requests and what it holds."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from msgspec import Struct, json
+
+from dashboard.domain.placement import Placement
+from dashboard.domain.quantity import add_up
+from dashboard.domain.queues import Allocation
+from dashboard.domain.workloads import PodSet, SchedulingStatus, WorkloadResources
+from dashboard.schedulers.kueue.rounding import counted, parse_rounded, smallest_unit
+from dashboard.schedulers.pods import PodTemplate, placement_of, pod_requests
+from dashboard.schedulers.wire import Count, Quantity, Wire
+
+
+class _TopologyRequest(Wire, frozen=True):
+    required: str | None = None
+    preferred: str | None = None
+    unconstrained: bool | None = None
+    pod_set_slice_required_topology: str | None = None
+    pod_set_group_name: str = ""
+
+    @property
+    def level(self) -> str | None:
+        """Return the level that is named, "" for any level, or None if none is requested."""
+        named = self.required or self.preferred or self.pod_set_slice_required_topology
+        return named or (None if self.unconstrained is None else "")
+
+
+class PodSetSpec(Wire, frozen=True):
+    name: str = "main"
+    count: Count = 1
+    min_count: Count | None = None
+    template: PodTemplate = PodTemplate()
+    topology_request: _TopologyRequest = _TopologyRequest()
+
+
+class Assignment(Wire, frozen=True):
+    name: str = "main"
+    count: Count | None = None
+    flavors: dict[str, str] = {}
+    resource_usage: dict[str, Quantity] = {}
+
+
+class ReclaimablePods(Wire, frozen=True):
+    name: str
+    count: Count
+
+
+class PodSetTotals(Wire, frozen=True):
+    name: str
+    resources: dict[str, Quantity] = {}
+
+
+class PodSetFields(Struct, array_like=True):
+    """Holds all the fields of a Workload that its resources depend on."""
+
+    pod_sets: tuple[PodSetSpec, ...]
+    reclaimable: tuple[ReclaimablePods, ...]
+    time_limit: int | None
+    totals: tuple[PodSetTotals, ...]  # Kueue writes these in `status.resourceRequests`.
+    are_totals_current: bool
+    assignments: tuple[Assignment, ...] | None
+    holds_quota: bool
+
+
+@lru_cache(maxsize=256)
+def count_resources(encoded_fields: bytes) -> tuple[WorkloadResources, SchedulingStatus]:
+    """Return a workload's resources, and a status that says only how Kueue has adjusted them.
+
+    The `PodSetFields` come as JSON, which can key the cache. Many workloads have the same."""
+    fields = json.decode(encoded_fields, type=PodSetFields)
+    finished = {pods.name: pods.count for pods in fields.reclaimable}
+    left = {spec.name: max(0, spec.count - finished.get(spec.name, 0)) for spec in fields.pod_sets}
+    if fields.assignments is None:
+        resources = WorkloadResources(tuple(_requested(fields, left)), time_limit=fields.time_limit)
+    else:
+        resources = _assigned(fields, left)
+    return resources, _adjustments(fields, resources)
+
+
+def _requested(fields: PodSetFields, pods_left: dict[str, int]) -> Iterator[PodSet]:
+    # Kueue's own totals include LimitRange defaults, but exist only once it has tried and failed.
+    totals = {entry.name: entry.resources for entry in fields.totals}
+    for spec in fields.pod_sets:
+        pod, count = spec.template.spec, pods_left[spec.name]
+        requests = {
+            name: counted(name, counted(name, amount) * count)
+            for name, amount in sorted(pod_requests(pod).items())
+        }
+        if (reported := totals.get(spec.name)) is not None:
+            by_kueue = {name: parse_rounded(name, total) for name, total in reported.items()}
+            agrees = all(by_kueue.get(name, amount) == amount for name, amount in requests.items())
+            if fields.are_totals_current or agrees:
+                requests = by_kueue
+        requests.pop("pods", None)
+        level, group = spec.topology_request.level, spec.topology_request.pod_set_group_name
+        yield PodSet(spec.name, count, requests, placement_of(pod), spec.min_count, level, group)
+
+
+def _assigned(fields: PodSetFields, pods_left: dict[str, int]) -> WorkloadResources:
+    specs = {spec.name: spec for spec in fields.pod_sets}
+    pod_sets, usage_by_pod_set = [], []
+    for assignment in fields.assignments or ():
+        spec, count = specs.get(assignment.name), assignment.count
+        if count is None:
+            count = spec.count if spec else 0
+        totals = assignment.resource_usage.items()
+        usage = {name: parse_rounded(name, total) for name, total in totals}
+        requests = {name: amount for name, amount in usage.items() if name != "pods"}
+        placement = placement_of(spec.template.spec) if spec and fields.holds_quota else Placement()
+        pod_sets.append(PodSet(assignment.name, count, requests, placement))
+        # The admission does not shrink as pods finish, but the quota that it takes does.
+        if (running := pods_left.get(assignment.name, 0)) < count:
+            for name, amount in usage.items():
+                usage[name] = amount // smallest_unit(name) // count * running * smallest_unit(name)
+        flavors = {name: flavor for name, flavor in assignment.flavors.items() if name in usage}
+        usage_by_pod_set.append({(flavor, name): usage[name] for name, flavor in flavors.items()})
+    amounts, time_limit = add_up(usage_by_pod_set), fields.time_limit
+    if fields.holds_quota:
+        held = tuple(Allocation(*key, amount) for key, amount in sorted(amounts.items()))
+        return WorkloadResources(tuple(pod_sets), held, time_limit=time_limit)
+    final_flavors = tuple(sorted({flavor for flavor, _ in amounts}))
+    return WorkloadResources(tuple(pod_sets), final_flavors=final_flavors, time_limit=time_limit)
+
+
+def _adjustments(fields: PodSetFields, resources: WorkloadResources) -> SchedulingStatus:
+    """Note where Kueue counts a pod's requests otherwise than its template has them."""
+    ignored: set[str] = set()
+    adjusted = []
+    as_counted = {pods.name: pods.per_pod_requests for pods in resources.pod_sets if pods.count}
+    for spec in fields.pod_sets:
+        if spec.name not in as_counted:
+            continue
+        requests = pod_requests(spec.template.spec).items()
+        as_written = {name: counted(name, amount) for name, amount in requests if amount > 0}
+        if as_written != as_counted[spec.name]:
+            ignored |= as_written.keys() - as_counted[spec.name].keys()
+            adjusted.append((as_written, as_counted[spec.name]))
+    return SchedulingStatus(ignored_resources=tuple(sorted(ignored)), adjusted=tuple(adjusted))
