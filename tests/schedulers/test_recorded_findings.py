@@ -1,4 +1,4 @@
-"""What the recorded clusters' faults call for, by the `did` of each step; and nothing else."""
+"""Each recorded step has the findings that its `did` calls for, and no others."""
 
 import json
 
@@ -22,7 +22,7 @@ EVERY_REASON = [
     "resource-not-covered general",
     "topology-missing tpu",
 ]
-# By scenario and the number of the step.
+# The keys are the scenario and the number of the step.
 FAULTS = {
     "03-misleading-messages/01": ["namespace-not-selected training"],
     "03-misleading-messages/02": ["namespace-not-selected training"],
@@ -61,8 +61,8 @@ def short(step):
     return f"{scenario}/{name[:2]}"
 
 
-def told(findings):
-    """Less the note on lending, which most of these cohorts earn by Kueue's default."""
+def summarize(findings):
+    """List the findings, but for the note on lending that most cohorts earn by Kueue's default."""
     found = brief(findings)
     return sorted(f"{rule} {name}" for _, rule, name, _ in found if rule != "lent-without-reclaim")
 
@@ -71,10 +71,10 @@ def test_every_recorded_step_as_a_file_has_just_its_faults():
     objects = {step: json.loads(recording(f"{step}.json"))["items"] for step in STEPS}
     objects |= {step: v.objects_of(step) for step in v.STEPS}
 
-    found = {short(step): told(linted(*own)) for step, own in objects.items()}
+    found = {short(step): summarize(linted(*items)) for step, items in objects.items()}
 
-    assert {step: own for step, own in found.items() if own} == {
-        step: sorted(own) for step, own in FAULTS.items()
+    assert {step: faults for step, faults in found.items() if faults} == {
+        step: sorted(faults) for step, faults in FAULTS.items()
     }
 
 
@@ -83,11 +83,11 @@ def test_every_recorded_step_as_a_file_has_just_its_faults():
     ["03-pending-reasons", "08-fair-sharing", "09-cohort-cycle", "09-deletion", "waiting"],
 )
 def test_findings_come_and_go_with_the_faults_of_a_cluster(db, scenario):
-    for step in (each for each in (*STEPS, *v.STEPS) if each.startswith(f"{scenario}/")):
+    for step in (name for name in (*STEPS, *v.STEPS) if name.startswith(f"{scenario}/")):
         v.load_step(step) if step in v.STEPS else load_bytes(recording(f"{step}.json"))
 
         expected = FAULTS.get(short(step), []) + ON_A_CLUSTER_ALONE.get(short(step), [])
-        assert told(stored()) == sorted(expected), step
+        assert summarize(stored()) == sorted(expected), step
 
 
 @pytest.mark.parametrize("step", ["01-one-borrower", "02-second-borrower"])
@@ -95,15 +95,15 @@ def test_shares_are_kueues_own(viewer, step):
     data = recording(f"08-fair-sharing/{step}.json")
     load_bytes(data)
     theirs = {
-        each["metadata"]["name"]: each["status"]["fairSharing"]["weightedShare"]
-        for each in json.loads(data)["items"]
-        if each["kind"] in ("ClusterQueue", "Cohort") and each["metadata"]["name"] != "company"
+        queue["metadata"]["name"]: queue["status"]["fairSharing"]["weightedShare"]
+        for queue in json.loads(data)["items"]
+        if queue["kind"] in ("ClusterQueue", "Cohort") and queue["metadata"]["name"] != "company"
     }
 
     ours = {
-        each["name"]: 2**63 - 1 if each["share_is_infinite"] else each["share"]
+        member["name"]: 2**63 - 1 if member["share_is_infinite"] else member["share"]
         for cohort in rows(viewer, "cohorts")
-        for each in viewer.get(f"{cohort['url']}shares/").json()["members"]
+        for member in viewer.get(f"{cohort['url']}shares/").json()["members"]
     }
 
     assert ours == theirs
@@ -112,17 +112,17 @@ def test_shares_are_kueues_own(viewer, step):
 def next_in(viewer, step, role):
     load_bytes(recording(f"08-fair-sharing/{step}.json"))
     return {
-        each["name"]
+        member["name"]
         for cohort in rows(viewer, "cohorts")
-        for each in viewer.get(f"{cohort['url']}shares/").json()["members"]
-        if each[role]
+        for member in viewer.get(f"{cohort['url']}shares/").json()["members"]
+        if member[role]
     }
 
 
 def test_who_is_next_to_lose_is_whom_kueue_then_preempted(viewer):
-    """For the jobs that `vision` then submitted."""
+    """Kueue preempted them for the jobs that `vision` then submitted."""
     evicted = json.loads(recording("08-fair-sharing/02-second-borrower.truth.json"))["evicted"]
-    theirs = {each["workload"].partition("/")[0] for each in evicted}
+    theirs = {eviction["workload"].partition("/")[0] for eviction in evicted}
 
     assert next_in(viewer, "01-one-borrower", "loses_next") == theirs - {"vision"}
 

@@ -1,4 +1,4 @@
-"""Explanations, timelines and preemptions against what the real schedulers did."""
+"""Compares explanations, timelines and preemptions with what the real schedulers did."""
 
 import json
 
@@ -34,9 +34,9 @@ def test_the_explanation_names_the_gpus_where_kueue_blames_a_taint(viewer):
     assert found["explanation"]["text"].startswith(
         "Needs 4 GPUs on a100; your queue can get 1 now, so 3 more"
     )
-    assert {each["flavor"] for each in found["explanation"]["flavors"] if each["ruled_out"]} == {
-        "spot"
-    }
+    assert {
+        flavor["flavor"] for flavor in found["explanation"]["flavors"] if flavor["ruled_out"]
+    } == {"spot"}
 
 
 def test_lent_quota_is_told_with_its_numbers(viewer):
@@ -69,7 +69,7 @@ def test_a_job_that_waits_for_nodes_is_shown_only_those_that_are_on_nodes(viewer
 
     holders = detail(viewer, "detr-train")["explanation"]["holders"]["named"]
 
-    assert {each["workload"]["job"]["name"]: each["amount"] for each in holders} == {
+    assert {holder["workload"]["job"]["name"]: holder["amount"] for holder in holders} == {
         "asr-finetune": 8,
         "resnet-sweep": 4,
     }
@@ -82,7 +82,7 @@ def test_the_resource_is_the_one_that_binds_now_and_not_the_one_in_volcanos_even
 
 
 @pytest.mark.parametrize(
-    ("step", "line"),
+    ("step", "order"),
     [
         ("priority/01-before", ["first-in", "second-in"]),
         ("priority/02-patched", ["second-in", "first-in"]),
@@ -90,10 +90,10 @@ def test_the_resource_is_the_one_that_binds_now_and_not_the_one_in_volcanos_even
         ("priority/04-inqueue-is-not-overtaken", ["holds-slot", "urgent"]),
     ],
 )
-def test_volcanos_line_is_the_order_in_which_it_then_started_them(viewer, step, line):
+def test_volcanos_line_is_the_order_in_which_it_then_started_them(viewer, step, order):
     v.load_step(step)
 
-    assert column(viewer, "position") == {name: place for place, name in enumerate(line, 1)}
+    assert column(viewer, "position") == {name: position for position, name in enumerate(order, 1)}
 
 
 def test_a_preemption_names_the_preemptor_even_after_that_has_been_deleted(viewer):
@@ -101,7 +101,7 @@ def test_a_preemption_names_the_preemptor_even_after_that_has_been_deleted(viewe
         cluster = load_step(step)
     objects = json.loads(recording("06-preemption/04-within-queue.json"))["items"]
     load(
-        *(each for each in objects if "pretrain" not in each["metadata"]["name"]),
+        *(manifest for manifest in objects if "pretrain" not in manifest["metadata"]["name"]),
         at=cluster.polled_at,
     )
 
@@ -109,7 +109,7 @@ def test_a_preemption_names_the_preemptor_even_after_that_has_been_deleted(viewe
 
     assert Workload.objects.get(job_name="pretrain").state == WorkloadState.DELETED
     # The times of its conditions: 48:08, 08, 08, 10, 17, 25, 34, 34 and 38.
-    assert [(each["event"], each["seconds"]) for each in timeline[:-1]] == [
+    assert [(entry["event"], entry["seconds"]) for entry in timeline[:-1]] == [
         *(("submitted", 0), ("reserved", 0), ("admitted", 2), ("pods-ready", 7)),
         *(("evicted", 8), ("requeued", 9), ("reserved", 0), ("admitted", 4)),
     ]
@@ -125,7 +125,7 @@ def test_an_eviction_that_no_poll_saw_is_read_from_what_it_left_behind(viewer):
     load_step("06-preemption/04-within-queue")
 
     (evicted,) = (
-        each for each in detail(viewer, "track")["timeline"] if each["event"] == "evicted"
+        entry for entry in detail(viewer, "track")["timeline"] if entry["event"] == "evicted"
     )
 
     assert (evicted["exact"], evicted["preemptor"]["job"]["name"]) == (False, "pretrain")
@@ -136,10 +136,10 @@ def test_each_eviction_has_its_own_reason(viewer):
         load_step(step)
 
     evictions = [
-        each for each in detail(viewer, "pretrain")["timeline"] if each["event"] == "evicted"
+        entry for entry in detail(viewer, "pretrain")["timeline"] if entry["event"] == "evicted"
     ]
 
-    assert [(each["reason"], each["preemptor"]) for each in evictions] == [
+    assert [(entry["reason"], entry["preemptor"]) for entry in evictions] == [
         ("ClusterQueueStopped", None)
     ]
 
@@ -153,7 +153,7 @@ def test_a_recorded_watch_gives_the_whole_life_of_a_job(fake, viewer):
             fake.poll()
 
     run = ["reserved", "admitted", "pods-ready"]
-    assert [each["event"] for each in detail(viewer, "finetune")["timeline"]] == [
+    assert [entry["event"] for entry in detail(viewer, "finetune")["timeline"]] == [
         *("submitted", *run, "evicted", "requeued", *run, "finished", "deleted")
     ]
 
@@ -175,16 +175,16 @@ def test_a_recorded_watch_gives_the_whole_life_of_a_job(fake, viewer):
 def test_the_fit_check_names_those_whom_kueue_then_evicted(viewer, before, after, job):
     load_step(before)
 
-    answer = check(viewer, after, job)
+    answer = fit_check(viewer, after, job)
 
     workloads = workloads_in(after)
     evicted = {
-        "{namespace}/{name}".format_map(each["metadata"])
-        for each in workloads.values()
-        if f"UID: {workloads[job]['metadata']['uid']}" in json.dumps(each["status"])
+        "{namespace}/{name}".format_map(workload["metadata"])
+        for workload in workloads.values()
+        if f"UID: {workloads[job]['metadata']['uid']}" in json.dumps(workload["status"])
     }
     victims = {
-        "{namespace}/{name}".format_map(each["workload"]) for each in answer["victims"]["named"]
+        "{namespace}/{name}".format_map(victim["workload"]) for victim in answer["victims"]["named"]
     }
     assert answer["outcome"] == "preempts"
     assert victims == evicted
@@ -212,7 +212,7 @@ def test_the_fit_check_names_those_whom_kueue_then_evicted(viewer, before, after
 def test_the_fit_check_says_what_then_became_of_a_job(viewer, before, after, job, outcome):
     load_step(before)
 
-    assert check(viewer, after, job)["outcome"] == outcome
+    assert fit_check(viewer, after, job)["outcome"] == outcome
 
 
 @pytest.mark.also_on_postgresql
@@ -221,12 +221,18 @@ def test_with_fair_sharing_alone_a_borrower_preempts_to_even_the_shares(viewer):
     for scenario in ("08-fair-sharing", "08-fair-sharing-off"):
         objects = json.loads(recording(f"{scenario}/02-second-borrower.json"))["items"]
         first = json.loads(recording(f"{scenario}/01-one-borrower.json"))["items"]
-        now = {each["metadata"]["name"]: each for each in objects}
-        # The moment after train-0 has taken the place of backfill.
-        between = [each for each in first if "backfill" not in each["metadata"]["name"]]
-        load(*between, *(each for name, each in now.items() if "train-0" in name), cluster=scenario)
+        now = {manifest["metadata"]["name"]: manifest for manifest in objects}
+        # This is the moment after train-0 has taken the place of backfill.
+        between = [manifest for manifest in first if "backfill" not in manifest["metadata"]["name"]]
+        load(
+            *between,
+            *(manifest for name, manifest in now.items() if "train-0" in name),
+            cluster=scenario,
+        )
         outcomes.append(
-            check(viewer, f"{scenario}/02-second-borrower", "train-1", cluster=scenario)["outcome"]
+            fit_check(viewer, f"{scenario}/02-second-borrower", "train-1", cluster=scenario)[
+                "outcome"
+            ]
         )
 
     assert outcomes == ["preempts", "waits"]
@@ -234,12 +240,12 @@ def test_with_fair_sharing_alone_a_borrower_preempts_to_even_the_shares(viewer):
 
 def workloads_in(step):
     objects = json.loads(recording(f"{step}.json"))["items"]
-    workloads = (each for each in objects if each["kind"] == "Workload")
-    return {each["metadata"]["ownerReferences"][0]["name"]: each for each in workloads}
+    workloads = (manifest for manifest in objects if manifest["kind"] == "Workload")
+    return {manifest["metadata"]["ownerReferences"][0]["name"]: manifest for manifest in workloads}
 
 
-def check(client, step, job, **more):
-    """The fit check of a Job that is like one in that step."""
+def fit_check(client, step, job, **more):
+    """Run the fit check on a Job that is like one in that step."""
     made = workloads_in(step)[job]
     (pods,) = made["spec"]["podSets"]
     manifest = {

@@ -1,4 +1,4 @@
-"""What would otherwise go unnoticed when a cause, an action or a scheduler is added."""
+"""Catches what would go unnoticed when a cause, an action or a scheduler is added."""
 
 from importlib import import_module
 
@@ -14,9 +14,8 @@ from tests.support.processes import ROOT
 
 @pytest.mark.parametrize("name", SCHEDULERS)
 def test_every_cause_has_a_title_and_is_in_the_docs(name):
-    module = {"kueue": "waiting.causes", "volcano": "causes"}[name]
-    defined = vars(import_module(f"dashboard.schedulers.{name}.{module}")).values()
-    labels = {each.label for each in defined if isinstance(each, Cause)} - {UNKNOWN}
+    defined = vars(import_module(f"dashboard.schedulers.{name}.causes")).values()
+    labels = {cause.label for cause in defined if isinstance(cause, Cause)} - {UNKNOWN}
     docs = (ROOT / "docs/waiting.md").read_text()
 
     assert labels == SCHEDULERS[name].words.causes.keys()
@@ -32,4 +31,4 @@ def test_every_action_is_in_the_docs_with_its_fields(name):
 
 
 def test_lint_knows_every_scheduler():
-    assert [each.name for each in READERS] == list(SCHEDULERS)
+    assert [reader.name for reader in READERS] == list(SCHEDULERS)

@@ -1,3 +1,5 @@
+"""Runs each rule on objects that have its fault, and on similar ones that do not."""
+
 import json
 
 import pytest
@@ -13,18 +15,18 @@ from tests.support.processes import ROOT
 from tests.support.rule_cases import CASES
 
 
-def cases(place):
-    own = [case for case in CASES if case.only in ("", place)]
-    return pytest.mark.parametrize("case", own, ids=[case.rule for case in own])
+def cases(source):
+    chosen = [case for case in CASES if case.only in ("", source)]
+    return pytest.mark.parametrize("case", chosen, ids=[case.rule for case in chosen])
 
 
 def verify(case, find):
     """No other rule may fire either: each fault has one finding."""
-    found = find(*case.around, *case.fires)
+    found = find(*case.shared, *case.fires)
 
     assert brief(found) == sorted((severity, case.rule, *rest) for severity, *rest in case.finds)
-    assert all(case.says in each.full_message and each.fix for each in found)
-    assert brief(find(*case.around, *case.near)) == []
+    assert all(case.says in finding.full_message and finding.fix for finding in found)
+    assert brief(find(*case.shared, *case.near)) == []
 
 
 @cases("files")
@@ -87,7 +89,7 @@ def test_a_slip_is_told_from_a_series(one, other, is_typo):
     ids=["flavor", "cluster queue", "topology", "check"],
 )
 def test_a_reference_to_a_kind_that_the_files_lack_is_only_a_warning(objects):
-    assert [each.severity for each in linted(*objects)] == ["warning"]
+    assert [finding.severity for finding in linted(*objects)] == ["warning"]
 
 
 def test_a_missing_topology_is_a_warning_where_an_unseen_check_may_be_multikueues():
@@ -128,7 +130,7 @@ def test_a_paused_queue_that_could_not_be_resumed_is_only_a_warning():
         v.queue("paused", "top", capability={"cpu": "1m", "memory": "1"}, reclaimable=False),
         metadata={"annotations": {"queuedeck/paused-spec": json.dumps(saved)}},
     )
-    others = [v.queue(*place, deserved={"cpu": "8"}) for place in (["top"], ["sibling", "top"])]
+    others = [v.queue(*names, deserved={"cpu": "8"}) for names in (["top"], ["sibling", "top"])]
 
     assert brief(linted(paused, *others)) == [
         ("warning", "children-above-parent", "top", "spec.deserved.cpu")
@@ -163,7 +165,7 @@ def test_a_resource_that_kueue_is_told_to_ignore_need_not_be_covered():
     objects = [FLAVOR, cq(), MAIN, b.workload("w", requests={"cpu": "1", "rdma/ib": "1"})]
     ignoring = configuration("v1beta2", resources={"excludeResourcePrefixes": ["rdma/"]})
 
-    assert [each.rule for each in linted(*objects)] == ["resource-not-covered"]
+    assert [finding.rule for finding in linted(*objects)] == ["resource-not-covered"]
     assert linted(*objects, ignoring) == []
 
 
@@ -172,7 +174,7 @@ def test_a_million_gpus_is_no_slip_where_the_server_has_written_the_suffix(db):
 
     load(*objects)
 
-    assert (stored(), [each.severity for each in linted(*objects)]) == ([], ["warning"])
+    assert (stored(), [finding.severity for finding in linted(*objects)]) == ([], ["warning"])
 
 
 IN_A_CONFIG_MAP = {
@@ -205,6 +207,6 @@ def test_files_tell_whether_fair_sharing_is_on(more, flag, expected):
     preemption = {"reclaimWithinCohort": "Any", "borrowWithinCohort": {"policy": "LowerPriority"}}
     queue = changed(cq(), status=None, preemption=preemption, fairSharing={"weight": 2})
 
-    assert [each[:2] for each in brief(linted(FLAVOR, queue, *more, fair_sharing=flag))] == [
+    assert [finding[:2] for finding in brief(linted(FLAVOR, queue, *more, fair_sharing=flag))] == [
         expected
     ]

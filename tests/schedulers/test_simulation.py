@@ -39,7 +39,7 @@ def job(name, cpu, at=0, priority=0):
 
 
 def simulation(*jobs, queue=QUEUE, running=()):
-    """Each job comes with its run time."""
+    """Submit the jobs, each of which comes with its run time."""
     cluster_state = ClusterState({queue.key: queue, LOCAL_QUEUE.key: LOCAL_QUEUE})
     clock = Simulation(SCHEDULERS["kueue"].simulated_scheduler(cluster_state, running), START)
     for workload, minutes in jobs:

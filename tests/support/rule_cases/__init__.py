@@ -1,4 +1,4 @@
-"""For each rule, objects on which it fires, and the nearest on which it must not."""
+"""Gives for each rule objects on which it fires, and the nearest on which it must not."""
 
 from tests.support.rule_cases import kueue_references, kueue_settings, volcano
 

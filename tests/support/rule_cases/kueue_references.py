@@ -1,4 +1,4 @@
-"""The cases of Kueue's rules about one object that names another."""
+"""Lists the cases of Kueue's rules about one object that names another."""
 
 from tests.support import builders as b
 from tests.support.findings import FLAVOR, MAIN, RECLAIMS, changed, checked_by, cq

@@ -1,4 +1,4 @@
-"""The cases of Kueue's rules about quotas, policies and other fields."""
+"""Lists the cases of Kueue's rules about quotas, policies and other fields."""
 
 from tests.support import builders as b
 from tests.support.builders import GPU
@@ -7,8 +7,8 @@ from tests.support.rule_cases.case import AMOUNT, FIRST, Case
 
 
 def covering(covered, listed):
-    lines = [{"name": name, "nominalQuota": 0} for name in listed]
-    flavors = [{"name": "default", "resources": lines}]
+    quotas = [{"name": name, "nominalQuota": 0} for name in listed]
+    flavors = [{"name": "default", "resources": quotas}]
     return cq(resourceGroups=[{"coveredResources": covered, "flavors": flavors}])
 
 

@@ -1,4 +1,4 @@
-"""The cases of Volcano's rules."""
+"""Lists the cases of Volcano's rules."""
 
 from tests.support import volcano as v
 from tests.support.builders import GPU
@@ -141,7 +141,7 @@ _BELOW_ROOT = [
             [v.queue("top"), v.queue("leaf", "top")],
             [*plugin, v.pod_group("stray", "top", phase)],
             near,
-            [(severity, "stray", "spec.queue"), *((severity, *each) for each in more)],
+            [(severity, "stray", "spec.queue"), *((severity, *finding) for finding in more)],
             "no job starts in any queue",
             only,
         )
@@ -234,4 +234,4 @@ _BELOW_ROOT = [
         )
     ),
 ]
-CASES = [case._replace(around=[ROOT, *case.around]) for case in _BELOW_ROOT]
+CASES = [case._replace(shared=[ROOT, *case.shared]) for case in _BELOW_ROOT]
