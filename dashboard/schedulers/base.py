@@ -147,9 +147,15 @@ class Actor(Protocol):
 
     # These title what can be set for each flavor and resource, by its name in `Edit.values`.
     quota_fields: Mapping[str, str]
-    queue_fields: Mapping[str, str]  # These do the same for a queue as a whole.
     limit_fields: tuple[str, ...]  # Shrinking lowers these. None may exceed the one before.
-    zero_fields: tuple[str, ...]  # These are 0 where they are not set.
+
+    # The rest of the attributes are optional capabilities.
+    queue_fields: Mapping[str, str] = {}  # These title what can be set for a queue as a whole.
+    zero_fields: tuple[str, ...] = ()  # These quota fields are 0 where they are not set.
+    movable_fields: Mapping[str, str] = {}  # A move of quota offers a choice among these.
+    # Gives the queues that Queuedeck must close and open along with this one, where the scheduler
+    # does not do that itself.
+    followers: Callable[[QueueRecord, ClusterState], list[QueueKey]] | None = None
 
     def place(self, target: TargetRecord) -> ObjectRef:
         """Return the object that shows whether an edit of the target is in force."""
@@ -162,9 +168,6 @@ class Actor(Protocol):
 
     def plan(self, edit: Edit, target: TargetRecord, state: ClusterState) -> PlannedChange:
         """Plan an edit that was checked, or that an earlier change has named."""
-
-    def followers(self, queue: QueueRecord, state: ClusterState) -> list[QueueKey]:
-        """Return the queues that Queuedeck must close and open along with this one."""
 
     def quota_of(self, queue: QueueRecord, state: ClusterState) -> QuotaAmounts:
         """Return each flavor and resource that can be set, with the values of `quota_fields`."""

@@ -100,9 +100,15 @@ class Lookups(Protocol):
     """Tells a live look-up what to request, and reads the answers. No method makes a request."""
 
     job_kinds: Sequence[JobKind]  # It queues these. A name is tried on them in this order.
-    asked_kinds: Mapping[Kind, str]  # Only a look-up reads these kinds, for these purposes.
     own_annotations: tuple[str, ...]  # Annotations with these prefixes hold no secret.
     states_with_pods: tuple[str, ...]  # A workload in one of these states should have pods.
+
+    # The rest of the attributes are optional capabilities.
+    asked_kinds: Mapping[Kind, str] = {}  # Only a look-up reads these kinds, for these purposes.
+    # Removes from an event's message what is of no use to people.
+    simplify_message: Callable[[str], str] | None = None
+    # Removes from a message what the scheduler says there of other workloads.
+    hide_other_workloads: Callable[[str], str] | None = None
 
     def object_name(self, workload: WorkloadRecord, is_deleted: bool) -> str:
         """Return the name of the object that stands in the queue, or "" if there is none now."""
@@ -112,12 +118,6 @@ class Lookups(Protocol):
 
     def pod_searches(self, workload: WorkloadNames) -> list[PodSearch]:
         """Return the searches that together find the workload's pods."""
-
-    def tidy(self, message: str) -> str:
-        """An event's message, less what is of no use to people."""
-
-    def without_others(self, message: str) -> str:
-        """Less what the scheduler says there of other workloads."""
 
     def is_addressed(self, job: LiveObject) -> bool:
         """Tell whether the job's author meant it for this scheduler."""

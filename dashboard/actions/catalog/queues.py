@@ -89,10 +89,12 @@ def follower_steps(queue: Queue, context: PlanningContext, *, closes: bool) -> l
     """Return a step for each queue below that closes or opens with this one.
 
     A queue that was closed by itself stays closed."""
+    if not (followers := queue.adapter.actor.followers):
+        return []
     records = context.records
     return [
         StepSpec(context.rows[key], Reconcile(CLOSED), is_required=False)
-        for key in queue.adapter.actor.followers(context.queue(queue), context.cluster_state)
+        for key in followers(context.queue(queue), context.cluster_state)
         if records[key].follows_parent or records[key].is_closed != closes
     ]
 
@@ -206,10 +208,11 @@ def _recipient_choices(
 
 
 def _setting_choices(giver: Queue, context: PlanningContext, _: object) -> dict[str, str]:
-    """Offer the quota fields, the usual one first. If the others are only limits, offer none."""
+    """Offer the quota fields that can be moved, if there is a choice, with the usual one first."""
     actor = giver.adapter.actor
     usual = actor.share_field(context.cluster_state.setup)
-    return {usual: actor.quota_fields[usual], **actor.quota_fields} if actor.zero_fields else {}
+    titles = actor.movable_fields
+    return {usual: titles[usual], **titles} if titles else {}
 
 
 class Move(Action):

@@ -142,7 +142,8 @@ def clean_message(message: str) -> str:
     """Shorten and tidy a message, and remove the commands and values that it quotes."""
     message = message[:MAX_MESSAGE]
     for scheduler in SCHEDULERS.values():
-        message = scheduler.lookups.tidy(message)
+        if simplify := scheduler.lookups.simplify_message:
+            message = simplify(message)
     for pattern, replacement in _QUOTED_SECRETS:
         message = pattern.sub(replacement, message)
     return message

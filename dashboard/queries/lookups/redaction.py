@@ -86,7 +86,8 @@ class Redactor:
         if self.sees_all:
             return message
         for scheduler in SCHEDULERS.values():
-            message = scheduler.lookups.without_others(message)
+            if hide := scheduler.lookups.hide_other_workloads:
+                message = hide(message)
         message = _OBJECT.sub(self._hide_object, message)
         message = _QUEUE.sub(self._hide_queue, message)
         message = _TAINT.sub(rf"{{\1: {HIDDEN}}}", message)

@@ -33,7 +33,7 @@ class KueueLookups(lookups.Lookups):
     own_annotations = ("kueue.x-k8s.io/",)
     states_with_pods = (WorkloadState.ADMITTED,)
     asked_kinds = {PRIORITY_CLASS: "telling that a job's class does not exist"}
-    without_others = staticmethod(_hide_other_workloads)
+    hide_other_workloads = staticmethod(_hide_other_workloads)
 
     def object_name(self, workload: WorkloadRecord, is_deleted: bool) -> str:
         return workload.name
@@ -52,9 +52,6 @@ class KueueLookups(lookups.Lookups):
         job_kind = lookups.kind_among(self.job_kinds, workload.job_group, workload.job_kind)
         searches = lookups.searches_by_job(job_kind, workload.job_name)
         return searches or [PodSearch(kinds.POD_SET_LABEL, keeps=belongs)]
-
-    def tidy(self, message: str) -> str:
-        return message
 
     def is_addressed(self, job: LiveObject) -> bool:
         return any(key.startswith(self.own_annotations) for key in job.metadata.labels)

@@ -1,10 +1,10 @@
 """Tells a live look-up where Volcano keeps a job's objects, and why a job has no PodGroup."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from dashboard.domain.workloads import HOLDING_STATES, WorkloadRecord
-from dashboard.kube.kinds import DEPLOYMENT, POD, Kind, is_object_name
+from dashboard.kube.kinds import DEPLOYMENT, POD, is_object_name
 from dashboard.kube.selecting import Selection
 from dashboard.schedulers import lookups
 from dashboard.schedulers.lookups import JobKind, LiveObject, NoWorkloadReason, WorkloadObjectRef
@@ -19,11 +19,17 @@ _SCHEDULER = "volcano"  # An admin may give the scheduler other names.
 _NEXT_POLL = "Look again after the next poll."
 
 
-class VolcanoLookups:
+def _simplify_message(message: str) -> str:
+    """Reduce a dump of the API server's refusal to its message."""
+    refusal = _REFUSAL.search(message)
+    return "Error creating pods: " + re.sub(r"\\(.)", r"\1", refusal[1]) if refusal else message
+
+
+class VolcanoLookups(lookups.Lookups):
     job_kinds: Sequence[JobKind] = (_VCJOB, *lookups.COMMON_KINDS, _DEPLOYMENT)
-    asked_kinds: Mapping[Kind, str] = {}
     own_annotations: tuple[str, ...] = ("volcano.sh/", "scheduling.volcano.sh/", GROUP_NAME)
     states_with_pods: tuple[str, ...] = HOLDING_STATES
+    simplify_message = staticmethod(_simplify_message)
 
     def object_name(self, workload: WorkloadRecord, is_deleted: bool) -> str:
         return workload.progress.member_of if workload.occupies_queue and not is_deleted else ""
@@ -42,13 +48,6 @@ class VolcanoLookups:
         return lookups.searches_by_job(kind, workload.job_name) or [
             lookups.PodSearch(keeps=lambda pod: pod.annotations.get(GROUP_NAME) == workload.name)
         ]
-
-    def tidy(self, message: str) -> str:
-        refusal = _REFUSAL.search(message)
-        return "Error creating pods: " + re.sub(r"\\(.)", r"\1", refusal[1]) if refusal else message
-
-    def without_others(self, message: str) -> str:
-        return message  # An eviction says only "preempt" or "reclaim".
 
     def is_addressed(self, job: LiveObject) -> bool:
         schedulers = lookups.pod_settings(job, "schedulerName")

@@ -24,9 +24,7 @@ class KueueActor(Actor):
         "borrowing_limit": "Borrowing limit",
         "lending_limit": "Lending limit",
     }
-    queue_fields = {}
     limit_fields = ("nominal",)
-    zero_fields = ()
     followers = staticmethod(queues.local_queues)
 
     def place(self, target: TargetRecord) -> ObjectRef:

@@ -7,12 +7,12 @@ from dashboard.domain.edits import BadField, Edit, Operation, TargetRecord
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.intents import CLOSED, PAUSED, SettingKey
 from dashboard.domain.quantity import as_quantity
-from dashboard.domain.queues import QueueKey, QueueRecord
+from dashboard.domain.queues import QueueRecord
 from dashboard.domain.records import Setup
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadRecord, WorkloadState
 from dashboard.kube.kinds import Right
 from dashboard.schedulers import changes
-from dashboard.schedulers.base import Options
+from dashboard.schedulers.base import Actor, Options
 from dashboard.schedulers.changes import NONE, Availability, Form, ObjectRef, PlannedChange
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.actions import closing, quota
@@ -27,11 +27,12 @@ _PRIORITY_EFFECT = (
 )
 
 
-class VolcanoActor:
+class VolcanoActor(Actor):
     quota_fields: Mapping[str, str] = quota.TITLES
     queue_fields: Mapping[str, str] = {quota.WEIGHT: "Weight"}
     limit_fields: tuple[str, ...] = ("capability", "deserved")
     zero_fields: tuple[str, ...] = ("deserved", "guarantee")
+    movable_fields = quota.TITLES
 
     quota_of = staticmethod(quota.editable_quota)
     refuses_jobs = staticmethod(closing.is_closed)
@@ -99,9 +100,6 @@ class VolcanoActor:
             refusal="" if job.state in UNSTARTED_STATES else "It is no longer waiting.",
             manifest=patch if patched.kind == JOB else None,
         )
-
-    def followers(self, queue: QueueRecord, state: ClusterState) -> list[QueueKey]:
-        return []  # Volcano's controller closes and opens the children itself.
 
     def value_of(self, queue: QueueRecord, key: SettingKey) -> str | None:
         if key == PAUSED:
