@@ -36,7 +36,7 @@ class PodSetSpec(Wire, frozen=True):
     topology_request: _TopologyRequest = _TopologyRequest()
 
 
-class Assignment(Wire, frozen=True):
+class AssignedPodSet(Wire, frozen=True):
     name: str = "main"
     count: Count | None = None
     flavors: dict[str, str] = {}
@@ -61,7 +61,7 @@ class PodSetFields(Struct, array_like=True):
     time_limit: int | None
     totals: tuple[PodSetTotals, ...]  # Kueue writes these in `status.resourceRequests`.
     are_totals_current: bool
-    assignments: tuple[Assignment, ...] | None
+    assignments: tuple[AssignedPodSet, ...] | None
     holds_quota: bool
 
 

@@ -102,7 +102,7 @@ class _WorkloadSpec(Wire, frozen=True):
 
 class _StatusAdmission(Wire, frozen=True):
     cluster_queue: Name
-    pod_set_assignments: tuple[pod_sets.Assignment, ...] = ()
+    pod_set_assignments: tuple[pod_sets.AssignedPodSet, ...] = ()
 
 
 class _EvictionCount(Wire, frozen=True):
@@ -141,13 +141,13 @@ class _WorkloadMetadata(wire.OwnedMetadata, frozen=True):
     annotations: _GateAnnotation | None = None
 
 
-class _WorkloadObject(Wire, frozen=True):
+class _WorkloadManifest(Wire, frozen=True):
     metadata: _WorkloadMetadata
     spec: _WorkloadSpec
     status: _WorkloadStatus | None = None
 
 
-_decode = json.Decoder(_WorkloadObject).decode
+_decode = json.Decoder(_WorkloadManifest).decode
 
 
 def parse_workload(raw: bytes | Raw) -> domain.WorkloadRecord:
@@ -157,7 +157,7 @@ def parse_workload(raw: bytes | Raw) -> domain.WorkloadRecord:
 class _WorkloadParser:
     """Derives the parts of a workload's record, mostly from its conditions."""
 
-    def __init__(self, workload: _WorkloadObject) -> None:
+    def __init__(self, workload: _WorkloadManifest) -> None:
         self.metadata, self.spec = workload.metadata, workload.spec
         if not (self.metadata.uid and self.metadata.namespace):
             raise ValueError("it has no uid or no namespace")
