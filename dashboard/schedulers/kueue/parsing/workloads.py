@@ -47,6 +47,7 @@ class MessageHint(StrEnum):
     TOPOLOGY = "topology"
     UNREADY_PODS = "unready-pods"
     NO_QUEUE = "no-queue"
+    SKIPPED = "skipped"  # It fitted, until a head earlier in the cycle took or reserved the quota.
     OTHER = "other"
 
 
@@ -59,6 +60,7 @@ _HINT_PATTERNS = {
     MessageHint.TOPOLOGY: r'TopologyPlacementFailed|topology "\S+" .*to fit|no topology domains',
     MessageHint.UNREADY_PODS: "waiting for all admitted workloads to be in PodsReady",
     MessageHint.NO_QUEUE: r"Queue \S* doesn't exist",
+    MessageHint.SKIPPED: "no longer fits after processing another workload",
 }
 # The scheduler gives these reasons for refusing quota. All but the first need a feature gate.
 _REFUSAL_REASONS = (
