@@ -33,6 +33,10 @@ def time_and_name_part(key: str) -> str:
     return key[11:]
 
 
+def key_priority(key: str) -> int:
+    return 2**31 - 1 - int(key[1:11])
+
+
 def key_timestamp(key: str) -> int:
     """Return the time in a sort key, in seconds since the epoch."""
     return int(key[11:23])

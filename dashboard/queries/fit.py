@@ -18,13 +18,14 @@ from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import UNKNOWN
 from dashboard.domain.placement import Placement, Toleration
 from dashboard.domain.quantity import join_all, pluralize
+from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import WorkloadGroup, WorkloadResources
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
-from dashboard.models import Queue, SupportObject
+from dashboard.models import PendingQueue, Queue, SupportObject
 from dashboard.models.cluster_state import read_holders
 from dashboard.queries.access import Access, any_of
-from dashboard.queries.cluster_state import QueueContext
+from dashboard.queries.cluster_state import QueueContext, competing_queue_keys
 from dashboard.queries.workloads.estimates import PendingWorkload
 from dashboard.queries.workloads.explanations import (
     CompetingWorkloads,
@@ -239,7 +240,7 @@ def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
     queue, job = _read_question(access, question)
     others = _other_queues(access, queue)
     cluster_queues = {row.parent if row.namespace else row.name for row in [queue, *others]}
-    context = QueueContext(queue.installation, cluster_queues)
+    context = QueueContext(queue.installation, _with_strict_queues(queue, cluster_queues))
     classes = queue.adapter.priority_classes(context.cluster_state)
     field_name = "priority" if question.priority else "manifest"
     priority = _read_priority(question.priority or job.priority, classes, field_name)
@@ -277,6 +278,16 @@ def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
     unknown = [obstacle.text for obstacle in obstacles if obstacle.cause.label == UNKNOWN]
     text = unknown[0] if outcome == FitOutcome.UNKNOWN else explanation.text
     return answer(outcome, text, notes, position=pending.position, explanation=explanation)
+
+
+def _with_strict_queues(queue: Queue, names: set[str]) -> set[str]:
+    """Add the competing cluster queues that have a head, as it can keep quota from the job."""
+    keys = [QueueKey(Level.CLUSTER_QUEUE, name) for name in names]
+    competing = [key.name for key in competing_queue_keys(queue.installation, keys) or ()]
+    rows = PendingQueue.objects.filter(**queue.installation.columns, name__in=competing)
+    return names | {
+        name for name, record in rows.values_list("name", "record") if record.order.head
+    }
 
 
 def _other_queues(access: Access, queue: Queue) -> list[Queue]:

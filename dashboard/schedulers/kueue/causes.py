@@ -235,6 +235,17 @@ BEHIND_BLOCKED_HEAD = replace(
     admin="Have the first in line fixed, deactivated or deleted.",
     blocks=True,
 )
+HELD_BACK = replace(
+    BEHIND_HEAD,
+    text="There is room for it, but Kueue keeps that for an earlier job, which is first in line in "
+    "another queue of the cohort. That queue starts jobs strictly in order.",
+    admin="Give that ClusterQueue `BestEffortFIFO`, or `reclaimWithinCohort: Any`.",
+)
+PREEMPTS_FOR_HEAD = replace(
+    HELD_BACK,
+    text="Kueue would evict {victims}, but it would still wait behind a job that is first "
+    "in line in another queue of the cohort. That queue starts jobs strictly in order.",
+)
 PREEMPTING = Cause(
     "waiting-for-preemption",
     "Kueue is stopping other jobs to make room for it. It starts once their pods have gone.",

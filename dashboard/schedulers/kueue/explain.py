@@ -6,13 +6,21 @@ from decimal import Decimal
 from functools import cached_property
 from math import inf
 
+from msgspec.structs import replace
+
 from dashboard.domain.explanations import AdmissionResult, Bottleneck, FitDetails, Obstacle
 from dashboard.domain.forecasts import WorkloadInfo
-from dashboard.domain.pending_queues import QueueOrder, RequestRange
+from dashboard.domain.pending_queues import QueueOrder, RequestRange, key_priority
 from dashboard.domain.quantity import ZERO, join_all, pluralize
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, held_by_flavor_resource
 from dashboard.domain.quota_tree import QuotaTrees
-from dashboard.domain.workloads import WAITING_STATES, PodSet, WorkloadGroup, WorkloadState
+from dashboard.domain.workloads import (
+    HOLDING_STATES,
+    WAITING_STATES,
+    PodSet,
+    WorkloadGroup,
+    WorkloadState,
+)
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes
@@ -23,7 +31,7 @@ from dashboard.schedulers.kueue.eligibility import (
     queueing_obstacles,
     status_obstacles,
 )
-from dashboard.schedulers.kueue.flavors import FlavorRequest, ResourceGroups, optional_pods
+from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, ResourceGroups, optional_pods
 from dashboard.schedulers.kueue.limits import invalidated_queues, request_ranges
 from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingReason
 from dashboard.schedulers.kueue.quota_rows import (
@@ -33,6 +41,7 @@ from dashboard.schedulers.kueue.quota_rows import (
     trees_from_stats,
 )
 from dashboard.schedulers.kueue.shortage import QuotaShortage
+from dashboard.schedulers.kueue.simulate import AFTER_ALL_STORED, SimulatedKueue, SimulatedWorkload
 from dashboard.schedulers.kueue.snapshot import (
     AdmittedWorkload,
     ClusterQueueSnapshot,
@@ -129,11 +138,46 @@ class KueueExplainer(PendingExplainer):
         incoming = IncomingWorkload(queue, requests, workload.priority, pod_sets=pod_sets)
         assignment = try_admit(incoming, Attempts.ALL if holders else Attempts.WITHOUT_PREEMPTION)
         victims = [target.uid for target in assignment.targets if not target.is_evicted]
-        if not assignment.is_admissible:
-            count = pluralize(len(victims), "running job")
-            return causes.PREEMPTS_IN_VAIN(victims=count) if victims else None
+        is_admitted, in_vain = assignment.is_admissible, causes.PREEMPTS_IN_VAIN
+        others = self._other_strict_queues(queue) if is_admitted or victims else []
+        if holders is None:
+            if any(other.head_may_reserve(assignment.usage) for other in others):
+                return None  # Only whole cycles tell who goes first, so this is no sure start.
+        elif heads := [other.head for other in others if other.head]:
+            if is_admitted:
+                in_vain = causes.PREEMPTS_FOR_HEAD
+            victims, job = self._run_cycles(workload, [*heads, *explainer.skipped()], holders)
+            assignment = assignment._replace(usage=job.usage, is_partial=job.is_partial)
+            if not (is_admitted := job.state in HOLDING_STATES) and not victims:
+                return causes.HELD_BACK()
+        if not is_admitted:
+            return in_vain(victims=pluralize(len(victims), "running job")) if victims else None
         flavors = list(dict.fromkeys(flavor or "" for flavor, _ in assignment.usage))
         return AdmissionResult(flavors, bool(victims), victims, list(_notes(queue, assignment)))
+
+    def _other_strict_queues(self, queue: ClusterQueueSnapshot) -> list["_QueueExplainer"]:
+        """Return the tree's other StrictFIFO queues. Kueue tries their heads in every cycle."""
+        names = (key.name for key in queue.snapshot.queue_keys if key != queue.record.key)
+        others = (self._explainer(name) for name in names if self._groups.get(name))
+        return [other for other in others if other and other.rules.is_strict]
+
+    def _run_cycles(
+        self, job: WorkloadInfo, waiting: Iterable[WorkloadGroup], holders: Iterable[WorkloadInfo]
+    ) -> tuple[list[str], SimulatedWorkload]:
+        """Schedule a new job beside the first of each group. Return who is evicted, and the job."""
+        # Without their local queue, the evicted do not come back to preempt others in turn.
+        known = {
+            holder.uid: holder._replace(group=replace(holder.group, local_queue=""))
+            for holder in holders
+        }
+        running = {uid for uid, holder in known.items() if not holder.is_stopping}
+        for group in waiting:
+            key = group.first
+            known[key] = WorkloadInfo(key, group, key, key_priority(key), None, None, None, False)
+        kueue = SimulatedKueue(self._cluster_state, known.values())
+        kueue.submit(job._replace(uid=job.sort_key))
+        evicted = [transition.uid for transition in kueue.schedule(AFTER_ALL_STORED)]
+        return [uid for uid in evicted if uid in running], kueue.workloads[job.sort_key]
 
     def _with_candidates(
         self, queue: ClusterQueueSnapshot, holders: Sequence[WorkloadInfo]
@@ -210,8 +254,7 @@ class _QueueExplainer:
         self._queue_obstacles = list(
             cluster_queue_obstacles(queue.record, cluster_state, queue.snapshot.hierarchy)
         )
-        hints = {group.scheduling_status.hint for group in groups}
-        self._waits_for_ready_pods = MessageHint.UNREADY_PODS in hints
+        self._hints = {group.scheduling_status.hint for group in groups}
 
     def smallest_requests(self, group: WorkloadGroup) -> list[FlavorRequest]:
         return self.queue.resource_groups.smallest_requests(self.rules.adjusted_resources(group))
@@ -227,7 +270,7 @@ class _QueueExplainer:
         turns = self.rules.local_queue_turns()
         suffix = "-by-usage" if turns else ""
         if self.rules.is_strict:
-            head = self._head.first if self._head else ""
+            head = self.head.first if self.head else ""
             return QueueOrder(f"strict{suffix}", turns=turns, head=head)
         preempting = (
             group.first
@@ -236,11 +279,25 @@ class _QueueExplainer:
         )
         return QueueOrder(f"best-effort{suffix}", turns=turns, front=min(preempting, default=""))
 
+    def head_may_reserve(self, usage: Amounts) -> bool:
+        """Tell whether Kueue may reserve some of this for the queue's head, which lacks quota.
+
+        It does not if the queue could always reclaim its own quota later."""
+        if self.queue.reclaim_policy == "Any" or not (self.head and self.queue.is_active):
+            return False
+        wants_some = any(size.flavor_resource in usage for size in self.request_ranges(self.head))
+        return wants_some and not self._is_head_blocked
+
+    def skipped(self) -> list[WorkloadGroup]:
+        """Return those that Kueue keeps trying, as other heads have left them no quota so far."""
+        queued = filter(self._is_queued, self._groups)
+        return [group for group in queued if group.scheduling_status.hint == MessageHint.SKIPPED]
+
     def is_behind(self, group: WorkloadGroup, sort_key: str) -> bool:
         """Tell whether a workload comes after the head of a StrictFIFO queue."""
-        if not (self.order.head and self._head):
+        if not (self.order.head and self.head):
             return False
-        head = self.order.rank(self._head.namespace, self._head.local_queue, self._head.first)
+        head = self.order.rank(self.head.namespace, self.head.local_queue, self.head.first)
         return self.order.rank(group.namespace, group.local_queue, sort_key) > head
 
     def obstacles(self, group: WorkloadGroup, sort_key: str) -> list[Obstacle]:
@@ -301,8 +358,12 @@ class _QueueExplainer:
         return ()
 
     def _why_it_waits_despite_quota(self, group: WorkloadGroup) -> Obstacle:
-        if self._waits_for_ready_pods:
+        if MessageHint.UNREADY_PODS in self._hints:
             return causes.UNREADY_PODS()
+        # A poll does not read the other queues' heads. A skipped workload stays the head of its
+        # own queue, so Kueue's message on that one speaks for those behind it too.
+        if MessageHint.SKIPPED in self._hints:
+            return causes.HELD_BACK(is_sure=False)
         flavors = self.queue.resource_groups.flavors
         if not self._cluster_state.flavors.keys() >= flavors:
             return causes.UNREAD(what="there is quota, but the queue's flavors cannot be read")
@@ -321,7 +382,7 @@ class _QueueExplainer:
         )
 
     @cached_property
-    def _head(self) -> WorkloadGroup | None:
+    def head(self) -> WorkloadGroup | None:
         rank = QueueOrder(turns=self.rules.local_queue_turns()).rank
         return min(
             filter(self._is_queued, self._groups),
@@ -332,7 +393,7 @@ class _QueueExplainer:
     @cached_property
     def _is_head_blocked(self) -> bool:
         """Tell whether the head can never start, through a fault of its own."""
-        obstacles = self._obstacles_at_head(self._head) if self._head else []
+        obstacles = self._obstacles_at_head(self.head) if self.head else []
         blocking = (obstacle for obstacle in obstacles if obstacle.blocks)
         return any(obstacle not in self._queue_obstacles for obstacle in blocking)
 

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from decimal import Decimal
 
 from msgspec import json
@@ -22,6 +21,7 @@ from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingRea
 from dashboard.schedulers.kueue.policies import DRAIN
 from dashboard.schedulers.kueue.simulate import (
     ADMITTED,
+    AFTER_ALL_STORED,
     PENDING,
     RESERVED,
     SimulatedKueue,
@@ -33,7 +33,6 @@ from dashboard.schedulers.kueue.snapshot import Snapshot
 from dashboard.schedulers.kueue.stats import assess
 
 MAX_EFFORT = 90_000
-_NOW = datetime(9000, 1, 1, tzinfo=UTC)  # It is later than all that is stored, by any clock.
 _NEEDED = (kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE, kinds.WORKLOAD, kinds.COHORT, kinds.FLAVOR)
 
 # These are the caveats. None may name a workload or a namespace.
@@ -62,7 +61,7 @@ def simulate(
     kueue.apply(change)
     starts: dict[str, None] = {}
     stopped: dict[str, WorkloadInfo] = {}  # These held quota before the change, and lose it.
-    for transition in kueue.schedule(_NOW):
+    for transition in kueue.schedule(AFTER_ALL_STORED):
         info = kueue.workloads[transition.uid].info
         starts.pop(info.uid, None)
         if transition.state in HOLDING_STATES:
@@ -91,7 +90,7 @@ def simulate(
         stranded=stranded,
         unwoken=[
             uid
-            for uid in dict.fromkeys(late.uid for late in kueue.take_transitions(_NOW))
+            for uid in dict.fromkeys(late.uid for late in kueue.take_transitions(AFTER_ALL_STORED))
             if kueue.workloads[uid].state in HOLDING_STATES and uid not in starts
         ],
         caveats=list(dict.fromkeys(caveats)),

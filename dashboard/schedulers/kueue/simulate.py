@@ -6,7 +6,7 @@ frees its quota within the same call of `schedule`."""
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from heapq import heappop, heappush
 from math import inf
 
@@ -47,6 +47,7 @@ from dashboard.schedulers.simulation import SimulatedScheduler, Transition
 PENDING, RESERVED, ADMITTED = WorkloadState.PENDING, WorkloadState.RESERVED, WorkloadState.ADMITTED
 INACTIVE = WorkloadState.INACTIVE
 
+AFTER_ALL_STORED = datetime(9000, 1, 1, tzinfo=UTC)  # This is so by any clock.
 _MAX_EVICTIONS = 3  # Of one workload at one moment. Kueue's preemptions can loop without end.
 _ROUND_SECONDS = 0.001  # What is admitted in a later round of one moment counts as that much newer.
 
@@ -355,7 +356,8 @@ class SimulatedTree:
         is_strict = pending.rules.is_strict
         if group.scheduling_status.hint == MessageHint.PREEMPTING and not is_strict:
             pending.preemptor = info.uid
-        if was_tried and not is_strict and pending.preemptor != info.uid:
+        was_skipped = group.scheduling_status.hint == MessageHint.SKIPPED
+        if was_tried and not (is_strict or was_skipped or pending.preemptor == info.uid):
             pending.mark_inadmissible(queued)
         else:
             pending.push(queued, is_new=workload.is_new and not workload.is_edited)

@@ -1,6 +1,7 @@
 """The cause of a waiting job, its fit check, and a preview that lets it in must agree."""
 
 import json
+import os
 from collections import Counter
 from dataclasses import replace
 from decimal import Decimal
@@ -23,18 +24,25 @@ from dashboard.domain.queues import (
     ReportedStatus,
 )
 from dashboard.domain.records import FlavorRecord
-from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadResources, WorkloadState
+from dashboard.domain.workloads import (
+    PodSet,
+    SchedulingStatus,
+    WorkloadGroup,
+    WorkloadResources,
+    WorkloadState,
+)
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.kueue import causes
 from dashboard.schedulers.manifests import Submission
 from dashboard.schedulers.registry import SCHEDULERS
 from tests.support import builders as b
 from tests.support.acting import preview
 from tests.support.dumps import load, minute
 from tests.support.fit import ask
-from tests.support.waiting import asks, column, holds, one_queue, with_spec
+from tests.support.waiting import asks, column, detail, holds, one_queue, told, with_spec
 
 KUEUE = SCHEDULERS["kueue"]
-SEEDS = range(2000)
+SEEDS = range(int(os.environ.get("SEEDS", "2000")))
 FLAVORS = {"cpu": ("a", "b", "c"), b.GPU: ("x", "y")}
 COHORT_TREES = ({}, {"root": ""}, {"root": "", "left": "root", "right": "root"})
 
@@ -71,6 +79,23 @@ class RandomCluster:
         self.job = WorkloadInfo(
             "job", group, group.first, self.priority, minute(0), None, None, False
         )
+        for queue in cluster_queues[1:]:
+            if queue.policies["queueingStrategy"] == "StrictFIFO":
+                self._add_a_head_that_waits(queue.name)
+
+    def _add_a_head_that_waits(self, name):
+        """Try a few jobs for another queue. Kueue is at rest, so one that could start is no use."""
+        local_queue = QueueRecord(Level.LOCAL_QUEUE, "main", name, parent=name)
+        self.queues[local_queue.key] = local_queue
+        for _ in range(3):
+            priority, since = self.random.randint(0, 3), minute(int(name[1:]))
+            key = sort_key(priority, since, name)
+            resources = WorkloadResources((self._pod_set(1),))
+            group = WorkloadGroup(name, "main", name, "pending", resources, 1, first=key)
+            head = WorkloadInfo(name, group, key, priority, since, None, None, False)
+            if self._explainer(self.running).admission_result(head, self.running) is None:
+                self.waiting.append(head)
+                return
 
     def _quotas(self, has_parent):
         def limit(most):
@@ -165,10 +190,11 @@ class RandomCluster:
         state = self._state(workloads)
         return KUEUE.explainer(state, KUEUE.assess(state))
 
-    def cause(self):
-        """Return what the job's page says once it has been submitted."""
-        explainer = self._explainer([*self.running, *self.waiting, self.job])
-        return outcome_of(explainer.obstacles(self.job.group, self.job.sort_key))
+    def cause(self, hint="other"):
+        """Return what the job's page says once it has been submitted, and has that message."""
+        group = structs.replace(self.job.group, scheduling_status=SchedulingStatus(hint=hint))
+        explainer = self._explainer([*self.running, *self.waiting, self.job._replace(group=group)])
+        return outcome_of(explainer.obstacles(group, self.job.sort_key))
 
     def fit(self):
         """Return the outcome and the victims, by the steps that the fit check takes."""
@@ -176,6 +202,8 @@ class RandomCluster:
         obstacles = explainer.obstacles(self.job.group, self.job.sort_key)
         is_blocked = any(obstacle.blocks for obstacle in obstacles)
         result = None if is_blocked else explainer.admission_result(self.job, self.running)
+        if isinstance(result, Obstacle) and result.cause is causes.HELD_BACK:
+            return "held back", set()
         if isinstance(result, Obstacle):
             return "evicts and waits", result.facts["victims"]
         if result:
@@ -199,6 +227,8 @@ class RandomCluster:
 def outcome_of(obstacles):
     if any(obstacle.blocks and not obstacle.cause.waits_for_capacity for obstacle in obstacles):
         return "never"
+    if obstacles[0].cause is causes.HELD_BACK:
+        return "held back"
     return "has room" if obstacles[0].cause.label == NOT_RETRIED else "waits"
 
 
@@ -216,13 +246,16 @@ def test_the_seeds_reach_every_outcome():
     outcomes = Counter(outcome for _, (outcome, _), _ in answers().values())
 
     assert min(outcomes[name] for name in ("starts", "preempts", "waits", "never")) > 100
+    assert outcomes["held back"] > 10
 
 
 def test_the_cause_agrees_with_the_fit_check():
     # A cause does not look for victims. A job with room may preempt too, for a better flavor.
+    # Nor does it know the heads of other queues, until Kueue's message tells of them.
+    lost_to_a_head = ("held back", "evicts and waits")
     allowed = {
-        "has room": ("starts", "preempts"),
-        "waits": ("waits", "preempts", "evicts and waits"),
+        "has room": ("starts", "preempts", *lost_to_a_head),
+        "waits": ("waits", "preempts", *lost_to_a_head),
         "never": ("never",),
     }
 
@@ -233,11 +266,21 @@ def test_the_cause_agrees_with_the_fit_check():
     } == {}
 
 
+def test_a_job_that_has_room_is_said_to_be_held_back_once_kueue_has_skipped_it():
+    seeds = [
+        seed
+        for seed, (cause, (outcome, _), _) in answers().items()
+        if (cause, outcome) == ("has room", "held back")
+    ]
+
+    assert {RandomCluster(seed).cause(hint="skipped") for seed in seeds} == {"held back"}
+
+
 def test_the_preview_agrees_with_the_fit_check_on_the_outcome_and_the_victims():
     assert {
         seed: ((outcome, victims), previewed)
         for seed, (_, (outcome, victims), previewed) in answers().items()
-        if previewed != ("waits" if outcome == "never" else outcome, victims)
+        if previewed != ("waits" if outcome in ("never", "held back") else outcome, victims)
     } == {}
 
 
@@ -306,3 +349,48 @@ def test_the_api_gives_one_answer(admin, quotas, running, pod_sets, expected):
     resumed = preview(admin, "/api/v1/cluster-queues/prod/kueue/cq/", "resume")
 
     assert (cause, fit["outcome"], bool(resumed["starts"]), len(resumed["evicts"])) == expected
+
+
+@pytest.mark.parametrize(
+    ("their_spec", "priority", "is_held_back"),
+    [
+        pytest.param({}, 0, True, id="the older head goes first"),
+        pytest.param({}, 1, False, id="higher priority"),
+        pytest.param({"preemption": {"reclaimWithinCohort": "Any"}}, 0, False, id="can reclaim"),
+        pytest.param({"queueingStrategy": "BestEffortFIFO"}, 0, False, id="not strict"),
+        pytest.param({"stopPolicy": "Hold"}, 0, False, id="paused"),
+    ],
+)
+def test_a_strict_head_keeps_free_quota_from_another_queue(
+    admin, their_spec, priority, is_held_back
+):
+    """Of 4 cores, 2 are free. The head needs 3, and both it and a job of 1 would borrow."""
+    strict = {"cohortName": "all", "queueingStrategy": "StrictFIFO"} | their_spec
+    ours = with_spec(b.local_queue("ours", "main", "cq"), stopPolicy="None")
+    others = [
+        b.flavor(),
+        with_spec(b.cluster_queue("cq", b.quota(0)), cohortName="all"),
+        with_spec(b.cluster_queue("strict", b.quota(4)), **strict),
+        b.local_queue("theirs", "main", "strict"),
+        holds("running", 2, "theirs", queue="strict"),
+        asks("head", 3, "theirs", at=-20),
+    ]
+    question = {"namespace": "ours", "local_queue": "main", "priority": str(priority)}
+
+    load(*others, ours)
+    fit = ask(admin, requests={"cpu": "1"}, **question).json()
+    job = asks("job", 1, priority=priority)
+    load(*others, with_spec(ours, stopPolicy="Hold"), job, at=minute(1))
+    resumed = preview(admin, "/api/v1/local-queues/prod/kueue/ours/main/", "resume")
+
+    expected = ("waits", "behind-strict-fifo-head") if is_held_back else ("starts", None)
+    assert (fit["outcome"], fit["cause"]) == expected
+    assert bool(resumed["starts"]) != is_held_back
+
+
+def test_a_skipped_job_and_those_behind_it_are_not_called_forgotten(viewer):
+    message = told("Workload no longer fits after processing another workload")
+    load(*one_queue(b.quota(4)), asks("first", 2, conditions=message), asks("second", 1, at=-5))
+
+    assert set(column(viewer, "cause").values()) == {"behind-strict-fifo-head"}
+    assert "another queue of the cohort" in str(detail(viewer, "second")["explanation"])
