@@ -3,6 +3,7 @@
 import uuid
 from collections import defaultdict, deque
 from datetime import datetime
+from functools import lru_cache
 from threading import Condition
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ class StoredEvent(NamedTuple):
     object: Json
 
 
+@lru_cache(maxsize=1024)
 def timestamp(time: datetime) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ")
 

@@ -18,7 +18,6 @@ JOB_APIS = {
 
 
 def workload(job: Job) -> Json:
-    kind = "Job" if job.is_quick else job.team.job_kind
     requests = {name: quantity(name, amount // job.pods) for name, amount in job.requests.items()}
     container = {
         "name": "main",
@@ -46,14 +45,14 @@ def workload(job: Job) -> Json:
     made = manifest(
         API_VERSION,
         "Workload",
-        f"{kind.lower()}-{job.name}-{job.uid[-5:]}",
+        job.workload_name,
         job.team.name,
         spec=spec,
         status=_workload_status(job),
     )
     owner = {
-        "apiVersion": JOB_APIS[kind],
-        "kind": kind,
+        "apiVersion": JOB_APIS[job.kind],
+        "kind": job.kind,
         "name": job.name,
         "uid": job.owner_uid,
         "controller": True,

@@ -10,14 +10,12 @@ from decimal import Decimal
 from enum import Enum, auto
 from itertools import count
 from random import Random
-from statistics import fmean
 
 from dashboard.demo import relay
-from dashboard.demo.kueue.organisation import PRIORITIES, TEAMS, Team
+from dashboard.demo.kueue.organisation import CORES_PER_UNIT, PRIORITIES, TEAMS, Team
 from dashboard.demo.objects import GIB, GPU, stable_uid
 from dashboard.domain.queues import FlavorResource
 
-_CORES_PER_UNIT = 8  # A unit is a GPU, or for a team with none, a pod.
 _GIB_PER_CORE = 6
 _QUICK_JOBS_PER_HOUR = 20
 _QUICK_JOBS_SINCE = timedelta(minutes=75)  # Earlier history is stored too coarsely to show them.
@@ -66,6 +64,14 @@ class Job:
         return self.uid[::-1]
 
     @property
+    def kind(self) -> str:
+        return "Job" if self.is_quick else self.team.job_kind
+
+    @property
+    def workload_name(self) -> str:
+        return f"{self.kind.lower()}-{self.name}-{self.uid[-5:]}"
+
+    @property
     def priority(self) -> int:
         return PRIORITIES[self.priority_class]
 
@@ -89,7 +95,7 @@ class Job:
 
     @property
     def requests(self) -> dict[str, int]:
-        cores = self.units * _CORES_PER_UNIT
+        cores = self.units * CORES_PER_UNIT
         gpus = {GPU: self.units} if self.accelerator else {}
         return {"cpu": cores, "memory": cores * _GIB_PER_CORE * GIB, **gpus}
 
@@ -180,9 +186,7 @@ def _random_jobs(
     team: Team, start: datetime, end: datetime, today: datetime, random: Random, *, quick: bool
 ) -> Iterator[Job]:
     """Yield long jobs, which fill the quota, or quick ones, which keep the pages moving."""
-    quota = sum(team.share.gpus.values()) or sum(team.share.cores.values()) / _CORES_PER_UNIT
-    steady = team.appetite * quota / (fmean(team.sizes) * team.hours)
-    per_hour = _QUICK_JOBS_PER_HOUR if quick else steady * _rhythm(team, start - today)
+    per_hour = _QUICK_JOBS_PER_HOUR if quick else team.jobs_per_hour * _rhythm(team, start - today)
     at = start
     while (at := at + timedelta(hours=random.expovariate(per_hour))) < end:
         gpus = team.share.gpus

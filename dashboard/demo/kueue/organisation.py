@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
+from statistics import fmean
 
 from dashboard.demo.objects import GIB, GPU
 from dashboard.domain.queues import Quota
@@ -15,6 +17,7 @@ ACCELERATORS = {
 CPU_FLAVORS = ("on-demand", "spot")
 PRIORITIES = {"batch": 100, "standard": 1000, "urgent": 10_000}
 CHECK = "node-provisioning"
+CORES_PER_UNIT = 8  # A unit is a GPU, or for a team with none, a pod.
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,11 @@ class Team:
     weight: int = 1  # Fair sharing is off, so any other is a finding.
     is_in_git: bool = False  # Argo CD manages its cluster queue.
     missing_flavor: str = ""  # It was put into the spec some hours ago, and broke the queue.
+
+    @cached_property
+    def jobs_per_hour(self) -> float:
+        units = sum(self.share.gpus.values()) or sum(self.share.cores.values()) / CORES_PER_UNIT
+        return self.appetite * units / (fmean(self.sizes) * self.hours)
 
 
 def _share(cores: int, borrow: int | None = None, lend: int | None = None, **gpus: int) -> Share:

@@ -205,11 +205,16 @@ class _FlavorAssigner:
             lender = queue.lender(flavor_resource, amount)
             if amount <= node.available() or not amount:
                 mode, height = _FIT, lender.height
-            elif amount <= node.subtree_quota or lender.parent or self._preempts_to_borrow():
+            elif lender.parent or self._preempts_to_borrow():
                 mode, height = self._simulate_preemption(flavor_resource, amount, lender.height)
-                lacking.append(flavor_resource)
-            else:
+            elif amount > node.subtree_quota:
                 return None
+            elif queue.within_policy == "Never":  # It would borrow, and so can reclaim nothing.
+                mode, height = _NO_CANDIDATES, lender.height
+            else:
+                mode, height = self._simulate_preemption(flavor_resource, amount, lender.height)
+            if mode is not _FIT:
+                lacking.append(flavor_resource)
             if height or mode is not _FIT:
                 if _is_preferred(least_preferred, (mode, -height), queue.admission):
                     least_preferred = mode, -height
