@@ -73,7 +73,7 @@ class Simulation:
         heappush(self._due, _Due(max(at, self.now), sequence, uid, None))
 
     def delete(self, uid: str) -> None:
-        """Remove a workload that has arrived."""
+        """Remove a workload. If it has not arrived yet, it never will."""
         self._run_times.pop(uid, None)
         self._run_ends.pop(uid, None)
         self.scheduler.remove(uid)
@@ -83,7 +83,7 @@ class Simulation:
         while True:
             while self._due and self._due[0].at <= self.now:
                 due = heappop(self._due)
-                if due.arrival:
+                if due.arrival and due.uid in self._run_times:
                     self.scheduler.submit(due.arrival)
                 elif self._run_ends.get(due.uid) == due.sequence:
                     self.delete(due.uid)

@@ -1,11 +1,14 @@
 """The clock steps Kueue's model through time. All times are minutes, worked out by hand."""
 
+import gc
 from datetime import timedelta
 from decimal import Decimal
 
+import pytest
 from msgspec.structs import replace
 
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
+from dashboard.domain.placement import Placement
 from dashboard.domain.queues import (
     AdmissionPolicy,
     Allocation,
@@ -16,6 +19,8 @@ from dashboard.domain.queues import (
 )
 from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadResources
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.kueue.cycles import QueuedWorkload
+from dashboard.schedulers.kueue.flavors import FlavorRequest
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.simulation import Simulation
 from tests.support.dumps import START, minute
@@ -136,3 +141,44 @@ def test_a_long_run_keeps_its_order_and_still_preempts_at_its_end():
         *(f"1999 job-{number} pending Preempted urgent" for number in range(7996, 8000)),
         "1999 urgent admitted",
     ]
+
+
+def test_a_job_that_is_deleted_before_it_arrives_never_does():
+    clock = simulation((job("a", 4, at=5), 10))
+
+    clock.delete("a")
+
+    assert events(clock, 60) == []
+
+
+def instances(wanted):
+    gc.collect()
+    return sum(type(tracked) is wanted for tracked in gc.get_objects())
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [{}, {"stop_policy": "Hold"}, {"policies": {"queueingStrategy": "StrictFIFO"}}],
+    ids=["best effort", "paused", "strict"],
+)
+def test_jobs_that_are_deleted_while_they_wait_are_not_kept(edits):
+    before = instances(QueuedWorkload)
+    clock = simulation((job("stays", 9), None), queue=replace(QUEUE, **edits))
+    for number in range(1, 1000):
+        clock.submit(job(f"job-{number}", 9, at=number), None)
+        assert events(clock, number) == []
+        clock.delete(f"job-{number}")
+
+    assert instances(QueuedWorkload) - before < 300
+
+
+def test_the_requests_of_finished_jobs_are_not_kept():
+    before, clock = instances(FlavorRequest), simulation()
+    for number in range(1000):
+        unique = job(f"job-{number}", 1, at=number)
+        pod_set = PodSet("main", 1, {"cpu": Decimal(1)}, Placement({"run": str(number)}))
+        group = replace(unique.group, resources=WorkloadResources((pod_set,)))
+        clock.submit(unique._replace(group=group), timedelta(minutes=1))
+
+    assert len(events(clock, 1000)) == 2000
+    assert instances(FlavorRequest) - before < 300

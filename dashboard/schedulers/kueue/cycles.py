@@ -24,6 +24,7 @@ from dashboard.schedulers.kueue.snapshot import (
 )
 
 _MAX_IDLE_CYCLES = 50
+_MIN_DEPARTURES = 200  # A queue's heaps and caches are compacted after no fewer.
 
 # Workloads with the same requests and priority are equivalent: if one fails, all of them do.
 SchedulingHash = tuple[bytes, int]
@@ -62,6 +63,9 @@ class PendingWorkloads:
         self._requeued: set[SchedulingHash] = set()
         self._last_popped: SchedulingHash | None = None
         self._requests: dict[bytes, list[FlavorRequest] | None] = {}
+        self._size = self._departures = 0  # The latter are counted since the last compaction.
+        # A StrictFIFO head is tried in every cycle, and mostly nothing has changed meanwhile.
+        self._last_failure: tuple[object, Assignment] = None, NO_FIT
 
     def prepare(
         self, uid: str, group: WorkloadGroup, priority: int, queued_at: float
@@ -70,9 +74,23 @@ class PendingWorkloads:
         is_invalid = group.scheduling_status.hint == MessageHint.LIMIT_RANGE
         scheduling_hash = json.encode((resources.pod_sets, is_invalid)), priority
         turn = self.turns.get(f"{group.namespace}/{group.local_queue}", 0) if self.turns else 0
+        self._size += 1
         return QueuedWorkload(
             uid, resources, priority, queued_at, turn, scheduling_hash, is_invalid
         )
+
+    def discard(self, workload: QueuedWorkload) -> None:
+        """Forget a workload that was admitted or removed, and now and then all that it has left."""
+        workload.is_removed = True
+        self._size, self._departures = self._size - 1, self._departures + 1
+        if self._departures < max(self._size, _MIN_DEPARTURES):
+            return
+        self._departures = 0
+        self._requests.clear()
+        for heap in (self._heap, *self._inadmissible.values()):
+            heap[:] = sorted(entry for entry in heap if not entry[-1].is_removed)
+        for scheduling_hash in [key for key, heap in self._inadmissible.items() if not heap]:
+            del self._inadmissible[scheduling_hash]
 
     def push(self, workload: QueuedWorkload, *, is_new: bool = False) -> None:
         """Queue a workload. Only a new one is tried although an equivalent one has failed."""
@@ -113,6 +131,9 @@ class PendingWorkloads:
 
     def nominate(self, workload: QueuedWorkload) -> Assignment:
         """Make this cycle's attempt to admit a workload."""
+        attempt = workload, workload.next_flavors, self.queue.snapshot.generation
+        if attempt == self._last_failure[0]:
+            return self._last_failure[1]
         resources, key = workload.resources, workload.scheduling_hash[0]
         if self.queue.snapshot.is_out_of_effort and self._plainly_lacks_quota(resources):
             return NO_FIT
@@ -127,7 +148,9 @@ class PendingWorkloads:
         incoming = IncomingWorkload(
             self.queue, requests, *order, resources.pod_sets, workload.next_flavors
         )
-        return try_admit(incoming, Attempts.ONE_CYCLE)
+        if not (assignment := try_admit(incoming, Attempts.ONE_CYCLE)).is_admissible:
+            self._last_failure = attempt, assignment
+        return assignment
 
     def _plainly_lacks_quota(self, resources: WorkloadResources) -> bool:
         """Tell quickly whether a pod set needs more of a resource than any flavor has available."""

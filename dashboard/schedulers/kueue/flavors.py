@@ -20,6 +20,8 @@ from dashboard.schedulers.kueue.rounding import counted
 
 Amounts = dict[FlavorResource, Decimal]
 
+_MAX_CACHED = 500  # In a long simulation, ever new pods may each have their own constraints.
+
 
 class FlavorMismatch(NamedTuple):
     """Says why a pod set cannot use a flavor."""
@@ -79,6 +81,8 @@ class ResourceGroups:
         pod_set_groups: defaultdict[str, list[PodSet]] = defaultdict(list)
         for pod_set in pod_sets:
             pod_set_groups[pod_set.group or pod_set.name].append(pod_set)
+        if len(self._mismatches) > _MAX_CACHED:
+            self._mismatches.clear()
         requests = []
         for name, members in pod_set_groups.items():
             total = add_up(map(with_pod_count, members)) if members[1:] else None

@@ -316,7 +316,7 @@ class SimulatedTree:
         self.may_have_missed = False  # An inadmissible workload may fit, with no requeue to come.
         self.preemptions_loop = False
         self._admitted: dict[str, AdmittedWorkload] = {}
-        self._queued: dict[str, QueuedWorkload] = {}
+        self._queued: dict[str, tuple[PendingWorkloads, QueuedWorkload]] = {}
         self._stopping: dict[str, SimulatedWorkload] = {}
         self._routes: dict[tuple[str, str], PendingWorkloads | None] = {}
         self._untried: list[SimulatedWorkload] = []
@@ -350,9 +350,8 @@ class SimulatedTree:
         if refusal and refusal.cause is not causes.UNREAD:
             return
         queued_at = key_timestamp(info.sort_key) if info.sort_key else _seconds(info.created_at)
-        queued = self._queued[info.uid] = pending.prepare(
-            info.uid, group, workload.priority, queued_at
-        )
+        queued = pending.prepare(info.uid, group, workload.priority, queued_at)
+        self._queued[info.uid] = pending, queued
         is_strict = pending.rules.is_strict
         if group.scheduling_status.hint == MessageHint.PREEMPTING and not is_strict:
             pending.preemptor = info.uid
@@ -374,8 +373,8 @@ class SimulatedTree:
             self.status_changed(admitted.queue.record.name)
             for pending in self.pending.values():
                 pending.nodes_were_freed = True
-        elif queued := self._queued.pop(uid, None):
-            queued.is_removed = True
+        elif uid in self._queued:
+            self._dequeue(uid)
         # Kueue finds the queues to requeue through the workload's local queue.
         self.must_requeue |= self._kueue.cluster_queue_for(workload.group) is not None
 
@@ -401,6 +400,7 @@ class SimulatedTree:
         self.snapshot.effort, self.snapshot.max_effort = 0, self._kueue.max_effort
         self.preemptions_loop = False
         self._evictions.clear()
+        self.cycles.lost_ties.clear()
         self.run_until_idle()
         for workload in self._untried:
             workload.is_new = workload.is_edited = False
@@ -434,6 +434,10 @@ class SimulatedTree:
     def _saves_effort(self) -> bool:
         return self.snapshot.effort > self._kueue.max_effort / 3
 
+    def _dequeue(self, uid: str) -> None:
+        pending, queued = self._queued.pop(uid)
+        pending.discard(queued)
+
     def _hold_quota(self, workload: SimulatedWorkload, queue: ClusterQueueSnapshot) -> None:
         uid, times = workload.info.uid, (_seconds(workload.info.created_at), workload.reserved_at)
         self._admitted[uid] = AdmittedWorkload(
@@ -446,7 +450,8 @@ class SimulatedTree:
 
     def _admit(self, nomination: Nomination) -> None:
         queue, assignment = nomination.pending.queue, nomination.assignment
-        workload = self._kueue.workloads[self._queued.pop(nomination.workload.uid).uid]
+        workload = self._kueue.workloads[nomination.workload.uid]
+        self._dequeue(workload.info.uid)
         workload.usage, workload.is_partial = assignment.usage, assignment.is_partial
         workload.reserved_at = self._kueue.clock
         self._hold_quota(workload, queue)

@@ -221,7 +221,8 @@ class Snapshot:
         self.effort, self.max_effort = 0, inf
         # Queues that list the same flavors and resources share their groups, and so the caches.
         self.resource_groups: dict[FlavorResources, ResourceGroups] = {}
-        # The next two caches hold until a workload is added, evicted or removed.
+        self.generation = 0  # It grows when a workload is added, evicted or removed.
+        # The next two caches hold for one generation.
         self.failed_preemptions: defaultdict[
             tuple[ClusterQueueSnapshot, FlavorResources], list[tuple[IncomingWorkload, Amounts]]
         ] = defaultdict(list)
@@ -271,17 +272,20 @@ class Snapshot:
         is_running = not workload.is_evicted
         workload.eviction_order = is_running, workload.priority, -workload.reserved_at, workload.uid
         insort(workload.queue.workloads, workload, key=by_eviction_order)
-        self.failed_preemptions.clear()
-        self._borrowers.clear()
+        self._next_generation()
 
     def remove_workload(self, workload: AdmittedWorkload) -> None:
         workloads = workload.queue.workloads
         del workloads[bisect_left(workloads, workload.eviction_order, key=by_eviction_order)]
         workload.queue.remove_usage(workload.usage)
-        self.failed_preemptions.clear()
-        self._borrowers.clear()
+        self._next_generation()
 
     def mark_evicted(self, workload: AdmittedWorkload) -> None:
         self.remove_workload(workload)
         workload.is_evicted = True
         self.add_workload(workload)
+
+    def _next_generation(self) -> None:
+        self.generation += 1
+        self.failed_preemptions.clear()
+        self._borrowers.clear()
