@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dashboard.demo import surroundings
-from dashboard.demo.kueue import policies
+from dashboard.demo.kueue import manifests
 from dashboard.demo.store import Json, Store, kind_key
 from dashboard.demo.webhooks import check_update
 from dashboard.demo.writes import StatusError, apply_patch, with_managed_fields
@@ -42,7 +42,7 @@ class ApiServer(ThreadingHTTPServer):
     def __init__(self, address: tuple[str, int], store: Store, served: dict[Kind, str]) -> None:
         super().__init__(address, Handler)
         self.store = store
-        self.served = surroundings.KINDS | policies.KINDS | served  # The version of each kind.
+        self.served = surroundings.KINDS | manifests.KINDS | served  # The version of each kind.
         self.token = secrets.token_urlsafe()
         self.unfinished_lists: dict[str, tuple[list[Json], int]] = {}  # By their continue token.
         self.url = f"http://{address[0]}:{self.server_port}"

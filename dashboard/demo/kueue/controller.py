@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import json
 
-from dashboard.demo.kueue import job_manifests, manifests
+from dashboard.demo.kueue import manifests
 from dashboard.demo.kueue.jobs import Flaw, Job, JobOwners
 from dashboard.demo.kueue.organisation import PRIORITIES, TEAMS
 from dashboard.demo.relay import runtime as relay_runtime
@@ -84,7 +84,7 @@ class KueueController:
         store, priorities, active = self.store, {}, {}
         edited_jobs = {
             stored["metadata"]["uid"]: stored
-            for kind, api in job_manifests.JOB_APIS.items()
+            for kind, api in manifests.JOB_APIS.items()
             for stored in store.all(kind_key(api.partition("/")[0], kind))[0]
         }
         for workload in store.all("Workload")[0]:
@@ -120,7 +120,7 @@ class KueueController:
         route = job.team.name, job.local_queue, job.team.name
         shape = route, job.units, job.accelerator, job.flaw, job.is_active
         if shape not in self._groups:
-            record = _parse(job_manifests.workload(job))
+            record = _parse(manifests.workload(job))
             status = record.scheduling_status
             self._groups[shape] = WorkloadGroup(*route, record.state, record.resources, 1, status)
         group, key = self._groups[shape], sort_key(job.priority, job.created_at, job.uid)
@@ -170,7 +170,7 @@ class KueueController:
                         job.message, self._changed[job.uid] = message, job
         for job in sorted(self._changed.values(), key=lambda job: job.created_at):
             write = self.store.put if job.uid in self._jobs else self.store.delete
-            write(job_manifests.workload(job))
+            write(manifests.workload(job))
         self._changed.clear()
 
 

@@ -1,4 +1,7 @@
-"""Writes the simulated organisation as Kueue's v1beta2 objects, and the status of its queues."""
+"""Writes the simulated organisation and its jobs as Kueue's v1beta2 objects.
+
+The controller keeps jobs out by itself, so their expressions are left out.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -7,7 +10,7 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-from dashboard.demo.kueue.jobs import Job
+from dashboard.demo.kueue.jobs import Flaw, Job
 from dashboard.demo.kueue.organisation import (
     ACCELERATORS,
     CHECK,
@@ -17,16 +20,69 @@ from dashboard.demo.kueue.organisation import (
     TEAMS,
     Team,
 )
-from dashboard.demo.kueue.policies import closing_policies
 from dashboard.demo.objects import GPU, manifest, namespace, quantity
 from dashboard.demo.store import Json, timestamp
 from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import QueueRecord, Quota
+from dashboard.kube.kinds import Kind
 
+_CLOSED = "queuedeck/closed"
+_GROUP = "admissionregistration.k8s.io"
+_POLICY = Kind(_GROUP, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", ("v1",))
+_BINDING = Kind(
+    _GROUP, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", ("v1",)
+)
+KINDS = {_POLICY: "v1", _BINDING: "v1"}
+_JOBS = {
+    "batch": ["jobs"],
+    "jobset.x-k8s.io": ["jobsets"],
+    "ray.io": ["rayjobs", "rayclusters", "rayservices"],
+    "kubeflow.org": ["pytorchjobs", "tfjobs", "xgboostjobs", "paddlejobs", "jaxjobs", "mpijobs"],
+    "trainer.kubeflow.org": ["trainjobs"],
+    "workload.codeflare.dev": ["appwrappers"],
+    "sparkoperator.k8s.io": ["sparkapplications"],
+    "leaderworkerset.x-k8s.io": ["leaderworkersets"],
+    "apps": ["deployments", "statefulsets", "replicasets", "daemonsets"],
+    "": ["pods", "replicationcontrollers"],
+}
 API_VERSION = "kueue.x-k8s.io/v1beta2"
 _object = partial(manifest, API_VERSION)
 ACCELERATOR = "example.com/accelerator"
 SPOT = {"key": "example.com/spot", "value": "true", "effect": "NoSchedule"}
+JOB_APIS = {
+    "Job": "batch/v1",
+    "JobSet": "jobset.x-k8s.io/v1alpha2",
+    "PyTorchJob": "kubeflow.org/v1",
+    "RayJob": "ray.io/v1",
+}
+
+
+def closing_policies() -> Iterator[Json]:
+    yield from _policy_and_binding(
+        "queuedeck-closed-local-queues", "LocalQueue", _JOBS, ["CREATE", "UPDATE"]
+    )
+    local_queues = {"kueue.x-k8s.io": ["localqueues"]}
+    yield from _policy_and_binding(
+        "queuedeck-closed-cluster-queues", "ClusterQueue", local_queues, ["CREATE"]
+    )
+
+
+def _policy_and_binding(
+    name: str, queue_kind: str, refused: dict[str, list[str]], operations: list[str]
+) -> Iterator[Json]:
+    rules = [
+        {"apiGroups": [group], "resources": plurals, "apiVersions": ["*"], "operations": operations}
+        for group, plurals in refused.items()
+    ]
+    policy = {
+        "failurePolicy": "Ignore",
+        "paramKind": {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": queue_kind},
+        "matchConstraints": {"resourceRules": rules},
+    }
+    closed = {"selector": {"matchLabels": {_CLOSED: "true"}}, "parameterNotFoundAction": "Allow"}
+    binding = {"policyName": name, "validationActions": ["Deny"], "paramRef": closed}
+    yield manifest(f"{_GROUP}/v1", _POLICY.name, name, spec=policy)
+    yield manifest(f"{_GROUP}/v1", _BINDING.name, name, spec=binding)
 
 
 class Activity(NamedTuple):
@@ -172,3 +228,116 @@ def _resource_quota(quota: Quota) -> Json:
         for name, amount in amounts.items()
         if amount is not None
     }
+
+
+def workload(job: Job) -> Json:
+    requests = {name: quantity(name, amount // job.pods) for name, amount in job.requests.items()}
+    container = {
+        "name": "main",
+        "image": "example.com/batch:1",
+        "resources": {"requests": requests},
+    }
+    pod: Json = {"containers": [container]}
+    if job.flaw is Flaw.WRONG_POOL:
+        pod["nodeSelector"] = {ACCELERATOR: "nvidia-h200"}
+    elif job.accelerator:
+        pod["nodeSelector"] = {ACCELERATOR: ACCELERATORS[job.accelerator]}
+    else:
+        pod["tolerations"] = [SPOT]
+    spec = {
+        "queueName": job.local_queue,
+        "active": job.is_active,
+        "priority": job.priority,
+        "priorityClassRef": {
+            "group": "kueue.x-k8s.io",
+            "kind": "WorkloadPriorityClass",
+            "name": job.priority_class,
+        },
+        "podSets": [{"name": "main", "count": job.pods, "template": {"spec": pod}}],
+    }
+    made = manifest(
+        API_VERSION,
+        "Workload",
+        job.workload_name,
+        job.team.name,
+        spec=spec,
+        status=_workload_status(job),
+    )
+    owner = {
+        "apiVersion": JOB_APIS[job.kind],
+        "kind": job.kind,
+        "name": job.name,
+        "uid": job.owner_uid,
+        "controller": True,
+    }
+    made["metadata"] |= {
+        "uid": job.uid,
+        "creationTimestamp": timestamp(job.created_at),
+        "ownerReferences": [owner],
+    }
+    return made
+
+
+def _workload_status(job: Job) -> Json:
+    evictions = [{"reason": reason, "count": count} for reason, count in job.evictions.items()]
+    status: Json = {
+        "schedulingStats": {"evictions": evictions},
+        "conditions": list(_workload_conditions(job)),
+    }
+    if job.reserved_at:
+        assignment = {
+            "name": "main",
+            "count": job.pods,
+            "flavors": {resource: flavor for flavor, resource in job.held},
+            "resourceUsage": {
+                resource: quantity(resource, amount) for (_, resource), amount in job.held.items()
+            },
+        }
+        status["admission"] = {"clusterQueue": job.team.name, "podSetAssignments": [assignment]}
+    if job.team.is_checked:
+        status["admissionChecks"] = [
+            {"name": CHECK, "state": "Ready" if job.admitted_at else "Pending"}
+        ]
+    return status
+
+
+def _workload_conditions(job: Job) -> Iterator[Json]:
+    if job.reserved_at:
+        message = f"Quota reserved in ClusterQueue {job.team.name}"
+        yield condition("QuotaReserved", True, "QuotaReserved", message, job.reserved_at)
+    elif job.message:
+        reason = "Inadmissible" if job.message.endswith("inactive") else "Pending"
+        yield condition("QuotaReserved", False, reason, job.message, job.created_at)
+    if job.evicted:
+        yield from _eviction(job, *job.evicted)
+    if job.admitted_at:
+        yield condition("Admitted", True, "Admitted", "The workload is admitted", job.admitted_at)
+        is_ready = job.flaw is not Flaw.BAD_IMAGE
+        yield condition(
+            "PodsReady", is_ready, "Started" if is_ready else "WaitForStart", "", job.admitted_at
+        )
+    if job.finished_at:
+        reason, message = (
+            ("Failed", "Job has reached the specified backoff limit")
+            if job.fails
+            else ("Succeeded", "Job finished successfully")
+        )
+        yield condition("Finished", True, reason, message, job.finished_at)
+
+
+def _eviction(job: Job, at: datetime, reason: str) -> Iterator[Json]:
+    message = "The workload was evicted"
+    if job.preemptor:
+        is_own = job.preemptor.team is job.team
+        why = "prioritization in the ClusterQueue" if is_own else "reclamation within the cohort"
+        message = (
+            f"Preempted to accommodate a workload (UID: {job.preemptor.uid}, JobUID: "
+            f"{job.preemptor.owner_uid}) due to {why}"
+        )
+    if job.reserved_at:
+        yield condition(
+            "Evicted", False, "QuotaReserved", f"Previously: {message}", job.reserved_at
+        )
+    else:
+        yield condition("Evicted", True, reason, message, at)
+    yield condition("Requeued", job.is_active, reason, message, at)

@@ -34,12 +34,6 @@ from dashboard.schedulers.kueue.eligibility import (
 from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, ResourceGroups, optional_pods
 from dashboard.schedulers.kueue.limits import invalidated_queues, request_ranges
 from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingReason
-from dashboard.schedulers.kueue.quota_rows import (
-    Stats,
-    is_usage_known,
-    merge_other_queues,
-    trees_from_stats,
-)
 from dashboard.schedulers.kueue.shortage import QuotaShortage
 from dashboard.schedulers.kueue.simulate import AFTER_ALL_STORED, SimulatedKueue, SimulatedWorkload
 from dashboard.schedulers.kueue.snapshot import (
@@ -48,6 +42,12 @@ from dashboard.schedulers.kueue.snapshot import (
     FlavorResources,
     IncomingWorkload,
     Snapshot,
+)
+from dashboard.schedulers.kueue.stats import (
+    Stats,
+    is_usage_known,
+    merge_other_queues,
+    trees_from_stats,
 )
 
 _PRECEDENCE = {label: index for index, label in enumerate(causes.TITLES)}

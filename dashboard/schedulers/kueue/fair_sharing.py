@@ -14,13 +14,13 @@ from dashboard.schedulers.kueue.admission import Attempts, try_admit
 from dashboard.schedulers.kueue.configuration import shares_fairly
 from dashboard.schedulers.kueue.flavors import Amounts
 from dashboard.schedulers.kueue.policies import weight_of
-from dashboard.schedulers.kueue.quota_rows import Stats, is_usage_known, trees_from_stats
 from dashboard.schedulers.kueue.snapshot import (
     ClusterQueueSnapshot,
     CohortMember,
     IncomingWorkload,
     Snapshot,
 )
+from dashboard.schedulers.kueue.stats import Stats, is_usage_known, trees_from_stats
 
 DESCRIPTION = (
     "A share is the largest part that a member borrows of any resource, in thousandths, "

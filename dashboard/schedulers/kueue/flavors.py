@@ -1,7 +1,7 @@
-"""Splits a workload's requests by resource group, and finds the flavors that match its pods."""
+"""Matches a workload's requests with ResourceFlavors, and says what deleting a flavor does."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from dashboard.domain.explanations import Bottleneck
 from dashboard.domain.placement import Placement, Taint
-from dashboard.domain.quantity import ZERO, add_up
-from dashboard.domain.queues import FlavorResource, QueueRecord
+from dashboard.domain.quantity import ZERO, add_up, pluralize
+from dashboard.domain.queues import FlavorResource, Level, QueueKey, QueueRecord
 from dashboard.domain.records import FlavorRecord
+from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import PodSet, WorkloadResources
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
@@ -198,3 +199,32 @@ def optional_pods(pod_sets: Sequence[PodSet]) -> list[int]:
 def with_pod_count(pod_set: PodSet) -> dict[str, Decimal]:
     """Return its requests, with the resource `pods`, which a cluster queue may cover too."""
     return pod_set.requests | {"pods": Decimal(pod_set.count)}
+
+
+def flavor_deletion(flavor: FlavorRecord, users: Mapping[QueueKey, QueueStats]) -> str:
+    """Describe the deletion, given the queues that list the flavor or hold some of it."""
+    listing = [
+        key.level
+        for key, stats in users.items()
+        if any(row.flavor == flavor.name and row.own_nominal is not None for row in stats.usage)
+    ]
+    if queues := listing.count(Level.CLUSTER_QUEUE):
+        held = f"Terminating until it is taken out of {pluralize(queues, 'cluster queue')}"
+        if flavor.terminating:
+            return f"It stays {held}. Jobs are still admitted to it, and none is evicted."
+        return (
+            f"It would stay {held}. Jobs would still be admitted to it, and none evicted. The "
+            "deletion could not be taken back."
+        )
+    if flavor.terminating:
+        return "No cluster queue lists it, so it goes as soon as Kueue's controller notices."
+    effects = []
+    if cohorts := len(listing):
+        effects.append(
+            f"The quota that {pluralize(cohorts, 'cohort')} {'sets' if cohorts == 1 else 'set'} "
+            "on it, which no cluster queue can use now, would stay unusable."
+        )
+    if len(users) > len(listing):
+        effects.append("Workloads that still hold it would run on.")
+    rest = " ".join(effects) or "No queue or job would notice."
+    return f"It would go at once, since no cluster queue lists it. {rest}"

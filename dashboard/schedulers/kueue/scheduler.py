@@ -2,18 +2,53 @@
 
 from collections.abc import Collection
 
+from msgspec import json
+
+from dashboard.domain.pending_queues import ReportedPosition
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
+from dashboard.kube.kinds import Kind, ObjectIdentity
 from dashboard.schedulers.base import FairSharing, Scheduler
-from dashboard.schedulers.kueue import fair_sharing, preview, quota_rows, stats, submissions
+from dashboard.schedulers.kueue import fair_sharing, kinds, preview, stats, submissions
 from dashboard.schedulers.kueue.actions import KueueActor
 from dashboard.schedulers.kueue.explain import KueueExplainer
-from dashboard.schedulers.kueue.flavor_deletion import flavor_deletion
+from dashboard.schedulers.kueue.flavors import flavor_deletion
 from dashboard.schedulers.kueue.lookups import KueueLookups
 from dashboard.schedulers.kueue.policies import settings_of
 from dashboard.schedulers.kueue.reader import DEPLOYMENT_NAME, KueueReader
 from dashboard.schedulers.kueue.simulate import SimulatedKueue
-from dashboard.schedulers.kueue.visibility import VisibilityApi
 from dashboard.schedulers.kueue.words import WORDS
+from dashboard.schedulers.wire import Wire
+
+_LOCAL_QUEUE = Kind(
+    f"visibility.{kinds.GROUP}", "LocalQueue", "localqueues", kinds.LOCAL_QUEUE.versions, True
+)
+_SUBRESOURCE = "pendingworkloads?limit=100000"  # That is the largest limit. The default is 1,000.
+
+
+class _Pending(Wire, frozen=True):
+    metadata: ObjectIdentity
+    position_in_cluster_queue: int
+    position_in_local_queue: int
+
+
+class _Summary(Wire, frozen=True):
+    items: tuple[_Pending, ...] | None = None
+
+
+class VisibilityApi:
+    def paths(self, namespace: str, local_queue: str) -> list[str]:
+        return [
+            f"{_LOCAL_QUEUE.object_path(version, namespace, local_queue)}/{_SUBRESOURCE}"
+            for version in _LOCAL_QUEUE.versions
+        ]
+
+    def parse(self, answer: bytes) -> dict[str, ReportedPosition]:
+        return {
+            pending.metadata.name: ReportedPosition(
+                pending.position_in_cluster_queue + 1, pending.position_in_local_queue + 1
+            )
+            for pending in json.decode(answer, type=_Summary).items or ()
+        }
 
 
 class Kueue(KueueReader, Scheduler):
@@ -28,8 +63,8 @@ class Kueue(KueueReader, Scheduler):
 
     assess = staticmethod(stats.assess)
     settings_of = staticmethod(settings_of)
-    totals = staticmethod(quota_rows.totals)
-    quota_rows = staticmethod(quota_rows.quota_rows)
+    totals = staticmethod(stats.totals)
+    quota_rows = staticmethod(stats.quota_rows)
     explainer = staticmethod(KueueExplainer)
     queue_named_by = staticmethod(submissions.queue_named_by)
     read_job = staticmethod(submissions.read_job)
