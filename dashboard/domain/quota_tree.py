@@ -87,11 +87,9 @@ class QuotaTree:
             parent = None
             for step in reversed(self._hierarchy.path(key)):
                 if step not in self._nodes:
-                    node = ResourceNode(
-                        step, parent, self._subtree_quota[step], self._quotas.get(step)
-                    )
+                    total, quota = self._subtree_quota[step], self._quotas.get(step)
+                    node = self._nodes[step] = ResourceNode(step, parent, total, quota)
                     node.usage = self._initial_usage.get(step, ZERO)
-                    self._nodes[step] = node
                 parent = self._nodes[step]
         return self._nodes[key]
 

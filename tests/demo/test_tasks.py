@@ -65,7 +65,8 @@ class RunningDemo:
         self.wait(seconds=1)
 
         after = {name: status for name, status in self.statuses().items() if name in before}
-        evicted = {name for name in after if self.evictions()[name] > evictions[name]}
+        evictions_after = self.evictions()
+        evicted = {name for name in after if evictions_after[name] > evictions[name]}
         started = {
             name
             for name, status in after.items()

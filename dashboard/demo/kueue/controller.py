@@ -44,11 +44,9 @@ class KueueController:
         self._queues: dict[QueueKey, QueueRecord] = {}
         self._read_edited_queues()
         support = {kind: self._records(kind) for kind in ("Namespace", "AdmissionCheck")}
-        cluster_state = ClusterState(
-            dict(self._queues), (), self._records("ResourceFlavor"), support
-        )
-        scheduler = _KUEUE.simulated_scheduler(cluster_state, ())
-        self._simulation = Simulation(scheduler, self._start)
+        flavors = self._records("ResourceFlavor")
+        cluster_state = ClusterState(dict(self._queues), (), flavors, support)
+        self._simulation = Simulation(_KUEUE.simulated_scheduler(cluster_state, ()), self._start)
 
     def run_until(self, time: datetime) -> None:
         time, simulation = time.replace(microsecond=0), self._simulation

@@ -12,7 +12,7 @@ from itertools import count
 from random import Random
 
 from dashboard.demo import relay
-from dashboard.demo.kueue.organisation import CORES_PER_UNIT, PRIORITIES, TEAMS, Team
+from dashboard.demo.kueue.organisation import CORES_PER_UNIT, JOB_NAMES, PRIORITIES, TEAMS, Team
 from dashboard.demo.objects import GIB, GPU, stable_uid
 from dashboard.domain.queues import FlavorResource
 
@@ -41,9 +41,9 @@ class Job:
     uid: str
     units: int
     accelerator: str
-    priority_class: str
     created_at: datetime
-    runtime: timedelta
+    runtime: timedelta = timedelta()  # That of a relay job is set when it starts.
+    priority_class: str = "standard"
     fails: bool = False
     is_quick: bool = False
     held: dict[FlavorResource, Decimal] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class Job:
 
     @property
     def kind(self) -> str:
-        return "Job" if self.is_quick else self.team.job_kind
+        return "Job" if self.is_quick else self.team.jobs.kind
 
     @property
     def workload_name(self) -> str:
@@ -115,16 +115,47 @@ class JobOwners:
         for team in TEAMS:
             for quick in (False, True) if is_recent else (False,):
                 most = _MAX_QUICK_WAITING if quick else _MAX_WAITING
-                wanted = list(
-                    _random_jobs(team, start, end, self._today, self._random, quick=quick)
-                )
+                wanted = list(self._random_jobs(team, start, end, quick=quick))
                 jobs += wanted[: max(0, most - waiting[team.name, quick])]
             if team.share.relay_gpus and is_recent:
                 ends = (job.ends_at for job in existing if job.is_relay)
                 unfinished = sum(ends_at is None or ends_at > end for ends_at in ends)
                 for _ in range(relay.RUNNERS - unfinished):
-                    jobs.append(_relay_job(team, next(self._relay_numbers), end))
+                    jobs.append(self._relay_job(team, end))
         return jobs
+
+    def _random_jobs(
+        self, team: Team, at: datetime, end: datetime, *, quick: bool
+    ) -> Iterator[Job]:
+        """Yield long jobs, which fill the quota, or quick ones, which keep the pages moving."""
+        random, gpus, queues = self._random, team.share.gpus, team.local_queues
+        per_hour = _QUICK_JOBS_PER_HOUR if quick else team.jobs_per_hour * self._rhythm(team, at)
+        while (at := at + timedelta(hours=random.expovariate(per_hour))) < end:
+            purpose = random.choice(("-debug", "-smoke", "-eval")) if quick else ""
+            accelerator = random.choices(list(gpus), list(gpus.values()))[0] if gpus else ""
+            uid = str(uuid.UUID(int=random.getrandbits(128), version=4))
+            queue = queues[-1] if quick else random.choice((queues[0], *queues))
+            name = f"{random.choice(JOB_NAMES[team.name])}{purpose}-{uid[:4]}"
+            job = Job(team, queue, name, uid, 1, accelerator, at, is_quick=quick)
+            if quick:
+                job.runtime = timedelta(seconds=random.uniform(30, 200))
+            else:
+                size = random.choice(team.jobs.sizes)
+                job.units = min(size, gpus[accelerator] // 2) if gpus else size
+                job.priority_class = random.choices(list(PRIORITIES), (3, 6, 1))[0]
+                job.runtime = timedelta(hours=team.jobs.hours * random.uniform(0.3, 1.7))
+            job.fails = random.random() < 0.08
+            yield job
+
+    def _rhythm(self, team: Team, at: datetime) -> float:
+        """Return how busy a team is: more by day, and before a deadline every few days."""
+        angle = math.tau * ((at - self._today) / timedelta(days=1))
+        return (1 + 0.4 * math.cos(angle)) * (1 + 0.45 * math.sin(angle / 3.3 + len(team.name)))
+
+    def _relay_job(self, team: Team, at: datetime) -> Job:
+        name, queue = f"keyword-spotter-{next(self._relay_numbers)}", team.local_queues[-1]
+        flavor = next(iter(team.share.relay_gpus))
+        return Job(team, queue, name, stable_uid(name), 2, flavor, at, is_quick=True, is_relay=True)
 
 
 def _showcase_jobs(today: datetime) -> list[Job]:
@@ -132,19 +163,11 @@ def _showcase_jobs(today: datetime) -> list[Job]:
     teams = {team.name: team for team in TEAMS}
 
     def job(queue: str, name: str, gpus: int, hours_ago: float, flaw: Flaw | None = None) -> Job:
-        team, local_queue = queue.split("/")
-        return Job(
-            team=teams[team],
-            local_queue=local_queue,
-            name=name,
-            uid=stable_uid(name),
-            units=gpus,
-            accelerator=next(iter(teams[team].share.gpus)),
-            priority_class="standard",
-            created_at=today - timedelta(hours=hours_ago),
-            runtime=timedelta(days=3650 if flaw is Flaw.BAD_IMAGE else 4),
-            flaw=flaw,
-        )
+        namespace, local_queue = queue.split("/")
+        team, at = teams[namespace], today - timedelta(hours=hours_ago)
+        flavor = next(iter(team.share.gpus))
+        runtime = timedelta(days=3650 if flaw is Flaw.BAD_IMAGE else 4)
+        return Job(team, local_queue, name, stable_uid(name), gpus, flavor, at, runtime, flaw=flaw)
 
     scavenger = job("robotics/simulation", "terrain-sweep", 8, 60)
     lender = job("evals/nightly", "release-benchmark", 16, 0.7)
@@ -163,59 +186,3 @@ def _showcase_jobs(today: datetime) -> list[Job]:
         job("robotics/simulation", "grasp-check", 2, 0.4),
         scavenger,
     ]
-
-
-def _relay_job(team: Team, number: int, at: datetime) -> Job:
-    name = f"keyword-spotter-{number}"
-    return Job(
-        team=team,
-        local_queue=team.local_queues[-1],
-        name=name,
-        uid=stable_uid(name),
-        units=2,
-        accelerator=next(iter(team.share.relay_gpus)),
-        priority_class="standard",
-        created_at=at,
-        runtime=timedelta(),  # It is set when the job starts.
-        is_quick=True,
-        is_relay=True,
-    )
-
-
-def _random_jobs(
-    team: Team, start: datetime, end: datetime, today: datetime, random: Random, *, quick: bool
-) -> Iterator[Job]:
-    """Yield long jobs, which fill the quota, or quick ones, which keep the pages moving."""
-    per_hour = _QUICK_JOBS_PER_HOUR if quick else team.jobs_per_hour * _rhythm(team, start - today)
-    at = start
-    while (at := at + timedelta(hours=random.expovariate(per_hour))) < end:
-        gpus = team.share.gpus
-        purpose = random.choice(("-debug", "-smoke", "-eval")) if quick else ""
-        accelerator = random.choices(list(gpus), list(gpus.values()))[0] if gpus else ""
-        largest = gpus[accelerator] // 2 if gpus else max(team.sizes)
-        uid = str(uuid.UUID(int=random.getrandbits(128), version=4))
-        yield Job(
-            team=team,
-            local_queue=team.local_queues[-1]
-            if quick
-            else random.choice((team.local_queues[0], *team.local_queues)),
-            name=f"{random.choice(team.jobs)}{purpose}-{uid[:4]}",
-            uid=uid,
-            units=1 if quick else min(random.choice(team.sizes), largest),
-            accelerator=accelerator,
-            priority_class="standard" if quick else random.choices(list(PRIORITIES), (3, 6, 1))[0],
-            created_at=at,
-            runtime=timedelta(seconds=random.uniform(30, 200))
-            if quick
-            else timedelta(hours=team.hours * random.uniform(0.3, 1.7)),
-            fails=random.random() < 0.08,
-            is_quick=quick,
-        )
-
-
-def _rhythm(team: Team, since_today: timedelta) -> float:
-    """Return how busy a team is: more by day, and before a deadline every few days."""
-    days = since_today / timedelta(days=1)
-    return (1 + 0.4 * math.cos(math.tau * days)) * (
-        1 + 0.45 * math.sin(math.tau * days / 3.3 + len(team.name))
-    )

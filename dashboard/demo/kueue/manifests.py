@@ -1,7 +1,4 @@
-"""Writes the simulated organisation and its jobs as Kueue's v1beta2 objects.
-
-The controller keeps jobs out by itself, so their expressions are left out.
-"""
+"""Writes the simulated organisation and its jobs as Kueue's v1beta2 objects."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -11,27 +8,18 @@ from itertools import groupby
 from typing import NamedTuple
 
 from dashboard.demo.kueue.jobs import Flaw, Job
-from dashboard.demo.kueue.organisation import (
-    ACCELERATORS,
-    CHECK,
-    COHORTS,
-    CPU_FLAVORS,
-    PRIORITIES,
-    TEAMS,
-    Team,
-)
+from dashboard.demo.kueue.organisation import ACCELERATORS, CHECK, COHORTS, PRIORITIES, TEAMS, Team
 from dashboard.demo.objects import GPU, manifest, namespace, quantity
 from dashboard.demo.store import Json, timestamp
 from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import QueueRecord, Quota
 from dashboard.kube.kinds import Kind
 
+_CPU_FLAVORS = ("on-demand", "spot")
 _CLOSED = "queuedeck/closed"
 _GROUP = "admissionregistration.k8s.io"
 _POLICY = Kind(_GROUP, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", ("v1",))
-_BINDING = Kind(
-    _GROUP, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", ("v1",)
-)
+_BINDING = Kind(_GROUP, f"{_POLICY.name}Binding", "validatingadmissionpolicybindings", ("v1",))
 KINDS = {_POLICY: "v1", _BINDING: "v1"}
 _JOBS = {
     "batch": ["jobs"],
@@ -57,34 +45,6 @@ JOB_APIS = {
 }
 
 
-def closing_policies() -> Iterator[Json]:
-    yield from _policy_and_binding(
-        "queuedeck-closed-local-queues", "LocalQueue", _JOBS, ["CREATE", "UPDATE"]
-    )
-    local_queues = {"kueue.x-k8s.io": ["localqueues"]}
-    yield from _policy_and_binding(
-        "queuedeck-closed-cluster-queues", "ClusterQueue", local_queues, ["CREATE"]
-    )
-
-
-def _policy_and_binding(
-    name: str, queue_kind: str, refused: dict[str, list[str]], operations: list[str]
-) -> Iterator[Json]:
-    rules = [
-        {"apiGroups": [group], "resources": plurals, "apiVersions": ["*"], "operations": operations}
-        for group, plurals in refused.items()
-    ]
-    policy = {
-        "failurePolicy": "Ignore",
-        "paramKind": {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": queue_kind},
-        "matchConstraints": {"resourceRules": rules},
-    }
-    closed = {"selector": {"matchLabels": {_CLOSED: "true"}}, "parameterNotFoundAction": "Allow"}
-    binding = {"policyName": name, "validationActions": ["Deny"], "paramRef": closed}
-    yield manifest(f"{_GROUP}/v1", _POLICY.name, name, spec=policy)
-    yield manifest(f"{_GROUP}/v1", _BINDING.name, name, spec=binding)
-
-
 class Activity(NamedTuple):
     """Holds the Active condition of a queue."""
 
@@ -96,7 +56,7 @@ class Activity(NamedTuple):
 def cluster_queue_activity(queue: QueueRecord) -> Activity:
     if queue.is_stopped:
         return Activity(False, "Stopped", "Can't admit new workloads: is stopped.")
-    if missing := {quota.flavor or "" for quota in queue.quotas} - {*ACCELERATORS, *CPU_FLAVORS}:
+    if missing := {quota.flavor or "" for quota in queue.quotas} - {*ACCELERATORS, *_CPU_FLAVORS}:
         fault = f"references missing ResourceFlavor(s): {', '.join(sorted(missing))}"
         return Activity(False, "FlavorNotFound", f"Can't admit new workloads: {fault}.")
     return Activity(True, "Ready", "Can admit new workloads")
@@ -136,58 +96,63 @@ def queue_status(
 
 
 def condition(name: str, holds: bool, reason: str, message: str, at: datetime) -> Json:
-    return {
-        "type": name,
-        "status": str(holds),
-        "reason": reason,
-        "message": message,
-        "lastTransitionTime": timestamp(at),
-    }
+    texts = {"type": name, "status": str(holds), "reason": reason, "message": message}
+    return texts | {"lastTransitionTime": timestamp(at)}
 
 
 def fixed_objects(at: datetime) -> Iterator[Json]:
-    yield from closing_policies()
+    yield from _closing_policy("local", _JOBS, ["CREATE", "UPDATE"])
+    yield from _closing_policy("cluster", {"kueue.x-k8s.io": ["localqueues"]}, ["CREATE"])
     for name, label in ACCELERATORS.items():
         yield _object("ResourceFlavor", name, spec={"nodeLabels": {ACCELERATOR: label}})
-    for name in CPU_FLAVORS:
+    for name in _CPU_FLAVORS:
+        labels = {"nodeLabels": {"example.com/capacity": name}}
         taints = {"nodeTaints": [SPOT]} if name == "spot" else {}
-        yield _object(
-            "ResourceFlavor", name, spec={"nodeLabels": {"example.com/capacity": name}, **taints}
-        )
+        yield _object("ResourceFlavor", name, spec=labels | taints)
     for name, value in PRIORITIES.items():
         yield _object("WorkloadPriorityClass", name, value=value)
     active = {"conditions": [condition("Active", True, "Active", "The check is ready", at)]}
-    yield _object(
-        "AdmissionCheck", CHECK, spec={"controllerName": "example.com/provisioner"}, status=active
-    )
+    controller = {"controllerName": "example.com/provisioner"}
+    yield _object("AdmissionCheck", CHECK, spec=controller, status=active)
     for name, (parent, share) in COHORTS.items():
-        above = {"parentName": parent} if parent else {}
-        yield _object(
-            "Cohort", name, spec={**above, "resourceGroups": _resource_groups(share.quotas())}
-        )
+        groups = {"resourceGroups": _resource_groups(share.quotas())}
+        yield _object("Cohort", name, spec={"parentName": parent, **groups} if parent else groups)
     for team in TEAMS:
-        yield namespace(team.name, team=team.name, department=_department(team))
+        department = "research" if team.cohort in ("language", "") else team.cohort
+        yield namespace(team.name, team=team.name, department=department)
         yield cluster_queue(team)
         for name in team.local_queues:
             spec = {"clusterQueue": team.name, "stopPolicy": "None"}
             yield _object("LocalQueue", name, team.name, spec=spec)
 
 
-def _department(team: Team) -> str:
-    return {"language": "research", "": "research"}.get(team.cohort, team.cohort)
+def _closing_policy(level: str, refused: dict[str, list[str]], verbs: list[str]) -> Iterator[Json]:
+    """Yield a policy and its binding. It has no expression, as the controller keeps jobs out."""
+    name = f"queuedeck-closed-{level}-queues"
+    rules = [
+        {"apiGroups": [group], "resources": plurals, "apiVersions": ["*"], "operations": verbs}
+        for group, plurals in refused.items()
+    ]
+    policy = {
+        "failurePolicy": "Ignore",
+        "paramKind": {"apiVersion": API_VERSION, "kind": f"{level.title()}Queue"},
+        "matchConstraints": {"resourceRules": rules},
+    }
+    closed = {"selector": {"matchLabels": {_CLOSED: "true"}}, "parameterNotFoundAction": "Allow"}
+    binding = {"policyName": name, "validationActions": ["Deny"], "paramRef": closed}
+    yield manifest(f"{_GROUP}/v1", _POLICY.name, name, spec=policy)
+    yield manifest(f"{_GROUP}/v1", _BINDING.name, name, spec=binding)
 
 
 def cluster_queue(team: Team, *, is_broken: bool = False) -> Json:
     quotas = team.share.quotas()
     if is_broken:
         quotas.insert(0, Quota(team.missing_flavor, GPU, Decimal(8)))
+    reclaim = "Any" if team.reclaims and team.cohort else "Never"
     spec: Json = {
         "namespaceSelector": {"matchLabels": {"team": team.name}},
         "queueingStrategy": "StrictFIFO" if team.is_strict else "BestEffortFIFO",
-        "preemption": {
-            "reclaimWithinCohort": "Any" if team.reclaims and team.cohort else "Never",
-            "withinClusterQueue": "Never",
-        },
+        "preemption": {"reclaimWithinCohort": reclaim, "withinClusterQueue": "Never"},
         "resourceGroups": _resource_groups(quotas),
         "stopPolicy": "None",
     }
@@ -223,81 +188,51 @@ def _resource_quota(quota: Quota) -> Json:
         "borrowingLimit": quota.borrowing_limit,
         "lendingLimit": quota.lending_limit,
     }
-    return {"name": quota.resource} | {
-        name: quantity(quota.resource, amount)
-        for name, amount in amounts.items()
-        if amount is not None
-    }
+    name = quota.resource
+    written = {key: quantity(name, amount) for key, amount in amounts.items() if amount is not None}
+    return {"name": name} | written
 
 
 def workload(job: Job) -> Json:
     requests = {name: quantity(name, amount // job.pods) for name, amount in job.requests.items()}
-    container = {
-        "name": "main",
-        "image": "example.com/batch:1",
-        "resources": {"requests": requests},
-    }
-    pod: Json = {"containers": [container]}
+    container = {"name": "main", "image": "example.com/batch:1"}
+    pod: Json = {"containers": [container | {"resources": {"requests": requests}}]}
     if job.flaw is Flaw.WRONG_POOL:
         pod["nodeSelector"] = {ACCELERATOR: "nvidia-h200"}
     elif job.accelerator:
         pod["nodeSelector"] = {ACCELERATOR: ACCELERATORS[job.accelerator]}
     else:
         pod["tolerations"] = [SPOT]
+    priority_class = {"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass"}
     spec = {
         "queueName": job.local_queue,
         "active": job.is_active,
         "priority": job.priority,
-        "priorityClassRef": {
-            "group": "kueue.x-k8s.io",
-            "kind": "WorkloadPriorityClass",
-            "name": job.priority_class,
-        },
+        "priorityClassRef": priority_class | {"name": job.priority_class},
         "podSets": [{"name": "main", "count": job.pods, "template": {"spec": pod}}],
     }
-    made = manifest(
-        API_VERSION,
-        "Workload",
-        job.workload_name,
-        job.team.name,
-        spec=spec,
-        status=_workload_status(job),
-    )
-    owner = {
-        "apiVersion": JOB_APIS[job.kind],
-        "kind": job.kind,
-        "name": job.name,
-        "uid": job.owner_uid,
-        "controller": True,
-    }
+    made = _object("Workload", job.workload_name, job.team.name, spec=spec)
+    owner = {"apiVersion": JOB_APIS[job.kind], "kind": job.kind, "name": job.name}
     made["metadata"] |= {
         "uid": job.uid,
         "creationTimestamp": timestamp(job.created_at),
-        "ownerReferences": [owner],
+        "ownerReferences": [{**owner, "uid": job.owner_uid, "controller": True}],
     }
-    return made
+    return made | {"status": _workload_status(job)}
 
 
 def _workload_status(job: Job) -> Json:
     evictions = [{"reason": reason, "count": count} for reason, count in job.evictions.items()]
-    status: Json = {
-        "schedulingStats": {"evictions": evictions},
-        "conditions": list(_workload_conditions(job)),
-    }
+    conditions = list(_workload_conditions(job))
+    status: Json = {"schedulingStats": {"evictions": evictions}, "conditions": conditions}
     if job.reserved_at:
-        assignment = {
-            "name": "main",
-            "count": job.pods,
-            "flavors": {resource: flavor for flavor, resource in job.held},
-            "resourceUsage": {
-                resource: quantity(resource, amount) for (_, resource), amount in job.held.items()
-            },
-        }
+        flavors = {resource: flavor for flavor, resource in job.held}
+        usage = {resource: quantity(resource, amount) for (_, resource), amount in job.held.items()}
+        assignment = {"name": "main", "count": job.pods, "flavors": flavors, "resourceUsage": usage}
         status["admission"] = {"clusterQueue": job.team.name, "podSetAssignments": [assignment]}
     if job.team.is_checked:
-        status["admissionChecks"] = [
-            {"name": CHECK, "state": "Ready" if job.admitted_at else "Pending"}
-        ]
+        state = "Ready" if job.admitted_at else "Pending"
+        status["admissionChecks"] = [{"name": CHECK, "state": state}]
     return status
 
 
@@ -313,16 +248,13 @@ def _workload_conditions(job: Job) -> Iterator[Json]:
     if job.admitted_at:
         yield condition("Admitted", True, "Admitted", "The workload is admitted", job.admitted_at)
         is_ready = job.flaw is not Flaw.BAD_IMAGE
-        yield condition(
-            "PodsReady", is_ready, "Started" if is_ready else "WaitForStart", "", job.admitted_at
-        )
-    if job.finished_at:
-        reason, message = (
-            ("Failed", "Job has reached the specified backoff limit")
-            if job.fails
-            else ("Succeeded", "Job finished successfully")
-        )
-        yield condition("Finished", True, reason, message, job.finished_at)
+        reason = "Started" if is_ready else "WaitForStart"
+        yield condition("PodsReady", is_ready, reason, "", job.admitted_at)
+    if job.finished_at and job.fails:
+        message = "Job has reached the specified backoff limit"
+        yield condition("Finished", True, "Failed", message, job.finished_at)
+    elif job.finished_at:
+        yield condition("Finished", True, "Succeeded", "Job finished successfully", job.finished_at)
 
 
 def _eviction(job: Job, at: datetime, reason: str) -> Iterator[Json]:
@@ -330,14 +262,10 @@ def _eviction(job: Job, at: datetime, reason: str) -> Iterator[Json]:
     if job.preemptor:
         is_own = job.preemptor.team is job.team
         why = "prioritization in the ClusterQueue" if is_own else "reclamation within the cohort"
-        message = (
-            f"Preempted to accommodate a workload (UID: {job.preemptor.uid}, JobUID: "
-            f"{job.preemptor.owner_uid}) due to {why}"
-        )
-    if job.reserved_at:
-        yield condition(
-            "Evicted", False, "QuotaReserved", f"Previously: {message}", job.reserved_at
-        )
+        uids = f"UID: {job.preemptor.uid}, JobUID: {job.preemptor.owner_uid}"
+        message = f"Preempted to accommodate a workload ({uids}) due to {why}"
+    if since := job.reserved_at:
+        yield condition("Evicted", False, "QuotaReserved", f"Previously: {message}", since)
     else:
         yield condition("Evicted", True, reason, message, at)
     yield condition("Requeued", job.is_active, reason, message, at)

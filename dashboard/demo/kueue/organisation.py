@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from statistics import fmean
+from typing import NamedTuple
 
 from dashboard.demo.objects import GIB, GPU
 from dashboard.domain.queues import Quota
@@ -14,7 +15,6 @@ ACCELERATORS = {
     "l4": "nvidia-l4",
     "t4": "nvidia-t4",
 }
-CPU_FLAVORS = ("on-demand", "spot")
 PRIORITIES = {"batch": 100, "standard": 1000, "urgent": 10_000}
 CHECK = "node-provisioning"
 CORES_PER_UNIT = 8  # A unit is a GPU, or for a team with none, a pod.
@@ -41,6 +41,15 @@ class Share:
         return quotas
 
 
+class JobMix(NamedTuple):
+    """Describes the jobs that a team submits."""
+
+    sizes: tuple[int, ...]  # In units.
+    appetite: float  # What the team asks for on average, as a multiple of its quota.
+    hours: float = 5  # The mean run time.
+    kind: str = "Job"
+
+
 @dataclass(frozen=True)
 class Team:
     """Describes a namespace, which has a cluster queue of the same name."""
@@ -49,11 +58,6 @@ class Team:
     cohort: str
     share: Share
     local_queues: tuple[str, ...]
-    jobs: tuple[str, ...]  # The names that its jobs begin with.
-    sizes: tuple[int, ...]  # GPUs; for a team with none, pods.
-    appetite: float  # What it asks for on average, as a multiple of its quota.
-    hours: float = 5  # The mean run time of its jobs.
-    job_kind: str = "Job"
     reclaims: bool = True
     is_checked: bool = False  # Its jobs must pass an admission check.
     is_strict: bool = False
@@ -61,10 +65,14 @@ class Team:
     is_in_git: bool = False  # Argo CD manages its cluster queue.
     missing_flavor: str = ""  # It was put into the spec some hours ago, and broke the queue.
 
+    @property
+    def jobs(self) -> JobMix:
+        return _JOB_MIXES[self.name]
+
     @cached_property
     def jobs_per_hour(self) -> float:
         units = sum(self.share.gpus.values()) or sum(self.share.cores.values()) / CORES_PER_UNIT
-        return self.appetite * units / (fmean(self.sizes) * self.hours)
+        return self.jobs.appetite * units / (fmean(self.jobs.sizes) * self.jobs.hours)
 
 
 def _share(cores: int, borrow: int | None = None, lend: int | None = None, **gpus: int) -> Share:
@@ -78,129 +86,59 @@ COHORTS = {
     "product": ("company", Share({"a100": 0}, gpu_borrowing_limit=8)),
 }
 
+_SPEECH_SHARE = Share({"a100": 16}, {"on-demand": 256}, relay_gpus={"t4": 16})
 TEAMS = (
     Team(
         "pretraining",
         "language",
         _share(1024, h100=64),
         ("runs", "ablations"),
-        ("lm-7b", "lm-30b", "moe-ablation", "tokenizer-sweep"),
-        (8, 16, 16, 32),
-        1.3,
-        hours=8,
-        job_kind="JobSet",
         is_checked=True,
         weight=2,
     ),
-    Team(
-        "alignment",
-        "language",
-        _share(512, h100=24),
-        ("training",),
-        ("reward-model", "sft", "preference-tuning"),
-        (4, 8, 8),
-        0.8,
-        job_kind="PyTorchJob",
-    ),
-    Team(
-        "evals",
-        "language",
-        _share(256, h100=24),
-        ("nightly",),
-        ("benchmark", "regression-suite", "long-context"),
-        (1, 2, 4),
-        0.3,
-        hours=4,
-        reclaims=False,
-    ),
-    Team(
-        "vision",
-        "research",
-        _share(512, borrow=16, a100=24, l4=8),
-        ("training", "notebooks"),
-        ("segmentation", "detector", "video-encoder", "distill"),
-        (2, 4, 4, 8),
-        1.6,
-        job_kind="PyTorchJob",
-    ),
-    Team(
-        "speech",
-        "research",
-        Share({"a100": 16}, {"on-demand": 256}, relay_gpus={"t4": 16}),
-        ("training",),
-        ("asr", "diarization", "vocoder"),
-        (2, 4, 8),
-        0.5,
-    ),
-    Team(
-        "robotics",
-        "research",
-        _share(384, a100=16),
-        ("simulation",),
-        ("grasp-policy", "sim-rollouts", "locomotion"),
-        (2, 4, 8),
-        1.3,
-        job_kind="RayJob",
-        is_strict=True,
-    ),
+    Team("alignment", "language", _share(512, h100=24), ("training",)),
+    Team("evals", "language", _share(256, h100=24), ("nightly",), reclaims=False),
+    Team("vision", "research", _share(512, borrow=16, a100=24, l4=8), ("training", "notebooks")),
+    Team("speech", "research", _SPEECH_SHARE, ("training",)),
+    Team("robotics", "research", _share(384, a100=16), ("simulation",), is_strict=True),
     Team(
         "search",
         "product",
         _share(320, lend=8, a100=16, l4=8),
         ("ranking", "embeddings"),
-        ("ranker", "embed-corpus", "query-rewrite"),
-        (1, 2, 4),
-        0.7,
         is_in_git=True,
     ),
-    Team(
-        "ads",
-        "product",
-        _share(256, a100=16),
-        ("models",),
-        ("click-model", "bid-forecast"),
-        (2, 4),
-        0.55,
-    ),
-    Team(
-        "recommendations",
-        "product",
-        _share(256, l4=16),
-        ("training",),
-        ("two-tower", "sequence-model", "backfill"),
-        (1, 2, 4),
-        1.3,
-        hours=4,
-    ),
-    Team(
-        "etl",
-        "data",
-        Share(cores={"on-demand": 384, "spot": 256}),
-        ("hourly", "backfills"),
-        ("compact-events", "dedupe-crawl", "feature-export"),
-        (4, 8, 16),
-        1.3,
-        hours=4,
-        job_kind="RayJob",
-    ),
-    Team(
-        "analytics",
-        "data",
-        Share(cores={"on-demand": 256, "spot": 128}),
-        ("reports",),
-        ("cohort-report", "funnel", "forecast"),
-        (2, 4, 8),
-        0.35,
-        hours=4,
-    ),
-    Team(
-        "genomics",
-        "",
-        _share(128, a100=8),
-        ("folding",),
-        ("fold-proteins", "variant-calling"),
-        (1, 2, 4),
-        0.8,
-        missing_flavor="b200",
-    ),
+    Team("ads", "product", _share(256, a100=16), ("models",)),
+    Team("recommendations", "product", _share(256, l4=16), ("training",)),
+    Team("etl", "data", Share(cores={"on-demand": 384, "spot": 256}), ("hourly", "backfills")),
+    Team("analytics", "data", Share(cores={"on-demand": 256, "spot": 128}), ("reports",)),
+    Team("genomics", "", _share(128, a100=8), ("folding",), missing_flavor="b200"),
 )
+_JOB_MIXES = {
+    "pretraining": JobMix((8, 16, 16, 32), appetite=1.3, hours=8, kind="JobSet"),
+    "alignment": JobMix((4, 8, 8), appetite=0.8, kind="PyTorchJob"),
+    "evals": JobMix((1, 2, 4), appetite=0.3, hours=4),
+    "vision": JobMix((2, 4, 4, 8), appetite=1.6, kind="PyTorchJob"),
+    "speech": JobMix((2, 4, 8), appetite=0.5),
+    "robotics": JobMix((2, 4, 8), appetite=1.3, kind="RayJob"),
+    "search": JobMix((1, 2, 4), appetite=0.7),
+    "ads": JobMix((2, 4), appetite=0.55),
+    "recommendations": JobMix((1, 2, 4), appetite=1.3, hours=4),
+    "etl": JobMix((4, 8, 16), appetite=1.3, hours=4, kind="RayJob"),
+    "analytics": JobMix((2, 4, 8), appetite=0.35, hours=4),
+    "genomics": JobMix((1, 2, 4), appetite=0.8),
+}
+JOB_NAMES = {  # The names of each team's jobs begin with these.
+    "pretraining": ("lm-7b", "lm-30b", "moe-ablation", "tokenizer-sweep"),
+    "alignment": ("reward-model", "sft", "preference-tuning"),
+    "evals": ("benchmark", "regression-suite", "long-context"),
+    "vision": ("segmentation", "detector", "video-encoder", "distill"),
+    "speech": ("asr", "diarization", "vocoder"),
+    "robotics": ("grasp-policy", "sim-rollouts", "locomotion"),
+    "search": ("ranker", "embed-corpus", "query-rewrite"),
+    "ads": ("click-model", "bid-forecast"),
+    "recommendations": ("two-tower", "sequence-model", "backfill"),
+    "etl": ("compact-events", "dedupe-crawl", "feature-export"),
+    "analytics": ("cohort-report", "funnel", "forecast"),
+    "genomics": ("fold-proteins", "variant-calling"),
+}

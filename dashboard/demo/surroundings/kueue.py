@@ -10,10 +10,8 @@ from dashboard.demo.webhooks.kueue import PRIORITY_CLASS
 _QUEUE = "kueue.x-k8s.io/queue-name"
 _MAX_PODS = 64
 # The manifest panel must hide these.
-_SECRETS = {
-    "command": ["python", "train.py"],
-    "env": [{"name": "TRACKING_TOKEN", "value": "not-for-the-panel"}],
-}
+_TOKEN = {"name": "TRACKING_TOKEN", "value": "not-for-the-panel"}
+_SECRETS = {"command": ["python", "train.py"], "env": [_TOKEN]}
 
 
 def objects_for_workload(workload: Json) -> Iterator[Json]:
@@ -36,18 +34,15 @@ def objects_for_workload(workload: Json) -> Iterator[Json]:
     job["metadata"]["resourceVersion"] = metadata.get("resourceVersion", "1")
     job["spec"] = _job_spec(owner["kind"], pod_set, {"spec": spec}, "Admitted" not in true)
     yield job
-    yield pods.event(
-        job, "CreatedWorkload", f"Created Workload: {namespace}/{metadata['name']}", at
-    )
+    message = f"Created Workload: {namespace}/{metadata['name']}"
+    yield pods.event(job, "CreatedWorkload", message, at)
     if "Admitted" not in true:
         return
     started = true["Admitted"]["lastTransitionTime"]
     for index in range(min(pod_set["count"], _MAX_PODS)):
         name, labels = _pod_name_and_labels(owner, pod_set["name"], index)
-        pod = pods.new_object(
-            "v1", "Pod", name, namespace, started, labels=labels, ownerReferences=[owner]
-        )
-        pod["spec"] = spec
+        owned = {"labels": labels, "ownerReferences": [owner]}
+        pod = pods.new_object("v1", "Pod", name, namespace, started, **owned) | {"spec": spec}
         if "Finished" in true:
             yield from pods.ended(pod, fails=true["Finished"]["reason"] == "Failed" and not index)
         elif "PodsReady" in conditions and "PodsReady" not in true:
@@ -62,13 +57,11 @@ def jobs_without_workload(namespace: str, queue: str) -> Iterator[Json]:
         return
     container = {"name": "main", "image": "example.com/batch:1"}
     spec = {"suspend": True, "template": {"spec": {"containers": [container]}}}
-    misspelt = {_QUEUE: queue, PRIORITY_CLASS: "urgnet"}
+    misspelt, at = {_QUEUE: queue, PRIORITY_CLASS: "urgnet"}, pods.ago(minutes=25)
     for name, labels in {"finetune-typo": misspelt, "resize-images": {}}.items():
-        job = pods.new_object(
-            "batch/v1", "Job", name, namespace, pods.ago(minutes=25), labels=labels
-        )
+        job = pods.new_object("batch/v1", "Job", name, namespace, at, labels=labels)
         yield job | {"spec": spec}
-        yield pods.event(job, "Suspended", "Job suspended", pods.ago(minutes=25))
+        yield pods.event(job, "Suspended", "Job suspended", at)
 
 
 def _workload_events(workload: Json, conditions: dict[str, Json]) -> Iterator[Json]:

@@ -17,9 +17,8 @@ def check_queue(queue: Json) -> None:
     has_cohort = any(spec.get(field) for field in ("cohortName", "cohort", "parentName", "parent"))
     borrows = any("borrowingLimit" in quota for _, quota in _quotas(spec))
     if queue["kind"] == "ClusterQueue" and borrows and not has_cohort:
-        raise StatusError(
-            422, invalid_value("spec", "object", "borrowingLimit must be nil with no cohort")
-        )
+        reason = "borrowingLimit must be nil with no cohort"
+        raise StatusError(422, invalid_value("spec", "object", reason))
     if faults := list(_quota_faults(spec, has_cohort)):
         raise denial(403, _webhook(queue), ", ".join(faults))
 

@@ -10,13 +10,8 @@ from typing import NamedTuple
 
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import AdmissionPolicy, FlavorResource
-from dashboard.schedulers.kueue.flavors import (
-    Amounts,
-    FlavorRequest,
-    optional_pods,
-    scaled_to,
-    smallest,
-)
+from dashboard.schedulers.kueue import flavors
+from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, optional_pods, scaled_to
 from dashboard.schedulers.kueue.limits import LimitKind, QuotaLimit
 from dashboard.schedulers.kueue.preemption import find_targets
 from dashboard.schedulers.kueue.snapshot import AdmittedWorkload, IncomingWorkload
@@ -68,7 +63,7 @@ def try_admit(workload: IncomingWorkload, attempts: Attempts) -> Assignment:
         return _nominate(workload, may_preempt=True)
     queue, requests = workload.queue, workload.requests
     if workload.pod_sets:
-        requests = queue.resource_groups.requests(smallest(workload.pod_sets))
+        requests = queue.resource_groups.requests(flavors.smallest(workload.pod_sets))
     limit, may_preempt = queue.limits.exceeded_by(requests), attempts is Attempts.ALL
     if limit and not may_preempt:
         return Assignment(_NO_FIT, {}, limit=limit)
@@ -156,10 +151,9 @@ class _FlavorAssigner:
             fit, next_flavor = self._find_flavor(request, usage, start)
             if fit is None:
                 # Only the pod sets before this one go on to their next flavors.
-                earlier = next_flavors[
-                    : [other.pod_set for other in requests].index(request.pod_set)
-                ]
-                return Assignment(_NO_FIT, {}, 0, tuple(earlier)) if any(earlier) else NO_FIT
+                pod_set_names = [other.pod_set for other in requests]
+                earlier = tuple(next_flavors[: pod_set_names.index(request.pod_set)])
+                return Assignment(_NO_FIT, {}, 0, earlier) if any(earlier) else NO_FIT
             usage |= fit.usage
             lacking += fit.lacking
             next_flavors.append(next_flavor)
@@ -181,9 +175,8 @@ class _FlavorAssigner:
             if option is None or not (fit := self._try_flavor(option, assigned)):
                 continue
             mode, borrows = fit.preference
-            may_stop = mode is _FIT or (
-                policy.preempts_before_next_flavor and mode is not _NO_CANDIDATES
-            )
+            stops_to_preempt = policy.preempts_before_next_flavor and mode is not _NO_CANDIDATES
+            may_stop = mode is _FIT or stops_to_preempt
             if may_stop and not (borrows and policy.tries_next_flavor_before_borrowing):
                 return fit, (index + 1) % len(request.flavors)
             if best is None or _is_preferred(fit.preference, best.preference, policy):
@@ -205,15 +198,13 @@ class _FlavorAssigner:
             lender = queue.lender(flavor_resource, amount)
             if amount <= node.available() or not amount:
                 mode, height = _FIT, lender.height
-            elif lender.parent or self._preempts_to_borrow():
-                mode, height = self._simulate_preemption(flavor_resource, amount, lender.height)
-            elif amount > node.subtree_quota:
-                return None
-            elif queue.within_policy == "Never":  # It would borrow, and so can reclaim nothing.
-                mode, height = _NO_CANDIDATES, lender.height
             else:
-                mode, height = self._simulate_preemption(flavor_resource, amount, lender.height)
-            if mode is not _FIT:
+                may_reclaim = lender.parent is not None or self._preempts_to_borrow()
+                if not may_reclaim and amount > node.subtree_quota:
+                    return None
+                mode, height = _NO_CANDIDATES, lender.height
+                if self._may_preempt and (may_reclaim or queue.within_policy != "Never"):
+                    mode, height = self._simulate_preemption(flavor_resource, amount, height)
                 lacking.append(flavor_resource)
             if height or mode is not _FIT:
                 if _is_preferred(least_preferred, (mode, -height), queue.admission):
@@ -230,8 +221,7 @@ class _FlavorAssigner:
         self, key: FlavorResource, amount: Decimal, height: int
     ) -> tuple[FitMode, int]:
         """Return the mode and the borrowing height after preempting for this resource alone."""
-        targets = find_targets(self._workload, {key: amount}, (key,)) if self._may_preempt else []
-        if not targets:
+        if not (targets := find_targets(self._workload, {key: amount}, (key,))):
             return _NO_CANDIDATES, height
         for target in targets:
             target.queue.nodes[key].add_usage(-target.usage.get(key, ZERO))

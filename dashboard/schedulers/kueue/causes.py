@@ -1,9 +1,11 @@
 """Words each reason why a Workload can wait, for someone who does not know Kueue."""
 
 from dataclasses import replace
+from functools import partial
 
 from dashboard.domain import pending_queues
 from dashboard.domain.explanations import Cause
+from dashboard.domain.pending_queues import UNKNOWN
 
 # Where several apply, the first is the cause.
 TITLES = {
@@ -42,97 +44,81 @@ TITLES = {
 _OTHER_QUEUE = "Submit it to another queue."
 _REACTIVATE = "set `spec.active` of the Workload to true."
 
-REJECTED = Cause(
+_blocking = partial(Cause, blocks=True)  # The workload waits until someone changes something.
+_unqueued = partial(Cause, has_no_position=True)  # Kueue does not try the workload.
+_blocking_unqueued = partial(_blocking, has_no_position=True)
+
+REJECTED = _blocking_unqueued(
     "admission-check-rejected",
     "A check that must pass before it starts has rejected it, so Kueue has switched it off.",
     user=f"Fix what the check objects to. Then submit it again, or {_REACTIVATE}",
-    blocks=True,
-    has_no_position=True,
 )
-DEACTIVATED = Cause(
+DEACTIVATED = _blocking_unqueued(
     "deactivated",
     "It has been switched off{why}, and is not in line.",
     user=f"To put it back in line, {_REACTIVATE}",
-    blocks=True,
-    has_no_position=True,
 )
 WHY_DEACTIVATED = {
     "DeactivatedDueToRequeuingLimitExceeded": " after its pods failed to start too often",
     "DeactivatedDueToMaximumExecutionTimeExceeded": " after it ran past its time limit",
 }
-RETRY = Cause(
+RETRY = _unqueued(
     "admission-check-retry",
     "A check that must pass before it starts has failed for now{in_brackets}, and will be "
     "tried again.",
     admin="If this lasts, look at the controller behind the check.",
-    has_no_position=True,
 )
-CHECKS = Cause(
+CHECKS = _unqueued(
     "admission-check-pending",
     "It has its quota, and starts once this check has passed: {names}.",
     admin="If this lasts, look at the controller behind {names}.",
-    has_no_position=True,
 )
-RESERVED = Cause(
-    pending_queues.UNKNOWN,
+RESERVED = _unqueued(
+    UNKNOWN,
     "It has its quota, and no check is pending. The state does not tell why it has not started.",
-    has_no_position=True,
 )
-NO_LOCAL_QUEUE = Cause(
+NO_LOCAL_QUEUE = _blocking_unqueued(
     "local-queue-missing",
     "It names the queue “{name}”, which does not exist in the namespace {namespace}.",
     user="Change the job's label `kueue.x-k8s.io/queue-name` to a queue that exists.",
     admin="Create that LocalQueue in {namespace}.",
-    blocks=True,
-    has_no_position=True,
 )
-LOCAL_QUEUE_STOPPED = Cause(
+LOCAL_QUEUE_STOPPED = _blocking_unqueued(
     "local-queue-stopped",
     "Its local queue {name} is paused: it accepts jobs, but starts none.",
     user=_OTHER_QUEUE,
     admin="Resume the local queue {name}.",
-    blocks=True,
-    has_no_position=True,
     is_pause=True,
 )
-NO_CLUSTER_QUEUE = Cause(
+NO_CLUSTER_QUEUE = _blocking_unqueued(
     "cluster-queue-missing",
     "Its local queue leads to the cluster queue “{name}”, which does not exist.",
     user=_OTHER_QUEUE,
     admin="Create that ClusterQueue, or make the LocalQueue again for another.",
-    blocks=True,
-    has_no_position=True,
 )
-GATED = Cause(
+GATED = _unqueued(
     "admission-gated",
     "It is kept out of the line until {names} lets it in.",
     user="Ask whoever runs {names}. It lifts the annotation `kueue.x-k8s.io/admission-gated-by`.",
-    has_no_position=True,
 )
-BACKOFF = Cause(
+BACKOFF = _unqueued(
     "requeue-backoff",
     "It was started, but its pods were not ready in time. It joins the line again after a pause.",
     user="Look at its events for a wrong image, a missing volume or a crash.",
-    has_no_position=True,
 )
-SET_ASIDE = Cause(
-    pending_queues.UNKNOWN,
-    "Kueue has taken it out of the line, for a reason that only its message tells.",
-    blocks=True,
-    has_no_position=True,
+SET_ASIDE = _blocking_unqueued(
+    UNKNOWN, "Kueue has taken it out of the line, for a reason that only its message tells."
 )
-LACKS_PODS = Cause(
-    pending_queues.UNKNOWN,
+LACKS_PODS = _unqueued(
+    UNKNOWN,
     "Pods of its group have gone. It joins the line again once they have been replaced.",
     user="Create the missing pods again, unless a controller does that.",
-    has_no_position=True,
 )
-CLUSTER_QUEUE_STOPPED = Cause(
+CLUSTER_QUEUE_STOPPED = _blocking(
     "cluster-queue-stopped",
     "Its cluster queue {name} is paused: it accepts jobs, but starts none.",
     user=_OTHER_QUEUE,
     admin="Resume the cluster queue {name}.",
-    blocks=True,
     is_pause=True,
 )
 TERMINATING = replace(
@@ -145,9 +131,7 @@ TERMINATING = replace(
 
 def _broken(label: str, fault: str, admin: str) -> Cause:
     """Return the cause for a fault that makes a cluster queue inactive."""
-    return Cause(
-        label, f"Its cluster queue starts nothing: {fault}", _OTHER_QUEUE, admin, blocks=True
-    )
+    return _blocking(label, f"Its cluster queue starts nothing: {fault}", _OTHER_QUEUE, admin)
 
 
 NO_FLAVOR = _broken(
@@ -175,54 +159,46 @@ CYCLE = _broken(
     "the cohorts above it form a cycle.",
     "Change `spec.parentName` of one of those Cohorts.",
 )
-INACTIVE = _broken(
-    pending_queues.UNKNOWN, "Kueue calls it inactive ({reason}).", "Repair the ClusterQueue."
-)
-NOT_SELECTED = Cause(
+INACTIVE = _broken(UNKNOWN, "Kueue calls it inactive ({reason}).", "Repair the ClusterQueue.")
+NOT_SELECTED = _blocking(
     "namespace-mismatch",
     "Its cluster queue does not take jobs from the namespace {namespace}.",
     user=_OTHER_QUEUE,
     admin="Label the namespace to match the ClusterQueue's `namespaceSelector`, or widen that.",
-    blocks=True,
 )
 NO_SELECTOR = replace(
     NOT_SELECTED,
     text="Its cluster queue takes jobs from no namespace at all.",
     admin="Give the ClusterQueue a `namespaceSelector`. `{{}}` selects every namespace.",
 )
-LIMIT_RANGE = Cause(
+LIMIT_RANGE = _blocking(
     "limit-range",
     "Kueue has found its requests above their limits, or outside what its namespace allows.",
     user="Change the requests or limits that Kueue's message names, and submit it again.",
     admin="Relax the namespace's LimitRange.",
-    blocks=True,
 )
-NOT_COVERED = Cause(
+NOT_COVERED = _blocking(
     "resource-not-covered",
     "It asks for {names}, for which its queue has no quota at all.",
     user="Check the spelling, leave {names} out, or submit it to another queue.",
     admin="Give the ClusterQueue quota for {names}.",
-    blocks=True,
 )
-TAINTED = Cause(
+TAINTED = _blocking(
     "untolerated-taint",
     "It may run on none of the queue's nodes for {resources}: those of {flavor} have the taint "
     "{taint}, which it does not tolerate.",
     user="Add a toleration for {taint}, and submit it again.",
-    blocks=True,
 )
-MISMATCHED = Cause(
+MISMATCHED = _blocking(
     "node-affinity-mismatch",
     "None of the queue's flavors, its kinds of node, suits it for {resources}. {reasons}",
     user="Change where the job asks to run, or submit it to another queue.",
-    blocks=True,
 )
-TOO_BIG = Cause(
+TOO_BIG = _blocking(
     "exceeds-maximum",
     "Needs {needed} on {flavor}; your queue can never get more than {maximum}.",
     user="Make it smaller, or submit it to a larger queue.",
     admin="Raise the queue's quota for {resource} on {flavor} by {excess}.",
-    blocks=True,
 )
 BEHIND_HEAD = Cause(
     "behind-strict-fifo-head",
@@ -296,9 +272,9 @@ NOT_RETRIED = Cause(
     admin="Check that Kueue's controller runs. Any edit of the queue's quota wakes what waits.",
 )
 UNREADY_PODS = Cause(
-    pending_queues.UNKNOWN,
+    UNKNOWN,
     "There is room for it, but Kueue says that it starts nothing until the pods of all started "
     "jobs are ready.",
 )
-UNREAD = Cause(pending_queues.UNKNOWN, "The state does not tell why it waits: {what}.")
+UNREAD = Cause(UNKNOWN, "The state does not tell why it waits: {what}.")
 UNPLACED = replace(UNREAD, has_no_position=True)

@@ -67,17 +67,14 @@ class PendingWorkloads:
         # A StrictFIFO head is tried in every cycle, and mostly nothing has changed meanwhile.
         self._last_failure: tuple[object, Assignment] = None, NO_FIT
 
-    def prepare(
-        self, uid: str, group: WorkloadGroup, priority: int, queued_at: float
-    ) -> QueuedWorkload:
+    def prepare(self, uid: str, group: WorkloadGroup, priority: int, at: float) -> QueuedWorkload:
+        """Count in a workload that was queued at that time, and return its entry for the heaps."""
         resources = self.rules.adjusted_resources(group)
         is_invalid = group.scheduling_status.hint == MessageHint.LIMIT_RANGE
         scheduling_hash = json.encode((resources.pod_sets, is_invalid)), priority
         turn = self.turns.get(f"{group.namespace}/{group.local_queue}", 0) if self.turns else 0
         self._size += 1
-        return QueuedWorkload(
-            uid, resources, priority, queued_at, turn, scheduling_hash, is_invalid
-        )
+        return QueuedWorkload(uid, resources, priority, at, turn, scheduling_hash, is_invalid)
 
     def discard(self, workload: QueuedWorkload) -> None:
         """Forget a workload that was admitted or removed, and now and then all that it has left."""
@@ -144,10 +141,8 @@ class PendingWorkloads:
         lacks_nodes = not self.nodes_were_freed and resources in self.rules.without_topology_fit
         if (requests := self._requests[key]) is None or lacks_nodes:
             return NO_FIT
-        order = workload.priority, workload.queued_at
-        incoming = IncomingWorkload(
-            self.queue, requests, *order, resources.pod_sets, workload.next_flavors
-        )
+        order, pod_sets = (workload.priority, workload.queued_at), resources.pod_sets
+        incoming = IncomingWorkload(self.queue, requests, *order, pod_sets, workload.next_flavors)
         if not (assignment := try_admit(incoming, Attempts.ONE_CYCLE)).is_admissible:
             self._last_failure = attempt, assignment
         return assignment
@@ -182,6 +177,10 @@ class Nomination(NamedTuple):
     workload: QueuedWorkload
     assignment: Assignment
 
+    @property
+    def seniority(self) -> Rank:
+        return -self.workload.priority, self.workload.queued_at
+
 
 class SchedulingCycles:
     """Admits the heads of the queues, and preempts for them, one cycle after another."""
@@ -190,10 +189,10 @@ class SchedulingCycles:
         self,
         snapshot: Snapshot,
         pending: Mapping[str, PendingWorkloads],
-        admit: Callable[[Nomination], None],
+        admit: Callable[[str, ClusterQueueSnapshot, Assignment], None],
         preempt: Callable[[AdmittedWorkload, str], None],
     ) -> None:
-        """`admit` and `preempt` update the snapshot. The latter also takes the preemptor's uid."""
+        """`admit` and `preempt` update the snapshot. Both take the incoming workload's uid."""
         self._snapshot, self._admit, self._preempt = snapshot, admit, preempt
         self._active = [waiting for waiting in pending.values() if waiting.queue.is_active]
         self.lost_ties: set[str] = set()  # The uids of those that only chance has put second.
@@ -205,9 +204,8 @@ class SchedulingCycles:
         while len(idle_states) < _MAX_IDLE_CYCLES:
             heads = [(queue, head) for queue in queues if (head := queue.pop())]
             queues = [queue for queue, _ in heads]
-            if self._cycle(
-                [Nomination(queue, head, queue.nominate(head)) for queue, head in heads]
-            ):
+            nominations = [Nomination(queue, head, queue.nominate(head)) for queue, head in heads]
+            if self._cycle(nominations):
                 idle_states.clear()
             elif (state := [(head, head.next_flavors) for _, head in heads]) in idle_states:
                 for _, head in heads:
@@ -270,7 +268,7 @@ class SchedulingCycles:
                 winning_ranks.add(rank)
                 if pending.preemptor == workload.uid:
                     pending.preemptor = ""
-                self._admit(nomination)
+                self._admit(workload.uid, queue, assignment)
                 has_changed = True
             if not (remaining := remaining - 1):
                 break
@@ -286,20 +284,12 @@ class SchedulingCycles:
     def _ordered(self, nominations: list[Nomination]) -> Iterator[tuple[Rank, Nomination]]:
         """Order the heads by their share or by how far they borrow, then by priority and age."""
         if not self._snapshot.has_fair_sharing or len(nominations) == 1:
-            ranked = (
-                ((head.assignment.borrowing, *_seniority(head)), head) for head in nominations
-            )
-            return iter(sorted(ranked, key=itemgetter(0)))
+            ranks = ((head.assignment.borrowing, *head.seniority) for head in nominations)
+            return iter(sorted(zip(ranks, nominations, strict=True), key=itemgetter(0)))
         by_queue = {head.pending.queue: head for head in nominations}
-        heads = {
-            queue: (head.assignment.usage, _seniority(head)) for queue, head in by_queue.items()
-        }
+        heads = {queue: (head.assignment.usage, head.seniority) for queue, head in by_queue.items()}
         root = nominations[0].pending.queue.path[-1]
         return ((rank, by_queue[queue]) for rank, queue in fair_order(root, heads))
-
-
-def _seniority(nomination: Nomination) -> Rank:
-    return -nomination.workload.priority, nomination.workload.queued_at
 
 
 def _claim_targets(nomination: Nomination, claimed: dict[AdmittedWorkload, str]) -> bool:

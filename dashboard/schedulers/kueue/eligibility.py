@@ -124,15 +124,11 @@ class QueueRules:
         self.is_strict = queue.policies.get("queueingStrategy") == "StrictFIFO"
         self.covered = dict.fromkeys(quota.resource for quota in queue.quotas)
         # Kueue's configuration can exclude resources. One workload that shows it speaks for all.
-        self.excluded = {
-            name for group in groups for name in group.scheduling_status.ignored_resources
-        }
+        statuses = [group.scheduling_status for group in groups]
+        self.excluded = {name for status in statuses for name in status.ignored_resources}
         # Kueue tries one of several equal workloads, and leaves the rest without a message.
-        self.without_topology_fit = [
-            group.resources
-            for group in groups
-            if group.scheduling_status.hint == MessageHint.TOPOLOGY
-        ]
+        failed = (group for group in groups if group.scheduling_status.hint == MessageHint.TOPOLOGY)
+        self.without_topology_fit = [group.resources for group in failed]
         self._adjusted_requests = {
             (group.namespace, frozenset(written.items())): adjusted
             for group in groups
@@ -190,15 +186,13 @@ class QueueRules:
         """Return each local queue's turn under admission fair sharing, by NAMESPACE/NAME."""
         if not (self._queue.admission and self._queue.admission.uses_admission_fair_sharing):
             return {}
-        queues = self._cluster_state.queues.values()
-        members = [
-            queue for queue in queues if queue.namespace and queue.parent == self._queue.name
-        ]
+        queues, name = self._cluster_state.queues.values(), self._queue.name
+        members = [queue for queue in queues if queue.namespace and queue.parent == name]
         if all(queue.reported.recent_use is None for queue in members):
             return {}  # Local queues report their usage only while that feature is on.
         usage = {f"{queue.namespace}/{queue.name}": _weighted_usage(queue) for queue in members}
         turns = {amount: turn for turn, amount in enumerate(sorted(set(usage.values())))}
-        return {name: turns[amount] for name, amount in usage.items()}
+        return {member: turns[amount] for member, amount in usage.items()}
 
 
 def _weighted_usage(queue: QueueRecord) -> float:

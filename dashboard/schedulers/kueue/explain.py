@@ -14,23 +14,11 @@ from dashboard.domain.pending_queues import QueueOrder, RequestRange, key_priori
 from dashboard.domain.quantity import ZERO, join_all, pluralize
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, held_by_flavor_resource
 from dashboard.domain.quota_tree import QuotaTrees
-from dashboard.domain.workloads import (
-    HOLDING_STATES,
-    WAITING_STATES,
-    PodSet,
-    WorkloadGroup,
-    WorkloadState,
-)
+from dashboard.domain.workloads import WAITING_STATES, PodSet, WorkloadGroup, WorkloadState
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import causes
+from dashboard.schedulers.kueue import causes, eligibility
 from dashboard.schedulers.kueue.admission import Assignment, Attempts, try_admit
-from dashboard.schedulers.kueue.eligibility import (
-    QueueRules,
-    cluster_queue_obstacles,
-    queueing_obstacles,
-    status_obstacles,
-)
 from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, ResourceGroups, optional_pods
 from dashboard.schedulers.kueue.limits import invalidated_queues, request_ranges
 from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingReason
@@ -43,12 +31,7 @@ from dashboard.schedulers.kueue.snapshot import (
     IncomingWorkload,
     Snapshot,
 )
-from dashboard.schedulers.kueue.stats import (
-    Stats,
-    is_usage_known,
-    merge_other_queues,
-    trees_from_stats,
-)
+from dashboard.schedulers.kueue.stats import Stats, build_trees, is_usage_known, merge_siblings
 
 _PRECEDENCE = {label: index for index, label in enumerate(causes.TITLES)}
 _MAX_QUEUES_KEPT = 200  # A poll goes through thousands, one after another.
@@ -78,19 +61,19 @@ class KueueExplainer(PendingExplainer):
         if group.state == WorkloadState.ADMITTED or status.hold == PendingReason.NOT_WAITING:
             return []
         if group.state == WorkloadState.RESERVED:
-            return list(status_obstacles(status))
+            return list(eligibility.status_obstacles(status))
         if explainer := self._explainer(group.cluster_queue):
             return sorted(explainer.obstacles(group, sort_key), key=_precedence)
-        obstacles = sorted(queueing_obstacles(group, self._cluster_state), key=_precedence)
-        return obstacles or [causes.UNPLACED(what="its queues have changed since it was read")]
+        obstacles = eligibility.queueing_obstacles(group, self._cluster_state)
+        unplaced = causes.UNPLACED(what="its queues have changed since it was read")
+        return sorted(obstacles, key=_precedence) or [unplaced]
 
     def request_ranges(self, cluster_queue: str) -> tuple[RequestRange, ...]:
         if not (explainer := self._explainer(cluster_queue)):
             return ()
         waiting = (group for group in self._groups[cluster_queue] if group.state in WAITING_STATES)
-        return tuple(
-            sorted({size for group in waiting for size in explainer.request_ranges(group)})
-        )
+        sizes = {size for group in waiting for size in explainer.request_ranges(group)}
+        return tuple(sorted(sizes))
 
     def invalidated(self, earlier: Stats, ranges: Mapping[str, Sequence[RequestRange]]) -> set[str]:
         by_root: defaultdict[QueueKey, dict[QueueKey, Sequence[RequestRange]]] = defaultdict(dict)
@@ -146,9 +129,10 @@ class KueueExplainer(PendingExplainer):
         elif heads := [other.head for other in others if other.head]:
             if is_admitted:
                 in_vain = causes.PREEMPTS_FOR_HEAD
-            victims, job = self._run_cycles(workload, [*heads, *explainer.skipped()], holders)
+            heads += filter(explainer.is_queued, explainer.with_hint(MessageHint.SKIPPED))
+            victims, job = self._run_cycles(workload, heads, holders)
             assignment = assignment._replace(usage=job.usage, is_partial=job.is_partial)
-            if not (is_admitted := job.state in HOLDING_STATES) and not victims:
+            if not (is_admitted := job.state != WorkloadState.PENDING) and not victims:
                 return causes.HELD_BACK()
         if not is_admitted:
             return in_vain(victims=pluralize(len(victims), "running job")) if victims else None
@@ -166,10 +150,9 @@ class KueueExplainer(PendingExplainer):
     ) -> tuple[list[str], SimulatedWorkload]:
         """Schedule a new job beside the first of each group. Return who is evicted, and the job."""
         # Without their local queue, the evicted do not come back to preempt others in turn.
-        known = {
-            holder.uid: holder._replace(group=replace(holder.group, local_queue=""))
-            for holder in holders
-        }
+        known = {}
+        for holder in holders:
+            known[holder.uid] = holder._replace(group=replace(holder.group, local_queue=""))
         running = {uid for uid, holder in known.items() if not holder.is_stopping}
         for group in waiting:
             key = group.first
@@ -197,9 +180,9 @@ class KueueExplainer(PendingExplainer):
         """Build the quota trees below a root. They need not tell the unchanged queues apart."""
         stats = {key: stats[key] for key in self._hierarchy.below([root])}
         if not (unchanged := self._cluster_state.settled):
-            return trees_from_stats(stats, self._hierarchy)
-        stats = merge_other_queues(stats, (key for key in stats if key not in unchanged))
-        return trees_from_stats(stats, Hierarchy.of(stats))
+            return build_trees(stats, self._hierarchy)
+        stats = merge_siblings(stats, (key for key in stats if key not in unchanged))
+        return build_trees(stats, Hierarchy.of(stats))
 
     def _snapshot(self, root: QueueKey) -> Snapshot:
         if root not in self._snapshots:
@@ -249,11 +232,11 @@ class _QueueExplainer:
         self, queue: ClusterQueueSnapshot, groups: Sequence[WorkloadGroup], knows_usage: bool
     ) -> None:
         self.queue, self._groups, self.knows_usage = queue, groups, knows_usage
-        self._cluster_state = cluster_state = queue.snapshot.cluster_state
-        self.rules = QueueRules(queue.record, groups, cluster_state)
-        self._queue_obstacles = list(
-            cluster_queue_obstacles(queue.record, cluster_state, queue.snapshot.hierarchy)
-        )
+        snapshot = queue.snapshot
+        self._cluster_state = state = snapshot.cluster_state
+        self.rules = eligibility.QueueRules(queue.record, groups, state)
+        obstacles = eligibility.cluster_queue_obstacles(queue.record, state, snapshot.hierarchy)
+        self._queue_obstacles = list(obstacles)
         self._hints = {group.scheduling_status.hint for group in groups}
 
     def smallest_requests(self, group: WorkloadGroup) -> list[FlavorRequest]:
@@ -272,11 +255,7 @@ class _QueueExplainer:
         if self.rules.is_strict:
             head = self.head.first if self.head else ""
             return QueueOrder(f"strict{suffix}", turns=turns, head=head)
-        preempting = (
-            group.first
-            for group in self._groups
-            if group.scheduling_status.hint == MessageHint.PREEMPTING
-        )
+        preempting = (group.first for group in self.with_hint(MessageHint.PREEMPTING))
         return QueueOrder(f"best-effort{suffix}", turns=turns, front=min(preempting, default=""))
 
     def head_may_reserve(self, usage: Amounts) -> bool:
@@ -288,10 +267,8 @@ class _QueueExplainer:
         wants_some = any(size.flavor_resource in usage for size in self.request_ranges(self.head))
         return wants_some and not self._is_head_blocked
 
-    def skipped(self) -> list[WorkloadGroup]:
-        """Return those that Kueue keeps trying, as other heads have left them no quota so far."""
-        queued = filter(self._is_queued, self._groups)
-        return [group for group in queued if group.scheduling_status.hint == MessageHint.SKIPPED]
+    def with_hint(self, hint: MessageHint) -> list[WorkloadGroup]:
+        return [group for group in self._groups if group.scheduling_status.hint == hint]
 
     def is_behind(self, group: WorkloadGroup, sort_key: str) -> bool:
         """Tell whether a workload comes after the head of a StrictFIFO queue."""
@@ -302,7 +279,7 @@ class _QueueExplainer:
 
     def obstacles(self, group: WorkloadGroup, sort_key: str) -> list[Obstacle]:
         obstacles = self._obstacles_at_head(group)
-        if self.is_behind(group, sort_key) and self._is_queued(group):
+        if self.is_behind(group, sort_key) and self.is_queued(group):
             cause = causes.BEHIND_BLOCKED_HEAD if self._is_head_blocked else causes.BEHIND_HEAD
             obstacles.append(cause())
         return obstacles or [self._why_it_waits_despite_quota(group)]
@@ -312,7 +289,7 @@ class _QueueExplainer:
         return [*self._entry_obstacles(group), *self._queue_obstacles, *self._fit_obstacles(group)]
 
     def _entry_obstacles(self, group: WorkloadGroup) -> Iterator[Obstacle]:
-        yield from queueing_obstacles(group, self._cluster_state)
+        yield from eligibility.queueing_obstacles(group, self._cluster_state)
         if unselected := self.rules.namespace_obstacle(group.namespace):
             yield unselected
 
@@ -341,11 +318,10 @@ class _QueueExplainer:
     def _try_admit(self, group: WorkloadGroup, matched: Sequence[FlavorRequest]) -> Assignment:
         """Try the workload, given those of its smallest requests that match a flavor."""
         pod_sets = self._shrinkable_pod_sets(group)
+        workload = IncomingWorkload(self.queue, matched)
         if pod_sets and len(matched) == len(self.smallest_requests(group)):
             requests = self.queue.resource_groups.requests(pod_sets)
             workload = IncomingWorkload(self.queue, requests, pod_sets=pod_sets)
-        else:
-            workload = IncomingWorkload(self.queue, matched)
         return try_admit(workload, Attempts.WITHOUT_PREEMPTION)
 
     def _shrinkable_pod_sets(self, group: WorkloadGroup) -> Sequence[PodSet]:
@@ -367,14 +343,12 @@ class _QueueExplainer:
         flavors = self.queue.resource_groups.flavors
         if not self._cluster_state.flavors.keys() >= flavors:
             return causes.UNREAD(what="there is quota, but the queue's flavors cannot be read")
-        is_untried = not group.scheduling_status.hint
-        if is_untried and _needs_topology(
-            self.queue, self._try_admit(group, self.smallest_requests(group))
-        ):
+        is_untried, requests = not group.scheduling_status.hint, self.smallest_requests(group)
+        if is_untried and _needs_topology(self.queue, self._try_admit(group, requests)):
             return causes.UNREAD(what="there is quota, but only Kueue knows if nodes are free")
         return causes.NOT_RETRIED(is_sure=False)
 
-    def _is_queued(self, group: WorkloadGroup) -> bool:
+    def is_queued(self, group: WorkloadGroup) -> bool:
         """Tell whether it has a turn. Even StrictFIFO skips a namespace that is not selected."""
         return bool(group.first) and not any(
             obstacle.cause.has_no_position or obstacle.cause.label == causes.NOT_SELECTED.label
@@ -385,7 +359,7 @@ class _QueueExplainer:
     def head(self) -> WorkloadGroup | None:
         rank = QueueOrder(turns=self.rules.local_queue_turns()).rank
         return min(
-            filter(self._is_queued, self._groups),
+            filter(self.is_queued, self._groups),
             key=lambda group: rank(group.namespace, group.local_queue, group.first),
             default=None,
         )

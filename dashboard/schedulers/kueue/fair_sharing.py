@@ -20,7 +20,7 @@ from dashboard.schedulers.kueue.snapshot import (
     IncomingWorkload,
     Snapshot,
 )
-from dashboard.schedulers.kueue.stats import Stats, is_usage_known, trees_from_stats
+from dashboard.schedulers.kueue.stats import Stats, build_trees, is_usage_known
 
 DESCRIPTION = (
     "A share is the largest part that a member borrows of any resource, in thousandths, "
@@ -29,16 +29,16 @@ DESCRIPTION = (
     "of 0 makes any borrowing infinite."
 )
 # A larger part of the cohort's quota would end a wait with one of these causes.
-_COULD_GAIN = {
-    cause.label for cause in (causes.QUOTA, causes.LENT, causes.LENDING_LIMIT, causes.PREEMPTING)
-} | {causes.NOT_RETRIED.label}
+_LACKS_QUOTA = causes.QUOTA, causes.LENT, causes.LENDING_LIMIT, causes.PREEMPTING
+_COULD_GAIN = {cause.label for cause in (*_LACKS_QUOTA, causes.NOT_RETRIED)}
 
 Rank = tuple[object, ...]  # The least goes first.
+_Ranked = tuple[Rank, ClusterQueueSnapshot]
 # This gives what the head of each cluster queue would use, and what breaks a tie between shares.
 Heads = Mapping[ClusterQueueSnapshot, tuple[Amounts, Rank]]
 
 
-def fair_order(top: CohortMember, heads: Heads) -> Iterator[tuple[Rank, ClusterQueueSnapshot]]:
+def fair_order(top: CohortMember, heads: Heads) -> Iterator[_Ranked]:
     """Yield the queues below a cohort in the order in which their heads get quota.
 
     This is Kueue's tournament, in which each cohort puts forward the best of its children. It is
@@ -48,23 +48,20 @@ def fair_order(top: CohortMember, heads: Heads) -> Iterator[tuple[Rank, ClusterQ
         for member in queue.path:
             children[member.parent][member] = None
 
-    def ranked(
-        child: CohortMember, queue: ClusterQueueSnapshot
-    ) -> tuple[Rank, ClusterQueueSnapshot]:
+    def ranked(child: CohortMember, queue: ClusterQueueSnapshot) -> _Ranked:
         usage, tie_break = heads[queue]
         queue.add_usage(usage)
         rank = child.is_borrowing(key for key in usage if usage[key]), child.share, *tie_break
         queue.remove_usage(usage)
         return rank, queue
 
-    def put_forward(child: CohortMember) -> Iterator[tuple[Rank, ClusterQueueSnapshot]]:
+    def put_forward(child: CohortMember) -> Iterator[_Ranked]:
         return (ranked(child, queue) for _, queue in tournament(child))
 
-    def tournament(cohort: CohortMember) -> Iterator[tuple[Rank, ClusterQueueSnapshot]]:
+    def tournament(cohort: CohortMember) -> Iterator[_Ranked]:
         members = children[cohort]
-        queues = [
-            ranked(queue, queue) for queue in members if isinstance(queue, ClusterQueueSnapshot)
-        ]
+        leaves = (member for member in members if isinstance(member, ClusterQueueSnapshot))
+        queues = [ranked(queue, queue) for queue in leaves]
         cohorts = [put_forward(member) for member in members if member not in heads]
         return iter(merge(*cohorts, sorted(queues, key=itemgetter(0)), key=itemgetter(0)))
 
@@ -78,7 +75,7 @@ def cohort_shares(cluster_state: ClusterState, stats: Stats, cohort: QueueKey) -
     is_on = shares_fairly(cluster_state)
     if not (is_on and is_usage_known(root, hierarchy, stats)):
         return CohortSharing(is_on, [FairShare(key, weight_of(records[key])) for key in keys])
-    trees = trees_from_stats({key: stats[key] for key in hierarchy.below([root])}, hierarchy)
+    trees = build_trees({key: stats[key] for key in hierarchy.below([root])}, hierarchy)
     snapshot = Snapshot(root, hierarchy, cluster_state, trees)
     queues = snapshot.cluster_queues
     heads = {}

@@ -35,13 +35,13 @@ class FlavorMismatch(NamedTuple):
         return self.reason or tainted
 
 
+_Mismatches = dict[str, FlavorMismatch | None]  # By flavor, in the order in which Kueue tries them.
+
+
 class FlavorRequest:
     """Holds what one pod set requests of one resource group. It must all come from one flavor."""
 
-    def __init__(
-        self, pod_set: str, amounts: dict[str, Decimal], flavors: dict[str, FlavorMismatch | None]
-    ) -> None:
-        """`flavors` has all of the group's, in the order in which Kueue tries them."""
+    def __init__(self, pod_set: str, amounts: dict[str, Decimal], flavors: _Mismatches) -> None:
         self.pod_set, self.amounts, self.flavors = pod_set, amounts, flavors
         # This is the quota that it would use on each flavor that matches.
         self.options: dict[str, Amounts] = {
@@ -69,7 +69,7 @@ class ResourceGroups:
         self.flavors = {quota.flavor or "" for quota in queue.quotas}
         self._has_only_topologies = all(map(self.has_topology, self.flavors))
         self._matches_any: dict[bytes, bool] = {}
-        self._mismatches: dict[tuple[bytes, tuple[str, ...]], dict[str, FlavorMismatch | None]] = {}
+        self._mismatches: dict[tuple[bytes, tuple[str, ...]], _Mismatches] = {}
         # Resources cannot be hashed. They are kept here, so that no others get their id.
         self._smallest: dict[int, tuple[WorkloadResources, list[FlavorRequest]]] = {}
 
@@ -91,17 +91,15 @@ class ResourceGroups:
             for resource, amount in (total or with_pod_count(members[0])).items():
                 if resource in self.covered:
                     by_flavors[self.covered[resource]][resource] = amount
-            constraints = json.encode(
-                [(member.placement, member.topology, list(member.requests)) for member in members]
-            )
+            selections = [(part.placement, part.topology, list(part.requests)) for part in members]
+            constraints = json.encode(selections)
             for flavors, amounts in by_flavors.items():
                 if (constraints, flavors) not in self._mismatches:
                     self._mismatches[constraints, flavors] = {
                         flavor: self._mismatch(flavor, members, amounts) for flavor in flavors
                     }
-                requests.append(
-                    FlavorRequest(name, amounts, self._mismatches[constraints, flavors])
-                )
+                mismatches = self._mismatches[constraints, flavors]
+                requests.append(FlavorRequest(name, amounts, mismatches))
         return requests
 
     def smallest_requests(self, resources: WorkloadResources) -> list[FlavorRequest]:
@@ -159,6 +157,11 @@ def untolerated_taint(flavor: FlavorRecord, placement: Placement) -> Taint | Non
     return None
 
 
+def suits(flavor: FlavorRecord | None, pods: Placement) -> bool:
+    """Tell whether the pods select and tolerate a flavor. One that is unknown may suit them."""
+    return not (flavor and (label_mismatch(flavor, pods) or untolerated_taint(flavor, pods)))
+
+
 def label_mismatch(flavor: FlavorRecord, placement: Placement) -> str:
     """Say why the pods do not select the flavor, if so. Only the flavor's own label keys count."""
     labels = flavor.node_labels
@@ -176,10 +179,8 @@ def scaled_to(pod_set: PodSet, count: int | None) -> PodSet:
     """Return the pod set with no more than that many pods."""
     if count is None or count >= pod_set.count:
         return pod_set
-    requests = {
-        resource: counted(resource, amount * count / pod_set.count)
-        for resource, amount in pod_set.requests.items()
-    }
+    totals, full = pod_set.requests, pod_set.count
+    requests = {name: counted(name, total * count / full) for name, total in totals.items()}
     return replace(pod_set, count=count, requests=requests)
 
 
@@ -190,10 +191,8 @@ def smallest(pod_sets: Sequence[PodSet]) -> list[PodSet]:
 
 def optional_pods(pod_sets: Sequence[PodSet]) -> list[int]:
     """Return how many pods partial admission may take from each pod set."""
-    return [
-        0 if pod_set.min_count is None else max(0, pod_set.count - pod_set.min_count)
-        for pod_set in pod_sets
-    ]
+    counts = ((pod_set.count, pod_set.min_count) for pod_set in pod_sets)
+    return [0 if least is None else max(0, count - least) for count, least in counts]
 
 
 def with_pod_count(pod_set: PodSet) -> dict[str, Decimal]:

@@ -60,12 +60,10 @@ class QueueLimits:
         self._if_all_lent = self._cached(
             lambda tree: tree.without_lending_limits.node(key).available()
         )
-        borrowers = path[:-1]  # A root has nobody to borrow from.
+        borrowers, unlimited = path[:-1], self._available_if_unlimited  # A root cannot borrow.
         # These two give the capacity without, and under nothing but, each one's borrowing limit.
-        self.without_limit = {step: self._available_if_unlimited({step}) for step in borrowers}
-        self.under_limit_alone = {
-            step: self._available_if_unlimited(set(path) - {step}) for step in borrowers
-        }
+        self.without_limit = {step: unlimited({step}) for step in borrowers}
+        self.under_limit_alone = {step: unlimited(set(path) - {step}) for step in borrowers}
 
     def exceeded_by(self, requests: Sequence[FlavorRequest]) -> QuotaLimit | None:
         """Return the limit that rules out every choice of flavors, if one does."""

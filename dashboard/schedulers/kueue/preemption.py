@@ -21,26 +21,23 @@ from dashboard.schedulers.kueue.snapshot import (
 )
 
 Candidates = Iterator[AdmittedWorkload]
+Targets = list[AdmittedWorkload]
+Queues = list[ClusterQueueSnapshot]
 
 _FAILURES_KEPT = 8
 
 
-def find_targets(
-    workload: IncomingWorkload, usage: Amounts, lacking: FlavorResources
-) -> list[AdmittedWorkload]:
+def find_targets(workload: IncomingWorkload, usage: Amounts, lacking: FlavorResources) -> Targets:
     """Return whom to evict so that `usage` fits, or nobody if no allowed choice makes room.
 
     `lacking` names the flavors and resources of which too little is available."""
-    snapshot = workload.queue.snapshot
+    snapshot, queued_at = workload.queue.snapshot, workload.queued_at
     if snapshot.is_out_of_effort:
         return []
     # A search must fail if one has failed for less, with no lower priority and no less age.
-    failures = snapshot.failed_preemptions[workload.queue, lacking]
+    failures = snapshot.failed_preemptions.setdefault((workload.queue, lacking), [])
     for other, other_usage in failures:
-        is_no_stronger = (workload.priority, other.queued_at) <= (
-            other.priority,
-            workload.queued_at,
-        )
+        is_no_stronger = (workload.priority, other.queued_at) <= (other.priority, queued_at)
         if is_no_stronger and all(usage.get(key, ZERO) >= other_usage[key] for key in other_usage):
             return []
     if not (targets := _Preemptor(workload, usage, lacking).targets()):
@@ -52,18 +49,16 @@ def find_targets(
 class _Preemptor:
     """Makes one search for targets."""
 
-    def __init__(
-        self, workload: IncomingWorkload, usage: Amounts, lacking: FlavorResources
-    ) -> None:
-        self._workload, self._lacking = workload, lacking
-        self._queue, self._snapshot = workload.queue, workload.queue.snapshot
+    def __init__(self, job: IncomingWorkload, usage: Amounts, lacking: FlavorResources) -> None:
+        self._workload, self._lacking = job, lacking
+        self._queue, self._snapshot = job.queue, job.queue.snapshot
         self._usage = {key: amount for key, amount in usage.items() if amount}
         self._same_queue_candidates = list(self._candidates(self._queue))
 
-    def targets(self) -> list[AdmittedWorkload]:
+    def targets(self) -> Targets:
         queue, snapshot = self._queue, self._snapshot
         snapshot.effort += 4 + len(self._same_queue_candidates) // 2
-        if not self._could_stay_within_limit(allow_borrowing=True):
+        if not self._could_stay_within_limit(may_borrow=True):
             return []
         borrowers = snapshot.borrowers(self._lacking) if queue.reclaim_policy != "Never" else []
         snapshot.effort += len(borrowers) // 8
@@ -101,24 +96,21 @@ class _Preemptor:
             if not candidate.usage.keys().isdisjoint(self._lacking):
                 yield candidate
 
-    def _has_candidates(self, queues: list[ClusterQueueSnapshot]) -> bool:
+    def _has_candidates(self, queues: Queues) -> bool:
         return any(any(self._candidates(queue)) for queue in queues)
 
-    def _could_stay_within_limit(self, allow_borrowing: bool) -> bool:
+    def _could_stay_within_limit(self, may_borrow: bool) -> bool:
         """Tell whether the queue's own limit would allow it, once all its candidates had gone."""
         for key, amount in self._usage.items():
             node = self._queue.nodes[key]
-            excess = (
-                node.usage + amount - (node.max_usage if allow_borrowing else node.subtree_quota)
-            )
+            limit = node.max_usage if may_borrow else node.subtree_quota
+            excess = node.usage + amount - limit
             freed = (candidate.usage.get(key, ZERO) for candidate in self._same_queue_candidates)
             if excess > 0 and excess > sum(freed):
                 return False
         return True
 
-    def _minimal_targets(
-        self, candidates: Candidates, usage: Amounts, allow_borrowing: bool
-    ) -> list[AdmittedWorkload]:
+    def _minimal_targets(self, candidates: Candidates, usage: Amounts, may_borrow: bool) -> Targets:
         """Remove candidates until `usage` fits, and then put back those that need not go."""
         requested = [(self._queue.nodes[key], amount) for key, amount in usage.items()]
 
@@ -126,7 +118,7 @@ class _Preemptor:
             for node, amount in requested:
                 if amount > node.available():
                     return False
-                if not allow_borrowing and node.usage + amount > node.subtree_quota:
+                if not may_borrow and node.usage + amount > node.subtree_quota:
                     return False
             return True
 
@@ -149,7 +141,7 @@ class _Preemptor:
             candidate.queue.add_usage(candidate.usage)
         return removed if has_room else []
 
-    def _classical_targets(self, others: list[ClusterQueueSnapshot]) -> list[AdmittedWorkload]:
+    def _classical_targets(self, others: Queues) -> Targets:
         """Search without fair sharing: first outside its subtree, then inside, then its queue."""
         queue, nodes = self._queue, self._queue.nodes
         # Whatever its priority, it may reclaim what is borrowed outside the subtree that holds it.
@@ -163,11 +155,11 @@ class _Preemptor:
             borrowing_options = [True, False]
         else:
             borrowing_options = [False, True] if self._has_candidates(inside) else [True]
-        for allow_borrowing in borrowing_options:
-            if not (allow_borrowing or self._could_stay_within_limit(allow_borrowing)):
+        for may_borrow in borrowing_options:
+            if not (may_borrow or self._could_stay_within_limit(may_borrow)):
                 continue
-            allowed_inside = inside if queue.preempts_to_borrow or not allow_borrowing else []
-            max_priority = self._max_priority_when_borrowing() if allow_borrowing else inf
+            allowed_inside = inside if queue.preempts_to_borrow or not may_borrow else []
+            max_priority = self._max_priority_when_borrowing() if may_borrow else inf
             candidates = chain.from_iterable(
                 chain(
                     self._reclaimable(outside, is_evicted, inf),
@@ -176,7 +168,7 @@ class _Preemptor:
                 )
                 for is_evicted in (True, False)
             )
-            if targets := self._minimal_targets(candidates, self._usage, allow_borrowing):
+            if targets := self._minimal_targets(candidates, self._usage, may_borrow):
                 return targets
         return []
 
@@ -196,9 +188,7 @@ class _Preemptor:
         threshold = int(written) if written.removeprefix("-").isdecimal() else inf
         return min(self._workload.priority - 1, threshold)
 
-    def _reclaimable(
-        self, queues: list[ClusterQueueSnapshot], is_evicted: bool, max_priority: float
-    ) -> Candidates:
+    def _reclaimable(self, queues: Queues, is_evicted: bool, max_priority: float) -> Candidates:
         """Yield the candidates of these queues in order, while their branches still borrow."""
 
         def candidates_in(queue: ClusterQueueSnapshot) -> Candidates:
@@ -225,15 +215,14 @@ class _Preemptor:
                 return False
         return True
 
-    def _fair_candidates(self, others: list[ClusterQueueSnapshot]) -> Candidates:
+    def _fair_candidates(self, others: Queues) -> Candidates:
         """Yield candidates by fair sharing's two default strategies.
 
         The caller has counted the workload in, and removes each candidate before the next."""
         own_queue = self._queue
         is_within_nominal = not own_queue.is_borrowing(self._lacking)
-        if not (is_within_nominal or self._same_queue_candidates) and self._has_highest_share(
-            others
-        ):
+        needs_lower_share = not (is_within_nominal or self._same_queue_candidates)
+        if needs_lower_share and self._has_highest_share(others):
             return
         candidates = {other: self._candidates(other) for other in others}
         if self._same_queue_candidates:
@@ -266,13 +255,10 @@ class _Preemptor:
                 yield first
             ordering.drop(first.queue)
 
-    def _has_highest_share(self, others: list[ClusterQueueSnapshot]) -> bool:
+    def _has_highest_share(self, others: Queues) -> bool:
         self._snapshot.effort += len(others) // 2
-        for other in others:
-            ours, theirs = _compared_members(self._queue, other)
-            if ours.share <= theirs.share:
-                return False
-        return True
+        pairs = (_compared_members(self._queue, other) for other in others)
+        return all(ours.share > theirs.share for ours, theirs in pairs)
 
     def _first_fair_target(
         self, candidates: Candidates, ours: CohortMember, theirs: CohortMember
@@ -294,9 +280,7 @@ class _Preemptor:
         return None
 
 
-def _compared_members(
-    ours: CohortMember, theirs: CohortMember
-) -> tuple[CohortMember, CohortMember]:
+def _compared_members(ours: CohortMember, theirs: CohortMember) -> tuple[CohortMember, ...]:
     """Return, for each of two queues, its side's child of the lowest cohort that they share."""
     if ours.parent is theirs.parent:
         return ours, theirs

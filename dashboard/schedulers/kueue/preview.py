@@ -57,7 +57,8 @@ GOES_ROUND = "Workloads would preempt each other again and again, so Kueue may n
 def simulate(
     cluster_state: ClusterState, workloads: Sequence[WorkloadInfo], change: ProposedChange
 ) -> Forecast:
-    kueue = SimulatedKueue(cluster_state, workloads, MAX_EFFORT)
+    kueue = SimulatedKueue(cluster_state, workloads)
+    kueue.max_effort = MAX_EFFORT
     kueue.apply(change)
     starts: dict[str, None] = {}
     stopped: dict[str, WorkloadInfo] = {}  # These held quota before the change, and lose it.
@@ -73,7 +74,7 @@ def simulate(
     stranded: list[str] = []
     is_cut_short = False
     for root, tree in sorted(kueue.trees.items()):
-        preview = _TreePreview(cluster_state, kueue, tree, starts)
+        preview = _TreePreview(cluster_state, tree, starts)
         stranded += preview.stranded(Snapshot.empty(root, kueue.hierarchy, cluster_state))
         caveats += (*preview.caveats_on_starts(), *preview.caveats_on_evictions(stopped))
         preempts = any(queue.preempts for queue in tree.snapshot.cluster_queues.values())
@@ -82,17 +83,15 @@ def simulate(
         if tree.may_have_missed:
             tree.must_requeue = True
             tree.run_until_idle()
+    transitions = kueue.take_transitions(AFTER_ALL_STORED)
+    late = dict.fromkeys(event.uid for event in transitions if event.uid not in starts)
     return Forecast(
         stats={key: stats[key] for key in stats if not key.namespace},
         starts=list(starts),
         evicts=[uid for uid, info in stopped.items() if info.group.state == ADMITTED],
         releases=[uid for uid, info in stopped.items() if info.group.state == RESERVED],
         stranded=stranded,
-        unwoken=[
-            uid
-            for uid in dict.fromkeys(late.uid for late in kueue.take_transitions(AFTER_ALL_STORED))
-            if kueue.workloads[uid].state in HOLDING_STATES and uid not in starts
-        ],
+        unwoken=[uid for uid in late if kueue.workloads[uid].state in HOLDING_STATES],
         caveats=list(dict.fromkeys(caveats)),
         is_cut_short=is_cut_short,
     )
@@ -145,15 +144,9 @@ def _unreadable_caveat(cluster_state: ClusterState) -> Iterator[str]:
 class _TreePreview:
     """Reads what a change has done to one tree of cohorts, and where that is uncertain."""
 
-    def __init__(
-        self,
-        before: ClusterState,
-        kueue: SimulatedKueue,
-        tree: SimulatedTree,
-        starts: Container[str],
-    ) -> None:
+    def __init__(self, before: ClusterState, tree: SimulatedTree, starts: Container[str]) -> None:
         self._before, self._tree = before, tree
-        self._workloads = kueue.workloads_in(tree.pending)
+        self._workloads = tree.kueue.workloads_in(tree.pending)
         self._started = [workload for workload in self._workloads if workload.info.uid in starts]
         self._waiting = [workload for workload in self._workloads if workload.state == PENDING]
 
@@ -161,7 +154,7 @@ class _TreePreview:
         """Yield the pending workloads that could have fitted some day, but now cannot."""
         lowered: defaultdict[str, list[tuple[str, Decimal]]] = defaultdict(list)
         for name, queue in self._tree.snapshot.cluster_queues.items():
-            for key in ((quota.flavor, quota.resource) for quota in queue.record.quotas):
+            for key in queue.flavor_resources:
                 maximum = queue.nodes[key].potential_available
                 if maximum < before.cluster_queues[name].nodes[key].potential_available:
                     lowered[name].append((key[1], maximum))

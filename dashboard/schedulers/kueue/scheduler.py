@@ -19,9 +19,8 @@ from dashboard.schedulers.kueue.simulate import SimulatedKueue
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.wire import Wire
 
-_LOCAL_QUEUE = Kind(
-    f"visibility.{kinds.GROUP}", "LocalQueue", "localqueues", kinds.LOCAL_QUEUE.versions, True
-)
+_GROUP = f"visibility.{kinds.GROUP}"
+_LOCAL_QUEUE = Kind(_GROUP, "LocalQueue", "localqueues", kinds.LOCAL_QUEUE.versions, True)
 _SUBRESOURCE = "pendingworkloads?limit=100000"  # That is the largest limit. The default is 1,000.
 
 
@@ -36,6 +35,8 @@ class _Summary(Wire, frozen=True):
 
 
 class VisibilityApi:
+    """Reads a local queue's positions from Kueue's visibility API, as its role `batch-user` may."""
+
     def paths(self, namespace: str, local_queue: str) -> list[str]:
         return [
             f"{_LOCAL_QUEUE.object_path(version, namespace, local_queue)}/{_SUBRESOURCE}"

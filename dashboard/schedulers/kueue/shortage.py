@@ -26,6 +26,7 @@ _CAUSES = {
     LimitKind.LENDING_LIMIT: causes.LENDING_LIMIT,
     LimitKind.FLAVOR_ORDER: causes.FLAVOR_ORDER,
 }
+_RECLAIM = "Set `preemption.reclaimWithinCohort`, so that the queue takes back what it lent."
 _RECLAIMING = {
     "Never": "it does not reclaim {}",
     "LowerPriority": "it reclaims {} only from jobs of lower priority, and not from a paused queue",
@@ -42,7 +43,10 @@ class QuotaShortage:
     def obstacles(self, limit: QuotaLimit) -> list[Obstacle]:
         """Word the limit at which `try_admit` has failed."""
         if limit.kind is LimitKind.MAXIMUM:
-            return [self._too_big()]
+            (flavor, resource), needed, excess = self._lacking(self._limits.maximum)[0]
+            most, over = format_number(resource, needed - excess), format_number(resource, excess)
+            amounts = {"needed": format_amount(resource, needed), "maximum": most, "excess": over}
+            return [causes.TOO_BIG(is_sure=True, flavor=flavor, resource=resource, **amounts)]
         if limit.queue is None:
             return [_CAUSES[limit.kind](shortage=self)]
         name = limit.queue.name
@@ -90,32 +94,18 @@ class QuotaShortage:
         for index, (key, needed, excess) in enumerate(lacking[:_MAX_SHORTAGES]):
             (flavor, resource), available = key, self._limits.available(key)
             can_get = format_number(resource, available) if available > 0 else "none"
-            over = " (more than its quota is in use)" if available < 0 else ""
-            yield (
-                f"{'It also needs' if index else 'Needs'} {format_amount(resource, needed)} "
-                f"on {flavor}; your queue can get {can_get} now{over}, "
-                f"so {format_number(resource, excess)}{' more' if available > 0 else ''} must free up."
-            )
+            can_get += " now (more than its quota is in use)" if available < 0 else " now"
+            needs = f"{'It also needs' if index else 'Needs'} {format_amount(resource, needed)}"
+            gap = f"{format_number(resource, excess)}{' more' if available > 0 else ''}"
+            yield f"{needs} on {flavor}; your queue can get {can_get}, so {gap} must free up."
             if lent := max(ZERO, self._limits.if_reclaimed(key)) - max(ZERO, available):
                 nominal = format_number(resource, self._queue.nodes[key].subtree_quota)
                 reclaiming = _RECLAIMING.get(self._queue.reclaim_policy, _RECLAIMING["Never"])
                 verb, pronoun = ("is", "it") if lent == 1 else ("are", "them")
-                yield (
-                    f"{format_number(resource, lent)} of its own {nominal} {verb} lent to the cohort, "
-                    f"and {reclaiming.format(pronoun)}."
-                )
+                part = f"{format_number(resource, lent)} of its own {nominal}"
+                yield f"{part} {verb} lent to the cohort, and {reclaiming.format(pronoun)}."
         if rest := lacking[_MAX_SHORTAGES:]:
             yield f"It is short of {pluralize(len(rest), 'more resource')}."
-
-    def _too_big(self) -> Obstacle:
-        (flavor, resource), needed, excess = self._lacking(self._limits.maximum)[0]
-        return causes.TOO_BIG(
-            needed=format_amount(resource, needed),
-            flavor=flavor,
-            resource=resource,
-            maximum=format_number(resource, needed - excess),
-            excess=format_number(resource, excess),
-        )
 
     def _bottleneck(self) -> Bottleneck | None:
         """Return the scarcest resource that it lacks or, if it lacks none, that it requests."""
@@ -131,15 +121,10 @@ class QuotaShortage:
         # If only its own borrowing limit stops it, it competes with no other queue.
         unlimited = limits.without_limit.get(limits.key)
         is_alone = unlimited and could_fit(requests, unlimited)
-        return Bottleneck(
-            resource,
-            flavors,
-            sum((max(ZERO, limits.available((flavor, resource))) for flavor in flavors), ZERO),
-            sum((limits.maximum((flavor, resource)) for flavor in flavors), ZERO),
-            tuple(
-                key.name for key in ([limits.key] if is_alone else self._queue.snapshot.queue_keys)
-            ),
-        )
+        competing = [limits.key] if is_alone else self._queue.snapshot.queue_keys
+        available = sum((max(ZERO, limits.available((name, resource))) for name in flavors), ZERO)
+        most = sum((limits.maximum((name, resource)) for name in flavors), ZERO)
+        return Bottleneck(resource, flavors, available, most, tuple(key.name for key in competing))
 
     def _remedies(self) -> Iterator[Remedy]:
         requests, limits = self._requests, self._limits
@@ -150,16 +135,12 @@ class QuotaShortage:
             most = join_all(format_amount(key[1], limits.available(key)) for key, _, _ in lacking)
             yield Remedy(Who.USER, f"Ask for no more than {most}: there is quota for that now.")
         for flavor in dict.fromkeys(name for request in requests for name in request.flavors):
-            mismatch = next(
-                filter(None, (request.flavors.get(flavor) for request in requests)), None
-            )
+            mismatches = (request.flavors.get(flavor) for request in requests)
+            mismatch = next(filter(None, mismatches), None)
             if mismatch and self._fits_now([request.matching(flavor) for request in requests]):
                 yield Remedy(Who.USER, f"Let it run on {flavor}, which has room. Now {mismatch}.")
         if self._queue.reclaim_policy == "Never" and could_fit(requests, limits.if_reclaimed):
-            yield Remedy(
-                Who.ADMIN,
-                "Set `preemption.reclaimWithinCohort`, so that the queue takes back what it lent.",
-            )
+            yield Remedy(Who.ADMIN, _RECLAIM)
         more = (f"{format_amount(key[1], excess)} on {key[0]}" for key, _, excess in lacking)
         yield Remedy(Who.ADMIN, f"Raise the queue's quota by {join_all(more)}.")
 

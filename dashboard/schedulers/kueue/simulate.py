@@ -5,7 +5,7 @@ frees its quota within the same call of `schedule`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from heapq import heappop, heappush
 from math import inf
@@ -31,14 +31,9 @@ from dashboard.domain.workloads import (
 )
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes
-from dashboard.schedulers.kueue.cycles import (
-    Nomination,
-    PendingWorkloads,
-    QueuedWorkload,
-    SchedulingCycles,
-)
+from dashboard.schedulers.kueue.admission import Assignment
+from dashboard.schedulers.kueue.cycles import PendingWorkloads, QueuedWorkload, SchedulingCycles
 from dashboard.schedulers.kueue.eligibility import QueueRules
-from dashboard.schedulers.kueue.flavors import Amounts
 from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingReason
 from dashboard.schedulers.kueue.policies import DRAIN
 from dashboard.schedulers.kueue.snapshot import AdmittedWorkload, ClusterQueueSnapshot, Snapshot
@@ -52,47 +47,37 @@ _MAX_EVICTIONS = 3  # Of one workload at one moment. Kueue's preemptions can loo
 _ROUND_SECONDS = 0.001  # What is admitted in a later round of one moment counts as that much newer.
 
 
-@dataclass(slots=True, eq=False)
 class SimulatedWorkload:
     """Holds the changing state of one workload. Times are in seconds."""
 
-    info: WorkloadInfo  # This is the workload as it was given.
-    group: WorkloadGroup
-    state: str
-    priority: int
-    usage: Amounts  # The quota that it holds.
-    reserved_at: float
-    is_active: bool
-    is_queueable: bool  # Nothing in its own status, such as a backoff, keeps it out of its queue.
-    is_evicted: bool  # It still holds its quota.
-    eviction: tuple[str, str] = ("", "")  # The reason, and the uid of its preemptor.
-    is_partial: bool = False
-    is_new: bool = False  # Kueue has not tried it since it came, or since its queue was resumed.
-    is_edited: bool = False  # Kueue has not tried it since it was edited.
+    def __init__(self, info: WorkloadInfo) -> None:
+        self.info = info  # This is the workload as it was given.
+        self.group, self.state, self.priority = info.group, info.group.state, info.priority
+        held = self.group.resources.held if self.state in HOLDING_STATES else ()
+        self.usage = held_by_flavor_resource(held)
+        self.reserved_at = _seconds(info.reserved_at)
+        self.is_active, self.is_partial = self.state != INACTIVE, False
+        # Nothing in its own status, such as a backoff, keeps it out of its queue.
+        self.is_queueable = self.group.scheduling_status.hold in ("", PendingReason.DRAINED)
+        self.is_evicted = info.is_stopping  # It still holds its quota.
+        self.eviction = "", ""  # The reason, and the uid of its preemptor.
+        self.is_new = False  # Kueue has not tried it since it came, or since its queue was resumed.
+        self.is_edited = False  # Kueue has not tried it since it was edited.
 
 
 class SimulatedKueue(SimulatedScheduler):
     """Starts from a Kueue at rest, which has tried all the pending workloads that it is given."""
 
-    def __init__(
-        self,
-        cluster_state: ClusterState,
-        workloads: Iterable[WorkloadInfo],
-        max_effort: float = inf,
-    ) -> None:
-        """`max_effort` bounds the work in each tree of cohorts, for each call of `schedule`."""
-        self.max_effort = max_effort
-        self.workloads: dict[str, SimulatedWorkload] = {}
+    def __init__(self, cluster_state: ClusterState, workloads: Iterable[WorkloadInfo]) -> None:
+        self.max_effort = inf  # It bounds the work in each tree, for each call of `schedule`.
+        self.workloads = {info.uid: SimulatedWorkload(info) for info in workloads}
         self.trees: dict[QueueKey, SimulatedTree] = {}  # By root. Each is made on first use.
         self.clock = 0.0
         self._set_queues(cluster_state)
         self._changed_roots: set[QueueKey] = set()
         self._state_changes: list[tuple[str, WorkloadState, tuple[Allocation, ...], str, str]] = []
-        self._started_checks: list[SimulatedWorkload] = []
         self._check_ends: list[tuple[datetime, str, float]] = []  # With uid and reservation time.
-        for info in workloads:
-            if self._add(info).state == RESERVED:
-                self._started_checks.append(self.workloads[info.uid])
+        self._started_checks = [held for held in self.workloads.values() if held.state == RESERVED]
 
     def submit(self, workload: WorkloadInfo) -> None:
         """Add a workload. Its admission checks take from its `reserved_at` to its `admitted_at`."""
@@ -100,7 +85,7 @@ class SimulatedKueue(SimulatedScheduler):
         if local_queue := self.cluster_state.queues.get(local_queue_key(group)):
             group = structs.replace(group, cluster_queue=local_queue.parent)
         tree = self._tree(group.cluster_queue)
-        added = self._add(workload._replace(group=group))
+        added = self.workloads[workload.uid] = SimulatedWorkload(workload._replace(group=group))
         added.is_new = True
         if tree:
             tree.enqueue(added)
@@ -122,10 +107,8 @@ class SimulatedKueue(SimulatedScheduler):
             if key in before and not _is_edited(old, queue):
                 continue
             touched += old.parent_key, queue.parent_key
-            if (
-                key.level != Level.LOCAL_QUEUE
-            ):  # Its tree is requeued, and so is one that it leaves.
-                requeued += key, old.parent_key
+            if key.level != Level.LOCAL_QUEUE:
+                requeued += key, old.parent_key  # A tree that it leaves is requeued too.
             if old.stop_policy != queue.stop_policy:
                 switched[key] = old
         for uid in {*change.priorities, *change.active} & self.workloads.keys():
@@ -179,11 +162,10 @@ class SimulatedKueue(SimulatedScheduler):
             return None
         return self.cluster_state.queues.get(_cluster_key(local_queue.parent))
 
-    def workloads_in(self, cluster_queues: Container[str]) -> list[SimulatedWorkload]:
+    def workloads_in(self, names: Container[str]) -> list[SimulatedWorkload]:
+        """Return the workloads of the named cluster queues."""
         workloads = self.workloads.values()
-        return [
-            workload for workload in workloads if workload.group.cluster_queue in cluster_queues
-        ]
+        return [workload for workload in workloads if workload.group.cluster_queue in names]
 
     def set_state(self, workload: SimulatedWorkload, state: WorkloadState) -> None:
         held = tuple(Allocation(*key, amount) for key, amount in workload.usage.items())
@@ -202,21 +184,6 @@ class SimulatedKueue(SimulatedScheduler):
     def _set_queues(self, cluster_state: ClusterState) -> None:
         self.cluster_state, queues = cluster_state, cluster_state.queues
         self.hierarchy = Hierarchy.of({key: queues[key] for key in queues if not key.namespace})
-
-    def _add(self, info: WorkloadInfo) -> SimulatedWorkload:
-        group, hold = info.group, info.group.scheduling_status.hold
-        workload = self.workloads[info.uid] = SimulatedWorkload(
-            info,
-            group,
-            group.state,
-            info.priority,
-            held_by_flavor_resource(group.resources.held) if group.state in HOLDING_STATES else {},
-            _seconds(info.reserved_at),
-            is_active=group.state != INACTIVE,
-            is_queueable=hold in ("", PendingReason.DRAINED),
-            is_evicted=info.is_stopping,
-        )
-        return workload
 
     def _roots(self, keys: Iterable[QueueKey | None]) -> set[QueueKey]:
         return {self.hierarchy.path(key)[-1] for key in keys if key and key in self.hierarchy}
@@ -298,19 +265,17 @@ class SimulatedTree:
     """Holds the snapshot and the pending workloads of one tree of cohorts."""
 
     def __init__(self, root: QueueKey, kueue: SimulatedKueue) -> None:
-        self._kueue, cluster_state = kueue, kueue.cluster_state
+        self.kueue, cluster_state = kueue, kueue.cluster_state
         self.snapshot = Snapshot.empty(root, kueue.hierarchy, cluster_state)
         queues = self.snapshot.cluster_queues
         members = kueue.workloads_in(queues)
         groups: defaultdict[str, dict[int, WorkloadGroup]] = defaultdict(dict)
         for workload in members:
             groups[workload.group.cluster_queue][id(workload.group)] = workload.group
-        self.pending = {
-            name: PendingWorkloads(
-                queue, QueueRules(queue.record, list(groups[name].values()), cluster_state)
-            )
-            for name, queue in queues.items()
-        }
+        self.pending: dict[str, PendingWorkloads] = {}
+        for name, queue in queues.items():
+            rules = QueueRules(queue.record, list(groups[name].values()), cluster_state)
+            self.pending[name] = PendingWorkloads(queue, rules)
         self.cycles = SchedulingCycles(self.snapshot, self.pending, self._admit, self._preempt)
         self.must_requeue = False  # Kueue is about to retry the inadmissible workloads.
         self.may_have_missed = False  # An inadmissible workload may fit, with no requeue to come.
@@ -336,7 +301,7 @@ class SimulatedTree:
     def pending_for(self, group: WorkloadGroup) -> PendingWorkloads | None:
         """Return the pending workloads that the group's local queue leads to, if it is open."""
         if (route := (group.namespace, group.local_queue)) not in self._routes:
-            queue = self._kueue.cluster_queue_for(group)
+            queue = self.kueue.cluster_queue_for(group)
             self._routes[route] = self.pending.get(queue.name) if queue else None
         return self._routes[route]
 
@@ -376,7 +341,7 @@ class SimulatedTree:
         elif uid in self._queued:
             self._dequeue(uid)
         # Kueue finds the queues to requeue through the workload's local queue.
-        self.must_requeue |= self._kueue.cluster_queue_for(workload.group) is not None
+        self.must_requeue |= self.kueue.cluster_queue_for(workload.group) is not None
 
     def evict(self, workload: SimulatedWorkload) -> None:
         """Evict a workload, which keeps its quota until the cycles have come to rest."""
@@ -386,7 +351,7 @@ class SimulatedTree:
 
     def release(self, workload: SimulatedWorkload) -> None:
         self.remove(workload)
-        self._kueue.release(workload)
+        self.kueue.release(workload)
         self._evictions[workload.info.uid] += 1
         if self._evictions[workload.info.uid] > _MAX_EVICTIONS:
             self.preemptions_loop, self.snapshot.max_effort = True, 0
@@ -397,7 +362,7 @@ class SimulatedTree:
         self.must_requeue |= len(self.snapshot.cluster_queues[cluster_queue].path) > 2
 
     def schedule(self) -> None:
-        self.snapshot.effort, self.snapshot.max_effort = 0, self._kueue.max_effort
+        self.snapshot.effort, self.snapshot.max_effort = 0, self.kueue.max_effort
         self.preemptions_loop = False
         self._evictions.clear()
         self.cycles.lost_ties.clear()
@@ -412,7 +377,7 @@ class SimulatedTree:
         Kueue requeues a second after the cause, and pods take longer than that to stop."""
         has_requeued = False
         while True:
-            self._kueue.clock += _ROUND_SECONDS
+            self.kueue.clock += _ROUND_SECONDS
             for pending in self.pending.values():
                 pending.is_blocked = False
             if not (self._stopping and self.snapshot.is_out_of_effort):
@@ -432,7 +397,7 @@ class SimulatedTree:
 
     @property
     def _saves_effort(self) -> bool:
-        return self.snapshot.effort > self._kueue.max_effort / 3
+        return self.snapshot.effort > self.kueue.max_effort / 3
 
     def _dequeue(self, uid: str) -> None:
         pending, queued = self._queued.pop(uid)
@@ -440,27 +405,25 @@ class SimulatedTree:
 
     def _hold_quota(self, workload: SimulatedWorkload, queue: ClusterQueueSnapshot) -> None:
         uid, times = workload.info.uid, (_seconds(workload.info.created_at), workload.reserved_at)
-        self._admitted[uid] = AdmittedWorkload(
-            uid, queue, workload.priority, *times, workload.usage, workload.is_evicted
-        )
+        held = workload.usage, workload.is_evicted
+        self._admitted[uid] = AdmittedWorkload(uid, queue, workload.priority, *times, *held)
         self.snapshot.add_workload(self._admitted[uid])
         workload.is_new = workload.is_edited = False
         if workload.is_evicted:
             self._stopping[uid] = workload
 
-    def _admit(self, nomination: Nomination) -> None:
-        queue, assignment = nomination.pending.queue, nomination.assignment
-        workload = self._kueue.workloads[nomination.workload.uid]
-        self._dequeue(workload.info.uid)
+    def _admit(self, uid: str, queue: ClusterQueueSnapshot, assignment: Assignment) -> None:
+        workload = self.kueue.workloads[uid]
+        self._dequeue(uid)
         workload.usage, workload.is_partial = assignment.usage, assignment.is_partial
-        workload.reserved_at = self._kueue.clock
+        workload.reserved_at = self.kueue.clock
         self._hold_quota(workload, queue)
-        self._kueue.set_state(workload, RESERVED if queue.admission.checks else ADMITTED)
+        self.kueue.set_state(workload, RESERVED if queue.admission.checks else ADMITTED)
         if not self._saves_effort:
             self.status_changed(queue.record.name)
 
     def _preempt(self, target: AdmittedWorkload, preemptor: str) -> None:
-        workload = self._kueue.workloads[target.uid]
+        workload = self.kueue.workloads[target.uid]
         workload.eviction = "Preempted", preemptor
         self.evict(workload)
 

@@ -62,6 +62,9 @@ class IncomingWorkload(NamedTuple):
     next_flavors: tuple[int, ...] = ()
 
 
+_Failures = list[tuple[IncomingWorkload, Amounts]]  # Each has the usage that it searched for.
+
+
 class _ResourceNodes(dict[FlavorResource, ResourceNode]):
     def __init__(self, key: QueueKey, trees: QuotaTrees) -> None:
         self._key, self._trees = key, trees
@@ -111,6 +114,11 @@ class CohortMember:
                 fractions[resource] = borrowed / lendable
         return fractions
 
+    @property
+    def flavor_resources(self) -> FlavorResources:
+        """Return the flavors and resources that its own spec lists."""
+        return tuple((quota.flavor, quota.resource) for quota in self.record.quotas)
+
     @cached_property
     def _weight(self) -> float:
         return policies.weight_of(self.record) or _ZERO_WEIGHT
@@ -118,16 +126,12 @@ class CohortMember:
     @cached_property
     def _borrowable(self) -> list[tuple[str, Decimal, list[ResourceNode]]]:
         """Return each resource that its parent lends, with how much, and its nodes by flavor."""
-        listed = [(quota.flavor, quota.resource) for quota in self.record.quotas]
         by_resource = defaultdict(list)
-        for flavor, resource in self.snapshot.trees if self.height else listed:
+        for flavor, resource in self.snapshot.trees if self.height else self.flavor_resources:
             by_resource[resource].append(self.nodes[flavor, resource])
         lendable = self.parent.lendable if self.parent else {}
-        return [
-            (name, lendable[name], nodes)
-            for name, nodes in by_resource.items()
-            if lendable.get(name)
-        ]
+        lent = (name for name in by_resource if lendable.get(name))
+        return [(name, lendable[name], by_resource[name]) for name in lent]
 
 
 class CohortSnapshot(CohortMember):
@@ -153,15 +157,12 @@ class ClusterQueueSnapshot(CohortMember):
     @cached_property
     def is_active(self) -> bool:
         """Tell whether it admits. If not, it still lends, but nothing in it is preempted."""
-        snapshot = self.snapshot
-        return not any(
-            cluster_queue_obstacles(self.record, snapshot.cluster_state, snapshot.hierarchy)
-        )
+        state, hierarchy = self.snapshot.cluster_state, self.snapshot.hierarchy
+        return not any(cluster_queue_obstacles(self.record, state, hierarchy))
 
     @cached_property
     def resource_groups(self) -> ResourceGroups:
-        shared = self.snapshot.resource_groups
-        listed = tuple((quota.flavor, quota.resource) for quota in self.record.quotas)
+        shared, listed = self.snapshot.resource_groups, self.flavor_resources
         if listed not in shared:
             shared[listed] = ResourceGroups(self.record, self.snapshot.cluster_state)
         return shared[listed]
@@ -223,9 +224,7 @@ class Snapshot:
         self.resource_groups: dict[FlavorResources, ResourceGroups] = {}
         self.generation = 0  # It grows when a workload is added, evicted or removed.
         # The next two caches hold for one generation.
-        self.failed_preemptions: defaultdict[
-            tuple[ClusterQueueSnapshot, FlavorResources], list[tuple[IncomingWorkload, Amounts]]
-        ] = defaultdict(list)
+        self.failed_preemptions: dict[tuple[ClusterQueueSnapshot, FlavorResources], _Failures] = {}
         self._borrowers: dict[FlavorResources, list[ClusterQueueSnapshot]] = {}
 
     @classmethod

@@ -28,15 +28,10 @@ from dashboard.domain.stats import (
     WorkloadCounts,
     sum_root_usage,
 )
-from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadState
+from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.flavors import (
-    Amounts,
-    label_mismatch,
-    untolerated_taint,
-    with_pod_count,
-)
+from dashboard.schedulers.kueue.flavors import Amounts, suits, with_pod_count
 from dashboard.schedulers.kueue.policies import DRAIN
 
 _ACCEPTS = "New workloads are accepted and wait."
@@ -61,8 +56,8 @@ class _Assessment:
         self.queues, self.unread = cluster_state.queues, cluster_state.unread
         self.unchanged = cluster_state.settled
         self.hierarchy = Hierarchy.of(self.queues)
-        self.conditions = _queue_conditions(cluster_state, self.hierarchy)
-        self.totals = _queue_totals(cluster_state, self.hierarchy)
+        self.conditions = _conditions(cluster_state, self.hierarchy)
+        self.totals = _add_up(cluster_state, self.hierarchy)
         self.allocation_unknown: set[QueueKey] = set()
         self.knows_workloads = kinds.WORKLOAD not in self.unread
         # Only its local queue tells which cluster queue a pending workload waits for.
@@ -76,17 +71,14 @@ class _Assessment:
         totals, condition = self.totals[key], _with_closing(self.queues[key], self.conditions[key])
         is_counted = self.knows_workloads and not self._lacks_members(key)
         knows_pending = is_counted and self.knows_local_queues
+        counts = WorkloadCounts(*totals.counts.values()) if is_counted else WorkloadCounts()
         return QueueStats(
             parent=self.queues[key].parent,
             state=condition.state,
             state_reason=condition.reason,
             is_inherited=condition.is_inherited,
             unconfirmed=condition.unconfirmed,
-            counts=WorkloadCounts(
-                totals.counts[WorkloadState.PENDING] if knows_pending else None,
-                totals.counts[WorkloadState.RESERVED] if is_counted else None,
-                totals.counts[WorkloadState.ADMITTED] if is_counted else None,
-            ),
+            counts=counts if knows_pending else counts._replace(pending=None),
             usage=tuple(self._usage(key, knows_demand=knows_pending and self.knows_flavors)),
             demand=dict(sorted(totals.demand_by_resource.items())) if knows_pending else None,
         )
@@ -186,10 +178,8 @@ class _QueueTotals:
         size = group.size
         self.counts[group.state] += size
         if group.state != WorkloadState.PENDING:
-            usage = {
-                (held.flavor, held.resource): held.amount * size for held in group.resources.held
-            }
-            add_into(self.allocated, usage)
+            held = held_by_flavor_resource(group.resources.held)
+            add_into(self.allocated, {row: amount * size for row, amount in held.items()})
             return
         covers_pods = any(quota.resource == "pods" for quota in quotas)
         for pod_set in group.resources.pod_sets:
@@ -197,21 +187,12 @@ class _QueueTotals:
             total = {resource: amount * size for resource, amount in requests.items()}
             add_into(self.demand_by_resource, total)
             rows = [(quota.flavor, quota.resource) for quota in quotas if quota.resource in total]
-            flavors = {flavor for flavor, _ in rows}
-            matching = {flavor for flavor in flavors if _matches(flavor, pod_set, cluster_state)}
+            flavors = {name: cluster_state.flavors.get(name or "") for name, _ in rows}
+            matching = {name for name in flavors if suits(flavors[name], pod_set.placement)}
             add_into(self.demand, {row: total[row[1]] for row in rows if row[0] in matching})
 
 
-def _matches(name: str | None, pod_set: PodSet, cluster_state: ClusterState) -> bool:
-    flavor, placement = cluster_state.flavors.get(name or ""), pod_set.placement
-    return not (
-        flavor and (label_mismatch(flavor, placement) or untolerated_taint(flavor, placement))
-    )
-
-
-def _queue_totals(
-    cluster_state: ClusterState, hierarchy: Hierarchy
-) -> dict[QueueKey, _QueueTotals]:
+def _add_up(cluster_state: ClusterState, hierarchy: Hierarchy) -> dict[QueueKey, _QueueTotals]:
     totals: defaultdict[QueueKey, _QueueTotals] = defaultdict(_QueueTotals)
     by_route: defaultdict[tuple[str, str, str, bool], list[WorkloadGroup]] = defaultdict(list)
     for group in cluster_state.counted:
@@ -229,9 +210,8 @@ def _queue_totals(
         if (local := cluster_state.queues.get(local_key)) and (is_pending or local.parent == name):
             totals[local_key].add(subtotal)
     for key, queue in cluster_state.queues.items():
-        totals[key].nominal = {
-            (quota.flavor, quota.resource): quota.nominal for quota in queue.quotas
-        }
+        for quota in queue.quotas:
+            totals[key].nominal[quota.flavor, quota.resource] = quota.nominal
     for stats in cluster_state.settled.values():
         totals[QueueKey(Level.COHORT, stats.parent)].add_stats(stats)
     for key in reversed(hierarchy.top_down):
@@ -240,7 +220,7 @@ def _queue_totals(
     return totals
 
 
-class QueueCondition(NamedTuple):
+class _Condition(NamedTuple):
     """Says whether a queue admits workloads, and if not, why."""
 
     state: QueueState
@@ -249,36 +229,34 @@ class QueueCondition(NamedTuple):
     is_inherited: bool = False
 
 
-def _queue_conditions(
-    cluster_state: ClusterState, hierarchy: Hierarchy
-) -> dict[QueueKey, QueueCondition]:
+def _conditions(cluster_state: ClusterState, hierarchy: Hierarchy) -> dict[QueueKey, _Condition]:
     """Return the conditions without closing, which stops no waiting work and is not inherited."""
-    conditions: dict[QueueKey, QueueCondition] = {}
+    conditions: dict[QueueKey, _Condition] = {}
     for key in hierarchy.top_down:
         queue, parent = cluster_state.queues[key], hierarchy.parent.get(key)
         is_orphan = queue.level == Level.LOCAL_QUEUE and not parent
         if queue.terminating:
             reason = "It is being deleted, and admits nothing more."
-            conditions[key] = QueueCondition(QueueState.TERMINATING, reason)
+            conditions[key] = _Condition(QueueState.TERMINATING, reason)
         elif reason := _STOP_POLICIES.get(queue.stop_policy, ""):
             if is_orphan:
                 reason = f"{reason} {_orphan_condition(queue, cluster_state).reason}".rstrip()
-            conditions[key] = QueueCondition(QueueState.PAUSED, reason)
+            conditions[key] = _Condition(QueueState.PAUSED, reason)
         elif is_orphan:
             conditions[key] = _orphan_condition(queue, cluster_state)
         elif queue.level == Level.LOCAL_QUEUE and parent:
             conditions[key] = _inherited_condition(queue, conditions[parent].state)
         elif key in hierarchy.under_cycle:  # Kueue still calls such a queue active.
             reason = "Its cohorts form a cycle, so nothing is admitted."
-            conditions[key] = QueueCondition(QueueState.BROKEN, reason)
+            conditions[key] = _Condition(QueueState.BROKEN, reason)
         elif queue.level == Level.COHORT:
-            conditions[key] = QueueCondition(QueueState.OPEN)
+            conditions[key] = _Condition(QueueState.OPEN)
         else:
             conditions[key] = _reported_condition(queue)
     return conditions
 
 
-def _with_closing(queue: QueueRecord, condition: QueueCondition) -> QueueCondition:
+def _with_closing(queue: QueueRecord, condition: _Condition) -> _Condition:
     if not queue.is_closed:
         return condition
     if condition.state not in (QueueState.OPEN, QueueState.UNKNOWN):
@@ -287,44 +265,42 @@ def _with_closing(queue: QueueRecord, condition: QueueCondition) -> QueueConditi
     reason = "It refuses new jobs. Waiting ones still start, and running ones carry on."
     if queue.follows_parent:
         reason += f" It was closed with its cluster queue {queue.parent}."
-    return QueueCondition(QueueState.CLOSED, reason, is_inherited=queue.follows_parent)
+    return _Condition(QueueState.CLOSED, reason, is_inherited=queue.follows_parent)
 
 
-def _reported_condition(queue: QueueRecord) -> QueueCondition:
+def _reported_condition(queue: QueueRecord) -> _Condition:
     reported = queue.reported
     if reported.active is None:
         reason = "Kueue has not reported on it. Is its controller running?"
-        return QueueCondition(QueueState.UNKNOWN, reason)
+        return _Condition(QueueState.UNKNOWN, reason)
     if reported.active or reported.reason in _DERIVED_REASONS:
-        return QueueCondition(QueueState.OPEN)
-    return QueueCondition(QueueState.BROKEN, reported.message or reported.reason)
+        return _Condition(QueueState.OPEN)
+    return _Condition(QueueState.BROKEN, reported.message or reported.reason)
 
 
-def _inherited_condition(queue: QueueRecord, parent: QueueState) -> QueueCondition:
+def _inherited_condition(queue: QueueRecord, parent: QueueState) -> _Condition:
     """Return the condition of a local queue, given the state of its cluster queue."""
     if parent in (QueueState.OPEN, QueueState.UNKNOWN):
         reported = _reported_condition(queue)
         return reported._replace(is_inherited=reported.state == parent != QueueState.OPEN)
     state = QueueState.PAUSED if parent == QueueState.PAUSED else QueueState.BROKEN
-    return QueueCondition(
-        state, f"Its cluster queue {queue.parent} is {parent}.", is_inherited=True
-    )
+    return _Condition(state, f"Its cluster queue {queue.parent} is {parent}.", is_inherited=True)
 
 
-def _orphan_condition(queue: QueueRecord, cluster_state: ClusterState) -> QueueCondition:
+def _orphan_condition(queue: QueueRecord, cluster_state: ClusterState) -> _Condition:
     """Return the condition of a local queue whose cluster queue we do not have."""
     if not queue.parent:
-        return QueueCondition(QueueState.BROKEN, "It names no cluster queue.")
+        return _Condition(QueueState.BROKEN, "It names no cluster queue.")
     is_confirmed = queue.reported.reason == "ClusterQueueDoesNotExist"
     if is_confirmed or kinds.CLUSTER_QUEUE not in cluster_state.outdated:
         reason = f"Its cluster queue {queue.parent} does not exist."
-        return QueueCondition(QueueState.BROKEN, reason, unconfirmed=not is_confirmed)
+        return _Condition(QueueState.BROKEN, reason, unconfirmed=not is_confirmed)
     if queue.reported.active:
-        return QueueCondition(QueueState.OPEN)
+        return _Condition(QueueState.OPEN)
     reason = "Cluster queues cannot be read."
     if queue.reported.reason == "ClusterQueueIsInactive":
         reason += f" Kueue says that {queue.parent} is paused or broken."
-    return QueueCondition(QueueState.UNKNOWN, reason)
+    return _Condition(QueueState.UNKNOWN, reason)
 
 
 def totals(stats: Stats, setup: Setup) -> list[QuotaRow]:
@@ -335,11 +311,12 @@ def totals(stats: Stats, setup: Setup) -> list[QuotaRow]:
 def quota_rows(
     stats: Stats, wanted: Iterable[QueueKey], setup: Setup
 ) -> dict[QueueKey, list[QuotaRow]]:
+    """Add to the usage of the wanted queues what is available, what is lent, and the maximum."""
     wanted = list(wanted)
-    stats = merge_other_queues(stats, wanted)
+    stats = merge_siblings(stats, wanted)
     hierarchy = Hierarchy.of(stats)
     roots = {hierarchy.path(key)[-1] for key in wanted}
-    trees = trees_from_stats({key: stats[key] for key in hierarchy.below(roots)}, hierarchy)
+    trees = build_trees({key: stats[key] for key in hierarchy.below(roots)}, hierarchy)
 
     @cache
     def by_flavor_resource(key: QueueKey) -> dict[FlavorResource, ResourceUsage]:
@@ -374,7 +351,7 @@ def is_usage_known(root: QueueKey, hierarchy: Hierarchy, stats: Stats) -> bool:
     return root not in hierarchy.under_cycle and all(None not in pair for pair in amounts)
 
 
-def trees_from_stats(stats: Stats, hierarchy: Hierarchy) -> QuotaTrees:
+def build_trees(stats: Stats, hierarchy: Hierarchy) -> QuotaTrees:
     quotas: defaultdict[FlavorResource, dict[QueueKey, Quota]] = defaultdict(dict)
     allocated: defaultdict[FlavorResource, dict[QueueKey, Decimal]] = defaultdict(dict)
     for key, queue_stats in stats.items():
@@ -382,24 +359,20 @@ def trees_from_stats(stats: Stats, hierarchy: Hierarchy) -> QuotaTrees:
         for usage in queue_stats.usage:
             flavor_resource = usage.flavor, usage.resource
             if usage.own_nominal is not None:
-                quotas[flavor_resource][key] = Quota(
-                    *flavor_resource, usage.own_nominal, usage.borrowing_limit, usage.lending_limit
-                )
+                limits = usage.borrowing_limit, usage.lending_limit
+                quotas[flavor_resource][key] = Quota(*flavor_resource, usage.own_nominal, *limits)
             if is_cluster_queue and usage.allocated:
                 allocated[flavor_resource][key] = usage.allocated
     return quota_trees(hierarchy, quotas, allocated)
 
 
-def merge_other_queues(stats: Stats, wanted: Iterable[QueueKey]) -> Stats:
+def merge_siblings(stats: Stats, wanted: Iterable[QueueKey]) -> Stats:
     """Replace each cohort's cluster queues that are not wanted and have no lending limit by one.
 
     That keeps the trees small, and changes nothing for the wanted queues."""
     needed = {step for key in wanted for step in (key, key.above(stats[key].parent))}
-    kept = {
-        key: queue_stats
-        for key, queue_stats in stats.items()
-        if key.level == Level.COHORT or key in needed or not queue_stats.lends_all
-    }
+    needed.update(key for key in stats if key.level == Level.COHORT)
+    kept = {key: row for key, row in stats.items() if key in needed or not row.lends_all}
     for cohort, members in Hierarchy.of(kept).children.items():
         if cohort.level == Level.COHORT:
             others = QueueKey(Level.CLUSTER_QUEUE, "", cohort.name)  # No real one has this key.

@@ -44,16 +44,10 @@ def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
 
 
 def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
-    return WorkloadGroup(
-        queue.namespace,
-        queue.name,
-        parent,
-        WorkloadState.PENDING,
-        WorkloadResources(tuple(map(_rounded, job.pod_sets))),
-        1,
-        SchedulingStatus(hint=MessageHint.OTHER),
-        first=new_workload_key(priority),
-    )
+    resources = WorkloadResources(tuple(map(_rounded, job.pod_sets)))
+    route, status = (queue.namespace, queue.name, parent), SchedulingStatus(hint=MessageHint.OTHER)
+    key = new_workload_key(priority)
+    return WorkloadGroup(*route, WorkloadState.PENDING, resources, 1, status, first=key)
 
 
 def _rounded(pod_set: PodSet) -> PodSet:
@@ -70,9 +64,6 @@ def _pod_set(pods: PodGroupTemplate, min_count: int | None) -> PodSet:
     annotations = pods.annotations
     named = (annotations.get(f"{_PREFIX}podset-{kind}-topology") for kind in _TOPOLOGY_REQUESTS)
     any_level = "" if f"{_PREFIX}podset-unconstrained-topology" in annotations else None
-    return replace(
-        pods.pod_set,
-        min_count=min_count,
-        topology=next((str(level) for level in named if level), any_level),
-        group=str(annotations.get(f"{_PREFIX}podset-group-name", "")),
-    )
+    topology = next((str(level) for level in named if level), any_level)
+    group = str(annotations.get(f"{_PREFIX}podset-group-name", ""))
+    return replace(pods.pod_set, min_count=min_count, topology=topology, group=group)
