@@ -115,27 +115,27 @@ class KueueExplainer(PendingExplainer):
         explainer = self._explainer(group.cluster_queue)
         if not (explainer and explainer.knows_usage) or explainer.is_behind(group, group.first):
             return None
+        if group.resources in explainer.rules.without_topology_fit:
+            return None
         queue = self._with_candidates(explainer.queue, holders) if holders else explainer.queue
         pod_sets = explainer.rules.adjusted_resources(group).pod_sets
         requests = queue.resource_groups.requests(pod_sets)
         incoming = IncomingWorkload(queue, requests, workload.priority, pod_sets=pod_sets)
         assignment = try_admit(incoming, Attempts.ALL if holders else Attempts.WITHOUT_PREEMPTION)
         victims = [target.uid for target in assignment.targets if not target.is_evicted]
-        is_admitted, in_vain = assignment.is_admissible, causes.PREEMPTS_IN_VAIN
-        others = self._other_strict_queues(queue) if is_admitted or victims else []
-        if holders is None:
-            if any(other.head_may_reserve(assignment.usage) for other in others):
-                return None  # Only whole cycles tell who goes first, so this is no sure start.
-        elif heads := [other.head for other in others if other.head]:
-            if is_admitted:
-                in_vain = causes.PREEMPTS_FOR_HEAD
+        if not (assignment.is_admissible or victims):
+            return None
+        others = self._other_strict_queues(queue)
+        if holders is None and any(other.head_may_reserve(assignment.usage) for other in others):
+            return None  # Only whole cycles tell who goes first, so this is no sure start.
+        if holders is not None and (heads := [other.head for other in others if other.head]):
             heads += filter(explainer.is_queued, explainer.with_hint(MessageHint.SKIPPED))
             victims, job = self._run_cycles(workload, heads, holders)
+            if job.state == WorkloadState.PENDING:
+                return _why_it_still_waits(assignment, victims)
             assignment = assignment._replace(usage=job.usage, is_partial=job.is_partial)
-            if not (is_admitted := job.state != WorkloadState.PENDING) and not victims:
-                return causes.HELD_BACK()
-        if not is_admitted:
-            return in_vain(victims=pluralize(len(victims), "running job")) if victims else None
+        elif not assignment.is_admissible:
+            return _why_it_still_waits(assignment, victims)
         flavors = list(dict.fromkeys(flavor or "" for flavor, _ in assignment.usage))
         return AdmissionResult(flavors, bool(victims), victims, list(_notes(queue, assignment)))
 
@@ -146,21 +146,21 @@ class KueueExplainer(PendingExplainer):
         return [other for other in others if other and other.rules.is_strict]
 
     def _run_cycles(
-        self, job: WorkloadInfo, waiting: Iterable[WorkloadGroup], holders: Iterable[WorkloadInfo]
+        self, job: WorkloadInfo, heads: Sequence[WorkloadGroup], holders: Sequence[WorkloadInfo]
     ) -> tuple[list[str], SimulatedWorkload]:
-        """Schedule a new job beside the first of each group. Return who is evicted, and the job."""
-        # Without their local queue, the evicted do not come back to preempt others in turn.
-        known = {}
-        for holder in holders:
-            known[holder.uid] = holder._replace(group=replace(holder.group, local_queue=""))
-        running = {uid for uid, holder in known.items() if not holder.is_stopping}
-        for group in waiting:
-            key = group.first
-            known[key] = WorkloadInfo(key, group, key, key_priority(key), None, None, None, False)
-        kueue = SimulatedKueue(self._cluster_state, known.values())
+        """Schedule a new job beside the first of each of `heads`. Return the evicted and the job.
+
+        The other workloads lose their local queue, so that none of them is tried. The pending
+        ones still show which resources Kueue ignores or adds."""
+        groups = self._cluster_state.workloads
+        pending = (group for group in groups if group.first and not group.resources.held)
+        others = [*holders, *map(_first_member, pending)]
+        known = [info._replace(group=replace(info.group, local_queue="")) for info in others]
+        kueue = SimulatedKueue(self._cluster_state, [*known, *map(_first_member, heads)])
         kueue.submit(job._replace(uid=job.sort_key))
-        evicted = [transition.uid for transition in kueue.schedule(AFTER_ALL_STORED)]
-        return [uid for uid in evicted if uid in running], kueue.workloads[job.sort_key]
+        running = {holder.uid for holder in holders if not holder.is_stopping}
+        changed = (transition.uid for transition in kueue.schedule(AFTER_ALL_STORED))
+        return [uid for uid in changed if uid in running], kueue.workloads[job.sort_key]
 
     def _with_candidates(
         self, queue: ClusterQueueSnapshot, holders: Sequence[WorkloadInfo]
@@ -208,6 +208,18 @@ def _precedence(obstacle: Obstacle) -> float:
     cause = obstacle.cause
     is_decisive = cause.blocks or cause.has_no_position
     return _PRECEDENCE.get(cause.label, _PRECEDENCE[causes.CYCLE.label] if is_decisive else inf)
+
+
+def _first_member(group: WorkloadGroup) -> WorkloadInfo:
+    """Return the first of a group's pending workloads. Its sort key stands in for its uid."""
+    key = group.first
+    return WorkloadInfo(key, group, key, key_priority(key), None, None, None, False)
+
+
+def _why_it_still_waits(assignment: Assignment, victims: Sequence[str]) -> Obstacle:
+    """Blame the choice of flavors if that fails by itself, and else another queue's head."""
+    cause = causes.PREEMPTS_FOR_HEAD if assignment.is_admissible else causes.PREEMPTS_IN_VAIN
+    return cause(victims=pluralize(len(victims), "running job")) if victims else causes.HELD_BACK()
 
 
 def _notes(queue: ClusterQueueSnapshot, assignment: Assignment) -> Iterator[str]:

@@ -42,6 +42,7 @@ from tests.support.fit import ask
 from tests.support.waiting import asks, column, detail, holds, one_queue, told, with_spec
 
 KUEUE = SCHEDULERS["kueue"]
+# After a change to the model, run more with SEEDS=20000.
 SEEDS = range(int(os.environ.get("SEEDS", "2000")))
 FLAVORS = {"cpu": ("a", "b", "c"), b.GPU: ("x", "y")}
 COHORT_TREES = ({}, {"root": ""}, {"root": "", "left": "root", "right": "root"})
@@ -394,3 +395,30 @@ def test_a_skipped_job_and_those_behind_it_are_not_called_forgotten(viewer):
 
     assert set(column(viewer, "cause").values()) == {"behind-strict-fifo-head"}
     assert "another queue of the cohort" in str(detail(viewer, "second")["explanation"])
+
+
+def test_a_job_like_one_that_found_no_topology_domain_does_not_start(admin):
+    message = told('topology "racks" doesn\'t allow to fit any of 1 pod(s)')
+    load(*one_queue(b.quota(4)), asks("refused", 2, conditions=message))
+
+    fit = ask(admin, namespace="ours", local_queue="main", requests={"cpu": "2"}).json()
+
+    assert (fit["outcome"], fit["cause"]) == ("waits", "topology-no-fit")
+
+
+def test_a_resource_that_kueue_ignores_is_ignored_beside_a_strict_head_too():
+    cluster = next(
+        cluster
+        for cluster in map(RandomCluster, SEEDS)
+        if [workload.uid for workload in cluster.waiting[:1]] == ["big"]
+        and cluster.waiting[1:]
+        and cluster.fit()[0] == "starts"
+    )
+    big, job = cluster.waiting[0], cluster.job
+    status = SchedulingStatus(ignored_resources=("licence",))
+    cluster.waiting[0] = big._replace(group=structs.replace(big.group, scheduling_status=status))
+    pod_sets = *job.group.resources.pod_sets, PodSet("extra", 1, {"licence": Decimal(1)})
+    group = structs.replace(job.group, resources=WorkloadResources(pod_sets))
+    cluster.job = job._replace(group=group)
+
+    assert cluster.fit()[0] == "starts"
