@@ -358,6 +358,13 @@ class _QueueExplainer:
         is_untried, requests = not group.scheduling_status.hint, self.smallest_requests(group)
         if is_untried and _needs_topology(self.queue, self._try_admit(group, requests)):
             return causes.UNREAD(what="there is quota, but only Kueue knows if nodes are free")
+        # Kueue may then pick a flavor on which it hopes to preempt, and find too few targets there.
+        policy = self.queue.admission
+        tries_preempting = policy.preempts_before_next_flavor or policy.prefers_preempting
+        has_choice = any(len(request.options) > 1 for request in requests)
+        if self.queue.preempts and tries_preempting and has_choice:
+            what = "there is quota, but Kueue may prefer a flavor on which it cannot make room"
+            return causes.UNREAD(what=what, is_sure=False)
         return causes.NOT_RETRIED(is_sure=False)
 
     def is_queued(self, group: WorkloadGroup) -> bool:

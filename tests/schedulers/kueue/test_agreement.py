@@ -13,7 +13,7 @@ from msgspec import structs
 
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
-from dashboard.domain.pending_queues import NOT_RETRIED, sort_key
+from dashboard.domain.pending_queues import NOT_RETRIED, UNKNOWN, sort_key
 from dashboard.domain.quantity import pluralize
 from dashboard.domain.queues import (
     AdmissionPolicy,
@@ -43,7 +43,8 @@ from tests.support.waiting import asks, column, detail, holds, one_queue, told, 
 
 KUEUE = SCHEDULERS["kueue"]
 # After a change to the model, run more with SEEDS=20000.
-SEEDS = range(int(os.environ.get("SEEDS", "2000")))
+# In the last two, Kueue passes over a flavor with room for one on which it then finds no targets.
+SEEDS = [*range(int(os.environ.get("SEEDS", "2000"))), 51480, 59171]
 FLAVORS = {"cpu": ("a", "b", "c"), b.GPU: ("x", "y")}
 COHORT_TREES = ({}, {"root": ""}, {"root": "", "left": "root", "right": "root"})
 
@@ -230,6 +231,8 @@ def outcome_of(obstacles):
         return "never"
     if obstacles[0].cause is causes.HELD_BACK:
         return "held back"
+    if obstacles[0].cause.label == UNKNOWN:
+        return "may have room"
     return "has room" if obstacles[0].cause.label == NOT_RETRIED else "waits"
 
 
@@ -257,6 +260,7 @@ def test_the_cause_agrees_with_the_fit_check():
     allowed = {
         "has room": ("starts", "preempts", *lost_to_a_head),
         "waits": ("waits", "preempts", *lost_to_a_head),
+        "may have room": ("starts", "preempts", "waits", *lost_to_a_head),
         "never": ("never",),
     }
 
@@ -271,7 +275,7 @@ def test_a_job_that_has_room_is_said_to_be_held_back_once_kueue_has_skipped_it()
     seeds = [
         seed
         for seed, (cause, (outcome, _), _) in answers().items()
-        if (cause, outcome) == ("has room", "held back")
+        if cause in ("has room", "may have room") and outcome == "held back"
     ]
 
     assert {RandomCluster(seed).cause(hint="skipped") for seed in seeds} == {"held back"}
