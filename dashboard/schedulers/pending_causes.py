@@ -2,11 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from dashboard.domain import pending_queues
 from dashboard.domain.pending_queues import CauseTally, PendingCause, PendingQueueRecord
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.base import PendingExplainer
+
+
+class QueueCauses(NamedTuple):
+    record: PendingQueueRecord
+    tallies: list[CauseTally]
+    has_unconfirmed: bool
+    request_ranges: tuple[pending_queues.RequestRange, ...]
 
 
 def judge_line(
@@ -15,8 +23,8 @@ def judge_line(
     groups: Sequence[WorkloadGroup],
     earlier: PendingQueueRecord | None,
     is_fresh: bool,
-) -> tuple[PendingQueueRecord, list[CauseTally], bool, tuple[pending_queues.RequestRange, ...]]:
-    """Return a queue's pending causes, their tallies, whether any is unconfirmed, and what waits.
+) -> QueueCauses:
+    """Work out why each group of a queue's workloads waits.
 
     An obstacle that is not sure counts only once a second poll has seen it. `earlier` is the last
     poll's record. With None, nothing needs a second poll. A poll that is not fresh has only the
@@ -58,4 +66,5 @@ def judge_line(
             causes_by_hash[group.scheduling_hash] = cause
     tallies = [CauseTally(*key, count) for key, count in sorted(counts.items())]
     ranges = explainer.invalidation.request_ranges(cluster_queue) if explainer.invalidation else ()
-    return PendingQueueRecord(order, causes_by_hash, head_cause), tallies, bool(unconfirmed), ranges
+    record = PendingQueueRecord(order, causes_by_hash, head_cause)
+    return QueueCauses(record, tallies, bool(unconfirmed), ranges)

@@ -56,7 +56,7 @@ def test_another_future_changes_nothing_that_is_known(backtest, log):
 
 
 def test_history_is_cut_but_running_and_waiting_jobs_stay(backtest, log, monkeypatch):
-    monkeypatch.setattr(backtest, "HISTORY", 2)
+    monkeypatch.setattr(backtest, "HISTORY_SIZE", 2)
     path = log(line(0, run=999), line(1, wait=999), *(line(time) for time in (20, 40, 60, 80)))
     *_, last = backtest.replay(backtest.read(path))
     assert last.others == [job(0, 0), job(1), job(40, 40, 50), job(60, 60, 70)]

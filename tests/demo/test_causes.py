@@ -6,12 +6,12 @@ from tests.support.waiting import column
 
 
 def test_the_demo_opens_on_the_common_causes(viewer):
-    for each in CLUSTERS:
-        controller = each.controller(START - WEEK, START)
+    for demo in CLUSTERS:
+        controller = demo.controller(START - WEEK, START)
         for at in poll_times(START):
             controller.run_until(at)
-        kinds = (source.kind.name for source in SCHEDULERS[each.scheduler].sources)
-        load(*(made for kind in kinds for made in controller.store.all(kind)[0]), cluster=each.name)
+        kinds = (source.kind.name for source in SCHEDULERS[demo.scheduler].sources)
+        load(*(made for kind in kinds for made in controller.store.all(kind)[0]), cluster=demo.name)
 
     assert set(column(viewer, "cause").values()) >= {
         *("quota-exhausted", "borrowing-limit", "lent-to-cohort", "behind-strict-fifo-head"),

@@ -25,6 +25,6 @@ def test_it_starts_on_a_database_that_has_only_its_kueue_cluster(
     Cluster.objects.create(name="demo", context="queuedeck-simulated")
 
     with simulated_clusters():
-        stored = {each.name: each.schedulers for each in Cluster.objects.all()}
+        stored = {cluster.name: cluster.schedulers for cluster in Cluster.objects.all()}
 
     assert stored == {"demo": ["kueue"], "demo-volcano": ["volcano"]}

@@ -46,14 +46,14 @@ def moves_the_queue(request):
 def test_recorded_patches_get_the_recorded_codes(scenario, before, step):
     requests = recorded(f"{scenario}/{step}.truth")["requests"]
     patches = [it for it in requests if it.get("method") == "PATCH" and not moves_the_queue(it)]
-    expected = [each.get("code") or each["status"] for each in patches]
+    expected = [patch.get("code") or patch["status"] for patch in patches]
     codes = []
 
     with FakeCluster(recorded(f"{scenario}/{before}")["items"], scenario.split("/")[:1]) as cluster:
-        for each, code in zip(patches, expected, strict=True):
-            if code != 409 and "metadata" in each["body"]:  # Our versions are our own.
-                each["body"]["metadata"].pop("resourceVersion", None)
-            answer = call(cluster, "PATCH", each["path"], each["body"], each["contentType"])
+        for patch, code in zip(patches, expected, strict=True):
+            if code != 409 and "metadata" in patch["body"]:  # Our versions are our own.
+                patch["body"]["metadata"].pop("resourceVersion", None)
+            answer = call(cluster, "PATCH", patch["path"], patch["body"], patch["contentType"])
             codes.append(answer.status)
 
     assert codes == expected != []
@@ -118,7 +118,7 @@ def test_only_the_kueue_demo_has_the_policies_that_we_ship(kueue_demo, cluster):
         return {(it["kind"], it["metadata"]["name"]): it["spec"] | expressions for it in objects}
 
     served = [
-        each for end in ("ies", "ybindings") for each in kueue_demo.get(POLICIES + end)["items"]
+        policy for end in ("ies", "ybindings") for policy in kueue_demo.get(POLICIES + end)["items"]
     ]
 
     assert specs(served) == specs(shipped)

@@ -51,4 +51,4 @@ def test_the_jobs_that_the_docs_name_have_no_workload(request, viewer, cluster, 
 
     answer = viewer.get(f"/api/v1/jobs/vision/{name}/").json()
 
-    assert [each["reason"] for each in answer["reasons"]] == [reason]
+    assert [found["reason"] for found in answer["reasons"]] == [reason]

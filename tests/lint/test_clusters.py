@@ -91,7 +91,7 @@ def test_what_a_patch_may_mend_is_only_a_warning(run, patch, severity):
         "base/q.yaml": [FLAVOR, cq(namespaceSelector=None), MAIN],
         "prod/kustomization.yaml": [{"resources": ["../base/q.yaml"], "patches": [patch]}],
         "web/kustomization.yaml": [{"patches": [{"target": {"name": ".*"}, "patch": "[]"}]}],
-        "prod/patch.yaml": [cq()] * ("path" in patch),
+        "prod/patch.yaml": [cq()] if "path" in patch else [],
     }
 
     assert in_brief(run, files) == [("base/q.yaml", severity, "namespace-selector-missing")]

@@ -163,7 +163,7 @@ def test_with_no_maximum_the_bar_still_shows_the_tightest_resource(viewer, field
 def test_the_confirmation_lists_the_children_that_it_reaches(admin, two_teams):
     page = admin.get("/cohorts/prod/volcano/science/actions/?action=close")
 
-    assert [queue.name for queue in page.context["reached"]] == ["models", "secret-sibling"]
+    assert [queue.name for queue in page.context["affected_queues"]] == ["models", "secret-sibling"]
     assert "models 1 pending, 0 inqueue, 2 running" in text(page)
 
 

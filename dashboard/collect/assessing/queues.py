@@ -147,13 +147,7 @@ def _refresh_pending_queues(scope: PollScope, assessed: _Assessed) -> tuple[_Tal
         earlier = None if scope.cluster.is_dump else record
         causes = judge_line(assessed.explainer, name, groups, earlier, is_fresh)
         tallies[name] = causes.tallies
-        columns = {
-            "record": causes.record,
-            "tallies": causes.tallies,
-            "needs_attention": any(map(is_worrying, causes.tallies)),
-            "has_unconfirmed": causes.is_unsettled,
-            "request_ranges": causes.asks,
-        }
+        columns = causes._asdict() | {"needs_attention": any(map(is_worrying, causes.tallies))}
         if differing := {key for key in columns if not row or getattr(row, key) != columns[key]}:
             changed.append({**scope.columns, "name": name, **columns})
             if differing.intersection(PENDING_COLUMNS):

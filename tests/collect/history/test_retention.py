@@ -35,7 +35,8 @@ def two_hours(db, settings):
     settings.STALE_SECONDS = 1800
     steady = job("steady", 2, admitted=0)
     for at in (0, 15, 30, 60, 90):
-        load(*BASE, steady, *[job("burst", 6, admitted=15)] * (at == 15), at=minute(at))
+        burst = [job("burst", 6, admitted=15)] if at == 15 else []
+        load(*BASE, steady, *burst, at=minute(at))
     return steady
 
 
