@@ -57,7 +57,7 @@ def test_timed_actions_from_before_intents_all_come_back(tmp_path):
     """tests/releases/README.md says what is in force."""
     objects = released_objects()
     with FakeCluster([], ["kueue", "volcano"]) as fake:
-        fake.store._version = 1000  # Its resourceVersions go on from those that were stored.
+        fake.store.version = 1000  # Its resourceVersions go on from those that were stored.
         fake.put(*objects)
         write_release(tmp_path / DATABASE, fake.url)
         kubeconfig = fake.write_kubeconfig(tmp_path)
@@ -174,7 +174,7 @@ def test_postgresql_is_upgraded_to_the_same_rows_as_sqlite(tmp_path, database_ur
 
 def test_the_first_poll_lists_everything_once_and_stores_only_what_differs(tmp_path):
     with FakeCluster([], ["kueue", "volcano"]) as fake:
-        fake.store._version = 1000
+        fake.store.version = 1000
         fake.put(*released_objects())
         # The cursors are fresh, so that only the parser version can call for a list.
         script = """
