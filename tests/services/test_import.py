@@ -130,7 +130,7 @@ def test_every_row_and_every_answer_is_the_same_afterwards(old, new):
 def test_a_released_file_is_migrated_and_then_polls_and_actions_go_on(tmp_path, new):
     objects = released_objects()
     with FakeCluster([], ["kueue", "volcano"]) as fake:
-        fake.store._version = 1000  # Its resourceVersions go on from those that were stored.
+        fake.store.version = 1000  # Its resourceVersions go on from those that were stored.
         fake.put(*objects, b.workload("newcomer"))
         file = write_release(tmp_path / "media/a b?#%41.db", server=fake.url)
         with closing(sqlite3.connect(file)) as database, database:
