@@ -11,9 +11,8 @@ from msgspec.structs import replace
 
 from dashboard.demo import relay
 from dashboard.demo.store import Json, Store
-from dashboard.demo.volcano import jobs, manifests, organisation
-from dashboard.demo.volcano.jobs import DemoJob, PodGroupOwner
-from dashboard.demo.volcano.organisation import PRIORITIES, QUEUES, ROOT
+from dashboard.demo.volcano import manifests, organisation
+from dashboard.demo.volcano.organisation import PRIORITIES, QUEUES, ROOT, DemoJob, PodGroupOwner
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
@@ -105,7 +104,7 @@ class VolcanoController:
         for manifest in manifests.fixed_objects():
             self.store.put(manifest)
         self._today, self._random, self._relay_numbers = today, Random(8), count(1)
-        self._showcase_jobs = jobs.showcase_jobs(start, today)
+        self._showcase_jobs = organisation.showcase_jobs(start, today)
         self._queues = QueueController(self.store)
         self._known_queues: dict[str, object] = {}  # What the scheduler was last told of each.
         self._jobs: dict[str, DemoJob] = {}  # By uid.
@@ -173,7 +172,9 @@ class VolcanoController:
             job
             for team in organisation.TEAMS
             for quick in ((False, True) if has_quick_jobs else (False,))
-            for job in jobs.submissions(team, start, end, self._today, self._random, quick=quick)
+            for job in organisation.submissions(
+                team, start, end, self._today, self._random, quick=quick
+            )
         ]
         for job in sorted(arrivals, key=lambda job: job.created_at):
             self._schedule_until(job.created_at)
@@ -189,7 +190,7 @@ class VolcanoController:
                 self._simulation.delete(job.uid)
                 self._changed_jobs[self._jobs.pop(job.uid)] = None
         for _ in range(relay.RUNNERS - len(self._relay_jobs()) if has_quick_jobs else 0):
-            self._submit(jobs.relay_job(next(self._relay_numbers), end))
+            self._submit(organisation.relay_job(next(self._relay_numbers), end))
         self._schedule_until(end)
 
     def _count_waiting(self, like: DemoJob) -> int:

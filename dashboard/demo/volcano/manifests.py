@@ -4,8 +4,15 @@ from collections.abc import Iterator, Mapping
 
 from dashboard.demo.objects import GPU, manifest, namespace, quantity, stable_uid
 from dashboard.demo.store import Json, timestamp
-from dashboard.demo.volcano.jobs import DemoJob, PodGroupOwner
-from dashboard.demo.volcano.organisation import NODES, PRIORITIES, QUEUES, ROOT, TEAMS
+from dashboard.demo.volcano.organisation import (
+    NODES,
+    PRIORITIES,
+    QUEUES,
+    ROOT,
+    TEAMS,
+    DemoJob,
+    PodGroupOwner,
+)
 
 _SCHEDULING = "scheduling.volcano.sh/v1beta1"
 _CONFIGURATION = """\

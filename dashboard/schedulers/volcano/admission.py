@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import WorkloadState
+from dashboard.schedulers.volcano.model import JobInfo, TaskInfo
 from dashboard.schedulers.volcano.parsing.workloads import MessageHint
 from dashboard.schedulers.volcano.preemption import EVICTING_ACTIONS, EvictingAction
-from dashboard.schedulers.volcano.scheduling_info import JobInfo, TaskInfo
 from dashboard.schedulers.volcano.snapshot import MAX_PODS, Snapshot
 
 

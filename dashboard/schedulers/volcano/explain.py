@@ -32,11 +32,11 @@ from dashboard.schedulers.volcano.admission import (
     enqueue_checks,
 )
 from dashboard.schedulers.volcano.configuration import Policy
+from dashboard.schedulers.volcano.hierarchy_check import certain_stall, possible_stall
+from dashboard.schedulers.volcano.model import JobInfo, from_volcano_units
 from dashboard.schedulers.volcano.nodes import EmptyNodes, stored_nodes
 from dashboard.schedulers.volcano.parsing.workloads import MessageHint, PendingReason
-from dashboard.schedulers.volcano.scheduling_info import JobInfo, from_volcano_units
 from dashboard.schedulers.volcano.snapshot import Snapshot
-from dashboard.schedulers.volcano.stalls import certain_stall, possible_stall
 from dashboard.schedulers.volcano.submissions import NewJobTrials
 
 _PRECEDENCE = {label: rank for rank, label in enumerate(causes.TITLES)}

@@ -18,7 +18,7 @@ from dashboard.domain.workloads import PodSet, WorkloadGroup
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import causes
-from dashboard.schedulers.volcano.scheduling_info import (
+from dashboard.schedulers.volcano.model import (
     MIN_RESOURCE,
     PODS,
     Resources,

@@ -10,10 +10,7 @@ from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.admission import Session
-from dashboard.schedulers.volcano.nodes import NodePool, nodes_in, stored_nodes
-from dashboard.schedulers.volcano.parsing.workloads import MessageHint
-from dashboard.schedulers.volcano.preemption import EVICTING_ACTIONS
-from dashboard.schedulers.volcano.scheduling_info import (
+from dashboard.schedulers.volcano.model import (
     JobInfo,
     QueueAttr,
     Resources,
@@ -23,6 +20,9 @@ from dashboard.schedulers.volcano.scheduling_info import (
     fits,
     zero_resources,
 )
+from dashboard.schedulers.volcano.nodes import NodePool, nodes_in, stored_nodes
+from dashboard.schedulers.volcano.parsing.workloads import MessageHint
+from dashboard.schedulers.volcano.preemption import EVICTING_ACTIONS
 from dashboard.schedulers.volcano.snapshot import Snapshot, awaits_pods
 
 NOT_STORED = (

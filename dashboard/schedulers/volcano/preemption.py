@@ -6,8 +6,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cached_property
 
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
-from dashboard.schedulers.volcano.nodes import IdleResources, nodes_in
-from dashboard.schedulers.volcano.scheduling_info import (
+from dashboard.schedulers.volcano.model import (
     MIN_RESOURCE,
     JobInfo,
     QueueAttr,
@@ -19,6 +18,7 @@ from dashboard.schedulers.volcano.scheduling_info import (
     fits,
     zero_resources,
 )
+from dashboard.schedulers.volcano.nodes import IdleResources, nodes_in
 from dashboard.schedulers.volcano.snapshot import Snapshot
 
 # A plugin takes the pod that needs room and the pods of one node, and returns those that may go.

@@ -4,15 +4,14 @@ from collections.abc import Collection, Mapping
 
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.schedulers.base import Scheduler
-from dashboard.schedulers.volcano import configuration, quota, stats, submissions
+from dashboard.schedulers.volcano import configuration, quota, submissions
 from dashboard.schedulers.volcano.actions import VolcanoActor, closing
-from dashboard.schedulers.volcano.cycles import simulated_scheduler
 from dashboard.schedulers.volcano.explain import VolcanoExplainer
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
 from dashboard.schedulers.volcano.reader import DEPLOYMENT_NAME, VolcanoReader
 from dashboard.schedulers.volcano.settings import settings_of
-from dashboard.schedulers.volcano.simulate import simulate
+from dashboard.schedulers.volcano.simulate import simulate, simulated_scheduler
 from dashboard.schedulers.volcano.words import WORDS
 
 
@@ -29,7 +28,7 @@ class Volcano(VolcanoReader, Scheduler):
     deployment = DEPLOYMENT_NAME
     named_levels = (Level.CLUSTER_QUEUE, Level.COHORT)
 
-    assess = staticmethod(stats.assess)
+    assess = staticmethod(quota.assess)
     settings_of = staticmethod(settings_of)
     quota_rows = staticmethod(quota.quota_rows)
     totals = staticmethod(quota.totals)

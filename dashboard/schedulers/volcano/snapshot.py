@@ -22,9 +22,7 @@ from dashboard.domain.workloads import (
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import configuration, quota, specs
 from dashboard.schedulers.volcano.configuration import CAPACITY, DEFAULT_OVERCOMMIT, Policy
-from dashboard.schedulers.volcano.nodes import NodePool
-from dashboard.schedulers.volcano.parsing.workloads import MessageHint
-from dashboard.schedulers.volcano.scheduling_info import (
+from dashboard.schedulers.volcano.model import (
     MIN_RESOURCE,
     PODS,
     GangSpec,
@@ -41,6 +39,8 @@ from dashboard.schedulers.volcano.scheduling_info import (
     to_volcano_units,
     zero_resources,
 )
+from dashboard.schedulers.volcano.nodes import NodePool
+from dashboard.schedulers.volcano.parsing.workloads import MessageHint
 
 MAX_PODS = 10_000  # The model leaves out any further pods of one job.
 MAX_SEARCHES = 1500  # It gives up after searching this many nodes for victims.

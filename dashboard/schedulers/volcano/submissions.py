@@ -20,8 +20,8 @@ from dashboard.schedulers.volcano import placement
 from dashboard.schedulers.volcano.admission import AdmissionAttempt, Session
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import JOB, QUEUE_NAME
+from dashboard.schedulers.volcano.model import GangSpec, JobInfo
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, STAGES, MessageHint
-from dashboard.schedulers.volcano.scheduling_info import GangSpec, JobInfo
 from dashboard.schedulers.volcano.snapshot import MAX_SEARCHES, Snapshot
 
 
