@@ -45,9 +45,8 @@ def around(group: Json, vcjob: Json | None) -> Iterator[Json]:
 def strays(namespace: str) -> Iterator[Json]:
     if namespace == MEMBER_NAMESPACE:
         queue = {"scheduling.volcano.sh/queue-name": "sandbx"}
-        pod = pods.new_object(
-            "v1", "Pod", "notebook", namespace, pods.ago(minutes=12), annotations=queue
-        )
+        at = pods.ago(minutes=12)
+        pod = pods.new_object("v1", "Pod", "notebook", namespace, at, annotations=queue)
         yield pod | {"spec": _SPEC, "status": {"phase": "Pending"}}
 
 
@@ -56,10 +55,8 @@ def _pods(group: Json, vcjob: Json | None, at: str) -> Iterator[Json]:
     owner = next(iter(metadata.get("ownerReferences", ())), {"kind": "", "name": metadata["name"]})
     metadata_fields: Json = {"annotations": {"scheduling.k8s.io/group-name": metadata["name"]}}
     if vcjob:
-        metadata_fields |= {
-            "labels": {"volcano.sh/job-name": owner["name"]},
-            "ownerReferences": [owner],
-        }
+        metadata_fields["labels"] = {"volcano.sh/job-name": owner["name"]}
+        metadata_fields["ownerReferences"] = [owner]
         suffixes = [
             f"-{task['name']}-{number}"
             for task in vcjob["spec"]["tasks"]
@@ -71,7 +68,5 @@ def _pods(group: Json, vcjob: Json | None, at: str) -> Iterator[Json]:
         size = max(group["status"].get("running", 0), group["spec"]["minMember"])
         suffixes = ["-" + pods.random_suffix(f"{owner['name']}/{number}") for number in range(size)]
     for suffix in suffixes:
-        pod = pods.new_object(
-            "v1", "Pod", owner["name"] + suffix, metadata["namespace"], at, **metadata_fields
-        )
-        yield pod | {"spec": _SPEC}
+        names = owner["name"] + suffix, metadata["namespace"]
+        yield pods.new_object("v1", "Pod", *names, at, **metadata_fields) | {"spec": _SPEC}

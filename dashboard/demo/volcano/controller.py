@@ -66,11 +66,8 @@ class QueueController:
                     self.close(child, by_parent=True)
 
     def _open(self, name: str) -> None:
-        if (
-            name != ROOT
-            and self.state(name) != "Open"
-            and self.state(QUEUES[name].parent) == "Open"
-        ):
+        is_shut = name != ROOT and self.state(name) != "Open"
+        if is_shut and self.state(QUEUES[name].parent) == "Open":
             self._set_state(name, "Open", by_parent=False)
             for child in organisation.children(name):
                 annotations = self._stored(child)["metadata"].get("annotations", {})
@@ -127,10 +124,8 @@ class VolcanoController:
             self._apply_edits()
             while (start := self._simulation.now) < time:
                 self._step(start, min(time, start + _LONGEST_STEP))
-            self._queues.finish_closing(
-                {job.queue for job in self._changed_jobs},
-                {job.queue for job in self._jobs.values() if job.has_pod_group},
-            )
+            with_pod_groups = {job.queue for job in self._jobs.values() if job.has_pod_group}
+            self._queues.finish_closing({job.queue for job in self._changed_jobs}, with_pod_groups)
             self._publish()
 
     def _edited_queues(self) -> dict[QueueKey, QueueRecord]:
@@ -216,18 +211,10 @@ class VolcanoController:
         ]
         assert _VOLCANO.assemble
         record = _VOLCANO.assemble(parts, self._setup)
-        group = WorkloadGroup(
-            job.namespace,
-            "",
-            job.queue,
-            record.state,
-            record.resources,
-            1,
-            record.scheduling_status,
-        )
-        workload = WorkloadInfo(
-            job.uid, group, record.sort_key, record.priority or 0, job.created_at, None, None, False
-        )
+        state, status, priority = record.state, record.scheduling_status, record.priority or 0
+        group = WorkloadGroup(job.namespace, "", job.queue, state, record.resources, 1, status)
+        times = job.created_at, None, None
+        workload = WorkloadInfo(job.uid, group, record.sort_key, priority, *times, False)
         self._simulation.submit(workload, None if job.is_relay else job.runtime)
 
     def _schedule_until(self, time: datetime) -> None:
@@ -249,9 +236,7 @@ class VolcanoController:
                 job.runtime = relay.runtime(at, ends)
                 self._simulation.end_at(job.uid, at + job.runtime)
             job.enqueued_at, job.started_at = job.enqueued_at or at, job.started_at or at
-            job.placed = next(
-                int(held.amount) for held in transition.held if held.resource == "pods"
-            )
+            job.placed = int({held.resource: held.amount for held in transition.held}["pods"])
 
     def _publish(self) -> None:
         store = self.store

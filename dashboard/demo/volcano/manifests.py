@@ -4,15 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from dashboard.demo.objects import GPU, manifest, namespace, quantity, stable_uid
 from dashboard.demo.store import Json, timestamp
-from dashboard.demo.volcano.organisation import (
-    NODES,
-    PRIORITIES,
-    QUEUES,
-    ROOT,
-    TEAMS,
-    DemoJob,
-    PodGroupOwner,
-)
+from dashboard.demo.volcano import organisation
+from dashboard.demo.volcano.organisation import NODES, QUEUES, ROOT, DemoJob, PodGroupOwner
 
 _SCHEDULING = "scheduling.volcano.sh/v1beta1"
 _CONFIGURATION = """\
@@ -43,22 +36,17 @@ def quantities(amounts: Mapping[str, int]) -> dict[str, str]:
 
 
 def fixed_objects() -> Iterator[Json]:
-    yield manifest(
-        "v1",
-        "ConfigMap",
-        "volcano-scheduler-configmap",
-        "volcano-system",
-        data={"volcano-scheduler.conf": _CONFIGURATION},
-    )
+    data = {"volcano-scheduler.conf": _CONFIGURATION}
+    yield manifest("v1", "ConfigMap", "volcano-scheduler-configmap", "volcano-system", data=data)
     for name, amounts in NODES.items():
         offered = quantities(amounts | {"pods": 110})
         ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
         status = {"allocatable": offered, "capacity": offered, "conditions": [ready]}
         yield manifest("v1", "Node", name, spec={}, status=status)
-    for name, value in PRIORITIES.items():
+    for name, value in organisation.PRIORITIES.items():
         yield manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
     yield from map(namespace, ("default", "serving"))
-    for team in reversed(TEAMS):
+    for team in reversed(organisation.TEAMS):
         yield namespace(team.namespace, team=team.namespace, department=QUEUES[team.queue].parent)
     yield from map(_queue, QUEUES)
 
@@ -76,9 +64,8 @@ def _queue(name: str) -> Json:
         "capability": quantities(queue.capability),
         "guarantee": {"resource": quantities(queue.guarantee)} if queue.guarantee else {},
     }
-    spec = {"dequeueStrategy": "traverse", "reclaimable": name != ROOT, "weight": 1} | {
-        field: value for field, value in optional.items() if value
-    }
+    spec: Json = {"dequeueStrategy": "traverse", "reclaimable": name != ROOT, "weight": 1}
+    spec |= {field: value for field, value in optional.items() if value}
     written = manifest(_SCHEDULING, "Queue", name, spec=spec, status=queue_status("Open", {}))
     if queue.is_in_git:
         written["metadata"]["labels"] = {
@@ -91,11 +78,8 @@ def _queue(name: str) -> Json:
 def vcjob(job: DemoJob) -> Json:
     requests = quantities(job.pod)
     limits = {"limits": {GPU: requests[GPU]}} if GPU in requests else {}
-    container = {
-        "name": "main",
-        "image": "example.com/batch:1",
-        "resources": {"requests": requests, **limits},
-    }
+    resources = {"requests": requests, **limits}
+    container = {"name": "main", "image": "example.com/batch:1", "resources": resources}
     task = {
         "name": _TASK,
         "replicas": job.replicas,

@@ -164,10 +164,9 @@ def showcase_jobs(start: datetime, today: datetime) -> list[DemoJob]:
 
 def relay_job(number: int, at: datetime) -> DemoJob:
     """Return a short job of the relay. Its runtime is set when it starts."""
-    name = f"caption-batch-{number}"
-    return DemoJob(
-        "serving", "inference", name, stable_uid(name), at, timedelta(), cores(4), is_relay=True
-    )
+    name, pod = f"caption-batch-{number}", cores(4)
+    uid = stable_uid(name)
+    return DemoJob("serving", "inference", name, uid, at, timedelta(), pod, is_relay=True)
 
 
 def submissions(
@@ -202,6 +201,5 @@ def submissions(
 def _load_factor(team: Team, since_today: timedelta) -> float:
     """Vary the load in waves that count from today, so that the demo always opens equally busy."""
     days = since_today / timedelta(days=1)
-    return (1 + 0.4 * math.cos(math.tau * days)) * (
-        1 + 0.4 * math.sin(math.tau * days / 3.7 + len(team.namespace))
-    )
+    daily = 1 + 0.4 * math.cos(math.tau * days)
+    return daily * (1 + 0.4 * math.sin(math.tau * days / 3.7 + len(team.namespace)))
