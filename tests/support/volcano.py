@@ -57,7 +57,8 @@ def _object(api, kind, name, namespace="", **fields):
 
 
 def config_map(plugin="capacity", text=None, name="volcano-scheduler-configmap"):
-    text = text or f"actions: enqueue, allocate\ntiers:\n- plugins:\n  - {_PLUGINS[plugin]}\n"
+    plugins = f"- plugins:\n  - name: gang\n  - {_PLUGINS[plugin]}\n"
+    text = text or f"actions: enqueue, allocate\ntiers:\n{plugins}"
     return _object("v1", "ConfigMap", name, "volcano-system", data={"volcano-scheduler.conf": text})
 
 

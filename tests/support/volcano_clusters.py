@@ -17,17 +17,19 @@ from tests.support.waiting import created
 VOLCANO = SCHEDULERS["volcano"]
 PRIORITIES = {"": 0, "high": 10}
 _QUOTA_FIELDS = ("capability", "deserved", "guarantee")
+_FIRST_TIER = {"priority": "{name: priority}", "gang": "{name: gang, enablePreemptable: false}"}
 
 
-def config(plugin="capacity", evicts="", overcommit=False):
+def config(plugin="capacity", evicts="", overcommit=False, first_tier=("priority", "gang")):
     """`evicts` lists further actions, each with a comma after it."""
     hierarchy = ", enableHierarchy: true" if plugin == "capacity" else ""
     second_tier = f"{{name: {plugin.removesuffix('-flat')}{hierarchy}}}"
     if overcommit:
         second_tier += ", {name: overcommit}"
+    plugins = ", ".join(_FIRST_TIER[name] for name in first_tier)
     return v.config_map(
         text=f"actions: enqueue, allocate, {evicts} backfill\ntiers:\n"
-        "- plugins: [{name: priority}, {name: gang, enablePreemptable: false}]\n"
+        f"- plugins: [{plugins}]\n"
         f"- plugins: [{second_tier}]\n"
     )
 

@@ -1,14 +1,14 @@
 """Decides whether one job can start. Causes, the fit check and the simulation all ask here."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from math import inf
 from typing import NamedTuple
 
 from dashboard.domain.queues import QueueKey
-from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.volcano.model import JobInfo, TaskInfo
 from dashboard.schedulers.volcano.parsing.workloads import MessageHint
-from dashboard.schedulers.volcano.preemption import EVICTING_ACTIONS, EvictingAction
+from dashboard.schedulers.volcano.preemption import PreemptAction, ReclaimAction
 from dashboard.schedulers.volcano.snapshot import MAX_PODS, Snapshot
 
 
@@ -28,13 +28,13 @@ class ResourceCheck(NamedTuple):
 
     @property
     def fails(self) -> bool:
-        return self.needed > self.maximum - self.used - self.inqueue
+        return self.needed > self.available
 
 
 class AdmissionAttempt(NamedTuple):
     """Tells where a job's pods would go and whom they would evict, or what stops the job."""
 
-    refused_by: str = ""  # The action that refuses it: enqueue or allocate.
+    is_refused: bool = False
     failed_checks: Sequence[ResourceCheck] = ()
     hint: str = ""  # What allocate would write in the PodGroup's message.
     assignment: Mapping[TaskInfo, int] = {}  # The node of each pod.
@@ -44,15 +44,14 @@ class AdmissionAttempt(NamedTuple):
 
 def enqueue_checks(snapshot: Snapshot, job: JobInfo) -> Iterator[ResourceCheck]:
     """Yield what a Pending job must pass: the real capabilities, and the overcommit plugin."""
-    overcommit_factor = float(snapshot.configuration["overcommit"] or 0)
     for resource, needed in job.gang.min_resources or ():
         for queue in reversed(job.queue.path):
             if (capability := queue.real_capability[resource]) < inf:
                 used, inqueue = queue.inelastic[resource], queue.inqueue[resource]
                 yield ResourceCheck(resource, needed, capability, used, inqueue, queue.key)
-        if overcommit_factor and (total := snapshot.total[resource]) < inf:
+        if snapshot.overcommit_factor and (total := snapshot.total[resource]) < inf:
             used, inqueue = snapshot.used[resource], snapshot.inqueue[resource]
-            yield ResourceCheck(resource, needed, total * overcommit_factor, used, inqueue)
+            yield ResourceCheck(resource, needed, total * snapshot.overcommit_factor, used, inqueue)
 
 
 def allocate_checks(snapshot: Snapshot, job: JobInfo) -> Iterator[ResourceCheck]:
@@ -70,83 +69,72 @@ def allocate_checks(snapshot: Snapshot, job: JobInfo) -> Iterator[ResourceCheck]
 class Session:
     """Stands for one scheduling cycle on a snapshot."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, *, whole_gangs: bool = False) -> None:
+        """With `whole_gangs`, allocate tries a job's whole minimum even without the gang plugin."""
+        self._snapshot, self._whole_gangs = snapshot, whole_gangs or snapshot.has_gang_plugin
         # A pod that has got or lost its node in this cycle can neither be evicted nor evict.
         self._moved: set[TaskInfo] = set()
-        self._evicting_actions: dict[str, EvictingAction] = {}
+        self._next_task: dict[JobInfo, int] = {}  # Allocate tries each pod only once in a cycle.
+        self._evicting_actions: dict[str, PreemptAction | ReclaimAction] = {}
 
-    def try_admit(
-        self, job: JobInfo, actions: Sequence[str], tries_nodes: bool = True
-    ) -> AdmissionAttempt:
-        """Tell what these actions would do for the job. The snapshot is left as it was.
+    def try_admit(self, job: JobInfo, action: str, *, sums_only: bool = False) -> AdmissionAttempt:
+        """Tell what that action would do for the job. The snapshot is left as it was.
 
-        Without `tries_nodes`, only sums are compared: no pod is placed and no victim is sought."""
+        With `sums_only`, no pod is placed, no victim is sought, and all failed checks are given."""
         snapshot, gang = self._snapshot, job.gang
-        if job.state == WorkloadState.PENDING and "enqueue" in actions:
-            failed = [check for check in enqueue_checks(snapshot, job) if check.fails]
-            if failed or not (gang.min_resources is None or job.queue.admits(gang.min_resources)):
-                return AdmissionAttempt("enqueue", failed)
-        if not tries_nodes:
-            return self._compare_sums(job) if "allocate" in actions else AdmissionAttempt()
+        # Without the enqueue action, every job is Inqueue at once. Backfill asks no queue.
+        if action == "backfill" or (action == "enqueue" and action not in snapshot.actions):
+            return AdmissionAttempt()
+        if action == "enqueue":
+            failures = (check for check in enqueue_checks(snapshot, job) if check.fails)
+            failed = list(islice(failures, None if sums_only else 1))
+            is_admitted = gang.min_resources is None or job.queue.admits(gang.min_resources)
+            return AdmissionAttempt(bool(failed) or not is_admitted, failed)
         # Of so large a gang, the snapshot may not have every pod.
-        if gang.min_available >= MAX_PODS and (attempt := self._compare_sums(job)).refused_by:
-            return attempt
-        attempt = AdmissionAttempt()
-        for action in actions:
-            if action == "allocate":
-                if (attempt := self._allocate(job)).assignment:
-                    break
-            elif action in EVICTING_ACTIONS and gang.knows_requests and not job.is_ready:
-                if action not in self._evicting_actions:
-                    self._evicting_actions[action] = EVICTING_ACTIONS[action](snapshot, self._moved)
-                assignment, victims = self._evicting_actions[action].find_victims(job)
-                if assignment:
-                    return AdmissionAttempt(assignment=assignment, victims=victims)
-        return attempt
+        if sums_only or (gang.min_available >= MAX_PODS and not job.placed):
+            failed = [check for check in allocate_checks(snapshot, job) if check.fails]
+            if not job.queue.can_allocate(gang.minimum):
+                return AdmissionAttempt(True, failed, MessageHint.NOT_TRIED)
+            if failed or sums_only:
+                return AdmissionAttempt(bool(failed), failed, MessageHint.NODES_FULL)
+        if action == "allocate":
+            return self._allocate(job)
+        if action not in self._evicting_actions:
+            action_class = PreemptAction if action == "preempt" else ReclaimAction
+            self._evicting_actions[action] = action_class(snapshot, self._moved)
+        assignment, victims = self._evicting_actions[action].find_victims(job)
+        return AdmissionAttempt(not assignment, assignment=assignment, victims=victims)
 
-    def try_starving_jobs(self, action: str) -> Iterator[tuple[JobInfo, AdmissionAttempt]]:
-        """Yield the jobs that lack their minimum, and that preempt or reclaim finds room for."""
-        snapshot, refused = self._snapshot, set()
-        queues = [queue for queue in snapshot.queues.values() if queue.waiting and queue.is_open]
-        for queue in sorted(queues, key=snapshot.queue_order):
-            starving = [
-                job
-                for job in queue.waiting
-                if job.state != WorkloadState.PENDING and job.has_pods and not job.is_ready
-            ]
-            for job in sorted(starving, key=snapshot.job_order):
-                if job.may_evict and job.equivalence_key not in refused:
-                    if (attempt := self.try_admit(job, [action])).assignment:
-                        yield job, attempt
-                    else:
-                        refused.add(job.equivalence_key)
+    def admitted_by(self, action: str) -> Iterator[tuple[JobInfo, AdmissionAttempt]]:
+        """Try the jobs that wait for the action, queue by queue, and yield those that it admits."""
+        queues = [queue for queue in self._snapshot.queues.values() if queue.waiting.get(action)]
+        for queue in sorted(queues, key=self._snapshot.queue_order):
+            for job in queue.waiting[action].in_order():
+                if not (attempt := self.try_admit(job, action)).is_refused:
+                    yield job, attempt
 
     def commit(self, attempt: AdmissionAttempt) -> None:
-        """Evict the victims, and put the pods on their nodes."""
+        """Evict the victims, whose jobs sit out this cycle, and put the pods on their nodes."""
         for victim in attempt.victims:
             self._snapshot.unassign(victim)
             self._snapshot.update_share(victim.job.queue)
+            for waiting in victim.job.queue.waiting.values():
+                waiting.discard(victim.job)
         for task, node in attempt.assignment.items():
             self._snapshot.assign(task, node)
+            self._next_task[task.job] = task.number + 1
         self._moved.update(attempt.victims, attempt.assignment)
 
-    def _compare_sums(self, job: JobInfo) -> AdmissionAttempt:
-        failed = [check for check in allocate_checks(self._snapshot, job) if check.fails]
-        if not job.queue.can_allocate(job.gang.minimum):
-            return AdmissionAttempt("allocate", failed, MessageHint.NOT_TRIED)
-        if failed:
-            return AdmissionAttempt("allocate", failed, MessageHint.NODES_FULL)
-        return AdmissionAttempt()
-
     def _allocate(self, job: JobInfo) -> AdmissionAttempt:
-        """Find nodes for enough pods to make the job ready, or for one more pod if it is."""
-        snapshot, queue = self._snapshot, job.queue
+        """Find nodes for enough pods to make the job ready, or for one more pod if it is.
+
+        Only the gang plugin makes pods wait for each other. Without it, one pod is enough."""
+        snapshot, queue, tasks = self._snapshot, job.queue, job.gang.tasks
         if queue.paused_resources and not job.gang.knows_requests:
-            return AdmissionAttempt("allocate", hint=MessageHint.NOT_TRIED)
-        assignment, refused, lacking_resource = {}, set(), ""
-        for number, spec in enumerate(job.gang.tasks):
-            if number in job.placed or spec in refused:
+            return AdmissionAttempt(True, hint=MessageHint.NOT_TRIED)
+        assignment, refused, lacking_resource, is_enough = {}, set(), "", False
+        for number in range(self._next_task.get(job, 0), len(tasks)):
+            if number in job.placed or (spec := tasks[number]) in refused:
                 continue
             if not queue.can_allocate(spec.requests):
                 refused.add(spec)
@@ -156,14 +144,13 @@ class Session:
             else:
                 assignment[task := TaskInfo(job, number)] = node
                 snapshot.assign(task, node)
-                if job.is_ready:
+                if is_enough := job.is_ready or not self._whole_gangs:
                     break
-        is_ready = job.is_ready
         for task in assignment:
             snapshot.unassign(task)
-        if is_ready and (assignment or not refused):
+        if is_enough or (job.is_ready and not refused):
             return AdmissionAttempt(assignment=assignment)
         if not lacking_resource:
-            return AdmissionAttempt("allocate", hint=MessageHint.NOT_TRIED)
+            return AdmissionAttempt(True, hint=MessageHint.NOT_TRIED)
         hint = MessageHint.PARTLY_PLACED if assignment else MessageHint.NODES_FULL
-        return AdmissionAttempt("allocate", hint=hint, lacking_resource=lacking_resource)
+        return AdmissionAttempt(True, hint=hint, lacking_resource=lacking_resource)

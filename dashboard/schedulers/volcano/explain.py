@@ -1,6 +1,6 @@
 """Explains why each job waits. Volcano's Events go stale within a minute, so they are not used."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
@@ -8,13 +8,8 @@ from functools import cached_property
 from math import inf
 from typing import Any
 
-from dashboard.domain.explanations import (
-    AdmissionResult,
-    Bottleneck,
-    FitDetails,
-    Obstacle,
-    ResourceFit,
-)
+from dashboard.domain import explanations
+from dashboard.domain.explanations import AdmissionResult, Bottleneck, FitDetails, Obstacle
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import QueueOrder
 from dashboard.domain.quantity import ZERO, format_amount, format_number
@@ -24,20 +19,15 @@ from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadGroup, WorkloadState
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import causes, configuration, kinds, placement
-from dashboard.schedulers.volcano.admission import (
-    ResourceCheck,
-    Session,
-    allocate_checks,
-    enqueue_checks,
-)
+from dashboard.schedulers.volcano import admission, causes, configuration, kinds, placement
+from dashboard.schedulers.volcano.admission import ResourceCheck, Session, allocate_checks
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.hierarchy_check import certain_stall, possible_stall
 from dashboard.schedulers.volcano.model import JobInfo, from_volcano_units
 from dashboard.schedulers.volcano.nodes import EmptyNodes, stored_nodes
 from dashboard.schedulers.volcano.parsing.workloads import MessageHint, PendingReason
 from dashboard.schedulers.volcano.snapshot import Snapshot
-from dashboard.schedulers.volcano.submissions import NewJobTrials
+from dashboard.schedulers.volcano.submissions import NewJobOutcome, NewJobTrials
 
 _PRECEDENCE = {label: rank for rank, label in enumerate(causes.TITLES)}
 
@@ -45,9 +35,8 @@ _PRECEDENCE = {label: rank for rank, label in enumerate(causes.TITLES)}
 class VolcanoExplainer(PendingExplainer):
     def __init__(self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats]) -> None:
         self._cluster_state, self._setup = cluster_state, cluster_state.setup
-        self._snapshot = Snapshot(cluster_state)
+        self._snapshot, self._trials = Snapshot(cluster_state), NewJobTrials(cluster_state)
         self._session = Session(self._snapshot)
-        self._trials = NewJobTrials(cluster_state)
         self._releases = configuration.possible_releases(cluster_state)
         self._may_share_by_weight = self._setup.policy in (Policy.PROPORTION, None)
         self._priority_classes: defaultdict[str, set[str]] = defaultdict(set)  # By queue.
@@ -86,7 +75,8 @@ class VolcanoExplainer(PendingExplainer):
         if group.cluster_queue not in snapshot.queues:
             return FitDetails()
         job = snapshot.job_like(group)
-        to_enqueue = list(enqueue_checks(snapshot, job)) if self._awaits_enqueue(group) else []
+        at_enqueue = self._awaits_enqueue(group)
+        to_enqueue = list(admission.enqueue_checks(snapshot, job)) if at_enqueue else []
         to_allocate = list(allocate_checks(snapshot, job))
         fits, deciding_checks = [], {}
         for resource, _ in job.gang.minimum:
@@ -96,24 +86,19 @@ class VolcanoExplainer(PendingExplainer):
             available = maximum = None
             if most is not None:
                 tightest = min(checks, key=lambda check: check.available)
-                deciding_checks[resource] = next(
-                    (check for check in checks if check.fails), tightest
-                )
+                failed = [check for check in checks if check.fails]
+                deciding_checks[resource] = failed[0] if failed else tightest
                 available = from_volcano_units(resource, max(0, min(tightest.available, most)))
                 maximum = from_volcano_units(resource, most)
-            fits.append(ResourceFit(None, None, resource, needed, available, maximum))
+            fits.append(explanations.ResourceFit(None, None, resource, needed, available, maximum))
         scarcest = next(iter([fit for fit in fits if fit.is_short] or fits), None)
         bottleneck = None
         if scarcest and scarcest.maximum and scarcest.available is not None:
             check, hierarchy = deciding_checks[scarcest.resource], snapshot.hierarchy
             competing = hierarchy.below([check.queue] if check.queue else hierarchy.roots)
+            amounts, names = (scarcest.available, scarcest.maximum), [key.name for key in competing]
             bottleneck = Bottleneck(
-                scarcest.resource,
-                (None,),
-                scarcest.available,
-                scarcest.maximum,
-                tuple(key.name for key in competing),
-                counts_reserved=bool(check.inqueue),
+                scarcest.resource, (None,), *amounts, tuple(names), bool(check.inqueue)
             )
         is_left_to_nodes = not any(check.fails for check in to_enqueue + to_allocate)
         return FitDetails(fits, bottleneck, notes=list(self._notes(group, is_left_to_nodes)))
@@ -130,29 +115,31 @@ class VolcanoExplainer(PendingExplainer):
         job = self._snapshot.job_like(group)
         if not job.queue.is_open:
             return causes.UNKNOWN(what="Volcano has not marked its queue as Open")
-        by_sums = self._session.try_admit(job, self._snapshot.actions, tries_nodes=False)
-        if by_sums.refused_by == "enqueue":
+        if self._session.try_admit(job, "enqueue", sums_only=True).is_refused:
             return None
-        attempts = self._trials.try_admit(workload, holders, by_sums)
-        # The guesses at the pods' nodes vote on whether it is refused, and whether it evicts.
-        outcomes = [(bool(attempt.refused_by), bool(attempt.victims)) for attempt in attempts]
-        attempt = attempts[outcomes.index(Counter(outcomes).most_common(1)[0][0])]
-        doubts = [placement.GUESSES_DIFFER] if len(set(outcomes)) > 1 else []
-        if attempt.refused_by:
-            obstacle = self._explain_refusal(group, job, by_sums.failed_checks, attempt.hint)
-            text = " ".join([obstacle.cause.text, *doubts])
+        by_sums = self._session.try_admit(job, "allocate", sums_only=True)
+        if by_sums.is_refused and (holders is None or not self._snapshot.evicting_actions):
+            outcome = NewJobOutcome(starts=False, hint=by_sums.hint)
+        elif holders is None:
+            outcome = self._trials.allocate(workload)
+        else:
+            outcome = self._trials.run(workload, holders)
+        caveats = [placement.GUESSES_DIFFER] if outcome.guesses_differ else []
+        if not outcome.starts:
+            obstacle = self._explain_refusal(group, job, by_sums.failed_checks, outcome.hint)
+            text = " ".join([obstacle.cause.text, *caveats])
             return obstacle._replace(cause=replace(obstacle.cause, text=text))
         if self._possible_stall:
             return self._possible_stall._replace(cause=causes.MAY_NOT_START)
         if self._setup.capacity is None:
             notes = ["Its queue has room. The nodes cannot be read, and may be full."]
         else:
-            notes = [placement.NOT_STORED, *doubts]
-        if attempt.victims:
+            notes = [placement.NOT_STORED, *caveats]
+        if outcome.preempts:
             notes.append("Volcano chooses the pods to evict, node by node.")
         elif self._may_share_by_weight:
             notes.append("Its queue's share by weight shrinks when other queues ask for more.")
-        return AdmissionResult(preempts=bool(attempt.victims), notes=notes)
+        return AdmissionResult(preempts=outcome.preempts, notes=notes)
 
     def _explain_refusal(
         self, group: WorkloadGroup, job: JobInfo, failed: Sequence[ResourceCheck], hint: str
@@ -199,14 +186,13 @@ class VolcanoExplainer(PendingExplainer):
 
     def _size_obstacles(self, group: WorkloadGroup, job: JobInfo) -> list[Obstacle]:
         """Return what would stop the job even if nothing else ran."""
-        checks = allocate_checks(self._snapshot, job)
-        exceeded = [check for check in checks if check.needed > check.maximum]
+        by_resource = defaultdict(list)
+        for check in allocate_checks(self._snapshot, job):
+            if check.needed > check.maximum:
+                by_resource[check.resource].append(check)
         obstacles = []
-        for resource in dict.fromkeys(check.resource for check in exceeded):
-            check = min(
-                (check for check in exceeded if check.resource == resource),
-                key=lambda check: (check.queue is not None, check.maximum),
-            )
+        for exceeded in by_resource.values():
+            check = min(exceeded, key=lambda check: (check.queue is not None, check.maximum))
             cause = causes.EXCEEDS_CAPABILITY if check.queue else causes.EXCEEDS_CLUSTER
             obstacles.append(cause(**_facts(check)))
         if not obstacles and (too_large := self._empty_nodes.obstacle(group)):
@@ -219,7 +205,7 @@ class VolcanoExplainer(PendingExplainer):
             return []
         at_enqueue = self._awaits_enqueue(group)
         action = "enqueue" if at_enqueue else "allocate"
-        failed = self._session.try_admit(job, [action], tries_nodes=False).failed_checks
+        failed = self._session.try_admit(job, action, sums_only=True).failed_checks
         obstacles: dict[str, Obstacle] = {}
         for check in failed:
             if check.queue or at_enqueue:
@@ -228,10 +214,8 @@ class VolcanoExplainer(PendingExplainer):
         hint = group.scheduling_status.hint
         if not at_enqueue and (told := self._from_message(group, job, hint, bool(obstacles))):
             obstacles.setdefault(told.cause.label, told)
-        waits_for_capacity = any(
-            obstacle.cause.waits_for_capacity for obstacle in obstacles.values()
-        )
-        if waits_for_capacity and (cluster_full := self._cluster_full(job)):
+        is_short = any(obstacle.cause.waits_for_capacity for obstacle in obstacles.values())
+        if is_short and (cluster_full := self._cluster_full(job)):
             obstacles[cluster_full.cause.label] = cluster_full
         return list(obstacles.values())
 
@@ -260,6 +244,8 @@ class VolcanoExplainer(PendingExplainer):
         """Return the cause that the PodGroup's message gives. Only that tells of its pods."""
         _, needed = group.scheduling_status.gang or (0, 0)
         match hint:
+            case "" if not self._snapshot.has_gang_plugin:  # No other plugin writes a message.
+                return self._cluster_full(job)
             case "" if group.state == WorkloadState.RESERVED:
                 return causes.NO_PODS(is_sure=False)
             case MessageHint.FEW_PODS:
@@ -302,6 +288,8 @@ class VolcanoExplainer(PendingExplainer):
                 "a plugin may hold it back, or Volcano's scheduler may be down",
                 is_sure=False,
             )
+        if not (self._snapshot.has_gang_plugin or group.scheduling_status.hint):
+            return causes.UNKNOWN(what="without its gang plugin, Volcano writes no message")
         return causes.UNKNOWN(what="its queue has room, and Volcano's message names no node")
 
     def _notes(self, group: WorkloadGroup, is_left_to_nodes: bool) -> Iterator[str]:
@@ -337,10 +325,8 @@ def _precedence(obstacle: Obstacle) -> float:
 def _facts(check: ResourceCheck) -> dict[str, Any]:
     """Return the names and amounts that a cause's text takes."""
     resource = check.resource
-    needed, maximum, used, inqueue = (
-        from_volcano_units(resource, amount)
-        for amount in (check.needed, check.maximum, check.used, check.inqueue)
-    )
+    amounts = check.needed, check.maximum, check.used, check.inqueue
+    needed, maximum, used, inqueue = (from_volcano_units(resource, amount) for amount in amounts)
     if check.queue is None and resource != "cpu":  # Overcommit gives parts of a device.
         maximum //= 1
     available = maximum - used - inqueue

@@ -1,10 +1,10 @@
-"""Makes the capacity plugin's check of the tree. From v1.11 to v1.13, a failure stops all jobs.
+"""Finds the faults in the tree of queues at which the capacity plugin stops all scheduling.
 
-This follows `checkHierarchicalQueue` in pkg/scheduler/plugins/capacity/capacity.go of each tag.
-"""
+From v1.11 to v1.13, these include a failure of its `checkHierarchicalQueue`, which this follows."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from dashboard.domain.explanations import Obstacle
@@ -14,20 +14,10 @@ from dashboard.domain.records import Releases, Setup, before, since
 from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import causes, configuration
+from dashboard.schedulers.volcano import causes, configuration, specs
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import ROOT
-from dashboard.schedulers.volcano.specs import (
-    ALWAYS_LISTED,
-    CAPABILITY,
-    DESERVED,
-    GUARANTEE,
-    Amounts,
-    Excess,
-    QueueQuota,
-    QueueTree,
-    excesses,
-)
+from dashboard.schedulers.volcano.specs import Amounts, Excess, QueueQuota, QueueTree, excesses
 
 STALLING = since(1, 11) & before(1, 14)
 _VGPU = tuple(f"volcano.sh/vgpu-{part}" for part in ("memory", "memory-percentage", "cores"))
@@ -101,15 +91,13 @@ def _caveat(check: HierarchyCheck, failed: list[Excess], cluster_state: ClusterS
             "Not all of those releases do, and the exact one is unknown. Let Queuedeck read the "
             "scheduler's Deployment, which QUEUEDECK_VOLCANO_DEPLOYMENT names."
         )
-    if check.goes_by_demand and all(
-        excess.field == DESERVED and excess.limit is not None for excess in failed
-    ):
+    are_shares = all(over.field == specs.DESERVED and over.limit is not None for over in failed)
+    if check.goes_by_demand and are_shares:
         return "In v1.11 that happens only while their pods request as much."
-    if all(excess.parent == ROOT for excess in failed) and (
-        any(kind == NODE.name for kind, *_ in cluster_state.unreadable)
-        # Before v1.13, the root's `deserved` is always the nodes' total.
-        or (check.inherits_all and not cluster_state.setup.capacity)
-    ):
+    lacks_a_node = any(kind == NODE.name for kind, *_ in cluster_state.unreadable)
+    # Before v1.13, the root's `deserved` is always the nodes' total.
+    lacks_total = lacks_a_node or (check.inherits_all and not cluster_state.setup.capacity)
+    if lacks_total and all(excess.parent == ROOT for excess in failed):
         return "Not all nodes can be read, so their total is unknown."
     return ""
 
@@ -122,23 +110,18 @@ def failures(
 ) -> list[Excess]:
     """Return all that fails the check at the root, and at the queues that `visits` leads to."""
     total = _nodes_total(tree, setup)
-    root = _ParentQuota(ROOT, _root_capability(check, tree, total), total, total, None)
     failed: list[Excess] = []
-    parents = [root]
+    parents = [_ParentQuota(ROOT, _root_capability(check, tree, total), total, total, None)]
     for parent in parents:
         failed += _failed_sums(check, tree, parent)
         for child in filter(visits, tree.children(parent.name)):
-            quota = tree.quota(child)
-            failed += excesses(
-                CAPABILITY, child.name, parent.name, quota.capability, parent.capability
-            )
-            if tree.children(child.name):
-                capability = _inherited(check, quota.capability, parent.capability)
-                real = _old_real_capability(check, tree, parent, quota)
+            name, quota, limits = child.name, tree.quota(child), parent.capability
+            failed += excesses(specs.CAPABILITY, name, parent.name, quota.capability, limits)
+            if tree.children(name):
+                capability = _inherited(check, quota.capability, limits)
+                real = _real_capability(check, tree, parent, quota)
                 deserved = quota.deserved if check.inherits_all else _deserved(check, quota, real)
-                parents.append(
-                    _ParentQuota(child.name, capability, real, deserved, quota.guarantee)
-                )
+                parents.append(_ParentQuota(name, capability, real, deserved, quota.guarantee))
     return [excess for excess in failed if excess.resource not in check.ignored]
 
 
@@ -152,9 +135,8 @@ def capability_failures(
     limits = _root_capability(check, tree, _nodes_total(tree, setup))
     for ancestor in reversed(above):
         limits = _inherited(check, tree.quota(ancestor).capability, limits)
-    failed = excesses(
-        CAPABILITY, leaf.name, leaf.parent or ROOT, tree.quota(leaf).capability, limits
-    )
+    capability = tree.quota(leaf).capability
+    failed = excesses(specs.CAPABILITY, leaf.name, leaf.parent or ROOT, capability, limits)
     return [excess for excess in failed if excess.resource not in check.ignored]
 
 
@@ -170,30 +152,28 @@ class _ParentQuota(NamedTuple):
 
 def _failed_sums(check: HierarchyCheck, tree: QueueTree, parent: _ParentQuota) -> Iterator[Excess]:
     name = parent.name
-    guaranteed = tree.total(name, GUARANTEE)
+    guaranteed = tree.total(name, specs.GUARANTEE)
     if parent.guarantee is not None:
-        yield from excesses(GUARANTEE, "", name, guaranteed, parent.guarantee)
+        yield from excesses(specs.GUARANTEE, "", name, guaranteed, parent.guarantee)
     if check.goes_by_demand:
         promised = {resource: amount for resource, amount in guaranteed.items() if amount}
-        yield from excesses(GUARANTEE, "", name, promised, parent.real_capability)
-    deserved = tree.total(name, DESERVED)
+        yield from excesses(specs.GUARANTEE, "", name, promised, parent.real_capability)
+    deserved = tree.total(name, specs.DESERVED)
     if check.inherits_all:
         # The root keeps the `deserved` that it once got. A failed check clears that, and the next
         # cycle takes the nodes' total. So both must be too small.
         kept = tree.quota(tree.get(ROOT)).deserved if name == ROOT else {}
-        if _is_empty(kept) or any(excesses(DESERVED, "", name, deserved, kept)):
-            yield from excesses(DESERVED, "", name, deserved, parent.deserved)
+        if _is_empty(kept) or any(excesses(specs.DESERVED, "", name, deserved, kept)):
+            yield from excesses(specs.DESERVED, "", name, deserved, parent.deserved)
         return
     children = tree.quotas_under(name)
     if guaranteed:
         deserved = add_up(_larger(child.deserved, child.guarantee) for child in children)
-    if any(excesses(DESERVED, "", name, deserved, parent.deserved)):  # Cutting only lowers it.
-        shares = add_up(
-            _deserved(check, child, _old_real_capability(check, tree, parent, child))
-            for child in children
-        )
-        listed = dict.fromkeys(tree.total(name, DESERVED), ZERO)
-        yield from excesses(DESERVED, "", name, listed | shares, parent.deserved)
+    if any(excesses(specs.DESERVED, "", name, deserved, parent.deserved)):  # A cut only lowers it.
+        real = partial(_real_capability, check, tree, parent)
+        shares = add_up(_deserved(check, child, real(child)) for child in children)
+        listed = dict.fromkeys(tree.total(name, specs.DESERVED), ZERO)
+        yield from excesses(specs.DESERVED, "", name, listed | shares, parent.deserved)
 
 
 def _nodes_total(tree: QueueTree, setup: Setup) -> Amounts:
@@ -213,44 +193,34 @@ def _inherited(check: HierarchyCheck, child: Amounts, parent: Amounts) -> Amount
     """Return a child's capability, with what it takes over from its parent's."""
     cpu_and_memory = {
         resource: child[resource] if child.get(resource, ZERO) > 0 else parent.get(resource, ZERO)
-        for resource in ALWAYS_LISTED
+        for resource in specs.ALWAYS_LISTED
     }
     return {**(parent if check.inherits_all else {}), **child, **cpu_and_memory}
 
 
-def _old_real_capability(
+def _real_capability(
     check: HierarchyCheck, tree: QueueTree, parent: _ParentQuota, child: QueueQuota
 ) -> Amounts:
-    """Return `realCapability` as these releases had it while they checked the tree.
-
-    From v1.12, a device that is all guaranteed drops out of it, and so limits nothing."""
-    guaranteed = tree.total(parent.name, GUARANTEE)
-    spare = {
-        resource: max(ZERO, left)
-        for resource, amount in parent.real_capability.items()
-        if (left := amount - guaranteed.get(resource, ZERO)) > 0
-        or resource in ALWAYS_LISTED
-        or check.goes_by_demand
-    }
+    """Return each `realCapability`. From v1.12, a device that is all guaranteed has none."""
+    guaranteed, real = tree.total(parent.name, specs.GUARANTEE), {}
     caps = _inherited(check, child.capability, parent.capability)
-    return _capped(add_up([spare, child.guarantee]), caps)
+    for name in {**parent.real_capability, **child.guarantee}:
+        whole, kept = parent.real_capability.get(name, ZERO), guaranteed.get(name, ZERO)
+        stays_listed = check.goes_by_demand or name in (*specs.ALWAYS_LISTED, *child.guarantee)
+        if whole > kept or stays_listed:
+            guarantee = child.guarantee.get(name, ZERO)
+            real[name] = specs.real_capability(whole, kept - guarantee, guarantee, caps.get(name))
+    return real
 
 
-def _deserved(check: HierarchyCheck, quota: QueueQuota, real_capability: Amounts) -> Amounts:
-    share = _larger(_capped(quota.deserved, real_capability), quota.guarantee)
+def _deserved(check: HierarchyCheck, quota: QueueQuota, limits: Amounts) -> Amounts:
+    cut = {name: min(amount, limits.get(name, ENDLESS)) for name, amount in quota.deserved.items()}
+    share = _larger(cut, quota.guarantee)
     return {name: amount for name, amount in share.items() if amount or not check.drops_zeroes}
 
 
 def _larger(first: Amounts, second: Amounts) -> Amounts:
-    if not second:
-        return first
-    return {
-        name: max(first.get(name, ZERO), second.get(name, ZERO)) for name in {**first, **second}
-    }
-
-
-def _capped(amounts: Amounts, limits: Amounts) -> Amounts:
-    return {name: min(amount, limits.get(name, ENDLESS)) for name, amount in amounts.items()}
+    return {**first, **{name: max(first.get(name, ZERO), second[name]) for name in second}}
 
 
 def _is_empty(amounts: Amounts) -> bool:
@@ -261,12 +231,9 @@ def certain_stall(cluster_state: ClusterState, hierarchy: Hierarchy) -> Obstacle
     """Return what stops Volcano, provided that it runs the capacity plugin with hierarchy."""
     queues, is_plugin_known = cluster_state.queues, bool(cluster_state.setup.policy)
     parents = {key.name for key in queues if key.level == Level.COHORT}
-    if any(
-        group.cluster_queue in parents
-        and group.scheduling_status.gang
-        and (is_plugin_known or group.state == WorkloadState.PENDING)
-        for group in cluster_state.workloads
-    ):
+    strays = [group for group in cluster_state.workloads if group.cluster_queue in parents]
+    states = {group.state for group in strays if group.scheduling_status.gang}
+    if WorkloadState.PENDING in states or (states and is_plugin_known):
         return causes.STALLED(
             why="a job has been put in a queue that has queues below it",
             cure="Delete the PodGroup that is in a parent queue. The cascade lists it.",
@@ -286,8 +253,6 @@ def certain_stall(cluster_state: ClusterState, hierarchy: Hierarchy) -> Obstacle
 
 def possible_stall(cluster_state: ClusterState) -> Obstacle | None:
     """Return a stall that depends on something unknown, such as the release."""
-    if caveat := check_hierarchy(cluster_state).caveat:
-        return causes.MAY_BE_STALLED(
-            why=_ABOVE_PARENT, caveat=caveat, cure=_LOWER_IT, is_sure=False
-        )
-    return None
+    if not (caveat := check_hierarchy(cluster_state).caveat):
+        return None
+    return causes.MAY_BE_STALLED(why=_ABOVE_PARENT, caveat=caveat, cure=_LOWER_IT, is_sure=False)

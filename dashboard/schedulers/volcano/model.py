@@ -2,19 +2,20 @@
 
 Amounts are floats in Volcano's own units: bytes of memory, and thousandths of everything else."""
 
+from bisect import bisect_left, insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 from dashboard.domain.queues import QueueKey
 
-Resources = dict[str, float]
 Requests = tuple[tuple[str, float], ...]  # These list only the resources that are not zero.
+JobOrder = tuple[int, bool, float, str]
 
-MIN_RESOURCE = 0.1  # Volcano ignores a smaller difference.
 PODS = "pods"
 
 
@@ -26,30 +27,32 @@ def from_volcano_units(resource: str, amount: float) -> Decimal:
     return Decimal(round(amount)) / (1 if resource == "memory" else 1000)
 
 
-def zero_resources() -> Resources:
-    return defaultdict(float)
+class Resources(dict[str, float]):
+    """Holds an amount of each resource, which is zero if it is not listed."""
 
+    TOLERANCE = 0.1  # Volcano ignores a smaller difference.
 
-def add(total: Resources, requests: Iterable[tuple[str, float]], times: int = 1) -> None:
-    for resource, amount in requests:
-        total[resource] += amount * times
+    def __missing__(self, resource: str) -> float:
+        return 0.0
 
+    def add(self, requests: Iterable[tuple[str, float]], times: int = 1) -> None:
+        for resource, amount in requests:
+            self[resource] += amount * times
 
-def multiply(requests: Requests, factor: float) -> Requests:
-    """Round the products to whole units, so that sums of them stay exact."""
-    return tuple((resource, round(amount * factor)) for resource, amount in requests)
+    def plus(self, requests: Requests, times: int = 1) -> "Resources":
+        total = Resources(self)
+        total.add(requests, times)
+        return total
 
+    def can_grow(self, requests: Requests, limit: "Resources") -> bool:
+        for resource, amount in requests:  # noqa: SIM110 (a generator takes three times as long)
+            if self[resource] + amount > limit[resource]:
+                return False
+        return True
 
-def fits(requests: Requests, used: Resources, limit: Resources) -> bool:
-    for resource, amount in requests:  # noqa: SIM110 (a generator takes three times as long)
-        if used[resource] + amount > limit[resource]:
-            return False
-    return True
-
-
-def exceeds(amounts: Resources, limit: Resources) -> bool:
-    """Tell whether the amounts are above the limit in any resource that the limit lists."""
-    return any(amounts[resource] >= most + MIN_RESOURCE for resource, most in limit.items())
+    def exceeds(self, limit: "Resources") -> bool:
+        """Tell whether this is above the limit in any resource that the limit lists."""
+        return any(self[resource] >= most + self.TOLERANCE for resource, most in limit.items())
 
 
 @dataclass(eq=False, slots=True)
@@ -70,14 +73,51 @@ class GangSpec:
     min_resources: Requests | None  # The PodGroup's field, which the enqueue action checks.
     knows_requests: bool
     tasks: tuple[TaskSpec, ...] = ()  # In the order of placing, without pods that request nothing.
-    min_available: int = 0  # How many of `tasks` must have a node.
+    min_available: int = 0  # How many of `tasks` it needs on nodes to be Running.
 
     @cached_property
     def total_requests(self) -> Requests:
-        total = zero_resources()
+        total = Resources()
         for task, count in Counter(self.tasks).items():
-            add(total, task.requests, count)
+            total.add(task.requests, count)
         return tuple(total.items())
+
+
+class WaitingJobs:
+    """Keeps the jobs of a queue that one action would try, grouped with those that fail alike.
+
+    So a cycle takes time for each kind of job that waits, and not for each job."""
+
+    def __init__(self) -> None:
+        self._entries: dict[JobInfo, _WaitingJob] = {}
+        self._by_kind: dict[object, list[_WaitingJob]] = {}  # Each list is sorted.
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def add(self, job: "JobInfo", order: JobOrder) -> None:
+        kind = job.gang, len(job.placed), job.state, job.lacking_resource
+        entry = self._entries[job] = _WaitingJob(order, job.uid, job, kind)
+        insort(self._by_kind.setdefault(kind, []), entry)
+
+    def discard(self, job: "JobInfo") -> None:
+        if entry := self._entries.pop(job, None):
+            alike = self._by_kind[entry.kind]
+            del alike[bisect_left(alike, entry)]
+            if not alike:
+                del self._by_kind[entry.kind]
+
+    def in_order(self) -> Iterator["JobInfo"]:
+        """Yield the first job of each kind. Once the caller requeues it, the next gets its turn."""
+        heap = sorted(alike[0] for alike in self._by_kind.values())
+        while heap:
+            entry = heappop(heap)
+            if self._entries.get(entry.job) is not entry:
+                continue
+            yield entry.job
+            if (requeued := self._entries.get(entry.job)) is not entry:
+                for successor in filter(None, (requeued, *self._by_kind.get(entry.kind, [])[:1])):
+                    heappush(heap, successor)
 
 
 @dataclass(eq=False, slots=True)
@@ -94,21 +134,21 @@ class QueueAttr:
     is_open: bool = True
     is_reclaimable: bool = True
     paused_resources: frozenset[str] = frozenset()  # A pause lets it have none of these.
-    real_capability: Resources = field(default_factory=dict)  # What it is after a resume.
-    guarantee: Resources = field(default_factory=dict)
-    deserved: Resources = field(default_factory=zero_resources)
-    # The capacity plugin compares only these resources with `deserved`.
-    deserved_resources: frozenset[str] = frozenset()
+    real_capability: Resources = field(default_factory=Resources)  # What it is after a resume.
+    guarantee: Resources = field(default_factory=Resources)
+    deserved: Resources = field(default_factory=Resources)
+    deserved_resources: frozenset[str] = frozenset()  # The capacity plugin compares only these.
     # What it may allocate: `deserved` under proportion, and else `real_capability`.
-    allocatable: Resources = field(default_factory=dict)
+    allocatable: Resources = field(default_factory=Resources)
     share: float = 0
-    allocated: Resources = field(default_factory=zero_resources)
+    allocated: Resources = field(default_factory=Resources)
     # The `minResources` of running jobs. Volcano works it out as allocated minus elastic.
-    inelastic: Resources = field(default_factory=zero_resources)
-    inqueue: Resources = field(default_factory=zero_resources)  # That of Inqueue jobs.
-    request: Resources = field(default_factory=zero_resources)  # Of its own pods, placed or not.
+    inelastic: Resources = field(default_factory=Resources)
+    inqueue: Resources = field(default_factory=Resources)  # That of Inqueue jobs.
+    request: Resources = field(default_factory=Resources)  # Of its own pods, placed or not.
     pod_groups: int = 0
-    waiting: dict["JobInfo", None] = field(default_factory=dict)  # Jobs that may lack a node.
+    # The keys are the names of actions.
+    waiting: dict[str, WaitingJobs] = field(default_factory=lambda: defaultdict(WaitingJobs))
 
     def admits(self, requests: Requests) -> bool:
         """Tell whether it is open and no pause holds back these requests."""
@@ -116,9 +156,8 @@ class QueueAttr:
         return self.is_open and not (paused and any(name in paused for name, _ in requests))
 
     def can_allocate(self, requests: Requests) -> bool:
-        return self.admits(requests) and all(
-            fits(requests, queue.allocated, queue.allocatable) for queue in self.path
-        )
+        has_room = all(queue.allocated.can_grow(requests, queue.allocatable) for queue in self.path)
+        return has_room and self.admits(requests)
 
 
 @dataclass(eq=False, slots=True)
@@ -135,7 +174,7 @@ class JobInfo:
     age: str = ""  # It sorts by creation time, and then by name.
     is_critical: bool = False
     has_pods: bool = False  # A vcjob gets its pods only once it is Inqueue.
-    allocated: Resources = field(default_factory=zero_resources)
+    allocated: Resources = field(default_factory=Resources)
     placed: dict[int, int] = field(default_factory=dict)  # The node of each pod that has one.
     lacking_resource: str = ""  # What the nodes lacked when they were last tried.
     lacks_priority_class: bool = False  # Its pods cannot be created for that reason.
@@ -153,10 +192,12 @@ class JobInfo:
     def has_pending_pods(self) -> bool:
         return self.has_pods and len(self.placed) < len(self.gang.tasks)
 
-    @property
-    def equivalence_key(self) -> tuple[QueueAttr, GangSpec, int]:
-        """Jobs with the same key fail alike, so an action need try only the first."""
-        return self.queue, self.gang, len(self.placed)
+
+class _WaitingJob(NamedTuple):
+    order: JobOrder
+    uid: str
+    job: JobInfo
+    kind: object
 
 
 class TaskInfo(NamedTuple):

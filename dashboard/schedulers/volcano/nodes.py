@@ -5,6 +5,7 @@ Taints are left out: a pod can gain tolerations as it is created, which its job 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
+from functools import partial
 from math import inf
 from random import Random
 
@@ -18,19 +19,10 @@ from dashboard.domain.workloads import PodSet, WorkloadGroup
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import causes
-from dashboard.schedulers.volcano.model import (
-    MIN_RESOURCE,
-    PODS,
-    Resources,
-    TaskInfo,
-    TaskSpec,
-    add,
-    to_volcano_units,
-    zero_resources,
-)
+from dashboard.schedulers.volcano.model import PODS, Resources, TaskInfo, TaskSpec, to_volcano_units
 
+_MAX_REMEMBERED = 500  # A cache starts afresh at this size, so that a long replay does not grow.
 _SCORED = ("cpu", "memory")
-
 # Each item has what a node offers, and the number of nodes that offer just that.
 _NodeSizes = list[tuple[Mapping[str, Decimal], int]]
 
@@ -38,6 +30,10 @@ _NodeSizes = list[tuple[Mapping[str, Decimal], int]]
 def stored_nodes(cluster_state: ClusterState) -> list[SupportRecord]:
     nodes = cluster_state.support.get(NODE.name, {}) if cluster_state.setup.capacity else {}
     return [nodes[name] for name in sorted(nodes)]
+
+
+def _selects(placement: Placement, node: SupportRecord) -> bool:
+    return node.labels is None or placement.selects(node.labels)
 
 
 def nodes_in(bits: int) -> Iterator[int]:
@@ -52,15 +48,17 @@ class IdleResources:
     """Keeps what is idle on each node, and finds the first node that has enough for a pod."""
 
     def __init__(self, idle: Sequence[Resources]) -> None:
-        self.idle = [amounts.copy() for amounts in idle]
+        self.idle = [Resources(amounts) for amounts in idle]
         self._lacking: dict[tuple[str, float], int] = {}  # The nodes known to lack that amount.
         self._freed = 0  # The nodes for which `_lacking` is out of date.
 
     def has_room(self, node: int, task: TaskSpec) -> bool:
         idle = self.idle[node]
-        return all(amount < idle[name] + MIN_RESOURCE for name, amount in task.node_requests)
+        return all(amount < idle[name] + idle.TOLERANCE for name, amount in task.node_requests)
 
     def first_fit(self, task: TaskSpec, among: int = -1) -> int | None:
+        if len(self._lacking) > _MAX_REMEMBERED:
+            self._lacking.clear()
         if self._freed:
             self._lacking = {key: nodes & ~self._freed for key, nodes in self._lacking.items()}
             self._freed = 0
@@ -68,9 +66,9 @@ class IdleResources:
         for request in task.node_requests:
             candidates &= ~lacking.get(request, 0)
         for node in nodes_in(candidates):
-            idle = self.idle[node]
             for request in task.node_requests:
-                if request[1] >= idle[request[0]] + MIN_RESOURCE:
+                resource, amount = request
+                if amount >= self.idle[node][resource] + Resources.TOLERANCE:
                     lacking[request] = lacking.get(request, 0) | 1 << node
                     break
             else:
@@ -86,44 +84,38 @@ class IdleResources:
 class NodePool(IdleResources):
     """Keeps the pods of each node, and chooses a node for another pod."""
 
-    def __init__(
-        self, cluster_state: ClusterState, random: Random | None = None, noise: float = 0
-    ) -> None:
+    def __init__(self, state: ClusterState, random: Random | None = None, noise: float = 0) -> None:
         """Without `random`, a pod takes the first node that has room.
 
         With it, a pod takes the node with the best score. Up to `noise` points are added to each
         score, for the pods that have come and gone since."""
-        setup = cluster_state.setup
-        whole_cluster = SupportRecord("", setup.capacity or {})
-        self._records = stored_nodes(cluster_state) or [whole_cluster]
-        self._allocatable = [zero_resources() for _ in self._records]
+        self._records = stored_nodes(state) or [SupportRecord("", state.setup.capacity or {})]
+        self._allocatable = [Resources({PODS: inf}) for _ in self._records]
         for record, allocatable in zip(self._records, self._allocatable, strict=True):
-            allocatable[PODS] = inf
             for resource, amount in record.facts.items():
                 allocatable[resource] = to_volcano_units(resource, Decimal(amount))
         super().__init__(self._allocatable)
         self.tasks: list[dict[TaskInfo, None]] = [{} for _ in self._records]
         self.random, self._noise = random, noise
-        self._binpacks = "binpack" in setup.tuning.get("plugins", "binpack").split()
+        self._binpacks = "binpack" in state.setup.tuning.get("plugins", "binpack").split()
         self._selections: dict[bytes, int] = {}
 
     def selected_by(self, placement: Placement) -> int:
+        if len(self._selections) > _MAX_REMEMBERED:
+            self._selections.clear()
         key = json.encode((placement.node_selector, placement.affinity))
         if key not in self._selections:
-            self._selections[key] = sum(
-                1 << node
-                for node, record in enumerate(self._records)
-                if record.labels is None or placement.selects(record.labels)
-            )
+            matches = [_selects(placement, record) for record in self._records]
+            self._selections[key] = sum(1 << node for node in range(len(matches)) if matches[node])
         return self._selections[key]
 
-    def add_task(self, node: int, task: TaskInfo, spec: TaskSpec) -> None:
+    def add_task(self, node: int, task: TaskInfo) -> None:
         self.tasks[node][task] = None
-        add(self.idle[node], spec.node_requests, -1)
+        self.idle[node].add(task.spec.node_requests, -1)
 
-    def remove_task(self, node: int, task: TaskInfo, spec: TaskSpec) -> None:
+    def remove_task(self, node: int, task: TaskInfo) -> None:
         del self.tasks[node][task]
-        add(self.idle[node], spec.node_requests)
+        self.idle[node].add(task.spec.node_requests)
         self._freed |= 1 << node
 
     def choose(self, task: TaskSpec) -> int | None:
@@ -135,12 +127,10 @@ class NodePool(IdleResources):
     def best_first(self, task: TaskSpec, nodes: list[int]) -> list[int]:
         if (random := self.random) is None or len(nodes) < 2:
             return nodes
-        requests = dict(task.requests)
-        return sorted(
-            nodes, key=lambda node: -self._score(requests, node) - random.random() * self._noise
-        )
+        score = partial(self._score, dict(task.requests))
+        return sorted(nodes, key=lambda node: -score(node) - random.random() * self._noise)
 
-    def _score(self, requests: Resources, node: int) -> float:
+    def _score(self, requests: Mapping[str, float], node: int) -> float:
         """Add up the scores of the nodeorder and binpack plugins, with their default weights.
 
         Spreading and packing nearly cancel out, so their rounding often decides."""
@@ -158,7 +148,7 @@ class NodePool(IdleResources):
         return score
 
 
-def _balance_score(used_parts: Resources) -> int:
+def _balance_score(used_parts: Mapping[str, float]) -> int:
     return int((1 - abs(min(1, used_parts["cpu"]) - min(1, used_parts["memory"])) / 2) * 100)
 
 
@@ -192,28 +182,19 @@ class EmptyNodes:
         largest = {name: max(size.get(name, ZERO) for size, _ in sizes) for name in requests}
         too_large = {name: amount for name, amount in requests.items() if amount > largest[name]}
         most = join_all(format_amounts({name: largest[name] for name in too_large}))
-        return causes.POD_TOO_LARGE(
-            needed=join_all(format_amounts(too_large or requests)),
-            most=f" The most is {most}." if most else "",
-        )
+        pod = join_all(format_amounts(too_large or requests))
+        return causes.POD_TOO_LARGE(needed=pod, most=f" The most is {most}." if most else "")
 
     def _pod_requests(self, pod_set: PodSet) -> dict[str, Decimal]:
-        return {
-            name: amount
-            for name, amount in pod_set.per_pod_requests.items()
-            if name in self._offered
-        }
+        requests = pod_set.per_pod_requests
+        return {name: amount for name, amount in requests.items() if name in self._offered}
 
     def _selected_sizes(self, placement: Placement) -> _NodeSizes:
         if (key := json.encode(placement)) not in self._sizes:
-            counts = Counter(
-                tuple(node.facts.items())
-                for node in self._nodes
-                if node.labels is None or placement.selects(node.labels)
-            )
+            selected = [node for node in self._nodes if _selects(placement, node)]
             self._sizes[key] = [
                 ({name: Decimal(amount) for name, amount in size}, count)
-                for size, count in counts.items()
+                for size, count in Counter(tuple(node.facts.items()) for node in selected).items()
             ]
         return self._sizes[key]
 

@@ -2,144 +2,39 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
 
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
-from dashboard.schedulers.volcano.model import (
-    MIN_RESOURCE,
-    JobInfo,
-    QueueAttr,
-    Resources,
-    TaskInfo,
-    TaskSpec,
-    add,
-    exceeds,
-    fits,
-    zero_resources,
-)
+from dashboard.schedulers.volcano.model import JobInfo, QueueAttr, Resources, TaskInfo, TaskSpec
 from dashboard.schedulers.volcano.nodes import IdleResources, nodes_in
 from dashboard.schedulers.volcano.snapshot import Snapshot
 
-# A plugin takes the pod that needs room and the pods of one node, and returns those that may go.
-_VictimsFn = Callable[[Snapshot, TaskInfo, Sequence[TaskInfo]], list[TaskInfo]]
-
 _SHARE_DELTA = 0.000001  # The drf plugin ignores a smaller difference.
-
-
-def _gang(_: Snapshot, __: TaskInfo, candidates: Sequence[TaskInfo]) -> list[TaskInfo]:
-    """Give up the pods above each job's minimum."""
-    taken: Counter[JobInfo] = Counter()
-    victims = []
-    for task in candidates:
-        if len(task.job.placed) - taken[task.job] > task.job.gang.min_available:
-            taken[task.job] += 1
-            victims.append(task)
-    return victims
-
-
-def _conformance(_: Snapshot, __: TaskInfo, candidates: Sequence[TaskInfo]) -> list[TaskInfo]:
-    return [task for task in candidates if not task.job.is_critical]
-
-
-def _priority(_: Snapshot, preemptor: TaskInfo, candidates: Sequence[TaskInfo]) -> list[TaskInfo]:
-    return [task for task in candidates if task.job.priority < preemptor.job.priority]
-
-
-def _drf(snapshot: Snapshot, preemptor: TaskInfo, candidates: Sequence[TaskInfo]) -> list[TaskInfo]:
-    """Give up the pods of jobs whose dominant share stays at least the preemptor's."""
-    add(wanted := preemptor.job.allocated.copy(), preemptor.spec.requests)
-    least_share = snapshot.dominant_share(wanted) - _SHARE_DELTA
-    allocations = {task.job: task.job.allocated.copy() for task in candidates}
-    victims = []
-    for task in candidates:
-        add(allocations[task.job], task.spec.requests, -1)
-        if snapshot.dominant_share(allocations[task.job]) >= least_share:
-            victims.append(task)
-    return victims
-
-
-def _proportion(_: Snapshot, __: TaskInfo, candidates: Sequence[TaskInfo]) -> list[TaskInfo]:
-    """Give up a queue's pods for as long as it has more than it deserves."""
-    allocations = {task.job.queue: task.job.queue.allocated.copy() for task in candidates}
-    victims = []
-    for task in candidates:
-        if exceeds(allocated := allocations[task.job.queue], task.job.queue.deserved):
-            add(allocated, task.spec.requests, -1)
-            victims.append(task)
-    return victims
-
-
-def _capacity(
-    snapshot: Snapshot, reclaimer: TaskInfo, candidates: Sequence[TaskInfo]
-) -> list[TaskInfo]:
-    """Give up borrowed pods that share a resource with the reclaimer, down to the guarantee."""
-    wanted = dict(reclaimer.spec.requests).keys()
-    allocations: dict[QueueAttr, Resources] = {}
-    victims = []
-    for task in _in_eviction_order(snapshot, reclaimer.job, candidates):
-        queue, spec = task.job.queue, task.spec
-        allocated = allocations.get(queue, queue.allocated)
-        if wanted.isdisjoint(dict(spec.requests)) or not _is_borrowed(queue, allocated, spec):
-            continue
-        add(rest := allocated.copy(), spec.requests, -1)
-        if all(rest[name] + MIN_RESOURCE > least for name, least in queue.guarantee.items()):
-            allocations[queue] = rest
-            victims.append(task)
-    return victims
-
-
-def _is_borrowed(queue: QueueAttr, allocated: Resources, task: TaskSpec) -> bool:
-    """Follow the capacity plugin, to which a pod that requests nothing deserved is borrowed too."""
-    requests_deserved = False
-    for resource, _ in task.requests:
-        if resource in queue.deserved_resources and allocated[resource] > queue.deserved[resource]:
-            return True
-        requests_deserved |= queue.deserved[resource] >= MIN_RESOURCE
-    return not requests_deserved
-
-
-def _in_eviction_order(
-    snapshot: Snapshot, preemptor: JobInfo, tasks: Sequence[TaskInfo]
-) -> list[TaskInfo]:
-    """Put the nearest queue in the tree first, then the last queue and job, then the newest pod."""
-
-    def order(task: TaskInfo) -> tuple[object, ...]:
-        job = task.job
-        common_ancestors = sum(queue in preemptor.queue.path for queue in job.queue.path)
-        *job_order, age = snapshot.job_order(job)
-        return common_ancestors, snapshot.queue_order(job.queue), job_order, task.number, age
-
-    return sorted(tasks, key=order, reverse=True)
+# A plugin takes the pod that needs room and the pods of one node, and gives those that may go.
+_Plugin = Callable[[TaskInfo, list[TaskInfo]], Iterable[TaskInfo]]
 
 
 class EvictingAction(ABC):
-    """Makes room for a gang's pods, on one node at a time. It lasts for one cycle."""
+    """Makes room for a job's pods, on one node at a time. It lasts for one cycle."""
 
     name: str
 
     def __init__(self, snapshot: Snapshot, moved: Container[TaskInfo]) -> None:
         """`moved` has the pods that have got or lost their node in this cycle."""
         self._snapshot, self._nodes, self._moved = snapshot, snapshot.nodes, moved
-        self._tiers = [tier.split() for tier in snapshot.configuration[self.name].split(",")]
-        self._plugins: dict[str, _VictimsFn] = {"gang": _gang, "conformance": _conformance}
-        if self.name == "preempt":
-            self._plugins |= {"priority": _priority, "drf": _drf}
-        elif snapshot.policy == Policy.PROPORTION:
-            self._plugins["proportion"] = _proportion
-        elif snapshot.policy in CAPACITY:
-            self._plugins["capacity"] = _capacity
+        self._tiers = snapshot.tiers[self.name]
+        self._plugins: dict[str, _Plugin] = {"gang": self._gang, "conformance": self._conformance}
         # These are the nodes that were searched in vain, by the queue and the kind of pod.
         # Under the queue None are those that are of no use to any queue.
         self._ruled_out: defaultdict[tuple[QueueAttr | None, TaskSpec], int] = defaultdict(int)
 
     def find_victims(self, job: JobInfo) -> tuple[dict[TaskInfo, int], list[TaskInfo]]:
-        """Return nodes for enough pods to make the job ready, and the pods that must go for it.
+        """Return nodes for the job's pods for as long as it starves, and the pods that must go.
 
-        Both are empty if there is no way. The snapshot is left as it was."""
-        assignment: dict[TaskInfo, int] = {}
+        The gang plugin drops both unless they make the job ready. The snapshot stays as it was."""
+        snapshot, assignment, refused = self._snapshot, {}, set()
         victims: dict[TaskInfo, int] = {}
-        refused = set()
         for number, spec in enumerate(job.gang.tasks):
             task = TaskInfo(job, number)
             if number in job.placed or task in self._moved or spec in refused:
@@ -147,16 +42,16 @@ class EvictingAction(ABC):
             if (node := self._make_room(task, victims)) is None:
                 refused.add(spec)
                 continue
-            self._snapshot.assign(task, node)
+            snapshot.assign(task, node)
             assignment[task] = node
-            if job.is_ready:
+            if not snapshot.is_starving(job, self.name):
                 break
-        is_ready = job.is_ready
+        is_enough = job.is_ready or not snapshot.has_gang_plugin
         for task in assignment:
-            self._snapshot.unassign(task)
+            snapshot.unassign(task)
         for victim, node in victims.items():
-            self._snapshot.assign(victim, node)
-        return (assignment, list(victims)) if is_ready else ({}, [])
+            snapshot.assign(victim, node)
+        return (assignment, list(victims)) if is_enough else ({}, [])
 
     def _make_room(self, task: TaskInfo, victims: dict[TaskInfo, int]) -> int | None:
         """Evict pods from one node until this pod fits, add them to `victims`, and return it."""
@@ -165,11 +60,8 @@ class EvictingAction(ABC):
             snapshot.searches_left -= 1
             if snapshot.searches_left < 0:
                 return None
-            candidates = [
-                other
-                for other in self._nodes.tasks[node]
-                if other not in self._moved and self._may_evict(job, other.job)
-            ]
+            running = (other for other in self._nodes.tasks[node] if other not in self._moved)
+            candidates = [other for other in running if self._may_evict(job, other.job)]
             if self._nodes.random:  # Volcano goes through a node's pods in no set order.
                 self._nodes.random.shuffle(candidates)
             evicted = {}
@@ -177,10 +69,8 @@ class EvictingAction(ABC):
                 if self._has_room(job, spec, node):
                     break
                 evicted[victim] = snapshot.unassign(victim)
-            # Reclaim skips a node that has no candidates, even if the pod fits there. The gang
-            # plugin then drops the whole attempt. Without it, the pod is placed in the next cycle.
-            is_skipped = self.name == "reclaim" and not candidates and "gang" in snapshot.plugins
-            if self._has_room(job, spec, node) and not is_skipped:
+            # Reclaim skips a node that has no candidates, even if the pod fits there.
+            if self._has_room(job, spec, node) and (candidates or self.name == "preempt"):
                 victims |= evicted
                 return node
             for victim in evicted:
@@ -195,18 +85,40 @@ class EvictingAction(ABC):
         So the gang plugin, in a tier of its own, gives up pods whatever their queue deserves."""
         for tier in self._tiers:
             agreed: list[TaskInfo] = []
-            for plugin in (self._plugins[name] for name in tier if name in self._plugins):
-                if not (permitted := plugin(self._snapshot, task, candidates)):
+            for plugin in filter(None, map(self._plugins.get, tier)):
+                if not (permitted := list(plugin(task, candidates))):
                     agreed = []
                     break
                 # Where two plugins have no victim in common, Volcano starts afresh with the next.
                 agreed = [other for other in agreed if other in permitted] if agreed else permitted
             if agreed:
-                return _in_eviction_order(self._snapshot, task.job, agreed)
+                return self._in_eviction_order(task.job, agreed)
         return []
 
+    def _in_eviction_order(self, preemptor: JobInfo, tasks: list[TaskInfo]) -> list[TaskInfo]:
+        """Put the tree's nearest queue first, then the last queue and job, then the newest pod."""
+
+        def order(task: TaskInfo) -> tuple[object, ...]:
+            queue = task.job.queue
+            common_ancestors = sum(ancestor in preemptor.queue.path for ancestor in queue.path)
+            *job_order, age = self._snapshot.job_order(task.job)
+            return common_ancestors, self._snapshot.queue_order(queue), job_order, task.number, age
+
+        return sorted(tasks, key=order, reverse=True)
+
+    def _gang(self, _: TaskInfo, candidates: list[TaskInfo]) -> Iterator[TaskInfo]:
+        """Give up the pods above each job's minimum."""
+        taken: Counter[JobInfo] = Counter()
+        for task in candidates:
+            if len(task.job.placed) - taken[task.job] > task.job.gang.min_available:
+                taken[task.job] += 1
+                yield task
+
+    def _conformance(self, _: TaskInfo, candidates: list[TaskInfo]) -> list[TaskInfo]:
+        return [task for task in candidates if not task.job.is_critical]
+
     @abstractmethod
-    def _candidate_nodes(self, job: JobInfo, task: TaskSpec) -> Iterator[int]: ...
+    def _candidate_nodes(self, job: JobInfo, task: TaskSpec) -> Iterable[int]: ...
 
     @abstractmethod
     def _may_evict(self, job: JobInfo, other: JobInfo) -> bool: ...
@@ -222,29 +134,41 @@ class EvictingAction(ABC):
 class PreemptAction(EvictingAction):
     name = "preempt"
 
-    def _candidate_nodes(self, job: JobInfo, task: TaskSpec) -> Iterator[int]:
-        if not fits(task.requests, zero_resources(), job.queue.allocatable):
-            return
+    def __init__(self, snapshot: Snapshot, moved: Container[TaskInfo]) -> None:
+        super().__init__(snapshot, moved)
+        self._plugins |= {"priority": self._priority, "drf": self._drf}
+        # This has the nodes on which each queue has pods of each priority.
+        self._hosts: dict[QueueAttr, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+        for node, tasks in enumerate(self._nodes.tasks):
+            for job, _ in tasks:
+                self._hosts[job.queue][job.priority] |= 1 << node
+
+    def _priority(self, preemptor: TaskInfo, candidates: list[TaskInfo]) -> list[TaskInfo]:
+        return [task for task in candidates if task.job.priority < preemptor.job.priority]
+
+    def _drf(self, preemptor: TaskInfo, candidates: list[TaskInfo]) -> Iterator[TaskInfo]:
+        """Give up the pods of jobs whose dominant share stays at least the preemptor's."""
+        share = self._snapshot.dominant_share(preemptor.job.allocated.plus(preemptor.spec.requests))
+        allocations = {task.job: Resources(task.job.allocated) for task in candidates}
+        for task in candidates:
+            allocations[task.job].add(task.spec.requests, -1)
+            if self._snapshot.dominant_share(allocations[task.job]) >= share - _SHARE_DELTA:
+                yield task
+
+    def _candidate_nodes(self, job: JobInfo, task: TaskSpec) -> list[int]:
+        if not Resources().can_grow(task.requests, job.queue.allocatable):
+            return []
         voters = {name for tier in self._tiers for name in tier}
         goes_by_priority = "priority" in voters and voters.isdisjoint(("gang", "drf"))
         nodes = 0
-        for priority, hosts in self._nodes_by_priority[job.queue].items():
+        for priority, hosts in self._hosts[job.queue].items():
             if priority < job.priority or not goes_by_priority:
                 nodes |= hosts
         nodes &= task.selected_nodes & ~self._ruled_out[job.queue, task]
         is_allowed = job.queue.can_allocate(task.requests)
         if is_allowed and (idle_node := self._snapshot.find_node(task)) is not None:
             nodes |= 1 << idle_node
-        yield from self._nodes.best_first(task, list(nodes_in(nodes)))
-
-    @cached_property
-    def _nodes_by_priority(self) -> dict[QueueAttr, dict[int, int]]:
-        """The nodes on which each queue has pods of each priority."""
-        nodes: defaultdict[QueueAttr, dict[int, int]] = defaultdict(lambda: defaultdict(int))
-        for node, tasks in enumerate(self._nodes.tasks):
-            for job, _ in tasks:
-                nodes[job.queue][job.priority] |= 1 << node
-        return nodes
+        return self._nodes.best_first(task, list(nodes_in(nodes)))
 
     def _may_evict(self, job: JobInfo, other: JobInfo) -> bool:
         return other.queue is job.queue and other is not job
@@ -256,19 +180,48 @@ class PreemptAction(EvictingAction):
 class ReclaimAction(EvictingAction):
     name = "reclaim"
 
-    def _candidate_nodes(self, job: JobInfo, task: TaskSpec) -> Iterator[int]:
-        nodes = self._promising_nodes(job, task) if self._may_reclaim(job.queue, task) else iter(())
+    def __init__(self, snapshot: Snapshot, moved: Container[TaskInfo]) -> None:
+        super().__init__(snapshot, moved)
+        if snapshot.policy == Policy.PROPORTION:
+            self._plugins["proportion"] = self._proportion
+        elif snapshot.policy in CAPACITY:
+            self._plugins["capacity"] = self._capacity
+        tiers = self._tiers
+        self._ignores_shares = any("conformance" in tier and "gang" not in tier for tier in tiers)
+
+    def _proportion(self, _: TaskInfo, candidates: list[TaskInfo]) -> Iterator[TaskInfo]:
+        """Give up a queue's pods for as long as it has more than it deserves."""
+        allocations = {task.job.queue: Resources(task.job.queue.allocated) for task in candidates}
+        for task in candidates:
+            if allocations[task.job.queue].exceeds(task.job.queue.deserved):
+                allocations[task.job.queue].add(task.spec.requests, -1)
+                yield task
+
+    def _capacity(self, reclaimer: TaskInfo, candidates: list[TaskInfo]) -> Iterator[TaskInfo]:
+        """Give up borrowed pods that share a resource with the reclaimer, down to the guarantee."""
+        wanted = dict(reclaimer.spec.requests).keys()
+        allocations = {task.job.queue: task.job.queue.allocated for task in candidates}
+        for task in self._in_eviction_order(reclaimer.job, candidates):
+            queue, requests = task.job.queue, task.spec.requests
+            if not wanted.isdisjoint(dict(requests)) and _is_borrowed(task, allocations[queue]):
+                rest = allocations[queue].plus(requests, -1)
+                if all(rest[name] >= least for name, least in queue.guarantee.items()):
+                    allocations[queue] = rest
+                    yield task
+
+    def _candidate_nodes(self, job: JobInfo, task: TaskSpec) -> Iterable[int]:
+        nodes = self._promising_nodes(job, task) if self._may_reclaim(job.queue, task) else ()
         if random := self._nodes.random:  # Volcano takes them in no set order.
             random.shuffle(shuffled := list(nodes))
-            return iter(shuffled)
+            return shuffled
         return nodes
 
     def _may_reclaim(self, queue: QueueAttr, task: TaskSpec) -> bool:
         """The capacity plugin asks only that one resource stays within what the queue deserves."""
-        if not fits(task.requests, queue.allocated, queue.allocatable):
+        if not queue.allocated.can_grow(task.requests, queue.allocatable):
             return False
         return self._snapshot.policy not in CAPACITY or any(
-            queue.allocated[resource] + amount < queue.deserved[resource] + MIN_RESOURCE
+            queue.allocated[resource] + amount < queue.deserved[resource] + Resources.TOLERANCE
             for resource, amount in task.requests
         )
 
@@ -284,14 +237,11 @@ class ReclaimAction(EvictingAction):
 
     def _most_idle(self, node: int) -> Resources:
         """Return what would be idle on a node without every pod that a plugin might give up."""
-        candidates = [
-            task
-            for task in self._nodes.tasks[node]
-            if task.job.queue.is_reclaimable and task not in self._moved
-        ]
-        idle = self._nodes.idle[node].copy() if candidates else zero_resources()
+        running = (task for task in self._nodes.tasks[node] if task not in self._moved)
+        candidates = [task for task in running if task.job.queue.is_reclaimable]
+        idle = Resources(self._nodes.idle[node] if candidates else {})
         for task in filter(self._might_be_victim, candidates):
-            add(idle, task.spec.node_requests)
+            idle.add(task.spec.node_requests)
         return idle
 
     def _might_be_victim(self, task: TaskInfo) -> bool:
@@ -299,12 +249,8 @@ class ReclaimAction(EvictingAction):
         if len(job.placed) > job.gang.min_available or self._ignores_shares:
             return True
         if policy == Policy.PROPORTION:
-            return exceeds(queue.allocated, queue.deserved)
-        return policy in CAPACITY and _is_borrowed(queue, queue.allocated, task.spec)
-
-    @cached_property
-    def _ignores_shares(self) -> bool:
-        return any("conformance" in tier and "gang" not in tier for tier in self._tiers)
+            return queue.allocated.exceeds(queue.deserved)
+        return policy in CAPACITY and _is_borrowed(task, queue.allocated)
 
     def _may_evict(self, job: JobInfo, other: JobInfo) -> bool:
         return other.queue is not job.queue and other.queue.is_reclaimable
@@ -317,7 +263,11 @@ class ReclaimAction(EvictingAction):
         self._ruled_out[queue if has_pods_there else None, task] |= 1 << node
 
 
-EVICTING_ACTIONS: dict[str, type[EvictingAction]] = {
-    "preempt": PreemptAction,
-    "reclaim": ReclaimAction,
-}
+def _is_borrowed(task: TaskInfo, allocated: Resources) -> bool:
+    """Follow the capacity plugin, to which a pod that requests nothing deserved is borrowed too."""
+    queue, requests_deserved = task.job.queue, False
+    for resource, _ in task.spec.requests:
+        if resource in queue.deserved_resources and allocated[resource] > queue.deserved[resource]:
+            return True
+        requests_deserved |= queue.deserved[resource] >= Resources.TOLERANCE
+    return not requests_deserved

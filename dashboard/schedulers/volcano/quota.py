@@ -1,7 +1,7 @@
 """Computes each queue's state, counts and usage, and its maximum, available and lent quota."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import cache
 
@@ -25,14 +25,13 @@ from dashboard.domain.stats import (
 )
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import kinds, specs
+from dashboard.schedulers.volcano import specs
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
-from dashboard.schedulers.volcano.kinds import ROOT
-from dashboard.schedulers.volcano.specs import PAUSED_CAPABILITY
+from dashboard.schedulers.volcano.kinds import POD_GROUP, ROOT
+from dashboard.schedulers.volcano.specs import Amounts
 from dashboard.schedulers.volcano.words import WORDS
 
 AmountByQueue = dict[QueueKey, Decimal]
-
 _ROOT = QueueKey(Level.COHORT, ROOT)
 _SHUT_STATES = {
     "Closing": (
@@ -74,18 +73,13 @@ def real_capabilities(
     gets what it would have after a resume, and its guarantee takes nothing from the others. A
     queue that is cut off from the root of a tree is left out."""
 
-    def divide(whole: Decimal, siblings: Iterable[QueueKey]) -> AmountByQueue:
-        guarantees = {key: bounds[key].guarantee for key in siblings}
-        guaranteed = sum(amount for key, amount in guarantees.items() if key not in paused)
-        spare = max(ZERO, whole - guaranteed)
-        return {
-            key: capped(key, max(spare, guarantee) if key in paused else spare + guarantee)
-            for key, guarantee in guarantees.items()
-        }
-
-    def capped(key: QueueKey, amount: Decimal) -> Decimal:
-        capability = bounds[key].capability
-        return amount if capability is None else min(amount, capability)
+    def divide(whole: Decimal, siblings: Collection[QueueKey]) -> AmountByQueue:
+        kept = {key: ZERO if key in paused else bounds[key].guarantee for key in siblings}
+        guaranteed, parts = sum(kept.values()), {}
+        for key in siblings:
+            spec, others = bounds[key], guaranteed - kept[key]
+            parts[key] = specs.real_capability(whole, others, spec.guarantee, spec.capability)
+        return parts
 
     if policy == Policy.NEITHER:
         return dict.fromkeys(bounds, ENDLESS)
@@ -93,7 +87,8 @@ def real_capabilities(
         return divide(total, bounds)
     # Up to v1.14.1 the root has the nodes' total, and says so in its deserved. Later it is
     # unlimited, so that guarantees at the top take nothing from their siblings.
-    capabilities = {_ROOT: capped(_ROOT, ENDLESS if bounds[_ROOT].deserved is None else total)}
+    whole = ENDLESS if bounds[_ROOT].deserved is None else total
+    capabilities = {_ROOT: specs.real_capability(whole, ZERO, ZERO, bounds[_ROOT].capability)}
     for parent in hierarchy.below([_ROOT]):
         if children := hierarchy.children[parent]:
             whole = capabilities[parent]
@@ -156,10 +151,8 @@ def _maximums(
 ) -> AmountByQueue:
     """Return the most that each queue can get, together with the queues below it."""
     if policy is None:  # A maximum is then known where either plugin would give the same.
-        flat, tree = (
-            _maximums(hierarchy, bounds, paused, total, possible)
-            for possible in (Policy.PROPORTION, Policy.CAPACITY_TREE)
-        )
+        flat = _maximums(hierarchy, bounds, paused, total, Policy.PROPORTION)
+        tree = _maximums(hierarchy, bounds, paused, total, Policy.CAPACITY_TREE)
         return {key: amount for key, amount in tree.items() if amount == flat[key]}
     maximums = real_capabilities(hierarchy, bounds, paused, total, policy)
     if policy != Policy.CAPACITY_TREE or _ROOT not in hierarchy:
@@ -199,7 +192,7 @@ def quota_notes(key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[s
         notes.append(
             "It is paused. This is its saved quota, which is in force again once it is resumed."
         )
-    if PAUSED_CAPABILITY.items() <= {row.resource: row.capability for row in rows}.items():
+    if specs.PAUSED_CAPABILITY.items() <= {row.resource: row.capability for row in rows}.items():
         notes.append(
             "These caps of next to nothing are what pauses it. Its earlier quota was not saved."
         )
@@ -253,20 +246,19 @@ def assess(cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
     queues = cluster_state.queues
     hierarchy = Hierarchy.of(queues)
     counts, demands = _counts_and_demands(cluster_state, hierarchy)
-    is_counted = kinds.POD_GROUP not in cluster_state.unread
+    is_counted = POD_GROUP not in cluster_state.unread
     stats = {}
     for key, queue in queues.items():
         state, reason = _state(queue, hierarchy)
         demand = dict(sorted(demands[key].items())) if is_counted else None
+        numbers = [counts[key][counted] for counted in COUNTED_STATES if is_counted]
         stats[key] = QueueStats(
             parent=queue.parent,
             state=state,
             state_reason=reason,
             is_inherited=state == QueueState.CLOSED and queue.follows_parent,
-            counts=WorkloadCounts(
-                *(counts[key][counted] for counted in COUNTED_STATES if is_counted)
-            ),
-            usage=_usage(queue, demand, cluster_state.setup),
+            counts=WorkloadCounts(*numbers),
+            usage=tuple(_usage(queue, demand, cluster_state.setup)),
             demand=demand and {name: demand[name] for name in demand if name != "pods"},
         )
     return stats
@@ -318,36 +310,29 @@ def _state(queue: QueueRecord, hierarchy: Hierarchy) -> tuple[QueueState, str]:
     return state, " ".join(filter(None, (reason, fault, pause)))
 
 
-def _usage(
-    queue: QueueRecord, demand: dict[str, Decimal] | None, setup: Setup
-) -> tuple[ResourceUsage, ...]:
+def _usage(queue: QueueRecord, demand: Amounts | None, setup: Setup) -> Iterator[ResourceUsage]:
     listed = {bounds.resource: bounds for bounds in queue.bounds}
     held = {entry.resource: entry.amount for entry in queue.reported.allocated or ()}
     devices = (name for name in setup.capacity or () if "/" in name)
     resources = {"cpu", "memory", *listed, *held, *devices, *(set(demand or ()) - {"pods"})}
-    rows = []
+    shows_saved_quota = specs.shows_saved_quota(queue)
     for resource in sorted(resources, key=lambda name: (name == "pods", name)):
         bounds = listed.get(resource, ResourceBounds(resource))
         allocated = None if queue.reported.allocated is None else held.get(resource, ZERO)
         nominal = _nominal(queue, bounds, setup.policy)
-        rows.append(
-            ResourceUsage(
-                None,
-                resource,
-                allocated,
-                demand=None if demand is None else demand.get(resource, ZERO),
-                nominal=nominal,
-                borrowed=None
-                if nominal is None or allocated is None
-                else max(ZERO, allocated - nominal),
-                own_nominal=bounds.deserved,
-                capability=bounds.capability,
-                guarantee=bounds.guarantee,
-                is_capped_by_pause=specs.shows_saved_quota(queue)
-                and specs.is_capped_by_pause(queue, resource),
-            )
+        borrowed = None if nominal is None or allocated is None else max(ZERO, allocated - nominal)
+        yield ResourceUsage(
+            None,
+            resource,
+            allocated,
+            demand=None if demand is None else demand.get(resource, ZERO),
+            nominal=nominal,
+            borrowed=borrowed,
+            own_nominal=bounds.deserved,
+            capability=bounds.capability,
+            guarantee=bounds.guarantee,
+            is_capped_by_pause=shows_saved_quota and specs.is_capped_by_pause(queue, resource),
         )
-    return tuple(rows)
 
 
 def _nominal(queue: QueueRecord, bounds: ResourceBounds, policy: str | None) -> Decimal | None:
@@ -358,4 +343,4 @@ def _nominal(queue: QueueRecord, bounds: ResourceBounds, policy: str | None) -> 
         return max(bounds.deserved or ZERO, bounds.guarantee)
     # A resource that `deserved` leaves out is not compared. With none listed, all is reclaimable.
     deserves_any = any(other.deserved or other.guarantee for other in queue.bounds)
-    return None if deserves_any or queue.name == kinds.ROOT or bounds.resource == "pods" else ZERO
+    return None if deserves_any or queue.name == ROOT or bounds.resource == "pods" else ZERO

@@ -4,15 +4,15 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from msgspec import structs
 
 from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
-from dashboard.domain.quantity import ZERO, add_into, add_up, pluralize
+from dashboard.domain.quantity import ZERO, add_into, pluralize
 from dashboard.domain.queues import Allocation, QueueKey, QueueRecord
 from dashboard.domain.workloads import QUEUED_STATES, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
@@ -24,49 +24,30 @@ from dashboard.schedulers.volcano.hierarchy_check import certain_stall, possible
 from dashboard.schedulers.volcano.kinds import SHUT_STATES
 from dashboard.schedulers.volcano.model import GangSpec, JobInfo, TaskInfo
 from dashboard.schedulers.volcano.nodes import EmptyNodes, NodePool
-from dashboard.schedulers.volcano.placement import load_jobs
-from dashboard.schedulers.volcano.preemption import EVICTING_ACTIONS
 from dashboard.schedulers.volcano.quota import assess, hierarchy_of
 from dashboard.schedulers.volcano.snapshot import MAX_SEARCHES, Snapshot, likely_policy
 
 _MAX_CYCLES = 12  # In one call of `schedule`.
+_STATE_AFTER = {"enqueue": WorkloadState.RESERVED, "backfill": WorkloadState.ADMITTED}
 _MODELLED = {
-    *("enqueue", "allocate", "backfill", "preempt", "reclaim"),
-    *("priority", "gang", "conformance", "overcommit", "drf", "predicates"),
-    *("proportion", "capacity", "nodeorder", "binpack"),
+    *("enqueue", "allocate", "backfill", "preempt", "reclaim", "priority", "gang", "conformance"),
+    *("overcommit", "drf", "predicates", "proportion", "capacity", "nodeorder", "binpack"),
 }
-_ANY_TIME = datetime.fromtimestamp(0, UTC)  # No time passes in a preview.
 
 
-def simulated_scheduler(
-    cluster_state: ClusterState, workloads: Sequence[WorkloadInfo]
-) -> SimulatedScheduler:
-    snapshot = Snapshot(cluster_state, NodePool(cluster_state))
-    load_jobs(snapshot, cluster_state, workloads)
-    return SimulatedVolcano(cluster_state, snapshot)
-
-
-@lru_cache(maxsize=256)
-def held_by(gang: GangSpec, task_numbers: tuple[int, ...]) -> tuple[Allocation, ...]:
-    """Return what these pods of a job add to their queue's `status.allocated`."""
-    counts = Counter(gang.tasks[number] for number in task_numbers)
-    amounts = add_up(
-        {resource: amount * count for resource, amount in task.amounts.items()}
-        for task, count in counts.items()
-    )
-    return tuple(Allocation(None, *amount) for amount in sorted(amounts.items()))
+def simulated_scheduler(state: ClusterState, jobs: Sequence[WorkloadInfo]) -> SimulatedScheduler:
+    snapshot = Snapshot(state, NodePool(state))
+    placement.load_jobs(snapshot, state, jobs)
+    return SimulatedVolcano(state, snapshot)
 
 
 class SimulatedVolcano(SimulatedScheduler):
-    """Plays Volcano's scheduler, and its job controller as far as that creates pods.
-
-    A cycle takes time for the jobs that wait, but not for those that have all their pods."""
+    """Plays Volcano's scheduler, and its job controller as far as that creates pods."""
 
     def __init__(self, cluster_state: ClusterState, snapshot: Snapshot) -> None:
         self._cluster_state, self._snapshot = replace(cluster_state, workloads=()), snapshot
-        self._parents = [
-            queue for queue in snapshot.queues.values() if snapshot.hierarchy.children[queue.key]
-        ]
+        children = snapshot.hierarchy.children
+        self._parents = [queue for queue in snapshot.queues.values() if children[queue.key]]
         self._is_tree_broken: bool | None = None  # It is worked out when it is needed.
         self._has_news = True
         self.is_cut_short = False  # The last `schedule` stopped before Volcano would have.
@@ -84,16 +65,16 @@ class SimulatedVolcano(SimulatedScheduler):
     def apply(self, change: ProposedChange) -> None:
         snapshot, self._has_news = self._snapshot, True
         if change.queues:
-            snapshot.set_queues(
-                {key: change.queues.get(key, record) for key, record in snapshot.records.items()}
-            )
+            old = snapshot.records
+            snapshot.set_queues({key: change.queues.get(key, old[key]) for key in old})
             self._is_tree_broken = None
         for uid in change.priorities.keys() & snapshot.jobs.keys():
             job = snapshot.jobs[uid]
             job.priority = change.priorities[uid]
             if job.lacks_priority_class:  # It now has one that exists.
                 job.lacks_priority_class, job.may_create_pods = False, True
-                snapshot.set_has_pods(job, job.state == WorkloadState.RESERVED)
+                snapshot.set_has_pods(job, job.state != WorkloadState.PENDING)
+            snapshot.requeue(job)
 
     def next_deadline(self) -> None:
         return None
@@ -102,25 +83,18 @@ class SimulatedVolcano(SimulatedScheduler):
         if not self._has_news or self._is_stalled():
             return []
         self._has_news, self._snapshot.searches_left = False, MAX_SEARCHES
-        transitions: list[Transition] = []
-        cycles_with_evictions = []
-        for _ in range(_MAX_CYCLES):
-            cycle = self._run_cycle(now)
-            transitions += cycle
-            if not cycle:
-                self.is_cut_short = self._snapshot.searches_left < 0
-                return transitions
+        cycles: list[list[Transition]] = []
+        while len(cycles) < _MAX_CYCLES and (cycle := self._run_cycle(now)):
+            cycles.append(cycle)
             # Volcano can evict the same pods for ever, for a job that then does not get their room.
-            if cycle in cycles_with_evictions:
+            if any(step.eviction_reason for step in cycle) and cycles.count(cycle) > 1:
                 break
-            if any(transition.eviction_reason for transition in cycle):
-                cycles_with_evictions.append(cycle)
-        self.is_cut_short = True
-        return transitions
+        self.is_cut_short = bool(cycle) or self._snapshot.searches_left < 0
+        return [step for steps in cycles for step in steps]
 
     def _is_stalled(self) -> bool:
         snapshot = self._snapshot
-        if snapshot.policy != Policy.CAPACITY_TREE:
+        if not snapshot.is_tree:
             return False
         if self._is_tree_broken is None:
             cluster_state = replace(self._cluster_state, queues=snapshot.records)
@@ -131,226 +105,184 @@ class SimulatedVolcano(SimulatedScheduler):
     def _run_cycle(self, now: datetime) -> list[Transition]:
         """Run each configured action once, and then do what the job controller would."""
         snapshot, session = self._snapshot, Session(self._snapshot)
+        if not any(any(queue.waiting.values()) for queue in snapshot.queues.values()):
+            return []
         snapshot.update_shares()
-        # Without the enqueue action, every job is Inqueue at once.
-        enqueued = [] if "enqueue" in snapshot.actions else list(self._enqueue(session, []))
         changed: list[JobInfo] = []
         pipelined: list[TaskInfo] = []
         evictions: dict[JobInfo, tuple[str, str]] = {}  # The action, and the preemptor's uid.
-        for action in snapshot.actions:
-            if action == "enqueue":
-                enqueued += self._enqueue(session, [action])
-            elif action == "allocate":
+        actions = snapshot.actions
+        for action in actions if "enqueue" in actions else ["enqueue", *actions]:
+            if action == "allocate":
                 changed += self._allocate(session)
-            elif action == "backfill":
-                changed += self._backfill()
-            elif action in EVICTING_ACTIONS:
-                for job, attempt in session.try_starving_jobs(action):
+                continue
+            for job, attempt in session.admitted_by(action):
+                if action in snapshot.evicting_actions:
                     session.commit(attempt)
+                    snapshot.requeue(job)
                     pipelined += attempt.assignment
                     evictions |= {victim.job: (action, job.uid) for victim in attempt.victims}
+                else:
+                    snapshot.set_state(job, _STATE_AFTER[action])
+                    changed.append(job)
         # A pipelined pod's claim lapses with the cycle. Whoever is first in the next gets the room.
         for task in pipelined:
             snapshot.unassign(task)
-        for job in enqueued:
-            snapshot.set_has_pods(job, job.may_create_pods)
+            snapshot.requeue(task.job)
+        for job in changed:
+            if not job.has_pods:
+                snapshot.set_has_pods(job, job.may_create_pods)
+                snapshot.requeue(job)
         for job in evictions:
-            job.queue.waiting[job] = None
-            snapshot.set_state(job, WorkloadState.ADMITTED if job.placed else WorkloadState.PENDING)
             snapshot.set_has_pods(job, bool(job.placed))
-        return [
-            Transition(
-                now,
-                job.uid,
-                WorkloadState(job.state),
-                held_by(job.gang, tuple(job.placed)),
-                *evictions.get(job, ("", "")),
-                lacking_resource=job.lacking_resource,
-            )
-            for job in dict.fromkeys((*enqueued, *changed, *evictions))
-        ]
-
-    def _enqueue(self, session: Session, actions: list[str]) -> Iterator[JobInfo]:
-        """Make Pending jobs Inqueue, and yield them."""
-        snapshot = self._snapshot
-        queues = [queue for queue in snapshot.queues.values() if queue.waiting]
-        for queue in sorted(queues, key=snapshot.queue_order):
-            pending = [
-                job
-                for job in queue.waiting
-                if job.state == WorkloadState.PENDING and job.may_enqueue
-            ]
-            # Usage only grows during this action, so one refusal stands for all such jobs.
-            samples = {job.gang: job for job in pending}
-            passing = {
-                gang for gang in samples if not session.try_admit(samples[gang], actions).refused_by
-            }
-            for job in sorted(
-                (job for job in pending if job.gang in passing), key=snapshot.job_order
-            ):
-                if job.gang not in passing or session.try_admit(job, actions).refused_by:
-                    passing.discard(job.gang)
-                else:
-                    snapshot.set_state(job, WorkloadState.RESERVED)
-                    yield job
+            snapshot.set_state(job, job.state if job.placed else WorkloadState.PENDING)
+        transitions = []
+        for job in dict.fromkeys((*changed, *evictions)):
+            held = _held_by(job.gang, tuple(job.placed))
+            details = held, *evictions.get(job, ("", "")), job.lacking_resource
+            transitions.append(Transition(now, job.uid, WorkloadState(job.state), *details))
+        return transitions
 
     def _allocate(self, session: Session) -> Iterator[JobInfo]:
         """Put pods on nodes, and yield each job that gets some or waits for something else now.
 
         The queue with the lowest share goes next. A job gets its gang, and then one pod a turn."""
         snapshot = self._snapshot
-        queue_heap = []
-        for queue in snapshot.queues.values():
-            job_heap = []
-            for job in [job for job in queue.waiting if job.state != WorkloadState.PENDING]:
-                if job.has_pending_pods and job.may_allocate:
-                    job_heap.append((snapshot.job_order(job), job.uid, job))
-                elif job.state == WorkloadState.ADMITTED and not job.has_pending_pods:
-                    del queue.waiting[job]
-            if job_heap:
-                queue_heap.append((snapshot.queue_order(queue), queue, sorted(job_heap)))
-        heapq.heapify(queue_heap)
-        refusals: dict[object, AdmissionAttempt] = {}
-        while queue_heap:
-            _, queue, job_heap = heapq.heappop(queue_heap)
-            while job_heap:
-                *_, job = heapq.heappop(job_heap)
-                key = job.equivalence_key
-                attempt = refusals.get(key) or session.try_admit(job, ["allocate"])
+        queues = [queue for queue in snapshot.queues.values() if queue.waiting.get("allocate")]
+        jobs = {queue: queue.waiting["allocate"].in_order() for queue in queues}
+        heap = sorted((snapshot.queue_order(queue), queue) for queue in queues)
+        refusals: dict[object, AdmissionAttempt] = {}  # Usage only grows, so each stays true.
+        while heap:
+            _, queue = heapq.heappop(heap)
+            for job in jobs[queue]:
+                kind = queue, job.gang, len(job.placed)
+                attempt = refusals.get(kind) or session.try_admit(job, "allocate")
                 if attempt.assignment:
                     session.commit(attempt)
-                    snapshot.set_state(job, WorkloadState.ADMITTED)
                     job.lacking_resource = ""
+                    snapshot.set_state(job, WorkloadState.ADMITTED if job.is_ready else job.state)
                     yield job
-                    if job.has_pending_pods:
-                        heapq.heappush(job_heap, (snapshot.job_order(job), job.uid, job))
                     snapshot.update_share(queue)
-                    heapq.heappush(queue_heap, (snapshot.queue_order(queue), queue, job_heap))
+                    heapq.heappush(heap, (snapshot.queue_order(queue), queue))
                     break
-                refusals[key] = attempt
+                refusals[kind] = attempt
                 is_inqueue = job.state == WorkloadState.RESERVED
                 if is_inqueue and attempt.lacking_resource != job.lacking_resource:
                     job.lacking_resource = attempt.lacking_resource
-                    yield job
-
-    def _backfill(self) -> Iterator[JobInfo]:
-        """Start the jobs whose gangs request nothing, whatever their queue allows."""
-        for queue in self._snapshot.queues.values():
-            for job in queue.waiting:
-                is_inqueue = job.state == WorkloadState.RESERVED
-                if is_inqueue and not job.gang.min_available and job.has_pods and job.may_allocate:
-                    self._snapshot.set_state(job, WorkloadState.ADMITTED)
+                    snapshot.requeue(job)
                     yield job
 
 
-class _PreviewRun(NamedTuple):
+@lru_cache(maxsize=256)
+def _held_by(gang: GangSpec, task_numbers: tuple[int, ...]) -> tuple[Allocation, ...]:
+    """Return what these pods of a job add to their queue's `status.allocated`."""
+    total: dict[str, Decimal] = {}
+    for task, count in Counter(gang.tasks[number] for number in task_numbers).items():
+        add_into(total, {resource: amount * count for resource, amount in task.amounts.items()})
+    return tuple(Allocation(None, resource, total[resource]) for resource in sorted(total))
+
+
+class GuessedRun(NamedTuple):
     """Tells what comes of a change under one guess at the pods' nodes. Jobs go by their uid."""
 
     snapshot: Snapshot  # As it is afterwards.
-    starts: list[str]
+    starts: dict[str, str]  # The state that each job reaches which gets any further.
     evicts: list[str]
     earlier_tasks: Mapping[str, tuple[int, ...]]  # What each job that has moved had placed before.
     is_cut_short: bool
 
     @property
-    def effects(self) -> set[tuple[str, str]]:
-        """How far each job that starts gets, and which jobs are evicted."""
-        reached = {(uid, self.snapshot.jobs[uid].state) for uid in self.starts}
-        return reached | {(uid, "evicted") for uid in self.evicts}
+    def outcome(self) -> tuple[frozenset[tuple[str, str]], bool]:
+        """How far each job gets, and whether any is evicted."""
+        return frozenset(self.starts.items()), bool(self.evicts)
+
+    @property
+    def effects(self) -> set[object]:
+        return {*self.starts.items(), *self.evicts}
+
+
+def run_cycles(state: ClusterState, snapshot: Snapshot, change: ProposedChange) -> GuessedRun:
+    """Make the change, and run cycles until nothing more happens. No time passes."""
+    jobs = snapshot.jobs
+    before = {uid: (job.state, tuple(job.placed)) for uid, job in jobs.items()}
+    scheduler = SimulatedVolcano(state, snapshot)
+    scheduler.apply(change)
+    starts, evicts, earlier_tasks = {}, {}, {}
+    for step in scheduler.schedule(placement.EPOCH):
+        old_state, earlier_tasks[step.uid] = before[step.uid]
+        last_state = jobs[step.uid].state
+        has_moved = step.state != old_state and last_state not in (old_state, WorkloadState.PENDING)
+        if has_moved and old_state != WorkloadState.ADMITTED:
+            starts[step.uid] = last_state
+        if step.eviction_reason and earlier_tasks[step.uid]:
+            evicts[step.uid] = True
+    return GuessedRun(snapshot, starts, list(evicts), earlier_tasks, scheduler.is_cut_short)
+
+
+def most_typical(runs: Sequence[GuessedRun]) -> GuessedRun:
+    """Of the runs with the commonest outcome, return the one that is most like the majority."""
+    outcomes = Counter(run.outcome for run in runs)
+    votes = Counter(effect for run in runs for effect in run.effects)
+
+    def support(run: GuessedRun) -> tuple[int, int]:
+        return outcomes[run.outcome], sum(2 * votes[effect] - len(runs) for effect in run.effects)
+
+    return max(runs, key=support)
 
 
 def simulate(
     cluster_state: ClusterState, workloads: Sequence[WorkloadInfo], change: ProposedChange
 ) -> Forecast:
+    """Preview what Volcano would do after a change, and say where that is unsure."""
     changed = replace(cluster_state, queues={**cluster_state.queues, **change.queues})
     stranded = _stranded(cluster_state, changed, workloads) if change.queues else []
-    hierarchy = hierarchy_of(cluster_state.queues)
+    forecast, hierarchy = partial(Forecast, stranded=stranded), hierarchy_of(cluster_state.queues)
     is_tree = likely_policy(cluster_state) == Policy.CAPACITY_TREE
     if is_tree and (stall := certain_stall(changed, hierarchy)):
-        return Forecast(assess(changed), [], [], stranded=stranded, caveats=[stall.text])
-
+        return forecast(assess(changed), [], [], caveats=[stall.text])
     was_stalled = is_tree and bool(certain_stall(cluster_state, hierarchy))
-    guesses = placement.likely_placements(cluster_state, workloads, is_stalled=was_stalled)
-    runs = [_run(cluster_state, guess.snapshot, change) for guess in guesses]
-    # The most typical run is the one that shares the most with a majority of the runs.
-    votes = Counter(effect for run in runs for effect in run.effects)
-    typical = max(runs, key=lambda run: sum(2 * votes[key] - len(runs) for key in run.effects))
-    held_back = set.intersection(*(guess.held_back for guess in guesses))
-    caveats = list(_caveats(cluster_state, workloads, change, typical, held_back))
-    if any(count < len(runs) for count in votes.values()):
+    guesses = placement.likely_placements(cluster_state, workloads, stalled=was_stalled)
+    runs = [run_cycles(cluster_state, guess.snapshot, change) for guess in guesses]
+    run, held_back = most_typical(runs), set.intersection(*(guess.held_back for guess in guesses))
+    caveats = list(_caveats(cluster_state, workloads, change, run, held_back))
+    if any(other.effects != run.effects for other in runs):
         caveats.append(placement.GUESSES_DIFFER)
     if stall := possible_stall(changed):
         caveats.append(stall.text)
     elif possible_stall(cluster_state):
         caveats.append("If a quota has stalled Volcano, this repairs it, and more may start.")
-    after = replace(
-        changed,
-        queues=_with_new_allocations(changed.queues, typical),
-        workloads=_with_new_states(cluster_state.workloads, workloads, typical),
-    )
-    return Forecast(
-        assess(after),
-        typical.starts,
-        typical.evicts,
-        stranded=stranded,
-        caveats=caveats,
-        is_cut_short=typical.is_cut_short,
-    )
+    groups = _with_new_states(cluster_state.workloads, workloads, run)
+    stats = assess(replace(changed, queues=_with_allocations(changed, run), workloads=groups))
+    starts = list(run.starts)
+    return forecast(stats, starts, run.evicts, caveats=caveats, is_cut_short=run.is_cut_short)
 
 
-def _run(cluster_state: ClusterState, snapshot: Snapshot, change: ProposedChange) -> _PreviewRun:
-    jobs = snapshot.jobs
-    states = {uid: job.state for uid, job in jobs.items()}
-    tasks = {uid: tuple(job.placed) for uid, job in jobs.items() if job.placed}
-    scheduler = SimulatedVolcano(cluster_state, snapshot)
-    scheduler.apply(change)
-    transitions = scheduler.schedule(_ANY_TIME)
-    moved = dict.fromkeys(step.uid for step in transitions if step.state != states[step.uid])
-    evicted = dict.fromkeys(step.uid for step in transitions if step.eviction_reason)
-    starts = [
-        uid
-        for uid in moved
-        if states[uid] != WorkloadState.ADMITTED
-        and jobs[uid].state not in (states[uid], WorkloadState.PENDING)
-    ]
-    evicts = [uid for uid in evicted if states[uid] == WorkloadState.ADMITTED]
-    earlier_tasks = {step.uid: tasks.get(step.uid, ()) for step in transitions}
-    return _PreviewRun(snapshot, starts, evicts, earlier_tasks, scheduler.is_cut_short)
-
-
-def _with_new_allocations(
-    queues: Mapping[QueueKey, QueueRecord], run: _PreviewRun
-) -> dict[QueueKey, QueueRecord]:
+def _with_allocations(state: ClusterState, run: GuessedRun) -> dict[QueueKey, QueueRecord]:
+    """Return the queues with the `status.allocated` that they have after the run."""
     gains: defaultdict[QueueKey, dict[str, Decimal]] = defaultdict(dict)
     for uid, earlier_tasks in run.earlier_tasks.items():
         job = run.snapshot.jobs[uid]
-        gain = gains[job.queue.key]
         for sign, tasks in (1, tuple(job.placed)), (-1, earlier_tasks):
-            for held in held_by(job.gang, tasks):
-                gain[held.resource] = gain.get(held.resource, ZERO) + held.amount * sign
-    hierarchy, updated = run.snapshot.hierarchy, dict(queues)
+            gain = {held.resource: held.amount * sign for held in _held_by(job.gang, tasks)}
+            add_into(gains[job.queue.key], gain)
+    hierarchy, queues = run.snapshot.hierarchy, dict(state.queues)
     for key in reversed(hierarchy.top_down):
-        queue, amounts = queues[key], gains[key]
+        status, amounts = queues[key].reported, gains[key]
         if parent := hierarchy.parent.get(key):
             add_into(gains[parent], amounts)
-        if amounts and queue.reported.allocated is not None:
-            add_into(amounts, {held.resource: held.amount for held in queue.reported.allocated})
-            allocated = (
-                Allocation(None, name, max(ZERO, amounts[name])) for name in sorted(amounts)
-            )
-            reported = structs.replace(queue.reported, allocated=tuple(allocated))
-            updated[key] = structs.replace(queue, reported=reported)
-    return updated
+        if amounts and status.allocated is not None:
+            add_into(amounts, {held.resource: held.amount for held in status.allocated})
+            rows = (Allocation(None, name, max(ZERO, amounts[name])) for name in sorted(amounts))
+            status = structs.replace(status, allocated=tuple(rows))
+            queues[key] = structs.replace(queues[key], reported=status)
+    return queues
 
 
 def _with_new_states(
-    groups: Sequence[WorkloadGroup], workloads: Sequence[WorkloadInfo], run: _PreviewRun
+    groups: Sequence[WorkloadGroup], workloads: Sequence[WorkloadInfo], run: GuessedRun
 ) -> list[WorkloadGroup]:
-    moves = Counter(
-        (id(workload.group), run.snapshot.jobs[workload.uid].state)
-        for workload in workloads
-        if workload.uid in run.earlier_tasks
-    )
+    moved = [workload for workload in workloads if workload.uid in run.earlier_tasks]
+    moves = Counter((id(job.group), run.snapshot.jobs[job.uid].state) for job in moved)
     old_groups, new_groups = {id(group): group for group in groups}, []
     for (key, state), count in moves.items():
         group = old_groups[key]
@@ -359,34 +291,28 @@ def _with_new_states(
     return [group for group in (*old_groups.values(), *new_groups) if group.size]
 
 
-def _stranded(
-    before: ClusterState, after: ClusterState, workloads: Sequence[WorkloadInfo]
-) -> list[str]:
+def _stranded(before: ClusterState, after: ClusterState, jobs: Sequence[WorkloadInfo]) -> list[str]:
     """Return the waiting jobs that the change leaves too big for their queue, even if resumed."""
     old, new = (Snapshot(replace(state, workloads=())) for state in (before, after))
-    empty_nodes = EmptyNodes(before)
+    empty_nodes, lost = EmptyNodes(before), set()
 
     def is_too_big(snapshot: Snapshot, group: WorkloadGroup) -> bool:
         checks = allocate_checks(snapshot, snapshot.job_like(group))
         return any(check.needed > check.maximum for check in checks)
 
-    lost = {
-        id(group)
-        for group in before.workloads
-        if group.state in QUEUED_STATES
-        and group.cluster_queue in old.queues
-        and is_too_big(new, group)
-        and not is_too_big(old, group)
-        and not empty_nodes.obstacle(group)
-    }
-    return [workload.uid for workload in workloads if id(workload.group) in lost]
+    for group in before.workloads:
+        is_queued = group.state in QUEUED_STATES and group.cluster_queue in old.queues
+        has_outgrown = is_queued and is_too_big(new, group) and not is_too_big(old, group)
+        if has_outgrown and not empty_nodes.obstacle(group):
+            lost.add(id(group))
+    return [job.uid for job in jobs if id(job.group) in lost]
 
 
 def _caveats(
     cluster_state: ClusterState,
     workloads: Sequence[WorkloadInfo],
     change: ProposedChange,
-    run: _PreviewRun,
+    run: GuessedRun,
     held_back: set[str],
 ) -> Iterator[str]:
     snapshot, setup, before = run.snapshot, cluster_state.setup, cluster_state.queues
@@ -399,11 +325,10 @@ def _caveats(
         and (workload.group.cluster_queue in reached or workload.uid in change.priorities)
         and (job := snapshot.jobs.get(workload.uid))
     ]
-    if inqueue := sum(snapshot.jobs[uid].state == WorkloadState.RESERVED for uid in run.starts):
-        yield (
-            f"{pluralize(inqueue, 'job')} would only get as far as Inqueue, with quota but no pod "
-            "on a node."
-        )
+    if inqueue := sum(state == WorkloadState.RESERVED for state in run.starts.values()):
+        pods = "no pod on a node" if snapshot.has_gang_plugin else "too few pods on nodes"
+        jobs = pluralize(inqueue, "job")
+        yield f"{jobs} would only get as far as Inqueue, with quota but {pods}."
     if setup.policy is None:
         assumed = "proportion" if snapshot.policy == Policy.PROPORTION else "capacity"
         yield f"Volcano's plugin is unknown. This assumes {assumed}."

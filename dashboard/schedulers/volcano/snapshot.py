@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from itertools import chain, islice, repeat, zip_longest
 from math import ceil, inf
+from weakref import WeakValueDictionary
 
 from msgspec import json
 
@@ -12,36 +13,15 @@ from dashboard.domain.pending_queues import sort_key, time_and_name_part
 from dashboard.domain.quantity import ENDLESS, devices_first
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, ResourceBounds
 from dashboard.domain.records import before
-from dashboard.domain.workloads import (
-    COUNTED_STATES,
-    PodSet,
-    WorkloadGroup,
-    WorkloadResources,
-    WorkloadState,
-)
+from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import configuration, quota, specs
+from dashboard.schedulers.volcano import model, quota, specs
 from dashboard.schedulers.volcano.configuration import CAPACITY, DEFAULT_OVERCOMMIT, Policy
-from dashboard.schedulers.volcano.model import (
-    MIN_RESOURCE,
-    PODS,
-    GangSpec,
-    JobInfo,
-    QueueAttr,
-    Requests,
-    Resources,
-    TaskInfo,
-    TaskSpec,
-    add,
-    exceeds,
-    fits,
-    multiply,
-    to_volcano_units,
-    zero_resources,
-)
+from dashboard.schedulers.volcano.model import PODS, GangSpec, JobInfo, QueueAttr, Resources
 from dashboard.schedulers.volcano.nodes import NodePool
 from dashboard.schedulers.volcano.parsing.workloads import MessageHint
 
+EVICTING_ACTIONS = ("preempt", "reclaim")
 MAX_PODS = 10_000  # The model leaves out any further pods of one job.
 MAX_SEARCHES = 1500  # It gives up after searching this many nodes for victims.
 _MAX_ROUNDS = 200
@@ -63,86 +43,88 @@ class Snapshot:
 
     def __init__(self, cluster_state: ClusterState, nodes: NodePool | None = None) -> None:
         self.setup, self.records = cluster_state.setup, cluster_state.queues
-        self.configuration = _DEFAULT_CONFIGURATION | self.setup.tuning
-        self.actions = self.configuration["actions"].split(", ")
-        self.plugins = self.configuration["plugins"].split()
-        self.policy = likely_policy(cluster_state)
-        # Before v1.12, a Closing queue still starts its waiting jobs.
-        self.heeds_closing = not configuration.possible_releases(cluster_state).is_within(
-            before(1, 12)
-        )
+        self._read_configuration(cluster_state)
         self.hierarchy = quota.hierarchy_of(self.records)
-        self.nodes = nodes or NodePool(ClusterState({}))
-        self.has_nodes = nodes is not None
+        self.nodes, self._has_nodes = nodes or NodePool(ClusterState({})), nodes is not None
         self.jobs: dict[str, JobInfo] = {}
-        self.total: Resources = {}  # What the nodes offer. It is infinite where that is unknown.
-        self.used = zero_resources()  # By all queues. Pods of other schedulers are not in it.
-        self.inqueue = zero_resources()
+        self.total = Resources()  # What the nodes offer. It is infinite where that is unknown.
+        self.used = Resources()  # By all queues. Pods of other schedulers are not in it.
+        self.inqueue = Resources()
         self.searches_left = MAX_SEARCHES
-        self._gangs: dict[bytes, GangSpec] = {}
+        self._gangs: WeakValueDictionary[bytes, GangSpec] = WeakValueDictionary()
         # Keeping each group alive ensures that no other takes its id.
         self._group_gangs: dict[int, tuple[WorkloadGroup, GangSpec]] = {}
-        self._resources_in_use = {
-            allocation.resource
-            for record in self.records.values()
-            for allocation in record.reported.allocated or ()
-            if allocation.amount
-        }
-        self.queues = self._new_queues()
+        records = self.records.values()
+        allocations = chain.from_iterable(queue.reported.allocated or () for queue in records)
+        self._resources_in_use = {held.resource for held in allocations if held.amount}
+        by_age = sorted(records, key=lambda queue: (sort_key(0, queue.created_at, ""), queue.name))
+        self.queues = {queue.name: QueueAttr(queue.key, rank) for rank, queue in enumerate(by_age)}
+        for queue in self.queues.values():
+            path = self.hierarchy.path(queue.key) if self.is_tree else [queue.key]
+            queue.path = [self.queues[key.name] for key in reversed(path)]
         self.set_queues(self.records)
         self._count_workloads(cluster_state)
 
-    def _new_queues(self) -> dict[str, QueueAttr]:
-        by_age = sorted(
-            self.records.values(), key=lambda queue: (sort_key(0, queue.created_at, ""), queue.name)
-        )
-        queues = {record.name: QueueAttr(record.key, rank) for rank, record in enumerate(by_age)}
-        is_tree = self.policy == Policy.CAPACITY_TREE
-        for queue in queues.values():
-            path = self.hierarchy.path(queue.key) if is_tree else [queue.key]
-            queue.path = [queues[key.name] for key in reversed(path)]
-        return queues
+    def _read_configuration(self, cluster_state: ClusterState) -> None:
+        configuration = _DEFAULT_CONFIGURATION | self.setup.tuning
+        self.actions = configuration["actions"].split(", ")
+        self.evicting_actions = [action for action in self.actions if action in EVICTING_ACTIONS]
+        self.plugins = configuration["plugins"].split()
+        self.has_gang_plugin = "gang" in self.plugins
+        self.overcommit_factor = float(configuration["overcommit"] or 0)
+        self._orders_by_priority = configuration["priority"] != "off"
+        self.policy = likely_policy(cluster_state)
+        self.is_tree = self.policy == Policy.CAPACITY_TREE
+        self.tiers: dict[str, list[list[str]]] = {}  # The plugins that vote on an action's victims.
+        tier_numbers = dict.fromkeys(self.plugins, 0)
+        for action in EVICTING_ACTIONS:
+            self.tiers[action] = [tier.split() for tier in configuration[action].split(",")]
+            for number, tier in enumerate(self.tiers[action]):
+                tier_numbers |= {plugin: number for plugin in tier if plugin in self.plugins}
+        releases = configuration.possible_releases(cluster_state)
+        # Before v1.12, a Closing queue still starts its waiting jobs.
+        self.heeds_closing = not releases.is_within(before(1, 12))
+        # The first tier with the gang or priority plugin tells who is starving, and so may evict.
+        # To priority alone, that is a job with any pending pod, as it is to reclaim before v1.11.
+        self._evicts_for_any_pod = {"reclaim"} if releases.is_within(before(1, 11)) else set()
+        if tier_numbers.get("priority", inf) < tier_numbers.get("gang", inf):
+            self._evicts_for_any_pod = set(EVICTING_ACTIONS)
 
     def set_queues(self, records: Mapping[QueueKey, QueueRecord]) -> None:
         """Take the specs and states of all queues from these records. The tree stays as it is."""
         self.records = records
-        is_enforced = self.policy != Policy.NEITHER
         self._paused = {key for key, record in records.items() if specs.shows_saved_quota(record)}
-        self._bounds = {
-            key: {bounds.resource: bounds for bounds in record.bounds}
-            for key, record in records.items()
-        }
+        self._bounds: dict[QueueKey, dict[str, ResourceBounds]] = {}
+        ignores_state = self.policy == Policy.NEITHER or not self.heeds_closing
         for queue in self.queues.values():
             record = records[queue.key]
+            self._bounds[queue.key] = {bounds.resource: bounds for bounds in record.bounds}
             queue.priority = int(record.policies.get("priority", 0))
             queue.weight = max(1, record.weight or 1)
-            ignores_state = not (is_enforced and self.heeds_closing)
             queue.is_open = record.reported.state == "Open" or ignores_state
             queue.is_reclaimable = specs.is_reclaimable(record)
             queue.allocatable = queue.real_capability
             queue.paused_resources = queue.deserved_resources = frozenset()
-        listed = (resource for by_resource in self._bounds.values() for resource in by_resource)
-        for resource in sorted({"cpu", "memory", *self.total, *listed}):
+        for resource in sorted({"cpu", "memory", *self.total}.union(*self._bounds.values())):
             self._compute_quotas(resource)
 
     def _compute_quotas(self, resource: str) -> None:
         """Set the nodes' total, and each queue's real capability, guarantee and deserved."""
         total = quota.nodes_total(self.setup, resource, resource in self._resources_in_use)
         total = ENDLESS if total is None else total
-        self.total[resource] = to_volcano_units(resource, total)
+        self.total[resource] = model.to_volcano_units(resource, total)
         unlisted = ResourceBounds(resource)
         bounds = {key: listed.get(resource, unlisted) for key, listed in self._bounds.items()}
         # With the plugin unknown, a queue can get as much as either plugin would let it.
-        policies = [self.setup.policy] if self.setup.policy else CAPACITY
         capabilities = [
             quota.real_capabilities(self.hierarchy, bounds, self._paused, total, policy)
-            for policy in policies
+            for policy in ([self.setup.policy] if self.setup.policy else CAPACITY)
         ]
         for queue in self.queues.values():
             key, spec = queue.key, bounds[queue.key]
             if_cut_off = ENDLESS if spec.capability is None else spec.capability
             capability = max([by_queue.get(key, if_cut_off) for by_queue in capabilities])
-            queue.real_capability[resource] = to_volcano_units(resource, capability)
+            queue.real_capability[resource] = model.to_volcano_units(resource, capability)
             queue.guarantee[resource] = queue.deserved[resource] = 0
             if self.policy == Policy.NEITHER:
                 continue
@@ -150,17 +132,15 @@ class Snapshot:
                 queue.paused_resources |= {resource}
             if key in self._paused or (spec.deserved is None and not spec.guarantee):
                 continue
-            deserved = spec.deserved or spec.guarantee
-            if self.policy == Policy.CAPACITY_FLAT:
-                deserved = min(deserved, capability)
-            queue.guarantee[resource] = to_volcano_units(resource, spec.guarantee)
-            queue.deserved[resource] = to_volcano_units(resource, max(deserved, spec.guarantee))
+            most = capability if self.policy == Policy.CAPACITY_FLAT else ENDLESS
+            deserved = max(min(spec.deserved or spec.guarantee, most), spec.guarantee)
+            queue.guarantee[resource] = model.to_volcano_units(resource, spec.guarantee)
+            queue.deserved[resource] = model.to_volcano_units(resource, deserved)
             if spec.deserved or spec.guarantee or resource not in specs.ALWAYS_LISTED:
                 queue.deserved_resources |= {resource}
 
     def _count_workloads(self, cluster_state: ClusterState) -> None:
         """Add up what each queue holds. Its status may lag, or lack `allocated` before v1.7."""
-        held = {name: zero_resources() for name in self.queues}
         for group in cluster_state.workloads:
             if queue := self.queue_of(group):
                 queue.pod_groups += group.size
@@ -168,35 +148,34 @@ class Snapshot:
                     gang, jobs = self.gang_of(group), _counted_part(group) * group.size
                     self._count_min_resources(queue, gang, group.state, jobs)
                     if group.state == WorkloadState.ADMITTED:
-                        add(held[queue.key.name], multiply(gang.minimum, jobs))
+                        queue.allocated.add(_multiply(gang.minimum, jobs))
         in_subtree: dict[QueueKey, Resources] = {}
         for key in reversed(self.hierarchy.top_down):
-            children, allocated = self.hierarchy.children[key], held[key.name].copy()
+            queue, children = self.queues[key.name], self.hierarchy.children[key]
+            allocated = in_subtree[key] = Resources(queue.allocated)
             for child in children:
-                add(allocated, in_subtree[child].items())
-            for allocation in self.records[key].reported.allocated or ():
-                if allocation.amount and (resource := allocation.resource) != PODS:
-                    reported = to_volcano_units(resource, allocation.amount)
-                    allocated[resource] = max(reported, 0 if children else allocated[resource])
-            in_subtree[key] = allocated
-            counts_subtree = self.policy == Policy.CAPACITY_TREE or not children
-            self.queues[key.name].allocated = allocated if counts_subtree else held[key.name]
+                allocated.add(in_subtree[child].items())
+            for held in self.records[key].reported.allocated or ():
+                if held.amount and held.resource != PODS:
+                    least = 0 if children else allocated[held.resource]
+                    reported = model.to_volcano_units(held.resource, held.amount)
+                    allocated[held.resource] = max(reported, least)
+            if self.is_tree or not children:
+                queue.allocated = allocated
         for key in quota.top_queues(self.hierarchy) or self.hierarchy.roots:
-            add(self.used, in_subtree[key].items())
+            self.used.add(in_subtree[key].items())
 
     def _count_min_resources(
         self, queue: QueueAttr, gang: GangSpec, state: str, jobs: float
     ) -> None:
         """Count the `minResources` of that many jobs for the enqueue action."""
+        amounts = _multiply(gang.min_resources or (), jobs)
         if state == WorkloadState.RESERVED:
-            totals = [self.inqueue, *(ancestor.inqueue for ancestor in queue.path)]
+            for total in (self.inqueue, *(ancestor.inqueue for ancestor in queue.path)):
+                total.add(amounts)
         elif state == WorkloadState.ADMITTED:
-            totals = [ancestor.inelastic for ancestor in queue.path]
-        else:
-            return
-        amounts = multiply(gang.min_resources or (), jobs)
-        for total in totals:
-            add(total, amounts)
+            for ancestor in queue.path:
+                ancestor.inelastic.add(amounts)
 
     def queue_of(self, group: WorkloadGroup) -> QueueAttr | None:
         """Return the queue of these workloads, if the scheduler sees them through a PodGroup."""
@@ -207,22 +186,19 @@ class Snapshot:
         """Return one object for all groups that request the same."""
         if id(group) not in self._group_gangs:
             _, min_member = group.scheduling_status.gang or (0, 0)
-            if (key := json.encode((group.resources, min_member))) not in self._gangs:
-                self._gangs[key] = self._new_gang(group.resources, min_member)
-            self._group_gangs[id(group)] = group, self._gangs[key]
+            key = json.encode((group.resources, min_member))
+            if not (gang := self._gangs.get(key)):
+                gang = self._gangs[key] = self._new_gang(group, min_member)
+            self._group_gangs[id(group)] = group, gang
         return self._group_gangs[id(group)][1]
 
-    def _new_gang(self, resources: WorkloadResources, min_member: int) -> GangSpec:
-        gang = GangSpec(
-            self._requests(resources.minimum or {}),
-            None
-            if resources.enqueue_amounts is None
-            else self._requests(resources.enqueue_amounts),
-            resources.knows_requests,
-        )
-        if self.has_nodes:
-            without_min_member = [PodSet("minimum", 1, resources.minimum or {})]
-            pod_sets = resources.pod_sets if resources.pods else without_min_member
+    def _new_gang(self, group: WorkloadGroup, min_member: int) -> GangSpec:
+        resources, minimum = group.resources, group.resources.minimum or {}
+        gang = GangSpec(self._requests(minimum), None, resources.knows_requests)
+        if resources.enqueue_amounts is not None:
+            gang.min_resources = self._requests(resources.enqueue_amounts)
+        if self._has_nodes:
+            pod_sets = resources.pod_sets if resources.pods else [PodSet("minimum", 1, minimum)]
             counts = {self._task_spec(pod_set): pod_set.count for pod_set in pod_sets}
             sized = [task for task in counts if task.requests or not resources.knows_requests]
             # Volcano takes the first pod of each task, then the second, and so on.
@@ -232,30 +208,25 @@ class Snapshot:
             gang.min_available = max(0, min(max(1, min_member) - best_effort_pods, len(gang.tasks)))
         return gang
 
-    def _requests(self, amounts: Mapping[str, Decimal]) -> Requests:
+    def _requests(self, amounts: Mapping[str, Decimal]) -> model.Requests:
         """Convert amounts, devices first. Volcano rounds each up to a whole unit."""
-        names = sorted(
-            (name for name in amounts if amounts[name] and name != PODS), key=devices_first
-        )
-        for name in names:
-            if name not in self.total:
-                self._compute_quotas(name)
-        return tuple((name, float(ceil(to_volcano_units(name, amounts[name])))) for name in names)
+        requests = []
+        for name in sorted(amounts, key=devices_first):
+            if amounts[name] and name != PODS:
+                if name not in self.total:
+                    self._compute_quotas(name)
+                requests.append((name, float(ceil(model.to_volcano_units(name, amounts[name])))))
+        return tuple(requests)
 
-    def _task_spec(self, pod_set: PodSet) -> TaskSpec:
-        amounts = pod_set.per_pod_requests
+    def _task_spec(self, pod_set: PodSet) -> model.TaskSpec:
+        totals = self._requests(pod_set.requests if pod_set.count else {})
         # Rounding down keeps the pods within their sum, where a PodGroup gives only that.
-        requests = tuple(
-            (name, total // pod_set.count or 1.0)
-            for name, total in self._requests(pod_set.requests if pod_set.count else {})
-        )
-        on_nodes = [request for request in requests if self.total[request[0]] < inf]
-        return TaskSpec(
-            amounts | {PODS: Decimal(1)},
-            requests,
-            (*on_nodes, (PODS, to_volcano_units(PODS, Decimal(1)))),
-            self.nodes.selected_by(pod_set.placement),
-        )
+        requests = tuple((name, total // pod_set.count or 1.0) for name, total in totals)
+        on_node = [(name, amount) for name, amount in requests if self.total[name] < inf]
+        on_node.append((PODS, model.to_volcano_units(PODS, Decimal(1))))
+        amounts = pod_set.per_pod_requests | {PODS: Decimal(1)}
+        selected_nodes = self.nodes.selected_by(pod_set.placement)
+        return model.TaskSpec(amounts, requests, tuple(on_node), selected_nodes)
 
     def job_like(self, group: WorkloadGroup) -> JobInfo:
         """Return a job that stands for any of these workloads. The snapshot does not hold it."""
@@ -263,7 +234,7 @@ class Snapshot:
         return JobInfo(queue, self.gang_of(group), group.state, _counted_part(group))
 
     def add_job(self, workload: WorkloadInfo) -> JobInfo:
-        """Hold a job whose workload is already in the sums of its queue."""
+        """Hold a job whose workload is already in the sums of its queue. It is not yet requeued."""
         group, status = workload.group, workload.group.scheduling_status
         job = self.jobs[workload.uid] = self.job_like(group)
         job.uid, job.priority = workload.uid, workload.priority
@@ -272,30 +243,28 @@ class Snapshot:
         job.may_enqueue = not status.hold
         if status.hint in (MessageHint.NO_NODE, MessageHint.FEW_PODS):
             job.may_allocate = job.may_evict = False
-        elif not status.hint:  # The scheduler has seen no pod of it.
-            known = self.setup.priorities
-            if known and status.subject:
+        elif not status.hint:  # The gang plugin, which writes the message, has seen no pod of it.
+            if status.subject and (known := self.setup.priorities):
                 job.lacks_priority_class = status.subject not in known.by_class
-            job.may_create_pods = not (
-                job.lacks_priority_class or job.state == WorkloadState.RESERVED
-            )
-        job.queue.waiting[job] = None
+            is_refused_pods = job.state == WorkloadState.RESERVED and self.has_gang_plugin
+            job.may_create_pods = not (job.lacks_priority_class or is_refused_pods)
         self.set_has_pods(job, job.may_create_pods and not awaits_pods(group))
         return job
 
     def submit(self, workload: WorkloadInfo) -> JobInfo:
         """Hold a Pending job that was not in the stored state."""
         job = self.add_job(workload)
+        del self._group_gangs[id(workload.group)]  # So nothing is left once the job is removed.
         job.queue.pod_groups += 1
+        self.requeue(job)
         return job
 
     def remove_job(self, job: JobInfo) -> None:
         for number in list(job.placed):
-            self.unassign(TaskInfo(job, number))
-        self.set_state(job, WorkloadState.FINISHED)
+            self.unassign(model.TaskInfo(job, number))
         self.set_has_pods(job, False)
+        self.set_state(job, WorkloadState.FINISHED)
         job.queue.pod_groups -= 1
-        job.queue.waiting.pop(job, None)
         del self.jobs[job.uid]
 
     def set_state(self, job: JobInfo, state: str) -> None:
@@ -304,44 +273,63 @@ class Snapshot:
         if state == WorkloadState.ADMITTED and not job.is_ready:
             job.counted_part = len(job.placed) / job.gang.min_available
         self._count_min_resources(job.queue, job.gang, state, job.counted_part)
+        self.requeue(job)
 
     def set_has_pods(self, job: JobInfo, has_pods: bool) -> None:
         if has_pods != job.has_pods:
             job.has_pods = has_pods
-            add(job.queue.request, job.gang.total_requests, 1 if has_pods else -1)
+            job.queue.request.add(job.gang.total_requests, 1 if has_pods else -1)
 
-    def assign(self, task: TaskInfo, node: int) -> None:
-        job, spec = task.job, task.spec
-        job.placed[task.number] = node
-        self.nodes.add_task(node, task, spec)
-        self._count_task(job, spec, 1)
+    def requeue(self, job: JobInfo) -> None:
+        """Let a job that has changed wait for just those actions that would now try it."""
+        for waiting in job.queue.waiting.values():
+            waiting.discard(job)
+        actions = []
+        if job.state == WorkloadState.PENDING:
+            actions = ["enqueue"] if job.may_enqueue else []
+        elif job.state == WorkloadState.RESERVED and job.is_ready:  # Its gang requests nothing.
+            actions = ["backfill"] if job.has_pods and job.may_allocate else []
+        if job.state != WorkloadState.PENDING and job.has_pending_pods:
+            if job.may_allocate:
+                actions.append("allocate")
+            if job.may_evict and job.gang.knows_requests:
+                actions += [name for name in self.evicting_actions if self.is_starving(job, name)]
+        for action in dict.fromkeys(actions):
+            job.queue.waiting[action].add(job, self.job_order(job))
 
-    def unassign(self, task: TaskInfo) -> int:
+    def is_starving(self, job: JobInfo, action: str) -> bool:
+        """Tell whether the action would evict others for a pending pod of the job."""
+        return action in self._evicts_for_any_pod or (self.has_gang_plugin and not job.is_ready)
+
+    def assign(self, task: model.TaskInfo, node: int) -> None:
+        task.job.placed[task.number] = node
+        self.nodes.add_task(node, task)
+        self._count_task(task, 1)
+
+    def unassign(self, task: model.TaskInfo) -> int:
         """Take a pod off its node, and return that node."""
-        job, spec = task.job, task.spec
-        node = job.placed.pop(task.number)
-        self.nodes.remove_task(node, task, spec)
-        self._count_task(job, spec, -1)
+        node = task.job.placed.pop(task.number)
+        self.nodes.remove_task(node, task)
+        self._count_task(task, -1)
         return node
 
-    def _count_task(self, job: JobInfo, spec: TaskSpec, sign: int) -> None:
-        for resource, amount in spec.requests:
+    def _count_task(self, task: model.TaskInfo, sign: int) -> None:
+        job = task.job
+        for resource, amount in task.spec.requests:
             change = amount * sign
             job.allocated[resource] += change
             self.used[resource] += change
             for queue in job.queue.path:
                 queue.allocated[resource] += change
 
-    def find_node(self, task: TaskSpec) -> int | None:
+    def find_node(self, task: model.TaskSpec) -> int | None:
         """Choose a node for a pod. The sum over all nodes also counts pods that no job explains."""
-        return self.nodes.choose(task) if fits(task.requests, self.used, self.total) else None
+        return self.nodes.choose(task) if self.used.can_grow(task.requests, self.total) else None
 
     def update_shares(self) -> None:
         """Work out what each queue deserves and has of it, as the plugins do in every cycle."""
         if self.policy == Policy.PROPORTION:
-            _share_by_weight(
-                [queue for queue in self.queues.values() if queue.pod_groups], self.total
-            )
+            self._share_by_weight()
         for queue in self.queues.values():
             self.update_share(queue)
 
@@ -349,25 +337,49 @@ class Snapshot:
         """Under proportion, update as much as is needed to tell whether the job's queue allows it.
 
         A queue deserves at least its part by weight. If nothing is scarce, it gets all it asks."""
-        queue, needs = job.queue, job.gang.minimum
-        active = [other for other in self.queues.values() if other.pod_groups]
-        part = queue.weight / sum(other.weight for other in active)
-        if all(
-            queue.allocated[name] + amount <= self.total[name] * part
-            or sum(other.request[name] + other.guarantee[name] for other in active)
-            < self.total[name]
-            for name, amount in needs
-        ):
-            queue.allocatable = queue.real_capability
-        else:
-            _share_by_weight(active, self.total)
+        queue, active = job.queue, [other for other in self.queues.values() if other.pod_groups]
+        part = queue.weight / sum([other.weight for other in active])
+        queue.allocatable = queue.real_capability
+        for name, amount in job.gang.minimum:
+            if queue.allocated[name] + amount > self.total[name] * part:
+                wanted = sum([other.request[name] + other.guarantee[name] for other in active])
+                if wanted >= self.total[name]:
+                    self._share_by_weight()
+                    return
+
+    def _share_by_weight(self) -> None:
+        """Set `deserved` as the proportion plugin does.
+
+        What a queue cannot use is shared again, round by round, among the queues that want more."""
+        remaining: Mapping[str, float] = self.total
+        queues, ceilings = [queue for queue in self.queues.values() if queue.pod_groups], {}
+        for queue in queues:
+            queue.allocatable = queue.deserved = Resources(dict.fromkeys(remaining, 0.0))
+            ceilings[queue] = {
+                name: 0 if name in queue.paused_resources else min(most, queue.request[name])
+                for name, most in queue.real_capability.items()
+            }
+        for _ in range(_MAX_ROUNDS):
+            total_weight, given, unmet = sum(queue.weight for queue in queues), Resources(), []
+            for queue in queues:
+                deserved, part, has_grown = queue.deserved, queue.weight / total_weight, False
+                for name, ceiling in ceilings[queue].items():
+                    old = deserved[name]
+                    new = max(queue.guarantee[name], min(old + remaining[name] * part, ceiling))
+                    if new != old:
+                        deserved[name], has_grown = new, True
+                        given[name] += new - old
+                if has_grown and queue.request.exceeds(deserved):
+                    unmet.append(queue)
+            left = {name: max(0, amount - given[name]) for name, amount in remaining.items()}
+            is_stuck = left == remaining and inf not in left.values()
+            if not unmet or max(left.values()) < Resources.TOLERANCE or is_stuck:
+                return
+            queues, remaining = unmet, left
 
     def update_share(self, queue: QueueAttr) -> None:
-        parts = [
-            queue.allocated[resource] / deserved
-            for resource, deserved in queue.deserved.items()
-            if deserved >= MIN_RESOURCE
-        ]
+        deserved, least = queue.deserved.items(), Resources.TOLERANCE
+        parts = [queue.allocated[name] / amount for name, amount in deserved if amount >= least]
         queue.share = max(parts, default=1 if self.policy in CAPACITY else 0)
 
     def queue_order(self, queue: QueueAttr) -> tuple[float, ...]:
@@ -377,11 +389,11 @@ class Snapshot:
             order += ancestor.share, not any(ancestor.deserved.values()), ancestor.age_rank
         return tuple(order)
 
-    def job_order(self, job: JobInfo) -> tuple[int, bool, float, str]:
+    def job_order(self, job: JobInfo) -> model.JobOrder:
         """Return a sort key that follows the priority, gang and drf plugins, and then age."""
-        priority = 0 if self.configuration["priority"] == "off" else job.priority
+        priority = job.priority if self._orders_by_priority else 0
         share = self.dominant_share(job.allocated) if job.placed and "drf" in self.plugins else 0
-        return -priority, job.is_ready, share, job.age
+        return -priority, self.has_gang_plugin and job.is_ready, share, job.age
 
     def dominant_share(self, amounts: Resources) -> float:
         total = self.total
@@ -391,12 +403,18 @@ class Snapshot:
 def awaits_pods(group: WorkloadGroup) -> bool:
     """Tell whether these are Pending vcjobs, whose pods are created only once they are Inqueue."""
     is_vcjob = group.resources.knows_requests and not group.resources.is_minimum
-    return is_vcjob and group.state == WorkloadState.PENDING and not group.scheduling_status.hint
+    has_no_pods = group.scheduling_status.hint in ("", MessageHint.UNSUBMITTED)
+    return is_vcjob and has_no_pods and group.state == WorkloadState.PENDING
 
 
 def _counted_part(group: WorkloadGroup) -> float:
     placed, needed = group.scheduling_status.gang or (0, 0)
     return placed / needed if needed and group.state == WorkloadState.ADMITTED else 1
+
+
+def _multiply(requests: model.Requests, factor: float) -> model.Requests:
+    """Round the products to whole units, so that sums of them stay exact."""
+    return tuple([(resource, round(amount * factor)) for resource, amount in requests])
 
 
 def likely_policy(cluster_state: ClusterState) -> str:
@@ -408,37 +426,3 @@ def likely_policy(cluster_state: ClusterState) -> str:
             if bounds.deserved or (queue.level == Level.COHORT and bounds.capability is not None):
                 return Policy.CAPACITY_TREE
     return Policy.PROPORTION
-
-
-def _share_by_weight(queues: list[QueueAttr], total: Resources) -> None:
-    """Set `deserved` as the proportion plugin does.
-
-    What a queue cannot use is shared again, round by round, among the queues that want more."""
-    ceilings = {}
-    for queue in queues:
-        queue.allocatable = queue.deserved = dict.fromkeys(total, 0.0)
-        ceilings[queue] = {
-            resource: 0
-            if resource in queue.paused_resources
-            else min(most, queue.request[resource])
-            for resource, most in queue.real_capability.items()
-        }
-    remaining = total
-    for _ in range(_MAX_ROUNDS):
-        total_weight = sum(queue.weight for queue in queues)
-        given, unmet = dict.fromkeys(total, 0.0), []
-        for queue in queues:
-            deserved, part, has_grown = queue.deserved, queue.weight / total_weight, False
-            for resource, ceiling in ceilings[queue].items():
-                old = deserved[resource]
-                new = max(queue.guarantee[resource], min(old + remaining[resource] * part, ceiling))
-                if new != old:
-                    deserved[resource], has_grown = new, True
-                    given[resource] += new - old
-            if has_grown and exceeds(queue.request, deserved):
-                unmet.append(queue)
-        left = {name: max(0, amount - given[name]) for name, amount in remaining.items()}
-        is_stuck = left == remaining and inf not in left.values()
-        if not unmet or max(left.values()) < MIN_RESOURCE or is_stuck:
-            return
-        queues, remaining = unmet, left

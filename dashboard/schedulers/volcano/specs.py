@@ -35,6 +35,14 @@ def is_reclaimable(queue: QueueRecord) -> bool:
     return queue.policies.get("reclaimable") != "false" and not shows_saved_quota(queue)
 
 
+def real_capability(
+    whole: Decimal, kept_for_others: Decimal, guarantee: Decimal, capability: Decimal | None
+) -> Decimal:
+    """Return Volcano's `realCapability`: what others' guarantees leave, up to the capability."""
+    most = max(whole - kept_for_others, guarantee)
+    return most if capability is None else min(most, capability)
+
+
 def quota_in_force(queue: QueueRecord) -> dict[str, Quantities]:
     """Return the amounts that the Queue's spec has now, by field."""
     recorded = amounts_in(queue.written["quota"])
@@ -126,9 +134,8 @@ class QueueTree:
         if queue is None:
             return QueueQuota()
         written = amounts_in(queue.written["quota"]) if self._is_resumed else quota_in_force(queue)
-        return QueueQuota(
-            *(_parse_known_resources(tuple(written[field].items())) for field in QueueQuota._fields)
-        )
+        quantities = (tuple(written[field].items()) for field in QueueQuota._fields)
+        return QueueQuota._make(map(_parse_known_resources, quantities))
 
     def children(self, name: str) -> list[QueueRecord]:
         return self._children.get(name, [])
@@ -178,6 +185,4 @@ def is_known_resource(resource: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _parse_known_resources(quantities: tuple[tuple[str, Quantity], ...]) -> Amounts:
-    return {
-        name: parse_quantity(quantity) for name, quantity in quantities if is_known_resource(name)
-    }
+    return {name: parse_quantity(text) for name, text in quantities if is_known_resource(name)}

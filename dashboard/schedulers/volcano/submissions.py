@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import NamedTuple
 
-from dashboard.domain.forecasts import WorkloadInfo
+from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
 from dashboard.domain.pending_queues import new_workload_key
 from dashboard.domain.quantity import add_into
 from dashboard.domain.queues import QueueKey
@@ -16,13 +17,13 @@ from dashboard.domain.workloads import (
 )
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.manifests import JobManifest, Submission
-from dashboard.schedulers.volcano import placement
+from dashboard.schedulers.volcano import placement, simulate
 from dashboard.schedulers.volcano.admission import AdmissionAttempt, Session
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import JOB, QUEUE_NAME
-from dashboard.schedulers.volcano.model import GangSpec, JobInfo
+from dashboard.schedulers.volcano.model import GangSpec
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, STAGES, MessageHint
-from dashboard.schedulers.volcano.snapshot import MAX_SEARCHES, Snapshot
+from dashboard.schedulers.volcano.snapshot import Snapshot
 
 
 def queue_named_by(manifest: JobManifest) -> str:
@@ -62,33 +63,34 @@ def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
 
 def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
     pods = sum(pod_set.count for pod_set in job.pod_sets)
-    ignored_resources = min_member = min(pods, job.fewest_pods or pods)
+    pods_left = min_member = min(pods, job.fewest_pods or pods)
     minimum: dict[str, Decimal] = {}
     for pod_set in job.pod_sets:
         if pod_set.count:
-            count = min(ignored_resources, pod_set.count)
-            ignored_resources -= count
+            count = min(pods_left, pod_set.count)
+            pods_left -= count
             requests = pod_set.requests.items()
             add_into(minimum, {name: total * count / pod_set.count for name, total in requests})
     enqueue_minimum = {name: amount for name, amount in minimum.items() if name not in job.unbooked}
-    return WorkloadGroup(
-        "",
-        "",
-        queue.name,
-        WorkloadState.PENDING,
-        WorkloadResources(
-            job.pod_sets, knows_held=False, minimum=minimum, enqueue_minimum=enqueue_minimum
-        ),
-        1,
-        SchedulingStatus(hint=MessageHint.UNSUBMITTED, gang=(0, min_member)),
-        first=new_workload_key(priority, STAGES[WorkloadState.PENDING]),
+    resources = WorkloadResources(
+        job.pod_sets, knows_held=False, minimum=minimum, enqueue_minimum=enqueue_minimum
     )
+    status = SchedulingStatus(hint=MessageHint.UNSUBMITTED, gang=(0, min_member))
+    state, key = WorkloadState.PENDING, new_workload_key(priority, STAGES[WorkloadState.PENDING])
+    return WorkloadGroup("", "", queue.name, state, resources, 1, status, first=key)
+
+
+class NewJobOutcome(NamedTuple):
+    starts: bool
+    preempts: bool = False
+    hint: str = ""  # What allocate would write in its PodGroup's message, if it waits.
+    guesses_differ: bool = False
 
 
 class NewJobTrials:
-    """Tries a new job on the guesses at the pods' nodes that a preview would make.
+    """Tries a new job, which passes enqueue, on the guesses at the pods' nodes that previews make.
 
-    The fit check tries the same job in many queues, so it makes those guesses only once."""
+    The fit check tries the same job in many queues, so it keeps those guesses while it can."""
 
     def __init__(self, cluster_state: ClusterState) -> None:
         self._cluster_state = cluster_state
@@ -96,45 +98,49 @@ class NewJobTrials:
         # What the nodes say of a gang is the same in every queue that lets it have them.
         self._on_nodes: dict[GangSpec, AdmissionAttempt] = {}
 
-    def try_admit(
-        self,
-        workload: WorkloadInfo,
-        holders: Sequence[WorkloadInfo] | None,
-        by_sums: AdmissionAttempt,
-    ) -> list[AdmissionAttempt]:
-        """Return an attempt for each guess. With `holders` None, no victims are sought.
-
-        `by_sums` is the attempt that has not tried the nodes. The job has passed enqueue in it."""
-        evicts = holders is not None and placement.may_evict(self._cluster_state)
-        if by_sums.refused_by and not evicts:
-            return [by_sums]
-        if not self._snapshots:
-            holders = self._stand_ins() if holders is None else holders
-            pods = workload.group.resources.pods + 1
-            guesses = placement.likely_placements(self._cluster_state, holders, pods)
-            self._snapshots = [guess.snapshot for guess in guesses]
-        attempts = []
+    def run(self, workload: WorkloadInfo, holders: Sequence[WorkloadInfo]) -> NewJobOutcome:
+        """Run the cycles of a preview, and choose among the guesses as a preview does."""
+        self._snapshots, uid = self._guess(workload, holders), workload.uid
+        runs = []
         for snapshot in self._snapshots:
-            job = snapshot.submit(workload)
-            snapshot.searches_left = MAX_SEARCHES
-            if evicts:
-                snapshot.update_shares()
-                attempts.append(Session(snapshot).try_admit(job, snapshot.actions))
-            else:
-                attempts.append(self._try_without_victims(snapshot, job))
-            snapshot.remove_job(job)
-        return attempts
+            snapshot.submit(workload)
+            runs.append(simulate.run_cycles(self._cluster_state, snapshot, ProposedChange()))
+        run = simulate.most_typical(runs)
+        starts, hint = run.starts.get(uid) == WorkloadState.ADMITTED, ""
+        if not starts:
+            session = Session(run.snapshot, whole_gangs=True)
+            hint = session.try_admit(run.snapshot.jobs[uid], "allocate").hint
+        for snapshot in self._snapshots:
+            snapshot.remove_job(snapshot.jobs[uid])
+        if any(other.evicts or other.starts.keys() - {uid} for other in runs):
+            self._snapshots = []  # They no longer show the stored state.
+        guesses_differ = any(other.outcome != run.outcome for other in runs)
+        return NewJobOutcome(starts, bool(run.evicts), hint, guesses_differ)
 
-    def _try_without_victims(self, snapshot: Snapshot, job: JobInfo) -> AdmissionAttempt:
+    def allocate(self, workload: WorkloadInfo) -> NewJobOutcome:
+        """Ask only allocate, which is quick and tells whether the job starts without evicting."""
+        self._snapshots = self._snapshots or self._guess(workload, self._stand_ins())
+        attempts = [self._try_allocate(snapshot, workload) for snapshot in self._snapshots]
+        hints = [attempt.hint for attempt in attempts if attempt.is_refused]
+        starts, guesses_differ = 2 * len(hints) < len(attempts), 0 < len(hints) < len(attempts)
+        return NewJobOutcome(starts, False, hints[0] if hints else "", guesses_differ)
+
+    def _try_allocate(self, snapshot: Snapshot, workload: WorkloadInfo) -> AdmissionAttempt:
+        job, session = snapshot.submit(workload), Session(snapshot, whole_gangs=True)
+        snapshot.set_has_pods(job, True)
         if snapshot.policy == Policy.PROPORTION:
             snapshot.update_allocatable(job)
-        session = Session(snapshot)
-        if (attempt := session.try_admit(job, ["allocate"], tries_nodes=False)).refused_by:
-            return attempt
-        attempt = self._on_nodes.get(job.gang) or session.try_admit(job, ["allocate"])
-        if attempt.hint != MessageHint.NOT_TRIED:
-            self._on_nodes[job.gang] = attempt
+        if not (attempt := session.try_admit(job, "allocate", sums_only=True)).is_refused:
+            attempt = self._on_nodes.get(job.gang) or session.try_admit(job, "allocate")
+            if attempt.hint != MessageHint.NOT_TRIED:
+                self._on_nodes[job.gang] = attempt
+        snapshot.remove_job(job)
         return attempt
+
+    def _guess(self, workload: WorkloadInfo, holders: Sequence[WorkloadInfo]) -> list[Snapshot]:
+        pods = workload.group.resources.pods + 1
+        guesses = placement.likely_placements(self._cluster_state, holders, pods)
+        return [guess.snapshot for guess in guesses]
 
     def _stand_ins(self) -> list[WorkloadInfo]:
         """Make up a workload for each that holds quota, which is enough to fill the nodes."""

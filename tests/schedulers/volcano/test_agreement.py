@@ -87,7 +87,8 @@ def random_case(seed):
                     gpus
                 )
     evicts = random.choice(["", "preempt,", "reclaim,", "reclaim, preempt,"])
-    setup = config(plugin, evicts, overcommit=random.random() < 0.3)
+    first_tier = {0: ["priority"], 1: ["gang"], 2: []}.get(seed % 16, ["priority", "gang"])
+    setup = config(plugin, evicts, random.random() < 0.3, first_tier)
     return Case(setup, queues, others, random_job("new", "a", "Pending", 30)[2], nodes, plugin)
 
 
@@ -133,13 +134,11 @@ def preview_answer(case):
         cluster_state, list(workloads.values()), ProposedChange({OURS: opened})
     )
     notes = " ".join(forecast.caveats)
-    if forecast.evicts:
-        return Answer("preempts", notes=notes)
     if "new" not in forecast.starts:
         return Answer("waits", "pending", notes)
-    if forecast.stats[OURS].counts.reserved:
+    if "would only get as far as Inqueue" in notes:
         return Answer("waits", "inqueue", notes)
-    return Answer("starts", notes=notes)
+    return Answer("preempts" if forecast.evicts else "starts", notes=notes)
 
 
 @cache
@@ -159,16 +158,8 @@ class TestRandomClusters:
         assert min(reached.values()) >= 2
 
     def test_the_fit_check_and_the_preview_agree(self):
-        unsure = []
-        for seed, (case, _, fit, forecast) in answers().items():
-            if fit.outcome.replace("never", "waits") != forecast.outcome:
-                # Only a guess at the pods' nodes may part them, and then both must say so.
-                assert len(case.nodes) > 1, seed
-                assert DEPENDS in fit.notes, seed
-                assert DEPENDS in forecast.notes, seed
-                unsure.append(seed)
-
-        assert len(unsure) <= len(SEEDS) // 100
+        for seed, (_, _, fit, forecast) in answers().items():
+            assert fit.outcome.replace("never", "waits") == forecast.outcome, seed
 
     def test_a_job_has_a_cause_exactly_if_it_is_too_big_or_stays_pending(self):
         for seed, (_, cause, fit, forecast) in answers().items():

@@ -1,12 +1,16 @@
 """Steps Volcano's model through time. All times are in minutes, and were worked out by hand."""
 
+import gc
+from collections import Counter
 from datetime import timedelta
 
+import pytest
 from msgspec.structs import replace
 
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.schedulers.simulation import Simulation
+from dashboard.schedulers.volcano.model import GangSpec, JobInfo
 from tests.support.builders import GPU
 from tests.support.dumps import START, minute
 from tests.support.volcano_clusters import VOLCANO, cluster_objects, config, job, parse_cluster
@@ -121,3 +125,57 @@ def test_a_job_in_a_parent_queue_stalls_all_others_until_it_is_deleted():
     simulation.delete("stray")
 
     assert history(simulation, "w")[1:] == [(20, "admitted", 1), (30, "finished", 0)]
+
+
+@pytest.mark.parametrize(
+    ("first_tier", "steps"),
+    [
+        (["gang"], [(10, "admitted", 16)]),
+        ([], [(0, "reserved", 8, GPU), (10, "admitted", 16)]),
+    ],
+)
+def test_only_the_gang_plugin_makes_pods_wait_for_each_other(first_tier, steps):
+    jobs = [job("other", "a", 8, "Running"), job("gang", "a", 4, pods=4)]
+    setup = config(first_tier=first_tier)
+    simulation, _ = simulation_of(setup, {"a": {}}, jobs, {"other": 10, "gang": 30})
+
+    assert [step for step in history(simulation, "gang") if step[2]] == steps
+
+
+@pytest.mark.parametrize(("first_tier", "start"), [(["gang"], 5), (["priority"], 5), ([], 60)])
+def test_nothing_is_reclaimed_without_the_gang_or_the_priority_plugin(first_tier, start):
+    """Without either, `JobStarving` is false for every job."""
+    jobs = [job("borrower", "b", 16, "Running"), job("owed", "a", 8, at=5)]
+    setup = config(evicts="reclaim,", first_tier=first_tier)
+    queues = {"a": {"deserved": 8}, "b": {"deserved": 8}}
+    simulation, _ = simulation_of(setup, queues, jobs, {"borrower": 60, "owed": 10})
+
+    assert (start, "admitted", 8) in history(simulation, "owed")
+
+
+@pytest.mark.parametrize(("first_tier", "most"), [(["priority", "gang"], 8), (["priority"], 16)])
+def test_the_priority_plugin_alone_also_preempts_for_pods_above_the_minimum(first_tier, most):
+    elastic = job("elastic", "a", 8, pods=2, needs=1, priority="high")
+    setup = config(evicts="preempt,", first_tier=first_tier)
+    jobs = [job("low", "a", 8, "Running"), elastic]
+    simulation, _ = simulation_of(setup, {"a": {}}, jobs, {"low": 60, "elastic": 10})
+
+    assert max(step[2] for step in history(simulation, "elastic")) == most
+
+
+def test_nothing_is_kept_of_jobs_that_have_gone():
+    def count_objects():
+        gc.collect()
+        return Counter(type(kept) for kept in gc.get_objects() if type(kept) in (GangSpec, JobInfo))
+
+    jobs = [job(f"w{pods}", "a", 1, pods=pods, needs=1) for pods in range(1, 31)]
+    simulation, _ = simulation_of(config(), {"a": {"capability": 0}}, [], {})
+    _, workloads = parse_cluster(cluster_objects([config()], {"a": {}}, *jobs))
+    before = count_objects()
+
+    for workload in workloads.values():
+        simulation.scheduler.submit(workload)
+        assert simulation.scheduler.schedule(START) == []
+        simulation.delete(workload.uid)
+
+    assert count_objects() <= before
