@@ -204,14 +204,15 @@ class TestVolcano:
         self, admin, gpus, actions, outcome, cause
     ):
         """Of 16 GPUs another queue holds 14, and deserves 8. Ours deserves 4, and may have 8."""
-        config = f"actions: enqueue, allocate{actions}\ntiers:\n- plugins:\n  - name: capacity\n"
+        tiers = "tiers: [plugins: [name: gang], plugins: [name: capacity]]"
+        config = f"actions: enqueue, allocate{actions}\n{tiers}"
         load(
             v.config_map(text=config),
             v.node(),
             v.queue("root", allocated={b.GPU: "14"}),
             v.queue("q", deserved={b.GPU: "4"}, capability={b.GPU: "8"}),
             v.queue("other", deserved={b.GPU: "8"}, allocated={b.GPU: "14"}),
-            v.pod_group("big", "other", minResources={b.GPU: "14"}),
+            v.pod_group("big", "other", minMember=14, minResources={b.GPU: "14"}),
         )
         manifest = json.dumps(
             v.vcjob("new", "q", replicas=20, requests={b.GPU: "1"}, minAvailable=gpus)

@@ -280,6 +280,15 @@ class TestNamedCases:
         assert obstacle.cause.label == "unknown"
         assert simulation.schedule(START)[-1].state == "admitted"
 
+    def test_a_missing_message_proves_nothing_without_the_gang_plugin(self):
+        """Only that plugin writes one, so the pods of this Inqueue job may well exist."""
+        others = [job("whole", "b", 16, "Running")]
+        case = Case(
+            config(first_tier=[]), {"a": {}, "b": {}}, others, job("new", "a", 2, "Inqueue")
+        )
+
+        assert cause_answer(case)[:2] == ("waits", "nodes-full")
+
     def test_a_root_that_has_the_nodes_total_keeps_a_job_pending(self):
         """Up to v1.14.1, the root's real capability is the nodes' total, which `b` has taken."""
         queues = {"root": {"deserved": 16}, "a": {}, "b": {}}
