@@ -16,7 +16,12 @@ from dashboard.domain.records import before
 from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import model, quota, specs
-from dashboard.schedulers.volcano.configuration import CAPACITY, DEFAULT_OVERCOMMIT, Policy
+from dashboard.schedulers.volcano.configuration import (
+    CAPACITY,
+    DEFAULT_OVERCOMMIT,
+    Policy,
+    possible_releases,
+)
 from dashboard.schedulers.volcano.model import PODS, GangSpec, JobInfo, QueueAttr, Resources
 from dashboard.schedulers.volcano.nodes import NodePool
 from dashboard.schedulers.volcano.parsing.workloads import MessageHint
@@ -81,7 +86,7 @@ class Snapshot:
             self.tiers[action] = [tier.split() for tier in configuration[action].split(",")]
             for number, tier in enumerate(self.tiers[action]):
                 tier_numbers |= {plugin: number for plugin in tier if plugin in self.plugins}
-        releases = configuration.possible_releases(cluster_state)
+        releases = possible_releases(cluster_state)
         # Before v1.12, a Closing queue still starts its waiting jobs.
         self.heeds_closing = not releases.is_within(before(1, 12))
         # The first tier with the gang or priority plugin tells who is starving, and so may evict.
