@@ -20,7 +20,7 @@ from dashboard.kube.kinds import Kind, Right
 from dashboard.models import Installation
 from dashboard.models.audit import Target
 from dashboard.schedulers import changes
-from dashboard.schedulers.changes import Form, Json, ObjectRef, WriteRequest
+from dashboard.schedulers.changes import BodyType, Json, ObjectRef, WriteRequest
 from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.wire import ManagedMetadata, OwnerReference
 
@@ -88,7 +88,7 @@ class LiveCluster:
 
     def read(self, target: Target, uid: str) -> LiveRecord:
         """Read the object. Raise Gone if it was deleted, or no longer has this UID."""
-        ref = self.adapter.actor.place(target.record)
+        ref = self.adapter.actor.ref(target.record)
         raw, metadata = self._get(ref)
         record = parse_object(self.adapter, ref.kind, raw)
         subject = record.workload if isinstance(record, WorkloadPart) else record
@@ -105,17 +105,17 @@ class LiveCluster:
 
     def patched_metadata(self, request: WriteRequest, current: LiveRecord) -> _LiveMetadata:
         """Return the metadata of what the request writes: the object, or the job that owns it."""
-        if request.form == Form.CREATE or request.place == self.adapter.actor.place(current.record):
+        if request.form == BodyType.CREATE or request.ref == self.adapter.actor.ref(current.record):
             return current.metadata
-        _, job = self._get(request.place)
+        _, job = self._get(request.ref)
         if all(owner.uid != job.uid for owner in current.metadata.owner_references):
-            raise Gone(f"The {request.place.kind.name} {job.name} was made again meanwhile.")
+            raise Gone(f"The {request.ref.kind.name} {job.name} was made again meanwhile.")
         return job
 
     def prepare(self, request: WriteRequest, version: str | None = None) -> PreparedRequest:
         """Make the request conditional on a resourceVersion. Without one, it is a dry run."""
-        body, (kind, namespace, _) = request.body, request.place
-        if request.form == Form.CREATE:
+        body, (kind, namespace, _) = request.body, request.ref
+        if request.form == BodyType.CREATE:
             path = kind.collection_path(kind.versions[0], namespace)
             return PreparedRequest(request, "POST", path, body, version is None)
         if version and isinstance(body, list):
@@ -123,8 +123,8 @@ class LiveCluster:
             body = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}, *body]
         elif version and isinstance(body, dict):
             body = body | {"metadata": body.get("metadata", {}) | {"resourceVersion": version}}
-        path = self._path(request.place)
-        if request.form == Form.APPLY_STATUS:
+        path = self._path(request.ref)
+        if request.form == BodyType.APPLY_STATUS:
             path += "/status"
         return PreparedRequest(request, "PATCH", path, body, version is None)
 
@@ -132,9 +132,9 @@ class LiveCluster:
         """Send the request. Raise Outdated if the resourceVersion has changed, or ActionError."""
         request = call.request
         query: Query = {"fieldManager": request.field_manager}
-        if request.form != Form.CREATE:
+        if request.form != BodyType.CREATE:
             query["fieldValidation"] = "Strict"
-        if request.form == Form.APPLY_STATUS:
+        if request.form == BodyType.APPLY_STATUS:
             query["force"] = "true"
         if call.is_dry:
             query["dryRun"] = "All"
@@ -152,7 +152,7 @@ class LiveCluster:
                 raise ClusterFailed(f"{error} {request.if_not_found}".strip()) from error
             raise failure from error
 
-    def check_prerequisite(self, prerequisite: changes.Prerequisite) -> changes.Judgement:
+    def check_prerequisite(self, prerequisite: changes.Prerequisite) -> changes.CheckResult:
         """List the objects that the prerequisite depends on, and have it evaluate them."""
         objects: dict[Kind, Sequence[Json]] = {}
         for kind in prerequisite.lists:
@@ -165,7 +165,7 @@ class LiveCluster:
         self._discover(prerequisite.may_be_served)
         served = [kind for kind in prerequisite.may_be_served if self._versions[kind]]
         try:
-            return prerequisite.judge(objects, served)
+            return prerequisite.check(objects, served)
         except ValidationError as error:
             raise ClusterFailed(f"It cannot be told {prerequisite.what}: {error}") from error
 

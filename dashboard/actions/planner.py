@@ -143,7 +143,7 @@ class PlanningContext:
 
     def quota(self, queue: Queue) -> dict[FlavorResource, dict[str, Decimal | None]]:
         """Return the current value of each quota field, by flavor and resource."""
-        return queue.adapter.actor.quota_of(self.queue(queue), self.cluster_state)
+        return queue.adapter.actor.editable_quota(self.queue(queue), self.cluster_state)
 
     def check(self, target: Target, edit: Edit) -> Edit:
         """Return what the user typed as a complete edit. Raise BadField if it is invalid."""
@@ -211,8 +211,8 @@ class Planner:
         if refusal := _negative_quota_refusal(target, edit):
             change = dataclasses.replace(change, refusal=refusal)
         requests = [change.request]
-        if change.detour:
-            edits = (change.detour.first, *change.detour.then)
+        if change.workaround:
+            edits = (change.workaround.first, *change.workaround.then)
             preparation, *clean_up = (actor.plan(extra, record, state).request for extra in edits)
             requests = [preparation, *requests, *clean_up]
         self.records.update(change.proposed_change.queues)

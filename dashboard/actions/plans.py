@@ -236,7 +236,7 @@ def dry_run_requests(plan: ActionPlan, live: LiveCluster, send: StepSender) -> N
             plan.warnings += result.warnings
         plan.managers[target] = live.patched_metadata(change.request, live_record).manager
         trials = [change.trial, change.request]
-        if change.detour:
+        if change.workaround:
             plan.caveats.append("The edit cannot be tried out before the queue is marked Closed.")
             trials = [step.requests[0]]
         for request in filter(None, trials):

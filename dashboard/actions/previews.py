@@ -24,7 +24,7 @@ from dashboard.models import ActionOutcome, ActionStep, AuditEntry, Queue
 from dashboard.queries.access import Access
 from dashboard.queries.audit import describe_action
 from dashboard.queries.forecasts import AffectedWorkload, VisibleForecast, forecast_change
-from dashboard.schedulers.changes import Form, WriteRequest
+from dashboard.schedulers.changes import BodyType, WriteRequest
 from dashboard.schedulers.rules import RuleContext
 from dashboard.schedulers.wire import HELM
 
@@ -33,7 +33,7 @@ Sentences = Iterator[Sentence]
 Steps = Mapping[int, ActionStep]  # By primary key.
 
 _MAX_EXPIRIES = 10
-_PATCH_TYPES = {Form.MERGE_PATCH: "merge", Form.JSON_PATCH: "json"}
+_PATCH_TYPES = {BodyType.MERGE_PATCH: "merge", BodyType.JSON_PATCH: "json"}
 _MAX_NAMED = 6
 _REACTION_TIME = timedelta(seconds=3)  # How long a scheduler may take to react to a change.
 
@@ -121,8 +121,8 @@ def _new_findings(access: Access, plan: ActionPlan) -> list[FindingRecord]:
     if not (changed_queues := plan.proposed_change.queues):
         return []
     rulebook = plan.context.installation.adapter.rulebook
-    rules = [rule for rule in rulebook.rules if not rule.reads_work]
-    rules = [rule for rule in rules if rule.can_judge(state.outdated, state.unread)]
+    rules = [rule for rule in rulebook.rules if not rule.reads_workloads]
+    rules = [rule for rule in rules if rule.can_run(state.outdated, state.unread)]
     rows = plan.context.rows.values()
     used_flavors = {usage.flavor for row in rows for usage in row.stats.usage if usage.allocated}
 
@@ -140,7 +140,7 @@ def _new_findings(access: Access, plan: ActionPlan) -> list[FindingRecord]:
 
 
 def _kubectl_command(request: WriteRequest, context: str) -> str:
-    kind, namespace, name = request.place
+    kind, namespace, name = request.ref
     body = json.dumps(request.body, separators=(",", ":"))
     command = ["kubectl"]
     if context not in ("", "in-cluster"):
@@ -150,7 +150,7 @@ def _kubectl_command(request: WriteRequest, context: str) -> str:
     if request.form in _PATCH_TYPES:
         command += ["patch", kind.full_plural, name, "--type", _PATCH_TYPES[request.form]]
         return shlex.join([*command, "-p", body])
-    if request.form == Form.APPLY_STATUS:
+    if request.form == BodyType.APPLY_STATUS:
         command += ["apply", "--server-side", "--subresource", "status", "--force-conflicts"]
         command += ["--field-manager", request.field_manager]
     else:
@@ -176,7 +176,7 @@ def _manifests(plan: ActionPlan, managed: Container[str]) -> Iterator[str]:
     for target, change in dict(plan.changes).items():
         if not (change.manifest and str(target) in managed):
             continue
-        kind, namespace, name = change.request.place
+        kind, namespace, name = change.request.ref
         metadata = {"name": name, "namespace": namespace} if namespace else {"name": name}
         document = {
             "apiVersion": f"{kind.group}/{target.cluster.api_version(target.adapter, kind)}",

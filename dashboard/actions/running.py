@@ -167,8 +167,8 @@ class ActionRunner:
                 return self._complete(step, observation, ActionOutcome.UNCHANGED)
             if change.refusal:
                 raise Conflict(change.refusal)
-            if change.detour:
-                return self._insert_workaround(step, target, change.detour, current)
+            if change.workaround:
+                return self._insert_workaround(step, target, change.workaround, current)
             if change.trial:
                 self.send(step, self.live.prepare(change.trial))
             step.undo, step.message = None if step.intent else change.undo, ""
@@ -214,7 +214,7 @@ class ActionRunner:
 
     def _fetch(self, target: Target, uid: str) -> tuple[LiveRecord, Observation]:
         current = self.live.read(target, uid)
-        kind = self.live.adapter.actor.place(self.context.remember(target, current.record)).kind
+        kind = self.live.adapter.actor.ref(self.context.remember(target, current.record)).kind
         self.versions[kind] = max(current.version, self.versions.get(kind, 0))
         return current, self._observation(target, current)
 

@@ -51,7 +51,7 @@ def shrink_progress(step: ActionStep, context: PlanningContext) -> ShrinkProgres
     allocated = {usage.flavor_resource: usage.allocated for usage in queue.stats.usage}
     # The shrink waits for the lowest of the fields that it has set, at their current values.
     actor = context.installation.adapter.actor
-    quota = actor.quota_of(queue.record, context.cluster_state).get(edit.flavor_resource, {})
+    quota = actor.editable_quota(queue.record, context.cluster_state).get(edit.flavor_resource, {})
     limits = (quota.get(name) for name in edit.values if name in actor.limit_fields)
     lowest = min((limit for limit in limits if limit is not None), default=None)
     return ShrinkProgress(edit.resource, allocated.get(edit.flavor_resource, Decimal()), lowest)

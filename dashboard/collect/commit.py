@@ -49,7 +49,7 @@ def store(cluster: Cluster, readings: list[Reading], at: datetime, observed: boo
     if changes.has_writes or facts != earlier_facts:
         renew_data_version(cluster)
     served = {reading.source for reading in readings if reading.is_served}
-    if any(source.is_work for source in changes.listed & served):
+    if any(source.is_workload for source in changes.listed & served):
         refresh_statistics()
     _record_health(cluster, every_reading, at, observed)
 
@@ -82,7 +82,7 @@ def _store_readings(scope: PollScope, readings: list[Reading]) -> ChangeSet:
     changes = ChangeSet()
     new_namespaces: list[SupportRecord] = []
     # Workloads come last, since they need to know where their local queues lead.
-    for reading in sorted(readings, key=lambda reading: reading.source.is_work):
+    for reading in sorted(readings, key=lambda reading: reading.source.is_workload):
         changes |= _advance_cursor(scope, reading)
         if reading.changes:
             if reading.source.kind == NAMESPACE:
@@ -119,7 +119,7 @@ def _store_objects(scope: PollScope, reading: Reading) -> ChangeSet:
 def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     """Recompute the stats, pending causes and findings that these changes can have affected."""
     is_due = scope.cluster.has_unconfirmed or not scope.is_reviewed
-    has_parse_errors = any(not source.is_work for source in changes.parse_errors)
+    has_parse_errors = any(not source.is_workload for source in changes.parse_errors)
     if is_due or has_parse_errors or changes.may_affect_setup:
         return queues.refresh_all(scope) | findings.review_settings(scope)
     relabelled = objects.local_queues_in(scope, changes.namespaces)

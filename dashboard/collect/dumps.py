@@ -142,8 +142,8 @@ def _wants(reading: Reading, dumped: DumpedObject, cluster: Cluster) -> bool:
     source = reading.source
     if (source.kind.group, source.kind.name) != (dumped.group, dumped.kind):
         return False
-    the_one = source.named_by and source.the_one(cluster.options(reading.scheduler))
-    return not source.named_by or the_one == (dumped.namespace, dumped.name)
+    only_object = source.named_by and source.only_object(cluster.options(reading.scheduler))
+    return not source.named_by or only_object == (dumped.namespace, dumped.name)
 
 
 def _add_object(reading: Reading, dumped: DumpedObject, seen: _Seen) -> Parsed:
@@ -220,7 +220,7 @@ def _queues_that_lack_their_workloads(cluster: Cluster, readings: Sequence[Readi
     for installation in cluster.installations:
         # Otherwise statuses and workloads may be of different times.
         sources = installation.adapter.sources
-        if not complete >= {source for source in sources if source.bears_on_stats}:
+        if not complete >= {source for source in sources if source.affects_stats}:
             continue
         holding = Workload.objects.filter(**installation.columns, state__in=HOLDING_STATES)
         queues = Queue.objects.filter(**installation.columns, level=Level.CLUSTER_QUEUE)
@@ -254,7 +254,7 @@ class _SchedulerDump:
         self.namespaces = {key.namespace for key in self.queues if key.namespace}
         self.listed: Counter[QueueKey] = Counter()
         self.unplaced = 0  # Any queue's status may count these workloads.
-        work = (reading for reading in readings if reading.source.is_work)
+        work = (reading for reading in readings if reading.source.is_workload)
         (self.workloads,) = (reading for reading in work if reading.source.required)
         for record in self.workloads.changes.present:
             workload = record.workload if isinstance(record, WorkloadPart) else record
@@ -320,7 +320,7 @@ class _SchedulerDump:
             return True
         if source.kind.namespaced:
             return any(self.counted.values())
-        return any(given.bears_on_stats for given in self.present)
+        return any(given.affects_stats for given in self.present)
 
     def _levels_to_compare(self) -> list[Level]:
         """Return the levels whose status can be held against the workloads.
@@ -344,7 +344,7 @@ class _SchedulerDump:
         if sum(lacking.values()) - self.unplaced > allowed:
             plural = self.workloads.source.kind.plural
             fault = f"The dump lacks {plural} that the status of {_say_queues(lacking)} counts"
-            raise self._refusal(fault, [source for source in self.sources if source.is_work])
+            raise self._refusal(fault, [source for source in self.sources if source.is_workload])
 
     def _check_other_namespaces(self) -> None:
         """Refuse one namespace's dump if it would delete what other namespaces still have."""

@@ -125,7 +125,7 @@ def fetch(
         parse: Callable[[Raw], Any] = partial(parse_object, scheduler, kind)
         if source in drafters and not cursor:
             parse = partial(_parse_to_draft, parse, drafters[source])
-        single_object = source.the_one(cluster.options(scheduler))
+        single_object = source.only_object(cluster.options(scheduler))
         try:
             if single_object:
                 return Reading(scheduler, source, read_one(client, kind, *single_object, parse))
@@ -138,7 +138,7 @@ def fetch(
             refusal = _say_missing_right(cluster, error, right)
             return Reading(scheduler, source, refusal=refusal, is_forbidden=True)
         except KubeError as error:
-            if source.bears_on_stats:
+            if source.affects_stats:
                 raise
             return Reading(scheduler, source, refusal=str(error))
 

@@ -78,7 +78,7 @@ def _probe_sources(client: Client, installation: Installation, versions: _Versio
     """Try to read each kind that a poll would read, all at once."""
     options, futures = installation.cluster.options(installation.adapter), {}
     for source in installation.sources:
-        named = source.the_one(options)
+        named = source.only_object(options)
         if source.kind in versions and (named or not source.named_by):
             watch = Right("watch", source.kind, installation.cluster.namespace)
             futures[source] = in_thread(_probe, client, watch, versions[source.kind], named)
@@ -87,7 +87,7 @@ def _probe_sources(client: Client, installation: Installation, versions: _Versio
 
 def _check_source(installation: Installation, source: Source, probe: Probe, is_used: bool) -> Check:
     """Say what polls make of the probe's result. They fail only over a scheduler that they use."""
-    named = source.the_one(installation.cluster.options(installation.adapter))
+    named = source.only_object(installation.cluster.options(installation.adapter))
     listing = Right("list and watch", source.kind, installation.cluster.namespace)
     right = Right("get", source.kind, *named) if named else listing
     fails = source.is_vital
@@ -100,7 +100,7 @@ def _check_source(installation: Installation, source: Source, probe: Probe, is_u
             text = f"Missing: {listing._replace(verb='watch')}, which follows the first list."
         case ProbeResult.BROKEN:
             text = f"Cannot read {source.kind.full_plural}. {probe.error}"
-            fails = source.bears_on_stats
+            fails = source.affects_stats
     text += f" Lost without it: {source.loss}."
     return failed(text) if fails and is_used else limited(text)
 
@@ -169,7 +169,7 @@ def _check_lookups(client: Client, schedulers: Sequence[Scheduler], namespace: s
     for scheduler in schedulers:
         for kind in (job.kind for job in scheduler.lookups.job_kinds):
             purposes.setdefault(kind, f"the YAML of {kind.name}s, and why one is not queued")
-        purposes |= scheduler.lookups.asked_kinds
+        purposes |= scheduler.lookups.extra_kinds
         polled |= {source.kind for source in scheduler.sources if not source.named_by}
     served = _or_none(discovery.served_versions, client, purposes) or {}
     futures = []
@@ -247,7 +247,7 @@ def _check_installation(client: Client, installation: Installation, versions: _V
     yield ok(f"{adapter.title} is installed, and serves {', '.join(apis)}.")
     options, support = installation.cluster.options(adapter), {}
     for source in adapter.sources:
-        if named := source.the_one(options):
+        if named := source.only_object(options):
             parse = partial(parse_object, adapter, source.kind)
             if read := _or_none(partial(read_one, client, source.kind, *named, parse)):
                 records = (record for record in read.present if isinstance(record, SupportRecord))

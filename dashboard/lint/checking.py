@@ -23,7 +23,7 @@ from dashboard.lint.files import File, LintedManifest, Manifests, manifests_in
 from dashboard.schedulers.base import Reader, StoredPart
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.readers import READERS
-from dashboard.schedulers.rules import DEFINED_TWICE, Occupant, RuleContext
+from dashboard.schedulers.rules import DEFINED_TWICE, QueuedObject, RuleContext
 
 _ManifestFinding = tuple[LintedManifest, FindingRecord]
 _FindingAtPath = tuple[str, DocumentPath, FindingRecord]  # The first is the scheduler's name.
@@ -67,7 +67,7 @@ def _rule_context(
         keys = [manifest.key for manifest, part in parts if part.occupies_queue]
         if not keys and whole.state not in ENDED_STATES:
             keys = [parts[0][0].key]
-        occupants += [Occupant(key, whole.cluster_queue, whole.state) for key in keys]
+        occupants += [QueuedObject(key, whole.cluster_queue, whole.state) for key in keys]
     queues = _queues(reader, queue_records)
     active = [workload for workload in workloads if workload.state not in ENDED_STATES]
     groups = [_group(workload, queues) for workload in active]
@@ -184,7 +184,7 @@ def _defined_twice(manifests: Manifests) -> Iterator[_ManifestFinding]:
             where = "further down" if winner.file is manifest.file else f"in {winner.file.name}"
             message = f"It is defined again {where}. If both are applied, this one is lost."
             finding = FindingRecord(manifest.about, ("metadata", "name"), message)
-            yield manifest, DEFINED_TWICE.claim(finding)
+            yield manifest, DEFINED_TWICE.complete(finding)
 
 
 def _locate(file: File, findings: Sequence[_FindingAtPath]) -> list[LocatedFinding]:

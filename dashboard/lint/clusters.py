@@ -162,7 +162,7 @@ def _conflicting_files(manifests: Manifests) -> Iterator[set[File]]:
     The folders of one cluster may each have an equal copy of a flavor, but not of a queue."""
     namesakes: defaultdict[ObjectName, list[LintedManifest]] = defaultdict(list)
     for manifest in manifests:
-        if not ((source := manifest.source) and (source.kind.is_built_in or source.is_work)):
+        if not ((source := manifest.source) and (source.kind.is_built_in or source.is_workload)):
             namesakes[manifest.key].append(manifest)
     for first, *others in namesakes.values():
         record = first.record

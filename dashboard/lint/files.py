@@ -218,17 +218,17 @@ def _parse(manifest: LintedManifest, source: Source, reader: Reader, version: st
     used_fields = {"apiVersion": api_version, "metadata": used_metadata, "spec": spec}
     unrendered = next(_placeholders(used_fields), None)
     # The API server would fill these in.
-    defaults = {"name": about.name, **({"uid": str(about)} if source.is_work else {})}
+    defaults = {"name": about.name, **({"uid": str(about)} if source.is_workload else {})}
     content["metadata"] = defaults | metadata | {"namespace": about.namespace or "unknown"}
     try:
         record = parse_object(reader, kind, msgspec.json.encode(content))
     except UnicodeEncodeError:
         record = UnparsedObject(about.name, about.namespace, "", "it has broken Unicode")
     # A job's command may well have a `$NAME` in it.
-    if unrendered and (isinstance(record, UnparsedObject) or not source.is_work):
+    if unrendered and (isinstance(record, UnparsedObject) or not source.is_workload):
         path, placeholder = unrendered
         message = f"It has the unrendered template placeholder `{placeholder}`, and is not checked."
-        manifest.fault = UNRENDERED.claim(FindingRecord(about, path, message))
+        manifest.fault = UNRENDERED.complete(FindingRecord(about, path, message))
     elif _lacks_group(source, str(content.get("apiVersion", ""))) or not about.name:
         lacking = f"API group, which is {kind.group}" if about.name else "name"
         manifest.fault = unreadable(about, f"it has no {lacking}", is_live=False)
@@ -236,7 +236,7 @@ def _parse(manifest: LintedManifest, source: Source, reader: Reader, version: st
         known = join_all(kind.versions)
         message = f"It is not checked: Queuedeck reads {known}, and not {version}."
         finding = FindingRecord(about, ("apiVersion",), message, severity=Severity.WARNING)
-        manifest.fault = UNREADABLE.claim(finding)
+        manifest.fault = UNREADABLE.complete(finding)
     elif isinstance(record, UnparsedObject):
         fault = unreadable(about, record.message, is_live=False)
         manifest.fault = fault if fault.path else _locate_quantity(fault, spec)

@@ -219,7 +219,9 @@ class Installation:
     @property
     def knows_workloads(self) -> bool:
         """Tell whether its workloads can be counted, if only as they last were."""
-        sources = (source for source in self.adapter.sources if source.is_work and source.required)
+        sources = (
+            source for source in self.adapter.sources if source.is_workload and source.required
+        )
         return all(self.state_of(source.kind).was_read for source in sources)
 
     @property
@@ -254,7 +256,7 @@ class Installation:
 
     def polled_version(self, subject: TargetRecord) -> int:
         """Return the resourceVersion up to which polls have read the objects of its kind."""
-        cursor = self.state_of(self.adapter.actor.place(subject).kind).cursor
+        cursor = self.state_of(self.adapter.actor.ref(subject).kind).cursor
         return cursor.resource_version if cursor else 0
 
 

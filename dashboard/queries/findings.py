@@ -135,7 +135,7 @@ def unchecked_rules(installation: Installation) -> list[str]:
     """Return the rules that cannot be checked, because a kind that they need cannot be read."""
     rules = installation.adapter.rulebook.rules if installation.is_reviewed else ()
     gaps = installation.outdated_kinds, installation.unread_kinds
-    return [rule.name for rule in rules if not rule.can_judge(*gaps)]
+    return [rule.name for rule in rules if not rule.can_run(*gaps)]
 
 
 def has_hidden_error(access: Access, installation: Installation) -> bool:
@@ -184,7 +184,7 @@ def findings_url(target: ClusterObject) -> str:
 def workloads_url(finding: Finding) -> str:
     """Return the URL of the workloads that the finding is based on, or "" if there are none."""
     rule = RULES.get(finding.rule)
-    if not (rule and rule.reads_work) or finding.kind == finding.adapter.words.object:
+    if not (rule and rule.reads_workloads) or finding.kind == finding.adapter.words.object:
         return ""
     local = {"namespace": finding.namespace, "local_queue": finding.name}
     in_queue = {"cluster_queue": finding.queue} if finding.queue else local

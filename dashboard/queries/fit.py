@@ -100,13 +100,13 @@ def _read_question(access: Access, question: FitQuestion) -> tuple[Queue, Submis
     requests = {name: read_amount(name, text) for name, text in question.requests.items()}
     flavor = question.flavor
     placement = _flavor_placement(access, queue, flavor) if flavor else Placement()
-    pod_set = manifests.pod_set_of("main", question.pods or 1, requests, placement=placement)
+    pod_set = manifests.make_pod_set("main", question.pods or 1, requests, placement=placement)
     return queue, Submission((pod_set,))
 
 
 def read_amount(resource: str, quantity: str) -> Decimal:
     try:
-        return manifests.request_of(resource, quantity)
+        return manifests.parse_request(resource, quantity)
     except ValueError as error:
         raise BadField("requests", str(error)) from error
 

@@ -158,7 +158,7 @@ def groups_prefix(cluster: Cluster) -> str:
 def workload_kinds(schedulers: Iterable[Scheduler]) -> list[Kind]:
     """Return the kinds of which a user must be able to list one, to see a namespace."""
     sources = [source for scheduler in schedulers for source in scheduler.sources]
-    return [source.kind for source in sources if source.is_work and not source.is_extra_part]
+    return [source.kind for source in sources if source.is_workload and not source.is_extra_part]
 
 
 def visibilities(users: Mapping[Cluster, UserInfo]) -> dict[Cluster, Visibility]:

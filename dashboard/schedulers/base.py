@@ -73,12 +73,12 @@ class Source:
     is_named_by_jobs: bool = False  # A job's manifest names a queue of this kind.
 
     @property
-    def is_work(self) -> bool:
+    def is_workload(self) -> bool:
         return self.table in (Table.WORKLOADS, Table.WORKLOAD_PARTS)
 
     @property
-    def bears_on_stats(self) -> bool:
-        return self.is_work or self.table == Table.QUEUES
+    def affects_stats(self) -> bool:
+        return self.is_workload or self.table == Table.QUEUES
 
     @property
     def is_extra_part(self) -> bool:
@@ -88,9 +88,9 @@ class Source:
     @property
     def is_vital(self) -> bool:
         """Tell whether a poll fails if it may not read this kind."""
-        return self.bears_on_stats and not self.is_extra_part
+        return self.affects_stats and not self.is_extra_part
 
-    def the_one(self, options: Options) -> tuple[str, str] | None:
+    def only_object(self, options: Options) -> tuple[str, str] | None:
         """Return the namespace and name of the only object to read, if an option names one."""
         namespace, _, name = (options[self.named_by.name] if self.named_by else "").partition("/")
         return (namespace, name) if name else None
@@ -122,7 +122,7 @@ class PendingExplainer(Protocol):
     def fit_details(self, group: WorkloadGroup) -> FitDetails:
         """Return what a workload needs of each resource, beside what is available to it."""
 
-    def stake(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
+    def amount_of(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
         """Return how much of the bottleneck one of these workloads holds, has held or requests."""
 
     def admission_result(
@@ -155,12 +155,12 @@ class Actor(Protocol):
     movable_fields: Mapping[str, str] = {}  # A move of quota offers a choice among these.
     # Gives the queues that Queuedeck must close and open along with this one, where the scheduler
     # does not do that itself.
-    followers: Callable[[QueueRecord, ClusterState], list[QueueKey]] | None = None
+    closing_with: Callable[[QueueRecord, ClusterState], list[QueueKey]] | None = None
 
-    def place(self, target: TargetRecord) -> ObjectRef:
+    def ref(self, target: TargetRecord) -> ObjectRef:
         """Return the object that shows whether an edit of the target is in force."""
 
-    def offers(self, target: TargetRecord, setup: Setup) -> dict[str, Availability]:
+    def operations_for(self, target: TargetRecord, setup: Setup) -> dict[str, Availability]:
         """Tell for each operation whether it suits the target now, or why it never does."""
 
     def check(self, edit: Edit, target: TargetRecord, state: ClusterState) -> Edit:
@@ -169,7 +169,7 @@ class Actor(Protocol):
     def plan(self, edit: Edit, target: TargetRecord, state: ClusterState) -> PlannedChange:
         """Plan an edit that was checked, or that an earlier change has named."""
 
-    def quota_of(self, queue: QueueRecord, state: ClusterState) -> QuotaAmounts:
+    def editable_quota(self, queue: QueueRecord, state: ClusterState) -> QuotaAmounts:
         """Return each flavor and resource that can be set, with the values of `quota_fields`."""
 
     def value_of(self, queue: QueueRecord, key: SettingKey) -> str | None:
@@ -180,7 +180,7 @@ class Actor(Protocol):
     def refuses_jobs(self, queue: QueueRecord) -> bool:
         """Tell whether the queue is closed, by itself or with its parent."""
 
-    def share_field(self, setup: Setup) -> str:
+    def field_to_move(self, setup: Setup) -> str:
         """Return the quota field that a move of quota lowers and raises by default."""
 
     def right_for(self, operation: str, target: TargetRecord, options: Options) -> Right:

@@ -67,7 +67,7 @@ def require_known(field: str, name: str | None, known: Collection[str], message:
     raise BadField(field, f"{start} There is {join_all(names) or 'none'}.")
 
 
-def say_values(values: Mapping[str, str | None]) -> str:
+def format_values(values: Mapping[str, str | None]) -> str:
     """Format the values. A single one needs no name, because the setting beside it has that."""
     if len(values) == 1:
         return next(iter(values.values())) or NONE
@@ -80,7 +80,7 @@ class ObjectRef(NamedTuple):
     name: str = ""
 
 
-class Form(StrEnum):
+class BodyType(StrEnum):
     MERGE_PATCH = "application/merge-patch+json"
     JSON_PATCH = "application/json-patch+json"
     APPLY_STATUS = "application/apply-patch+yaml"
@@ -89,8 +89,8 @@ class Form(StrEnum):
 
 @dataclass(frozen=True)
 class WriteRequest:
-    form: Form
-    place: ObjectRef
+    form: BodyType
+    ref: ObjectRef
     body: Json | list[Json]
     field_manager: str = FIELD_MANAGER
     if_not_found: str = ""  # This tells the user what to do about a 404.
@@ -98,9 +98,9 @@ class WriteRequest:
     @property
     def right(self) -> Right:
         """Return what RBAC must allow whoever sends it."""
-        if self.form == Form.CREATE:  # The API server decides before it knows the name.
-            return Right("create", self.place.kind, self.place.namespace)
-        return Right("patch", *self.place, "status" if self.form == Form.APPLY_STATUS else "")
+        if self.form == BodyType.CREATE:  # The API server decides before it knows the name.
+            return Right("create", self.ref.kind, self.ref.namespace)
+        return Right("patch", *self.ref, "status" if self.form == BodyType.APPLY_STATUS else "")
 
 
 class Availability(NamedTuple):
@@ -108,7 +108,7 @@ class Availability(NamedTuple):
     why_not: str = ""  # This says why the target does not have the operation at all.
 
 
-class Judgement(NamedTuple):
+class CheckResult(NamedTuple):
     refusal: str = ""
     warnings: Sequence[str] = ()
 
@@ -120,7 +120,7 @@ class Prerequisite:
     what: str
     lists: tuple[Kind, ...]  # The check gets all objects of these kinds.
     may_be_served: tuple[Kind, ...]  # It also gets those of these kinds that the cluster serves.
-    judge: Callable[[Mapping[Kind, Sequence[Json]], Sequence[Kind]], Judgement]
+    check: Callable[[Mapping[Kind, Sequence[Json]], Sequence[Kind]], CheckResult]
 
 
 class Workaround(NamedTuple):
@@ -150,7 +150,7 @@ class PlannedChange:
     is_delayed: bool = False  # A controller carries it out.
     shows_nothing: bool = False  # No read can tell whether it was carried out.
     trial: WriteRequest | None = None  # It is only dry-run, and must pass.
-    detour: Workaround | None = None
+    workaround: Workaround | None = None
     prerequisite: Prerequisite | None = None
     manifest: Json | None = None  # These are the fields as git would keep them, if it can.
 

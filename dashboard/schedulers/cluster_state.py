@@ -29,7 +29,7 @@ class ClusterState:
     unreadable: frozenset[tuple[str, str, str]] = frozenset()  # Each is kind, namespace, name.
     # These cluster queues of the trees are left out with their workloads, as neither has changed.
     # Only a queue that has a `quota_root` can be among them.
-    settled: Mapping[QueueKey, QueueStats] = field(default_factory=dict)
+    unchanged: Mapping[QueueKey, QueueStats] = field(default_factory=dict)
 
     @property
     def counted(self) -> list[WorkloadGroup]:

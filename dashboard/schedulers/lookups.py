@@ -10,23 +10,23 @@ from dashboard.kube.selecting import Selection
 from dashboard.schedulers.wire import OwnedMetadata, OwnerReference
 
 _MAX_LABEL = 63
-RANDOM = "[bcdfghjklmnpqrstvwxz2456789]{5}"  # Kubernetes puts this after a `generateName`.
+RANDOM_SUFFIX = "[bcdfghjklmnpqrstvwxz2456789]{5}"  # Kubernetes puts this after a `generateName`.
 _KUBEFLOW_LABEL = "training.kubeflow.org/job-name"
 _JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 _RAY_LABEL = "ray.io/cluster"
 _APP_WRAPPER_LABEL = "workload.codeflare.dev/appwrapper"
 _SPARK_LABEL = "sparkoperator.k8s.io/app-name"
 
-_JOB_SET_SUFFIX = rf"(?P<set>.+?)-\d+(-\d+-{RANDOM}|-{RANDOM})?"
+_JOB_SET_SUFFIX = rf"(?P<set>.+?)-\d+(-\d+-{RANDOM_SUFFIX}|-{RANDOM_SUFFIX})?"
 _KUBEFLOW_SUFFIX = r"(?P<set>master|worker|chief|ps|evaluator)-\d+"
-_MPI_SUFFIX = rf"launcher(-{RANDOM})?|worker-\d+"
-_RAY_CLUSTER_SUFFIX = rf"head(-{RANDOM})?|(.+-)?worker-(.+-)?{RANDOM}"
-_RAY_JOBS_CLUSTER = f"(raycluster-)?{RANDOM}"
+_MPI_SUFFIX = rf"launcher(-{RANDOM_SUFFIX})?|worker-\d+"
+_RAY_CLUSTER_SUFFIX = rf"head(-{RANDOM_SUFFIX})?|(.+-)?worker-(.+-)?{RANDOM_SUFFIX}"
+_RAY_JOBS_CLUSTER = f"(raycluster-)?{RANDOM_SUFFIX}"
 _RAY_JOB_SUFFIX = f"{_RAY_JOBS_CLUSTER}(-({_RAY_CLUSTER_SUFFIX}))?"
 _DEEPEST_TEMPLATE = 12
 
 
-class MarkedMetadata(OwnedMetadata, frozen=True):
+class ApiObjectMetadata(OwnedMetadata, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
@@ -39,9 +39,9 @@ class MarkedMetadata(OwnedMetadata, frozen=True):
         return self.labels.get(key) or self.annotations.get(key, "")
 
 
-class LiveObject(NamedTuple):
+class ApiObject(NamedTuple):
     kind: Kind
-    metadata: MarkedMetadata
+    metadata: ApiObjectMetadata
     body: dict[str, Any]  # This is the whole object, secrets included.
 
     def at(self, *path: str) -> Any:
@@ -74,7 +74,7 @@ class WorkloadObjectRef(NamedTuple):
 class PodSearch(NamedTuple):
     labels: str = ""
     name: str = ""
-    keeps: Callable[[MarkedMetadata], bool] = lambda _: True
+    where: Callable[[ApiObjectMetadata], bool] = lambda _: True
 
 
 class NoWorkloadReason(NamedTuple):
@@ -85,7 +85,7 @@ class NoWorkloadReason(NamedTuple):
     remedy: str
 
 
-Answers = Mapping[Selection, Sequence[LiveObject] | None]  # None stands for a failed request.
+Responses = Mapping[Selection, Sequence[ApiObject] | None]  # None stands for a failed request.
 
 
 class JobKind(NamedTuple):
@@ -100,11 +100,11 @@ class Lookups(Protocol):
     """Tells a live look-up what to request, and reads the answers. No method makes a request."""
 
     job_kinds: Sequence[JobKind]  # It queues these. A name is tried on them in this order.
-    own_annotations: tuple[str, ...]  # Annotations with these prefixes hold no secret.
+    safe_prefixes: tuple[str, ...]  # Annotations with these prefixes hold no secret.
     states_with_pods: tuple[str, ...]  # A workload in one of these states should have pods.
 
     # The rest of the attributes are optional capabilities.
-    asked_kinds: Mapping[Kind, str] = {}  # Only a look-up reads these kinds, for these purposes.
+    extra_kinds: Mapping[Kind, str] = {}  # Only a look-up reads these kinds, for these purposes.
     # Removes from an event's message what is of no use to people.
     simplify_message: Callable[[str], str] | None = None
     # Removes from a message what the scheduler says there of other workloads.
@@ -113,23 +113,23 @@ class Lookups(Protocol):
     def object_name(self, workload: WorkloadRecord, is_deleted: bool) -> str:
         """Return the name of the object that stands in the queue, or "" if there is none now."""
 
-    def subjects(self, workload: WorkloadNames) -> list[WorkloadObjectRef]:
+    def workload_objects(self, workload: WorkloadNames) -> list[WorkloadObjectRef]:
         """Return the workload's objects. The first is the one whose UID the workload has."""
 
     def pod_searches(self, workload: WorkloadNames) -> list[PodSearch]:
         """Return the searches that together find the workload's pods."""
 
-    def is_addressed(self, job: LiveObject) -> bool:
+    def is_meant_for_scheduler(self, job: ApiObject) -> bool:
         """Tell whether the job's author meant it for this scheduler."""
 
-    def workload_name(self, job: LiveObject) -> str:
+    def workload_name(self, job: ApiObject) -> str:
         """Return the name of the workload that the job says it belongs to, or ""."""
 
-    def questions(self, job: LiveObject) -> list[Selection]:
+    def selections_for(self, job: ApiObject) -> list[Selection]:
         """Return what must be read to explain why the job has no workload."""
 
-    def why_none(
-        self, job: LiveObject, answers: Answers, queues: Sequence[str]
+    def explain_no_workload(
+        self, job: ApiObject, answers: Responses, queues: Sequence[str]
     ) -> list[NoWorkloadReason]:
         """Say why the job has no workload, with at least one reason.
 
@@ -146,7 +146,7 @@ def _kind(group: str, name: str, *versions: str) -> Kind:
 
 
 # Its pods have `batch.kubernetes.io/job-name` too, but only from Kubernetes 1.27.
-JOB = JobKind(BATCH_JOB, "job-name", rf"(\d+-)?{RANDOM}")
+JOB = JobKind(BATCH_JOB, "job-name", rf"(\d+-)?{RANDOM_SUFFIX}")
 BARE_POD = JobKind(POD)
 RAY_JOB = JobKind(_kind("ray.io", "RayJob", "v1"), suffix=_RAY_JOB_SUFFIX)
 STATEFUL_SET = JobKind(_kind("apps", "StatefulSet", "v1"), suffix=r"\d+")
@@ -172,12 +172,12 @@ COMMON_KINDS = (
 )
 
 
-def kind_among(kinds: Iterable[JobKind], group: str, name: str) -> JobKind | None:
+def find_job_kind(kinds: Iterable[JobKind], group: str, name: str) -> JobKind | None:
     return next((job for job in kinds if (job.kind.group, job.kind.name) == (group, name)), None)
 
 
-def job_subject(kinds: Iterable[JobKind], workload: WorkloadNames) -> list[WorkloadObjectRef]:
-    known = kind_among(kinds, workload.job_group, workload.job_kind)
+def job_refs(kinds: Iterable[JobKind], workload: WorkloadNames) -> list[WorkloadObjectRef]:
+    known = find_job_kind(kinds, workload.job_group, workload.job_kind)
     return [WorkloadObjectRef(known.kind, workload.job_name)] if known else []
 
 
@@ -187,23 +187,23 @@ def searches_by_job(job: JobKind | None, name: str) -> list[PodSearch]:
         return [PodSearch(name=name)]
     if job == RAY_JOB:  # It runs on a RayCluster, and a Job of its own name submits it there.
         matches = re.compile(f"{re.escape(name)}-{_RAY_JOBS_CLUSTER}").fullmatch
-        on_cluster = PodSearch(_RAY_LABEL, keeps=lambda pod: bool(matches(pod.mark(_RAY_LABEL))))
+        on_cluster = PodSearch(_RAY_LABEL, where=lambda pod: bool(matches(pod.mark(_RAY_LABEL))))
         return [on_cluster, *searches_by_label(JOB.pod_label, name)]
     return searches_by_label(job.pod_label, name) if job and job.pod_label else []
 
 
-def pod_templates(job: LiveObject) -> list[dict[str, Any]]:
+def pod_templates(job: ApiObject) -> list[dict[str, Any]]:
     """Return the job's pod templates, wherever its kind keeps them. A pod is its own template."""
     return list(_templates(job.body, _DEEPEST_TEMPLATE))
 
 
-def pod_settings(job: LiveObject, field: str) -> list[str]:
+def pod_settings(job: ApiObject, field: str) -> list[str]:
     """Return the distinct values that the job's pod specs give that field."""
     values = (template["spec"].get(field) for template in pod_templates(job))
     return list(dict.fromkeys(value for value in values if value and isinstance(value, str)))
 
 
-def has_ended(job: LiveObject) -> bool:
+def has_ended(job: ApiObject) -> bool:
     conditions = job.at("status", "conditions")
     for condition in conditions if isinstance(conditions, list) else ():
         match condition:
@@ -213,7 +213,7 @@ def has_ended(job: LiveObject) -> bool:
     return phase in ("Succeeded", "Failed") or ray_status in ("Complete", "Failed")
 
 
-def is_suspended(job: LiveObject) -> bool:
+def is_suspended(job: ApiObject) -> bool:
     return job.at("spec", "suspend") is True or job.at("spec", "runPolicy", "suspend") is True
 
 

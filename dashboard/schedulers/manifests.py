@@ -31,8 +31,8 @@ class _CheckedResources(pods.ResourceRequirements, frozen=True, forbid_unknown_f
     claims: Any = None
 
     def check(self) -> None:
-        requests = {name: request_of(name, quantity) for name, quantity in self.requests.items()}
-        limits = {name: request_of(name, quantity) for name, quantity in self.limits.items()}
+        requests = {name: parse_request(name, quantity) for name, quantity in self.requests.items()}
+        limits = {name: parse_request(name, quantity) for name, quantity in self.limits.items()}
         for name, amount in requests.items():
             if amount > limits.get(name, amount):
                 raise ValueError(f"The request for {name} is above its limit.")
@@ -111,7 +111,7 @@ class _JobObject(Wire, frozen=True):
     metadata: ManifestMetadata | None = None
 
 
-class PodGroupTemplate(NamedTuple):
+class PodSetTemplate(NamedTuple):
     name: str
     size: int
     template: _CheckedTemplate
@@ -136,14 +136,14 @@ class PodGroupTemplate(NamedTuple):
         if devices := [name for name in pod.resources.effective_requests() if "/" in name]:
             raise ValueError(f"Only a container can ask for {devices[0]}, not the pod as a whole.")
         requests = pods.pod_requests(pod)
-        return pod_set_of(self.name, self.size, requests, placement=pods.placement_of(pod))
+        return make_pod_set(self.name, self.size, requests, placement=pods.placement_of(pod))
 
 
 class JobManifest(NamedTuple):
     group: str
     metadata: ManifestMetadata
     spec: Mapping[str, Any]
-    pods: list[PodGroupTemplate]
+    pods: list[PodSetTemplate]
 
 
 class Submission(NamedTuple):
@@ -151,11 +151,11 @@ class Submission(NamedTuple):
 
     pod_sets: tuple[PodSet, ...]
     priority: str = ""  # A class or a number.
-    fewest_pods: int | None = None
-    unbooked: frozenset[str] = frozenset()  # Resources that the quota check will not see.
+    min_pods: int | None = None
+    uncounted: frozenset[str] = frozenset()  # Resources that the quota check will not see.
 
 
-def request_of(resource: str, quantity: Quantity) -> Decimal:
+def parse_request(resource: str, quantity: Quantity) -> Decimal:
     """Parse a request. Raise ValueError for what Kubernetes would refuse."""
     if not _RESOURCE_NAME.fullmatch(resource):
         raise ValueError(f"{resource[:60]!r} is not the name of a resource.")
@@ -170,7 +170,7 @@ def request_of(resource: str, quantity: Quantity) -> Decimal:
     return amount
 
 
-def pod_set_of(name: str, count: int, requests: Mapping[str, Decimal], **more: Any) -> PodSet:
+def make_pod_set(name: str, count: int, requests: Mapping[str, Decimal], **more: Any) -> PodSet:
     """Make a pod set from the requests of one of its pods."""
     totals = {key: min(amount * count, MAX_QUANTITY) for key, amount in sorted(requests.items())}
     return PodSet(name, count, totals, **more)
@@ -202,20 +202,20 @@ def _in_plain_words(fault: str) -> str:
     return fault.replace("Object contains", "It has the").replace("Object missing", "It lacks the")
 
 
-def _pod_templates(group: str, job: _JobObject) -> list[PodGroupTemplate] | None:
+def _pod_templates(group: str, job: _JobObject) -> list[PodSetTemplate] | None:
     match group, job.kind:
         case "batch", "Job":
             spec = msgspec.convert(job.spec, _BatchJobSpec)
-            return [PodGroupTemplate("main", spec.pod_count, spec.template)]
+            return [PodSetTemplate("main", spec.pod_count, spec.template)]
         case "", "Pod":
             template = _CheckedTemplate(msgspec.convert(job.spec, _CheckedPodSpec), job.metadata)
-            return [PodGroupTemplate("main", 1, template)]
+            return [PodSetTemplate("main", 1, template)]
         case "jobset.x-k8s.io", "JobSet":
             templates = []
             for jobs in msgspec.convert(job.spec, _JobSetSpec).replicated_jobs:
                 spec = jobs.template.spec
                 count = jobs.replicas * spec.pod_count
-                templates.append(PodGroupTemplate(jobs.name, count, spec.template))
+                templates.append(PodSetTemplate(jobs.name, count, spec.template))
             return templates
         case "ray.io", "RayJob":
             return _ray_templates(msgspec.convert(job.spec, _RayJobSpec).ray_cluster_spec)
@@ -225,17 +225,17 @@ def _pod_templates(group: str, job: _JobObject) -> list[PodGroupTemplate] | None
             specs = (value for field, value in job.spec.items() if field.endswith("ReplicaSpecs"))
             roles = msgspec.convert(next(specs, {}), dict[str, _Replicas]).items()
             return [
-                PodGroupTemplate(key.lower(), role.replicas, role.template) for key, role in roles
+                PodSetTemplate(key.lower(), role.replicas, role.template) for key, role in roles
             ]
         case "batch.volcano.sh", "Job":
             tasks = msgspec.convert(job.spec, _TasksSpec).tasks
-            return [PodGroupTemplate(task.name, task.replicas, task.template) for task in tasks]
+            return [PodSetTemplate(task.name, task.replicas, task.template) for task in tasks]
     return None
 
 
-def _ray_templates(cluster: _RaySpec) -> list[PodGroupTemplate]:
-    templates = [PodGroupTemplate("head", 1, cluster.head_group_spec.template)]
+def _ray_templates(cluster: _RaySpec) -> list[PodSetTemplate]:
+    templates = [PodSetTemplate("head", 1, cluster.head_group_spec.template)]
     for group in cluster.worker_group_specs:
         count = group.replicas * group.num_of_hosts
-        templates.append(PodGroupTemplate(group.group_name or "workers", count, group.template))
+        templates.append(PodSetTemplate(group.group_name or "workers", count, group.template))
     return templates

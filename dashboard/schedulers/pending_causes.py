@@ -17,7 +17,7 @@ class QueueCauses(NamedTuple):
     request_ranges: tuple[pending_queues.RequestRange, ...]
 
 
-def judge_line(
+def find_pending_causes(
     explainer: PendingExplainer,
     cluster_queue: str,
     groups: Sequence[WorkloadGroup],

@@ -26,7 +26,7 @@ _ERROR_WITH_PATH = re.compile(r"(.*) - at `\$(.*)`", re.DOTALL)
 _PATH_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 
 
-class Occupant(NamedTuple):
+class QueuedObject(NamedTuple):
     """Names an object that is in a queue, such as a PodGroup, whether or not its job has ended."""
 
     about: ObjectName
@@ -43,7 +43,9 @@ class RuleContext:
     unseen: Collection[str] = ()  # Kinds that the files lack, or have where they cannot be read.
     defined_in: Mapping[ObjectName, str] = field(default_factory=dict)  # In any cluster's files.
     needed_flavors: Collection[str | None] = ()  # By workloads, or by queues that are not here.
-    occupants: Sequence[Occupant] = ()  # At least those of cohorts, and of queues that are closing.
+    occupants: Sequence[
+        QueuedObject
+    ] = ()  # At least those of cohorts, and of queues that are closing.
     _suggesters: dict[str, NameSuggester] = field(default_factory=dict)
 
     @cached_property
@@ -92,23 +94,27 @@ class Rule:
     about: str  # This tells in docs/rules.md when it fires, and what goes wrong.
     fix: str
     needs: tuple[Kind, ...] = ()  # While one of these cannot be read, its earlier findings stand.
-    heeds: tuple[Kind, ...] = ()  # These are like `needs`, but only once they have been read.
+    needs_once_read: tuple[
+        Kind, ...
+    ] = ()  # These are like `needs`, but only once they have been read.
     stops_all: bool = False  # What it finds can hold up every queue.
     # It is given some cluster queues, their local queues and their work. Others get all queues.
-    reads_work: bool = False
+    reads_workloads: bool = False
     check: _CheckFunction = lambda context: ()
 
     def __call__(self, check: _CheckFunction) -> "Rule":
         """Decorate the function that finds the rule's faults."""
         return replace(self, check=check)
 
-    def can_judge(self, outdated: Set[Kind], unread: Set[Kind]) -> bool:
-        return outdated.isdisjoint(self.needs) and (outdated - unread).isdisjoint(self.heeds)
+    def can_run(self, outdated: Set[Kind], unread: Set[Kind]) -> bool:
+        return outdated.isdisjoint(self.needs) and (outdated - unread).isdisjoint(
+            self.needs_once_read
+        )
 
     def findings(self, context: RuleContext) -> Iterator[FindingRecord]:
-        return map(self.claim, self.check(context))
+        return map(self.complete, self.check(context))
 
-    def claim(self, finding: FindingRecord) -> FindingRecord:
+    def complete(self, finding: FindingRecord) -> FindingRecord:
         """Fill in the rule's name, and its severity and fix where the finding has none."""
         severity, fix = finding.severity or self.severity, finding.fix or self.fix
         return finding._replace(rule=self.name, severity=severity, fix=fix)
@@ -145,7 +151,7 @@ def stated_namespace(namespace: str) -> str:
     return "" if namespace.startswith(UNSTATED) else namespace
 
 
-def say_name(namespace: str, name: str) -> str:
+def full_name(namespace: str, name: str) -> str:
     return f"{stated_namespace(namespace)}/{name}".lstrip("/")
 
 
@@ -237,4 +243,4 @@ def unreadable(about: ObjectName, why: str, *, is_live: bool) -> FindingRecord:
     harm = "figures leave it out or use its last readable state" if is_live else "is not checked"
     message = f"It cannot be read, {'so' if is_live else 'and'} {harm}: {why.rstrip('.')}."
     severity = Severity.WARNING if is_live else Severity.ERROR
-    return UNREADABLE.claim(FindingRecord(about, path, message, severity=severity))
+    return UNREADABLE.complete(FindingRecord(about, path, message, severity=severity))

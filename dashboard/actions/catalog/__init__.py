@@ -25,7 +25,7 @@ def availabilities(obj: Actionable) -> dict[type[Action], Availability]:
     """Return the actions for this type of object, each with whether it suits the object now."""
     operations = {}
     if not isinstance(obj, AuditEntry):
-        operations = obj.adapter.actor.offers(obj.record, obj.installation.setup)
+        operations = obj.adapter.actor.operations_for(obj.record, obj.installation.setup)
     return {
         action: action.availability(obj, operations)
         for action in ACTIONS.values()

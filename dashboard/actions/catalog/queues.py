@@ -89,12 +89,12 @@ def follower_steps(queue: Queue, context: PlanningContext, *, closes: bool) -> l
     """Return a step for each queue below that closes or opens with this one.
 
     A queue that was closed by itself stays closed."""
-    if not (followers := queue.adapter.actor.followers):
+    if not (closing_with := queue.adapter.actor.closing_with):
         return []
     records = context.records
     return [
         StepSpec(context.rows[key], Reconcile(CLOSED), is_required=False)
-        for key in followers(context.queue(queue), context.cluster_state)
+        for key in closing_with(context.queue(queue), context.cluster_state)
         if records[key].follows_parent or records[key].is_closed != closes
     ]
 
@@ -189,7 +189,7 @@ def _recipients(giver: Queue, context: PlanningContext) -> dict[str, Queue]:
         for key, row in sorted(context.rows.items(), reverse=True)
         if row != giver
         and context.is_visible(row)
-        and not actor.offers(row.record, setup)[Operation.SET_QUOTA].why_not
+        and not actor.operations_for(row.record, setup)[Operation.SET_QUOTA].why_not
     }
 
 
@@ -202,7 +202,7 @@ def _recipient_choices(
     names = {
         name: name
         for name, row in sorted(_recipients(giver, context).items())
-        if not has_flavor or flavor_resource in actor.quota_of(row.record, ClusterState({}))
+        if not has_flavor or flavor_resource in actor.editable_quota(row.record, ClusterState({}))
     }
     return {"": "Choose…" if names else "You see no other queue that has this quota"} | names
 
@@ -210,7 +210,7 @@ def _recipient_choices(
 def _setting_choices(giver: Queue, context: PlanningContext, _: object) -> dict[str, str]:
     """Offer the quota fields that can be moved, if there is a choice, with the usual one first."""
     actor = giver.adapter.actor
-    usual = actor.share_field(context.cluster_state.setup)
+    usual = actor.field_to_move(context.cluster_state.setup)
     titles = actor.movable_fields
     return {usual: titles[usual], **titles} if titles else {}
 
@@ -240,7 +240,7 @@ class Move(Action):
 
     def step_specs(self, context: PlanningContext) -> list[StepSpec]:
         giver, recipient, actor = self.queue, self.to_queue(context), self.queue.adapter.actor
-        setting = self.setting or actor.share_field(context.cluster_state.setup)
+        setting = self.setting or actor.field_to_move(context.cluster_state.setup)
         if setting not in actor.quota_fields:
             raise BadField("setting", f"It can be {join_all(actor.quota_fields, 'or')}.")
         flavor, resource = self._known_flavor_resource(context)

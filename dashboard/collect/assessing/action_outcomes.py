@@ -211,7 +211,7 @@ def _edited_outside(scope: PollScope, changed: Collection[QueueKey]) -> Iterable
 
 def _polled_observation(scope: PollScope, target: Target) -> Observation | None:
     """Return None unless this poll has read the object, and no action has seen a later version."""
-    kind, namespace, name = scope.adapter.actor.place(target.record)
+    kind, namespace, name = scope.adapter.actor.ref(target.record)
     unreadable = scope.rows(UnreadableObject).filter(kind=kind.name, namespace=namespace, name=name)
     if not scope.state_of(kind).is_current or unreadable.exists():
         return None

@@ -17,7 +17,7 @@ from dashboard.models.cluster_state import read_cluster_state
 from dashboard.models.fields import as_stored
 from dashboard.models.findings import UNSILENCED
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.rules import UNREADABLE, Occupant, Rule, RuleContext, unreadable
+from dashboard.schedulers.rules import UNREADABLE, QueuedObject, Rule, RuleContext, unreadable
 
 _MAX_TEXT = 3000
 _Stats = Mapping[QueueKey, QueueStats]
@@ -31,7 +31,7 @@ def suspected(scope: PollScope) -> list[tuple[str, str]]:
 
 def queues_behind(scope: PollScope, suspects: Iterable[tuple[str, str]]) -> set[QueueKey]:
     """Return the queues whose workloads these suspected findings rest on."""
-    rules = {rule.name for rule in scope.adapter.rulebook.rules if rule.reads_work}
+    rules = {rule.name for rule in scope.adapter.rulebook.rules if rule.reads_workloads}
     return {QueueKey(Level.CLUSTER_QUEUE, name) for rule, name in suspects if rule in rules}
 
 
@@ -40,7 +40,7 @@ def review_settings(scope: PollScope) -> ChangeSet:
     queues = list(scope.rows(Queue).filter(deleted_at=None))
     held = {usage.flavor for row in queues for usage in row.stats.usage if usage.allocated}
     context = RuleContext(read_cluster_state(scope, queues), needed_flavors=held)
-    rules = _runnable_rules(scope, context.cluster_state, reads_work=False)
+    rules = _runnable_rules(scope, context.cluster_state, reads_workloads=False)
     current = [finding for rule in rules for finding in rule.findings(context)]
     for row in scope.rows(UnreadableObject):
         about = ObjectName(row.kind, row.namespace, row.name)
@@ -54,17 +54,19 @@ def review_workloads(
 ) -> ChangeSet:
     """Run the rules about the workloads of the queues with these names, or with None of all."""
     context = RuleContext(state, occupants=_occupants(scope, stats))
-    rules = _runnable_rules(scope, state, reads_work=True)
+    rules = _runnable_rules(scope, state, reads_workloads=True)
     current = [finding for rule in rules for finding in rule.findings(context)]
     return _store_findings(scope, rules, current, names)
 
 
-def _runnable_rules(scope: PollScope, state: ClusterState, *, reads_work: bool) -> list[Rule]:
-    rules = (rule for rule in scope.adapter.rulebook.rules if rule.reads_work == reads_work)
-    return [rule for rule in rules if rule.can_judge(state.outdated, state.unread)]
+def _runnable_rules(scope: PollScope, state: ClusterState, *, reads_workloads: bool) -> list[Rule]:
+    rules = (
+        rule for rule in scope.adapter.rulebook.rules if rule.reads_workloads == reads_workloads
+    )
+    return [rule for rule in rules if rule.can_run(state.outdated, state.unread)]
 
 
-def _occupants(scope: PollScope, stats: _Stats) -> list[Occupant]:
+def _occupants(scope: PollScope, stats: _Stats) -> list[QueuedObject]:
     """Return the workloads that are in a cohort, or that keep a queue from closing."""
     levels = scope.adapter.named_levels
     named = (key for key in stats if key.level in levels and not key.namespace)
@@ -74,7 +76,7 @@ def _occupants(scope: PollScope, stats: _Stats) -> list[Occupant]:
     columns = "namespace", "progress", "cluster_queue", "state"
     kind = scope.adapter.words.object
     return [
-        Occupant(ObjectName(kind, namespace, progress.member_of), queue, state)
+        QueuedObject(ObjectName(kind, namespace, progress.member_of), queue, state)
         for namespace, progress, queue, state in rows.values_list(*columns)
     ]
 

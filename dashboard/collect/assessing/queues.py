@@ -25,7 +25,7 @@ from dashboard.models.fields import as_text
 from dashboard.models.queues import is_worrying
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.pending_causes import judge_line
+from dashboard.schedulers.pending_causes import find_pending_causes
 
 _MAX_NAMED = 20 * BATCH_SIZE  # In one query.
 _IMPLIED = ""  # The kind of a queue that has no object.
@@ -145,7 +145,7 @@ def _refresh_pending_queues(scope: PollScope, assessed: _Assessed) -> tuple[_Tal
         row = stored.get(name)
         record = row.record if row else PendingQueueRecord()
         earlier = None if scope.cluster.is_dump else record
-        causes = judge_line(assessed.explainer, name, groups, earlier, is_fresh)
+        causes = find_pending_causes(assessed.explainer, name, groups, earlier, is_fresh)
         tallies[name] = causes.tallies
         columns = causes._asdict() | {"needs_attention": any(map(is_worrying, causes.tallies))}
         if differing := {key for key in columns if not row or getattr(row, key) != columns[key]}:
@@ -244,7 +244,7 @@ def _store_implied_queues(scope: PollScope) -> None:
 
 def _assess(scope: PollScope, affected: AffectedQueues) -> _Assessed:
     cluster_state = read_cluster_state(scope, affected.queues, affected.workloads)
-    cluster_state = dataclasses.replace(cluster_state, settled=affected.unchanged)
+    cluster_state = dataclasses.replace(cluster_state, unchanged=affected.unchanged)
     stats = scope.adapter.assess(cluster_state)
     explainer = scope.adapter.explainer(cluster_state, affected.unchanged | stats)
     return _Assessed(affected, cluster_state, stats, explainer)

@@ -20,7 +20,7 @@ from dashboard.kube.kinds import Kind, Right
 from dashboard.kube.selecting import Selection, list_selected
 from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster
-from dashboard.schedulers.lookups import LiveObject, MarkedMetadata
+from dashboard.schedulers.lookups import ApiObject, ApiObjectMetadata
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class LookupFailed(Exception):
 
 
 class _MetadataOnly(Struct):
-    metadata: MarkedMetadata
+    metadata: ApiObjectMetadata
 
 
 class ClusterLookup:
@@ -92,7 +92,7 @@ class ClusterLookup:
             raise LookupFailed("forbidden", message) from error
         return [client.decode(struct, item) for item in items], is_cut
 
-    def objects(self, selection: Selection) -> list[LiveObject]:
+    def objects(self, selection: Selection) -> list[ApiObject]:
         """Return all selected objects or raise, so that a missing one surely does not exist."""
         client, kind = self._client.result(), selection.kind
         items, is_cut = self.read(Raw, selection)
@@ -104,7 +104,7 @@ class ClusterLookup:
         for item in items:
             metadata = client.decode(_MetadataOnly, item).metadata
             body = type_meta | client.decode(dict[str, Any], item)
-            objects.append(LiveObject(kind, metadata, body))
+            objects.append(ApiObject(kind, metadata, body))
         return [live for live in objects if selection.name in ("", live.metadata.name)]
 
     def _version(self, kind: Kind) -> str | None:

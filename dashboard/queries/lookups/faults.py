@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from dashboard.schedulers.lookups import MarkedMetadata
+from dashboard.schedulers.lookups import ApiObjectMetadata
 from dashboard.schedulers.wire import Condition, Wire, find_condition
 
 MAX_FAULTS = 10
@@ -100,7 +100,7 @@ class _LivePodStatus(Wire, frozen=True):
 
 
 class LivePod(Wire, frozen=True):
-    metadata: MarkedMetadata
+    metadata: ApiObjectMetadata
     status: _LivePodStatus = _LivePodStatus()
 
     @property

@@ -29,11 +29,11 @@ from dashboard.queries.lookups.panel import EventList, WireEvent
 from dashboard.queries.lookups.redaction import Redactor
 from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.lookups import (
+    ApiObject,
     JobKind,
-    LiveObject,
     NoWorkloadReason,
     WorkloadObjectRef,
-    kind_among,
+    find_job_kind,
 )
 
 _MAX_OWNERS = 5
@@ -41,8 +41,8 @@ _MAX_CANDIDATES = 50
 
 
 class _LiveJob(NamedTuple):
-    chain: list[LiveObject]  # The object that has the name, then its owner, and so on.
-    job: LiveObject  # The object in the chain that a scheduler would queue.
+    chain: list[ApiObject]  # The object that has the name, then its owner, and so on.
+    job: ApiObject  # The object in the chain that a scheduler would queue.
     reasons: list[tuple[Scheduler, NoWorkloadReason]]  # These apply only if it has no workload.
     events: list[WireEvent] | LookupFailed
 
@@ -51,7 +51,7 @@ def _kinds_needed(schedulers: Iterable[Scheduler]) -> set[Kind]:
     kinds: set[Kind] = set()
     for scheduler in schedulers:
         kinds.update(job.kind for job in scheduler.lookups.job_kinds)
-        kinds.update((source.kind for source in scheduler.sources), scheduler.lookups.asked_kinds)
+        kinds.update((source.kind for source in scheduler.sources), scheduler.lookups.extra_kinds)
     return kinds
 
 
@@ -70,7 +70,9 @@ def _read_live_job(
     # The job is the topmost owner that asks for a scheduler, or else the topmost of all.
     job, schedulers = chain[-1], list(queues)
     for owner in reversed(chain):
-        if addressed := [adapter for adapter in queues if adapter.lookups.is_addressed(owner)]:
+        if addressed := [
+            adapter for adapter in queues if adapter.lookups.is_meant_for_scheduler(owner)
+        ]:
             job, schedulers = owner, addressed
             break
     subject = WorkloadObjectRef(job.kind, job.metadata.name, job.metadata.uid)
@@ -91,7 +93,7 @@ def _read_live_job(
 
 def _read_named(
     lookup: ClusterLookup, kinds: Iterable[Kind], namespace: str, name: str
-) -> LiveObject | None:
+) -> ApiObject | None:
     """Ask for the name under every kind of job at once, and return the first that exists."""
     selections = (Selection(kind, namespace, name) for kind in dict.fromkeys(kinds))
     futures = [in_thread(partial(lookup.objects, selection)) for selection in selections]
@@ -108,14 +110,14 @@ def _read_named(
 
 
 def _with_owners(
-    lookup: ClusterLookup, kinds: Sequence[JobKind], first: LiveObject
-) -> tuple[list[LiveObject], NoWorkloadReason | None]:
+    lookup: ClusterLookup, kinds: Sequence[JobKind], first: ApiObject
+) -> tuple[list[ApiObject], NoWorkloadReason | None]:
     """Follow the owners, up to one that no scheduler queues, such as a CronJob.
 
     If an owner cannot be read, also return a reason that says so."""
     chain = [first]
     while len(chain) <= _MAX_OWNERS and (owner := chain[-1].metadata.controller):
-        known = kind_among(kinds, owner.group, owner.kind)
+        known = find_job_kind(kinds, owner.group, owner.kind)
         if not (known and is_object_name(owner.name)):
             break
         selection = Selection(known.kind, first.metadata.namespace, owner.name)
@@ -131,16 +133,16 @@ def _with_owners(
 
 
 def _why_no_workload(
-    lookup: ClusterLookup, scheduler: Scheduler, job: LiveObject, queues: Sequence[str]
+    lookup: ClusterLookup, scheduler: Scheduler, job: ApiObject, queues: Sequence[str]
 ) -> list[NoWorkloadReason]:
     """Read the objects that the scheduler's adapter asks for, and let it explain the job."""
-    selections = scheduler.lookups.questions(job)
+    selections = scheduler.lookups.selections_for(job)
     futures = {selection: in_thread(partial(lookup.objects, selection)) for selection in selections}
-    answers: dict[Selection, list[LiveObject] | None] = dict.fromkeys(futures)
+    answers: dict[Selection, list[ApiObject] | None] = dict.fromkeys(futures)
     for selection, future in futures.items():
         with suppress(LookupFailed):
             answers[selection] = lookup.result(future)
-    return scheduler.lookups.why_none(job, answers, queues)
+    return scheduler.lookups.explain_no_workload(job, answers, queues)
 
 
 class UnqueuedJob(NamedTuple):

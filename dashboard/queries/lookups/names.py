@@ -10,7 +10,7 @@ from django.db.models import Q
 from dashboard.kube.kinds import BATCH_JOB, Kind, is_object_name
 from dashboard.models import Workload
 from dashboard.queries.access import any_of
-from dashboard.schedulers.lookups import RANDOM
+from dashboard.schedulers.lookups import RANDOM_SUFFIX
 from dashboard.schedulers.registry import SCHEDULERS
 
 _SUFFIXES = {
@@ -20,7 +20,7 @@ _SUFFIXES = {
     if job.suffix
 }
 # A generated name has at most 63 characters. The Job's name is cut to fit, and an index is not.
-_CUT_SHORT = re.compile(rf"(?=.{{63}}$)(?P<start>.+?)(-\d+-)?{RANDOM}")
+_CUT_SHORT = re.compile(rf"(?=.{{63}}$)(?P<start>.+?)(-\d+-)?{RANDOM_SUFFIX}")
 
 
 class PossibleOwner(NamedTuple):

@@ -26,7 +26,7 @@ from dashboard.queries.lookups.clusters import (
 from dashboard.queries.lookups.faults import LivePod, PodFault, pod_faults, pod_symptoms
 from dashboard.queries.lookups.names import could_have_created
 from dashboard.queries.lookups.redaction import Redactor, redacted_yaml
-from dashboard.schedulers.lookups import LiveObject, WorkloadNames, WorkloadObjectRef
+from dashboard.schedulers.lookups import ApiObject, WorkloadNames, WorkloadObjectRef
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.wire import MAX_MESSAGE, Metadata, Wire
 
@@ -108,7 +108,7 @@ class EventList:
 
 
 _EventsFuture = Future[tuple[list[WireEvent], bool]]  # The events, and whether there are more.
-_ObjectsOrProblem = list[LiveObject] | LookupProblem
+_ObjectsOrProblem = list[ApiObject] | LookupProblem
 
 
 def events_about(namespace: str, subject: WorkloadObjectRef) -> Selection:
@@ -178,16 +178,18 @@ class LivePanel:
 def live_panel(access: Access, workload: Workload) -> LivePanel:
     """Read the panel of a workload, which must be one of `access.workloads()`."""
     redactor = Redactor(access, workload.cluster, workload.namespace)
-    subjects = workload.adapter.lookups.subjects(_workload_names(workload))
+    workload_objects = workload.adapter.lookups.workload_objects(_workload_names(workload))
     with ClusterLookups() as cluster_lookups:
         try:
-            lookup = cluster_lookups.open(workload.cluster, [subject.kind for subject in subjects])
+            lookup = cluster_lookups.open(
+                workload.cluster, [subject.kind for subject in workload_objects]
+            )
         except LookupFailed as error:
             problem = error.as_problem(redactor.sees_all)
             pods, events = PodSummary(problem), EventList(problem)
-            manifests = [ManifestYaml(ref.kind.name, ref.name, problem) for ref in subjects]
+            manifests = [ManifestYaml(ref.kind.name, ref.name, problem) for ref in workload_objects]
             return LivePanel(timezone.now(), pods, events, manifests, problem)
-        panel = _PanelReader(lookup, workload, subjects, redactor).panel()
+        panel = _PanelReader(lookup, workload, workload_objects, redactor).panel()
     problems = {manifest.problem for manifest in panel.manifests}
     problems |= {panel.pods.problem, panel.events.problem}
     if len(problems) == 1 and not panel.events.items:
@@ -207,16 +209,22 @@ class _PanelReader:
     """Asks for everything at once, so that what hangs costs the rest no time."""
 
     def __init__(
-        self, lookup: ClusterLookup, workload: Workload, subjects: _Subjects, redactor: Redactor
+        self,
+        lookup: ClusterLookup,
+        workload: Workload,
+        workload_objects: _Subjects,
+        redactor: Redactor,
     ) -> None:
         self._lookup, self._redactor = lookup, redactor
-        self._workload, self._subjects = workload, subjects
+        self._workload, self._subjects = workload, workload_objects
         self._now = timezone.now()
         self._own_uids = {workload.uid}
         namespace = workload.namespace
-        named = (Selection(subject.kind, namespace, subject.name) for subject in subjects)
+        named = (Selection(subject.kind, namespace, subject.name) for subject in workload_objects)
         self._objects = [in_thread(partial(lookup.objects, selection)) for selection in named]
-        self._events = [self._start_events(events_about(namespace, ref)) for ref in subjects]
+        self._events = [
+            self._start_events(events_about(namespace, ref)) for ref in workload_objects
+        ]
         # FailedCreate is reported on whatever creates the pods, such as a JobSet's Jobs.
         failures = Selection(EVENT, namespace, fields=f"reason={FAILED_CREATE}")
         self._events.append(self._start_events(failures))
@@ -224,19 +232,21 @@ class _PanelReader:
 
     def panel(self) -> LivePanel:
         objects = [self._result_or_problem(future) for future in self._objects]
-        subjects, is_gone = self._identify(objects)
-        self._own_uids |= {subject.uid for subject in subjects}
+        workload_objects, is_gone = self._identify(objects)
+        self._own_uids |= {subject.uid for subject in workload_objects}
         if is_gone:  # Whatever has its job's name now is not known to belong to it.
-            events = self._collect_events(subjects[:1], self._events[:1], with_children=False)
-            manifest = ManifestYaml(subjects[0].kind.name, subjects[0].name, _GONE)
+            events = self._collect_events(
+                workload_objects[:1], self._events[:1], with_children=False
+            )
+            manifest = ManifestYaml(workload_objects[0].kind.name, workload_objects[0].name, _GONE)
             problem = None if events.items or events.problem else _GONE
             return LivePanel(self._now, PodSummary(_GONE), events, [manifest], problem)
         listed = self._result_or_problem(self._pods)
         pods, is_cut, pod_events = ([], False, {}) if isinstance(listed, LookupProblem) else listed
-        pods = [pod for pod in pods if not _is_left_over(pod, subjects)]
+        pods = [pod for pod in pods if not _is_left_over(pod, workload_objects)]
         pod_uids = {pod.metadata.uid for pod in pods}
         self._own_uids |= pod_uids
-        about = [*subjects, *(pod for pod in pod_events if pod.uid in pod_uids)]
+        about = [*workload_objects, *(pod for pod in pod_events if pod.uid in pod_uids)]
         futures = [*self._events, *pod_events.values()]
         events = self._collect_events(about, futures, with_children=True)
         if isinstance(listed, LookupProblem):
@@ -246,7 +256,9 @@ class _PanelReader:
             faults += pod_faults(pods, self._now, self._redact)
             stages = dict(Counter(pod.stage for pod in pods).most_common())
             summary = PodSummary(None, len(pods), stages, faults, is_cut)
-        return LivePanel(self._now, summary, events, list(map(self._manifest, subjects, objects)))
+        return LivePanel(
+            self._now, summary, events, list(map(self._manifest, workload_objects, objects))
+        )
 
     def _start_events(self, selection: Selection) -> _EventsFuture:
         return in_thread(partial(self._lookup.read, WireEvent, selection))
@@ -259,13 +271,15 @@ class _PanelReader:
         for search in workload.adapter.lookups.pod_searches(_workload_names(workload)):
             selection = Selection(POD, namespace, search.name, search.labels)
             listed, has_more = self._lookup.read(LivePod, selection)
-            pods |= {pod.metadata.name: pod for pod in listed if search.keeps(pod.metadata)}
+            pods |= {pod.metadata.name: pod for pod in listed if search.where(pod.metadata)}
             is_cut |= has_more
         ordered = [pods[name] for name in sorted(pods)]
         faulty_first = sorted(ordered, key=lambda pod: not pod_symptoms(pod, self._now))
         chosen = [pod.metadata for pod in faulty_first[:_PODS_ASKED_ABOUT]]
-        subjects = (WorkloadObjectRef(POD, metadata.name, metadata.uid) for metadata in chosen)
-        events = {ref: self._start_events(events_about(namespace, ref)) for ref in subjects}
+        workload_objects = (
+            WorkloadObjectRef(POD, metadata.name, metadata.uid) for metadata in chosen
+        )
+        events = {ref: self._start_events(events_about(namespace, ref)) for ref in workload_objects}
         return ordered, is_cut, events
 
     def _result_or_problem(self, future: Future[T]) -> T | LookupProblem:
@@ -287,7 +301,7 @@ class _PanelReader:
         return [first, *known], False
 
     def _collect_events(
-        self, subjects: _Subjects, futures: list[_EventsFuture], with_children: bool
+        self, workload_objects: _Subjects, futures: list[_EventsFuture], with_children: bool
     ) -> EventList:
         """Wait for the reads. Keep the events about the subjects and, if asked, their children."""
         result, relevant = EventList(), []
@@ -298,7 +312,7 @@ class _PanelReader:
             events, has_more = outcome
             result.is_cut |= has_more
             for event in events:
-                is_about_subject = any(map(event.is_about, subjects))
+                is_about_subject = any(map(event.is_about, workload_objects))
                 if is_about_subject or (with_children and self._is_child_failure(event)):
                     relevant.append(event)
         result.items = visible_events(relevant, self._redact)
@@ -340,14 +354,14 @@ class _PanelReader:
         return self._redactor.redact(clean_message(message), self._own_uids)
 
 
-def _find_by_uid(subject: WorkloadObjectRef, objects: Iterable[LiveObject]) -> LiveObject | None:
+def _find_by_uid(subject: WorkloadObjectRef, objects: Iterable[ApiObject]) -> ApiObject | None:
     return next((live for live in objects if subject.uid in ("", live.metadata.uid)), None)
 
 
-def _is_left_over(pod: LivePod, subjects: Sequence[WorkloadObjectRef]) -> bool:
+def _is_left_over(pod: LivePod, workload_objects: Sequence[WorkloadObjectRef]) -> bool:
     """Tell whether an earlier job of the same name has left the pod behind."""
     owner = pod.metadata.controller
     return owner is not None and any(
         (owner.kind, owner.name) == (ref.kind.name, ref.name) and ref.uid not in ("", owner.uid)
-        for ref in subjects
+        for ref in workload_objects
     )

@@ -36,7 +36,7 @@ _CUT = "(cut)"
 
 _DROPPED = ("managedFields", "kubectl.kubernetes.io/last-applied-configuration")
 _OWN_ANNOTATIONS = tuple(
-    prefix for scheduler in SCHEDULERS.values() for prefix in scheduler.lookups.own_annotations
+    prefix for scheduler in SCHEDULERS.values() for prefix in scheduler.lookups.safe_prefixes
 )
 # Users choose the keys or the words below these, so even a harmless name proves nothing there.
 _FREE_FORM = re.compile(

@@ -90,7 +90,7 @@ def estimate_start(
         return min(1.0, float(amount / bottleneck.maximum))
 
     def size_of(group: WorkloadGroup) -> float:
-        return fraction(context.explainer.stake(bottleneck, group))
+        return fraction(context.explainer.amount_of(bottleneck, group))
 
     now, group, queue, position = context.now, pending.group, pending.queue, pending.position
     submitted, size = min(pending.since or now, now).timestamp(), size_of(group)

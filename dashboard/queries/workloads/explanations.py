@@ -83,7 +83,7 @@ def quota_holders(
     hidden: list[tuple[Decimal, WorkloadGroup]] = []
     for (namespace, queue, state, resources), size in sorted(Counter(rows).items()):
         group = WorkloadGroup(namespace, "", queue, state, decode(resources), size)
-        if amount := context.explainer.stake(bottleneck, group):
+        if amount := context.explainer.amount_of(bottleneck, group):
             is_visible = access.sees(context.installation.cluster, namespace)
             (visible if is_visible else hidden).append((amount, group))
     visible.sort(key=itemgetter(0), reverse=True)
@@ -118,7 +118,9 @@ def workloads_ahead(
         workloads = sum(sizes[key] for key in keys)
         if bottleneck is None:
             return WorkloadTotal(workloads, None)
-        amounts = (context.explainer.stake(bottleneck, groups[key]) * sizes[key] for key in keys)
+        amounts = (
+            context.explainer.amount_of(bottleneck, groups[key]) * sizes[key] for key in keys
+        )
         return WorkloadTotal(workloads, sum(amounts, ZERO))
 
     return CompetingWorkloads(named, _subtract(total(visible), named), total(set(sizes) - visible))
@@ -145,7 +147,7 @@ def _with_amounts(
     named = []
     for workload in workloads:
         workload.cluster = context.installation.cluster
-        amount = context.explainer.stake(bottleneck, workload.group) if bottleneck else None
+        amount = context.explainer.amount_of(bottleneck, workload.group) if bottleneck else None
         named.append(NamedWorkload(workload, amount))
     return named
 

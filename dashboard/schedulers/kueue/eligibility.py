@@ -13,7 +13,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes, kinds
 from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingReason
 from dashboard.schedulers.kueue.policies import weight_of
-from dashboard.schedulers.kueue.rounding import counted
+from dashboard.schedulers.kueue.rounding import rounded
 
 _CAUSE_BY_PENDING_REASON: dict[str, Cause] = {
     PendingReason.REJECTED: causes.REJECTED,
@@ -177,7 +177,7 @@ class QueueRules:
             written = pod_set.per_pod_requests
             key = group.namespace, frozenset(written.items())
             per_pod = self._adjusted_requests.get(key, written)
-            totals = {name: counted(name, per_pod[name] * pod_set.count) for name in per_pod}
+            totals = {name: rounded(name, per_pod[name] * pod_set.count) for name in per_pod}
             return replace(pod_set, requests=totals)
 
         return replace(group.resources, pod_sets=tuple(map(adjusted, group.resources.pod_sets)))

@@ -40,7 +40,7 @@ _MAX_QUEUES_KEPT = 200  # A poll goes through thousands, one after another.
 class KueueExplainer(PendingExplainer):
     def __init__(self, cluster_state: ClusterState, stats: Stats) -> None:
         self._cluster_state, self._stats = cluster_state, stats
-        queues, unchanged = cluster_state.queues, cluster_state.settled
+        queues, unchanged = cluster_state.queues, cluster_state.unchanged
         parents = {key: queue.parent_key for key, queue in queues.items() if not key.namespace}
         parents |= {key: key.above(unchanged[key].parent) for key in unchanged}
         self._hierarchy = Hierarchy(parents)
@@ -96,7 +96,7 @@ class KueueExplainer(PendingExplainer):
             return details._replace(notes=[note])
         return details
 
-    def stake(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
+    def amount_of(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
         resources = group.resources
         if held := held_by_flavor_resource(resources.held):
             return sum((held.get(key, ZERO) for key in bottleneck.flavor_resources), ZERO)
@@ -179,7 +179,7 @@ class KueueExplainer(PendingExplainer):
     def _trees(self, root: QueueKey, stats: Stats) -> QuotaTrees:
         """Build the quota trees below a root. They need not tell the unchanged queues apart."""
         stats = {key: stats[key] for key in self._hierarchy.below([root])}
-        if not (unchanged := self._cluster_state.settled):
+        if not (unchanged := self._cluster_state.unchanged):
             return build_trees(stats, self._hierarchy)
         stats = merge_siblings(stats, (key for key in stats if key not in unchanged))
         return build_trees(stats, Hierarchy.of(stats))

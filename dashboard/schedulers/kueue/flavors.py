@@ -17,7 +17,7 @@ from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import PodSet, WorkloadResources
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.rounding import counted
+from dashboard.schedulers.kueue.rounding import rounded
 
 Amounts = dict[FlavorResource, Decimal]
 
@@ -180,7 +180,7 @@ def scaled_to(pod_set: PodSet, count: int | None) -> PodSet:
     if count is None or count >= pod_set.count:
         return pod_set
     totals, full = pod_set.requests, pod_set.count
-    requests = {name: counted(name, total * count / full) for name, total in totals.items()}
+    requests = {name: rounded(name, total * count / full) for name, total in totals.items()}
     return replace(pod_set, count=count, requests=requests)
 
 

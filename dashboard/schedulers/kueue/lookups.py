@@ -11,7 +11,7 @@ from dashboard.kube.selecting import Selection
 from dashboard.schedulers import lookups
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.kinds import POD_GROUP_LABEL, PREBUILT_LABEL, QUEUE_LABEL
-from dashboard.schedulers.lookups import Answers, LiveObject, NoWorkloadReason, PodSearch
+from dashboard.schedulers.lookups import ApiObject, NoWorkloadReason, PodSearch, Responses
 
 _MAX_NAMED = 9
 # Kueue never suspends these. It runs their pods as a pod group, which has the Workload's name.
@@ -30,43 +30,43 @@ def _hide_other_workloads(message: str) -> str:
 
 class KueueLookups(lookups.Lookups):
     job_kinds = lookups.COMMON_KINDS
-    own_annotations = ("kueue.x-k8s.io/",)
+    safe_prefixes = ("kueue.x-k8s.io/",)
     states_with_pods = (WorkloadState.ADMITTED,)
-    asked_kinds = {PRIORITY_CLASS: "telling that a job's class does not exist"}
+    extra_kinds = {PRIORITY_CLASS: "telling that a job's class does not exist"}
     hide_other_workloads = staticmethod(_hide_other_workloads)
 
     def object_name(self, workload: WorkloadRecord, is_deleted: bool) -> str:
         return workload.name
 
-    def subjects(self, workload: lookups.WorkloadNames) -> list[lookups.WorkloadObjectRef]:
+    def workload_objects(self, workload: lookups.WorkloadNames) -> list[lookups.WorkloadObjectRef]:
         ref = lookups.WorkloadObjectRef(kinds.WORKLOAD, workload.name, workload.uid)
-        return [ref, *lookups.job_subject(self.job_kinds, workload)]
+        return [ref, *lookups.job_refs(self.job_kinds, workload)]
 
     def pod_searches(self, workload: lookups.WorkloadNames) -> list[PodSearch]:
         if workload.job_kind in ("Pod group", *(kind.name for kind in _RUN_AS_POD_GROUP)):
             return [_pod_group_search(workload.name)]
 
-        def belongs(pod: lookups.MarkedMetadata) -> bool:
+        def belongs(pod: lookups.ApiObjectMetadata) -> bool:
             return pod.mark(kinds.WORKLOAD_ANNOTATION) == workload.name
 
-        job_kind = lookups.kind_among(self.job_kinds, workload.job_group, workload.job_kind)
+        job_kind = lookups.find_job_kind(self.job_kinds, workload.job_group, workload.job_kind)
         searches = lookups.searches_by_job(job_kind, workload.job_name)
-        return searches or [PodSearch(kinds.POD_SET_LABEL, keeps=belongs)]
+        return searches or [PodSearch(kinds.POD_SET_LABEL, where=belongs)]
 
-    def is_addressed(self, job: LiveObject) -> bool:
-        return any(key.startswith(self.own_annotations) for key in job.metadata.labels)
+    def is_meant_for_scheduler(self, job: ApiObject) -> bool:
+        return any(key.startswith(self.safe_prefixes) for key in job.metadata.labels)
 
-    def workload_name(self, job: LiveObject) -> str:
+    def workload_name(self, job: ApiObject) -> str:
         keys = PREBUILT_LABEL, POD_GROUP_LABEL, kinds.WORKLOAD_ANNOTATION
         return next(filter(None, map(job.metadata.mark, keys)), "")
 
-    def questions(self, job: LiveObject) -> list[Selection]:
+    def selections_for(self, job: ApiObject) -> list[Selection]:
         class_kind, _ = _priority_class(job)
         selections = _select_workload(job), _select_pod_group(job), Selection(class_kind)
         return [selection for selection in selections if selection]
 
-    def why_none(
-        self, job: LiveObject, answers: Answers, queues: Sequence[str]
+    def explain_no_workload(
+        self, job: ApiObject, answers: Responses, queues: Sequence[str]
     ) -> list[NoWorkloadReason]:
         """Try the reasons in the order in which Kueue's job reconciler gives up."""
         if (selection := _select_workload(job)) and (workloads := answers[selection]):
@@ -91,23 +91,23 @@ def _pod_group_search(name: str) -> PodSearch:
     """Search by the group's label. A name that is too long for a label is in an annotation."""
     by_label = lookups.searches_by_label(POD_GROUP_LABEL, name) if is_object_name(name) else []
     labels = by_label[0].labels if by_label else kinds.MANAGED_LABEL
-    return PodSearch(labels, keeps=lambda pod: pod.mark(POD_GROUP_LABEL) == name)
+    return PodSearch(labels, where=lambda pod: pod.mark(POD_GROUP_LABEL) == name)
 
 
-def _select_workload(job: LiveObject) -> Selection | None:
+def _select_workload(job: ApiObject) -> Selection | None:
     metadata, namespace = job.metadata, job.metadata.namespace
     if name := metadata.mark(PREBUILT_LABEL) or metadata.mark(POD_GROUP_LABEL):
         return Selection(kinds.WORKLOAD, namespace, name) if is_object_name(name) else None
     return Selection(kinds.WORKLOAD, namespace, labels=f"{kinds.JOB_UID_LABEL}={metadata.uid}")
 
 
-def _select_pod_group(job: LiveObject) -> Selection | None:
+def _select_pod_group(job: ApiObject) -> Selection | None:
     if job.kind == POD and (name := job.metadata.mark(POD_GROUP_LABEL)):
         return Selection(POD, job.metadata.namespace, labels=_pod_group_search(name).labels)
     return None
 
 
-def _priority_class(job: LiveObject) -> tuple[Kind, str]:
+def _priority_class(job: ApiObject) -> tuple[Kind, str]:
     """Return the class in the job's label, or else that of the first pod set that names one."""
     if name := job.metadata.labels.get(kinds.PRIORITY_CLASS_LABEL):
         return kinds.PRIORITY_CLASS, name
@@ -116,7 +116,7 @@ def _priority_class(job: LiveObject) -> tuple[Kind, str]:
     return PRIORITY_CLASS, str(kubeflow_class or next(iter(pod_classes), ""))
 
 
-def _no_queue_label(job: LiveObject, queues: Sequence[str]) -> NoWorkloadReason:
+def _no_queue_label(job: ApiObject, queues: Sequence[str]) -> NoWorkloadReason:
     text = f"It has no label `{QUEUE_LABEL}`, so it is in no queue."
     other_labels = job.metadata.labels.keys() - {QUEUE_LABEL}
     pods = (template.get("metadata") for template in lookups.pod_templates(job))
@@ -139,7 +139,7 @@ def _no_queue_label(job: LiveObject, queues: Sequence[str]) -> NoWorkloadReason:
     return NoWorkloadReason("no-queue-label", text, f"{remedy} {choice}")
 
 
-def _not_held_back(job: LiveObject) -> Iterator[NoWorkloadReason]:
+def _not_held_back(job: ApiObject) -> Iterator[NoWorkloadReason]:
     """Kueue's webhook suspends each job that it manages, and labels each such pod."""
     if job.kind == POD:
         is_held = kinds.MANAGED_LABEL in job.metadata.labels
@@ -158,7 +158,7 @@ def _not_held_back(job: LiveObject) -> Iterator[NoWorkloadReason]:
         yield NoWorkloadReason("pods-stopping", text, "Wait for them to stop.")
 
 
-def _incomplete(job: LiveObject, answers: Answers) -> Iterator[NoWorkloadReason]:
+def _incomplete(job: ApiObject, answers: Responses) -> Iterator[NoWorkloadReason]:
     """Tell whether the job's prebuilt Workload, or a part of its pod group, is missing."""
     metadata = job.metadata
     if name := metadata.mark(PREBUILT_LABEL):
@@ -185,7 +185,7 @@ def _incomplete(job: LiveObject, answers: Answers) -> Iterator[NoWorkloadReason]
             yield NoWorkloadReason("pod-group-inconsistent", text, remedy)
 
 
-def _missing_class(job: LiveObject, answers: Answers) -> Iterator[NoWorkloadReason]:
+def _missing_class(job: ApiObject, answers: Responses) -> Iterator[NoWorkloadReason]:
     kind, name = _priority_class(job)
     classes = answers[Selection(kind)]
     if not name or classes is None or any(other.metadata.name == name for other in classes):
@@ -203,7 +203,7 @@ def _missing_class(job: LiveObject, answers: Answers) -> Iterator[NoWorkloadReas
     )
 
 
-def _unknown_reason(job: LiveObject, answers: Answers) -> NoWorkloadReason:
+def _unknown_reason(job: ApiObject, answers: Responses) -> NoWorkloadReason:
     kind, name = _priority_class(job)
     text = "It names a queue, and nothing in it shows why Kueue has made no Workload."
     if name and answers[Selection(kind)] is None:
@@ -215,5 +215,5 @@ def _unknown_reason(job: LiveObject, answers: Answers) -> NoWorkloadReason:
     return NoWorkloadReason("unknown", text, remedy)
 
 
-def _kubectl_label(job: LiveObject) -> str:
+def _kubectl_label(job: ApiObject) -> str:
     return f"kubectl label -n {job.metadata.namespace} {job.kind.full_plural}/{job.metadata.name}"

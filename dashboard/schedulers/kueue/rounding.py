@@ -13,10 +13,10 @@ def smallest_unit(resource: str) -> Decimal:
 
 
 @lru_cache(maxsize=4096)
-def counted(resource: str, amount: Decimal) -> Decimal:
+def rounded(resource: str, amount: Decimal) -> Decimal:
     """Return an amount as Kueue counts it: rounded up to the smallest unit, and never negative."""
     return max(ZERO, min(amount, MAX_QUANTITY)).quantize(smallest_unit(resource), ROUND_CEILING)
 
 
 def parse_rounded(resource: str, quantity: Quantity) -> Decimal:
-    return counted(resource, parse_quantity(quantity))
+    return rounded(resource, parse_quantity(quantity))

@@ -54,7 +54,7 @@ class _Assessment:
 
     def __init__(self, cluster_state: ClusterState) -> None:
         self.queues, self.unread = cluster_state.queues, cluster_state.unread
-        self.unchanged = cluster_state.settled
+        self.unchanged = cluster_state.unchanged
         self.hierarchy = Hierarchy.of(self.queues)
         self.conditions = _conditions(cluster_state, self.hierarchy)
         self.totals = _add_up(cluster_state, self.hierarchy)
@@ -212,7 +212,7 @@ def _add_up(cluster_state: ClusterState, hierarchy: Hierarchy) -> dict[QueueKey,
     for key, queue in cluster_state.queues.items():
         for quota in queue.quotas:
             totals[key].nominal[quota.flavor, quota.resource] = quota.nominal
-    for stats in cluster_state.settled.values():
+    for stats in cluster_state.unchanged.values():
         totals[QueueKey(Level.COHORT, stats.parent)].add_stats(stats)
     for key in reversed(hierarchy.top_down):
         if key.level != Level.LOCAL_QUEUE and key in hierarchy.parent:

@@ -14,8 +14,8 @@ from dashboard.domain.workloads import (
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing.workloads import MessageHint
-from dashboard.schedulers.kueue.rounding import counted
-from dashboard.schedulers.manifests import JobManifest, PodGroupTemplate, Submission
+from dashboard.schedulers.kueue.rounding import rounded
+from dashboard.schedulers.manifests import JobManifest, PodSetTemplate, Submission
 
 _PREFIX = "kueue.x-k8s.io/"
 _TOPOLOGY_REQUESTS = ("required", "preferred", "slice-required")
@@ -53,14 +53,14 @@ def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -
 def _rounded(pod_set: PodSet) -> PodSet:
     """Round the requests of each pod up as Kueue does. It counts `pods` by itself."""
     requests = {
-        name: counted(name, counted(name, total / pod_set.count) * pod_set.count)
+        name: rounded(name, rounded(name, total / pod_set.count) * pod_set.count)
         for name, total in pod_set.requests.items()
         if pod_set.count and name != "pods"
     }
     return replace(pod_set, requests=requests)
 
 
-def _pod_set(pods: PodGroupTemplate, min_count: int | None) -> PodSet:
+def _pod_set(pods: PodSetTemplate, min_count: int | None) -> PodSet:
     annotations = pods.annotations
     named = (annotations.get(f"{_PREFIX}podset-{kind}-topology") for kind in _TOPOLOGY_REQUESTS)
     any_level = "" if f"{_PREFIX}podset-unconstrained-topology" in annotations else None

@@ -38,7 +38,7 @@ class Policy(StrEnum):
     NEITHER = "neither"
 
 
-CAPACITY = (Policy.CAPACITY_TREE, Policy.CAPACITY_FLAT)
+CAPACITY_POLICIES = (Policy.CAPACITY_TREE, Policy.CAPACITY_FLAT)
 DEFAULT_OVERCOMMIT = "1.2"
 
 PLUGIN = Option("plugin", "auto", "|".join(["auto", *Policy]), f"{', '.join(Policy)} or auto")

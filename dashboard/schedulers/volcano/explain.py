@@ -103,7 +103,7 @@ class VolcanoExplainer(PendingExplainer):
         is_left_to_nodes = not any(check.fails for check in to_enqueue + to_allocate)
         return FitDetails(fits, bottleneck, notes=list(self._notes(group, is_left_to_nodes)))
 
-    def stake(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
+    def amount_of(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
         minimum = group.resources.minimum or {}
         amounts = minimum if any(minimum.values()) else group.resources.requests
         return amounts.get(bottleneck.resource, ZERO)
@@ -171,7 +171,7 @@ class VolcanoExplainer(PendingExplainer):
         queue, name = job.queue, group.cluster_queue
         state = self._cluster_state.queues[queue.key].reported.state
         is_new = group.scheduling_status.hint == MessageHint.UNSUBMITTED
-        if state in kinds.SHUT_STATES and (is_new or not queue.is_open):
+        if state in kinds.CLOSED_STATES and (is_new or not queue.is_open):
             exception = " (before Volcano v1.12, it does)" if state == "Closing" else ""
             yield causes.CLOSED(name=name, state=state, exception=exception)
         elif not queue.paused_resources.isdisjoint(dict(job.gang.minimum) or ("cpu", "memory")):

@@ -8,7 +8,7 @@ JOB = Kind("batch.volcano.sh", "Job", "jobs", ("v1alpha1",), namespaced=True)
 COMMAND = Kind("bus.volcano.sh", "Command", "commands", ("v1alpha1",), namespaced=True)
 
 ROOT = "root"  # From v1.11, Volcano makes this Queue for the top of the tree.
-SHUT_STATES = ("Closing", "Closed")  # A Queue in these states refuses new jobs.
+CLOSED_STATES = ("Closing", "Closed")  # A Queue in these states refuses new jobs.
 
 # Volcano reads these annotations on jobs and pods.
 GROUP_NAME = "scheduling.k8s.io/group-name"

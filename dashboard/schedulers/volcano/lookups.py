@@ -7,12 +7,12 @@ from dashboard.domain.workloads import HOLDING_STATES, WorkloadRecord
 from dashboard.kube.kinds import DEPLOYMENT, POD, is_object_name
 from dashboard.kube.selecting import Selection
 from dashboard.schedulers import lookups
-from dashboard.schedulers.lookups import JobKind, LiveObject, NoWorkloadReason, WorkloadObjectRef
+from dashboard.schedulers.lookups import ApiObject, JobKind, NoWorkloadReason, WorkloadObjectRef
 from dashboard.schedulers.volcano import kinds
 from dashboard.schedulers.volcano.kinds import GROUP_NAME, JOB, POD_GROUP, QUEUE_NAME
 
 _VCJOB = JobKind(JOB, "volcano.sh/job-name", r"(?P<set>.+)-\d+")
-_DEPLOYMENT = JobKind(DEPLOYMENT, suffix=f"[4-9bcdf]{{6,10}}(-{lookups.RANDOM})?")
+_DEPLOYMENT = JobKind(DEPLOYMENT, suffix=f"[4-9bcdf]{{6,10}}(-{lookups.RANDOM_SUFFIX})?")
 # The job controller prints the API server's refusal of each pod as a Go value.
 _REFUSAL = re.compile(r'Status:"Failure", Message:"((?:[^"\\]|\\.)*)')
 _SCHEDULER = "volcano"  # An admin may give the scheduler other names.
@@ -27,40 +27,40 @@ def _simplify_message(message: str) -> str:
 
 class VolcanoLookups(lookups.Lookups):
     job_kinds: Sequence[JobKind] = (_VCJOB, *lookups.COMMON_KINDS, _DEPLOYMENT)
-    own_annotations: tuple[str, ...] = ("volcano.sh/", "scheduling.volcano.sh/", GROUP_NAME)
+    safe_prefixes: tuple[str, ...] = ("volcano.sh/", "scheduling.volcano.sh/", GROUP_NAME)
     states_with_pods: tuple[str, ...] = HOLDING_STATES
     simplify_message = staticmethod(_simplify_message)
 
     def object_name(self, workload: WorkloadRecord, is_deleted: bool) -> str:
         return workload.progress.member_of if workload.occupies_queue and not is_deleted else ""
 
-    def subjects(self, workload: lookups.WorkloadNames) -> list[WorkloadObjectRef]:
+    def workload_objects(self, workload: lookups.WorkloadNames) -> list[WorkloadObjectRef]:
         if (workload.job_group, workload.job_kind) == (JOB.group, JOB.name):
             vcjob = WorkloadObjectRef(JOB, workload.name, workload.uid)
             group_name = workload.member_of or f"{workload.name}-{workload.uid}"
             return [vcjob, WorkloadObjectRef(POD_GROUP, group_name)]
         pod_group = WorkloadObjectRef(POD_GROUP, workload.name, workload.uid)
-        return [pod_group, *lookups.job_subject(self.job_kinds, workload)]
+        return [pod_group, *lookups.job_refs(self.job_kinds, workload)]
 
     def pod_searches(self, workload: lookups.WorkloadNames) -> list[lookups.PodSearch]:
-        kind = lookups.kind_among(self.job_kinds, workload.job_group, workload.job_kind)
+        kind = lookups.find_job_kind(self.job_kinds, workload.job_group, workload.job_kind)
         # Only an annotation ties other pods to their PodGroup, and no selector reads annotations.
         return lookups.searches_by_job(kind, workload.job_name) or [
-            lookups.PodSearch(keeps=lambda pod: pod.annotations.get(GROUP_NAME) == workload.name)
+            lookups.PodSearch(where=lambda pod: pod.annotations.get(GROUP_NAME) == workload.name)
         ]
 
-    def is_addressed(self, job: LiveObject) -> bool:
+    def is_meant_for_scheduler(self, job: ApiObject) -> bool:
         schedulers = lookups.pod_settings(job, "schedulerName")
         return job.kind == JOB or _SCHEDULER in schedulers or bool(_annotation(job, QUEUE_NAME))
 
-    def workload_name(self, job: LiveObject) -> str:
+    def workload_name(self, job: ApiObject) -> str:
         return _annotation(job, GROUP_NAME)
 
-    def questions(self, job: LiveObject) -> list[Selection]:
+    def selections_for(self, job: ApiObject) -> list[Selection]:
         return [selection for selection in (_named_group(job), _named_queue(job)) if selection]
 
-    def why_none(
-        self, job: LiveObject, answers: lookups.Answers, queues: Sequence[str]
+    def explain_no_workload(
+        self, job: ApiObject, answers: lookups.Responses, queues: Sequence[str]
     ) -> list[NoWorkloadReason]:
         if job.kind == JOB:
             text = "Queuedeck has not read this vcjob yet."
@@ -74,7 +74,7 @@ class VolcanoLookups(lookups.Lookups):
         return list(_manifest_faults(job, answers)) or [_fallback_reason(job)]
 
 
-def _annotation(job: LiveObject, key: str) -> str:
+def _annotation(job: ApiObject, key: str) -> str:
     """Return the job's annotation, or else that of one of its pod templates."""
     for manifest in (job.body, *lookups.pod_templates(job)):
         match manifest:
@@ -83,17 +83,17 @@ def _annotation(job: LiveObject, key: str) -> str:
     return ""
 
 
-def _named_group(job: LiveObject) -> Selection | None:
+def _named_group(job: ApiObject) -> Selection | None:
     name = _annotation(job, GROUP_NAME)
     return Selection(POD_GROUP, job.metadata.namespace, name) if is_object_name(name) else None
 
 
-def _named_queue(job: LiveObject) -> Selection | None:
+def _named_queue(job: ApiObject) -> Selection | None:
     name = _annotation(job, QUEUE_NAME)
     return Selection(kinds.QUEUE, name=name) if is_object_name(name) else None
 
 
-def _manifest_faults(job: LiveObject, answers: lookups.Answers) -> Iterator[NoWorkloadReason]:
+def _manifest_faults(job: ApiObject, answers: lookups.Responses) -> Iterator[NoWorkloadReason]:
     """Yield what is wrong with the scheduler, the PodGroup and the queue that the job names."""
     schedulers = lookups.pod_settings(job, "schedulerName")
     if _SCHEDULER not in schedulers:
@@ -117,13 +117,13 @@ def _manifest_faults(job: LiveObject, answers: lookups.Answers) -> Iterator[NoWo
                 f"It names the queue “{queue.name}”, which does not exist, so it gets no PodGroup.",
                 f"Submit it again with another `{QUEUE_NAME}`. Or an admin can create the queue.",
             )
-        elif (state := matches[0].at("status", "state")) in kinds.SHUT_STATES:
+        elif (state := matches[0].at("status", "state")) in kinds.CLOSED_STATES:
             text = f"Its queue “{queue.name}” is {state}, and takes no new PodGroup."
             remedy = "Submit it to another queue. Or an admin can open this one."
             yield NoWorkloadReason("queue-closed", text, remedy)
 
 
-def _fallback_reason(job: LiveObject) -> NoWorkloadReason:
+def _fallback_reason(job: ApiObject) -> NoWorkloadReason:
     """Explain a missing PodGroup when nothing that the job names is wrong."""
     if lookups.has_ended(job):
         return NoWorkloadReason("ended", "It has ended.", "To run it again, submit a new job.")

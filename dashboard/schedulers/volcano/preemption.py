@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
 
-from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
+from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy
 from dashboard.schedulers.volcano.model import JobInfo, QueueAttr, Resources, TaskInfo, TaskSpec
 from dashboard.schedulers.volcano.nodes import IdleResources, nodes_in
 from dashboard.schedulers.volcano.snapshot import Snapshot
@@ -184,7 +184,7 @@ class ReclaimAction(EvictingAction):
         super().__init__(snapshot, moved)
         if snapshot.policy == Policy.PROPORTION:
             self._plugins["proportion"] = self._proportion
-        elif snapshot.policy in CAPACITY:
+        elif snapshot.policy in CAPACITY_POLICIES:
             self._plugins["capacity"] = self._capacity
         tiers = self._tiers
         self._ignores_shares = any("conformance" in tier and "gang" not in tier for tier in tiers)
@@ -220,7 +220,7 @@ class ReclaimAction(EvictingAction):
         """The capacity plugin asks only that one resource stays within what the queue deserves."""
         if not queue.allocated.can_grow(task.requests, queue.allocatable):
             return False
-        return self._snapshot.policy not in CAPACITY or any(
+        return self._snapshot.policy not in CAPACITY_POLICIES or any(
             queue.allocated[resource] + amount < queue.deserved[resource] + Resources.TOLERANCE
             for resource, amount in task.requests
         )
@@ -250,7 +250,7 @@ class ReclaimAction(EvictingAction):
             return True
         if policy == Policy.PROPORTION:
             return queue.allocated.exceeds(queue.deserved)
-        return policy in CAPACITY and _is_borrowed(task, queue.allocated)
+        return policy in CAPACITY_POLICIES and _is_borrowed(task, queue.allocated)
 
     def _may_evict(self, job: JobInfo, other: JobInfo) -> bool:
         return other.queue is not job.queue and other.queue.is_reclaimable

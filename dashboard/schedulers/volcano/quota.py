@@ -26,7 +26,7 @@ from dashboard.domain.stats import (
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import specs
-from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
+from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy
 from dashboard.schedulers.volcano.kinds import POD_GROUP, ROOT
 from dashboard.schedulers.volcano.specs import Amounts
 from dashboard.schedulers.volcano.words import WORDS
@@ -171,7 +171,7 @@ def _available(
 ) -> AmountByQueue:
     """Return what is left under each queue's maximum, under its ancestors', and on the nodes."""
     in_top_queues = [usage[key].allocated for key in top_queues(hierarchy)]
-    if policy not in CAPACITY or all(amount is None for amount in in_top_queues):
+    if policy not in CAPACITY_POLICIES or all(amount is None for amount in in_top_queues):
         return {}
     idle = total - sum(filter(None, in_top_queues))
     is_tree = policy == Policy.CAPACITY_TREE and _ROOT in hierarchy
@@ -224,7 +224,7 @@ def quota_notes(key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[s
                 "A parent's quota limits nothing here: only the capacity plugin, with hierarchy, "
                 "enforces the tree."
             )
-    elif policy in CAPACITY and undeserved:
+    elif policy in CAPACITY_POLICIES and undeserved:
         notes.append(
             f"Deserved, borrowed and lent are unknown for {undeserved}: Volcano compares only what "
             "`spec.deserved` lists."
@@ -337,7 +337,9 @@ def _usage(queue: QueueRecord, demand: Amounts | None, setup: Setup) -> Iterator
 
 def _nominal(queue: QueueRecord, bounds: ResourceBounds, policy: str | None) -> Decimal | None:
     """Return what the queue deserves under the capacity plugin, or None if that is unknown."""
-    if policy not in CAPACITY or (queue.level == Level.COHORT and policy != Policy.CAPACITY_TREE):
+    if policy not in CAPACITY_POLICIES or (
+        queue.level == Level.COHORT and policy != Policy.CAPACITY_TREE
+    ):
         return None
     if bounds.deserved is not None or bounds.guarantee:
         return max(bounds.deserved or ZERO, bounds.guarantee)

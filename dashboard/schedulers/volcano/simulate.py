@@ -21,7 +21,7 @@ from dashboard.schedulers.volcano import placement
 from dashboard.schedulers.volcano.admission import AdmissionAttempt, Session, allocate_checks
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.hierarchy_check import certain_stall, possible_stall
-from dashboard.schedulers.volcano.kinds import SHUT_STATES
+from dashboard.schedulers.volcano.kinds import CLOSED_STATES
 from dashboard.schedulers.volcano.model import GangSpec, JobInfo, TaskInfo
 from dashboard.schedulers.volcano.nodes import EmptyNodes, NodePool
 from dashboard.schedulers.volcano.quota import assess, hierarchy_of
@@ -360,6 +360,6 @@ def _caveats(
         yield "Some PodGroups do not say what their pods request, so those may not fit."
     if any(queue.is_paused and not before[queue.key].is_paused for queue in edited):
         yield "Pods that request nothing start even in a paused queue."
-    is_closing = any(queue.reported.state in SHUT_STATES for queue in edited)
+    is_closing = any(queue.reported.state in CLOSED_STATES for queue in edited)
     if is_closing and waiting and snapshot.heeds_closing:
         yield "Before Volcano v1.12, a Closing queue still starts its waiting jobs."

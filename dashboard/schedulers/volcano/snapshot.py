@@ -17,7 +17,7 @@ from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, Wo
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import model, quota, specs
 from dashboard.schedulers.volcano.configuration import (
-    CAPACITY,
+    CAPACITY_POLICIES,
     DEFAULT_OVERCOMMIT,
     Policy,
     possible_releases,
@@ -123,7 +123,7 @@ class Snapshot:
         # With the plugin unknown, a queue can get as much as either plugin would let it.
         capabilities = [
             quota.real_capabilities(self.hierarchy, bounds, self._paused, total, policy)
-            for policy in ([self.setup.policy] if self.setup.policy else CAPACITY)
+            for policy in ([self.setup.policy] if self.setup.policy else CAPACITY_POLICIES)
         ]
         for queue in self.queues.values():
             key, spec = queue.key, bounds[queue.key]
@@ -385,7 +385,7 @@ class Snapshot:
     def update_share(self, queue: QueueAttr) -> None:
         deserved, least = queue.deserved.items(), Resources.TOLERANCE
         parts = [queue.allocated[name] / amount for name, amount in deserved if amount >= least]
-        queue.share = max(parts, default=1 if self.policy in CAPACITY else 0)
+        queue.share = max(parts, default=1 if self.policy in CAPACITY_POLICIES else 0)
 
     def queue_order(self, queue: QueueAttr) -> tuple[float, ...]:
         """Return a sort key. In a tree, the two queues at which two paths part are compared."""

@@ -22,7 +22,7 @@ from dashboard.schedulers.volcano.admission import AdmissionAttempt, Session
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import JOB, QUEUE_NAME
 from dashboard.schedulers.volcano.model import GangSpec
-from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, STAGES, MessageHint
+from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, WAITING_RANKS, MessageHint
 from dashboard.schedulers.volcano.snapshot import Snapshot
 
 
@@ -63,7 +63,7 @@ def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
 
 def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
     pods = sum(pod_set.count for pod_set in job.pod_sets)
-    pods_left = min_member = min(pods, job.fewest_pods or pods)
+    pods_left = min_member = min(pods, job.min_pods or pods)
     minimum: dict[str, Decimal] = {}
     for pod_set in job.pod_sets:
         if pod_set.count:
@@ -71,12 +71,17 @@ def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -
             pods_left -= count
             requests = pod_set.requests.items()
             add_into(minimum, {name: total * count / pod_set.count for name, total in requests})
-    enqueue_minimum = {name: amount for name, amount in minimum.items() if name not in job.unbooked}
+    enqueue_minimum = {
+        name: amount for name, amount in minimum.items() if name not in job.uncounted
+    }
     resources = WorkloadResources(
         job.pod_sets, knows_held=False, minimum=minimum, enqueue_minimum=enqueue_minimum
     )
     status = SchedulingStatus(hint=MessageHint.UNSUBMITTED, gang=(0, min_member))
-    state, key = WorkloadState.PENDING, new_workload_key(priority, STAGES[WorkloadState.PENDING])
+    state, key = (
+        WorkloadState.PENDING,
+        new_workload_key(priority, WAITING_RANKS[WorkloadState.PENDING]),
+    )
     return WorkloadGroup("", "", queue.name, state, resources, 1, status, first=key)
 
 

@@ -114,7 +114,7 @@ def _rights_of_actions(access: Access, cluster: Cluster) -> list[Right]:
         if right.verb in ("patch", "create")
     ]
     queues = access.queues().filter(cluster=cluster, namespace="").order_by("name")[:_MAX_QUEUES]
-    rights += (Right("patch", *queue.adapter.actor.place(queue.record)) for queue in queues)
+    rights += (Right("patch", *queue.adapter.actor.ref(queue.record)) for queue in queues)
     return list(dict.fromkeys(rights))
 
 

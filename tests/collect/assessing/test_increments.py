@@ -127,7 +127,7 @@ def test_a_neighbours_line_is_examined_only_if_its_work_may_have_come_to_fit(
         ]
 
     load(*state("10"))
-    monkeypatch.setattr(assessing, "judge_line", judge := Mock(wraps=assessing.judge_line))
+    monkeypatch.setattr(assessing, "find_pending_causes", judge := Mock(wraps=assessing.find_pending_causes))
 
     load(*state(held))
 

@@ -72,16 +72,16 @@ def test_every_queue_whose_causes_change_is_invalidated_and_most_others_are_not(
         earlier, causes_before, asks = explained(tree, waiting, running)
         running[busy] = any_running(random, busy)
         whole, causes_after, _ = explained(tree, waiting, running)
-        settled = {key: stats for key, stats in earlier.items() if key.name in waiting}
+        unchanged = {key: stats for key, stats in earlier.items() if key.name in waiting}
         queues = {
             key: queue
             for key, queue in tree.queues.items()
             if (key.namespace or key.name) not in waiting
         }
-        part = replace(tree, queues=queues, workloads=[running[busy]], settled=settled)
+        part = replace(tree, queues=queues, workloads=[running[busy]], unchanged=unchanged)
 
         stats = KUEUE.assess(part)
-        invalidated = KUEUE.explainer(part, settled | stats).invalidated(earlier, asks)
+        invalidated = KUEUE.explainer(part, unchanged | stats).invalidated(earlier, asks)
 
         assert stats == {key: whole[key] for key in queues}, case
         differing = {name for name in waiting if causes_before[name] != causes_after[name]}

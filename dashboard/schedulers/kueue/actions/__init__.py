@@ -25,14 +25,14 @@ class KueueActor(Actor):
         "lending_limit": "Lending limit",
     }
     limit_fields = ("nominal",)
-    followers = staticmethod(queues.local_queues)
+    closing_with = staticmethod(queues.local_queues)
 
-    def place(self, target: TargetRecord) -> ObjectRef:
+    def ref(self, target: TargetRecord) -> ObjectRef:
         if isinstance(target, QueueRecord):
             return queues.queue_ref(target)
         return workloads.workload_ref(target)
 
-    def offers(self, target: TargetRecord, setup: Setup) -> dict[str, Availability]:
+    def operations_for(self, target: TargetRecord, setup: Setup) -> dict[str, Availability]:
         if isinstance(target, QueueRecord):
             operations = queues.availability(target)
         else:
@@ -53,7 +53,7 @@ class KueueActor(Actor):
             return queues.PLANS[edit.action](edit, target, state)
         return workloads.PLANS[edit.action](edit, target, state)
 
-    def quota_of(self, queue: QueueRecord, state: ClusterState) -> QuotaAmounts:
+    def editable_quota(self, queue: QueueRecord, state: ClusterState) -> QuotaAmounts:
         return queues.quota_amounts(queue)
 
     def value_of(self, queue: QueueRecord, key: SettingKey) -> str | None:
@@ -69,13 +69,13 @@ class KueueActor(Actor):
     def refuses_jobs(self, queue: QueueRecord) -> bool:
         return queue.is_closed
 
-    def share_field(self, setup: Setup) -> str:
+    def field_to_move(self, setup: Setup) -> str:
         return "nominal"
 
     def right_for(self, operation: str, target: TargetRecord, options: Options) -> Right:
         if operation == Operation.SET_PRIORITY and isinstance(target, WorkloadRecord):
             return Right("patch", *workloads.job_ref(target))
-        return Right("patch", *self.place(target))
+        return Right("patch", *self.ref(target))
 
     def rights(self, options: Options) -> dict[Right, str]:
         purposes = {

@@ -8,7 +8,7 @@ import msgspec
 from dashboard.domain.quantity import join_all
 from dashboard.kube.kinds import DEPLOYMENT, POD, Kind
 from dashboard.schedulers import lookups
-from dashboard.schedulers.changes import Json, Judgement, Prerequisite
+from dashboard.schedulers.changes import CheckResult, Json, Prerequisite
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.wire import Metadata, Wire
 
@@ -84,7 +84,7 @@ class _PolicyOrBinding(Wire, frozen=True):
     spec: _PolicyOrBindingSpec
 
 
-def _check_policies(objects: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Judgement:
+def _check_policies(objects: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> CheckResult:
     """Recognize the policies by what they do, since an installer may give them other names."""
     policies = msgspec.convert(objects[POLICY], list[_PolicyOrBinding])
     bindings = [bound.spec for bound in msgspec.convert(objects[BINDING], list[_PolicyOrBinding])]
@@ -108,7 +108,7 @@ def _check_policies(objects: Mapping[Kind, Sequence[Json]], served: Sequence[Kin
     queued = [kind for kind in served if kind in _QUEUED]
     allowed = [kind.name for kind in queued if not is_refused(kind)]
     if len(allowed) == len(queued):
-        return Judgement(_NOT_IN_FORCE)
+        return CheckResult(_NOT_IN_FORCE)
     names = join_all([*allowed, "a Workload that is made directly"])
     warnings = [f"These kinds would still get in, where Kueue is set up to queue them: {names}."]
     if allowed:
@@ -120,7 +120,7 @@ def _check_policies(objects: Mapping[Kind, Sequence[Json]], served: Sequence[Kin
         warnings.append("The policy is limited by a selector. What that leaves out still gets in.")
     if not is_refused(kinds.LOCAL_QUEUE, closed=kinds.CLUSTER_QUEUE):
         warnings.append("No policy refuses a new local queue for a closed cluster queue.")
-    return Judgement(warnings=warnings)
+    return CheckResult(warnings=warnings)
 
 
 _WHAT = "whether the closing policies are in force"

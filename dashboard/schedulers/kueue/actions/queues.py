@@ -11,7 +11,7 @@ from dashboard.domain.quantity import ZERO, as_quantity, parse_quantity
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, Quota
 from dashboard.domain.records import storable
 from dashboard.schedulers import changes
-from dashboard.schedulers.changes import Availability, Form, Json, PlannedChange, WriteRequest
+from dashboard.schedulers.changes import Availability, BodyType, Json, PlannedChange, WriteRequest
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.actions.closing_policies import IN_FORCE
@@ -69,7 +69,7 @@ def _plan_stop_policy(edit: Edit, queue: QueueRecord, state: ClusterState) -> Pl
         after=policy,
         is_in_force=queue.stop_policy == policy,
         result=result,
-        request=WriteRequest(Form.MERGE_PATCH, queue_ref(queue), patch),
+        request=WriteRequest(BodyType.MERGE_PATCH, queue_ref(queue), patch),
         proposed_change=ProposedChange({queue.key: replace(queue, stop_policy=policy)}),
         effects=tuple(_stop_policy_effects(policy, queue)),
         warnings=tuple(_stop_policy_warnings(policy, queue, state)),
@@ -153,7 +153,7 @@ def _plan_closing(edit: Edit, queue: QueueRecord, state: ClusterState) -> Planne
         after=_describe_closed_label(after),
         is_in_force=queue == after,
         result="closed" if closes else "open",
-        request=WriteRequest(Form.MERGE_PATCH, queue_ref(queue), patch),
+        request=WriteRequest(BodyType.MERGE_PATCH, queue_ref(queue), patch),
         proposed_change=ProposedChange({queue.key: after}),
         effects=tuple(effects),
         refusal=refusal,
@@ -218,11 +218,11 @@ def _plan_quota(edit: Edit, queue: QueueRecord, state: ClusterState) -> PlannedC
     edited = replace(queue, quotas=tuple(quotas), written=written)
     return PlannedChange(
         setting=f"{', '.join(_SPEC_FIELDS[name] for name in edit.values)} of {subject}",
-        before=changes.say_values(before) if is_listed else "not listed",
-        after=changes.say_values(after),
+        before=changes.format_values(before) if is_listed else "not listed",
+        after=changes.format_values(after),
         is_in_force=is_listed and old == new,
         result="changed",
-        request=WriteRequest(Form.JSON_PATCH, queue_ref(queue), patch),
+        request=WriteRequest(BodyType.JSON_PATCH, queue_ref(queue), patch),
         proposed_change=ProposedChange({queue.key: edited}),
         warnings=tuple(_quota_warnings(queue, old, new)),
         refusal="" if is_listed else f"{queue.name} no longer lists {subject}.",

@@ -7,7 +7,13 @@ from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.workloads import ENDED_STATES, WAITING_STATES, WorkloadRecord, WorkloadState
 from dashboard.kube.kinds import Kind
 from dashboard.schedulers import changes, lookups
-from dashboard.schedulers.changes import Availability, Form, ObjectRef, PlannedChange, WriteRequest
+from dashboard.schedulers.changes import (
+    Availability,
+    BodyType,
+    ObjectRef,
+    PlannedChange,
+    WriteRequest,
+)
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing.workloads import PendingReason
@@ -61,7 +67,7 @@ def _plan_active(edit: Edit, workload: WorkloadRecord, state: ClusterState) -> P
         after=str(activates).lower(),
         is_in_force=is_active == activates,
         result="active" if activates else "deactivated",
-        request=WriteRequest(Form.MERGE_PATCH, workload_ref(workload), patch),
+        request=WriteRequest(BodyType.MERGE_PATCH, workload_ref(workload), patch),
         proposed_change=ProposedChange(active={workload.uid: activates}),
         undo=Edit(Operation.DEACTIVATE if activates else Operation.REACTIVATE),
         effects=effects,
@@ -83,7 +89,7 @@ def _plan_priority(edit: Edit, workload: WorkloadRecord, state: ClusterState) ->
         after=new,
         is_in_force=old == new,
         result=f"of the class {new}",
-        request=WriteRequest(Form.MERGE_PATCH, job_ref(workload), patch),
+        request=WriteRequest(BodyType.MERGE_PATCH, job_ref(workload), patch),
         proposed_change=ProposedChange(priorities=priorities),
         undo=Edit(Operation.SET_PRIORITY, priority_class=old) if old else None,
         effects=(

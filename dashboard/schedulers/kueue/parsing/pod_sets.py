@@ -9,7 +9,7 @@ from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Allocation
 from dashboard.domain.workloads import PodSet, SchedulingStatus, WorkloadResources
-from dashboard.schedulers.kueue.rounding import counted, parse_rounded, smallest_unit
+from dashboard.schedulers.kueue.rounding import parse_rounded, rounded, smallest_unit
 from dashboard.schedulers.pods import PodTemplate, placement_of, pod_requests
 from dashboard.schedulers.wire import Count, Quantity, Wire
 
@@ -86,7 +86,7 @@ def _requested(fields: PodSetFields, pods_left: dict[str, int]) -> Iterator[PodS
     for spec in fields.pod_sets:
         pod, count = spec.template.spec, pods_left[spec.name]
         requests = {
-            name: counted(name, counted(name, amount) * count)
+            name: rounded(name, rounded(name, amount) * count)
             for name, amount in sorted(pod_requests(pod).items())
         }
         if (reported := totals.get(spec.name)) is not None:
@@ -134,7 +134,7 @@ def _adjustments(fields: PodSetFields, resources: WorkloadResources) -> Scheduli
         if spec.name not in as_counted:
             continue
         requests = pod_requests(spec.template.spec).items()
-        as_written = {name: counted(name, amount) for name, amount in requests if amount > 0}
+        as_written = {name: rounded(name, amount) for name, amount in requests if amount > 0}
         if as_written != as_counted[spec.name]:
             ignored |= as_written.keys() - as_counted[spec.name].keys()
             adjusted.append((as_written, as_counted[spec.name]))

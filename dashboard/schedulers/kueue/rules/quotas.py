@@ -15,7 +15,7 @@ from dashboard.schedulers.kueue.eligibility import QueueRules
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.rules import paths
 from dashboard.schedulers.kueue.rules.paths import object_name, parent_path
-from dashboard.schedulers.rules import IMPLAUSIBLE_UNIT, Rule, RuleContext, say_name
+from dashboard.schedulers.rules import IMPLAUSIBLE_UNIT, Rule, RuleContext, full_name
 
 _MEMBERS = (kinds.CLUSTER_QUEUE, kinds.COHORT)
 _ChildAndParent = tuple[QueueKey, QueueKey]
@@ -221,7 +221,7 @@ def covered_resources_mismatch(context: RuleContext) -> Iterator[FindingRecord]:
     "Add the resource to `spec.resourceGroups`, or have those jobs leave it out. To have Kueue "
     "ignore it, add it to `resources.excludeResourcePrefixes` in Kueue's Configuration.",
     needs=(kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE, kinds.WORKLOAD),
-    reads_work=True,
+    reads_workloads=True,
 )
 def resource_not_covered(context: RuleContext) -> Iterator[FindingRecord]:
     state = context.cluster_state
@@ -237,7 +237,7 @@ def resource_not_covered(context: RuleContext) -> Iterator[FindingRecord]:
         for group in (group for group in groups if group.state == WorkloadState.PENDING):
             for resource in queue_rules.uncovered(queue_rules.adjusted_resources(group)):
                 if not resource.startswith(excluded):
-                    local_queues[resource].add(say_name(group.namespace, group.local_queue))
+                    local_queues[resource].add(full_name(group.namespace, group.local_queue))
         suggester = NameSuggester(queue_rules.covered)
         for resource, names in local_queues.items():
             hint = f" It does cover {similar}." if (similar := suggester.nearest(resource)) else ""

@@ -13,7 +13,7 @@ from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.rules import paths
 from dashboard.schedulers.kueue.rules.paths import check_paths, flavor_paths, object_name
-from dashboard.schedulers.rules import Rule, RuleContext, say_name, stated_namespace
+from dashboard.schedulers.rules import Rule, RuleContext, full_name, stated_namespace
 
 _KINDS_WITH_QUOTA = (kinds.CLUSTER_QUEUE, kinds.COHORT)
 _CLUSTER_QUEUE_PATH = ("spec", "clusterQueue")
@@ -119,7 +119,7 @@ def flavor_unused(context: RuleContext) -> Iterator[FindingRecord]:
     "back to that flavor.",
     "Let those workloads end, or list the flavor again.",
     needs=(kinds.CLUSTER_QUEUE, kinds.WORKLOAD),
-    reads_work=True,
+    reads_workloads=True,
 )
 def flavor_removed_while_held(context: RuleContext) -> Iterator[FindingRecord]:
     held: defaultdict[str, set[str]] = defaultdict(set)
@@ -241,7 +241,7 @@ def cluster_queue_deleted_in_use(context: RuleContext) -> Iterator[FindingRecord
     "They are in no line, and never start. Files are not checked for this.",
     "Create the LocalQueue, or correct the label `kueue.x-k8s.io/queue-name` of those jobs.",
     needs=(kinds.LOCAL_QUEUE, kinds.WORKLOAD),
-    reads_work=True,
+    reads_workloads=True,
 )
 def local_queue_missing(context: RuleContext) -> Iterator[FindingRecord]:
     if not context.is_live:
@@ -286,7 +286,7 @@ def namespace_selector_missing(context: RuleContext) -> Iterator[FindingRecord]:
     "ever. Without the Namespace, only a selector of `kubernetes.io/metadata.name` is judged.",
     "Label the namespace, or widen the ClusterQueue's `namespaceSelector`.",
     needs=(kinds.CLUSTER_QUEUE,),
-    heeds=(NAMESPACE,),
+    needs_once_read=(NAMESPACE,),
 )
 def namespace_not_selected(context: RuleContext) -> Iterator[FindingRecord]:
     namespaces = context.cluster_state.support.get(NAMESPACE.name, {})
@@ -394,5 +394,5 @@ def _cluster_queues_in_use(context: RuleContext) -> list[tuple[QueueRecord, list
 
 
 def _used_by(local_queues: list[QueueRecord]) -> str:
-    names = (say_name(queue.namespace, queue.name) for queue in local_queues)
+    names = (full_name(queue.namespace, queue.name) for queue in local_queues)
     return f"It is used by {join_few(names)}."

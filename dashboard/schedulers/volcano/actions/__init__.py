@@ -13,10 +13,10 @@ from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadRecord, Workloa
 from dashboard.kube.kinds import Right
 from dashboard.schedulers import changes
 from dashboard.schedulers.base import Actor, Options
-from dashboard.schedulers.changes import NONE, Availability, Form, ObjectRef, PlannedChange
+from dashboard.schedulers.changes import NONE, Availability, BodyType, ObjectRef, PlannedChange
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.actions import closing, quota
-from dashboard.schedulers.volcano.configuration import CAPACITY
+from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES
 from dashboard.schedulers.volcano.kinds import COMMAND, JOB, POD_GROUP, QUEUE
 from dashboard.schedulers.volcano.submissions import priority_classes
 
@@ -34,19 +34,23 @@ class VolcanoActor(Actor):
     zero_fields: tuple[str, ...] = ("deserved", "guarantee")
     movable_fields = quota.TITLES
 
-    quota_of = staticmethod(quota.editable_quota)
+    editable_quota = staticmethod(quota.editable_quota)
     refuses_jobs = staticmethod(closing.is_closed)
 
-    def place(self, target: TargetRecord) -> ObjectRef:
+    def ref(self, target: TargetRecord) -> ObjectRef:
         if isinstance(target, QueueRecord):
             return ObjectRef(QUEUE, name=target.name)
         # A patch of a vcjob's PodGroup would be undone at the job's next sync.
         is_vcjob = (target.job_group, target.job_kind) == (JOB.group, JOB.name)
         return ObjectRef(JOB if is_vcjob else POD_GROUP, target.namespace, target.name)
 
-    def offers(self, target: TargetRecord, setup: Setup) -> dict[str, Availability]:
+    def operations_for(self, target: TargetRecord, setup: Setup) -> dict[str, Availability]:
         if isinstance(target, QueueRecord):
-            return quota.pause_offers(target) | closing.offers(target) | quota.quota_offers(target)
+            return (
+                quota.pause_offers(target)
+                | closing.operations_for(target)
+                | quota.quota_offers(target)
+            )
         return {
             Operation.SET_PRIORITY: Availability(target.state in UNSTARTED_STATES),
             Operation.DEACTIVATE: _NEVER_INACTIVE,
@@ -73,12 +77,12 @@ class VolcanoActor(Actor):
         if target.reported.state != closing.CLOSING:
             return change
         effects = (*change.effects, closing.WORKAROUND_EFFECT)
-        return replace(change, detour=closing.WORKAROUND, effects=effects)
+        return replace(change, workaround=closing.WORKAROUND, effects=effects)
 
     def _plan_priority(self, name: str, job: WorkloadRecord, state: ClusterState) -> PlannedChange:
         """Patch only the name of the class, since Volcano refuses the job's whole manifest."""
         patch = {"spec": {"priorityClassName": name or None}}
-        patched, classes = self.place(job), priority_classes(state)
+        patched, classes = self.ref(job), priority_classes(state)
         priorities = {job.uid: classes[name]} if name in classes else {}
         warnings = []
         if job.state == WorkloadState.RESERVED or patched.kind == POD_GROUP:
@@ -92,7 +96,7 @@ class VolcanoActor(Actor):
             after=name or NONE,
             is_in_force=job.priority_class == name,
             result=f"of the class {name}" if name else "without a class",
-            request=changes.WriteRequest(Form.MERGE_PATCH, patched, patch),
+            request=changes.WriteRequest(BodyType.MERGE_PATCH, patched, patch),
             proposed_change=ProposedChange(priorities=priorities),
             undo=Edit(Operation.SET_PRIORITY, priority_class=job.priority_class),
             effects=(_PRIORITY_EFFECT,),
@@ -109,16 +113,18 @@ class VolcanoActor(Actor):
             return (Operation.CLOSE if is_closed else Operation.OPEN).value
         if key.name == quota.WEIGHT:
             return str(queue.weight)
-        amount = self.quota_of(queue, ClusterState({})).get((None, key.resource), {}).get(key.name)
+        amount = (
+            self.editable_quota(queue, ClusterState({})).get((None, key.resource), {}).get(key.name)
+        )
         return None if amount is None else as_quantity(key.resource, amount)
 
-    def share_field(self, setup: Setup) -> str:
-        return "deserved" if setup.policy in CAPACITY else "capability"
+    def field_to_move(self, setup: Setup) -> str:
+        return "deserved" if setup.policy in CAPACITY_POLICIES else "capability"
 
     def right_for(self, operation: str, target: TargetRecord, options: Options) -> Right:
         if operation in (Operation.CLOSE, Operation.OPEN):
             return Right("create", COMMAND, options[closing.COMMAND_NAMESPACE.name])
-        return Right("patch", *self.place(target))
+        return Right("patch", *self.ref(target))
 
     def rights(self, options: Options) -> dict[Right, str]:
         namespace = options[closing.COMMAND_NAMESPACE.name]

@@ -9,7 +9,7 @@ from dashboard.domain.records import before
 from dashboard.schedulers.base import Option
 from dashboard.schedulers.changes import (
     Availability,
-    Form,
+    BodyType,
     Json,
     ObjectRef,
     PlannedChange,
@@ -18,7 +18,7 @@ from dashboard.schedulers.changes import (
 )
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.configuration import possible_releases
-from dashboard.schedulers.volcano.kinds import COMMAND, QUEUE, ROOT, SHUT_STATES
+from dashboard.schedulers.volcano.kinds import CLOSED_STATES, COMMAND, QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import CLOSED_BY_PARENT
 
 COMMAND_NAMESPACE = Option("command_namespace", "default", r"[a-z0-9][-a-z0-9]*", "a namespace")
@@ -53,10 +53,10 @@ _OPEN_EFFECT = "New jobs are accepted again, and waiting ones start where quota 
 
 def is_closed(queue: QueueRecord) -> bool:
     """Tell whether the queue is Closed or Closing."""
-    return queue.reported.state in SHUT_STATES
+    return queue.reported.state in CLOSED_STATES
 
 
-def offers(queue: QueueRecord) -> dict[str, Availability]:
+def operations_for(queue: QueueRecord) -> dict[str, Availability]:
     close = Availability(not is_closed(queue) and queue.name != ROOT)
     return {Operation.CLOSE: close, Operation.OPEN: Availability(is_closed(queue))}
 
@@ -97,7 +97,7 @@ def plan(edit: Edit, queue: QueueRecord, cluster_state: ClusterState) -> Planned
         effects=(*effects, _OPEN_WORKAROUND_EFFECT) if is_stuck else effects,
         refusal="" if is_in_force else _refusal(queue, cluster_state, closes),
         is_delayed=True,
-        detour=Workaround(WORKAROUND.first, ()) if is_stuck else None,
+        workaround=Workaround(WORKAROUND.first, ()) if is_stuck else None,
     )
 
 
@@ -115,10 +115,10 @@ def _plan_closed_by_parent(queue: QueueRecord, follows_parent: bool) -> PlannedC
         after=by_parent if follows_parent else by_itself,
         is_in_force=False,
         result="closed",
-        request=WriteRequest(Form.MERGE_PATCH, ObjectRef(QUEUE, name=queue.name), patch),
+        request=WriteRequest(BodyType.MERGE_PATCH, ObjectRef(QUEUE, name=queue.name), patch),
         proposed_change=ProposedChange({queue.key: replace(queue, follows_parent=follows_parent)}),
         effects=(effect, WORKAROUND_EFFECT) if is_closing else (effect,),
-        detour=WORKAROUND if is_closing else None,
+        workaround=WORKAROUND if is_closing else None,
     )
 
 
@@ -131,7 +131,7 @@ def _plan_status_write(queue: QueueRecord, state: str) -> PlannedChange:
         after=state,
         is_in_force=queue.reported.state == state,
         result=state.lower(),
-        request=WriteRequest(Form.APPLY_STATUS, target, body, _FIELD_MANAGER),
+        request=WriteRequest(BodyType.APPLY_STATUS, target, body, _FIELD_MANAGER),
         proposed_change=ProposedChange({queue.key: _with_state(queue, state)}),
         refusal="" if is_closed(queue) else f"{queue.name} has been opened meanwhile.",
     )
@@ -157,7 +157,7 @@ def _command(action: str, queue: QueueRecord, cluster_state: ClusterState) -> Wr
         "action": action,
     }
     commands = ObjectRef(COMMAND, namespace)
-    return WriteRequest(Form.CREATE, commands, body, if_not_found=_NO_NAMESPACE)
+    return WriteRequest(BodyType.CREATE, commands, body, if_not_found=_NO_NAMESPACE)
 
 
 def _affected_descendants(top: QueueRecord, state: ClusterState, closes: bool) -> list[QueueRecord]:

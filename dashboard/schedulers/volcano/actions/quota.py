@@ -16,11 +16,11 @@ from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.quantity import as_quantity, join_all, parse_quantity
 from dashboard.domain.queues import FlavorResource, Level, QueueRecord
 from dashboard.schedulers import changes
-from dashboard.schedulers.changes import Availability, Form, Json, ObjectRef, PlannedChange
+from dashboard.schedulers.changes import Availability, BodyType, Json, ObjectRef, PlannedChange
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import hierarchy_check
 from dashboard.schedulers.volcano.actions import validation
-from dashboard.schedulers.volcano.configuration import CAPACITY, Policy, possible_releases
+from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy, possible_releases
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import (
     PAUSING_CAPS,
@@ -141,8 +141,8 @@ def _plan_set_quota(edit: Edit, queue: QueueRecord, state: ClusterState) -> Plan
     warnings = tuple(_quota_warnings(before, after, edited, state))
     return PlannedChange(
         setting=", and ".join([*settings, *weight_patch]),
-        before=changes.say_values(before),
-        after=changes.say_values(after),
+        before=changes.format_values(before),
+        after=changes.format_values(after),
         is_in_force=before == after,
         result="changed",
         request=_patch_request(queue, patch),
@@ -191,11 +191,11 @@ def _quota_warnings(
             lowered.add(field)
     if lowered:
         yield changes.EVICTS_NOBODY
-    if "deserved" in lowered and policy in CAPACITY and "reclaim" in actions:
+    if "deserved" in lowered and policy in CAPACITY_POLICIES and "reclaim" in actions:
         yield "What it holds above its deserved share can be reclaimed by other queues."
     if "deserved" in changed and policy == Policy.PROPORTION:
         yield "This cluster's proportion plugin ignores `deserved`. It shares by weight."
-    if WEIGHT in changed and policy in CAPACITY:
+    if WEIGHT in changed and policy in CAPACITY_POLICIES:
         yield "This cluster's capacity plugin ignores `weight`. It shares by `deserved`."
     raised = changed - lowered - {WEIGHT}
     limit_is_unknown = queue.parent in ("", ROOT) and state.setup.capacity is None
@@ -289,7 +289,7 @@ def _stalling_caps(queue: QueueRecord, state: ClusterState) -> list[Excess]:
 
 
 def _patch_request(queue: QueueRecord, patch: Json) -> changes.WriteRequest:
-    return changes.WriteRequest(Form.MERGE_PATCH, ObjectRef(QUEUE, name=queue.name), patch)
+    return changes.WriteRequest(BodyType.MERGE_PATCH, ObjectRef(QUEUE, name=queue.name), patch)
 
 
 def _save_patch(annotation: str, quota: Json) -> Json:

@@ -34,7 +34,7 @@ from dashboard.schedulers.wire import MAX_MESSAGE, Count, Wire, find_condition, 
 
 DEFAULT_QUEUE = "default"
 # These are the waiting states, by their rank in a queue: no Pending job passes an Inqueue one.
-STAGES = {WorkloadState.RESERVED: 0, WorkloadState.PENDING: 1}
+WAITING_RANKS = {WorkloadState.RESERVED: 0, WorkloadState.PENDING: 1}
 
 _GROUP_STATES = {
     "Inqueue": WorkloadState.RESERVED,
@@ -185,8 +185,10 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
         progress=replace(progress, member_of=metadata.name, leaves_at_end=is_of_vcjob),
         occupies_queue=True,
         scheduling_status=SchedulingStatus(
-            hint=_classify_message(progress.message, spec.min_member) if state in STAGES else "",
-            priority_class=spec.priority_class_name if state in STAGES else "",
+            hint=_classify_message(progress.message, spec.min_member)
+            if state in WAITING_RANKS
+            else "",
+            priority_class=spec.priority_class_name if state in WAITING_RANKS else "",
             gang=(min(spec.min_member, max(status.running, at_least_placed)), spec.min_member),
         ),
         other_names=join_for_search([metadata.name if is_of_vcjob else owner.name]),
@@ -321,14 +323,14 @@ def assemble(parts: Sequence[StoredPart], setup: Setup) -> WorkloadRecord:
     groups = [part for part in parts if part.kind == POD_GROUP.name and not (job and part.is_gone)]
     group = min(groups, key=lambda part: part.is_gone).workload if groups else None
     workload = _join_parts(job, group) if job and group else job or group or parts[0].workload
-    if workload.state in STAGES:
+    if workload.state in WAITING_RANKS:
         workload = replace(workload, admitted_at=None)
     classes = setup.priorities
     priority = classes.by_class.get(workload.priority_class, classes.default) if classes else None
     key, timeline = "", list(workload.timeline)
-    if group and workload.state in STAGES:
+    if group and workload.state in WAITING_RANKS:
         name = f"{group.namespace}/{group.progress.member_of}"
-        key = sort_key(priority or 0, group.created_at, name, STAGES[workload.state])
+        key = sort_key(priority or 0, group.created_at, name, WAITING_RANKS[workload.state])
     if workload.created_at:
         timeline.insert(0, TimelineEntry(TimelineEvent.SUBMITTED, workload.created_at))
     if ended_at := workload.finished_at:  # It moves when Completing becomes Completed, for example.

@@ -9,9 +9,9 @@ from dashboard.domain.queues import Level, QueueRecord
 from dashboard.domain.records import Setup
 from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import CONFIG_MAP
-from dashboard.schedulers.rules import Occupant, Rule, RuleContext, say_name
+from dashboard.schedulers.rules import QueuedObject, Rule, RuleContext, full_name
 from dashboard.schedulers.volcano import hierarchy_check
-from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
+from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP, QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import HIERARCHY
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE
@@ -119,9 +119,9 @@ def hierarchy_in_annotations(context: RuleContext) -> Iterator[FindingRecord]:
     "PodGroup has got past Pending, it is a warning. A vcjob for such a queue is refused.",
     "Delete it, with its pods, and submit it to a queue that has no children.",
     needs=(QUEUE, POD_GROUP),
-    heeds=(CONFIG_MAP,),
+    needs_once_read=(CONFIG_MAP,),
     stops_all=True,
-    reads_work=True,
+    reads_workloads=True,
 )
 def podgroup_in_parent_queue(context: RuleContext) -> Iterator[FindingRecord]:
     parents = {queue.name for queue in context.queues(Level.COHORT)} | {ROOT}
@@ -132,7 +132,7 @@ def podgroup_in_parent_queue(context: RuleContext) -> Iterator[FindingRecord]:
         yield from findings
         # On a cluster, the queue gets a finding too. In files, the one place to mend is enough.
         if findings and context.is_live:
-            names = join_few(say_name(*finding.about[1:]) for finding in findings)
+            names = join_few(full_name(*finding.about[1:]) for finding in findings)
             worst = min(findings, key=lambda finding: finding.severity == Severity.WARNING)
             yield worst._replace(
                 about=queue_ref(name),
@@ -143,7 +143,9 @@ def podgroup_in_parent_queue(context: RuleContext) -> Iterator[FindingRecord]:
             )
 
 
-def _non_leaf_findings(context: RuleContext, occupants: list[Occupant]) -> Iterator[FindingRecord]:
+def _non_leaf_findings(
+    context: RuleContext, occupants: list[QueuedObject]
+) -> Iterator[FindingRecord]:
     """Yield a finding for each occupant of a parent queue that Volcano refuses or stalls on."""
     policy = context.cluster_state.setup.policy
     for about, queue, state in occupants:
@@ -164,7 +166,7 @@ def _non_leaf_findings(context: RuleContext, occupants: list[Occupant]) -> Itera
     "Files are not checked for this.",
     "Create the Queue again, or submit those jobs to another.",
     needs=(QUEUE, POD_GROUP),
-    reads_work=True,
+    reads_workloads=True,
 )
 def queue_missing(context: RuleContext) -> Iterator[FindingRecord]:
     known = {queue.name for queue in context.queues()}
@@ -182,7 +184,7 @@ def queue_missing(context: RuleContext) -> Iterator[FindingRecord]:
     "completed does not go by itself. Meanwhile Volcano refuses every edit of the Queue.",
     "Delete those jobs or pods, or open the queue again.",
     needs=(QUEUE, POD_GROUP),
-    reads_work=True,
+    reads_workloads=True,
 )
 def stuck_closing(context: RuleContext) -> Iterator[FindingRecord]:
     occupants, workloads = _occupants_by_queue(context), context.cluster_state.workloads
@@ -191,7 +193,7 @@ def stuck_closing(context: RuleContext) -> Iterator[FindingRecord]:
         if queue.reported.state != "Closing" or queue.name in busy:
             continue
         objects = (occupant.about for occupant in occupants[queue.name])
-        left = [say_name(*about[1:]) for about in objects if about.kind == POD_GROUP.name]
+        left = [full_name(*about[1:]) for about in objects if about.kind == POD_GROUP.name]
         if left:
             why = (
                 "Nothing runs in it, and its PodGroups that wait or have completed do not go by "
@@ -208,7 +210,7 @@ def stuck_closing(context: RuleContext) -> Iterator[FindingRecord]:
         yield FindingRecord(about, path, message, fix, aside, is_sure=False, queue=queue.name)
 
 
-def _occupants_by_queue(context: RuleContext) -> defaultdict[str, list[Occupant]]:
+def _occupants_by_queue(context: RuleContext) -> defaultdict[str, list[QueuedObject]]:
     by_queue = defaultdict(list)
     for occupant in sorted(context.occupants):
         by_queue[occupant.queue].append(occupant)
@@ -223,7 +225,7 @@ def _occupants_by_queue(context: RuleContext) -> defaultdict[str, list[Occupant]
     "enforces a parent's quota, and only nodegroup reads `affinity`. Nothing reads a capability of "
     "`pods`, or `dequeueStrategy`. A `deserved` that Volcano demands beside a guarantee is fine.",
     "Remove the field, or switch to a plugin that reads it.",
-    heeds=(CONFIG_MAP,),
+    needs_once_read=(CONFIG_MAP,),
 )
 def field_ignored(context: RuleContext) -> Iterator[FindingRecord]:
     for queue in non_root_queues(context):
@@ -260,7 +262,7 @@ def _ignored_fields(queue: QueueRecord, setup: Setup) -> Iterator[tuple[FieldPat
                 "Use `weight`, with `deserved` no higher than the guarantee, or switch to the "
                 "capacity plugin.",
             )
-    if policy in CAPACITY and has_weight:
+    if policy in CAPACITY_POLICIES and has_weight:
         text = f"The capacity plugin ignores its weight of {queue.weight}. Its share is `deserved`."
         yield ("spec", "weight"), text, "Use `deserved`, or switch to the proportion plugin."
     if "pods" in written["capability"] and policy != Policy.NEITHER:
