@@ -86,7 +86,7 @@ def would_lose_folded_days(cluster: Cluster, now: datetime) -> bool:
     """Tell whether a move would delete a folded day whose details have expired."""
     expired = {"day__gte": to_epoch(now), "day__lt": Retention.of(cluster).detail_from}
     charts = models.ChartDay.objects.filter(cluster=cluster, **expired)
-    usage = models.UsageDay.objects.filter(place__cluster=cluster, **expired)
+    usage = models.UsageDay.objects.filter(dimension__cluster=cluster, **expired)
     return charts.exists() or usage.exists()
 
 
@@ -131,8 +131,8 @@ def _dated_rows(cluster: Cluster) -> Iterator[_DatedRows]:
     yield _DatedRows(rows(models.WorkloadRevision), _WORKLOAD_TIMES, _SPAN)
     for model in models.QueueRevision, models.PendingQueueRevision, models.ObjectRevision:
         yield _DatedRows(rows(model), microseconds=_SPAN)
-    yield _DatedRows(rows(models.Wait, "place__cluster"), microseconds=_SPAN)
-    yield _DatedRows(rows(models.Ending, "place__cluster"), microseconds=("at",))
+    yield _DatedRows(rows(models.Wait, "dimension__cluster"), microseconds=_SPAN)
+    yield _DatedRows(rows(models.Ending, "dimension__cluster"), microseconds=("at",))
 
 
 def _move_rows(cluster: Cluster, table: _DatedRows, correction: _TimeCorrection) -> None:
@@ -167,7 +167,7 @@ def _unfold(cluster: Cluster, second: int) -> None:
         retention.folded_until = midnight if has_details_of_today else hour
         first_day = round_up(retention.folded_until, DAY)
         models.ChartDay.objects.filter(cluster=cluster, day__gte=first_day).delete()
-        models.UsageDay.objects.filter(place__cluster=cluster, day__gte=first_day).delete()
+        models.UsageDay.objects.filter(dimension__cluster=cluster, day__gte=first_day).delete()
     retention.detail_from = min(retention.detail_from, hour)
     retention.hours_from = min(retention.hours_from, midnight)
     retention.save()

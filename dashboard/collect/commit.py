@@ -139,7 +139,7 @@ def _work_out_setup(scope: PollScope, options: dict[str, str]) -> Setup:
     records = {
         source.kind: list(rows.filter(kind=source.kind.name).values_list("record", flat=True))
         for source in scope.adapter.sources
-        if source.table == Table.SETUP and scope.state_of(source.kind).stands
+        if source.table == Table.SETUP and scope.state_of(source.kind).is_usable
     }
     setup = scope.adapter.set_up(options, records)
     return replace(setup, options=options, api_versions=scope.api_versions)
@@ -161,7 +161,7 @@ def _advance_cursor(scope: PollScope, reading: Reading) -> ChangeSet:
     scope.cluster.set_kind_state(scope.adapter, source.kind, state)
     if state.parser_version != earlier.parser_version:
         changes.reparsed.add(source)
-    if (state.is_current, state.stands) != (earlier.is_current, earlier.stands):
+    if (state.is_current, state.is_usable) != (earlier.is_current, earlier.is_usable):
         changes.readability.add(source)
     return changes
 

@@ -25,7 +25,7 @@ class CheckStatus(StrEnum):
 
 
 class Check(NamedTuple):
-    verdict: CheckStatus
+    status: CheckStatus
     text: str
 
 
@@ -35,7 +35,7 @@ failed = partial(Check, CheckStatus.FAILED)
 
 
 def has_failed(checks: Iterable[Check]) -> bool:
-    return any(check.verdict == CheckStatus.FAILED for check in checks)
+    return any(check.status == CheckStatus.FAILED for check in checks)
 
 
 def check_proxy() -> Iterator[Check]:

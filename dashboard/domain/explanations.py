@@ -89,7 +89,9 @@ class Bottleneck(NamedTuple):
     flavors: tuple[str | None, ...]  # The flavors that suit the workload.
     available: Decimal  # The sum over those flavors, as is `maximum`.
     maximum: Decimal
-    rivals: tuple[str, ...]  # The cluster queues whose workloads hold quota that it could get.
+    competing_queues: tuple[
+        str, ...
+    ]  # The cluster queues whose workloads hold quota that it could get.
     counts_reserved: bool = True  # Whether workloads that are reserved but not admitted hold any.
 
     @property

@@ -89,7 +89,7 @@ class PendingQueueRecord(Struct, frozen=True, omit_defaults=True):
     def queued_hashes(self) -> set[int]:
         return {key for key, cause in self.causes_by_hash.items() if cause.is_in_line}
 
-    def verdict(self, scheduling_hash: int, key: str) -> PendingCause:
+    def cause_for(self, scheduling_hash: int, key: str) -> PendingCause:
         if self.head_cause and key == self.order.head:
             return self.head_cause
         return self.causes_by_hash.get(scheduling_hash) or PendingCause()

@@ -137,7 +137,8 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     admission: AdmissionPolicy | None = None
     reported: ReportedStatus = ReportedStatus()
     manager: str = ""  # The tool, such as Argo CD, that keeps the object equal to its manifest.
-    written: dict[str, Any] = {}  # Raw parts of the object that actions and rules need.
+    # These are the parts of the object that actions and rules need as they were written.
+    raw_fields: dict[str, Any] = field(default_factory=dict, name="written")
     writers: dict[str, str] = {}  # The field manager that last wrote each path, where known.
 
     @property

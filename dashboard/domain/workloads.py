@@ -115,8 +115,9 @@ class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
 
     It is equal for all workloads with one scheduling hash."""
 
-    hold: str = ""  # A label for what holds the workload back, whatever its queue does.
-    hint: str = ""  # A label for what the scheduler's message on the workload says.
+    # This is a label for what holds the workload back, whatever its queue does.
+    pending_reason: str = field(default="", name="hold")
+    message_hint: str = field(default="", name="hint")  # A label for what its message says.
     subject: str = ""  # The name of the object that holds it back.
     # These are the requested resources that the scheduler ignores.
     ignored_resources: tuple[str, ...] = field(default=(), name="uncounted")
@@ -153,7 +154,7 @@ class WorkloadRecord(Struct, frozen=True, kw_only=True):
     other_names: str = ""  # The names of its pods or other parts, each between two spaces.
 
     @property
-    def route(self) -> QueuePath:
+    def queue_path(self) -> QueuePath:
         return QueuePath(self.cluster_queue, self.namespace, self.local_queue)
 
 
@@ -177,7 +178,7 @@ class WorkloadGroup(Struct, frozen=True, gc=False):
     size: int  # How many workloads the group has.
     scheduling_status: SchedulingStatus = SchedulingStatus()
     scheduling_hash: int = 0  # It identifies the fields above but `size`. It is 0 unless they wait.
-    first: str = ""  # The smallest of their sort keys.
+    sort_key: str = ""  # The smallest of their sort keys.
 
 
 def join_for_search(names: Iterable[str]) -> str:

@@ -150,6 +150,33 @@ class Migration(migrations.Migration):
             for model in tables
         ),
         migrations.RunPython(fill_columns),
+        migrations.RenameField("usagedimension", "site", "scope"),
+        migrations.RemoveIndex("wait", "waits_of_place"),
+        migrations.RemoveIndex("ending", "endings_of_place"),
+        migrations.RemoveConstraint("usageday", "one_usage_day"),
+        *(
+            migrations.RenameField(model, "place", "dimension")
+            for model in ("wait", "ending", "usageday")
+        ),
+        migrations.AddIndex(
+            "wait",
+            models.Index(
+                fields=[
+                    *("dimension", "until", "since", "has_started"),
+                    *("priority", "has_gpus", "size"),
+                ],
+                name="waits_of_dimension",
+            ),
+        ),
+        migrations.AddIndex(
+            "ending",
+            models.Index(
+                fields=["dimension", "is_eviction", "at", "reason"], name="endings_of_dimension"
+            ),
+        ),
+        migrations.AddConstraint(
+            "usageday", models.UniqueConstraint(fields=("dimension", "day"), name="one_usage_day")
+        ),
         migrations.AddIndex(
             "workload",
             models.Index(

@@ -33,7 +33,7 @@ class KindState(Struct, frozen=True, omit_defaults=True):
     parser_version: str = ""  # At its last full list. See `dashboard.collect.readings`.
 
     @property
-    def stands(self) -> bool:
+    def is_usable(self) -> bool:
         """Tell whether what was last read still counts. It outlasts a fault, but not a 403."""
         return self.was_read and not self.is_forbidden
 

@@ -123,8 +123,8 @@ class UsageDimension(TimeAwareModel):
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
     scheduler = models.TextField()
-    site = record_field(UsageScope)
-    namespace = models.TextField(default="")  # A copy from the site, for filtering.
+    scope = record_field(UsageScope)
+    namespace = models.TextField(default="")  # A copy from the scope, for filtering.
     digest = models.TextField()
 
     class Meta:
@@ -134,7 +134,7 @@ class UsageDimension(TimeAwareModel):
 class Wait(TimeSpanModel):
     """Records a workload's wait that has ended, by its start or by its withdrawal."""
 
-    place = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
+    dimension = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
     has_started = models.BooleanField()
     priority = models.IntegerField(null=True)
     has_gpus = models.BooleanField()
@@ -144,8 +144,16 @@ class Wait(TimeSpanModel):
         indexes = (
             # With every column, a report reads no row.
             models.Index(
-                fields=("place", "until", "since", "has_started", "priority", "has_gpus", "size"),
-                name="waits_of_place",
+                fields=(
+                    "dimension",
+                    "until",
+                    "since",
+                    "has_started",
+                    "priority",
+                    "has_gpus",
+                    "size",
+                ),
+                name="waits_of_dimension",
             ),
             models.Index(fields=("cell", "until", "since"), name="waits_by_time"),
         )
@@ -154,7 +162,7 @@ class Wait(TimeSpanModel):
 class Ending(TimeAwareModel):
     """Records the end of a workload, or an eviction that ended one of its runs."""
 
-    place = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
+    dimension = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
     at = models.BigIntegerField()  # In microseconds.
     is_eviction = models.BooleanField()
     reason = models.TextField()
@@ -162,7 +170,9 @@ class Ending(TimeAwareModel):
 
     class Meta:
         indexes = (
-            models.Index(fields=("place", "is_eviction", "at", "reason"), name="endings_of_place"),
+            models.Index(
+                fields=("dimension", "is_eviction", "at", "reason"), name="endings_of_dimension"
+            ),
         )
 
     @staticmethod
@@ -189,10 +199,10 @@ class ChartDay(TimeAwareModel):
 class UsageDay(TimeAwareModel):
     """Holds one UTC day's `UsageSums` of each flavor and resource of one `UsageDimension`."""
 
-    place = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
+    dimension = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
     day = models.BigIntegerField()
     totals = record_field(list[tuple[str | None, str, list[int]]])
     quarters = models.BinaryField()  # See `pack_quarters`.
 
     class Meta:
-        constraints = (models.UniqueConstraint(fields=("place", "day"), name="one_usage_day"),)
+        constraints = (models.UniqueConstraint(fields=("dimension", "day"), name="one_usage_day"),)

@@ -179,14 +179,14 @@ def _labels_in(record: str) -> str:
     return as_stored(dict(sorted(labels.items()))) if labels else ""
 
 
-class SiteResolver(NamedTuple):
+class ScopeResolver(NamedTuple):
     """Tells the cohort of each cluster queue and the labels of each namespace, at one time."""
 
     cohorts: dict[str, str]  # By cluster queue.
     labels: dict[str, str]  # By namespace.
 
     @classmethod
-    def before(cls, installation: Installation, second: int) -> "SiteResolver":
+    def before(cls, installation: Installation, second: int) -> "ScopeResolver":
         last = second * MICRO - 1
         rows = QueueRevision.objects.filter(in_force_during(installation.cluster.pk, last, last))
         queues = rows.filter(scheduler=installation.adapter.name, level=Level.CLUSTER_QUEUE)
@@ -194,12 +194,12 @@ class SiteResolver(NamedTuple):
         labels = {change.namespace: change.labels for change in changes}
         return cls(dict(queues.values_list("name", "parent")), labels)
 
-    def site(self, cluster_queue: str, namespace: str, local_queue: str) -> UsageScope:
+    def scope(self, cluster_queue: str, namespace: str, local_queue: str) -> UsageScope:
         cohort, labels = self.cohorts.get(cluster_queue, ""), self.labels.get(namespace, "")
         return UsageScope(cohort, cluster_queue, namespace, local_queue, labels)
 
 
-def sites_for(
+def scopes_for(
     installation: Installation, paths: set[QueuePath], poll: datetime
 ) -> dict[QueuePath, UsageScope]:
     """Add to each path its cohort and its namespace's labels, as of this poll.
@@ -220,5 +220,5 @@ def sites_for(
     namespaces = _namespace_revisions(installation, now - 1, now).filter(name__in=names)
     records = namespaces.order_by("until").values_list("name", "record")
     labels = {name: _labels_in(record) for name, record in records}
-    resolver = SiteResolver(dict(cohorts.values_list("name", "parent")), labels)
-    return {path: resolver.site(above[path], path.namespace, path.local_queue) for path in paths}
+    resolver = ScopeResolver(dict(cohorts.values_list("name", "parent")), labels)
+    return {path: resolver.scope(above[path], path.namespace, path.local_queue) for path in paths}

@@ -58,7 +58,7 @@ class Workload(WorkloadFacts):
     unchanged_since = models.BigIntegerField(default=0)  # In microseconds. See `WorkloadRevision`.
 
     # These are not stored. `queries.workloads.pending_queues` sets them.
-    verdict: PendingCause | None = None
+    pending_cause: PendingCause | None = None
     position: int | None = None
     local_position: int | None = None
 
@@ -170,18 +170,22 @@ class Workload(WorkloadFacts):
 
     @property
     def cause(self) -> str | None:
-        return self.verdict.cause if self.verdict and self.verdict.cause not in NO_CAUSES else None
+        return (
+            self.pending_cause.cause
+            if self.pending_cause and self.pending_cause.cause not in NO_CAUSES
+            else None
+        )
 
     @property
     def cause_title(self) -> str:
-        return self.adapter.words.cause(self.verdict.cause) if self.verdict else ""
+        return self.adapter.words.cause(self.pending_cause.cause) if self.pending_cause else ""
 
     @property
     def is_blocked(self) -> bool:
-        return bool(self.verdict and self.verdict.is_blocked)
+        return bool(self.pending_cause and self.pending_cause.is_blocked)
 
     @property
-    def route(self) -> QueuePath:
+    def queue_path(self) -> QueuePath:
         return QueuePath(self.cluster_queue, self.namespace, self.local_queue)
 
     @property

@@ -303,7 +303,7 @@ def _try_queue(
 ) -> _FitAttempt:
     """Ask the scheduler's model whether this queue would admit the job, or what is in the way."""
     group = queue.adapter.workload_for(job, queue.key, queue.parent, priority)
-    possible = context.explainer.obstacles(group, group.first)
+    possible = context.explainer.obstacles(group, group.sort_key)
     if queue.record.is_closed:
         possible = [_CLOSED(name=queue.name)]
     # Only a workload that exists can fit and still wait, so that obstacle does not count here.
@@ -314,7 +314,7 @@ def _try_queue(
         return _FitAttempt(group, [refused._replace(cause=cause)], None)
     if any(obstacle.cause.blocks or obstacle.cause.label == UNKNOWN for obstacle in obstacles):
         return _FitAttempt(group, obstacles, None)
-    workload = WorkloadInfo("", group, group.first, priority, context.now, None, None, False)
+    workload = WorkloadInfo("", group, group.sort_key, priority, context.now, None, None, False)
     admission_result = context.explainer.admission_result(workload, holders)
     if isinstance(admission_result, Obstacle):
         return _FitAttempt(group, [admission_result], None)
@@ -335,7 +335,7 @@ def _position(context: QueueContext, pending: PendingWorkload) -> int | None:
     order = context.explainer.order(group.cluster_queue)
     if not order.is_known or any(obstacle.cause.has_no_position for obstacle in obstacles):
         return None
-    rank = order.rank(group.namespace, group.local_queue, group.first)
+    rank = order.rank(group.namespace, group.local_queue, group.sort_key)
     keys = dict(queue.queued.values_list("pk", "sort_key"))
     return 1 + sum(
         order.rank(*queue.local_queues[scheduling_hash], keys[pk]) < rank

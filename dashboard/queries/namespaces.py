@@ -79,7 +79,7 @@ def granted_namespaces(grant: Grant, cluster: Cluster) -> set[str]:
     labelled = (
         name
         for installation in cluster.installations
-        if grant.labels and installation.state_of(NAMESPACE).stands
+        if grant.labels and installation.state_of(NAMESPACE).is_usable
         for name, labels in _labels_by_namespace(installation).items()
         if grant.labels.items() <= labels.items()
     )

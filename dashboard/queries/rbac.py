@@ -278,7 +278,7 @@ def _namespace_uids(cluster: Cluster) -> dict[str, str]:
     known = [
         installation.adapter.name
         for installation in cluster.installations
-        if installation.state_of(NAMESPACE).stands
+        if installation.state_of(NAMESPACE).is_usable
     ]
     listed = SupportObject.objects.filter(cluster=cluster, scheduler__in=known, kind=NAMESPACE.name)
     records = listed.values_list("record", flat=True)

@@ -39,8 +39,8 @@ def find_pending_causes(
         # A missing reference stops the whole group. That a workload fits and yet waits is true only
         # of that workload, so the second poll must find the same one at the front.
         is_shared = all(obstacle.is_sure or obstacle.blocks for obstacle in obstacles)
-        fingerprint = group.state if is_shared else group.first or group.state
-        last = earlier.verdict(group.scheduling_hash, sort_key) if earlier else None
+        fingerprint = group.state if is_shared else group.sort_key or group.state
+        last = earlier.cause_for(group.scheduling_hash, sort_key) if earlier else None
         is_repeated = last and last.fingerprint == fingerprint and (is_fresh or last.is_confirmed)
         sure = [obstacle for obstacle in obstacles if obstacle.is_sure]
         confirmed = obstacles if last is None or is_repeated else sure
@@ -48,7 +48,7 @@ def find_pending_causes(
         cause = PendingCause(
             cause=confirmed[0].cause.label if confirmed else pending_queues.UNCONFIRMED,
             is_blocked=any(obstacle.blocks for obstacle in confirmed),
-            is_in_line=bool(group.first) and not is_unordered,
+            is_in_line=bool(group.sort_key) and not is_unordered,
             fingerprint="" if len(sure) == len(obstacles) else fingerprint,
             is_confirmed=len(confirmed) == len(obstacles),
         )
@@ -59,7 +59,7 @@ def find_pending_causes(
 
     for group in groups:
         count = group.size
-        if order.head and group.first == order.head:
+        if order.head and group.sort_key == order.head:
             head_cause = tally_cause(group, order.head, 1)
             count -= 1
         if count > 0 and (cause := tally_cause(group, pending_queues.LAST_KEY, count)):

@@ -137,12 +137,12 @@ def test_a_visit_counts_as_a_sign_in_for_the_users_tokens(client):
 
 
 def test_doctor_says_who_could_name_any_user(settings):
-    assert [check.verdict for check in check_proxy()] == ["ok"]
+    assert [check.status for check in check_proxy()] == ["ok"]
 
     settings.TRUSTED_PROXIES = [ip_network("10.244.0.0/16")]
 
     _, wide = check_proxy()
-    assert (wide.verdict, "from 10.244.0.0/16 can be any user" in wide.text) == ("limited", True)
+    assert (wide.status, "from 10.244.0.0/16 can be any user" in wide.text) == ("limited", True)
 
 
 def test_doctor_names_a_cluster_that_a_setting_has_misspelt(settings):

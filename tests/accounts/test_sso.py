@@ -162,11 +162,11 @@ def test_a_provider_that_is_down_gives_a_message(provider, client):
 
 
 def test_doctor_checks_the_provider(provider):
-    assert [check.verdict for check in check_provider()] == ["ok"]
+    assert [check.status for check in check_provider()] == ["ok"]
 
     provider.answers["/.well-known/openid-configuration"] = "<html>"
 
-    assert [check.verdict for check in check_provider()] == ["limited"]
+    assert [check.status for check in check_provider()] == ["limited"]
 
 
 def test_saying_no_at_the_provider_gives_a_message(provider):

@@ -19,8 +19,12 @@ def stored(cluster):
         row.name: (row.record, row.scheduling_hash, row.digest, row.waiting_since)
         for row in Workload.objects.filter(**own)
     }
-    waits = Wait.objects.filter(place__cluster=cluster).values_list("place__site", "since", "until")
-    endings = Ending.objects.filter(place__cluster=cluster).values_list("place__site", "at")
+    waits = Wait.objects.filter(dimension__cluster=cluster).values_list(
+        "dimension__scope", "since", "until"
+    )
+    endings = Ending.objects.filter(dimension__cluster=cluster).values_list(
+        "dimension__scope", "at"
+    )
     unreadable = UnreadableObject.objects.filter(**own).values_list("name", flat=True)
     return workloads, sorted(waits), sorted(endings), list(unreadable)
 

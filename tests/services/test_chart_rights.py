@@ -131,7 +131,7 @@ def test_with_everything_on_the_doctor_misses_no_right_and_secrets_stay_closed(r
 
     checks = check_cluster(cluster, "real")
 
-    assert [check.text for check in checks if check.verdict != CheckStatus.OK] == []
+    assert [check.text for check in checks if check.status != CheckStatus.OK] == []
     assert not may(release, "create", "commands.bus.volcano.sh", "default")
     assert not any(may(release, verb, "secrets", "queuedeck") for verb in ("get", "list", "watch"))
 

@@ -194,7 +194,7 @@ def test_a_broker_is_limited_until_a_worker_answers(
 ):
     monkeypatch.setattr("dashboard.doctor.checks.PING_SECONDS", 0.3)
     settings.REDIS_URL = redis_url
-    assert [check.verdict for check in check_broker()] == [CheckStatus.OK, CheckStatus.LIMITED]
+    assert [check.status for check in check_broker()] == [CheckStatus.OK, CheckStatus.LIMITED]
 
     installed = Installation(tmp_path, KUBECONFIG=kubeconfig, REDIS_URL=redis_url)
     with installed.start(
@@ -210,7 +210,7 @@ def test_a_broker_that_answers_but_takes_no_writes_fails(redis_url, settings):
 
     (check,) = check_broker()
 
-    assert (check.verdict, "replicas" in check.text) == (CheckStatus.FAILED, True)
+    assert (check.status, "replicas" in check.text) == (CheckStatus.FAILED, True)
 
 
 def test_a_malformed_broker_address_is_not_quoted(settings):
@@ -218,4 +218,4 @@ def test_a_malformed_broker_address_is_not_quoted(settings):
 
     (check,) = check_broker()
 
-    assert (check.verdict, "hush" in check.text) == (CheckStatus.FAILED, False)
+    assert (check.status, "hush" in check.text) == (CheckStatus.FAILED, False)

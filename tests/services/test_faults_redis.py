@@ -136,11 +136,11 @@ class TestTls:
 
         with broker.celery_app(set_as_current=False).connection_for_write() as connection:
             if problem:
-                assert (check.verdict, problem in check.text) == (CheckStatus.FAILED, True)
+                assert (check.status, problem in check.text) == (CheckStatus.FAILED, True)
                 with pytest.raises(Exception, match=r"certificate verify failed|No such file"):
                     connection.ensure_connection(max_retries=0)
             else:
-                assert check.verdict == CheckStatus.OK
+                assert check.status == CheckStatus.OK
                 assert connection.default_channel.client.ping()
 
     def test_workers_and_beat_say_why_and_work_once_given_the_ca(self, server, installed):

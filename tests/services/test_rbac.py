@@ -545,7 +545,7 @@ def test_doctor_tries_a_review(plane, pass_seconds, settings):
     def said():
         cluster = Cluster(name="prod", context="prod")
         checks = in_thread(partial(check_cluster, cluster, "prod")).result()
-        return [(check.verdict, check.text) for check in checks if "RBAC" in check.text]
+        return [(check.status, check.text) for check in checks if "RBAC" in check.text]
 
     granted, names = said()
     assert granted[0] == "ok"

@@ -202,7 +202,7 @@ class Observer:
             for number in range(1, rounds + 1)
             for stage in _STAGES[: min(3, rounds - number)]
         }
-        dimensions = f"SELECT id FROM dashboard_usagedimension WHERE site LIKE '%{name}%'"
-        own = f"WHERE place_id IN ({dimensions})"
+        dimensions = f"SELECT id FROM dashboard_usagedimension WHERE scope LIKE '%{name}%'"
+        own = f"WHERE dimension_id IN ({dimensions})"
         assert len(self.query(f"SELECT id FROM dashboard_wait {own}")) == max(0, rounds - 1)
         assert len(self.query(f"SELECT id FROM dashboard_ending {own}")) == max(0, rounds - 2)

@@ -111,7 +111,7 @@ def _workload_info(record):
         record.resources,
         1,
         record.scheduling_status,
-        first=record.sort_key,
+        sort_key=record.sort_key,
     )
     return WorkloadInfo(
         record.name, group, record.sort_key, record.priority, record.created_at, None, None, False

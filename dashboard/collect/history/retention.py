@@ -52,11 +52,11 @@ def _fold(cluster: Cluster, start: int, end: int, lease: Lease) -> None:
                 lease.renew()
                 upsert(models.ChartDay, rows, unique=("cluster_id", "subject", "day"))
         usage = _usage_by_quarter(installation, start, end, lease)
-        for sites in batched(usage.items(), _ROWS_PER_FOLD):
-            rows = _usage_days(installation, dict(sites), start)
+        for scopes in batched(usage.items(), _ROWS_PER_FOLD):
+            rows = _usage_days(installation, dict(scopes), start)
             with transaction.atomic():
                 lease.renew()
-                upsert(models.UsageDay, rows, unique=("place_id", "day"))
+                upsert(models.UsageDay, rows, unique=("dimension_id", "day"))
 
 
 def _hourly_series(installation: Installation, start: int, end: int) -> Iterator[_Subject]:
@@ -111,26 +111,26 @@ def _append_hours(old: Series, new: Series, kept: int) -> Series:
 def _usage_by_quarter(installation: Installation, start: int, end: int, lease: Lease) -> _Usage:
     edges = range(start, end + 1, series.QUARTER_HOUR)
     quarters = read_usage(installation, edges, observed_clock(installation.cluster, start, end))
-    by_site: defaultdict[UsageScope, history.Quarters] = defaultdict(dict)
+    by_scope: defaultdict[UsageScope, history.Quarters] = defaultdict(dict)
     for (second, _), usage in zip(pairwise(edges), quarters, strict=True):
         lease.keep()
-        for (site, flavor_resource), sums in usage.items():
-            if flavor_resource not in by_site[site]:
-                by_site[site][flavor_resource] = _no_quarters()
-            for column, amount in zip(by_site[site][flavor_resource], sums, strict=True):
+        for (scope, flavor_resource), sums in usage.items():
+            if flavor_resource not in by_scope[scope]:
+                by_scope[scope][flavor_resource] = _no_quarters()
+            for column, amount in zip(by_scope[scope][flavor_resource], sums, strict=True):
                 column[second % DAY // series.QUARTER_HOUR] = amount
-    return by_site
+    return by_scope
 
 
 def _usage_days(installation: Installation, new: _Usage, start: int) -> list[dict[str, Any]]:
     """Return the day's rows, with the stored quarters before `start` and the new ones after it."""
     day, kept = round_down(start, DAY), start % DAY // series.QUARTER_HOUR
     dimensions = dimension_ids(installation, new)
-    rows = models.UsageDay.objects.filter(place__in=dimensions.values(), day=day)
-    stored = dict(rows.values_list("place", "quarters"))
+    rows = models.UsageDay.objects.filter(dimension__in=dimensions.values(), day=day)
+    stored = dict(rows.values_list("dimension", "quarters"))
     days = []
-    for site, quarters in new.items():
-        dimension = dimensions[site]
+    for scope, quarters in new.items():
+        dimension = dimensions[scope]
         old = history.unpack_quarters(stored[dimension]) if dimension in stored else {}
         for flavor_resource, old_columns in old.items():
             columns = quarters.setdefault(flavor_resource, _no_quarters())
@@ -138,7 +138,7 @@ def _usage_days(installation: Installation, new: _Usage, start: int) -> list[dic
                 column[:kept] = earlier[:kept]
         totals = [(*key, list(map(sum, columns))) for key, columns in quarters.items()]
         packed = history.pack_quarters(quarters)
-        days.append({"place_id": dimension, "day": day, "totals": totals, "quarters": packed})
+        days.append({"dimension_id": dimension, "day": day, "totals": totals, "quarters": packed})
     return days
 
 
@@ -162,10 +162,10 @@ def _hours_before(cluster: Cluster, second: int) -> Iterator[Rows]:
     """Select the sums and other long-lived rows from before that second."""
     dimensions = models.UsageDimension.objects.filter(cluster=cluster).values("pk")
     yield models.ChartDay.objects.filter(cluster=cluster, day__lte=second - DAY)
-    yield models.UsageDay.objects.filter(place__in=dimensions, day__lte=second - DAY)
-    yield models.Wait.objects.filter(place__in=dimensions, until__lt=second * MICRO)
+    yield models.UsageDay.objects.filter(dimension__in=dimensions, day__lte=second - DAY)
+    yield models.Wait.objects.filter(dimension__in=dimensions, until__lt=second * MICRO)
     endings = models.Ending.objects.filter(models.Ending.are_evictions(False, True))
-    yield endings.filter(place__in=dimensions, at__lt=second * MICRO)
+    yield endings.filter(dimension__in=dimensions, at__lt=second * MICRO)
     yield models.QueueChange.objects.filter(cluster=cluster, at__lt=from_epoch(second))
     yield models.Gap.objects.filter(cluster=cluster, end__lt=from_epoch(second))
     for model in models.QueueRevision, models.ObjectRevision:

@@ -18,27 +18,32 @@ from dashboard.domain.records import storable
 from dashboard.domain.timeline import MAX_TIMELINE_ENTRIES, TimelineEvent
 from dashboard.domain.workloads import ENDED_STATES, VARIANT, WorkloadRecord, WorkloadState
 from dashboard.models import Ending, Installation, UsageDimension, Wait, Workload
-from dashboard.models.history_records import sites_for
+from dashboard.models.history_records import scopes_for
 from dashboard.models.spans import span_columns
 
 _WAIT_COLUMNS = ("since", "until", "cell", "has_started", "priority", "has_gpus", "size")
 
 
-def dimension_ids(installation: Installation, sites: Iterable[UsageScope]) -> dict[UsageScope, int]:
-    """Return the primary key of each site's `UsageDimension`, which is created if need be."""
+def dimension_ids(
+    installation: Installation, usage_scopes: Iterable[UsageScope]
+) -> dict[UsageScope, int]:
+    """Return the primary key of each scope's `UsageDimension`, which is created if need be."""
     ids: dict[UsageScope, int] = {}
     rows = UsageDimension.objects.filter(cluster=installation.cluster)
-    for batch in batched(set(sites)):
-        encoded = {json.encode([installation.adapter.name, site]): site for site in batch}
+    for batch in batched(set(usage_scopes)):
+        encoded = {
+            json.encode([installation.adapter.name, usage_scope]): usage_scope
+            for usage_scope in batch
+        }
         by_digest = {blake2b(text, digest_size=16).hexdigest(): encoded[text] for text in encoded}
         stored = dict(rows.filter(digest__in=by_digest).values_list("digest", "pk"))
         if lacking := by_digest.keys() - stored.keys():
             # They are sorted, so that a poll and folding cannot each wait for the other's.
             new = []
             for digest in sorted(lacking):
-                site = by_digest[digest]
-                columns = installation.columns | {"namespace": storable(site.namespace)}
-                new.append(UsageDimension(**columns, site=site, digest=digest))
+                usage_scope = by_digest[digest]
+                columns = installation.columns | {"namespace": storable(usage_scope.namespace)}
+                new.append(UsageDimension(**columns, scope=usage_scope, digest=digest))
             UsageDimension.objects.bulk_create(new, ignore_conflicts=True)
             stored.update(rows.filter(digest__in=lacking).values_list("digest", "pk"))
         ids |= {by_digest[digest]: pk for digest, pk in stored.items()}
@@ -72,8 +77,8 @@ class WaitLog:
 
     def __init__(self, scope: PollScope) -> None:
         self._scope = scope
-        self._waits = Writer(Wait, ("place_id", *_WAIT_COLUMNS))
-        self._endings = Writer(Ending, ("place_id", "at", "is_eviction", "reason", "lost"))
+        self._waits = Writer(Wait, ("dimension_id", *_WAIT_COLUMNS))
+        self._endings = Writer(Ending, ("dimension_id", "at", "is_eviction", "reason", "lost"))
 
     def rows_for_change(self, row: Workload | None, record: WorkloadRecord) -> list[EventRow]:
         """Compare the stored row with the new record, which has the whole timeline."""
@@ -91,9 +96,11 @@ class WaitLog:
         if not events:
             return
         routes = {route: completed.get(route, route) for route in {event.route for event in events}}
-        sites = sites_for(self._scope, set(routes.values()), self._scope.at)
-        dimensions = dimension_ids(self._scope, sites.values())
-        dimension_by_route = {route: dimensions[sites[whole]] for route, whole in routes.items()}
+        usage_scopes = scopes_for(self._scope, set(routes.values()), self._scope.at)
+        dimensions = dimension_ids(self._scope, usage_scopes.values())
+        dimension_by_route = {
+            route: dimensions[usage_scopes[whole]] for route, whole in routes.items()
+        }
         for event in events:
             event.row[0] = dimension_by_route[event.route]
         self._waits.insert([event.row for event in events if event.is_wait])
@@ -104,12 +111,12 @@ class WaitLog:
             span = span_columns(self._scope.cluster.pk, micros(event.since), micros(event.until))
             size = waits.SizeClass.of(record.resources)
             values = None, *span.values(), event.has_started, record.priority, *size
-            return EventRow(record.route, True, self._waits.row(values))
+            return EventRow(record.queue_path, True, self._waits.row(values))
         is_eviction = isinstance(event, waits.Eviction)
         lost = _lost_seconds(event, record) if isinstance(event, waits.Eviction) else None
         reason = storable(event[1], 200)
         row = self._endings.row((None, micros(event.at), is_eviction, reason, lost))
-        return EventRow(record.route, False, row)
+        return EventRow(record.queue_path, False, row)
 
 
 def _reconcile_events(
@@ -186,9 +193,9 @@ def _retract(scope: PollScope, event: _Event, record: WorkloadRecord) -> None:
     else:
         endings = Ending.objects.filter(Ending.are_evictions(isinstance(event, waits.Eviction)))
         rows = endings.filter(at=micros(event.at), reason=event[1])
-    alike = rows.filter(place__in=dimensions).select_related("place")
+    alike = rows.filter(dimension__in=dimensions).select_related("dimension")
     wanted = record.cluster_queue, record.namespace, record.local_queue
-    if row := max(alike, key=lambda row: row.place.site[1:4] == wanted, default=None):
+    if row := max(alike, key=lambda row: row.dimension.scope[1:4] == wanted, default=None):
         row.delete()
 
 

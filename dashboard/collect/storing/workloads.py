@@ -107,7 +107,7 @@ def _is_missing_from_timeline(
         return False
     if event == TimelineEvent.RESERVED and known and TimelineEvent.ADMITTED in reported:
         return False  # One of its objects lags behind another.
-    if event == TimelineEvent.REQUEUED and record.scheduling_status.hold:
+    if event == TimelineEvent.REQUEUED and record.scheduling_status.pending_reason:
         return False
     return event not in reported and not (steps and steps[-1].event == event)
 
@@ -152,7 +152,7 @@ class Drafter:
         flavors = name_list(allocation.flavor for allocation in held) if held else ""
         derived = _scheduling_hash(record), flavors, record.progress.detail == workloads.STOPPING
         row = self._writer.row((*astuple(record), *wait_and_evictions, digest, *derived))
-        return Draft(record.route, row, self._wait_log.rows_for_change(earlier, record))
+        return Draft(record.queue_path, row, self._wait_log.rows_for_change(earlier, record))
 
     def write(self, drafts: Sequence[Draft], *, are_new: bool) -> set[QueuePath]:
         """Write the drafts, and return their full routes. Local queues must be stored first."""
@@ -292,7 +292,7 @@ def _save_changed(scope: PollScope, kind: str, batch: list[WorkloadRecord]) -> s
     revise_workloads(scope, [(row.pk, row.unchanged_since) for row in existing])
     drafter = Drafter(scope, kind)
     drafts = [drafter.draft(records[uid], digests[uid], earlier.get(uid)) for uid in changed]
-    return drafter.write(drafts, are_new=not earlier) | {row.route for row in earlier.values()}
+    return drafter.write(drafts, are_new=not earlier) | {row.queue_path for row in earlier.values()}
 
 
 def _mark_gone(scope: PollScope, uids: list[str]) -> set[QueuePath]:
@@ -306,7 +306,7 @@ def _mark_gone(scope: PollScope, uids: list[str]) -> set[QueuePath]:
     Workload.objects.filter(pk__in=[row.pk for row in gone]).update(deleted_at=scope.at, digest="")
     unfinished = [row.pk for row in gone if row.state != WorkloadState.FINISHED]
     Workload.objects.filter(pk__in=unfinished).update(state=WorkloadState.DELETED.value)
-    return {row.route for row in gone}
+    return {row.queue_path for row in gone}
 
 
 def _queue_keys(routes: set[QueuePath]) -> set[QueueKey]:

@@ -12,7 +12,7 @@ from dashboard.domain.quantity import ZERO, add_up, parse_quantity
 _EDITABLE_OF_A_JOB = ("minAvailable", "priorityClassName")
 
 
-class _QuotaFields(NamedTuple):
+class _ParsedQuota(NamedTuple):
     guarantee: dict[str, Decimal]
     deserved: dict[str, Decimal]
     capability: dict[str, Decimal]
@@ -22,11 +22,11 @@ def _written_quota(queue: Json) -> dict[str, Json]:
     """Return the quantities of each field, as they are written."""
     spec = queue.get("spec", {})
     written = spec | {"guarantee": (spec.get("guarantee") or {}).get("resource")}
-    return {field: written.get(field) or {} for field in _QuotaFields._fields}
+    return {field: written.get(field) or {} for field in _ParsedQuota._fields}
 
 
-def _quota_of(queue: Json) -> _QuotaFields:
-    return _QuotaFields._make(
+def _quota_of(queue: Json) -> _ParsedQuota:
+    return _ParsedQuota._make(
         {resource: parse_quantity(quantity) for resource, quantity in quantities.items()}
         for quantities in _written_quota(queue).values()
     )
@@ -63,7 +63,7 @@ def _check_schema(queue: Json) -> None:
         raise StatusError(422, invalid_value("spec.weight", weight, "must be from 1 to 65535"))
 
 
-def _spec_faults(quota: _QuotaFields) -> Iterator[str]:
+def _spec_faults(quota: _ParsedQuota) -> Iterator[str]:
     for field, amounts in quota._asdict().items():
         for resource, amount in amounts.items():
             path = f"requestBody.spec.{field}.{resource}"

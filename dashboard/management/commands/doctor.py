@@ -59,9 +59,9 @@ class Command(base.DatabaseCommand):
         self.stdout.write(f"Polling can work{limits}.")
 
     def _show(self, title: str, results: Sequence[Check]) -> None:
-        lines = (f"  {check.verdict:<8} {check.text}\n" for check in results)
+        lines = (f"  {check.status:<8} {check.text}\n" for check in results)
         self.stdout.write(f"{title}\n{''.join(lines)}\n")
         self.stdout.flush()
-        self._is_limited |= any(check.verdict == CheckStatus.LIMITED for check in results)
+        self._is_limited |= any(check.status == CheckStatus.LIMITED for check in results)
         if has_failed(results):
             self._failed.append(title)

@@ -120,16 +120,19 @@ def _preemptions(queue: Queue, names: set[str], window: TimeRange) -> list[tuple
     """Count the preemptions in the queue, or in the named cohorts, in slices of the window."""
     if not (reason := queue.adapter.words.preemption):
         return []
-    sites = UsageDimension.objects.filter(**queue.installation.columns).values_list("pk", "site")
+    scopes = UsageDimension.objects.filter(**queue.installation.columns).values_list("pk", "scope")
     if queue.level == Level.COHORT:
-        dimension_ids = [pk for pk, site in sites if site.cohort in names]
+        dimension_ids = [pk for pk, scope in scopes if scope.cohort in names]
     elif queue.namespace:
-        dimension_ids = [pk for pk, site in sites if site[2:4] == (queue.namespace, queue.name)]
+        dimension_ids = [pk for pk, scope in scopes if scope[2:4] == (queue.namespace, queue.name)]
     else:
-        dimension_ids = [pk for pk, site in sites if site.cluster_queue == queue.name]
+        dimension_ids = [pk for pk, scope in scopes if scope.cluster_queue == queue.name]
     start, end = map(micros, window)
     rows = Ending.objects.filter(
-        Ending.are_evictions(True), place__in=dimension_ids, at__range=(start, end), reason=reason
+        Ending.are_evictions(True),
+        dimension__in=dimension_ids,
+        at__range=(start, end),
+        reason=reason,
     )
     width = max(MICRO, (end - start) // _MARKS_ACROSS)
     slices = rows.values(stretch=F("at") / width).annotate(first=Min("at"), size=Count("*"))

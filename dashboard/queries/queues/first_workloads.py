@@ -71,7 +71,7 @@ def read_first_workloads(access: Access, queue: Queue) -> FirstWorkloads:
     newest = Coalesce("reserved_at", "admitted_at", "created_at")
     holding = workloads.filter(state__in=HOLDING_STATES).order_by(newest.desc(), "uid")
     order = queue.adapter.words.orders.get(pending.record.order.rule, "")
-    waiting = [workload for workload in first if workload.verdict]
+    waiting = [workload for workload in first if workload.pending_cause]
     return FirstWorkloads(waiting, list(holding[:_MAX_WORKLOADS]), order)
 
 

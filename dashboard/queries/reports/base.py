@@ -93,17 +93,17 @@ class ReportRequest:
     split: Split
     adds_flavors: bool = False
 
-    def group_of(self, site: UsageScope) -> str:
+    def group_of(self, scope: UsageScope) -> str:
         """Return the name of the report's group for this usage, or "" if it is in none."""
         if self.grouping == Grouping.LABEL:
-            return _namespace_labels(site).get(self.label, "")
+            return _namespace_labels(scope).get(self.label, "")
         if self.grouping == Grouping.LOCAL_QUEUE:
-            return "/".join(filter(None, (site.namespace, site.local_queue)))
-        return str(getattr(site, self.grouping.name.lower()))
+            return "/".join(filter(None, (scope.namespace, scope.local_queue)))
+        return str(getattr(scope, self.grouping.name.lower()))
 
 
-def _namespace_labels(site: UsageScope) -> Mapping[str, str]:
-    return _decode_labels(site.labels or "{}")
+def _namespace_labels(scope: UsageScope) -> Mapping[str, str]:
+    return _decode_labels(scope.labels or "{}")
 
 
 @lru_cache(maxsize=4096)
@@ -219,26 +219,28 @@ class ReportPeriod:
     def dimensions(self) -> dict[int, tuple[str, UsageScope]]:
         """Return every team's usage dimensions by id, each with its scheduler."""
         rows = UsageDimension.objects.filter(cluster=self.cluster).values_list(
-            "pk", "scheduler", "site"
+            "pk", "scheduler", "scope"
         )
-        return {pk: (scheduler, site) for pk, scheduler, site in rows}
+        return {pk: (scheduler, scope) for pk, scheduler, scope in rows}
 
     @cached_property
     def visible_dimensions(self) -> dict[int, tuple[str, UsageScope]]:
         return {pk: pair for pk, pair in self.dimensions.items() if self.sees(pair[1])}
 
-    def sees(self, site: UsageScope) -> bool:
+    def sees(self, scope: UsageScope) -> bool:
         """Tell whether the user sees this usage.
 
         Where a namespace was made again in the period, only its labels tell the two apart."""
         access, cluster = self.access, self.cluster
-        if access.sees(cluster, site.namespace, self._requested_start):
+        if access.sees(cluster, scope.namespace, self._requested_start):
             return True
         # What ended in the poll that found the new namespace has been given the new labels.
         return (
-            access.sees(cluster, site.namespace)
-            and access.has_grant_for(cluster, _namespace_labels(site))
-            and (not site.local_queue or (site.namespace, site.local_queue) in self._local_queues)
+            access.sees(cluster, scope.namespace)
+            and access.has_grant_for(cluster, _namespace_labels(scope))
+            and (
+                not scope.local_queue or (scope.namespace, scope.local_queue) in self._local_queues
+            )
         )
 
     @cached_property
@@ -249,7 +251,7 @@ class ReportPeriod:
     @property
     def label_keys(self) -> list[str]:
         visible = self.visible_dimensions.values()
-        return sorted({key for _, site in visible for key in _namespace_labels(site)})
+        return sorted({key for _, scope in visible for key in _namespace_labels(scope)})
 
     @property
     def start_text(self) -> str:

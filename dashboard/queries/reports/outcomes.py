@@ -70,24 +70,24 @@ def outcome_report(period: ReportPeriod) -> Report[OutcomeRow]:
     def rows_of(dimension_id: int) -> list[OutcomeRow]:
         if dimension_id not in period.visible_dimensions:
             return []
-        scheduler, site = period.dimensions[dimension_id]
-        key = scheduler, period.question.group_of(site)
+        scheduler, scope = period.dimensions[dimension_id]
+        key = scheduler, period.question.group_of(scope)
         if key not in rows:
             rows[key] = OutcomeRow(*key)
             totals.setdefault(scheduler, OutcomeRow(scheduler, ""))
         return [rows[key], totals[scheduler]]
 
     endings = Ending.objects.filter(
-        place__in=period.dimension_rows,
+        dimension__in=period.dimension_rows,
         at__gte=period.kept_start * MICRO,
         at__lt=period.end * MICRO,
     )
-    counted = endings.filter(Ending.are_evictions(False)).values_list("place", "reason")
+    counted = endings.filter(Ending.are_evictions(False)).values_list("dimension", "reason")
     for dimension_id, outcome, size in counted.annotate(size=Count("*")):
         for row in rows_of(dimension_id):
             row.outcomes[outcome] += size
     evictions = endings.filter(Ending.are_evictions(True))
-    for dimension_id, reason, lost in evictions.values_list("place", "reason", "lost"):
+    for dimension_id, reason, lost in evictions.values_list("dimension", "reason", "lost"):
         for row in rows_of(dimension_id):
             row.evictions[reason or UNKNOWN_REASON] += 1
             if lost is None:

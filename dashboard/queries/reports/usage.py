@@ -11,7 +11,7 @@ from dashboard.domain.history.usage import UsageScope, UsageSums, hours, idle_ho
 from dashboard.domain.quantity import devices_first
 from dashboard.domain.queues import FlavorResource, Level
 from dashboard.models import QueueRevision, UsageDay, history
-from dashboard.models.history_records import SiteResolver, installations_ever, read_usage
+from dashboard.models.history_records import ScopeResolver, installations_ever, read_usage
 from dashboard.models.spans import in_force_during
 from dashboard.queries.reports.base import Grouping, Report, ReportPeriod
 
@@ -75,15 +75,15 @@ def usage_report(period: ReportPeriod) -> Report[UsageRow]:
     overall: defaultdict[_RowKey, UsageSums] = defaultdict(UsageSums)
     with_quota, guests = set(), set()
     is_by_queue = period.question.grouping in (Grouping.COHORT, Grouping.CLUSTER_QUEUE)
-    for (scheduler, site, flavor_resource), sums in usage.items():
+    for (scheduler, scope, flavor_resource), sums in usage.items():
         if period.question.resource not in ("", flavor_resource[1]):
             continue
-        group, owner = period.question.group_of(site), owners.get((scheduler, site.cluster_queue))
+        group, owner = period.question.group_of(scope), owners.get((scheduler, scope.cluster_queue))
         if is_by_queue and owner is not None:
             owner = group
         total_key = scheduler, _ALL, flavor_resource
         parts = []  # Use counts for the group, and quota for the queue's owner.
-        if period.sees(site) and sums.used:
+        if period.sees(scope) and sums.used:
             parts.append((group, UsageSums(*sums[:2], quota_unknown=sums.quota_unknown)))
             if owner != group or not (group or is_by_queue):
                 guests |= {(scheduler, group, flavor_resource), (scheduler, "", flavor_resource)}
@@ -91,7 +91,7 @@ def usage_report(period: ReportPeriod) -> Report[UsageRow]:
                 guests.add(total_key)
         if owner is not None:
             with_quota |= {(scheduler, owner, flavor_resource), total_key}
-            if not site.namespace and (sums.quota or sums.use_unknown):
+            if not scope.namespace and (sums.quota or sums.use_unknown):
                 parts.append((owner, UsageSums(0, 0, *sums[2:])))
         for name, part in parts:
             key = scheduler, name, flavor_resource
@@ -125,7 +125,7 @@ def sum_over_flavors(rows: Iterable[UsageRow]) -> list[UsageRow]:
 
 def _add_notes(period: ReportPeriod, usage: dict[_Entry, UsageSums]) -> None:
     question = period.question
-    seen = {flavor_resource[1] for (_, site, flavor_resource) in usage if period.sees(site)}
+    seen = {flavor_resource[1] for (_, scope, flavor_resource) in usage if period.sees(scope)}
     period.resources = sorted(seen, key=devices_first)
     if seen and question.resource not in ("", *seen):
         period.notes.append(f"It has no such resource, but {', '.join(period.resources)}.")
@@ -149,29 +149,31 @@ def _owners(period: ReportPeriod, usage: dict[_Entry, UsageSums]) -> dict[_Queue
 
     A group owns a queue if it alone used it. Otherwise the owner is ""."""
     users: defaultdict[_QueueName, set[UsageScope]] = defaultdict(set)
-    for (scheduler, site, _), sums in usage.items():
-        sites = users[scheduler, site.cluster_queue]
-        if site.namespace and sums.used:
-            sites.add(site)
+    for (scheduler, scope, _), sums in usage.items():
+        scopes = users[scheduler, scope.cluster_queue]
+        if scope.namespace and sums.used:
+            scopes.add(scope)
     # A queue that nobody used belongs to those who had a local queue for it at the end.
     last = period.end * MICRO - 1
     for installation in period.cluster.installations:
         scheduler = installation.adapter.name
-        if unused := {key[1] for key, sites in users.items() if key[0] == scheduler and not sites}:
+        if unused := {
+            key[1] for key, scopes in users.items() if key[0] == scheduler and not scopes
+        }:
             local = QueueRevision.objects.filter(
                 in_force_during(period.cluster.pk, last, last),
                 scheduler=scheduler,
                 level=Level.LOCAL_QUEUE,
             )
-            whereabouts = SiteResolver.before(installation, period.end)
+            resolver = ScopeResolver.before(installation, period.end)
             for parent, namespace, local_queue in local.values_list("parent", "namespace", "name"):
                 if parent and parent in unused:
-                    users[scheduler, parent].add(whereabouts.site(parent, namespace, local_queue))
+                    users[scheduler, parent].add(resolver.scope(parent, namespace, local_queue))
     sees_all = period.access.sees_all(period.cluster)
     owners = {}
-    for name, sites in users.items():
-        if sees_all or (sites and all(map(period.sees, sites))):
-            groups = set(map(period.question.group_of, sites))
+    for name, scopes in users.items():
+        if sees_all or (scopes and all(map(period.sees, scopes))):
+            groups = set(map(period.question.group_of, scopes))
             owners[name] = groups.pop() if len(groups) == 1 else ""
     return owners
 
@@ -194,14 +196,14 @@ def _read_usage(period: ReportPeriod) -> dict[_Entry, UsageSums]:
 
 
 def _usage_from_sums(period: ReportPeriod, start: int, end: int) -> Iterator[_Part]:
-    rows = UsageDay.objects.filter(place__in=period.dimension_rows)
+    rows = UsageDay.objects.filter(dimension__in=period.dimension_rows)
     whole = rows.filter(day__gte=start, day__lte=end - DAY)
-    for dimension_id, totals in whole.values_list("place", "totals"):
-        scheduler, site = period.dimensions[dimension_id]
+    for dimension_id, totals in whole.values_list("dimension", "totals"):
+        scheduler, scope = period.dimensions[dimension_id]
         for flavor, resource, sums in totals:
-            yield (scheduler, site, (flavor, resource)), sums
+            yield (scheduler, scope, (flavor, resource)), sums
     cut = rows.filter(day__in={round_down(edge, DAY) for edge in (start, end) if edge % DAY})
-    for dimension_id, day, packed in cut.values_list("place", "day", "quarters"):
+    for dimension_id, day, packed in cut.values_list("dimension", "day", "quarters"):
         part = slice(max(0, start - day) // QUARTER_HOUR, (end - day) // QUARTER_HOUR)
         for flavor_resource, columns in history.unpack_quarters(packed).items():
             entry = *period.dimensions[dimension_id], flavor_resource
@@ -213,5 +215,5 @@ def _usage_in_detail(period: ReportPeriod, start: int, end: int) -> Iterator[_Pa
     for installation in installations_ever(period.cluster) if spans else ():
         for span in spans:
             (usage,) = read_usage(installation, span, period.clock)
-            for (site, flavor_resource), sums in usage.items():
-                yield (installation.adapter.name, site, flavor_resource), sums
+            for (scope, flavor_resource), sums in usage.items():
+                yield (installation.adapter.name, scope, flavor_resource), sums

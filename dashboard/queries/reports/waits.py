@@ -18,7 +18,7 @@ from dashboard.domain.history.waits import SizeClass, extract_waits
 from dashboard.domain.workloads import QUEUED_STATES, WorkloadResources
 from dashboard.models import Installation, Wait
 from dashboard.models.fields import as_text
-from dashboard.models.history_records import SiteResolver
+from dashboard.models.history_records import ScopeResolver
 from dashboard.models.spans import in_force_during
 from dashboard.queries.reports.base import Report, ReportPeriod, Split
 from dashboard.schedulers.registry import SCHEDULERS
@@ -64,8 +64,8 @@ class WaitRow(NamedTuple):
 def wait_report(period: ReportPeriod) -> Report[WaitRow]:
     by_group: defaultdict[WaitGroup, _Waits] = defaultdict(_Waits)
     _add_ended(period, by_group)
-    for scheduler, site, priority, size, seconds in _open_waits(period):
-        key = WaitGroup(scheduler, period.question.group_of(site), priority, size)
+    for scheduler, scope, priority, size, seconds in _open_waits(period):
+        key = WaitGroup(scheduler, period.question.group_of(scope), priority, size)
         by_group[key].open.append(seconds)
     split = period.question.split
 
@@ -81,18 +81,20 @@ def wait_report(period: ReportPeriod) -> Report[WaitRow]:
 
 def _add_ended(period: ReportPeriod, by_group: defaultdict[WaitGroup, _Waits]) -> None:
     rows = Wait.objects.filter(
-        place__in=period.dimension_rows,
+        dimension__in=period.dimension_rows,
         until__gte=period.kept_start * MICRO,
         until__lt=period.end * MICRO,
     )
     seconds = F("until") / MICRO - F("since") / MICRO
     alike: defaultdict[tuple[int, int, bool, int, bool], list[int]] = defaultdict(list)
-    for row in rows.values_list("place", "priority", "has_gpus", "size", "has_started", seconds):
+    for row in rows.values_list(
+        "dimension", "priority", "has_gpus", "size", "has_started", seconds
+    ):
         alike[row[:5]].append(row[5])
     for (dimension_id, priority, has_gpus, size, has_started), lengths in alike.items():
         if dimension_id in period.visible_dimensions:
-            scheduler, site = period.dimensions[dimension_id]
-            group = period.question.group_of(site)
+            scheduler, scope = period.dimensions[dimension_id]
+            group = period.question.group_of(scope)
             waits = by_group[WaitGroup(scheduler, group, priority, SizeClass(has_gpus, size))]
             (waits.started if has_started else waits.withdrawn).extend(lengths)
 
@@ -108,17 +110,17 @@ def _open_waits(
     end, last = min(period.end, polled), period.end * MICRO - 1
 
     @cache
-    def whereabouts(scheduler: str) -> SiteResolver:
-        return SiteResolver.before(Installation(cluster, SCHEDULERS[scheduler]), period.end)
+    def resolver(scheduler: str) -> ScopeResolver:
+        return ScopeResolver.before(Installation(cluster, SCHEDULERS[scheduler]), period.end)
 
     @cache
     def size_of(resources: str) -> SizeClass:
         return SizeClass.of(json.decode(resources, type=WorkloadResources))
 
     for wait in Wait.objects.filter(in_force_during(cluster.pk, last, last)):
-        if wait.place_id in period.visible_dimensions:
-            scheduler, site = period.dimensions[wait.place_id]
-            then = whereabouts(scheduler).site(*site[1:4])
+        if wait.dimension_id in period.visible_dimensions:
+            scheduler, scope = period.dimensions[wait.dimension_id]
+            then = resolver(scheduler).scope(*scope[1:4])
             size = SizeClass(wait.has_gpus, wait.size)
             yield scheduler, then, wait.priority, size, max(0, end - wait.since // MICRO)
     visible = period.access.workloads()
@@ -127,8 +129,8 @@ def _open_waits(
     rows = waiting.values_list(*columns, "cluster_queue", "namespace", "local_queue")
     for scheduler, priority, resources, steps, *names in rows:
         if (since := extract_waits(steps).pending_since) and to_epoch(since) < period.end:
-            site = whereabouts(scheduler).site(*names)
-            yield scheduler, site, priority, size_of(resources), max(0, end - to_epoch(since))
+            scope = resolver(scheduler).scope(*names)
+            yield scheduler, scope, priority, size_of(resources), max(0, end - to_epoch(since))
 
 
 def _regroup(

@@ -125,8 +125,8 @@ def _other_jobs(
         group.scheduling_hash: (size, group.resources.time_limit)
         for group in context.cluster_state.workloads
         if group.cluster_queue == queue.cluster_queue
-        and group.first
-        and not record.verdict(group.scheduling_hash, group.first).is_blocked
+        and group.sort_key
+        and not record.cause_for(group.scheduling_hash, group.sort_key).is_blocked
         if (size := size_of(group)) or record.order.head
     }
     rows = queue.queued.values_list("pk", "priority", Epoch("waiting_since"))

@@ -76,7 +76,9 @@ def quota_holders(
 ) -> CompetingWorkloads:
     """Return the workloads that hold the bottleneck's quota, the largest first."""
     states = HOLDING_STATES if bottleneck.counts_reserved else [WorkloadState.ADMITTED]
-    holding = context.workloads.filter(cluster_queue__in=bottleneck.rivals, state__in=states)
+    holding = context.workloads.filter(
+        cluster_queue__in=bottleneck.competing_queues, state__in=states
+    )
     rows = holding.values_list("namespace", "cluster_queue", "state", as_text("resources"))
     decode = cache(partial(json.decode, type=WorkloadResources))  # Few values are distinct.
     visible: list[tuple[Decimal, WorkloadGroup]] = []
@@ -111,7 +113,7 @@ def workloads_ahead(
     first = list(islice(compress(queue.ordered.pks, map(visible.__contains__, hashes)), MAX_NAMED))
     rows = context.workloads.in_bulk(first)
     for workload in rows.values():
-        workload.verdict = queue.record.verdict(workload.scheduling_hash, workload.sort_key)
+        workload.pending_cause = queue.record.cause_for(workload.scheduling_hash, workload.sort_key)
     named = _with_amounts(context, bottleneck, [rows[pk] for pk in first])
 
     def total(keys: set[int]) -> WorkloadTotal:
@@ -224,12 +226,12 @@ def explain(access: Access, workload: Workload) -> Explanation | None:
         return None
     queue = StoredPendingQueue(workload.installation, workload.cluster_queue)
     queue.set_causes_and_positions([workload])
-    if workload.verdict is None:
+    if workload.pending_cause is None:
         return None
     local_queue = QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace)
     context = QueueContext(workload.installation, [workload.cluster_queue], local_queue)
     possible = context.explainer.obstacles(workload.group, workload.sort_key)
-    is_confirmed = workload.verdict.is_confirmed
+    is_confirmed = workload.pending_cause.is_confirmed
     confirmed = [obstacle for obstacle in possible if obstacle.is_sure or is_confirmed]
     obstacles = confirmed or [_JUST_CHANGED()]
     priority, since = workload.priority or 0, workload.waiting_since
@@ -263,8 +265,8 @@ def build_explanation(
             ahead = workloads_ahead(access, context, pending, bottleneck)
             hashes_ahead = set(queue.ordered.scheduling_hashes[: position - 1])
             groups = context.cluster_state.workloads
-            firsts = (group.first for group in groups if group.scheduling_hash in hashes_ahead)
-            in_same_stage = (is_same_stage(first, pending.group.first) for first in firsts)
+            firsts = (group.sort_key for group in groups if group.scheduling_hash in hashes_ahead)
+            in_same_stage = (is_same_stage(first, pending.group.sort_key) for first in firsts)
             if cause.waits_for_capacity and any(in_same_stage):
                 remedies.append(_RAISE_PRIORITY)
     return Explanation(

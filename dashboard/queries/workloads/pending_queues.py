@@ -128,7 +128,7 @@ def _local_queues_by_hash(queues: Iterable[OrderedWorkloads]) -> _LocalQueues:
 
 
 def attach_causes_and_positions(workloads: Iterable[Workload], *, local_too: bool = False) -> None:
-    """Set each workload's `verdict` and `position` and, with `local_too`, its `local_position`."""
+    """Set each workload's `pending_cause`, `position` and, with `local_too`, `local_position`."""
     waiting = [workload for workload in workloads if workload.state in UNSTARTED_STATES]
     records = _read_records(map(_pending_queue_key, waiting))
     ordered = _read_in_order(records, max((workload.sort_key for workload in waiting), default=""))
@@ -147,7 +147,7 @@ def _set_causes_and_positions(
         has_cause = is_head or workload.scheduling_hash in record.causes_by_hash
         # An inactive workload waits only if the last poll gave it a cause.
         if has_cause or workload.state != WorkloadState.INACTIVE:
-            workload.verdict = record.verdict(workload.scheduling_hash, workload.sort_key)
+            workload.pending_cause = record.cause_for(workload.scheduling_hash, workload.sort_key)
         if reported := _reported_position(workload):
             workload.position, workload.local_position = reported
     for key, (pks, scheduling_hashes) in ordered.items():

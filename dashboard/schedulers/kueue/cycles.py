@@ -70,7 +70,7 @@ class PendingWorkloads:
     def prepare(self, uid: str, group: WorkloadGroup, priority: int, at: float) -> QueuedWorkload:
         """Count in a workload that was queued at that time, and return its entry for the heaps."""
         resources = self.rules.adjusted_resources(group)
-        is_invalid = group.scheduling_status.hint == MessageHint.LIMIT_RANGE
+        is_invalid = group.scheduling_status.message_hint == MessageHint.LIMIT_RANGE
         scheduling_hash = json.encode((resources.pod_sets, is_invalid)), priority
         turn = self.turns.get(f"{group.namespace}/{group.local_queue}", 0) if self.turns else 0
         self._size += 1

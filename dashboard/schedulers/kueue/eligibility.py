@@ -30,11 +30,11 @@ _CAUSE_BY_PENDING_REASON: dict[str, Cause] = {
 
 def status_obstacles(status: SchedulingStatus) -> Iterator[Obstacle]:
     """Yield what the Workload's own status shows to hold it back."""
-    if cause := _CAUSE_BY_PENDING_REASON.get(status.hold):
+    if cause := _CAUSE_BY_PENDING_REASON.get(status.pending_reason):
         names = status.subject
         why = causes.WHY_DEACTIVATED.get(names, "")
         yield cause(names=names, in_brackets=f" ({names})" if names else "", why=why)
-    if status.hint == MessageHint.LIMIT_RANGE:
+    if status.message_hint == MessageHint.LIMIT_RANGE:
         yield causes.LIMIT_RANGE()
 
 
@@ -43,7 +43,7 @@ def queueing_obstacles(group: WorkloadGroup, cluster_state: ClusterState) -> Ite
     yield from status_obstacles(group.scheduling_status)
     name, namespace = group.local_queue, group.namespace
     local_queue = cluster_state.queues.get(QueueKey(Level.LOCAL_QUEUE, name, namespace))
-    is_confirmed = group.scheduling_status.hint == MessageHint.NO_QUEUE
+    is_confirmed = group.scheduling_status.message_hint == MessageHint.NO_QUEUE
     if local_queue is None:
         if cluster_state.may_hide(kinds.LOCAL_QUEUE, name, namespace):
             yield causes.UNPLACED(what="its local queue cannot be read")
@@ -127,7 +127,11 @@ class QueueRules:
         statuses = [group.scheduling_status for group in groups]
         self.excluded = {name for status in statuses for name in status.ignored_resources}
         # Kueue tries one of several equal workloads, and leaves the rest without a message.
-        failed = (group for group in groups if group.scheduling_status.hint == MessageHint.TOPOLOGY)
+        failed = (
+            group
+            for group in groups
+            if group.scheduling_status.message_hint == MessageHint.TOPOLOGY
+        )
         self.without_topology_fit = [group.resources for group in failed]
         self._adjusted_requests = {
             (group.namespace, frozenset(written.items())): adjusted
@@ -153,7 +157,7 @@ class QueueRules:
             return None if is_selected else causes.NOT_SELECTED(namespace=name)
         # The namespace cannot be read, but what Kueue did with its other workloads may tell.
         groups = [group for group in self._groups if group.namespace == name]
-        if any(group.scheduling_status.hint == MessageHint.NAMESPACE for group in groups):
+        if any(group.scheduling_status.message_hint == MessageHint.NAMESPACE for group in groups):
             return causes.NOT_SELECTED(namespace=name)
         if any(group.resources.held for group in groups):
             return None

@@ -58,7 +58,10 @@ class KueueExplainer(PendingExplainer):
 
     def obstacles(self, group: WorkloadGroup, sort_key: str) -> list[Obstacle]:
         status = group.scheduling_status
-        if group.state == WorkloadState.ADMITTED or status.hold == PendingReason.NOT_WAITING:
+        if (
+            group.state == WorkloadState.ADMITTED
+            or status.pending_reason == PendingReason.NOT_WAITING
+        ):
             return []
         if group.state == WorkloadState.RESERVED:
             return list(eligibility.status_obstacles(status))
@@ -113,7 +116,7 @@ class KueueExplainer(PendingExplainer):
     ) -> AdmissionResult | Obstacle | None:
         group = workload.group
         explainer = self._explainer(group.cluster_queue)
-        if not (explainer and explainer.knows_usage) or explainer.is_behind(group, group.first):
+        if not (explainer and explainer.knows_usage) or explainer.is_behind(group, group.sort_key):
             return None
         if group.resources in explainer.rules.without_topology_fit:
             return None
@@ -153,7 +156,7 @@ class KueueExplainer(PendingExplainer):
         The other workloads lose their local queue, so that none of them is tried. The pending
         ones still show which resources Kueue ignores or adds."""
         groups = self._cluster_state.workloads
-        pending = (group for group in groups if group.first and not group.resources.held)
+        pending = (group for group in groups if group.sort_key and not group.resources.held)
         others = [*holders, *map(_first_member, pending)]
         known = [info._replace(group=replace(info.group, local_queue="")) for info in others]
         kueue = SimulatedKueue(self._cluster_state, [*known, *map(_first_member, heads)])
@@ -212,7 +215,7 @@ def _precedence(obstacle: Obstacle) -> float:
 
 def _first_member(group: WorkloadGroup) -> WorkloadInfo:
     """Return the first of a group's pending workloads. Its sort key stands in for its uid."""
-    key = group.first
+    key = group.sort_key
     return WorkloadInfo(key, group, key, key_priority(key), None, None, None, False)
 
 
@@ -249,7 +252,7 @@ class _QueueExplainer:
         self.rules = eligibility.QueueRules(queue.record, groups, state)
         obstacles = eligibility.cluster_queue_obstacles(queue.record, state, snapshot.hierarchy)
         self._queue_obstacles = list(obstacles)
-        self._hints = {group.scheduling_status.hint for group in groups}
+        self._hints = {group.scheduling_status.message_hint for group in groups}
 
     def smallest_requests(self, group: WorkloadGroup) -> list[FlavorRequest]:
         return self.queue.resource_groups.smallest_requests(self.rules.adjusted_resources(group))
@@ -265,9 +268,9 @@ class _QueueExplainer:
         turns = self.rules.local_queue_turns()
         suffix = "-by-usage" if turns else ""
         if self.rules.is_strict:
-            head = self.head.first if self.head else ""
+            head = self.head.sort_key if self.head else ""
             return QueueOrder(f"strict{suffix}", turns=turns, head=head)
-        preempting = (group.first for group in self.with_hint(MessageHint.PREEMPTING))
+        preempting = (group.sort_key for group in self.with_hint(MessageHint.PREEMPTING))
         return QueueOrder(f"best-effort{suffix}", turns=turns, front=min(preempting, default=""))
 
     def head_may_reserve(self, usage: Amounts) -> bool:
@@ -280,13 +283,13 @@ class _QueueExplainer:
         return wants_some and not self._is_head_blocked
 
     def with_hint(self, hint: MessageHint) -> list[WorkloadGroup]:
-        return [group for group in self._groups if group.scheduling_status.hint == hint]
+        return [group for group in self._groups if group.scheduling_status.message_hint == hint]
 
     def is_behind(self, group: WorkloadGroup, sort_key: str) -> bool:
         """Tell whether a workload comes after the head of a StrictFIFO queue."""
         if not (self.order.head and self.head):
             return False
-        head = self.order.rank(self.head.namespace, self.head.local_queue, self.head.first)
+        head = self.order.rank(self.head.namespace, self.head.local_queue, self.head.sort_key)
         return self.order.rank(group.namespace, group.local_queue, sort_key) > head
 
     def obstacles(self, group: WorkloadGroup, sort_key: str) -> list[Obstacle]:
@@ -319,7 +322,7 @@ class _QueueExplainer:
         assignment = self._try_admit(group, requests)
         if limit := assignment.limit:
             yield from QuotaShortage(self.queue, requests).obstacles(limit)
-        hint = group.scheduling_status.hint
+        hint = group.scheduling_status.message_hint
         if hint == MessageHint.PREEMPTING and (limit or _needs_topology(self.queue, assignment)):
             yield causes.PREEMPTING()
         elif hint == MessageHint.TOPOLOGY or (
@@ -355,7 +358,10 @@ class _QueueExplainer:
         flavors = self.queue.resource_groups.flavors
         if not self._cluster_state.flavors.keys() >= flavors:
             return causes.UNREAD(what="there is quota, but the queue's flavors cannot be read")
-        is_untried, requests = not group.scheduling_status.hint, self.smallest_requests(group)
+        is_untried, requests = (
+            not group.scheduling_status.message_hint,
+            self.smallest_requests(group),
+        )
         if is_untried and _needs_topology(self.queue, self._try_admit(group, requests)):
             return causes.UNREAD(what="there is quota, but only Kueue knows if nodes are free")
         # Kueue may then pick a flavor on which it hopes to preempt, and find too few targets there.
@@ -369,7 +375,7 @@ class _QueueExplainer:
 
     def is_queued(self, group: WorkloadGroup) -> bool:
         """Tell whether it has a turn. Even StrictFIFO skips a namespace that is not selected."""
-        return bool(group.first) and not any(
+        return bool(group.sort_key) and not any(
             obstacle.cause.has_no_position or obstacle.cause.label == causes.NOT_SELECTED.label
             for obstacle in self._entry_obstacles(group)
         )
@@ -379,7 +385,7 @@ class _QueueExplainer:
         rank = QueueOrder(turns=self.rules.local_queue_turns()).rank
         return min(
             filter(self.is_queued, self._groups),
-            key=lambda group: rank(group.namespace, group.local_queue, group.first),
+            key=lambda group: rank(group.namespace, group.local_queue, group.sort_key),
             default=None,
         )
 

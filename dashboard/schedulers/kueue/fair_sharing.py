@@ -85,7 +85,7 @@ def cohort_shares(cluster_state: ClusterState, stats: Stats, cohort: QueueKey) -
             requests = queue.resource_groups.requests(head.resources.pod_sets)
             usage = try_admit(IncomingWorkload(queue, requests), Attempts.WITHOUT_PREEMPTION).usage
             usage = usage or queue.limits.nearest_fit(requests, queue.limits.available)
-            heads[queue] = usage, (head.first,)
+            heads[queue] = usage, (head.sort_key,)
     gaining = next((queue.path for _, queue in fair_order(snapshot.cohorts[cohort], heads)), [])
     # Nothing is preempted in a queue that is stopped or broken.
     borrowers = (queue for queue in queues.values() if queue.is_active and queue.share)

@@ -183,7 +183,7 @@ class _TreePreview:
             yield TOPOLOGY
         if any(pending.queue.admission.checks for pending in queues):
             yield CHECKS
-        if any(status.hint == MessageHint.UNREADY_PODS for status in statuses):
+        if any(status.message_hint == MessageHint.UNREADY_PODS for status in statuses):
             yield UNREADY_PODS
         has_selectors = any(pending.queue.admission.namespaces for pending in queues)
         if has_selectors and NAMESPACE in self._before.outdated:
@@ -192,7 +192,10 @@ class _TreePreview:
             yield BY_USAGE
         if any(map(self._returns_from_drain, self._waiting)):
             yield RETURNING
-        if any(status.hold in (PendingReason.BACKOFF, PendingReason.RETRY) for status in statuses):
+        if any(
+            status.pending_reason in (PendingReason.BACKOFF, PendingReason.RETRY)
+            for status in statuses
+        ):
             yield BACKOFF
         if any(workload.is_partial for workload in self._started):
             yield FEWER_PODS
@@ -218,7 +221,7 @@ class _TreePreview:
             yield GOES_ROUND
 
     def _returns_from_drain(self, workload: SimulatedWorkload) -> bool:
-        if workload.info.group.scheduling_status.hold != PendingReason.DRAINED:
+        if workload.info.group.scheduling_status.pending_reason != PendingReason.DRAINED:
             return False
         if not (pending := self._tree.pending_for(workload.group)):
             return False

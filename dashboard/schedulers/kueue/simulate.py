@@ -58,7 +58,10 @@ class SimulatedWorkload:
         self.reserved_at = _seconds(info.reserved_at)
         self.is_active, self.is_partial = self.state != INACTIVE, False
         # Nothing in its own status, such as a backoff, keeps it out of its queue.
-        self.is_queueable = self.group.scheduling_status.hold in ("", PendingReason.DRAINED)
+        self.is_queueable = self.group.scheduling_status.pending_reason in (
+            "",
+            PendingReason.DRAINED,
+        )
         self.is_evicted = info.is_stopping  # It still holds its quota.
         self.eviction = "", ""  # The reason, and the uid of its preemptor.
         self.is_new = False  # Kueue has not tried it since it came, or since its queue was resumed.
@@ -243,7 +246,7 @@ class SimulatedKueue(SimulatedScheduler):
             tree.release(workload)  # Its quota is free at once, whatever its pods do.
 
     def _set_active(self, workload: SimulatedWorkload, is_active: bool) -> None:
-        is_on_hold = workload.group.scheduling_status.hold == PendingReason.NOT_WAITING
+        is_on_hold = workload.group.scheduling_status.pending_reason == PendingReason.NOT_WAITING
         if is_active == workload.is_active or is_on_hold:
             return
         workload.is_active = is_active
@@ -318,9 +321,9 @@ class SimulatedTree:
         queued = pending.prepare(info.uid, group, workload.priority, queued_at)
         self._queued[info.uid] = pending, queued
         is_strict = pending.rules.is_strict
-        if group.scheduling_status.hint == MessageHint.PREEMPTING and not is_strict:
+        if group.scheduling_status.message_hint == MessageHint.PREEMPTING and not is_strict:
             pending.preemptor = info.uid
-        was_skipped = group.scheduling_status.hint == MessageHint.SKIPPED
+        was_skipped = group.scheduling_status.message_hint == MessageHint.SKIPPED
         if was_tried and not (is_strict or was_skipped or pending.preemptor == info.uid):
             pending.mark_inadmissible(queued)
         else:

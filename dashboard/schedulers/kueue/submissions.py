@@ -45,9 +45,12 @@ def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
 
 def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
     resources = WorkloadResources(tuple(map(_rounded, job.pod_sets)))
-    route, status = (queue.namespace, queue.name, parent), SchedulingStatus(hint=MessageHint.OTHER)
+    route, status = (
+        (queue.namespace, queue.name, parent),
+        SchedulingStatus(message_hint=MessageHint.OTHER),
+    )
     key = new_workload_key(priority)
-    return WorkloadGroup(*route, WorkloadState.PENDING, resources, 1, status, first=key)
+    return WorkloadGroup(*route, WorkloadState.PENDING, resources, 1, status, sort_key=key)
 
 
 def _rounded(pod_set: PodSet) -> PodSet:

@@ -42,7 +42,7 @@ class VolcanoExplainer(PendingExplainer):
         self._priority_classes: defaultdict[str, set[str]] = defaultdict(set)  # By queue.
         self._queues_with_inqueue = set()
         for group in cluster_state.workloads:
-            if group.first:
+            if group.sort_key:
                 priority_class = group.scheduling_status.priority_class
                 self._priority_classes[group.cluster_queue].add(priority_class)
             if group.state == WorkloadState.RESERVED:
@@ -154,7 +154,7 @@ class VolcanoExplainer(PendingExplainer):
 
     def _job_obstacles(self, group: WorkloadGroup) -> Iterator[Obstacle]:
         status, priorities = group.scheduling_status, self._setup.priorities
-        match status.hold:
+        match status.pending_reason:
             case PendingReason.ABORTED:
                 yield causes.ABORTED()
             case PendingReason.RESTARTING:
@@ -163,14 +163,14 @@ class VolcanoExplainer(PendingExplainer):
                 yield causes.NO_POD_GROUP(is_sure=False)
             case PendingReason.NO_POD_GROUP:
                 yield causes.UNKNOWN_WITHOUT_POSITION(what="PodGroups cannot be read")
-        lacks_pods = status.hint in ("", MessageHint.FEW_PODS)
+        lacks_pods = status.message_hint in ("", MessageHint.FEW_PODS)
         if lacks_pods and priorities and status.subject not in ("", *priorities.by_class):
             yield causes.NO_CLASS(name=status.subject, is_sure=False)
 
     def _queue_obstacles(self, group: WorkloadGroup, job: JobInfo) -> Iterator[Obstacle]:
         queue, name = job.queue, group.cluster_queue
         state = self._cluster_state.queues[queue.key].reported.state
-        is_new = group.scheduling_status.hint == MessageHint.UNSUBMITTED
+        is_new = group.scheduling_status.message_hint == MessageHint.UNSUBMITTED
         if state in kinds.CLOSED_STATES and (is_new or not queue.is_open):
             exception = " (before Volcano v1.12, it does)" if state == "Closing" else ""
             yield causes.CLOSED(name=name, state=state, exception=exception)
@@ -201,7 +201,7 @@ class VolcanoExplainer(PendingExplainer):
 
     def _shortages(self, group: WorkloadGroup, job: JobInfo) -> list[Obstacle]:
         """Return what stops the job in its next action, with one obstacle for each cause."""
-        if group.scheduling_status.hold:
+        if group.scheduling_status.pending_reason:
             return []
         at_enqueue = self._awaits_enqueue(group)
         action = "enqueue" if at_enqueue else "allocate"
@@ -211,7 +211,7 @@ class VolcanoExplainer(PendingExplainer):
             if check.queue or at_enqueue:
                 obstacle = self._at_limit(check, job, at_enqueue)
                 obstacles.setdefault(obstacle.cause.label, obstacle)
-        hint = group.scheduling_status.hint
+        hint = group.scheduling_status.message_hint
         if not at_enqueue and (told := self._from_message(group, job, hint, bool(obstacles))):
             obstacles.setdefault(told.cause.label, told)
         is_short = any(obstacle.cause.waits_for_capacity for obstacle in obstacles.values())
@@ -288,7 +288,7 @@ class VolcanoExplainer(PendingExplainer):
                 "a plugin may hold it back, or Volcano's scheduler may be down",
                 is_sure=False,
             )
-        if not (self._snapshot.has_gang_plugin or group.scheduling_status.hint):
+        if not (self._snapshot.has_gang_plugin or group.scheduling_status.message_hint):
             return causes.UNKNOWN(what="without its gang plugin, Volcano writes no message")
         return causes.UNKNOWN(what="its queue has room, and Volcano's message names no node")
 

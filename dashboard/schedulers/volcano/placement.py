@@ -184,7 +184,7 @@ def _count_contradicted_messages(snapshot: Snapshot, cluster_state: ClusterState
     """Compare the guess with each PodGroup's message on whether its first pod found a node."""
     count = 0
     for group in cluster_state.workloads:
-        hint = group.scheduling_status.hint
+        hint = group.scheduling_status.message_hint
         if hint in (MessageHint.NODES_FULL, MessageHint.PARTLY_PLACED) and snapshot.queue_of(group):
             for first_task in snapshot.gang_of(group).tasks[:1]:
                 has_node = snapshot.nodes.first_fit(first_task) is not None

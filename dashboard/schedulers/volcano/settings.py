@@ -8,7 +8,7 @@ _PATHS = {"deserved": "deserved", "capability": "capability", "guarantee": "guar
 
 def settings_of(queue: QueueRecord) -> dict[QueueSetting, str]:
     policies = {name: value for name, value in queue.policies.items() if name not in _PATHS}
-    policies["dequeueStrategy"] = "fifo" if queue.written.get("is_fifo") else "traverse"
+    policies["dequeueStrategy"] = "fifo" if queue.raw_fields.get("is_fifo") else "traverse"
     settings = {QueueSetting(SettingTopic.COHORT, "parent", "spec.parent"): queue.parent}
     for bounds in queue.bounds:
         amounts = bounds.deserved, bounds.capability, bounds.guarantee or None

@@ -245,10 +245,12 @@ class Snapshot:
         job.uid, job.priority = workload.uid, workload.priority
         job.age = time_and_name_part(workload.sort_key or sort_key(0, workload.created_at, ""))
         job.is_critical = group.namespace == "kube-system" or job.priority >= _CRITICAL_PRIORITY
-        job.may_enqueue = not status.hold
-        if status.hint in (MessageHint.NO_NODE, MessageHint.FEW_PODS):
+        job.may_enqueue = not status.pending_reason
+        if status.message_hint in (MessageHint.NO_NODE, MessageHint.FEW_PODS):
             job.may_allocate = job.may_evict = False
-        elif not status.hint:  # The gang plugin, which writes the message, has seen no pod of it.
+        elif (
+            not status.message_hint
+        ):  # The gang plugin, which writes the message, has seen no pod of it.
             if status.subject and (known := self.setup.priorities):
                 job.lacks_priority_class = status.subject not in known.by_class
             is_refused_pods = job.state == WorkloadState.RESERVED and self.has_gang_plugin
@@ -408,7 +410,7 @@ class Snapshot:
 def awaits_pods(group: WorkloadGroup) -> bool:
     """Tell whether these are Pending vcjobs, whose pods are created only once they are Inqueue."""
     is_vcjob = group.resources.knows_requests and not group.resources.is_minimum
-    has_no_pods = group.scheduling_status.hint in ("", MessageHint.UNSUBMITTED)
+    has_no_pods = group.scheduling_status.message_hint in ("", MessageHint.UNSUBMITTED)
     return is_vcjob and has_no_pods and group.state == WorkloadState.PENDING
 
 

@@ -23,11 +23,11 @@ def shows_saved_quota(queue: QueueRecord) -> bool:
     """Tell whether the record has the quota from before a pause, and not the one in force.
 
     So does that of a queue which is about to be paused, and has nothing written yet."""
-    return queue.is_paused and queue.written.get("saved_in") != ""
+    return queue.is_paused and queue.raw_fields.get("saved_in") != ""
 
 
 def is_capped_by_pause(queue: QueueRecord, resource: str) -> bool:
-    capped = queue.written.get("capped")
+    capped = queue.raw_fields.get("capped")
     return queue.is_paused and resource != "pods" and (capped is None or resource in capped)
 
 
@@ -45,13 +45,13 @@ def real_capability(
 
 def quota_in_force(queue: QueueRecord) -> dict[str, Quantities]:
     """Return the amounts that the Queue's spec has now, by field."""
-    recorded = amounts_in(queue.written["quota"])
+    recorded = amounts_in(queue.raw_fields["quota"])
     if not shows_saved_quota(queue):
         return recorded
-    overwritten: dict[str, Quantities] = queue.written.get("overwritten", {})
+    overwritten: dict[str, Quantities] = queue.raw_fields.get("overwritten", {})
     caps = {
         name: "0" if "/" in name else (recorded["capability"] | PAUSING_CAPS).get(name, "0")
-        for name in queue.written["capped"]
+        for name in queue.raw_fields["capped"]
     }
     caps |= overwritten.get("capability", {})
     return {"guarantee": {}, "deserved": {}, **overwritten, "capability": caps}
@@ -133,7 +133,9 @@ class QueueTree:
     def quota(self, queue: QueueRecord | None) -> QueueQuota:
         if queue is None:
             return QueueQuota()
-        written = amounts_in(queue.written["quota"]) if self._is_resumed else quota_in_force(queue)
+        written = (
+            amounts_in(queue.raw_fields["quota"]) if self._is_resumed else quota_in_force(queue)
+        )
         quantities = (tuple(written[field].items()) for field in QueueQuota._fields)
         return QueueQuota._make(map(_parse_known_resources, quantities))
 

@@ -77,12 +77,12 @@ def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -
     resources = WorkloadResources(
         job.pod_sets, knows_held=False, minimum=minimum, enqueue_minimum=enqueue_minimum
     )
-    status = SchedulingStatus(hint=MessageHint.UNSUBMITTED, gang=(0, min_member))
+    status = SchedulingStatus(message_hint=MessageHint.UNSUBMITTED, gang=(0, min_member))
     state, key = (
         WorkloadState.PENDING,
         new_workload_key(priority, WAITING_RANKS[WorkloadState.PENDING]),
     )
-    return WorkloadGroup("", "", queue.name, state, resources, 1, status, first=key)
+    return WorkloadGroup("", "", queue.name, state, resources, 1, status, sort_key=key)
 
 
 class NewJobOutcome(NamedTuple):

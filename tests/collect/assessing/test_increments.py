@@ -127,7 +127,9 @@ def test_a_neighbours_line_is_examined_only_if_its_work_may_have_come_to_fit(
         ]
 
     load(*state("10"))
-    monkeypatch.setattr(assessing, "find_pending_causes", judge := Mock(wraps=assessing.find_pending_causes))
+    monkeypatch.setattr(
+        assessing, "find_pending_causes", judge := Mock(wraps=assessing.find_pending_causes)
+    )
 
     load(*state(held))
 

@@ -79,7 +79,7 @@ class RandomCluster:
         pod_sets = tuple(map(self._pod_set, range(random.choice((1, 1, 2, 2, 3)))))
         group = KUEUE.workload_for(Submission(pod_sets), self.local_queue.key, "q0", self.priority)
         self.job = WorkloadInfo(
-            "job", group, group.first, self.priority, minute(0), None, None, False
+            "job", group, group.sort_key, self.priority, minute(0), None, None, False
         )
         for queue in cluster_queues[1:]:
             if queue.policies["queueingStrategy"] == "StrictFIFO":
@@ -93,7 +93,7 @@ class RandomCluster:
             priority, since = self.random.randint(0, 3), minute(int(name[1:]))
             key = sort_key(priority, since, name)
             resources = WorkloadResources((self._pod_set(1),))
-            group = WorkloadGroup(name, "main", name, "pending", resources, 1, first=key)
+            group = WorkloadGroup(name, "main", name, "pending", resources, 1, sort_key=key)
             head = WorkloadInfo(name, group, key, priority, since, None, None, False)
             if self._explainer(self.running).admission_result(head, self.running) is None:
                 self.waiting.append(head)
@@ -170,7 +170,7 @@ class RandomCluster:
         resources = WorkloadResources((PodSet("main", 1, {"cpu": Decimal(999)}),))
         key = sort_key(1, minute(-5), "big")
         group = WorkloadGroup(
-            "theirs", "main", "q0", WorkloadState.PENDING, resources, 1, first=key
+            "theirs", "main", "q0", WorkloadState.PENDING, resources, 1, sort_key=key
         )
         self.waiting.append(WorkloadInfo("big", group, key, 1, minute(-5), None, None, False))
 
@@ -194,7 +194,9 @@ class RandomCluster:
 
     def cause(self, hint="other"):
         """Return what the job's page says once it has been submitted, and has that message."""
-        group = structs.replace(self.job.group, scheduling_status=SchedulingStatus(hint=hint))
+        group = structs.replace(
+            self.job.group, scheduling_status=SchedulingStatus(message_hint=hint)
+        )
         explainer = self._explainer([*self.running, *self.waiting, self.job._replace(group=group)])
         return outcome_of(explainer.obstacles(group, self.job.sort_key))
 

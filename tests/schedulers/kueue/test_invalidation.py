@@ -43,7 +43,14 @@ def any_waiting(random, name):
         for part in random.choice([["main"], ["main"], ["leader", "workers"]])
     )
     return WorkloadGroup(
-        name, "main", name, "pending", WorkloadResources(pod_sets), 1, scheduling_hash=1, first="0"
+        name,
+        "main",
+        name,
+        "pending",
+        WorkloadResources(pod_sets),
+        1,
+        scheduling_hash=1,
+        sort_key="0",
     )
 
 
@@ -117,7 +124,7 @@ def test_a_queue_is_invalidated_when_only_the_cohort_that_it_would_borrow_from_c
     flavors = {name: FlavorRecord(name) for name in "fg"}
     tree = ClusterState({queue.key: queue for queue in records}, flavors=flavors)
     pod_sets = PodSet("small", 1, {"cpu": Decimal(2)}), PodSet("large", 1, {"cpu": Decimal(4)})
-    group = WorkloadGroup("a", "main", "a", "pending", WorkloadResources(pod_sets), 1, first="0")
+    group = WorkloadGroup("a", "main", "a", "pending", WorkloadResources(pod_sets), 1, sort_key="0")
 
     # The small pod set takes the flavor that borrows from the lower cohort, or on a tie the first.
     # On f, it leaves too little for the large one, and Kueue has no further flavor to try.

@@ -1,6 +1,7 @@
 """The cause of a waiting job, its fit check and a preview that lets it in give one answer."""
 
 import json
+import os
 from collections import Counter
 from functools import cache
 from random import Random
@@ -26,7 +27,7 @@ from tests.support.volcano_clusters import (
 )
 from tests.support.waiting import detail
 
-SEEDS = range(240)
+SEEDS = range(int(os.environ.get("SEEDS", "240")))
 PLUGINS = ("proportion", "capacity-flat", "capacity")
 OURS = QueueKey(Level.CLUSTER_QUEUE, "a")
 NOT_STORED = "Which pod is on which node is not stored"
@@ -113,10 +114,10 @@ def fit_answer(case, has_holders=True):
     priority = PRIORITIES[submission.priority]
     group = VOLCANO.workload_for(submission, OURS, "", priority)
     explainer = explainer_for(cluster_state)
-    obstacle = explainer.obstacles(group, group.first)[0]
+    obstacle = explainer.obstacles(group, group.sort_key)[0]
     if obstacle.blocks:
         return Answer("never", obstacle.cause.label)
-    workload = WorkloadInfo("", group, group.first, priority, START, None, None, False)
+    workload = WorkloadInfo("", group, group.sort_key, priority, START, None, None, False)
     result = explainer.admission_result(workload, [*workloads.values()] if has_holders else None)
     if isinstance(result, AdmissionResult):
         return Answer("preempts" if result.preempts else "starts", notes=" ".join(result.notes))

@@ -214,8 +214,10 @@ def _plan_quota(edit: Edit, queue: QueueRecord, state: ClusterState) -> PlannedC
     if is_listed:
         quotas[index] = new
         patch = list(_json_patch(queue, index, before, after))
-    written = queue.written | {"odd_amounts": _suspect_amounts(queue, index, new.resource, after)}
-    edited = replace(queue, quotas=tuple(quotas), written=written)
+    written = queue.raw_fields | {
+        "odd_amounts": _suspect_amounts(queue, index, new.resource, after)
+    }
+    edited = replace(queue, quotas=tuple(quotas), raw_fields=written)
     return PlannedChange(
         setting=f"{', '.join(_SPEC_FIELDS[name] for name in edit.values)} of {subject}",
         before=changes.format_values(before) if is_listed else "not listed",
@@ -257,7 +259,7 @@ def _suspect_amounts(
     edited = {_SPEC_FIELDS[name]: text for name, text in after.items()}
     suspects = [
         [quota_index, field, text]
-        for quota_index, field, text in queue.written.get("odd_amounts", ())
+        for quota_index, field, text in queue.raw_fields.get("odd_amounts", ())
         if quota_index != index or field not in edited
     ]
     for field, text in edited.items():
@@ -272,7 +274,7 @@ def _json_patch(
     """Patch the quota at `index` alone. A merge patch would replace every quota."""
     flavor_path, position = [
         (f"/spec/resourceGroups/{group}/flavors/{flavor}", resource)
-        for group, sizes in enumerate(queue.written["layout"])
+        for group, sizes in enumerate(queue.raw_fields["layout"])
         for flavor, size in enumerate(sizes)
         for resource in range(size)
     ][index]
@@ -289,7 +291,7 @@ def _json_patch(
 def _resource_groups(queue: QueueRecord) -> Iterator[Json]:
     """Write the queue's quotas out as `spec.resourceGroups`."""
     remaining = iter(queue.quotas)
-    for sizes in queue.written.get("layout", ()):
+    for sizes in queue.raw_fields.get("layout", ()):
         covered, flavors = [], []
         for size in sizes:
             if quotas := list(islice(remaining, size)):

@@ -106,7 +106,7 @@ def _plan_priority(edit: Edit, workload: WorkloadRecord, state: ClusterState) ->
 def _is_deactivated(workload: WorkloadRecord) -> bool:
     """A workload that is on hold, or a variant of another, is inactive but not deactivated."""
     is_inactive = workload.state == WorkloadState.INACTIVE
-    return is_inactive and workload.scheduling_status.hold != PendingReason.NOT_WAITING
+    return is_inactive and workload.scheduling_status.pending_reason != PendingReason.NOT_WAITING
 
 
 def _job_kind(workload: WorkloadRecord) -> Kind | None:

@@ -194,7 +194,7 @@ def parse_queue(level: Level, raw: bytes | Raw) -> QueueRecord:
         reported=_reported_status(queue.status or _QueueStatus()),
         manager=metadata.manager,
         writers=metadata.writers,
-        written=_facts_for_rules(level, queue, spec, policies),
+        raw_fields=_facts_for_rules(level, queue, spec, policies),
     )
 
 

@@ -308,7 +308,7 @@ class _WorkloadParser:
         if is_pending and refusal and refusal.reason != "PendingEvaluation":
             hint = _hint_in(f"{refusal.reason} {refusal.message}")
         subject = storable(subject, _MAX_SUBJECT)
-        return replace(adjustments, hold=reason, subject=subject, hint=hint)
+        return replace(adjustments, pending_reason=reason, subject=subject, message_hint=hint)
 
     def _pending_reason(self) -> tuple[str, str]:
         """Return the `PendingReason`, if any, with the checks, gates or eviction behind it."""

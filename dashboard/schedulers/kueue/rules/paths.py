@@ -22,13 +22,13 @@ def parent_path(queue: QueueRecord) -> FieldPath:
     if queue.level == Level.COHORT:
         newer, older = "parentName", "parent"
     older_versions = VERSIONED_FIELDS[object_name(queue).kind, older].versions
-    return "spec", older if queue.written.get("version") in older_versions else newer
+    return "spec", older if queue.raw_fields.get("version") in older_versions else newer
 
 
 def flavors_in(queue: QueueRecord) -> Iterator[tuple[int, FieldPath, tuple[Quota, ...]]]:
     """Yield for each flavor the index of its resource group, its path, and its quotas."""
     start = 0
-    for group, sizes in enumerate(queue.written.get("layout", ())):
+    for group, sizes in enumerate(queue.raw_fields.get("layout", ())):
         for flavor, size in enumerate(sizes):
             path = (*RESOURCE_GROUPS, group, "flavors", flavor)
             yield group, path, queue.quotas[start : start + size]
@@ -48,7 +48,7 @@ def quota_paths(queue: QueueRecord) -> Iterator[tuple[FieldPath, Quota]]:
 
 def check_paths(queue: QueueRecord) -> dict[str, FieldPath]:
     """Return the path of each admission check. Those in v1beta1's plain list come first."""
-    plain = queue.written.get("plain_checks", 0)
+    plain = queue.raw_fields.get("plain_checks", 0)
     paths: dict[str, FieldPath] = {}
     for index, name in enumerate(queue.admission.checks if queue.admission else ()):
         in_strategy = (*CHECKS_STRATEGY, index - plain, "name")

@@ -92,7 +92,7 @@ def weight_ignored(context: RuleContext) -> Iterator[FindingRecord]:
 )
 def field_of_other_version(context: RuleContext) -> Iterator[FindingRecord]:
     for queue in context.queues(Level.CLUSTER_QUEUE, Level.COHORT):
-        for name, (version, is_set_anyway) in queue.written.get("foreign", {}).items():
+        for name, (version, is_set_anyway) in queue.raw_fields.get("foreign", {}).items():
             about, path = object_name(queue), ("spec", name)
             field = VERSIONED_FIELDS[about.kind, name]
             text = f"{version} has no `spec.{name}`. The server drops it"
@@ -117,7 +117,7 @@ def unknown_value(context: RuleContext) -> Iterator[FindingRecord]:
     if context.is_live:
         return
     for queue in context.queues():
-        for field, value in queue.written.get("unknown_values", {}).items():
+        for field, value in queue.raw_fields.get("unknown_values", {}).items():
             about, path, known = object_name(queue), ("spec", *field.split(".")), ENUM_VALUES[field]
             is_wrong = value.lower() in map(str.lower, known)
             what, fix = "unknown to Kueue v0.19", f"Write one of `{'`, `'.join(known)}`."

@@ -199,7 +199,7 @@ def lending_limit_above_nominal(context: RuleContext) -> Iterator[FindingRecord]
 )
 def covered_resources_mismatch(context: RuleContext) -> Iterator[FindingRecord]:
     for queue in context.queues(Level.CLUSTER_QUEUE, Level.COHORT):
-        if not (covered := queue.written.get("covered")):
+        if not (covered := queue.raw_fields.get("covered")):
             continue
         for group, path, quotas in paths.flavors_in(queue):
             if difference := _difference(covered[group], [quota.resource for quota in quotas]):
@@ -256,7 +256,7 @@ def resource_not_covered(context: RuleContext) -> Iterator[FindingRecord]:
 @IMPLAUSIBLE_UNIT
 def implausible_unit(context: RuleContext) -> Iterator[FindingRecord]:
     for queue in context.queues(Level.CLUSTER_QUEUE, Level.COHORT):
-        if suspects := queue.written.get("odd_amounts"):
+        if suspects := queue.raw_fields.get("odd_amounts"):
             quotas = list(paths.quota_paths(queue))
             for index, field, text in suspects:
                 path, quota = quotas[index]

@@ -57,7 +57,7 @@ def flavor_missing(context: RuleContext) -> Iterator[FindingRecord]:
                     is_sure=queue.reported.reason == "FlavorNotFound",
                 )
                 yield context.as_missing(finding, kinds.FLAVOR, known)
-        for check_index, flavor_index, name in queue.written.get("stray_flavors", ()):
+        for check_index, flavor_index, name in queue.raw_fields.get("stray_flavors", ()):
             similar = NameSuggester(flavor_paths(queue)).nearest(name)
             yield FindingRecord(
                 object_name(queue),

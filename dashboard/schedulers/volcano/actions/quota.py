@@ -53,7 +53,7 @@ def quota_offers(queue: QueueRecord) -> dict[str, Availability]:
 
 def editable_quota(queue: QueueRecord, state: ClusterState) -> EditableQuota:
     """Return each resource that can be set, with the amount that each field has for it."""
-    written = amounts_in(queue.written["quota"])
+    written = amounts_in(queue.raw_fields["quota"])
     listed = (bounds.resource for bounds in queue.bounds)
     return {
         (None, resource): {
@@ -108,7 +108,7 @@ def _validate_weight(text: str | None) -> str:
 
 
 def _plan_set_quota(edit: Edit, queue: QueueRecord, state: ClusterState) -> PlannedChange:
-    resource, old_quota = edit.resource, queue.written["quota"]
+    resource, old_quota = edit.resource, queue.raw_fields["quota"]
     amounts = {field: text for field, text in edit.values.items() if field != WEIGHT}
     written = amounts_in(old_quota)
     before = {field: _canonical(resource, written[field].get(resource)) for field in amounts}
@@ -122,11 +122,11 @@ def _plan_set_quota(edit: Edit, queue: QueueRecord, state: ClusterState) -> Plan
     edited = with_quota(queue, new_quota, weight_patch.get(WEIGHT, queue.weight))
     patch: Json = {"spec": quota_patch | weight_patch}
     trial_resume = None
-    if not (saved_in := queue.is_paused and queue.written.get("saved_in")):
+    if not (saved_in := queue.is_paused and queue.raw_fields.get("saved_in")):
         # The record must be what the parser makes of pausing caps that were written by hand.
         if is_paused := has_pausing_caps(new_quota["capability"]):
             by_hand = {"saved_in": "", "capped": sorted(new_quota["capability"])}
-            edited = replace(edited, written=edited.written | by_hand)
+            edited = replace(edited, raw_fields=edited.raw_fields | by_hand)
         edited = replace(edited, is_paused=is_paused)
     elif changed:
         patch = _save_patch(saved_in, new_quota) | ({"spec": weight_patch} if weight_patch else {})
@@ -213,7 +213,7 @@ def pause_offers(queue: QueueRecord) -> dict[str, Availability]:
             why_not="Volcano refuses a cap below those of the queues under it. "
             "A maintenance window pauses each of those."
         )
-    resume = Availability(queue.is_paused or "unpaused" in queue.written)
+    resume = Availability(queue.is_paused or "unpaused" in queue.raw_fields)
     drain = Availability(
         why_not="Volcano cannot drain a queue: it has no way to stop jobs and keep them in line. "
         "Pause the queue, and let its jobs end."
@@ -222,8 +222,8 @@ def pause_offers(queue: QueueRecord) -> dict[str, Availability]:
 
 
 def _plan_pause_or_resume(edit: Edit, queue: QueueRecord, state: ClusterState) -> PlannedChange:
-    pauses, is_partly_paused = edit.action == Operation.PAUSE, "unpaused" in queue.written
-    quota = queue.written["unpaused" if is_partly_paused else "quota"]
+    pauses, is_partly_paused = edit.action == Operation.PAUSE, "unpaused" in queue.raw_fields
+    quota = queue.raw_fields["unpaused" if is_partly_paused else "quota"]
     patch: Json = {}
     uncapped: list[str] = []
     edited = queue if pauses else _resumed(queue, quota)
@@ -242,7 +242,7 @@ def _plan_pause_or_resume(edit: Edit, queue: QueueRecord, state: ClusterState) -
         # A pause lowers the sums. But without its guarantee, its siblings' real capabilities rise.
         if any(bounds.guarantee for bounds in queue.bounds) or _stalling_caps(edited, state):
             stall = validation.stall_refusal(queue, edited, state)
-    elif not pauses and queue.written.get("saved_in"):
+    elif not pauses and queue.raw_fields.get("saved_in"):
         patch = _restore_patch(queue, quota)
         stall = validation.stall_refusal(queue, edited, state)
         denial = validation.expected_denial(queue, edited, state)
@@ -271,11 +271,11 @@ def _paused(queue: QueueRecord, quota: Json, zeroed: Iterable[str]) -> QueueReco
     """Return the record after a pause, whose merge patch keeps the caps that it does not name."""
     capped = sorted({*PAUSING_CAPS, *zeroed, *quota_in_force(queue)["capability"]})
     written = {"saved_in": SAVED_QUOTA, "capped": capped}
-    return with_quota(replace(queue, is_paused=True, written=written), quota, queue.weight)
+    return with_quota(replace(queue, is_paused=True, raw_fields=written), quota, queue.weight)
 
 
 def _resumed(queue: QueueRecord, quota: Json) -> QueueRecord:
-    return with_quota(replace(queue, is_paused=False, written={}), quota, queue.weight)
+    return with_quota(replace(queue, is_paused=False, raw_fields={}), quota, queue.weight)
 
 
 def _stalling_caps(queue: QueueRecord, state: ClusterState) -> list[Excess]:
@@ -298,9 +298,9 @@ def _save_patch(annotation: str, quota: Json) -> Json:
 
 def _restore_patch(queue: QueueRecord, quota: Json) -> Json:
     """Return the merge patch that puts the quota back, with null for each cap the pause added."""
-    caps, removals = quota["capability"], dict.fromkeys(queue.written["capped"])
+    caps, removals = quota["capability"], dict.fromkeys(queue.raw_fields["capped"])
     spec = {**quota, "capability": None if caps is None else removals | caps}
-    return {"metadata": {"annotations": {queue.written["saved_in"]: None}}, "spec": spec}
+    return {"metadata": {"annotations": {queue.raw_fields["saved_in"]: None}}, "spec": spec}
 
 
 def _pause_warnings(queue: QueueRecord, uncapped: list[str], state: ClusterState) -> Iterator[str]:
@@ -310,7 +310,7 @@ def _pause_warnings(queue: QueueRecord, uncapped: list[str], state: ClusterState
             "still start. The pause sets no cap on what the queue's parent does not list, since "
             "that can stop all scheduling before Volcano v1.14."
         )
-    if too_high := _stalling_caps(_resumed(queue, queue.written["quota"]), state):
+    if too_high := _stalling_caps(_resumed(queue, queue.raw_fields["quota"]), state):
         yield (
             f"Its resume will be refused until its saved quota is corrected: {too_high[0].text}, "
             "stops all scheduling in Volcano v1.11 to v1.13."

@@ -104,7 +104,7 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
         reported=_reported_status(queue.status or _QueueStatus()),
         manager=metadata.manager,
         writers=metadata.writers,
-        written=written,
+        raw_fields=written,
     )
     return with_quota(record, quota, spec.weight)
 
@@ -120,8 +120,8 @@ def with_quota(queue: QueueRecord, quota: Mapping[str, Any], weight: int | None)
     policies["priority"] = queue.policies.get("priority", "")
     policies["reclaimable"] = "" if reclaimable is None else str(reclaimable).lower()
     policies = {field: text for field, text in policies.items() if text}
-    bounds, written = _resource_bounds(amounts), queue.written | {"quota": dict(quota)}
-    return replace(queue, bounds=bounds, weight=weight, policies=policies, written=written)
+    bounds, written = _resource_bounds(amounts), queue.raw_fields | {"quota": dict(quota)}
+    return replace(queue, bounds=bounds, weight=weight, policies=policies, raw_fields=written)
 
 
 def amounts_in(quota: Mapping[str, Any]) -> dict[str, Quantities]:

@@ -185,7 +185,7 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
         progress=replace(progress, member_of=metadata.name, leaves_at_end=is_of_vcjob),
         occupies_queue=True,
         scheduling_status=SchedulingStatus(
-            hint=_classify_message(progress.message, spec.min_member)
+            message_hint=_classify_message(progress.message, spec.min_member)
             if state in WAITING_RANKS
             else "",
             priority_class=spec.priority_class_name if state in WAITING_RANKS else "",
@@ -259,7 +259,9 @@ def parse_vcjob(raw: bytes | Raw) -> WorkloadPart:
     starts = [entry.at for entry in timeline if entry.event == TimelineEvent.ADMITTED]
     scheduling = SchedulingStatus()
     if state in UNSTARTED_STATES:
-        scheduling = SchedulingStatus(hold=PendingReason(detail), subject=spec.priority_class_name)
+        scheduling = SchedulingStatus(
+            pending_reason=PendingReason(detail), subject=spec.priority_class_name
+        )
     message, changed_at = latest.message[:MAX_MESSAGE], latest.last_transition_time
     workload = WorkloadRecord(
         uid=metadata.uid,

@@ -101,7 +101,7 @@ def hierarchy_in_annotations(context: RuleContext) -> Iterator[FindingRecord]:
     is_read = context.cluster_state.setup.tuning.get("drf") == "hierarchy"
     caveat = "" if is_read else " It does nothing unless the drf plugin has `enableHierarchy`."
     for queue in non_root_queues(context):
-        if path := queue.written.get("hierarchy"):
+        if path := queue.raw_fields.get("hierarchy"):
             yield FindingRecord(
                 queue_ref(queue.name),
                 ("metadata", "annotations", HIERARCHY),
@@ -269,7 +269,7 @@ def _ignored_fields(queue: QueueRecord, setup: Setup) -> Iterator[tuple[FieldPat
         text = "Volcano ignores a capability of `pods`, so it does not limit their number."
         fix = "Remove it. A ResourceQuota can limit the pods of a namespace."
         yield ("spec", "capability", "pods"), text, fix
-    if queue.written.get("is_fifo"):
+    if queue.raw_fields.get("is_fifo"):
         yield (
             ("spec", "dequeueStrategy"),
             "Volcano v1.15 does not read `dequeueStrategy`, so later jobs still pass one that "
@@ -277,7 +277,7 @@ def _ignored_fields(queue: QueueRecord, setup: Setup) -> Iterator[tuple[FieldPat
             "Remove it.",
         )
     plugins = setup.tuning.get("plugins", "nodegroup").split()
-    if queue.written.get("has_affinity") and "nodegroup" not in plugins:
+    if queue.raw_fields.get("has_affinity") and "nodegroup" not in plugins:
         text = "Without the nodegroup plugin, its `affinity` keeps no job off any node."
         fix = "Add the nodegroup plugin to the scheduler's ConfigMap, or remove it."
         yield ("spec", "affinity"), text, fix

@@ -37,7 +37,7 @@ def amount_path(field: str, resource: str) -> FieldPath:
 
 def written_quota(queue: QueueRecord) -> dict[str, Quantities]:
     """Return the quantities by field, from guarantee to capability, without a pause's caps."""
-    quota = amounts_in(queue.written["quota"])
+    quota = amounts_in(queue.raw_fields["quota"])
     if queue.is_paused and not shows_saved_quota(queue):
         caps = quota["capability"]
         quota["capability"] = {name: caps[name] for name in caps if name not in PAUSING_CAPS}
