@@ -145,12 +145,16 @@ def _exclusive_lock(connection: BaseDatabaseWrapper) -> Iterator[None]:
         return
     # A session's lock would not work through PgBouncer, so a second connection's transaction
     # holds it across the migrations' own.
-    with closing(connections.create_connection(connection.alias)) as holder:
-        with holder.cursor() as cursor:
-            cursor.execute("BEGIN")
-            cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
-            cursor.execute(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})")
+    holder = connections.create_connection(connection.alias)
+    with closing(holder), holder.cursor() as cursor:
+        cursor.execute("BEGIN")
+        cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+        cursor.execute(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})")
         yield
+        # Closing alone would not wait for the server to drop the lock, so our next write could
+        # still be refused. If the connection has been lost, so has the lock.
+        with suppress(OperationalError):
+            cursor.execute("ROLLBACK")
 
 
 def _lock_file(connection: BaseDatabaseWrapper) -> Path:

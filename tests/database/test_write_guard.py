@@ -1,7 +1,7 @@
 """Every kind of write is refused once a later release has migrated the database."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 from django.apps import apps
@@ -12,7 +12,7 @@ from django.db.migrations.recorder import MigrationRecorder
 
 from dashboard.background import periodic
 from dashboard.collect.clusters import PollTarget
-from dashboard.database.write_guard import WritesRefused
+from dashboard.database.write_guard import WritesRefused, migrating
 from dashboard.management.importing import Importer
 from dashboard.models import Cluster, Workload
 from tests.support import builders as b
@@ -55,6 +55,20 @@ def test_each_kind_of_write_is_refused_and_reads_go_on(migrate, app):
 
 def test_the_migrations_of_another_project_do_not_count(migrate):
     migrate("shop")
+
+    assert User.objects.create(username="ann").pk == User.objects.get().pk
+
+
+def test_a_write_right_after_a_migration_does_not_wait_for_a_connection_to_close(
+    monkeypatch, request
+):
+    def closing_late(resource):
+        request.addfinalizer(resource.close)
+        return nullcontext(resource)
+
+    monkeypatch.setattr("dashboard.database.write_guard.closing", closing_late)
+    with migrating(connection):
+        pass
 
     assert User.objects.create(username="ann").pk == User.objects.get().pk
 
