@@ -145,9 +145,8 @@ class WorkloadDetailSerializer(WorkloadSerializer):
 
     def get_plain_text(self, workload: Any) -> str | None:
         link = self.context["request"].build_absolute_uri(object_url(workload))
-        return workload.explanation and explanations.as_plain_text(
-            workload, workload.explanation, link
-        )
+        explanation = workload.explanation
+        return explanation and explanations.as_plain_text(workload, explanation, link)
 
 
 class WorkloadsViewSet(TimeTravelViewSet):

@@ -232,10 +232,8 @@ class Handler(BaseHTTPRequestHandler):
         while (left := end - time.monotonic()) > 0:
             events = self.server.store.events_after(kind_key(kind.group, kind.name), version, left)
             if events is None:
-                yield {
-                    "type": "ERROR",
-                    "object": StatusError(410, "too old resource version").status,
-                }
+                expired = StatusError(410, "too old resource version")
+                yield {"type": "ERROR", "object": expired.status}
                 return
             for event in events:
                 version = event.version

@@ -37,12 +37,8 @@ _UNKNOWN_CLUSTER: dict[str, Any] = {
     "warnings": [],
 }
 _NAMES = "cluster_id, scheduler, kind, namespace, name"
-_FLAVOR_KINDS = [
-    source.kind.name
-    for scheduler in SCHEDULERS.values()
-    for source in scheduler.sources
-    if source.table == Table.FLAVORS
-]
+_SOURCES = [source for scheduler in SCHEDULERS.values() for source in scheduler.sources]
+_FLAVOR_KINDS = [source.kind.name for source in _SOURCES if source.table == Table.FLAVORS]
 
 
 def past_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> Past:

@@ -170,11 +170,8 @@ class Workload(WorkloadFacts):
 
     @property
     def cause(self) -> str | None:
-        return (
-            self.pending_cause.cause
-            if self.pending_cause and self.pending_cause.cause not in NO_CAUSES
-            else None
-        )
+        pending = self.pending_cause
+        return pending.cause if pending and pending.cause not in NO_CAUSES else None
 
     @property
     def cause_title(self) -> str:

@@ -204,12 +204,9 @@ def temporary_changes(access: Access, queues: Sequence[Queue]) -> TemporaryChang
     if past.shown() or not queues:
         return changes
     stored = QueueIntents.objects.in_bulk([queue.pk for queue in queues])
-    settings = [
-        (queue, setting)
-        for queue in queues
-        if queue.pk in stored and stored[queue.pk].uid == queue.record.uid
-        for setting in stored[queue.pk].settings
-    ]
+    intents = [(queue, stored[queue.pk]) for queue in queues if queue.pk in stored]
+    current = [(queue, row) for queue, row in intents if row.uid == queue.record.uid]
+    settings = [(queue, setting) for queue, row in current for setting in row.settings]
     wanted = {step for _, setting in settings for step in setting.timed_steps}
     wanted |= {layer.step for _, setting in settings for layer in setting.holds}
     has_end = Exists(ActionStep.objects.filter(reverts=OuterRef("pk"), outcome__in=OPEN))

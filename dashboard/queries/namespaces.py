@@ -54,11 +54,8 @@ class NamespaceCheck:
 
 def _polled_namespaces(cluster: Cluster) -> set[str]:
     """Return the namespaces of the last poll, or none if they are unknown or may be outdated."""
-    schedulers = [
-        installation.adapter.name
-        for installation in cluster.installations
-        if installation.state_of(NAMESPACE).is_current
-    ]
+    current = (found for found in cluster.installations if found.state_of(NAMESPACE).is_current)
+    schedulers = [installation.adapter.name for installation in current]
     if cluster.namespace or cluster.is_interrupted or cluster.is_stale or not schedulers:
         return set()
     names: set[str] = set()

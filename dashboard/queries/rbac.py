@@ -275,11 +275,8 @@ def _namespace_uids(cluster: Cluster) -> dict[str, str]:
     """Return the UIDs of the stored namespaces by name.
 
     While namespaces cannot be listed, one could be recreated unnoticed, so none are returned."""
-    known = [
-        installation.adapter.name
-        for installation in cluster.installations
-        if installation.state_of(NAMESPACE).is_usable
-    ]
+    usable = (found for found in cluster.installations if found.state_of(NAMESPACE).is_usable)
+    known = [installation.adapter.name for installation in usable]
     listed = SupportObject.objects.filter(cluster=cluster, scheduler__in=known, kind=NAMESPACE.name)
     records = listed.values_list("record", flat=True)
     return {sys.intern(record.name): record.facts.get("uid", "") for record in records}

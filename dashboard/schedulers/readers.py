@@ -11,11 +11,8 @@ from dashboard.schedulers.volcano.reader import VolcanoReader
 
 READERS: list[Reader] = [KueueReader(), VolcanoReader()]
 TITLES = " or ".join(reader.title for reader in READERS)
-RULES = {
-    rule.name: rule
-    for rules in (*(reader.rulebook.rules for reader in READERS), COMMON_RULES)
-    for rule in rules
-}
+_SCHEDULER_RULES = [rule for reader in READERS for rule in reader.rulebook.rules]
+RULES = {rule.name: rule for rule in (*_SCHEDULER_RULES, *COMMON_RULES)}
 
 
 def parse_object(reader: Reader, kind: Kind, raw: bytes | msgspec.Raw) -> Record | UnparsedObject:

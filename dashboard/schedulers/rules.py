@@ -43,9 +43,7 @@ class RuleContext:
     unseen: Collection[str] = ()  # Kinds that the files lack, or have where they cannot be read.
     defined_in: Mapping[ObjectName, str] = field(default_factory=dict)  # In any cluster's files.
     needed_flavors: Collection[str | None] = ()  # By workloads, or by queues that are not here.
-    occupants: Sequence[
-        QueuedObject
-    ] = ()  # At least those of cohorts, and of queues that are closing.
+    occupants: Sequence[QueuedObject] = ()  # At least those of cohorts and of closing queues.
     _suggesters: dict[str, NameSuggester] = field(default_factory=dict)
 
     @cached_property
@@ -94,9 +92,7 @@ class Rule:
     about: str  # This tells in docs/rules.md when it fires, and what goes wrong.
     fix: str
     needs: tuple[Kind, ...] = ()  # While one of these cannot be read, its earlier findings stand.
-    needs_once_read: tuple[
-        Kind, ...
-    ] = ()  # These are like `needs`, but only once they have been read.
+    needs_once_read: tuple[Kind, ...] = ()  # These count as `needs` once they have been read.
     stops_all: bool = False  # What it finds can hold up every queue.
     # It is given some cluster queues, their local queues and their work. Others get all queues.
     reads_workloads: bool = False

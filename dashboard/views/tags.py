@@ -202,10 +202,8 @@ def ago(time: datetime | None) -> str:
     age = past.now() - time
     same, before, after = _AS_OF_THEN if past.shown() else _AS_OF_NOW
     form = same if abs(age) < timedelta(seconds=2) else before if age.days >= 0 else after
-    text, exact = (
-        form.format(quantity.format_duration(abs(age))),
-        time.isoformat(timespec="seconds"),
-    )
+    text = form.format(quantity.format_duration(abs(age)))
+    exact = time.isoformat(timespec="seconds")
     return format_html('<time datetime="{0}" title="{0}">{1}</time>', exact, text)
 
 

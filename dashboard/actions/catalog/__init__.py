@@ -26,11 +26,8 @@ def availabilities(obj: Actionable) -> dict[type[Action], Availability]:
     operations = {}
     if not isinstance(obj, AuditEntry):
         operations = obj.adapter.actor.operations_for(obj.record, obj.installation.setup)
-    return {
-        action: action.availability(obj, operations)
-        for action in ACTIONS.values()
-        if isinstance(obj, action.applies_to)
-    }
+    applicable = (action for action in ACTIONS.values() if isinstance(obj, action.applies_to))
+    return {action: action.availability(obj, operations) for action in applicable}
 
 
 def has_role_for(access: Access, obj: Actionable, name: object) -> bool:

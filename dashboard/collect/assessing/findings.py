@@ -60,9 +60,8 @@ def review_workloads(
 
 
 def _runnable_rules(scope: PollScope, state: ClusterState, *, reads_workloads: bool) -> list[Rule]:
-    rules = (
-        rule for rule in scope.adapter.rulebook.rules if rule.reads_workloads == reads_workloads
-    )
+    rulebook = scope.adapter.rulebook
+    rules = (rule for rule in rulebook.rules if rule.reads_workloads == reads_workloads)
     return [rule for rule in rules if rule.can_run(state.outdated, state.unread)]
 
 

@@ -6,10 +6,8 @@ from dashboard.demo.clusters import MEMBER_NAMESPACE
 from dashboard.demo.store import Json
 from dashboard.demo.surroundings import pods
 
-_SPEC = {
-    "schedulerName": "volcano",
-    "containers": [{"name": "main", "image": "example.com/batch:1"}],
-}
+_CONTAINER = {"name": "main", "image": "example.com/batch:1"}
+_SPEC = {"schedulerName": "volcano", "containers": [_CONTAINER]}
 
 
 def around(group: Json, vcjob: Json | None) -> Iterator[Json]:
@@ -57,11 +55,8 @@ def _pods(group: Json, vcjob: Json | None, at: str) -> Iterator[Json]:
     if vcjob:
         metadata_fields["labels"] = {"volcano.sh/job-name": owner["name"]}
         metadata_fields["ownerReferences"] = [owner]
-        suffixes = [
-            f"-{task['name']}-{number}"
-            for task in vcjob["spec"]["tasks"]
-            for number in range(task["replicas"])
-        ]
+        tasks = vcjob["spec"]["tasks"]
+        suffixes = [f"-{task['name']}-{i}" for task in tasks for i in range(task["replicas"])]
     elif owner["kind"] == "Pod":
         metadata_fields["uid"], suffixes = owner["uid"], [""]
     else:

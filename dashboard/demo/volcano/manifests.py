@@ -132,11 +132,8 @@ def pod_group(job: DemoJob) -> Json:
 
 
 def _job_status(job: DemoJob) -> Json:
-    times = {
-        "Pending": job.created_at,
-        "Running": job.started_at,
-        "Failed" if job.fails else "Completed": job.finished_at,
-    }
+    end = "Failed" if job.fails else "Completed"
+    times = {"Pending": job.created_at, "Running": job.started_at, end: job.finished_at}
     phases = [(phase, timestamp(at)) for phase, at in times.items() if at]
     status: Json = {
         "conditions": [{"status": phase, "lastTransitionTime": at} for phase, at in phases],

@@ -128,12 +128,8 @@ def _preemptions(queue: Queue, names: set[str], window: TimeRange) -> list[tuple
     else:
         dimension_ids = [pk for pk, scope in scopes if scope.cluster_queue == queue.name]
     start, end = map(micros, window)
-    rows = Ending.objects.filter(
-        Ending.are_evictions(True),
-        dimension__in=dimension_ids,
-        at__range=(start, end),
-        reason=reason,
-    )
+    evictions = Ending.objects.filter(Ending.are_evictions(True), reason=reason)
+    rows = evictions.filter(dimension__in=dimension_ids, at__range=(start, end))
     width = max(MICRO, (end - start) // _MARKS_ACROSS)
     slices = rows.values(stretch=F("at") / width).annotate(first=Min("at"), size=Count("*"))
     marks = slices.values_list("first", "size")

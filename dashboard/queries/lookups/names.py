@@ -13,12 +13,8 @@ from dashboard.queries.access import any_of
 from dashboard.schedulers.lookups import RANDOM_SUFFIX
 from dashboard.schedulers.registry import SCHEDULERS
 
-_SUFFIXES = {
-    job.kind: re.compile(job.suffix)
-    for scheduler in SCHEDULERS.values()
-    for job in scheduler.lookups.job_kinds
-    if job.suffix
-}
+_JOB_KINDS = [job for scheduler in SCHEDULERS.values() for job in scheduler.lookups.job_kinds]
+_SUFFIXES = {job.kind: re.compile(job.suffix) for job in _JOB_KINDS if job.suffix}
 # A generated name has at most 63 characters. The Job's name is cut to fit, and an index is not.
 _CUT_SHORT = re.compile(rf"(?=.{{63}}$)(?P<start>.+?)(-\d+-)?{RANDOM_SUFFIX}")
 

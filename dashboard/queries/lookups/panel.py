@@ -276,9 +276,7 @@ class _PanelReader:
         ordered = [pods[name] for name in sorted(pods)]
         faulty_first = sorted(ordered, key=lambda pod: not pod_symptoms(pod, self._now))
         chosen = [pod.metadata for pod in faulty_first[:_PODS_ASKED_ABOUT]]
-        workload_objects = (
-            WorkloadObjectRef(POD, metadata.name, metadata.uid) for metadata in chosen
-        )
+        workload_objects = (WorkloadObjectRef(POD, pod.name, pod.uid) for pod in chosen)
         events = {ref: self._start_events(events_about(namespace, ref)) for ref in workload_objects}
         return ordered, is_cut, events
 

@@ -50,11 +50,8 @@ class CohortShares(NamedTuple):
     def at_the_ends(self) -> list[MemberShare]:
         """Return the members with the lowest and highest shares, and the one that gains next."""
         middle = range(_AT_EACH_END, len(self.members) - _AT_EACH_END)
-        return [
-            member
-            for index, member in enumerate(self.members)
-            if index not in middle or member.share.gains_next
-        ]
+        numbered = enumerate(self.members)
+        return [member for i, member in numbered if i not in middle or member.share.gains_next]
 
 
 def fair_shares_in(access: Access, cohort: Queue) -> CohortShares | None:

@@ -77,11 +77,8 @@ def outcome_report(period: ReportPeriod) -> Report[OutcomeRow]:
             totals.setdefault(scheduler, OutcomeRow(scheduler, ""))
         return [rows[key], totals[scheduler]]
 
-    endings = Ending.objects.filter(
-        dimension__in=period.dimension_rows,
-        at__gte=period.kept_start * MICRO,
-        at__lt=period.end * MICRO,
-    )
+    start, end = period.kept_start * MICRO, period.end * MICRO
+    endings = Ending.objects.filter(dimension__in=period.dimension_rows, at__gte=start, at__lt=end)
     counted = endings.filter(Ending.are_evictions(False)).values_list("dimension", "reason")
     for dimension_id, outcome, size in counted.annotate(size=Count("*")):
         for row in rows_of(dimension_id):

@@ -127,11 +127,8 @@ class QueueRules:
         statuses = [group.scheduling_status for group in groups]
         self.excluded = {name for status in statuses for name in status.ignored_resources}
         # Kueue tries one of several equal workloads, and leaves the rest without a message.
-        failed = (
-            group
-            for group in groups
-            if group.scheduling_status.message_hint == MessageHint.TOPOLOGY
-        )
+        hint = MessageHint.TOPOLOGY
+        failed = (group for group in groups if group.scheduling_status.message_hint == hint)
         self.without_topology_fit = [group.resources for group in failed]
         self._adjusted_requests = {
             (group.namespace, frozenset(written.items())): adjusted

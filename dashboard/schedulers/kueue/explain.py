@@ -358,10 +358,8 @@ class _QueueExplainer:
         flavors = self.queue.resource_groups.flavors
         if not self._cluster_state.flavors.keys() >= flavors:
             return causes.UNREAD(what="there is quota, but the queue's flavors cannot be read")
-        is_untried, requests = (
-            not group.scheduling_status.message_hint,
-            self.smallest_requests(group),
-        )
+        is_untried = not group.scheduling_status.message_hint
+        requests = self.smallest_requests(group)
         if is_untried and _needs_topology(self.queue, self._try_admit(group, requests)):
             return causes.UNREAD(what="there is quota, but only Kueue knows if nodes are free")
         # Kueue may then pick a flavor on which it hopes to preempt, and find too few targets there.

@@ -58,10 +58,8 @@ class SimulatedWorkload:
         self.reserved_at = _seconds(info.reserved_at)
         self.is_active, self.is_partial = self.state != INACTIVE, False
         # Nothing in its own status, such as a backoff, keeps it out of its queue.
-        self.is_queueable = self.group.scheduling_status.pending_reason in (
-            "",
-            PendingReason.DRAINED,
-        )
+        pending_reason = self.group.scheduling_status.pending_reason
+        self.is_queueable = pending_reason in ("", PendingReason.DRAINED)
         self.is_evicted = info.is_stopping  # It still holds its quota.
         self.eviction = "", ""  # The reason, and the uid of its preemptor.
         self.is_new = False  # Kueue has not tried it since it came, or since its queue was resumed.

@@ -6,6 +6,7 @@ from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.volcano import configuration, quota, submissions
 from dashboard.schedulers.volcano.actions import VolcanoActor, closing
+from dashboard.schedulers.volcano.configuration import CONFIG_MAP_NAME, PLUGIN
 from dashboard.schedulers.volcano.explain import VolcanoExplainer
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
@@ -19,12 +20,7 @@ class Volcano(VolcanoReader, Scheduler):
     words = WORDS
     lookups = VolcanoLookups()
     actor = VolcanoActor()
-    options = (
-        configuration.PLUGIN,
-        configuration.CONFIG_MAP_NAME,
-        DEPLOYMENT_NAME,
-        closing.COMMAND_NAMESPACE,
-    )
+    options = (PLUGIN, CONFIG_MAP_NAME, DEPLOYMENT_NAME, closing.COMMAND_NAMESPACE)
     deployment = DEPLOYMENT_NAME
     named_levels = (Level.CLUSTER_QUEUE, Level.COHORT)
 

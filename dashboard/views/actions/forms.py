@@ -177,8 +177,5 @@ class ActionForm(forms.Form):
 
 def _halves(resource: str, amounts: Mapping[str, Decimal | None]) -> dict[str, str]:
     """Halve each amount, rounding up to whole units. Omit what is unset or cannot get smaller."""
-    return {
-        name: as_quantity(resource, Decimal(ceil(amount / 2)))
-        for name, amount in amounts.items()
-        if amount and amount >= 2
-    }
+    halves = {name: ceil(amount / 2) for name, amount in amounts.items() if amount and amount >= 2}
+    return {name: as_quantity(resource, Decimal(half)) for name, half in halves.items()}

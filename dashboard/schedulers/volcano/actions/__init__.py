@@ -46,11 +46,8 @@ class VolcanoActor(Actor):
 
     def operations_for(self, target: TargetRecord, setup: Setup) -> dict[str, Availability]:
         if isinstance(target, QueueRecord):
-            return (
-                quota.pause_offers(target)
-                | closing.operations_for(target)
-                | quota.quota_offers(target)
-            )
+            offers = quota.pause_offers(target) | closing.operations_for(target)
+            return offers | quota.quota_offers(target)
         return {
             Operation.SET_PRIORITY: Availability(target.state in UNSTARTED_STATES),
             Operation.DEACTIVATE: _NEVER_INACTIVE,

@@ -202,10 +202,7 @@ def _reported_status(status: _QueueStatus) -> ReportedStatus:
     pending, reserved, admitted = counts if any(counts) else (None, None, None)
     amounts = sorted(_parse_non_negative(status.allocated or {}).items())
     allocated = tuple(Allocation(None, resource, amount) for resource, amount in amounts)
+    known = None if status.allocated is None else allocated
     return ReportedStatus(
-        state=status.state,
-        pending=pending,
-        reserved=reserved,
-        admitted=admitted,
-        allocated=None if status.allocated is None else allocated,
+        state=status.state, pending=pending, reserved=reserved, admitted=admitted, allocated=known
     )
