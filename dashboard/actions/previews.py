@@ -62,12 +62,12 @@ def preview(access: Access, plan: ActionPlan) -> Preview:
     """Simulate the plan, and describe the result without anything that the user may not see."""
     cluster, forecast = plan.cluster, _forecast(access, plan)
     changes = [change for _, change in plan.changes if not change.is_in_force] or [plan.change]
-    managers = _managers(plan)
+    deploy_tools = _managers(plan)
     pending_warning, objection = _pending_warning(plan), plan.action.objection(forecast)
     warnings = [
         pending_warning,
         objection,
-        *_manager_warnings(managers),
+        *_manager_warnings(deploy_tools),
         *plan.warnings,
         *(warning for change in changes for warning in change.warnings),
         *_forecast_warnings(plan, forecast),
@@ -77,9 +77,9 @@ def preview(access: Access, plan: ActionPlan) -> Preview:
     def redacted(sentences: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(map(plan.context.without_hidden_queues, filter(None, sentences))))
 
-    expected, evicts = plan.expected, forecast.evicts
-    if plan.action.evicts:
-        expected += EVICTIONS_SEPARATOR + ".".join(map(_digest, (*evicts.named, *evicts.hidden)))
+    token, evicts = plan.expected, forecast.evicts
+    if plan.action.evicts:  # The user confirms these evictions, and no others.
+        token += EVICTIONS_SEPARATOR + ".".join(map(_digest, (*evicts.named, *evicts.hidden)))
     return Preview(
         forecast,
         cluster.polled_at,
@@ -87,11 +87,11 @@ def preview(access: Access, plan: ActionPlan) -> Preview:
         warnings=redacted(warnings),
         caveats=redacted([*_caveats(plan), *forecast.caveats, *plan.caveats]),
         commands=list(_commands(plan, cluster.context if access.sees_all(cluster) else "")),
-        manifest="---\n".join(_manifests(plan, managers)),
+        manifest="---\n".join(_manifests(plan, deploy_tools)),
         pending_warning=pending_warning,
         objection=objection,
         findings=_new_findings(access, plan),
-        expected=expected,
+        expected=token,
     )
 
 

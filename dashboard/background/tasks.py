@@ -87,7 +87,7 @@ if settings.LOG_FORMAT == "json":
 
 @signals.setup_logging.connect
 def keep_our_logging(loglevel: int, **_: Any) -> None:
-    """With a receiver here, Celery leaves the handlers of the settings in place."""
+    """Keep Django's log handlers, which Celery replaces unless this signal has a receiver."""
     logging.getLogger("celery").setLevel(loglevel)
     get_logger().propagate = True  # The pool's logger tells of processes that were killed.
 

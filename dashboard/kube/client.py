@@ -67,16 +67,16 @@ class Client:
             for pool in self._pools.values():
                 pool.clear()
 
-    def get(self, shape: type[T], path: str, query: Query | None = None) -> T:
-        return self.decode(shape, b"".join(self._send("GET", path, query)))
+    def get(self, into: type[T], path: str, query: Query | None = None) -> T:
+        return self.decode(into, b"".join(self._send("GET", path, query)))
 
-    def get_on_shared_connection(self, shape: type[T], path: str, query: Query, retry: bool) -> T:
+    def get_on_shared_connection(self, into: type[T], path: str, query: Query, retry: bool) -> T:
         """Get a small answer over one connection for all threads, which saves TLS handshakes.
 
         A thread that is kept waiting opens its own. `retry` says whether to obey Retry-After."""
         has_lock = self._shared_connection.acquire(timeout=_SHARED_CONNECTION_WAIT_SECONDS)
         try:
-            return self.decode(shape, b"".join(self._send("GET", path, query, retry=retry)))
+            return self.decode(into, b"".join(self._send("GET", path, query, retry=retry)))
         finally:
             if has_lock:
                 self._shared_connection.release()
@@ -100,12 +100,12 @@ class Client:
     def write(self, method: str, path: str, query: Query, body: Body, content_type: str) -> None:
         b"".join(self._send(method, path, query, body, content_type))
 
-    def create(self, shape: type[T], path: str, body: dict[str, Any]) -> T:
-        return self.decode(shape, b"".join(self._send("POST", path, None, body)))
+    def create(self, into: type[T], path: str, body: dict[str, Any]) -> T:
+        return self.decode(into, b"".join(self._send("POST", path, None, body)))
 
-    def decode(self, shape: type[T], data: bytes | msgspec.Raw) -> T:
+    def decode(self, into: type[T], data: bytes | msgspec.Raw) -> T:
         try:
-            return msgspec.json.decode(data, type=shape)
+            return msgspec.json.decode(data, type=into)
         except (msgspec.DecodeError, RecursionError) as error:
             problem = f"{self.server} did not answer as Kubernetes does ({error})."
             advice = "Check the server's address, and any proxy in between."

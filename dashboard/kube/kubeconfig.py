@@ -84,7 +84,7 @@ class _KubeconfigFile(Struct, rename="kebab"):
 class NamedEntry(Confidential, Generic[T], frozen=True):
     """Holds a cluster, user or context. Only `read` checks it, so a broken one stops no other."""
 
-    shape: type[T]
+    entry_type: type[T]
     name: str
     path: Path  # Relative paths in the entry start at this file's folder.
     contents: list[Any]  # It has several if the file repeats the name.
@@ -94,9 +94,9 @@ class NamedEntry(Confidential, Generic[T], frozen=True):
             problem = f"The kubeconfig {self.path} has two entries named {self.name!r} in one list."
             raise NotConfigured(f"{problem} Remove or rename one.")
         try:
-            return msgspec.convert(self.contents[0], self.shape)
+            return msgspec.convert(self.contents[0], self.entry_type)
         except msgspec.ValidationError as error:
-            entry = f"The {_noun(self.shape)} {self.name!r} in the kubeconfig {self.path}"
+            entry = f"The {_noun(self.entry_type)} {self.name!r} in the kubeconfig {self.path}"
             raise NotConfigured(f"{entry} cannot be used ({error}). {_CHECK_IT}") from None
 
 
@@ -125,13 +125,16 @@ def read_kubeconfig(paths: str) -> Kubeconfig:
 
 
 def _add_entries(
-    merged: dict[str, NamedEntry[T]], items: Iterable[_ListItem | None], shape: type[T], path: Path
+    merged: dict[str, NamedEntry[T]],
+    items: Iterable[_ListItem | None],
+    entry_type: type[T],
+    path: Path,
 ) -> None:
     contents: dict[str, list[Any]] = {}
     for item in filter(None, items):
-        contents.setdefault(str(item.name), []).append(getattr(item, _noun(shape)))
+        contents.setdefault(str(item.name), []).append(getattr(item, _noun(entry_type)))
     for name, content in contents.items():
-        merged.setdefault(name, NamedEntry(shape, name, path, content))
+        merged.setdefault(name, NamedEntry(entry_type, name, path, content))
 
 
 def _read_file(path: Path) -> _KubeconfigFile | None:
@@ -196,6 +199,6 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
         return {str(key): value for key, value in mapping.items() if value is not None}
 
 
-def _noun(shape: type) -> str:
+def _noun(entry_type: type) -> str:
     """Return what a kubeconfig calls such an entry: a cluster, a user or a context."""
-    return shape.__name__.removesuffix("Config").lower()
+    return entry_type.__name__.removesuffix("Config").lower()

@@ -107,11 +107,11 @@ class KindReader(Generic[T]):
             page = self.client.get_on_shared_connection(ListPage, path, query, retry)
         except Forbidden:
             return self._newest_version()  # If that is refused too, its message makes more sense.
-        return self._version(page.metadata.resource_version)
+        return self._parse_version(page.metadata.resource_version)
 
     def _newest_version(self) -> int:
         page = self.client.get(ListPage, self._path, {"limit": 1})
-        return self._version(page.metadata.resource_version)
+        return self._parse_version(page.metadata.resource_version)
 
     def _resume(self, reached: int, target: int) -> tuple[KindChanges[T], int] | None:
         """Watch from `reached` up to `target`. Return None if only a list can get us there."""
@@ -144,7 +144,7 @@ class KindReader(Generic[T]):
             present.extend(map(self.parse, page.items or ()))
             page = following.result()
         present.extend(map(self.parse, page.items or ()))
-        reached = self._version(page.metadata.resource_version)
+        reached = self._parse_version(page.metadata.resource_version)
         cursor = Cursor(self.client.server, self._path, reached, now)
         return KindChanges(present, complete=True), cursor
 
@@ -161,12 +161,12 @@ class KindReader(Generic[T]):
                 metadata = self.client.decode(PartialObjectMetadata, event.object).metadata
                 if event.type != "BOOKMARK":
                     latest[metadata.uid] = (event.type == "DELETED", self.parse(event.object))
-                reached = self._version(metadata.resource_version)
+                reached = self._parse_version(metadata.resource_version)
                 if reached >= target:
                     break
         return reached
 
-    def _version(self, text: str) -> int:
+    def _parse_version(self, text: str) -> int:
         return self.client.decode(int, text.encode())
 
 

@@ -147,9 +147,9 @@ def _check_release(path: Path, database: sqlite3.Connection) -> bool:
 
 
 def _check_integrity(path: Path, database: sqlite3.Connection) -> None:
-    (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
-    if verdict != "ok":
-        raise DamagedFile(path, verdict)
+    (result,) = database.execute("PRAGMA quick_check(1)").fetchone()
+    if result != "ok":
+        raise DamagedFile(path, result)
     if orphan := database.execute("PRAGMA foreign_key_check").fetchone():
         table, row, parent, _ = orphan
         raise DamagedFile(path, f"row {row} of {table} refers to a row that {parent} lacks")

@@ -76,7 +76,7 @@ class Identity(TimeAwareModel):
 
     @property
     def tokens_stop_at(self) -> datetime:
-        """Return when their tokens stop. Only a sign-in shows that the provider knows them."""
+        """Return when the user's tokens expire. Only a sign-in proves that they still exist."""
         last_sign_in = self.user.last_login or self.user.date_joined
         return last_sign_in + timedelta(days=settings.TOKEN_SIGN_IN_DAYS)
 

@@ -267,7 +267,7 @@ class ActionStep(_OnTarget):
             earlier.add_reversal(earlier.entry)
 
     def add_reversal(self, entry: AuditEntry) -> "ActionStep | None":
-        """Add a step to that action which takes this one back."""
+        """Append to `entry` a step that reverts this one. Return None if nothing can revert it."""
         if not (self.target and (self.intent or self.undo)):
             return None
         same = {"intent": self.intent, "uid": self.uid, "setting": self.setting}

@@ -92,7 +92,9 @@ def read_changes(queues: QuerySet[Queue], start: int, end: int) -> list[StatsCha
 
 
 def _level_history(queues: QuerySet[Queue]) -> dict[int, list[tuple[int, str]]]:
-    """Return each queue's levels, each with its first second. A new child can make it a cohort."""
+    """Return for each queue the seconds at which its level changed, each with the new level.
+
+    A queue can become a cohort by gaining a child. Of two changes in one second, the last wins."""
     rows = QueueRevision.objects.filter(row_id__in=queues.values("pk")).order_by("since")
     by_queue: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
     for queue, since, level in rows.values_list("row_id", "since", "level"):
@@ -187,6 +189,7 @@ class ScopeResolver(NamedTuple):
 
     @classmethod
     def before(cls, installation: Installation, second: int) -> "ScopeResolver":
+        """Return a resolver with the cohorts and labels as they were just before that second."""
         last = second * MICRO - 1
         rows = QueueRevision.objects.filter(in_force_during(installation.cluster.pk, last, last))
         queues = rows.filter(scheduler=installation.adapter.name, level=Level.CLUSTER_QUEUE)
@@ -202,23 +205,28 @@ class ScopeResolver(NamedTuple):
 def scopes_for(
     installation: Installation, paths: set[QueuePath], poll: datetime
 ) -> dict[QueuePath, UsageScope]:
-    """Add to each path its cohort and its namespace's labels, as of this poll.
+    """Return each path together with its cohort and its namespace's labels, as of this poll.
 
-    A cluster queue that has gone counts as it last was, and so does all that went in this poll."""
+    A deleted cluster queue keeps its last cohort. A local queue or namespace that this poll found
+    deleted keeps its last cluster queue or labels."""
     queues = Queue.objects.filter(**installation.columns)
     names = {path.namespace for path in paths}
-    led_to = {}
+    last_parents = {}
     if not all(path.cluster_queue for path in paths):
         gone = queues.filter(level=Level.LOCAL_QUEUE, namespace__in=names, deleted_at=poll)
-        led_to = {(queue.namespace, queue.name): queue.parent for queue in gone}
-    above = {
-        path: path.cluster_queue or led_to.get((path.namespace, path.local_queue), "")
+        last_parents = {(queue.namespace, queue.name): queue.parent for queue in gone}
+    cluster_queues = {
+        path: path.cluster_queue or last_parents.get((path.namespace, path.local_queue), "")
         for path in paths
     }
-    cohorts = queues.filter(level=Level.CLUSTER_QUEUE, namespace="", name__in=set(above.values()))
+    wanted = set(cluster_queues.values())
+    rows = queues.filter(level=Level.CLUSTER_QUEUE, namespace="", name__in=wanted)
     now = series.micros(poll)
     namespaces = _namespace_revisions(installation, now - 1, now).filter(name__in=names)
     records = namespaces.order_by("until").values_list("name", "record")
     labels = {name: _labels_in(record) for name, record in records}
-    resolver = ScopeResolver(dict(cohorts.values_list("name", "parent")), labels)
-    return {path: resolver.scope(above[path], path.namespace, path.local_queue) for path in paths}
+    resolver = ScopeResolver(dict(rows.values_list("name", "parent")), labels)
+    return {
+        path: resolver.scope(cluster_queues[path], path.namespace, path.local_queue)
+        for path in paths
+    }

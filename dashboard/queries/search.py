@@ -139,12 +139,12 @@ def _search_workloads(access: Access, words: str) -> Matches:
         attach_causes_and_positions(rows)
         return rows
 
-    *before, name = _split(words)
-    is_its_pod = generated_from(name) | Q(other_names__contains=f" {name} ")
-    in_namespace = _in_typed_namespace(before)
+    *prefix, name = _split(words)
+    owns_named_pod = generated_from(name) | Q(other_names__contains=f" {name} ")
+    in_namespace = _in_typed_namespace(prefix)
     by_name = Case(
         When(in_namespace & (Q(job_name=name) | Q(name=name)), then=Rank.EXACT.value),
-        When(in_namespace & is_its_pod, then=Rank.BY_ITS_POD.value),
+        When(in_namespace & owns_named_pod, then=Rank.BY_ITS_POD.value),
         default=Rank.PARTIAL.value,
     )
     has_ended = Case(When(state__in=ENDED_STATES, then=1), default=0)

@@ -111,7 +111,7 @@ class Lookups(Protocol):
     hide_other_workloads: Callable[[str], str] | None = None
 
     def object_name(self, workload: WorkloadRecord, is_deleted: bool) -> str:
-        """Return the name of the object that stands in the queue, or "" if there is none now."""
+        """Return the name of the queued object, such as a PodGroup, or "" if none exists."""
 
     def workload_objects(self, workload: WorkloadNames) -> list[WorkloadObjectRef]:
         """Return the workload's objects. The first is the one whose UID the workload has."""

@@ -142,6 +142,7 @@ class ManagedMetadata(Metadata, frozen=True):
 
 @lru_cache(maxsize=64)
 def _settings_in(fields: bytes) -> list[str]:
+    """Return the paths in a manager's `fieldsV1` that lie in the spec, or are our own labels."""
     return [path for path in _paths(json.decode(fields)) if path.startswith(_SETTINGS)]
 
 

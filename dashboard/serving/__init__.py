@@ -1,1 +1,1 @@
-"""This package connects the site to its platform: the web server, proxies, probes and metrics."""
+"""This package connects Queuedeck to its platform: the web server, proxies, probes and metrics."""

@@ -131,7 +131,7 @@ class FitForm(forms.Form):
         self._access, self._queues = access, fit.submittable_queues(access)
         rows = self._queues.values_list("cluster__name", "pk", "namespace", "name")
         choices = [
-            (cluster, [(pk, f"{space}/{name}" if space else name) for _, pk, space, name in group])
+            (cluster, [(pk, f"{ns}/{name}" if ns else name) for _, pk, ns, name in group])
             for cluster, group in groupby(rows, lambda row: row[0])
         ]
         self.fields["queue"].choices = [("", "As the manifest says"), *choices]  # type: ignore[attr-defined]

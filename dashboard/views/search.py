@@ -146,7 +146,9 @@ def _job_lookups(access: Access, text: str, by_topic: dict[str, Matches]) -> lis
 
 
 def _sole_hit(access: Access, by_topic: dict[str, Matches], lookups: list[Hit]) -> Hit | None:
-    """Return the only match, or the only exact one. A lookup makes a partial match ambiguous."""
+    """Return the result to redirect to: the only match, or the only exact one.
+
+    `lookups` are offers to ask a cluster for a job. They make a partial match ambiguous."""
     ranks = sorted(rank for matches in by_topic.values() for rank in matches.first_ranks(2))
     if not ranks:
         return lookups[0] if lookups else None

@@ -73,7 +73,7 @@ def revise_queues(scope: PollScope) -> list[QueueEdit]:
 
 
 def revise_pending_queues(scope: PollScope, changed: list[_Columns], gone: list[str]) -> None:
-    """Begin a revision of each changed row, given by its columns, and end those of `gone`."""
+    """Begin a revision of each changed `PendingQueue`, and end those of the names in `gone`."""
     new = {row["name"]: {column: row[column] for column in PENDING_COLUMNS} for row in changed}
     shared = scope.columns | {"kind": ""}
     _revise_by_name(PendingQueueRevision, shared, scope.at, dict.fromkeys(gone) | new)

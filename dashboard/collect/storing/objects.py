@@ -133,15 +133,16 @@ def note_recreated_namespaces(scope: PollScope, new: list[SupportRecord]) -> Non
     """Record which new namespaces replace deleted ones. Workloads must be stored first."""
     for batch in batched(new):
         records = {record.name: record for record in batch}
-        noted = list(DeletedNamespace.objects.filter(cluster=scope.cluster, name__in=records))
-        for row in noted:
+        deletions = list(DeletedNamespace.objects.filter(cluster=scope.cluster, name__in=records))
+        for row in deletions:
             if row.uid and row.uid == _uid(records[row.name]):  # A dump had only left it out.
                 row.delete()
             elif row.replaced_at is None:
                 row.replaced_at = _created_at(records[row.name])
                 row.save()
-        others = list(records.keys() - {row.name for row in noted})
-        for name in _namespaces_with_rows(scope, others, deleted_at__isnull=False):
+        # Deleted queues or workloads may reveal an earlier namespace that no poll saw go.
+        unrecorded = list(records.keys() - {row.name for row in deletions})
+        for name in _namespaces_with_rows(scope, unrecorded, deleted_at__isnull=False):
             _note_unseen_deletion(scope, records[name])
 
 

@@ -116,12 +116,14 @@ class KueueController:
     def _submit(self, job: Job, at: datetime) -> None:
         self._jobs[job.uid] = self._changed[job.uid] = job
         route = job.team.name, job.local_queue, job.team.name
-        shape = route, job.units, job.accelerator, job.flaw, job.is_active
-        if shape not in self._groups:
+        group_key = route, job.units, job.accelerator, job.flaw, job.is_active
+        if group_key not in self._groups:
             record = _parse(manifests.workload(job))
             status = record.scheduling_status
-            self._groups[shape] = WorkloadGroup(*route, record.state, record.resources, 1, status)
-        group, key = self._groups[shape], sort_key(job.priority, job.created_at, job.uid)
+            self._groups[group_key] = WorkloadGroup(
+                *route, record.state, record.resources, 1, status
+            )
+        group, key = self._groups[group_key], sort_key(job.priority, job.created_at, job.uid)
         checks = _CHECK_TAKES if job.team.is_checked else timedelta()
         info = WorkloadInfo(job.uid, group, key, job.priority, at, at, at + checks, False)
         run_time = timedelta(seconds=round(job.runtime.total_seconds()))

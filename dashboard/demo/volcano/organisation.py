@@ -127,7 +127,7 @@ class DemoJob:
 
     @property
     def phase(self) -> str:
-        """The phase of its PodGroup."""
+        """Return the phase of its PodGroup."""
         if self.started_at:
             return "Completed" if self.finished_at else "Running"
         return "Inqueue" if self.enqueued_at else "Pending"

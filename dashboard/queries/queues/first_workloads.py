@@ -50,14 +50,14 @@ def read_first_workloads(access: Access, queue: Queue) -> FirstWorkloads:
     columns = workload_filter(queue)
     workloads = access.workloads().filter(**queue.installation.columns, **columns)
     pending = StoredPendingQueue(queue.installation, columns["cluster_queue"])
-    if (queue.pending or 0) > LARGE_QUEUE:
+    if (queue.pending or 0) > LARGE_QUEUE:  # Read only as far as the last workload to show.
         queued = pending.queued.filter(scheduling_hash__in=sql_list(pending.record.queued_hashes))
         keys = (queued & workloads).order_by("sort_key").values_list("sort_key", flat=True)
-        pending.up_to = keys[_MAX_WORKLOADS - 1 :].first() or ""
+        pending.last_sort_key = keys[_MAX_WORKLOADS - 1 :].first() or ""
     is_shown = {
-        scheduling_hash: access.sees(queue.cluster, local_queue[0])
-        and (not queue.namespace or local_queue == (queue.namespace, queue.name))
-        for scheduling_hash, local_queue in pending.local_queues.items()
+        scheduling_hash: access.sees(queue.cluster, namespace)
+        and (not queue.namespace or (namespace, name) == (queue.namespace, queue.name))
+        for scheduling_hash, (namespace, name) in pending.local_queues.items()
     }
     pks, scheduling_hashes = pending.ordered
     front = list(islice(compress(pks, map(is_shown.get, scheduling_hashes)), _MAX_WORKLOADS))

@@ -101,10 +101,10 @@ def _first_startable(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:
 
 def attach_quotas(queues: Sequence[Queue]) -> None:
     """Set each queue's `quotas` and `quota_notes`. These reveal nothing of other queues."""
-    scopes: defaultdict[tuple[int, str], list[Queue]] = defaultdict(list)
+    by_installation: defaultdict[tuple[int, str], list[Queue]] = defaultdict(list)
     for queue in queues:
-        scopes[queue.cluster_id, queue.scheduler].append(queue)
-    for wanted in scopes.values():
+        by_installation[queue.cluster_id, queue.scheduler].append(queue)
+    for wanted in by_installation.values():
         installation = wanted[0].installation
         above = (QueueKey(Level.CLUSTER_QUEUE, queue.parent) for queue in wanted if queue.namespace)
         needed = cached_queues(installation, {*_needed_for_any_headroom(installation), *above})

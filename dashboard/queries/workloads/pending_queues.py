@@ -1,4 +1,4 @@
-"""Gives workloads their pending cause and position in line, and filters and sorts by those."""
+"""Gives workloads their pending cause and queue position, and filters and sorts by those."""
 
 from array import array
 from bisect import bisect, bisect_left, bisect_right
@@ -73,10 +73,10 @@ def _queued_workloads(scope: tuple[int, str], queues: Iterable[str] | None) -> Q
     return rows.filter(state__in=QUEUED_STATES, sort_key__gt="")
 
 
-def _read_in_order(records: _Records, up_to: str = "") -> _Ordered:
+def _read_in_order(records: _Records, last_sort_key: str = "") -> _Ordered:
     """Read the workloads of each pending queue in order, from an index alone: there may be many.
 
-    With `up_to`, a list may end after its last workload whose sort key is not above that."""
+    With `last_sort_key`, the workloads that sort after it may be left out."""
     ordered = dict.fromkeys(records, OrderedWorkloads())
     for scope, names in _names_by_scope(records).items():
         by_name = {name: records[*scope, name] for name in names}
@@ -88,8 +88,10 @@ def _read_in_order(records: _Records, up_to: str = "") -> _Ordered:
             columns.append(Case(if_marked, default=Value("", models.TextField())))
         rows = _queued_workloads(scope, by_name if len(by_name) < _MAX_NAMED else None)
         rows = rows.order_by("cluster_queue", "sort_key")
-        if up_to and not any(order.turns for order in orders):
-            rows = rows.filter(sort_key__lte=max([up_to, *(order.front for order in orders)]))
+        if last_sort_key and not any(order.turns for order in orders):
+            rows = rows.filter(
+                sort_key__lte=max([last_sort_key, *(order.front for order in orders)])
+            )
         for name, queue_rows in groupby(rows.values_list(*columns), itemgetter(2)):
             if name in by_name:
                 ordered[*scope, name] = _order_rows(by_name[name], list(queue_rows))
@@ -206,7 +208,7 @@ class StoredPendingQueue:
 
     installation: Installation
     cluster_queue: str
-    up_to: str = ""  # See `_read_in_order`.
+    last_sort_key: str = ""  # See `_read_in_order`.
 
     @property
     def key(self) -> PendingQueueKey:
@@ -222,7 +224,7 @@ class StoredPendingQueue:
 
     @cached_property
     def ordered(self) -> OrderedWorkloads:
-        return _read_in_order({self.key: self.record}, self.up_to)[self.key]
+        return _read_in_order({self.key: self.record}, self.last_sort_key)[self.key]
 
     @cached_property
     def local_queues(self) -> _LocalQueues:

@@ -184,6 +184,9 @@ class _FlavorAssigner:
         return best, 0
 
     def _try_flavor(self, option: Amounts, assigned: Amounts) -> _FlavorFit | None:
+        """Tell how a request fits on one flavor, or return None if no preemption could help.
+
+        `assigned` is what earlier pod sets take. A height is that of the cohort that would lend."""
         queue = self._queue
         usage: Amounts = {}
         lacking: list[FlavorResource] = []

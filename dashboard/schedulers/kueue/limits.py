@@ -170,17 +170,18 @@ def invalidated_queues(
 
 
 def _thresholds(tree: QuotaTree, path: Sequence[QueueKey], borrowing: bool) -> Iterator[Decimal]:
-    """Yield all through which the usage of other queues can reach a member of `path[0]`.
+    """Yield what a cohort has available, under each of the assumptions that `QueueLimits` makes.
 
-    With `borrowing`, add the amounts from which each cohort borrows. They steer which flavor one
-    pod set takes, and so what is left for the next."""
-    cohort, local = tree.node(path[0]), ZERO
+    `path` leads from the cohort to its root. Other queues affect its children only through these.
+    With `borrowing`, also yield how much it can take before each cohort on the path must borrow.
+    That steers which flavor one pod set takes, and so what is left for the next."""
+    cohort, unlent = tree.node(path[0]), ZERO
     yield cohort.available()
     yield tree.without_lending_limits.node(cohort.key).available()
-    for step in path[:-1]:
-        yield cohort.available({step})
-        yield cohort.available(set(path) - {step})
+    for borrower in path[:-1]:
+        yield cohort.available(unlimited={borrower})
+        yield cohort.available(unlimited=set(path) - {borrower})
         if borrowing:
-            node = tree.node(step)
-            yield local + node.subtree_quota - node.usage
-            local += node.local_available
+            node = tree.node(borrower)
+            yield unlent + node.subtree_quota - node.usage
+            unlent += node.local_available

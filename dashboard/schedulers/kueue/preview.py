@@ -78,7 +78,7 @@ def simulate(
         stranded += preview.stranded(Snapshot.empty(root, kueue.hierarchy, cluster_state))
         caveats += (*preview.caveats_on_starts(), *preview.caveats_on_evictions(stopped))
         preempts = any(queue.preempts for queue in tree.snapshot.cluster_queues.values())
-        is_cut_short |= tree.snapshot.is_out_of_effort and preempts and not tree.preemptions_loop
+        is_cut_short |= tree.snapshot.is_out_of_effort and preempts and not tree.has_preemption_loop
         # Whoever starts after this extra requeue would fit, but Kueue may not try it again.
         if tree.may_have_missed:
             tree.must_requeue = True
@@ -217,7 +217,7 @@ class _TreePreview:
             is_drained = pending.queue.record.stop_policy == DRAIN and info.group.state == ADMITTED
             if is_drained and self._before.queues[local_queue_key(info.group)].is_stopped:
                 yield LATE_DRAIN
-        if self._tree.preemptions_loop:
+        if self._tree.has_preemption_loop:
             yield GOES_ROUND
 
     def _returns_from_drain(self, workload: SimulatedWorkload) -> bool:

@@ -280,12 +280,12 @@ class SimulatedTree:
         self.cycles = SchedulingCycles(self.snapshot, self.pending, self._admit, self._preempt)
         self.must_requeue = False  # Kueue is about to retry the inadmissible workloads.
         self.may_have_missed = False  # An inadmissible workload may fit, with no requeue to come.
-        self.preemptions_loop = False
+        self.has_preemption_loop = False
         self._admitted: dict[str, AdmittedWorkload] = {}
         self._queued: dict[str, tuple[PendingWorkloads, QueuedWorkload]] = {}
         self._stopping: dict[str, SimulatedWorkload] = {}
         self._routes: dict[tuple[str, str], PendingWorkloads | None] = {}
-        self._untried: list[SimulatedWorkload] = []
+        self._new_or_edited: list[SimulatedWorkload] = []
         self._evictions: Counter[str] = Counter()
         # The inadmissible workloads go in first, as they decide which of the others are skipped.
         untried = []
@@ -327,7 +327,7 @@ class SimulatedTree:
         else:
             pending.push(queued, is_new=workload.is_new and not workload.is_edited)
             self.may_have_missed |= pending.would_skip(queued)
-            self._untried.append(workload)
+            self._new_or_edited.append(workload)
 
     def remove(self, workload: SimulatedWorkload) -> None:
         """Take a workload out of the snapshot or out of its queue."""
@@ -355,7 +355,7 @@ class SimulatedTree:
         self.kueue.release(workload)
         self._evictions[workload.info.uid] += 1
         if self._evictions[workload.info.uid] > _MAX_EVICTIONS:
-            self.preemptions_loop, self.snapshot.max_effort = True, 0
+            self.has_preemption_loop, self.snapshot.max_effort = True, 0
         self.enqueue(workload)
 
     def status_changed(self, cluster_queue: str) -> None:
@@ -363,14 +363,15 @@ class SimulatedTree:
         self.must_requeue |= len(self.snapshot.cluster_queues[cluster_queue].path) > 2
 
     def schedule(self) -> None:
+        """Reset what is counted for one moment, and run scheduling cycles until nothing changes."""
         self.snapshot.effort, self.snapshot.max_effort = 0, self.kueue.max_effort
-        self.preemptions_loop = False
+        self.has_preemption_loop = False
         self._evictions.clear()
         self.cycles.lost_ties.clear()
         self.run_until_idle()
-        for workload in self._untried:
+        for workload in self._new_or_edited:
             workload.is_new = workload.is_edited = False
-        self._untried.clear()
+        self._new_or_edited.clear()
 
     def run_until_idle(self) -> None:
         """Alternate cycles with requeues and releases.

@@ -219,7 +219,7 @@ class Snapshot:
             if cohort.parent:
                 cohort.parent.height = max(cohort.parent.height, cohort.height + 1)
         # A preview bounds its work. Effort is counted in steps of about the same cost.
-        self.effort, self.max_effort = 0, inf
+        self.effort, self.max_effort = 0, inf  # Steps of computation are counted, to bound time.
         # Queues that list the same flavors and resources share their groups, and so the caches.
         self.resource_groups: dict[FlavorResources, ResourceGroups] = {}
         self.generation = 0  # It grows when a workload is added, evicted or removed.

@@ -179,17 +179,17 @@ class _QueueTotals:
         self.counts[group.state] += size
         if group.state != WorkloadState.PENDING:
             held = held_by_flavor_resource(group.resources.held)
-            add_into(self.allocated, {row: amount * size for row, amount in held.items()})
+            add_into(self.allocated, {key: amount * size for key, amount in held.items()})
             return
         covers_pods = any(quota.resource == "pods" for quota in quotas)
         for pod_set in group.resources.pod_sets:
             requests = with_pod_count(pod_set) if covers_pods else pod_set.requests
             total = {resource: amount * size for resource, amount in requests.items()}
             add_into(self.demand_by_resource, total)
-            rows = [(quota.flavor, quota.resource) for quota in quotas if quota.resource in total]
-            flavors = {name: cluster_state.flavors.get(name or "") for name, _ in rows}
+            keys = [(quota.flavor, quota.resource) for quota in quotas if quota.resource in total]
+            flavors = {name: cluster_state.flavors.get(name or "") for name, _ in keys}
             matching = {name for name in flavors if suits(flavors[name], pod_set.placement)}
-            add_into(self.demand, {row: total[row[1]] for row in rows if row[0] in matching})
+            add_into(self.demand, {key: total[key[1]] for key in keys if key[0] in matching})
 
 
 def _add_up(cluster_state: ClusterState, hierarchy: Hierarchy) -> dict[QueueKey, _QueueTotals]:

@@ -146,7 +146,7 @@ class VolcanoExplainer(PendingExplainer):
     ) -> Obstacle:
         """Return why allocate would refuse a new job."""
         if failed:
-            return min((self._at_limit(check, job, False) for check in failed), key=_precedence)
+            return min((self._obstacle_for(check, job, False) for check in failed), key=_precedence)
         if hint == MessageHint.NOT_TRIED and self._may_share_by_weight:
             return causes.AT_SHARE(name=group.cluster_queue)
         obstacle = self._from_message(group, job, hint, is_at_capability=False)
@@ -209,7 +209,7 @@ class VolcanoExplainer(PendingExplainer):
         obstacles: dict[str, Obstacle] = {}
         for check in failed:
             if check.queue or at_enqueue:
-                obstacle = self._at_limit(check, job, at_enqueue)
+                obstacle = self._obstacle_for(check, job, at_enqueue)
                 obstacles.setdefault(obstacle.cause.label, obstacle)
         hint = group.scheduling_status.message_hint
         if not at_enqueue and (told := self._from_message(group, job, hint, bool(obstacles))):
@@ -219,7 +219,7 @@ class VolcanoExplainer(PendingExplainer):
             obstacles[cluster_full.cause.label] = cluster_full
         return list(obstacles.values())
 
-    def _at_limit(self, check: ResourceCheck, job: JobInfo, at_enqueue: bool) -> Obstacle:
+    def _obstacle_for(self, check: ResourceCheck, job: JobInfo, at_enqueue: bool) -> Obstacle:
         if check.queue is None:
             cause = causes.OVERUSED if at_enqueue else causes.CLUSTER_FULL
         elif check.needed <= check.available + check.inqueue:

@@ -33,6 +33,7 @@ def stored_nodes(cluster_state: ClusterState) -> list[SupportRecord]:
 
 
 def _selects(placement: Placement, node: SupportRecord) -> bool:
+    """Tell whether a pod's selectors allow the node. One with unknown labels is allowed."""
     return node.labels is None or placement.selects(node.labels)
 
 
@@ -77,7 +78,7 @@ class IdleResources:
 
     def scarcest_resource(self, task: TaskSpec) -> str:
         """Return the resource that the most nodes lack for a pod."""
-        self.first_fit(task)
+        self.first_fit(task)  # This fills `_lacking`.
         return max(task.node_requests, key=lambda need: self._lacking.get(need, 0).bit_count())[0]
 
 

@@ -125,7 +125,7 @@ class SimulatedVolcano(SimulatedScheduler):
                 else:
                     snapshot.set_state(job, _STATE_AFTER[action])
                     changed.append(job)
-        # A pipelined pod's claim lapses with the cycle. Whoever is first in the next gets the room.
+        # A pipelined pod's reservation ends with the cycle. The first in the next gets the room.
         for task in pipelined:
             snapshot.unassign(task)
             snapshot.requeue(task.job)

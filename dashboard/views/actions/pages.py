@@ -55,7 +55,7 @@ class WorkloadList(NamedTuple):
     is_unknown: bool = False
 
     @property
-    def more(self) -> int:
+    def unlisted(self) -> int:
         return len(self.affected.named) - len(self.rows)
 
 

@@ -108,6 +108,9 @@ def _validate_weight(text: str | None) -> str:
 
 
 def _plan_set_quota(edit: Edit, queue: QueueRecord, state: ClusterState) -> PlannedChange:
+    """Plan a patch of the queue's spec or, if it is paused, of the annotation with its saved quota.
+
+    In that case the later resume is dry-run too, so that Volcano's webhook checks the new quota."""
     resource, old_quota = edit.resource, queue.raw_fields["quota"]
     amounts = {field: text for field, text in edit.values.items() if field != WEIGHT}
     written = amounts_in(old_quota)
