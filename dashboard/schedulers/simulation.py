@@ -39,7 +39,8 @@ class SimulatedScheduler(Protocol):
         """Run scheduling cycles until nothing more happens, and return what did happen."""
 
     def next_deadline(self) -> datetime | None:
-        """Return when it will next act without being told anything, as when a check passes."""
+        """Return when it will next act by itself, as when a check passes. This is optional."""
+        return None
 
 
 class _Due(NamedTuple):

@@ -76,9 +76,6 @@ class SimulatedVolcano(SimulatedScheduler):
                 snapshot.set_has_pods(job, job.state != WorkloadState.PENDING)
             snapshot.requeue(job)
 
-    def next_deadline(self) -> None:
-        return None
-
     def schedule(self, now: datetime) -> list[Transition]:
         if not self._has_news or self._is_stalled():
             return []
