@@ -51,13 +51,13 @@ class Writer:
         self.columns = list(columns)
         self._given = [*self.columns, *shared]
         fields = {field.attname: field for field in model._meta.concrete_fields}
-        left = [name for name in fields if name not in self._given and not fields[name].primary_key]
-        rest = shared | {name: fields[name].get_default() for name in left}
-        self._all = [*self.columns, *rest]
+        unset = [name for name in fields if not (name in self._given or fields[name].primary_key)]
+        fixed = shared | {name: fields[name].get_default() for name in unset}
+        self._all = [*self.columns, *fixed]
         self._names = self._quoted(self._all)
         self._is_sqlite = self._connection.vendor == "sqlite"
         self._adapters = self._adapters_for(fields[name] for name in self.columns)
-        self._rest = _adapted(rest.values(), self._adapters_for(fields[name] for name in rest))
+        self._rest = _adapted(fixed.values(), self._adapters_for(fields[name] for name in fixed))
 
     def row(self, values: Iterable[Any]) -> Row:
         """Convert the values of `columns` to what the database takes."""
@@ -81,25 +81,27 @@ class Writer:
         self._execute(rows, f"ON CONFLICT ({self._quoted(unique)}) DO UPDATE SET {updates}")
 
     def _execute(self, rows: Sequence[Row], ending: str) -> None:
+        """Send one INSERT for the rows. `ending` is its ON CONFLICT clause, or is empty."""
         if not rows:
             return
-        whole = [row + self._rest for row in rows]
+        full_rows = [row + self._rest for row in rows]
         insert = f"INSERT INTO {self._table} ({self._names})"
         with self._connection.cursor() as cursor:
             if self._is_sqlite:
                 placeholders = ", ".join(["%s"] * len(self._all))
-                cursor.executemany(f"{insert} VALUES ({placeholders}) {ending}", whole)
+                cursor.executemany(f"{insert} VALUES ({placeholders}) {ending}", full_rows)
                 return
             # PostgreSQL would parse and plan the statement again for each row.
             source = f"json_populate_recordset(NULL::{self._table}, %s)"
-            named = [dict(zip(self._all, row, strict=True)) for row in whole]
+            json_rows = [dict(zip(self._all, row, strict=True)) for row in full_rows]
             sql = f"{insert} SELECT {self._names} FROM {source} {ending}"
-            cursor.execute(sql, [as_stored(named)])
+            cursor.execute(sql, [as_stored(json_rows)])
 
     def _quoted(self, names: Iterable[str]) -> str:
         return ", ".join(map(self._connection.ops.quote_name, names))
 
     def _adapters_for(self, fields: Iterable["models.Field[Any, Any]"]) -> _Adapters:
+        """Return the index and the converter of each field whose values the driver cannot take."""
         adapters: _Adapters = []
         for index, field in enumerate(fields):
             if isinstance(field, models.DateTimeField):

@@ -1,8 +1,7 @@
 """Gives a poll its time, and corrects history that a fast clock has dated in the future.
 
 The true times of those polls are lost, and only known to be past. So they keep their order, a
-microsecond apart, and the span since the last poll that was dated rightly is a gap.
-"""
+microsecond apart, and the span since the last poll that was dated rightly is a gap."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -65,7 +64,7 @@ class _TimeCorrection:
         self.last = now + len(future) * timedelta.resolution
 
     def moved(self, time: Any) -> Any:
-        """Take a datetime, a number of microseconds or None, and return the same type."""
+        """Return a time as corrected, in the type given: a datetime, microseconds or None."""
         if isinstance(time, int):
             return micros(self.now) + self._ranks[time] if time in self._ranks else time
         if time is None or time <= self.now:
@@ -74,16 +73,15 @@ class _TimeCorrection:
 
     def timeline(self, steps: tuple[TimelineEntry, ...]) -> tuple[TimelineEntry, ...]:
         """Leave the exact steps alone, since their times are the cluster's own."""
-        return tuple(
-            step if step.is_exact else replace(step, at=self.moved(step.at)) for step in steps
-        )
+        moved = (step if step.is_exact else replace(step, at=self.moved(step.at)) for step in steps)
+        return tuple(moved)
 
     def progress(self, progress: WorkloadProgress) -> WorkloadProgress:
         return replace(progress, read_at=self.moved(progress.read_at))
 
 
 def would_lose_folded_days(cluster: Cluster, now: datetime) -> bool:
-    """Tell whether a move would delete a folded day whose details have expired."""
+    """Tell whether moving history back to `now` would delete daily sums that cannot be redone."""
     expired = {"day__gte": to_epoch(now), "day__lt": Retention.of(cluster).detail_from}
     charts = models.ChartDay.objects.filter(cluster=cluster, **expired)
     usage = models.UsageDay.objects.filter(dimension__cluster=cluster, **expired)
@@ -136,16 +134,17 @@ def _dated_rows(cluster: Cluster) -> Iterator[_DatedRows]:
 
 
 def _move_rows(cluster: Cluster, table: _DatedRows, correction: _TimeCorrection) -> None:
+    """Correct the future times in one table's rows, also inside workloads' records."""
     every_row = table.rows.model._base_manager
     for keys in batched(list(table.after(correction.now).values_list("pk", flat=True))):
         for row in every_row.filter(pk__in=keys):
-            new = {column: correction.moved(getattr(row, column)) for column in table.columns}
+            moved = {column: correction.moved(getattr(row, column)) for column in table.columns}
             if isinstance(row, TimeSpanModel):
-                new |= span_columns(cluster.pk, new["since"], new["until"])
+                moved |= span_columns(cluster.pk, moved["since"], moved["until"])
             if isinstance(row, models.Workload | models.WorkloadRevision):
-                new["timeline"] = correction.timeline(row.timeline)
-                new["progress"] = correction.progress(row.progress)
-            every_row.filter(pk=row.pk).update(**new)
+                moved["timeline"] = correction.timeline(row.timeline)
+                moved["progress"] = correction.progress(row.progress)
+            every_row.filter(pk=row.pk).update(**moved)
 
 
 def _move_workload_parts(cluster: Cluster, correction: _TimeCorrection) -> None:
@@ -157,7 +156,7 @@ def _move_workload_parts(cluster: Cluster, correction: _TimeCorrection) -> None:
 
 
 def _unfold(cluster: Cluster, second: int) -> None:
-    """Have today folded again, if hours that are still to come have been folded into it."""
+    """Discard the hourly sums that reach past the Unix time `second`, to have them made again."""
     retention = Retention.of(cluster)
     # To take the lease away stops a tidying that is under way.
     retention.lease_holder, retention.lease_ends_at = "", None
@@ -174,7 +173,7 @@ def _unfold(cluster: Cluster, second: int) -> None:
 
 
 def date_poll(cluster: Cluster, lease: Lease, server_time: datetime | None) -> datetime:
-    """Return the time of a poll that is about to read, given the API server's time just now."""
+    """Return the time for a new poll. First move back any history that a fast clock has dated."""
     now, earlier_lead = clock.now(), max(cluster.clock_lead, timedelta())
     lead = now - (server_time or now)
     cluster.clock_lead_seconds = round(lead.total_seconds()) if abs(lead) > clock.MAX_SKEW else 0
@@ -185,8 +184,8 @@ def date_poll(cluster: Cluster, lease: Lease, server_time: datetime | None) -> d
     if cluster.is_dated_in_future:
         clocks_agree = server_time is not None and not cluster.clock_lead
         was_ahead = clocks_agree and cluster.polled_at - earlier_lead <= now + clock.MAX_SKEW
-        was_fast = was_ahead or _is_short_run_after_jump(cluster, cluster.polled_at, now)
-        if was_fast and not would_lose_folded_days(cluster, now):
+        clock_was_fast = was_ahead or _is_short_run_after_jump(cluster, cluster.polled_at, now)
+        if clock_was_fast and not would_lose_folded_days(cluster, now):
             dated = cluster.polled_at.isoformat(timespec="seconds")
             logger.warning(_MOVED_TO_PRESENT, cluster, dated)
             with transaction.atomic():
@@ -196,7 +195,7 @@ def date_poll(cluster: Cluster, lease: Lease, server_time: datetime | None) -> d
 
 
 def _note_jump(cluster: Cluster, now: datetime, elapsed: timedelta, gain: timedelta) -> None:
-    """Note whether our clock has just jumped ahead. It has gained `gain` on the API server's."""
+    """Note whether our clock has jumped: in `elapsed`, it gained `gain` on the API server's."""
     # If it has gained more than has elapsed, it is the API server's clock that has gone back.
     if clock.MAX_SKEW < gain <= elapsed + clock.MAX_SKEW and not clock.is_confirmed():
         cluster.clock_jumped_at = now

@@ -53,13 +53,13 @@ def enrol(target: PollTarget) -> Cluster:
 
 
 def _stored_name(name: str) -> str:
-    """Return a name that keeps one namespace's view apart from the whole, and from another's."""
+    """Return the cluster row's name: NAME/NAMESPACE if NAME has another namespace's data."""
     if not settings.NAMESPACE:
         return name
-    apart = f"{name}/{settings.NAMESPACE}"
-    is_taken = Cluster.objects.filter(name=name).exclude(namespace=settings.NAMESPACE)
-    has_own = Cluster.objects.filter(name=apart).exists()
-    return apart if has_own or is_taken.exclude(kinds={}).exists() else name
+    qualified = f"{name}/{settings.NAMESPACE}"
+    of_other_scope = Cluster.objects.filter(name=name).exclude(namespace=settings.NAMESPACE)
+    has_own = Cluster.objects.filter(name=qualified).exists()
+    return qualified if has_own or of_other_scope.exclude(kinds={}).exists() else name
 
 
 @transaction.atomic

@@ -34,10 +34,10 @@ def store(cluster: Cluster, readings: list[Reading], at: datetime, observed: boo
     every_reading, readings = readings, [reading for reading in readings if not reading.is_left_out]
     changes = ChangeSet()
     for scheduler in SCHEDULERS.values():
-        if its_readings := [reading for reading in readings if reading.scheduler is scheduler]:
+        if own_readings := [reading for reading in readings if reading.scheduler is scheduler]:
             scope = PollScope(cluster, scheduler, at)
-            changes |= _poll_scheduler(scope, its_readings)
-            required = [reading for reading in its_readings if reading.source.required]
+            changes |= _poll_scheduler(scope, own_readings)
+            required = [reading for reading in own_readings if reading.source.required]
             if required and not any(reading.is_served for reading in required):
                 installed.discard(scheduler.name)
             elif scope.was_read or not required:
@@ -55,14 +55,15 @@ def store(cluster: Cluster, readings: list[Reading], at: datetime, observed: boo
 
 
 def _poll_scheduler(scope: PollScope, readings: list[Reading]) -> ChangeSet:
+    """Store one scheduler's readings, then update its hierarchy, history, stats and actions."""
     never_read = {kind.name for kind in scope.unread_kinds}
     changes = _store_readings(scope, readings)
     if changes.moved_queues:
         changes |= queues.update_hierarchy(scope)
     if changes.reconfigured_queues:
-        reread = _only_read_anew(readings, changes)
+        only_reparsed = _only_read_anew(readings, changes)
         edits = revisions.revise_queues(scope)
-        real_edits = [edit for edit in edits if edit.queue.record.uid not in reread]
+        real_edits = [edit for edit in edits if edit.queue.record.uid not in only_reparsed]
         revisions.note_settings(scope, real_edits, never_read)
     changes |= _reassess(scope, changes)
     return changes | observe_poll(scope, changes.edited_queues)
@@ -79,6 +80,7 @@ def _only_read_anew(readings: list[Reading], changes: ChangeSet) -> set[str]:
 
 
 def _store_readings(scope: PollScope, readings: list[Reading]) -> ChangeSet:
+    """Store each kind's objects and cursor, then update the scheduler's setup and workloads."""
     changes = ChangeSet()
     new_namespaces: list[SupportRecord] = []
     # Workloads come last, since they need to know where their local queues lead.
@@ -172,23 +174,23 @@ def _record_health(cluster: Cluster, readings: list[Reading], at: datetime, obse
     refused = [reading for reading in readings if reading.refusal and not reading.is_left_out]
     refused = [reading for reading in refused if not reading.source.is_quiet]
     vital = [reading for reading in refused if reading.source.is_vital]
-    once_read = {
+    read_before = {
         reading.source: state
         for reading in vital
         if (state := cluster.kind_state(reading.scheduler, reading.source.kind)).was_read
     }
-    since = min((state.refused_since or at for state in once_read.values()), default=None)
-    age = f"rest on what was read before {since:%Y-%m-%d %H:%M} UTC" if since else "are unknown"
-    cluster.error = _say_refusals(vital, f"Figures that need them {age}.") if vital else ""
+    since = min((state.refused_since or at for state in read_before.values()), default=None)
+    basis = f"rest on what was read before {since:%Y-%m-%d %H:%M} UTC" if since else "are unknown"
+    cluster.error = _say_refusals(vital, f"Figures that need them {basis}.") if vital else ""
     # One object needs a far smaller right than a whole kind, and so advice of its own.
     minor = [reading for reading in refused if not reading.source.is_vital]
     whole_kinds = [reading for reading in minor if not reading.source.named_by]
-    groups = whole_kinds, [reading for reading in minor if reading.source.named_by]
-    cluster.warnings = [_say_refusals(kinds, _REST_IS_FINE) for kinds in groups if kinds]
+    minor_groups = whole_kinds, [reading for reading in minor if reading.source.named_by]
+    cluster.warnings = [_say_refusals(kinds, _REST_IS_FINE) for kinds in minor_groups if kinds]
     if left_out:
         title = left_out[0].scheduler.title
         cluster.warnings.append(_say_refusals(left_out, f"{title} is left out."))
-    if any(source.required for source in once_read):
+    if any(source.required for source in read_before):
         cluster.is_interrupted = True
         return
     if cluster.polled_at and not observed and cluster.has_gap_before(at):

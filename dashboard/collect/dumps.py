@@ -43,9 +43,7 @@ class Dump(NamedTuple):
 def read_dumps(
     paths: Sequence[Path], complete_kinds: Iterable[str] | None = None, cluster: str = ""
 ) -> Dump:
-    """Parse the files. Whatever they lack of the complete kinds counts as gone.
-
-    By default the complete kinds are those that `dump_commands` lists."""
+    """Parse the files. What they lack of `complete_kinds` (by default, all) counts as gone."""
     readings: list[Reading] = []
     for scheduler in SCHEDULERS.values():
         readings += (Reading(scheduler, source) for source in scheduler.sources)
@@ -107,23 +105,23 @@ def _read_file(
 ) -> Counter[str]:
     """Add a file's objects to the readings and its cluster to `uids`. Count the ignored kinds."""
     ignored: Counter[str] = Counter()
-    is_ours = False
+    has_known_kind = False
     broken_end = None
     for dumped in read_dump(path):
         broken_end = None
         if (dumped.group, dumped.kind, dumped.name) == ("", NAMESPACE.name, "kube-system"):
             uids.update(filter(str.isprintable, [dumped.uid]))
-        takers = [reading for reading in readings if _wants(reading, dumped, cluster)]
-        for reading in takers:
+        matching = [reading for reading in readings if _wants(reading, dumped, cluster)]
+        for reading in matching:
             record = _add_object(reading, dumped, seen)
-            is_ours = True
+            has_known_kind = True
             if isinstance(record, UnparsedObject) and not dumped.is_whole:
                 broken_end = f"{dumped.kind} {record.name!r}: {record.message}"
-        if not takers:
+        if not matching:
             ignored[dumped.kind[:60]] += 1
     if broken_end:
         raise DumpError(f"is cut short, or ends in an object that cannot be read ({broken_end})")
-    if ignored and not is_ours:
+    if ignored and not has_known_kind:
         hint = _hint_at_option(ignored, readings)
         raise DumpError(f"has no {TITLES} objects, only the kind {min(ignored)!r}{hint}")
     return ignored
@@ -154,11 +152,11 @@ def _add_object(reading: Reading, dumped: DumpedObject, seen: _Seen) -> Parsed:
         raise DumpError(f"has a {kind.name} {version}, which Queuedeck cannot read")
     record = parse_object(reading.scheduler, kind, dumped.json)
     name = (reading.scheduler.name, kind.name, getattr(record, "namespace", ""), record.name)
-    state = hash(json.encode(record, order="deterministic"))
+    record_hash = hash(json.encode(record, order="deterministic"))
     if name not in seen:
-        seen[name] = state
+        seen[name] = record_hash
         reading.changes.present.append(record)
-    elif seen[name] != state:
+    elif seen[name] != record_hash:
         raise DumpError(
             f"has the {kind.name} {record.name!r} again, in another state. "
             "Load dumps of different moments one by one, each with its --at"
@@ -191,7 +189,7 @@ def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = Fa
         if its_readings and may_be_partial:
             its_readings = _SchedulerDump(cluster, scheduler, dump.readings).checked()
         readings += its_readings
-    if is_another := len({*dump.cluster_uids, cluster.uid} - {""}) > 1:
+    if mixes_clusters := len({*dump.cluster_uids, cluster.uid} - {""}) > 1:
         # Single objects that the dump lacks, such as a ConfigMap, were the other cluster's.
         given = {reading.source for reading in readings}
         for scheduler in {reading.scheduler for reading in readings}:
@@ -200,7 +198,7 @@ def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = Fa
                     readings.append(Reading(scheduler, source, KindChanges(complete=True)))
     cluster.uid = max(dump.cluster_uids, default=cluster.uid)
     commit(cluster, readings, at)
-    if is_another:
+    if mixes_clusters:
         cluster.warnings.append(
             "These dumps are of different clusters: their kube-system namespaces have different "
             "UIDs. Their history is now mixed. Give each cluster a --cluster name of its own."
@@ -218,14 +216,14 @@ def _queues_that_lack_their_workloads(cluster: Cluster, readings: Sequence[Readi
     complete = {reading.source for reading in readings if reading.changes.complete}
     names: list[str] = []
     for installation in cluster.installations:
-        # Otherwise statuses and workloads may be of different times.
+        # Unless all these kinds are complete, statuses and workloads may be of different times.
         sources = installation.adapter.sources
         if not complete >= {source for source in sources if source.affects_stats}:
             continue
         holding = Workload.objects.filter(**installation.columns, state__in=HOLDING_STATES)
         queues = Queue.objects.filter(**installation.columns, level=Level.CLUSTER_QUEUE)
-        idle = queues.filter(deleted_at=None).exclude(name__in=holding.values("cluster_queue"))
-        names += (queue.name for queue in idle if _seems_busy(queue.record.reported))
+        empty = queues.filter(deleted_at=None).exclude(name__in=holding.values("cluster_queue"))
+        names += (queue.name for queue in empty if _seems_busy(queue.record.reported))
     return sorted(names)
 
 
@@ -246,16 +244,14 @@ class _SchedulerDump:
         columns = Installation(cluster, scheduler).columns
         self.stored_queues = Queue.objects.filter(**columns, deleted_at=None)
         self.stored_workloads = Workload.objects.filter(**columns, state__in=COUNTED_STATES)
-        of_queues = (
-            reading.changes for reading in readings if reading.source.table == Table.QUEUES
-        )
-        records = (queue for changes in of_queues for queue in changes.present.of(QueueRecord))
+        of_queues = (reading for reading in readings if reading.source.table == Table.QUEUES)
+        records = (queue for read in of_queues for queue in read.changes.present.of(QueueRecord))
         self.queues = {queue.key: queue for queue in records}
         self.namespaces = {key.namespace for key in self.queues if key.namespace}
-        self.listed: Counter[QueueKey] = Counter()
+        self.listed: Counter[QueueKey] = Counter()  # How many workloads the dump has of each queue.
         self.unplaced = 0  # Any queue's status may count these workloads.
-        work = (reading for reading in readings if reading.source.is_workload)
-        (self.workloads,) = (reading for reading in work if reading.source.required)
+        of_workloads = (reading for reading in readings if reading.source.is_workload)
+        (self.workloads,) = (reading for reading in of_workloads if reading.source.required)
         for record in self.workloads.changes.present:
             workload = record.workload if isinstance(record, WorkloadPart) else record
             if isinstance(workload, WorkloadRecord | UnparsedObject):
@@ -266,12 +262,13 @@ class _SchedulerDump:
         }
 
     def _estimate(self, key: QueueKey) -> int:
-        """Weigh a queue that is in use, but whose status has no count, by what it would lose."""
+        """Guess the workload count of a queue in use whose status has none. It is at least 1."""
         if self.listed[key]:
             return 1
         return max(1, self.stored_workloads.filter(cluster_queue=key.name).count())
 
     def _count(self, workload: WorkloadRecord | UnparsedObject) -> None:
+        """Count a dumped workload under its local and cluster queue, or else as unplaced."""
         self.namespaces.add(workload.namespace)
         if isinstance(workload, UnparsedObject):
             self.unplaced += 1
@@ -285,7 +282,7 @@ class _SchedulerDump:
             self.unplaced += 1
 
     def checked(self) -> list[Reading]:
-        """Return the readings to store, or raise DumpError."""
+        """Return the readings to store. Raise DumpError if the dump lacks queues or workloads."""
         if self._has_only_a_namespaces_own_objects():
             self._check_workloads(Level.LOCAL_QUEUE)
             kept = {*self.present, *(source for source in self.sources if source.kind.namespaced)}
@@ -353,8 +350,8 @@ class _SchedulerDump:
         shared = (key for key in self.counted if key.level == Level.CLUSTER_QUEUE)
         lacking = [key for key in shared if self.counted[key] > self.listed[key] + self.unplaced]
         names = {key.name for key in lacking}
-        others = self.stored_workloads.exclude(namespace__in=self.namespaces)
-        lost = sum(name in names for name in others.values_list("cluster_queue", flat=True))
+        elsewhere = self.stored_workloads.exclude(namespace__in=self.namespaces)
+        lost = sum(name in names for name in elsewhere.values_list("cluster_queue", flat=True))
         local_queues = self.stored_queues.filter(level=Level.LOCAL_QUEUE)
         loses_local_queues = local_queues.exclude(namespace__in=self.namespaces).exists()
         if lost > _LAGGING_WORKLOADS or (lost and loses_local_queues):
@@ -366,22 +363,23 @@ class _SchedulerDump:
             )
 
     def _refusal(self, fault: str, lacking: Collection[Source]) -> DumpError:
+        """Build the error for a partial dump, with the `--kinds` flags that would load it."""
         present = [reading.source for reading in self.all_readings if reading.changes.present]
-        whole = [source for source in present if source not in lacking]
+        complete = [source for source in present if source not in lacking]
         remedy = ": see `queuedeck load --help`"
         if len(self.namespaces) == 1 and any(
             rows.exclude(namespace__in=["", *self.namespaces]).exists()
             for rows in (self.stored_queues, self.stored_workloads)
         ):
             # To take its namespaced kinds as complete would delete the other namespaces' objects.
-            whole = [source for source in whole if not source.kind.namespaced]
+            complete = [source for source in complete if not source.kind.namespaced]
             remedy = ", or give this dump a --cluster name of its own"
         # These are the kinds that are taken as complete without the flag.
-        every = [reading.source for reading in self.all_readings]
+        all_sources = [reading.source for reading in self.all_readings]
         sentences = [f"{fault}, so nothing was stored. Dump again with all kinds and -A{remedy}."]
-        if kinds := _kinds_flag(whole):
+        if kinds := _kinds_flag(complete):
             sentences.append(f"To keep what is stored of those it lacks, add `{kinds}`.")
-        sentences.append(f"If they really are gone, add `{_kinds_flag(every)}`.")
+        sentences.append(f"If they really are gone, add `{_kinds_flag(all_sources)}`.")
         return DumpError(" ".join(sentences))
 
 

@@ -62,9 +62,9 @@ def installed(cluster: Cluster, versions: Mapping[Kind, str]) -> list[Scheduler]
 def schedulers_left_out(
     client: Client, cluster: Cluster, served: Sequence[Scheduler], versions: Mapping[Kind, str]
 ) -> dict[Scheduler, dict[Source, Forbidden]]:
-    """Return the schedulers whose queues we were never allowed to read, with the refusals.
+    """Return the refusals of each scheduler that was never readable, if another one is.
 
-    That holds only beside one that we can read: whoever set the rights may want only that."""
+    Whoever set the rights may want only that other one."""
     refused = {}
     for scheduler in served:
         installation = Installation(cluster, scheduler)
@@ -109,6 +109,7 @@ def fetch(
     left_out = schedulers_left_out(client, cluster, served, versions)
 
     def read(scheduler: Scheduler, source: Source) -> Reading:
+        """Read one kind's changes. A 403, or a fault that spoils no stats, becomes a refusal."""
         kind = source.kind
         state = cluster.kind_state(scheduler, kind)
         cursor = state.cursor
@@ -143,15 +144,15 @@ def fetch(
             return Reading(scheduler, source, refusal=str(error))
 
     # All are read at once: each may wait seconds for a bookmark, and they should show one moment.
-    pending = {}
+    futures = {}
     for scheduler in SCHEDULERS.values():
         is_known = scheduler in served or scheduler.name in cluster.schedulers
         if is_known and scheduler not in left_out:
             sources = Installation(cluster, scheduler).sources
-            pending[scheduler] = [in_thread(partial(read, scheduler, source)) for source in sources]
+            futures[scheduler] = [in_thread(partial(read, scheduler, source)) for source in sources]
     readings: list[Reading] = []
     failures = []
-    for scheduler, reads in pending.items():
+    for scheduler, reads in futures.items():
         try:
             readings += [future.result() for future in reads]
         except KubeError as error:  # Nothing of it is stored, but the other scheduler goes on.
@@ -228,7 +229,7 @@ def local_queue_names(cluster: Cluster, readings: list[Reading]) -> dict[Positio
 def fetch_positions(
     client: Client, namespace: str, queues: dict[PositionsApi, set[str]]
 ) -> tuple[dict[str, ReportedPosition], list[str]]:
-    """Ask for the positions of the pending workloads, or return a warning. It uses no database."""
+    """Return pending workloads' queue positions by name, and warnings. This uses no database."""
     positions: dict[str, ReportedPosition] = {}
     try:
         for api, names in queues.items():

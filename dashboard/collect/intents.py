@@ -49,9 +49,9 @@ def current_settings(
 def notice_outside_changes(
     queue: Queue, record: QueueRecord | None, version: int, keys: Iterable[SettingKey] = ()
 ) -> None:
-    """Drop the intents for what someone else has changed, even if they later change it back.
+    """Drop the intents for settings that someone else changed, even if they later change back.
 
-    It also starts to keep the settings of `keys`, which a step is about to change."""
+    Also start to track the settings of `keys`, which a step is about to change."""
     stored = _read_intents(queue)
     changed = changed_outside(queue, record, stored)
     settings = current_settings(queue, record, stored, keys) if record else {}
@@ -61,8 +61,8 @@ def notice_outside_changes(
     is_gone = record is None or record.uid != stored.uid
     earlier, lost = stored.by_key, dict[int, str]()
     for key in changed:
-        now = None if record is None else queue.adapter.actor.value_of(record, key)
-        reason = f"{queue} was deleted." if is_gone else _say_change(queue, earlier[key], now)
+        new_value = None if record is None else queue.adapter.actor.value_of(record, key)
+        reason = f"{queue} was deleted." if is_gone else _say_change(queue, earlier[key], new_value)
         lost |= dict.fromkeys(earlier[key].steps_in_force, reason)
     stored.uid, stored.version = record.uid if record else stored.uid, version
     _save_intents(stored, settings, lost)
@@ -143,7 +143,7 @@ def _steps_in_force(settings: QueueSettings) -> set[int]:
 
 
 def _save_intents(stored: QueueIntents, settings: QueueSettings, reasons: dict[int, str]) -> None:
-    """Save the settings, and mark which steps now stand. `reasons` tell why others have ended."""
+    """Save the settings, and mark which steps are in force. `reasons` says why others ended."""
     before, after = _steps_in_force(stored.by_key), _steps_in_force(settings)
     stored.settings = list(settings.values())
     stored.save()

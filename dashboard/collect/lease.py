@@ -51,9 +51,9 @@ class Lease:
         self._renewed_at = 0.0
 
     def acquire(self, wait: timedelta, rest: timedelta | None = None) -> bool:
-        """Take it, unless another holds it beyond `wait` or a poll began under `rest` ago."""
+        """Take the lease, unless it stays held beyond `wait` or a poll began under `rest` ago."""
         give_up = time.monotonic() + wait.total_seconds()
-        while _ends_at == inf:
+        while _ends_at == inf:  # A process that is shutting down takes no lease.
             now, self._renewed_at = clock.now(), time.monotonic()
             free, columns = self._row.filter(is_free()), {}
             if rest is not None:
@@ -67,7 +67,7 @@ class Lease:
         return False
 
     def renew(self, **columns: object) -> None:
-        """Extend it, and set these columns. In a transaction it stays ours until the commit."""
+        """Extend the lease, and set `columns`. In a transaction it stays ours until the commit."""
         if connection.vendor == "postgresql" and connection.in_atomic_block:
             # If this machine is lost, TCP takes hours to tell, and all polls wait for the row.
             limit = "SELECT set_config('idle_in_transaction_session_timeout', %s, true)"

@@ -60,6 +60,7 @@ def poll(
 
 
 def _poll_or_fail(cluster: Cluster, lease: Lease, at_least: _Versions, budget: float) -> bool:
+    """Poll, and store any failure as the cluster's error. Return False if the lease was lost."""
     began = time.monotonic()
     try:
         cluster.refresh_from_db()
@@ -84,6 +85,7 @@ def _poll_or_fail(cluster: Cluster, lease: Lease, at_least: _Versions, budget: f
 
 
 def _poll(cluster: Cluster, lease: Lease, at_least: _Versions, budget: float, began: float) -> None:
+    """Read the cluster while renewing the lease, then store it and release in one transaction."""
     with lease.during(partial(cluster.connect, budget)) as client:
         uid = lease.during(partial(cluster_uid, client))
         fetch.require_same_uid(cluster, uid)

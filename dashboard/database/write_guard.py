@@ -37,7 +37,7 @@ def known_migrations() -> frozenset[tuple[str, str]]:
 
 
 def later_migration(applied: set[tuple[str, str]]) -> str | None:
-    """Name the last of these that is of a later release. Other projects' apps do not count."""
+    """Name the last applied migration that this release lacks. Others' apps do not count."""
     known = known_migrations()
     our_apps = {app for app, _ in known}
     later = (f"{app}.{name}" for app, name in applied - known if app in our_apps)
@@ -124,7 +124,7 @@ class _Guard:
         with transaction.atomic(connection.alias):
             require_writable(connection)
             result = execute(sql, *rest)
-            cursor = rest[-1]["cursor"]
+            cursor = rest[-1]["cursor"]  # Django passes its context last.
             if connection.vendor == "sqlite" and cursor.description:
                 # SQLite cannot commit until the rows of a RETURNING clause have been fetched.
                 rows = iter(cursor.fetchall())
@@ -138,6 +138,7 @@ def _was_checked() -> None:
 
 @contextmanager
 def _exclusive_lock(connection: BaseDatabaseWrapper) -> Iterator[None]:
+    """Hold the migration lock: a file lock for SQLite, or PostgreSQL's advisory lock."""
     if connection.vendor != "postgresql":
         with _lock_file(connection).open("w") as file:
             locks.lock(file, locks.LOCK_EX)

@@ -2,8 +2,7 @@
 
 The first release kept only each step's edit, with the values before and after it. Today a queue
 also has intents: for each setting, a stack of values and the loans on top. Playing the steps in
-order builds those. So changes that overlap all come back, though that release would have skipped
-some.
+order builds those. So changes that overlap all come back, though that release skipped some.
 
 This writes the JSON of `dashboard.domain.intents` by hand, so that it does not depend on that. It
 uses today's code only for quantities, which must be spelt as polls spell them to compare equal."""
@@ -191,7 +190,7 @@ class _Setting:
         self._shift(loan.amount)
 
     def drop_what_is_over(self) -> None:
-        """Leave as it is whatever the release has failed to put back in time."""
+        """Stop tracking loans and timed values that no timer or open step will put back."""
         for loan in [loan for loan in self.loans if not loan.is_still_to_end]:
             self.keep_loan(loan)
         last = self.layers[-1]
@@ -229,9 +228,8 @@ def _as_polls_spell(key: Key, text: str | None) -> str | None:
 
 def _read_steps(apps: Any) -> list[_Step]:
     """Return the steps on queues that get an intent of their own, in the order they were taken."""
-    entries, rows = (
-        apps.get_model("dashboard", name).objects for name in ("AuditEntry", "ActionStep")
-    )
+    entries = apps.get_model("dashboard", "AuditEntry").objects
+    rows = apps.get_model("dashboard", "ActionStep").objects
     cancels = entries.filter(what="cancel", outcome="succeeded")
     cancelled = set().union(*cancels.values_list("concerns", "concerns__concerns"))
     steps: dict[int, _Step] = {}
@@ -250,7 +248,7 @@ def _read_steps(apps: Any) -> list[_Step]:
 
 
 def _replay(steps: list[_Step]) -> _Settings:
-    """Return the settings that some step still has a claim on."""
+    """Play the steps in order, and return the queue settings on which one is still in force."""
     settings: _Settings = {}
     in_force = set()
     for step in steps:
@@ -299,9 +297,9 @@ def _explain_lost_changes(
 
 
 def find_intents(apps: Any, schema_editor: Any) -> None:
-    entries, rows = (
-        apps.get_model("dashboard", name).objects for name in ("AuditEntry", "ActionStep")
-    )
+    """Derive each queue's intents from the audit trail, and mark which steps are in force."""
+    entries = apps.get_model("dashboard", "AuditEntry").objects
+    rows = apps.get_model("dashboard", "ActionStep").objects
     steps = _read_steps(apps)
     settings = _replay(steps)
     in_force = {step for setting in settings.values() for step in setting.in_force}

@@ -218,10 +218,8 @@ class ActionStep(_OnTarget):
 
     @property
     def is_in_workaround(self) -> bool:
-        before = self.entry.steps.filter(
-            position=self.position - 1, is_workaround=True, reverts=None
-        )
-        return self.is_workaround or before.exists()
+        workarounds = self.entry.steps.filter(is_workaround=True, reverts=None)
+        return self.is_workaround or workarounds.filter(position=self.position - 1).exists()
 
     @property
     def is_urgent(self) -> bool:
@@ -244,10 +242,8 @@ class ActionStep(_OnTarget):
         return not target or bool(target.deleted_at) or target.record.uid != self.uid
 
     def on_same_object(self) -> models.QuerySet["ActionStep"]:
-        same = ActionStep.objects.filter(
-            uid=self.uid, queue=self.queue_id, workload=self.workload_id
-        )
-        return same.exclude(pk=self.pk)
+        on_target = ActionStep.objects.filter(queue=self.queue_id, workload=self.workload_id)
+        return on_target.filter(uid=self.uid).exclude(pk=self.pk)
 
     def end(self, outcome: ActionOutcome, message: str = "") -> None:
         self.outcome, self.message, self.changed_at = outcome, message, clock.now()
@@ -271,11 +267,9 @@ class ActionStep(_OnTarget):
         if not (self.target and (self.intent or self.undo)):
             return None
         same = {"intent": self.intent, "uid": self.uid, "setting": self.setting}
-        swapped = {"before": self.after, "after": self.before}
+        columns = {**same, "before": self.after, "after": self.before}
         edit = self.undo or self.edit
-        return entry.append_step(
-            self.target, edit, is_required=False, reverts=self, **same, **swapped
-        )
+        return entry.append_step(self.target, edit, is_required=False, reverts=self, **columns)
 
 
 class ActionLease(TimeAwareModel):
@@ -287,6 +281,7 @@ class ActionLease(TimeAwareModel):
 
 
 def _overall_outcome(steps: list[ActionStep], is_timed: bool) -> ActionOutcome:
+    """Derive an action's outcome from its steps. Workarounds and rollbacks count as no effect."""
     outcomes = {step.outcome for step in steps}
     for outcome in IN_DOUBT:
         if outcome in outcomes:
@@ -310,6 +305,7 @@ def _overall_outcome(steps: list[ActionStep], is_timed: bool) -> ActionOutcome:
 
 
 def _overall_message(steps: list[ActionStep]) -> str:
+    """Return the message of the first failed step, or else of the first that did not succeed."""
     failures = [step for step in steps if step.outcome == ActionOutcome.FAILED and step.message]
     others = [step for step in steps if step.outcome != ActionOutcome.SUCCEEDED and step.message]
     if not (failures or others):

@@ -104,7 +104,7 @@ def read_workload_infos(
     columns = ("uid", "sort_key", "priority", "created_at", "reserved_at", "admitted_at")
     infos = []
     for row in rows.values_list(*columns, "is_stopping", *_GROUPED_BY):
-        uid, sort_key, priority, created_at, reserved_at, admitted_at, is_stopping, *shared = row
-        group, times = by_columns[json.encode(shared)], (created_at, reserved_at, admitted_at)
+        uid, sort_key, priority, created_at, reserved_at, admitted_at, is_stopping, *key = row
+        group, times = by_columns[json.encode(key)], (created_at, reserved_at, admitted_at)
         infos.append(WorkloadInfo(uid, group, sort_key, priority or 0, *times, is_stopping))
     return infos

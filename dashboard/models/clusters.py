@@ -190,9 +190,7 @@ class Installation:
 
     @property
     def sources(self) -> list[Source]:
-        """Return the kinds that polls read.
-
-        With only one namespace's workloads, a shared queue's sums would be false."""
+        """Return the kinds to poll. In one namespace, skip shared queues: sums would be false."""
         sources = list(self.adapter.sources)
         if not self.cluster.namespace:
             return sources
@@ -219,10 +217,8 @@ class Installation:
     @property
     def knows_workloads(self) -> bool:
         """Tell whether its workloads can be counted, if only as they last were."""
-        sources = (
-            source for source in self.adapter.sources if source.is_workload and source.required
-        )
-        return all(self.state_of(source.kind).was_read for source in sources)
+        sources = (source for source in self.adapter.sources if source.is_workload)
+        return all(self.state_of(source.kind).was_read for source in sources if source.required)
 
     @property
     def unread_kinds(self) -> frozenset[Kind]:

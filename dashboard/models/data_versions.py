@@ -27,9 +27,7 @@ def renew_data_version(cluster: Cluster) -> None:
 
 @contextmanager
 def changing_data_version(cluster: Cluster) -> Iterator[None]:
-    """Wrap writes that take many transactions.
-
-    Nothing is cached until they end, or until a poll renews the version."""
+    """Wrap writes in many transactions. Caching stops until they end, or a poll stores news."""
     _set_token(cluster, CHANGING)
     try:
         yield

@@ -1,6 +1,4 @@
-"""Defines our columns and SQL expressions.
-
-A record of the domain is stored as JSON text, so that its amounts stay exact."""
+"""Defines our columns and SQL expressions. Records are JSON text, so that amounts stay exact."""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar, cast

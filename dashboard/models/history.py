@@ -145,13 +145,8 @@ class Wait(TimeSpanModel):
             # With every column, a report reads no row.
             models.Index(
                 fields=(
-                    "dimension",
-                    "until",
-                    "since",
-                    "has_started",
-                    "priority",
-                    "has_gpus",
-                    "size",
+                    *("dimension", "until", "since"),
+                    *("has_started", "priority", "has_gpus", "size"),
                 ),
                 name="waits_of_dimension",
             ),

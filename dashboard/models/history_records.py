@@ -46,8 +46,8 @@ def observed_clock(
         return ObservedTime([])
     gaps = cluster.gaps.filter(end__gte=from_epoch(start), start__lt=from_epoch(end))
     spans = gaps.order_by("start").values_list(Epoch("start"), Epoch("end"))
-    inner = (bound for span in spans for bound in span)
-    bounds = [to_epoch(cluster.first_polled_at), *inner, to_epoch(cluster.polled_at)]
+    gap_bounds = (bound for span in spans for bound in span)
+    bounds = [to_epoch(cluster.first_polled_at), *gap_bounds, to_epoch(cluster.polled_at)]
     return ObservedTime(
         (max(start, first), min(end, last + with_lone_polls))
         for first, last in zip(bounds[::2], bounds[1::2], strict=True)
@@ -83,10 +83,10 @@ def read_changes(queues: QuerySet[Queue], start: int, end: int) -> list[StatsCha
             if stats and len(changes) > _MANY_SNAPSHOTS:
                 shared = tuple(interned.setdefault(row, row) for row in stats.usage)
                 stats = replace(stats, usage=shared)
-            its_levels = levels.get(queue) or [(0, "")]
+            level_changes = levels.get(queue) or [(0, "")]
             # "~" sorts after every level, so one that begins in this very second counts.
-            index = bisect_right(its_levels, (second, "~")) - 1 if len(its_levels) > 1 else 0
-            _, level = its_levels[max(0, index)]
+            index = bisect_right(level_changes, (second, "~")) - 1 if len(level_changes) > 1 else 0
+            _, level = level_changes[max(0, index)]
             changes.append(StatsChange(max(start, second), queue, level, stats))
     return sorted(changes, key=attrgetter("second"))
 
@@ -124,12 +124,12 @@ def read_usage(installation: Installation, edges: Sequence[int], clock: Observed
 def _read_holdings(installation: Installation, start: int, end: int) -> Iterator[HoldingPeriod]:
     """Yield what workloads held in this span, from their current rows and their revisions."""
     first, last = start * MICRO, end * MICRO - 1
-    is_holder = Q(**installation.columns, state__in=HOLDING_STATES)
-    live = Workload.objects.filter(is_holder, deleted_at=None, unchanged_since__lte=last)
+    holds_quota = Q(**installation.columns, state__in=HOLDING_STATES)
+    live = Workload.objects.filter(holds_quota, deleted_at=None, unchanged_since__lte=last)
     # Without the subquery, SQLite takes the index for the grouping, and reads every deleted row.
     present = Workload.objects.filter(pk__in=live.values("pk"))
     in_force = in_force_during(installation.cluster.pk, first, last)
-    former = WorkloadRevision.objects.filter(is_holder, in_force)
+    former = WorkloadRevision.objects.filter(holds_quota, in_force)
     sources: list[tuple[QuerySet[Any], Any, Any]] = [
         (present, Greatest("unchanged_since", first), Value(last + 1)),
         (former, Greatest("since", first), Least("until", last + 1)),
@@ -140,9 +140,8 @@ def _read_holdings(installation: Installation, start: int, end: int) -> Iterator
         return _held_thousandths(json.decode(stored, type=WorkloadResources), state)
 
     columns = as_text("resources"), "state", "cluster_queue", "namespace", "local_queue"
-    current, earlier = (
-        rows.values_list(*span, *columns).annotate(size=Count("*")) for rows, *span in sources
-    )
+    selects = (rows.values_list(*span, *columns) for rows, *span in sources)
+    current, earlier = (rows.annotate(size=Count("*")) for rows in selects)
     # This is one statement, or a row that a poll moves in between would count twice.
     both = current.union(earlier, all=True)
     for since, ended, resources, state, queue, *local_queue, size in both:
@@ -210,19 +209,19 @@ def scopes_for(
     A deleted cluster queue keeps its last cohort. A local queue or namespace that this poll found
     deleted keeps its last cluster queue or labels."""
     queues = Queue.objects.filter(**installation.columns)
-    names = {path.namespace for path in paths}
+    in_namespaces = {path.namespace for path in paths}
     last_parents = {}
     if not all(path.cluster_queue for path in paths):
-        gone = queues.filter(level=Level.LOCAL_QUEUE, namespace__in=names, deleted_at=poll)
+        gone = queues.filter(level=Level.LOCAL_QUEUE, namespace__in=in_namespaces, deleted_at=poll)
         last_parents = {(queue.namespace, queue.name): queue.parent for queue in gone}
     cluster_queues = {
         path: path.cluster_queue or last_parents.get((path.namespace, path.local_queue), "")
         for path in paths
     }
-    wanted = set(cluster_queues.values())
-    rows = queues.filter(level=Level.CLUSTER_QUEUE, namespace="", name__in=wanted)
+    queue_names = set(cluster_queues.values())
+    rows = queues.filter(level=Level.CLUSTER_QUEUE, namespace="", name__in=queue_names)
     now = series.micros(poll)
-    namespaces = _namespace_revisions(installation, now - 1, now).filter(name__in=names)
+    namespaces = _namespace_revisions(installation, now - 1, now).filter(name__in=in_namespaces)
     records = namespaces.order_by("until").values_list("name", "record")
     labels = {name: _labels_in(record) for name, record in records}
     resolver = ScopeResolver(dict(rows.values_list("name", "parent")), labels)

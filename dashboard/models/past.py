@@ -65,7 +65,8 @@ def _replacement(table: BaseTable | Join, compiler: Any) -> Select | None:
         select = past.joined_tables.get(name, select)
     if select is None:
         return None
-    return f"({select[0]}) {compiler.quote_name_unless_alias(table.table_alias)}", select[1]
+    sql, parameters = select
+    return f"({sql}) {compiler.quote_name_unless_alias(table.table_alias)}", parameters
 
 
 class _TimeAwareTable(BaseTable):

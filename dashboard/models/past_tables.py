@@ -97,6 +97,7 @@ def past_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> Past:
 
 
 def _clusters(values: Mapping[int, Mapping[str, Any]]) -> Select:
+    """Build a SELECT of the clusters in which `values`, by pk, replace the columns that change."""
     columns, parameters = [], []
     for field in models.Cluster._meta.concrete_fields:
         if field.name not in _UNKNOWN_CLUSTER:

@@ -55,20 +55,21 @@ def refresh_statistics() -> None:
 
 
 def _analyze_if_due() -> None:
+    """Run ANALYZE if the planner's count of workloads is off by more than a factor of two."""
     connection = connections["default"]
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT COUNT(*) FROM {_WORKLOADS}")
-        (rows,) = cursor.fetchone()
-        if rows < _MANY_ROWS:
+        (row_count,) = cursor.fetchone()
+        if row_count < _MANY_ROWS:
             return
         if connection.vendor == "sqlite":
             cursor.execute("ANALYZE sqlite_master")  # This only creates sqlite_stat1.
-            known = "SELECT MAX(CAST(stat AS INTEGER)) FROM sqlite_stat1 WHERE tbl = %s"
+            estimate_sql = "SELECT MAX(CAST(stat AS INTEGER)) FROM sqlite_stat1 WHERE tbl = %s"
         else:
-            known = "SELECT MAX(reltuples) FROM pg_class WHERE oid = %s::regclass"
-        cursor.execute(known, [_WORKLOADS])
-        (counted,) = cursor.fetchone()
-    if rows / 2 <= (counted or 0) <= rows * 2:
+            estimate_sql = "SELECT MAX(reltuples) FROM pg_class WHERE oid = %s::regclass"
+        cursor.execute(estimate_sql, [_WORKLOADS])
+        (estimate,) = cursor.fetchone()
+    if row_count / 2 <= (estimate or 0) <= row_count * 2:
         return
     with transaction.atomic(), connection.cursor() as cursor:
         if connection.vendor == "sqlite":

@@ -40,7 +40,7 @@ def open_cell(cluster: int) -> int:
 
 
 def cells(clusters: Iterable[int], first: int, last: int) -> str:
-    """List, for SQL, the cells of the rows that are in force at any time from `first` to `last`."""
+    """List for SQL the index cells of rows in force from `first` to `last`, in microseconds."""
     start, end = first // MICRO, last // MICRO
     stretches = [
         (width, stretch)

@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 
 from django.db.models import OuterRef, QuerySet, Subquery
 
-from dashboard import models
 from dashboard.collect import intents
 from dashboard.collect.bulk import batched
 from dashboard.collect.lease import is_free
@@ -14,15 +13,8 @@ from dashboard.collect.readings import ChangeSet, PollScope
 from dashboard.domain.edits import TargetRecord
 from dashboard.domain.intents import SettingKey, Transfer
 from dashboard.domain.queues import QueueKey, QueueRecord
-from dashboard.models import (
-    ActionLease,
-    ActionOutcome,
-    ActionStep,
-    Queue,
-    QueueIntents,
-    UnreadableObject,
-)
-from dashboard.models.audit import IN_DOUBT, OPEN, Target, target_columns
+from dashboard.models import ActionLease, ActionStep, Queue, QueueIntents, UnreadableObject
+from dashboard.models.audit import IN_DOUBT, OPEN, ActionOutcome, AuditEntry, Target, target_columns
 from dashboard.schedulers.cluster_state import ClusterState
 
 _REQUEST_TIMEOUT = timedelta(seconds=90)  # The API server gives one up after 60.
@@ -61,19 +53,19 @@ def observe(seen: Observation, keys: Iterable[SettingKey] = ()) -> None:
 def complete(
     step: ActionStep, seen: Observation, outcome: ActionOutcome, message: str = ""
 ) -> None:
-    """Note that the object is as the step would have it, whether or not it took a request."""
+    """Record that the object has the step's change, and retire the steps that this supersedes."""
     change = seen.target.adapter.actor.plan(step.edit, seen.record, ClusterState({}))
     with intents.locked(seen.target.cluster_id):
-        others = step.on_same_object()
+        other_steps = step.on_same_object()
         if outcome == ActionOutcome.SUCCEEDED:
             # A patch names the version that it was made for, so it cannot arrive after this change.
-            lost = others.filter(is_watched=True).exclude(outcome__in=IN_DOUBT)
-            moot = [old.pk for old in lost if not old.can_act_late or old.setting == step.setting]
-            lost.filter(pk__in=moot).update(is_watched=False)
+            given_up = other_steps.filter(is_watched=True).exclude(outcome__in=IN_DOUBT)
+            moot = (old for old in given_up if not old.can_act_late or old.setting == step.setting)
+            given_up.filter(pk__in=[old.pk for old in moot]).update(is_watched=False)
         if isinstance(seen.target, Queue) and isinstance(seen.record, QueueRecord) and step.intent:
             intents.record_step(step, seen.target, seen.record, seen.version)
         elif outcome == ActionOutcome.SUCCEEDED:
-            others.filter(stands=True, intent=None, setting=step.setting).update(stands=False)
+            other_steps.filter(stands=True, intent=None, setting=step.setting).update(stands=False)
             step.stands = True
         if change.setting == step.setting:
             step.after = change.before
@@ -81,37 +73,38 @@ def complete(
         if step.tidies_up:
             step.undo = None
         else:
-            same = {"pk": step.entry_id, "queue": step.queue_id, "setting": step.setting}
-            models.AuditEntry.objects.filter(**same).update(before=step.before, after=step.after)
+            entry_filter = {"pk": step.entry_id, "queue": step.queue_id, "setting": step.setting}
+            AuditEntry.objects.filter(**entry_filter).update(before=step.before, after=step.after)
         step.end(outcome, message)
 
 
 def observe_poll(scope: PollScope, changed: Collection[QueueKey]) -> ChangeSet:
-    """Look at the objects that have a request in doubt, and at the queues that have changed."""
+    """Resolve the steps whose answer was lost, and notice outside edits of the changed queues."""
     if not (_watched_steps(scope).exists() or any(_edited_outside(scope, changed))):
         return ChangeSet()
     with intents.locked(scope.cluster.pk):
         # An action that is under way may still be waiting for its answer.
         is_busy = ActionLease.objects.filter(~is_free(), cluster=scope.cluster).exists()
         watched = list(_watched_steps(scope))
-        before = _progress_of(watched)
-        unsure = {step.target for step in watched if is_busy or step.changed_at >= scope.at}
+        progress_before = _progress_of(watched)
+        busy_targets = {step.target for step in watched if is_busy or step.changed_at >= scope.at}
         for step in watched:
             is_pending = step.outcome == ActionOutcome.PENDING
             is_hopeless = scope.at > _watched_until(step) if is_pending else step.is_gone
-            if is_hopeless and step.target not in unsure:
+            if is_hopeless and step.target not in busy_targets:
                 _stop_watching(step, scope.at)
         targets = [step.target for step in watched if not step.is_gone]
         for target in dict.fromkeys([*targets, *_edited_outside(scope, changed)]):
-            if target is None or target in unsure:
+            if target is None or target in busy_targets:
                 continue
             if isinstance(target, Queue) and target.deleted_at:
                 intents.notice_outside_changes(target, None, 0)
             elif seen := _polled_observation(scope, target):
                 observe(seen)
-        after = _progress_of(watched)
+        progress_after = _progress_of(watched)
     # An outside edit needs no entry here, since its queue is among the edited ones.
-    return ChangeSet(observed_steps={pk for pk in before if after.get(pk) != before[pk]})
+    advanced = {pk for pk, before in progress_before.items() if progress_after.get(pk) != before}
+    return ChangeSet(observed_steps=advanced)
 
 
 def _progress_of(steps: Collection[ActionStep]) -> dict[int, tuple[object, ...]]:
@@ -119,7 +112,7 @@ def _progress_of(steps: Collection[ActionStep]) -> dict[int, tuple[object, ...]]
     stored_intents = QueueIntents.objects.filter(queue=OuterRef("queue")).values("settings")
     rows = ActionStep.objects.filter(pk__in=[step.pk for step in steps])
     columns = "pk", "outcome", "changed_at", "is_watched", Subquery(stored_intents)
-    return {row[0]: row for row in rows.values_list(*columns)}
+    return {row[0]: row for row in rows.values_list(*columns)}  # By the step's primary key.
 
 
 def _resolve_step(step: ActionStep, seen: Observation) -> None:
@@ -160,16 +153,17 @@ def _reopen_dropped_steps(step: ActionStep) -> None:
 
 
 def _is_lone_half(step: ActionStep) -> bool:
-    """Tell whether it is one side of a move whose other side was given up or taken back."""
+    """Tell whether the step is one side of a quota move whose other side failed or was undone."""
     if not (step.is_required and isinstance(step.intent, Transfer)):
         return False
-    other = step.entry.steps.filter(is_required=True).exclude(pk=step.pk)
-    goes_on = other.filter(outcome__in=(*OPEN, ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED))
+    other_side = step.entry.steps.filter(is_required=True).exclude(pk=step.pk)
+    open_or_done = (*OPEN, ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED)
+    goes_on = other_side.filter(outcome__in=open_or_done)
     return not goes_on.exclude(reverted_by__entry=step.entry_id).exists()
 
 
 def _watched_until(step: ActionStep) -> datetime:
-    """Return the time after which a matching change is more likely someone else's."""
+    """Return the time after which a change that matches the step is more likely someone else's."""
     if step.outcome != ActionOutcome.PENDING and not step.can_act_late:
         return step.changed_at + _REQUEST_TIMEOUT
     entry = step.entry
@@ -178,6 +172,7 @@ def _watched_until(step: ActionStep) -> datetime:
 
 
 def _stop_watching(step: ActionStep, now: datetime) -> None:
+    """End the wait for a step that no poll will confirm. A pending timed undo is sent again."""
     step.is_watched = step.outcome == ActionOutcome.PENDING and step.entry.is_timed_undo
     if step.is_watched:
         step.end(ActionOutcome.SCHEDULED, "No poll found the change in time, so it is sent again.")
@@ -192,10 +187,9 @@ def _stop_watching(step: ActionStep, now: datetime) -> None:
 
 
 def _watched_steps(scope: PollScope) -> QuerySet[ActionStep]:
-    steps = ActionStep.objects.filter(
-        entry__cluster=scope.cluster, entry__scheduler=scope.adapter.name
-    )
-    return steps.filter(is_watched=True).select_related("queue", "workload").order_by("pk")
+    watched = ActionStep.objects.filter(entry__cluster=scope.cluster, is_watched=True)
+    steps = watched.filter(entry__scheduler=scope.adapter.name)
+    return steps.select_related("queue", "workload").order_by("pk")
 
 
 def _edited_outside(scope: PollScope, changed: Collection[QueueKey]) -> Iterable[Queue]:
@@ -210,7 +204,7 @@ def _edited_outside(scope: PollScope, changed: Collection[QueueKey]) -> Iterable
 
 
 def _polled_observation(scope: PollScope, target: Target) -> Observation | None:
-    """Return None unless this poll has read the object, and no action has seen a later version."""
+    """Return the object as polled, or None if this poll missed it or an action saw a newer one."""
     kind, namespace, name = scope.adapter.actor.ref(target.record)
     unreadable = scope.rows(UnreadableObject).filter(kind=kind.name, namespace=namespace, name=name)
     if not scope.state_of(kind).is_current or unreadable.exists():

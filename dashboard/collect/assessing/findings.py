@@ -38,21 +38,21 @@ def queues_behind(scope: PollScope, suspects: Iterable[tuple[str, str]]) -> set[
 def review_settings(scope: PollScope) -> ChangeSet:
     """Run the rules that compare queues with each other, and with what they name."""
     queues = list(scope.rows(Queue).filter(deleted_at=None))
-    held = {usage.flavor for row in queues for usage in row.stats.usage if usage.allocated}
-    context = RuleContext(read_cluster_state(scope, queues), needed_flavors=held)
+    held_flavors = {usage.flavor for row in queues for usage in row.stats.usage if usage.allocated}
+    context = RuleContext(read_cluster_state(scope, queues), needed_flavors=held_flavors)
     rules = _runnable_rules(scope, context.cluster_state, reads_workloads=False)
-    current = [finding for rule in rules for finding in rule.findings(context)]
+    found = [finding for rule in rules for finding in rule.findings(context)]
     for row in scope.rows(UnreadableObject):
         about = ObjectName(row.kind, row.namespace, row.name)
-        current.append(unreadable(about, row.message, is_live=True))
+        found.append(unreadable(about, row.message, is_live=True))
     scope.cluster.reviewed = sorted({*scope.cluster.reviewed, scope.adapter.name})
-    return _store_findings(scope, [*rules, UNREADABLE], current, None)
+    return _store_findings(scope, [*rules, UNREADABLE], found, None)
 
 
 def review_workloads(
     scope: PollScope, state: ClusterState, stats: _Stats, names: Collection[str] | None
 ) -> ChangeSet:
-    """Run the rules about the workloads of the queues with these names, or with None of all."""
+    """Run the rules about workloads on the cluster queues in `names`, or on all if that is None."""
     context = RuleContext(state, occupants=_occupants(scope, stats))
     rules = _runnable_rules(scope, state, reads_workloads=True)
     current = [finding for rule in rules for finding in rule.findings(context)]
@@ -86,7 +86,7 @@ def _store_findings(
     current: list[FindingRecord],
     queues: Collection[str] | None,
 ) -> ChangeSet:
-    """Store what these rules found, and resolve their other findings in `queues`, or in all."""
+    """Store the `current` findings, and resolve the rules' other ones in `queues` (None: all)."""
     rows = scope.rows(Finding).filter(rule__in=[rule.name for rule in rules])
     stored = {row.digest: row for row in rows.filter(Q(resolved_at=None) | ~Q(suspected_at=None))}
     by_digest = {_digest(finding): finding for finding in current}
@@ -94,28 +94,28 @@ def _store_findings(
     gone = [row for row in covered if row.digest not in by_digest]
     for batch in batched(by_digest.keys() - stored.keys()):
         stored |= {row.digest: row for row in rows.filter(digest__in=batch)}
-    changed, worse = [], []
+    changed, to_unsilence = [], []
     for digest, finding in by_digest.items():
         row = stored.get(digest) or Finding()
         columns = _text_columns(finding) | _time_columns(scope, finding, row)
         if not row.pk or any(getattr(row, name) != value for name, value in columns.items()):
             changed.append({**scope.columns, "digest": digest, **columns})
         if row.silenced_at and _ends_silence(finding, row):
-            worse.append(digest)
+            to_unsilence.append(digest)
     upsert(Finding, changed, unique=("cluster_id", "scheduler", "digest"))
-    for digests in batched(worse):
+    for digests in batched(to_unsilence):
         rows.filter(digest__in=digests).update(**UNSILENCED)
     for pks in batched(row.pk for row in gone):
         ended = rows.filter(pk__in=pks)
-        ended.filter(first_seen_at=None).delete()
+        ended.filter(first_seen_at=None).delete()  # No second poll ever confirmed these.
         ended.exclude(suspected_at=None).update(suspected_at=None)
         ended.filter(resolved_at=None).update(resolved_at=scope.at)
     written = {row["digest"] for row in changed} | {row.digest for row in gone}
-    return ChangeSet(findings=written.union(worse))
+    return ChangeSet(findings=written.union(to_unsilence))
 
 
 def _ends_silence(finding: FindingRecord, row: Finding) -> bool:
-    """Tell whether it has got worse, or is an error that is back. A warning may come and go."""
+    """Tell whether a finding got worse, or is an error that is back. A warning may come and go."""
     severity = Severity(finding.severity or row.severity)
     is_back = bool(row.resolved_at) and severity == Severity.ERROR
     return is_back or severity.rank < Severity(row.severity).rank

@@ -68,14 +68,14 @@ class QueueTrees:
         self._leads_to = {key: parent.name if parent else "" for key, parent in local}
 
     def affected(self, touched: set[QueueKey], *, whole_trees: bool = False) -> AffectedQueues:
-        """Return the touched queues and their trees' cohorts, or else all of those trees."""
+        """Select the touched queues and their trees' cohorts or, if asked, those whole trees."""
         if any(self._scope.adapter.quota_root(self._hierarchy, key) is None for key in touched):
             return AffectedQueues.whole(self._scope)  # All queues compete with each other.
-        local = [key for key in touched if key.level == Level.LOCAL_QUEUE]
+        local_keys = [key for key in touched if key.level == Level.LOCAL_QUEUE]
         names = _cluster_queue_names(touched)
-        names.update(self._leads_to[key] for key in local if key in self._leads_to)
-        if local and self._has_workloads_without_queue():
-            names.add("")
+        names.update(self._leads_to[key] for key in local_keys if key in self._leads_to)
+        if local_keys and self._has_workloads_without_queue():
+            names.add("")  # Workloads whose local queue is missing wait under this name.
         changed = touched | {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
         roots = {
             self._hierarchy.path(key)[-1]
@@ -91,17 +91,17 @@ class QueueTrees:
         return waiting.exists() or self._scope.rows(PendingQueue).filter(name="").exists()
 
     def _read(self, names: set[str], trees: list[QueueKey]) -> AffectedQueues:
-        """Read the named cluster queues with their local queues, and the rest of `trees`."""
-        local = [key for key, name in self._leads_to.items() if name in names]
+        """Read the named cluster queues, their local queues and cohorts. Of others, read stats."""
+        local_keys = [key for key, name in self._leads_to.items() if name in names]
         # The members of a cycle are roots, and one of them alone would not show the cycle.
         has_cycle = not self._hierarchy.under_cycle.isdisjoint(trees)
-        if has_cycle or len(trees) + len(local) + len(names) > _MAX_NAMED:
+        if has_cycle or len(trees) + len(local_keys) + len(names) > _MAX_NAMED:
             return AffectedQueues.whole(self._scope)
-        upper = {key for key in trees if key.level == Level.COHORT or key.name in names}
-        queues = Queue.objects.filter(pk__in=[self._pks[key] for key in (*upper, *local)])
-        others = {self._pks[key]: key for key in trees if key not in upper}
-        unchanged = Queue.objects.filter(pk__in=others).values_list("pk", "stats")
-        return AffectedQueues(list(queues), names, {others[pk]: stats for pk, stats in unchanged})
+        to_assess = {key for key in trees if key.level == Level.COHORT or key.name in names}
+        queues = Queue.objects.filter(pk__in=[self._pks[key] for key in (*to_assess, *local_keys)])
+        other_keys = {self._pks[key]: key for key in trees if key not in to_assess}
+        unchanged = Queue.objects.filter(pk__in=other_keys).values_list("pk", "stats")
+        return AffectedQueues(list(queues), names, {other_keys[pk]: old for pk, old in unchanged})
 
 
 def _cluster_queue_names(keys: Iterable[QueueKey]) -> set[str]:
@@ -119,12 +119,12 @@ def _invalidated_queues(scope: PollScope, assessed: _Assessed) -> set[QueueKey]:
     unchanged, explainer = assessed.affected.unchanged, assessed.explainer
     if not (unchanged and explainer.invalidation):
         return set(unchanged)
-    earlier = unchanged | {row.key: row.stats for row in assessed.affected.queues}
+    earlier_stats = unchanged | {row.key: row.stats for row in assessed.affected.queues}
     rows = scope.rows(PendingQueue).filter(name__in=[key.name for key in unchanged])
     decode = cache(json.Decoder(tuple[RequestRange, ...]).decode)  # Many queues have the same.
     stored = rows.values_list("name", as_text("request_ranges"))
     ranges = {name: decode(text) for name, text in stored}
-    names = explainer.invalidation.invalidated(earlier, ranges)
+    names = explainer.invalidation.invalidated(earlier_stats, ranges)
     return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
 
 
@@ -166,16 +166,16 @@ def _count_causes(assessed: _Assessed, tallies: _Tallies) -> defaultdict[QueueKe
     """Count the pending workloads of each queue by cause, with those of the queues below it."""
     stats, hierarchy = assessed.stats, Hierarchy.of(assessed.stats)
     causes: defaultdict[QueueKey, Counter[str]] = defaultdict(Counter)
-    for name, its_tallies in tallies.items():
+    for name, queue_tallies in tallies.items():
         key = QueueKey(Level.CLUSTER_QUEUE, name)
-        for tally in its_tallies:
-            local = QueueKey(Level.LOCAL_QUEUE, tally.local_queue, tally.namespace)
+        for tally in queue_tallies:
+            local_key = QueueKey(Level.LOCAL_QUEUE, tally.local_queue, tally.namespace)
             # Only a workload with no local queue can name a cohort.
             is_named = key in stats or tally.local_queue
             for ancestor in hierarchy.path(key if is_named else QueueKey(Level.COHORT, name)):
                 causes[ancestor][tally.cause] += tally.size
-            if local in stats and stats[local].parent == name:
-                causes[local][tally.cause] += tally.size
+            if local_key in stats and stats[local_key].parent == name:
+                causes[local_key][tally.cause] += tally.size
     unchanged_by_cohort: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for queue_stats in assessed.affected.unchanged.values():
         for cause, size in (queue_stats.causes or {}).items():
@@ -187,11 +187,11 @@ def _count_causes(assessed: _Assessed, tallies: _Tallies) -> defaultdict[QueueKe
 
 
 def update_hierarchy(scope: PollScope) -> ChangeSet:
-    """After queues came, went or moved, update levels and implied queues, and end histories."""
+    """After queues came, went or moved, update levels and implied queues, and clear old stats."""
     relevelled = _update_levels(scope)
     _store_implied_queues(scope)
     gone = scope.rows(Queue).exclude(deleted_at=None).exclude(stats=QueueStats())
-    _write_stats(scope, dict.fromkeys(gone))
+    _write_stats(scope, dict.fromkeys(gone))  # A snapshot of None ends a deleted queue's history.
     return ChangeSet(shared_objects=relevelled)  # A new level changes the shape of the tree.
 
 
@@ -222,7 +222,7 @@ def _update_levels(scope: PollScope) -> set[str]:
     parents = (parent for _, parent in queues.values() if parent)
     cohorts = {parent.name for parent in parents if parent.level == Level.COHORT}
     wanted = {key: level_of(key.name in cohorts) for key in queues}
-    levels = {queues[key][0]: level for key, level in wanted.items() if level != key.level}
+    levels = {pk: wanted[key] for key, (pk, _) in queues.items() if wanted[key] != key.level}
     rows = Queue.objects.in_bulk(levels).values()
     for row in rows:
         row.level, row.record = levels[row.pk], replace(row.record, level=levels[row.pk])
@@ -254,13 +254,13 @@ def _store_assessment(scope: PollScope, assessed: _Assessed) -> ChangeSet:
     """Store the causes, stats and findings about workloads that differ from the stored ones."""
     tallies, changes = _refresh_pending_queues(scope, assessed)
     causes = _count_causes(assessed, tallies)
-    current = dict(assessed.stats)
-    for key, stats in current.items():
+    new_stats = dict(assessed.stats)
+    for key, stats in new_stats.items():
         if stats.counts.pending is not None:
-            current[key] = replace(stats, causes=dict(sorted(causes[key].items())))
+            new_stats[key] = replace(stats, causes=dict(sorted(causes[key].items())))
     changed: dict[Queue, QueueStats | None] = {}
     for row in assessed.affected.queues:
-        stats = _withhold_unconfirmed(scope, current[row.key], row.stats)
+        stats = _withhold_unconfirmed(scope, new_stats[row.key], row.stats)
         if stats.unconfirmed:
             changes.unconfirmed_queues.add(row.key)
         if stats != row.stats:
@@ -268,7 +268,7 @@ def _store_assessment(scope: PollScope, assessed: _Assessed) -> ChangeSet:
             changes.reassessed_queues.add(row.key)
     _write_stats(scope, changed)
     names = assessed.affected.cluster_queues
-    return changes | review_workloads(scope, assessed.cluster_state, current, names)
+    return changes | review_workloads(scope, assessed.cluster_state, new_stats, names)
 
 
 def _withhold_unconfirmed(scope: PollScope, stats: QueueStats, earlier: QueueStats) -> QueueStats:

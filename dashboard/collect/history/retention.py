@@ -1,10 +1,7 @@
 """Sums up each hour that has ended, and then deletes the details that are past retention.
 
-It writes in short transactions and under a lease of its own, so no poll waits for it.
-
-Each write replaces those hours, and readers look no further than `folded_until`. So a fold that
-is cut short can simply be done again.
-"""
+It writes in short transactions and under a lease of its own, so no poll waits for it. Each write
+replaces those hours, and readers stop at `folded_until`, so a fold that is cut short is redone."""
 
 import time
 from calendar import monthrange
@@ -64,20 +61,20 @@ def _hourly_series(installation: Installation, start: int, end: int) -> Iterator
     clock = observed_clock(installation.cluster, start, end, with_lone_polls=True)
     edges = range(start, end + 1, HOUR)
     by_queue: defaultdict[int, list[series.StatsChange]] = defaultdict(list)
-    shared, flavors = [], defaultdict[str, set[int]](set)
+    non_local, flavor_users = [], defaultdict[str, set[int]](set)
     for change in read_changes(Queue.objects.filter(**installation.columns), start, end):
         by_queue[change.queue].append(change)
         if change.level != Level.LOCAL_QUEUE:
-            shared.append(change)
+            non_local.append(change)
             for usage in change.stats.usage if change.stats else ():
                 if usage.flavor:
-                    flavors[usage.flavor].add(change.queue)
+                    flavor_users[usage.flavor].add(change.queue)
     for queue, changes in by_queue.items():
         if any(change.stats for change in changes):
             readings = series.queue_readings(changes)
             yield history.queue_subject(queue), series.summarise(readings, edges, clock)
-    for flavor, users in flavors.items():
-        of_users = (change for change in shared if change.queue in users)
+    for flavor, users in flavor_users.items():
+        of_users = (change for change in non_local if change.queue in users)
         hours = series.summarise(series.flavor_readings(of_users, flavor), edges, clock)
         yield history.flavor_subject(installation.adapter.name, flavor), hours
 
@@ -97,7 +94,7 @@ def _chart_days(cluster: Cluster, new: Mapping[str, Series], start: int) -> list
 
 
 def _append_hours(old: Series, new: Series, kept: int) -> Series:
-    """Put the new hours after the first `kept` old ones, and leave the rest of the day unknown."""
+    """Join each series: its first `kept` hours from `old`, then `new`, then None to midnight."""
     joined = {}
     for name in sorted({*old, *new}):
         pairs = zip(series.get_summary(old, name), series.get_summary(new, name), strict=True)
@@ -109,6 +106,7 @@ def _append_hours(old: Series, new: Series, kept: int) -> Series:
 
 
 def _usage_by_quarter(installation: Installation, start: int, end: int, lease: Lease) -> _Usage:
+    """Sum usage between two Unix times of a day, by scope, flavor, resource and quarter hour."""
     edges = range(start, end + 1, series.QUARTER_HOUR)
     quarters = read_usage(installation, edges, observed_clock(installation.cluster, start, end))
     by_scope: defaultdict[UsageScope, history.Quarters] = defaultdict(dict)
@@ -135,7 +133,7 @@ def _usage_days(installation: Installation, new: _Usage, start: int) -> list[dic
         for flavor_resource, old_columns in old.items():
             columns = quarters.setdefault(flavor_resource, _no_quarters())
             for column, earlier in zip(columns, old_columns, strict=True):
-                column[:kept] = earlier[:kept]
+                column[:kept] = earlier[:kept]  # Keep the quarters of an hour before `start`.
         totals = [(*key, list(map(sum, columns))) for key, columns in quarters.items()]
         packed = history.pack_quarters(quarters)
         days.append({"dimension_id": dimension, "day": day, "totals": totals, "quarters": packed})
@@ -147,7 +145,7 @@ def _no_quarters() -> list[list[int]]:
 
 
 def _details_before(cluster: Cluster, second: int) -> Iterator[Rows]:
-    """Select the details from before that second, except what was still in force then."""
+    """Select snapshots, revisions and workloads that were over before the Unix time `second`."""
     time = from_epoch(second)
     in_force = last_before(Queue.objects.filter(cluster=cluster), Q(at__lt=time))
     kept = models.QueueSnapshot.objects.filter(pk__in=in_force)
@@ -159,7 +157,7 @@ def _details_before(cluster: Cluster, second: int) -> Iterator[Rows]:
 
 
 def _hours_before(cluster: Cluster, second: int) -> Iterator[Rows]:
-    """Select the sums and other long-lived rows from before that second."""
+    """Select the daily sums and other long-lived rows from before the Unix time `second`."""
     dimensions = models.UsageDimension.objects.filter(cluster=cluster).values("pk")
     yield models.ChartDay.objects.filter(cluster=cluster, day__lte=second - DAY)
     yield models.UsageDay.objects.filter(dimension__in=dimensions, day__lte=second - DAY)
@@ -173,7 +171,7 @@ def _hours_before(cluster: Cluster, second: int) -> Iterator[Rows]:
 
 
 def tidy(cluster: Cluster, seconds: float = inf) -> bool:
-    """Fold and delete what is due. Return False if time ran out, or if another process is at it."""
+    """Sum up ended hours, and delete expired history. Return False if cut short or locked out."""
     retention = Retention.of(cluster)
     if not cluster.polled_at or not _is_due(cluster, retention, cluster.polled_at):
         return True
@@ -216,27 +214,29 @@ def _retention_limits(cluster: Cluster, polled_at: datetime) -> tuple[int, int]:
 
 
 def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Iterator[None]:
-    """Do the work, and yield wherever it may be broken off."""
+    """Sum up ended hours, then delete expired rows. Yield wherever the caller may break off."""
     retention = Retention.of(cluster)
     horizons = _retention_limits(cluster, polled_at)
     detail_from, hours_from = map(max, horizons, (retention.detail_from, retention.hours_from))
     end = round_down(to_epoch(polled_at), HOUR)
-    for span in _spans_to_fold(cluster, max(retention.folded_until, hours_from), end):
+    for first, last in _spans_to_fold(cluster, max(retention.folded_until, hours_from), end):
         lease.keep()
-        _fold(cluster, *span, lease)
-        lease.renew(folded_until=span[1])
+        _fold(cluster, first, last, lease)
+        lease.renew(folded_until=last)
         yield
     # Readers stop using the rows before the first of them goes.
     limits = {"detail_from": detail_from, "hours_from": hours_from}
     lease.renew(folded_until=max(end, retention.folded_until), is_swept=False, **limits)
     # Only the settings decide what is deleted, even where a migration has moved those two times.
-    for rows in chain(_details_before(cluster, horizons[0]), _hours_before(cluster, horizons[1])):
+    detail_limit, hours_limit = horizons
+    for rows in chain(_details_before(cluster, detail_limit), _hours_before(cluster, hours_limit)):
         lease.keep()
         yield from _delete_in_batches(rows, lease)
     lease.renew(is_swept=True)
 
 
 def _spans_to_fold(cluster: Cluster, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each observed day, or of each hour if it has many snapshots."""
     clock = observed_clock(cluster, start, end, with_lone_polls=True)
     queues = Queue.objects.filter(cluster=cluster)
     for first, last in clock.days(start, end):

@@ -33,7 +33,7 @@ class QueueEdit(NamedTuple):
 
 
 def revise_workloads(scope: PollScope, rows: Iterable[tuple[int, int]]) -> None:
-    """Copy rows that are about to change, given as primary key and `unchanged_since`."""
+    """Save as revisions the workloads about to change, given as pk and `unchanged_since`."""
     now = micros(scope.at)
     template = "({since:d}, {until:d}, {cell:d}, {pk:d})"
     ended = ((pk, span_columns(scope.cluster.pk, since, now)) for pk, since in rows if since < now)
@@ -103,7 +103,7 @@ def _revise_by_name(
 def _replace_revisions(
     model: Revisions, shared: _Columns, at: datetime, ended: _Starts, new: list[_Columns]
 ) -> None:
-    """End some revisions, and begin the new ones."""
+    """End the `ended` revisions, given as pk and start, and begin the `new` ones, both at `at`."""
     cluster, now = shared["cluster_id"], micros(at)
     if ended:
         sql = f"UPDATE {model._meta.db_table} SET since = %s, until = %s, cell = %s WHERE id = %s"
@@ -114,7 +114,7 @@ def _replace_revisions(
 
 
 def note_settings(scope: PollScope, revised: list[QueueEdit], first_read: Collection[str]) -> None:
-    """Add changed settings to the feed, except of kinds that this poll was the first to read."""
+    """Record each changed queue setting, except for the kinds in `first_read`, which are new."""
     rows = []
     for edit in revised:
         if edit.queue.kind not in first_read:
@@ -139,7 +139,7 @@ def _differences(scope: PollScope, revised: QueueEdit) -> Iterator[SettingChange
 
 
 def note_states(scope: PollScope, changed: Mapping[Queue, QueueStats | None]) -> None:
-    """Add changes of state to the feed, but for queues that only follow the one above them."""
+    """Record queues' changes of state, except those inherited from the queue above."""
     rows = []
     for queue, new in changed.items():
         old = queue.stats
@@ -147,7 +147,7 @@ def note_states(scope: PollScope, changed: Mapping[Queue, QueueStats | None]) ->
             continue
         if old.unconfirmed and old.state == QueueState.UNKNOWN:
             earlier = queue.snapshots.order_by("-at").values_list("stats", flat=True)[1:2]
-            old = next(filter(None, earlier), new)
+            old = next(filter(None, earlier), new)  # Compare with the state before the unknown one.
         is_inherited = old.is_inherited if new.state == QueueState.OPEN else new.is_inherited
         if old.state != new.state and not is_inherited:
             rows.append(_change_row(scope, queue, SettingChange(STATE, old.state, new.state), ""))

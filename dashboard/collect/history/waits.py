@@ -31,16 +31,12 @@ def dimension_ids(
     ids: dict[UsageScope, int] = {}
     rows = UsageDimension.objects.filter(cluster=installation.cluster)
     for batch in batched(set(usage_scopes)):
-        encoded = {
-            json.encode([installation.adapter.name, usage_scope]): usage_scope
-            for usage_scope in batch
-        }
+        encoded = {json.encode([installation.adapter.name, scope]): scope for scope in batch}
         by_digest = {blake2b(text, digest_size=16).hexdigest(): encoded[text] for text in encoded}
         stored = dict(rows.filter(digest__in=by_digest).values_list("digest", "pk"))
         if lacking := by_digest.keys() - stored.keys():
-            # They are sorted, so that a poll and folding cannot each wait for the other's.
             new = []
-            for digest in sorted(lacking):
+            for digest in sorted(lacking):  # One order keeps a poll and folding from deadlocking.
                 usage_scope = by_digest[digest]
                 columns = installation.columns | {"namespace": storable(usage_scope.namespace)}
                 new.append(UsageDimension(**columns, scope=usage_scope, digest=digest))
@@ -98,11 +94,9 @@ class WaitLog:
         routes = {route: completed.get(route, route) for route in {event.route for event in events}}
         usage_scopes = scopes_for(self._scope, set(routes.values()), self._scope.at)
         dimensions = dimension_ids(self._scope, usage_scopes.values())
-        dimension_by_route = {
-            route: dimensions[usage_scopes[whole]] for route, whole in routes.items()
-        }
+        dimension_of = {route: dimensions[usage_scopes[whole]] for route, whole in routes.items()}
         for event in events:
-            event.row[0] = dimension_by_route[event.route]
+            event.row[0] = dimension_of[event.route]  # The first column is `dimension_id`.
         self._waits.insert([event.row for event in events if event.is_wait])
         self._endings.insert([event.row for event in events if not event.is_wait])
 
@@ -114,7 +108,7 @@ class WaitLog:
             return EventRow(record.queue_path, True, self._waits.row(values))
         is_eviction = isinstance(event, waits.Eviction)
         lost = _lost_seconds(event, record) if isinstance(event, waits.Eviction) else None
-        reason = storable(event[1], 200)
+        reason = storable(event[1], 200)  # An eviction's reason, or an end's label.
         row = self._endings.row((None, micros(event.at), is_eviction, reason, lost))
         return EventRow(record.queue_path, False, row)
 
@@ -122,18 +116,18 @@ class WaitLog:
 def _reconcile_events(
     scope: PollScope, row: Workload | None, record: WorkloadRecord
 ) -> list[_WorkloadEvent]:
-    """Return the record's new events, and delete the stored ones that it takes back."""
+    """Return the new waits, evictions and ends of a workload. Delete those that no longer hold."""
     earlier = row.record if row else None
     before, after = _events_in(earlier), _events_in(record)
     if len(record.timeline) >= MAX_TIMELINE_ENTRIES:  # Its early steps have been dropped.
         cut = record.timeline[MAX_TIMELINE_ENTRIES // 2].at
-        before = [event for event in before if event[0] > cut]
+        before = [event for event in before if event[0] > cut]  # An event begins with its time.
         after = [event for event in after if event[0] > cut]
     new = [_attribute(event, earlier, record) for event in after if event not in before]
     for event in before:
         if event not in after:
             _retract(scope, event, record)
-    if row and row.deleted_at and row.state == WorkloadState.DELETED:
+    if row and row.deleted_at and row.state == WorkloadState.DELETED:  # It has come back.
         _retract(scope, _WorkloadEnd(row.deleted_at, WorkloadState.DELETED.value), row.record)
         if since := waits.extract_waits(row.timeline).pending_since:
             _retract(scope, waits.WaitRecord(since, row.deleted_at, has_started=False), row.record)
@@ -183,19 +177,19 @@ def _withdrawn_wait(record: WorkloadRecord, at: datetime) -> Iterator[_WorkloadE
 
 
 def _retract(scope: PollScope, event: _Event, record: WorkloadRecord) -> None:
-    """Delete an event's row. The scheduler has given its exact time, or has taken an end back."""
+    """Delete a redated or withdrawn event's row. Of several, prefer one in the record's queues."""
     dimensions = scope.rows(UsageDimension).filter(namespace=record.namespace)
     if isinstance(event, waits.WaitRecord):
         since, until = micros(event.since), micros(event.until)
-        ends = (until if event.has_started else since), until
-        rows: Any = Wait.objects.filter(since=since, until__range=ends)
+        end_range = (until if event.has_started else since), until
+        rows: Any = Wait.objects.filter(since=since, until__range=end_range)
         rows = rows.filter(has_started=event.has_started)
     else:
         endings = Ending.objects.filter(Ending.are_evictions(isinstance(event, waits.Eviction)))
         rows = endings.filter(at=micros(event.at), reason=event[1])
-    alike = rows.filter(dimension__in=dimensions).select_related("dimension")
-    wanted = record.cluster_queue, record.namespace, record.local_queue
-    if row := max(alike, key=lambda row: row.dimension.scope[1:4] == wanted, default=None):
+    candidates = rows.filter(dimension__in=dimensions).select_related("dimension")
+    queue_path = record.cluster_queue, record.namespace, record.local_queue
+    if row := max(candidates, key=lambda row: row.dimension.scope[1:4] == queue_path, default=None):
         row.delete()
 
 

@@ -54,13 +54,14 @@ def _gone_rows(stored: dict[Name, Row], reading: Reading) -> list[Row]:
 
 
 def store_queues(scope: PollScope, reading: Reading) -> ChangeSet:
+    """Store one kind of queue, and report which were edited, reconfigured or moved."""
     kind = reading.source.kind.name
-    ever = _stored_rows(scope.rows(Queue).filter(kind=kind).defer("stats"), reading)
-    stored = {name: row for name, row in ever.items() if not row.deleted_at}
-    # Its level may depend on its children, and is decided once all queues are stored.
+    with_deleted = _stored_rows(scope.rows(Queue).filter(kind=kind).defer("stats"), reading)
+    stored = {name: row for name, row in with_deleted.items() if not row.deleted_at}
+    # Keep the stored level. It may depend on children, and is decided once all queues are stored.
     present = [
-        replace(record, level=ever[_full_name(record)].record.level)
-        if isinstance(record, QueueRecord) and _full_name(record) in ever
+        replace(record, level=with_deleted[_full_name(record)].record.level)
+        if isinstance(record, QueueRecord) and _full_name(record) in with_deleted
         else record
         for record in reading.changes.present
     ]
@@ -112,7 +113,7 @@ def local_queues_in(scope: PollScope, namespaces: Iterable[str]) -> set[QueueKey
 
 
 def note_deleted_namespaces(scope: PollScope, reading: Reading) -> list[SupportRecord]:
-    """Record the namespaces that a reading, not yet stored, ends. Return those that it adds."""
+    """Record the namespaces that a reading deletes, before it is stored. Return the new ones."""
     if reading.changes.complete and not reading.changes.present:
         return []  # Every cluster has namespaces. It is the scheduler that has gone.
     stored = _stored_rows(scope.rows(SupportObject).filter(kind=NAMESPACE.name), reading)
@@ -163,7 +164,7 @@ def _note_unseen_deletion(scope: PollScope, namespace: SupportRecord) -> None:
 
 
 def _namespaces_with_rows(scope: PollScope, names: list[str], **conditions: bool) -> set[str]:
-    """Return those of the namespaces that have had such a queue or workload."""
+    """Return those of the namespaces that have had a queue or workload meeting `conditions`."""
     namespaces: set[str] = set()
     for rows in (scope.rows(Queue), scope.rows(Workload)):
         inside = rows.filter(namespace__in=names, **conditions)
@@ -207,9 +208,9 @@ def store_unreadable(scope: PollScope, reading: Reading) -> ChangeSet:
     outdated = [stored[name] for name in covered if errors.get(name) != stored[name].message]
     columns = scope.columns | {"kind": kind}
     new = [
-        models.UnreadableObject(**columns, namespace=name[0], name=name[1], message=message)
-        for name, message in errors.items()
-        if name not in stored or stored[name].message != message
+        models.UnreadableObject(**columns, namespace=namespace, name=name, message=message)
+        for (namespace, name), message in errors.items()
+        if (namespace, name) not in stored or stored[namespace, name].message != message
     ]
     _replace_rows(models.UnreadableObject, outdated, new)
     return ChangeSet(parse_errors={reading.source} if outdated or new else set())

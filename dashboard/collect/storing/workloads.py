@@ -73,19 +73,19 @@ def _extend_timeline(
         observed = TimelineEntry(event, scope.at, is_exact=False, is_vague=is_vague)
         steps = merge_timelines(steps, [observed])
     evictions = [step.event for step in steps].count(TimelineEvent.EVICTED)
-    counted = min(sum(record.progress.evictions.values()), 2**31 - 1)
-    return steps, _waiting_since(record, steps, earlier, scope.at), max(evictions, counted)
+    reported = min(sum(record.progress.evictions.values()), 2**31 - 1)
+    return steps, _waiting_since(record, steps, earlier, scope.at), max(evictions, reported)
 
 
 def _admission_time(record: WorkloadRecord, steps: _Timeline) -> datetime | None:
-    """Return when it was last admitted. If the scheduler moves that time, the first one counts."""
+    """Return a workload's last admission time. If the scheduler moves that, the first counts."""
     admissions = (step for step in steps if step.event == TimelineEvent.ADMITTED)
     starts = [step.at for step in admissions if step.time_may_move]
     return record.admitted_at and (starts[-1] if starts else record.admitted_at)
 
 
 def _implied_event(record: WorkloadRecord, earlier: Workload | None) -> TimelineEvent | None:
-    """Return what the change of its state shows to have happened. Not every scheduler says when."""
+    """Return the event that a workload's change of state implies, since not all are reported."""
     if earlier is None:
         return None if record.state in WAITING_STATES else _EVENT_BY_NEW_STATE[record.state]
     if earlier.state == WorkloadState.DELETED:
@@ -101,6 +101,7 @@ def _implied_event(record: WorkloadRecord, earlier: Workload | None) -> Timeline
 def _is_missing_from_timeline(
     event: TimelineEvent, record: WorkloadRecord, known: _Timeline, steps: _Timeline
 ) -> bool:
+    """Tell whether `event` must be added: no step that is new since `known` accounts for it."""
     reported = {step.event for step in set(steps).difference(known)}
     follows_eviction = event in (TimelineEvent.REQUEUED, TimelineEvent.DEACTIVATED)
     if follows_eviction and TimelineEvent.EVICTED in reported:
@@ -280,6 +281,7 @@ def _local_queues(scope: PollScope) -> QuerySet[Queue]:
 
 
 def _save_changed(scope: PollScope, kind: str, batch: list[WorkloadRecord]) -> set[QueuePath]:
+    """Write the workloads whose digest differs, and return their old and new queue paths."""
     records = {record.uid: record for record in batch}
     rows = Workload.objects.filter(cluster=scope.cluster)
     digests = {uid: digest_of(record) for uid, record in records.items()}
@@ -296,6 +298,7 @@ def _save_changed(scope: PollScope, kind: str, batch: list[WorkloadRecord]) -> s
 
 
 def _mark_gone(scope: PollScope, uids: list[str]) -> set[QueuePath]:
+    """Mark the workloads as deleted, keep their history, and return their queue paths."""
     rows = Workload.objects.filter(cluster=scope.cluster, uid__in=uids)
     # SQLite would take the index for `deleted_at`, and look at every workload.
     gone = [row for row in rows if not row.deleted_at]
@@ -331,12 +334,12 @@ def store_parts(scope: PollScope, reading: Reading) -> ChangeSet:
 
 def _with_another_priority(scope: PollScope, earlier: Priorities | None) -> set[str]:
     """Return the uids of the workloads whose priority may differ since the classes have changed."""
-    now = scope.setup.priorities
-    if now == earlier:
+    current = scope.setup.priorities
+    if current == earlier:
         return set()
     rows = scope.rows(Workload).filter(kind=_ASSEMBLED, deleted_at=None)
-    if now and earlier and now.default == earlier.default:
-        changed = {name for name, _ in now.by_class.items() ^ earlier.by_class.items()}
+    if current and earlier and current.default == earlier.default:
+        changed = {name for name, _ in current.by_class.items() ^ earlier.by_class.items()}
         rows = rows.filter(priority_class__in=changed)
     return set(rows.values_list("uid", flat=True))
 
@@ -354,8 +357,8 @@ def assemble(scope: PollScope, changes: ChangeSet, earlier: Priorities | None) -
     for batch in batched(sorted(uids)):
         rows = WorkloadObject.objects.filter(cluster=scope.cluster, workload_uid__in=batch)
         parts: defaultdict[str, list[StoredPart]] = defaultdict(list)
-        for part in rows.order_by("pk").values_list("kind", "record", "is_gone"):
-            parts[part[1].uid].append(StoredPart(*part))
+        for kind, record, is_gone in rows.order_by("pk").values_list("kind", "record", "is_gone"):
+            parts[record.uid].append(StoredPart(kind, record, is_gone))
         gone = {uid for uid in batch if all(part.is_gone for part in parts.get(uid, ()))}
         records, lost = [], set()
         for uid, its_parts in parts.items():
@@ -370,6 +373,7 @@ def assemble(scope: PollScope, changes: ChangeSet, earlier: Priorities | None) -
         deleted = set(lost_rows.exclude(deleted_at=None).values_list("uid", flat=True))
         records = [record for record in records if record.uid not in deleted]
         touched |= save_workloads(scope, _ASSEMBLED, records, gone | lost)
+        # A deleted part is kept only until it is replaced, or its whole workload has gone.
         same = {"workload_uid": OuterRef("workload_uid"), "kind": OuterRef("kind")}
         successors = WorkloadObject.objects.filter(cluster=scope.cluster, is_gone=False, **same)
         rows.filter(Q(workload_uid__in=gone) | Exists(successors), is_gone=True).delete()
@@ -393,6 +397,6 @@ def _save_parts(scope: PollScope, kind: str, parts: Collection[WorkloadPart]) ->
         facts = {"record": replace(part.workload, progress=progress), "digest": digests[part.uid]}
         new.append({**shared, **names, **facts, "workload_uid": part.workload.uid})
     upsert(WorkloadObject, new, unique=("cluster_id", "scheduler", "uid"))
-    # One that has lost its owner leaves that workload.
-    left = {stored[part.uid][1] for part in changed if part.uid in stored}
-    return left | {part.workload.uid for part in changed}
+    # A part that has lost its owner leaves that owner's workload.
+    former_workloads = {stored[part.uid][1] for part in changed if part.uid in stored}
+    return former_workloads | {part.workload.uid for part in changed}

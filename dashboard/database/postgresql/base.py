@@ -77,9 +77,9 @@ class _Server:
 
     def _watch(self, parameters: dict[str, Any]) -> None:
         """Count the server as frozen for as long as attempts to connect time out."""
-        hurry: dict[str, int] = {}
+        short_timeout: dict[str, int] = {}
         while True:
-            attempt, hurry = parameters | {"autocommit": True} | hurry, {}
+            attempt, short_timeout = parameters | {"autocommit": True} | short_timeout, {}
             began = time.monotonic()
             try:
                 connection = self._open(attempt)
@@ -93,13 +93,13 @@ class _Server:
                 self._answers.set()
                 # One silent connection proves nothing: a pooler may have queued its query.
                 if _falls_silent(connection):
-                    hurry = {"connect_timeout": _ANSWER_SECONDS}
+                    short_timeout = {"connect_timeout": _ANSWER_SECONDS}
                     continue
             time.sleep(_ASK_EVERY_SECONDS)
 
 
 def _falls_silent(connection: "_WatchedConnection") -> bool:
-    """Ask again and again. Return True once no answer comes, or False if the connection breaks."""
+    """Query repeatedly. Return True once no answer comes, or False if the connection breaks."""
     connection.most_quiet_seconds = _ANSWER_SECONDS
     with closing(connection), suppress(psycopg.Error):
         with suppress(_NoAnswer):
@@ -121,6 +121,7 @@ class _WatchedConnection(psycopg.Connection[Any]):
         return super().wait(watched, *arguments, **options)
 
     def _unless_frozen(self, operation: PQGen[T]) -> PQGen[T]:
+        """Relay psycopg's generator, but close the connection and raise if the server is silent."""
         give_up = time.monotonic() + self.most_quiet_seconds
         try:
             wanted = next(operation)
