@@ -64,7 +64,7 @@ class Access:
     def at_past_time(self, at: datetime) -> "Access":
         """Return the rights for a past time, by today's grants and labels.
 
-        A member sees the queues above the workloads that they had then, and that they have now."""
+        A member sees the queues above the workloads that they had at that time or have now."""
         past_access = Access(self.user, self._ancestor_ids)
         past_access.stored_grants = self.stored_grants
         past_access.rbac_visibility = self.rbac_visibility
@@ -89,7 +89,7 @@ class Access:
 
     @cached_property
     def rbac_visibility(self) -> dict[Cluster, rbac.Visibility]:
-        """Ask where the user may list workloads, unless a grant shows them the whole cluster."""
+        """Ask RBAC where the user may list workloads, on each cluster that no grant shows whole."""
         fully_seen = {grant.cluster for grant in self.stored_grants if grant.role != Role.MEMBER}
         users = {
             cluster: user
@@ -132,7 +132,7 @@ class Access:
 
     @cached_property
     def administers(self) -> set[str]:
-        """Return the clusters that the user is an admin of. The empty name stands for all."""
+        """Return the names of the clusters that the user administers. The empty name means all."""
         names = {grant.cluster for grant in self.stored_grants if grant.role == Role.ADMIN}
         # Anyone can be the demo's admin, so they get no say in a cluster that was loaded beside it.
         if settings.DEMO and names and not Cluster.objects.exclude(name__in=names).exists():
@@ -178,14 +178,14 @@ class Access:
         return self.role_on(cluster) in (Role.ADMIN, Role.VIEWER)
 
     def sees(self, cluster: Cluster, namespace: str, at: datetime | None = None) -> bool:
-        """With `at`, tell whether the user sees what the namespace held at that time."""
+        """Tell whether the user sees the namespace or, with `at`, what it held at that time."""
         if cluster.pk not in self._memberships:
             return cluster in self.visible_clusters
         start = self.history_start(cluster, namespace) if at else None
         return namespace in self._memberships[cluster.pk] and not (at and start and at < start)
 
     def history_start(self, cluster: Cluster, namespace: str) -> datetime | None:
-        """Return when an earlier namespace of this name ended, if the user may not see it."""
+        """Return when the last namespace of this name that is hidden from the user was deleted."""
         earlier = self._earlier_namespaces.get((cluster.pk, namespace), ())
         return max((deleted.deleted_at for deleted in earlier), default=None)
 
@@ -211,20 +211,19 @@ class Access:
         return self.queues_with_deleted().filter(deleted_at=None)
 
     def queues_with_deleted(self) -> QuerySet[Queue]:
-        """Return the queues that the user sees, including deleted ones."""
         return self._visible_rows(Queue, Q(pk__in=self._ancestor_ids))
 
     def visible_queue_index(self, installation: Installation) -> QueueIndex:
-        """Return the index entries of the same queues as `queues` returns."""
+        """Return the part of the installation's queue index that the user sees."""
         cluster, index = installation.cluster, queue_index(installation)
         if cluster.pk not in self._memberships:
             return index if cluster in self.visible_clusters else {}
         if (scope := (cluster.pk, installation.adapter.name)) not in self._queue_indexes:
-            namespaces, above = self._memberships[cluster.pk], self._ancestor_ids
+            namespaces, ancestor_ids = self._memberships[cluster.pk], self._ancestor_ids
             self._queue_indexes[scope] = {
                 key: entry
                 for key, entry in index.items()
-                if entry.pk in above or key.namespace in namespaces
+                if entry.pk in ancestor_ids or key.namespace in namespaces
             }
         return self._queue_indexes[scope]
 
@@ -244,20 +243,20 @@ class Access:
         return self._visible_rows(Flavor, self._member_flavors)
 
     def findings(self) -> QuerySet[Finding]:
-        """Return the confirmed findings about the objects that the user sees."""
         return self._findings.all()
 
     @cached_property
     def _findings(self) -> QuerySet[Finding]:
+        """Select confirmed findings. A member also gets those of their queues and flavors."""
         shared = Q(pk__in=[])
         if self._memberships:
-            same = {name: OuterRef(name) for name in ("cluster", "scheduler", "kind", "name")}
-            above = Queue.objects.filter(pk__in=self._ancestor_ids, **same)
-            shared = Q(Exists(above) | Exists(self.flavors().filter(**same)), namespace="")
+            keys = {name: OuterRef(name) for name in ("cluster", "scheduler", "kind", "name")}
+            ancestors = Queue.objects.filter(pk__in=self._ancestor_ids, **keys)
+            shared = Q(Exists(ancestors) | Exists(self.flavors().filter(**keys)), namespace="")
         return self._visible_rows(Finding, shared).exclude(first_seen_at=None)
 
     def audit(self) -> QuerySet[AuditEntry]:
-        """Return audit entries with `to_name`: the queue that a move gave to, if it is visible."""
+        """Return the visible audit entries. `to_name` is the queue that got quota, if visible."""
         fully_seen = [cluster.pk for cluster in self.visible_clusters if self.sees_all(cluster)]
         is_seen = Q(cluster__in=fully_seen) | Q(to_queue__in=self._ancestor_ids)
         to_name = Case(When(is_seen, then="to_queue__name"))
@@ -280,14 +279,14 @@ class Access:
     def _visible_rows(self, model: type[Row], also: Q | None = None) -> QuerySet[Row]:
         """Return the rows that the user sees. A member sees their namespaces' rows, and `also`.
 
-        A page asks many times, and a copy costs far less than building the filter again."""
+        The queryset is cached by model, as a copy costs far less than building the filter again."""
         if model not in self._querysets:
             fully_seen = [cluster.pk for cluster in self.visible_clusters if self.sees_all(cluster)]
             conditions = [Q(cluster__in=fully_seen)] if fully_seen or not self._memberships else []
             if self._memberships:
                 conditions += filter(None, [self._member_filter(model), also])
             rows: Any = model.objects.filter(any_of(conditions))
-            # A related manager does the same, so that no row's cluster is read again.
+            # Hand Django the loaded clusters, so that `row.cluster` needs no query.
             clusters = {cluster.pk: cluster for cluster in self.visible_clusters}
             rows._known_related_objects = {model._meta.get_field("cluster"): clusters}
             self._querysets[model] = rows
@@ -315,11 +314,11 @@ class Access:
         for cluster in self.visible_clusters:
             grants = _grants_on(cluster, self.stored_grants)
             named = {name for grant in grants for name in grant.namespaces}
-            if others := self.member_namespaces(cluster) - named:
-                conditions.append(Q(cluster=cluster, name__in=others))
+            if unnamed := self.member_namespaces(cluster) - named:
+                conditions.append(Q(cluster=cluster, name__in=unnamed))
         by_name = defaultdict(list)
-        for row in DeletedNamespace.objects.filter(any_of(conditions)):
-            by_name[row.cluster_id, row.name].append(row)
+        for deleted in DeletedNamespace.objects.filter(any_of(conditions)):
+            by_name[deleted.cluster_id, deleted.name].append(deleted)
         return dict(by_name)
 
     def _member_filter(self, model: type[ClusterObject]) -> Q:
@@ -328,15 +327,15 @@ class Access:
             return self._in_member_namespaces
         ended_at: Combinable = OuterRef(_ENDED_AT[model])
         if model is AuditEntry:  # An undo or a cancellation repeats what its action named.
-            action = OuterRef("concerns__concerns__when"), OuterRef("concerns__when")
-            ended_at = Coalesce(*action, ended_at)
+            action_times = OuterRef("concerns__concerns__when"), OuterRef("concerns__when")
+            ended_at = Coalesce(*action_times, ended_at)
         is_earlier = Q(deleted_at__gte=ended_at)
-        if model is Workload:  # A poll may find it gone only after its namespace.
+        if model is Workload:  # A poll may notice a workload's deletion later than its namespace's.
             is_gone = IsNull(OuterRef("deleted_at"), False)
             is_earlier |= Q(is_gone, replaced_at__gt=OuterRef("created_at"))
         earlier_namespaces = DeletedNamespace.objects.filter(
             is_earlier,
-            pk__in=[row.pk for rows in self._earlier_namespaces.values() for row in rows],
+            pk__in=[deleted.pk for group in self._earlier_namespaces.values() for deleted in group],
             cluster=OuterRef("cluster"),
             name=OuterRef("namespace"),
         )
@@ -350,24 +349,24 @@ class Access:
     @cached_property
     def _member_flavors(self) -> Q:
         """Select the flavors of the cluster queues above a member's workloads."""
-        names: defaultdict[tuple[int, str], set[str | None]] = defaultdict(set)
+        flavor_names: defaultdict[tuple[int, str], set[str | None]] = defaultdict(set)
         queues = Queue.objects.filter(pk__in=self._ancestor_ids, level=Level.CLUSTER_QUEUE)
         for cluster, scheduler, stats in queues.values_list("cluster", "scheduler", "stats"):
-            names[cluster, scheduler] |= {usage.flavor for usage in stats.usage}
+            flavor_names[cluster, scheduler] |= {usage.flavor for usage in stats.usage}
         return any_of(
             Q(cluster=cluster, scheduler=scheduler, name__in=flavors)
-            for (cluster, scheduler), flavors in names.items()
+            for (cluster, scheduler), flavors in flavor_names.items()
         )
 
     @cached_property
     def _ancestor_ids(self) -> set[int]:
-        """Return the cluster queues and cohorts above a member's local queues and workloads."""
+        """Return the ids of cluster queues and cohorts above a member's queues and workloads."""
         if not self._memberships:
             return set()
         # A workload with no local queue names its cluster queue itself.
         in_cluster_queue = Q(state__in=HOLDING_STATES) | Q(local_queue="")
         workloads = Workload.objects.filter(self._member_filter(Workload), in_cluster_queue)
-        used = set(workloads.values_list("cluster", "scheduler", "cluster_queue").distinct())
+        in_use = set(workloads.values_list("cluster", "scheduler", "cluster_queue").distinct())
         queue_ids = set(self._extra_queue_ids)
         for cluster in self.visible_clusters:
             namespaces = self._memberships.get(cluster.pk, set())
@@ -376,12 +375,12 @@ class Access:
                 keys = [key for key in index if key.namespace in namespaces]
                 keys += (
                     QueueKey(level, name)
-                    for *scope, name in used
-                    if scope == [cluster.pk, adapter.name]
+                    for *cluster_and_scheduler, name in in_use
+                    if cluster_and_scheduler == [cluster.pk, adapter.name]
                     for level in {Level.CLUSTER_QUEUE, *adapter.named_levels}
                 )
-                above = hierarchy_above(installation, keys).above(keys)
-                queue_ids.update(index[key].pk for key in above if not key.namespace)
+                ancestor_keys = hierarchy_above(installation, keys).above(keys)
+                queue_ids.update(index[key].pk for key in ancestor_keys if not key.namespace)
         return queue_ids
 
 

@@ -11,16 +11,8 @@ from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_r
 from dashboard.domain.edits import Operation
 from dashboard.domain.intents import CLOSED, NO_STEP, IntendedSetting, SettingKey, Transfer
 from dashboard.domain.quantity import format_time
-from dashboard.models import (
-    ActionOutcome,
-    ActionStep,
-    AuditEntry,
-    Queue,
-    QueueIntents,
-    Workload,
-    past,
-)
-from dashboard.models.audit import OPEN, UNDER_WAY
+from dashboard.models import ActionStep, AuditEntry, Queue, QueueIntents, Workload, past
+from dashboard.models.audit import OPEN, UNDER_WAY, ActionOutcome
 from dashboard.queries.access import Access
 
 _MAX_ENTRIES = 5
@@ -40,8 +32,8 @@ class VisibleEvictions(NamedTuple):
 def is_upcoming() -> Q:
     """Select the entries that have steps left, or an undo that will find something to undo."""
     steps = ActionStep.objects.filter(entry=OuterRef("pk"))
-    may_stand = steps.filter(Q(stands=True, intent__isnull=False) | Q(outcome__in=OPEN))
-    return Q(outcome__in=UNDER_WAY) | Q(Exists(may_stand), awaits_undo=True)
+    undoable = steps.filter(Q(stands=True, intent__isnull=False) | Q(outcome__in=OPEN))
+    return Q(outcome__in=UNDER_WAY) | Q(Exists(undoable), awaits_undo=True)
 
 
 def describe_action(entry: AuditEntry) -> str:
@@ -72,6 +64,7 @@ def visible_steps(access: Access, entry: AuditEntry) -> list[ActionStep]:
 
 
 def _is_seen(access: Access, queue: Queue | None, at: datetime) -> bool:
+    """Tell whether the user sees the queue that an action changed at the time `at`."""
     if queue and queue.namespace:
         if queue.deleted_at:  # An undo may have a step for a queue that had gone by then.
             at = min(at, queue.deleted_at - timedelta.resolution)
@@ -81,10 +74,10 @@ def _is_seen(access: Access, queue: Queue | None, at: datetime) -> bool:
 
 def visible_evictions(access: Access, entry: AuditEntry) -> VisibleEvictions:
     """Return the workloads that a drain evicted, if it was carried out."""
-    names = entry.evicted if entry.outcome == ActionOutcome.SUCCEEDED else []
+    evicted = entry.evicted if entry.outcome == ActionOutcome.SUCCEEDED else []
     cluster, when = entry.cluster, entry.when
-    visible = [name for name in names if access.sees(cluster, name.partition("/")[0], when)]
-    return VisibleEvictions(visible, len(names) - len(visible))
+    visible = [name for name in evicted if access.sees(cluster, name.partition("/")[0], when)]
+    return VisibleEvictions(visible, len(evicted) - len(visible))
 
 
 def load_steps(entry: AuditEntry) -> list[ActionStep]:
@@ -98,9 +91,8 @@ def load_steps(entry: AuditEntry) -> list[ActionStep]:
 
 
 def steps_prefetch() -> "Prefetch[str]":
-    return Prefetch(
-        "steps", ActionStep.objects.select_related("queue", "workload").order_by("position")
-    )
+    steps = ActionStep.objects.select_related("queue", "workload").order_by("position")
+    return Prefetch("steps", steps)
 
 
 def can_be_cancelled(entry: AuditEntry) -> bool:
@@ -108,7 +100,7 @@ def can_be_cancelled(entry: AuditEntry) -> bool:
 
 
 def undoable_steps(entry: AuditEntry) -> list[ActionStep]:
-    """Return the steps that are in force, last first. A move is undone whole or not at all."""
+    """Return the steps in force, last first, or none if only part of a quota move is in force."""
     if entry.outcome in UNDER_WAY:
         return []
     steps = reversed(load_steps(entry))
@@ -123,6 +115,7 @@ def undoable_steps(entry: AuditEntry) -> list[ActionStep]:
 
 
 def recent_actions(access: Access, targets: Sequence[Queue] | Workload) -> list[AuditEntry]:
+    """Return the newest audit entries that the user sees about the queues or the workload."""
     if isinstance(targets, Workload):
         entries = access.audit().filter(workload=targets)
     else:
@@ -136,9 +129,8 @@ def scheduled_windows(queues: Sequence[Queue]) -> list[AuditEntry]:
     if past.shown():
         return []
     uids = [queue.record.uid for queue in queues]  # A window skips a recreated queue.
-    steps = ActionStep.objects.filter(
-        queue__in=queues, uid__in=uids, outcome=ActionOutcome.SCHEDULED
-    )
+    scheduled_steps = ActionStep.objects.filter(outcome=ActionOutcome.SCHEDULED)
+    steps = scheduled_steps.filter(queue__in=queues, uid__in=uids)
     windows = AuditEntry.objects.filter(outcome=ActionOutcome.SCHEDULED, concerns=None)
     return list(windows.filter(pk__in=steps.values("entry")).order_by("starts_at")[:_MAX_ENTRIES])
 
@@ -199,19 +191,20 @@ class Resumption(NamedTuple):
 
 
 def temporary_changes(access: Access, queues: Sequence[Queue]) -> TemporaryChanges:
-    """Return the changes in the order of the queues. A past moment has none stored."""
+    """Return the holds, loans and timed values on the queues. A past moment has none stored."""
     changes = TemporaryChanges()
     if past.shown() or not queues:
         return changes
     stored = QueueIntents.objects.in_bulk([queue.pk for queue in queues])
     intents = [(queue, stored[queue.pk]) for queue in queues if queue.pk in stored]
+    # Intents that were stored under another UID belong to an earlier queue of the same name.
     current = [(queue, row) for queue, row in intents if row.uid == queue.record.uid]
     settings = [(queue, setting) for queue, row in current for setting in row.settings]
     wanted = {step for _, setting in settings for step in setting.timed_steps}
     wanted |= {layer.step for _, setting in settings for layer in setting.holds}
-    has_end = Exists(ActionStep.objects.filter(reverts=OuterRef("pk"), outcome__in=OPEN))
-    rows = ActionStep.objects.annotate(is_being_taken_back=has_end).defer("requests")
-    steps = rows.select_related("entry__queue", "entry__to_queue").in_bulk(wanted - {NO_STEP})
+    has_undo = Exists(ActionStep.objects.filter(reverts=OuterRef("pk"), outcome__in=OPEN))
+    annotated = ActionStep.objects.annotate(is_being_taken_back=has_undo).defer("requests")
+    steps = annotated.select_related("entry__queue", "entry__to_queue").in_bulk(wanted - {NO_STEP})
     for queue, setting in settings:
         if setting.key.is_quota:
             changes.loans += _loans(access, queue, setting, steps)
@@ -225,14 +218,13 @@ def acted_on_by_then(queues: Sequence[Queue]) -> set[int]:
     """Return the ids of the queues that had been acted on by the past moment that is shown."""
     if not (then := past.shown()):
         return set()
-    steps = ActionStep.objects.filter(
-        queue__in=[queue.pk for queue in queues], entry__when__lte=then.at
-    )
+    queue_ids = [queue.pk for queue in queues]
+    steps = ActionStep.objects.filter(queue__in=queue_ids, entry__when__lte=then.at)
     return set(steps.values_list("queue", flat=True).distinct())
 
 
 def next_resumption(queues: Sequence[Queue], holds: Sequence[ActiveHold]) -> Resumption | None:
-    """Tell when the last pause of these queues ends. Return None unless all end by themselves."""
+    """Tell when the last pause of the queues ends, or return None if one must be ended by hand."""
     stopped = {queue for queue in queues if queue.record.is_stopped}
     pauses = [hold for hold in holds if hold.stops_admission and hold.queue in stopped]
     if not stopped or stopped != {hold.queue for hold in pauses}:
@@ -245,6 +237,7 @@ def next_resumption(queues: Sequence[Queue], holds: Sequence[ActiveHold]) -> Res
 
 
 def _holds(queue: Queue, setting: IntendedSetting, steps: _Steps) -> Iterator[ActiveHold]:
+    """Yield each pause, drain or close of the queue. One with no step is not Queuedeck's."""
     for layer in setting.holds:
         state, stops_admission = _STATE_BY_OPERATION[layer.value], setting.key != CLOSED
         if (step := steps.get(layer.step)) is None:
@@ -257,13 +250,14 @@ def _holds(queue: Queue, setting: IntendedSetting, steps: _Steps) -> Iterator[Ac
 
 
 def _loans(access: Access, queue: Queue, setting: IntendedSetting, steps: _Steps) -> Iterator[Loan]:
-    for pk, amount in setting.loans.items():
-        entry = steps[pk].entry
-        other = entry.to_queue if amount < 0 else entry.queue
-        if other:
-            other.cluster = queue.cluster
-        seen = other if other and access.sees_queue(other) else None
-        yield Loan(queue, setting.key, abs(amount), amount < 0, seen, entry, steps[pk].changed_at)
+    """Yield the quota that the queue has borrowed or, where the amount is negative, lent."""
+    for step_id, amount in setting.loans.items():
+        entry, since = steps[step_id].entry, steps[step_id].changed_at
+        other_queue = entry.to_queue if amount < 0 else entry.queue
+        if other_queue:
+            other_queue.cluster = queue.cluster
+        visible_other = other_queue if other_queue and access.sees_queue(other_queue) else None
+        yield Loan(queue, setting.key, abs(amount), amount < 0, visible_other, entry, since)
 
 
 def _timed_values(queue: Queue, setting: IntendedSetting, steps: _Steps) -> Iterator[TimedValue]:

@@ -34,18 +34,18 @@ def competing_queues_and_workloads(
 def competing_queue_keys(
     installation: Installation, keys: Collection[QueueKey]
 ) -> set[QueueKey] | None:
-    """Return the cohorts and cluster queues that compete with these, or None if all queues do."""
+    """Return the cohorts and cluster queues that share quota with `keys`, or None if all do."""
     keys = [key for key in keys if key.level != Level.LOCAL_QUEUE]
     hierarchy = hierarchy_above(installation, keys)
     roots = {installation.adapter.quota_root(hierarchy, key) for key in keys}
     if None in roots:
         return None
-    trees = set(hierarchy.below(root for root in hierarchy.roots if root in roots))
-    # A cycle shows only with all its members.
-    if not hierarchy.under_cycle.isdisjoint(trees):
-        trees |= hierarchy.under_cycle
-    below = (key for key, entry in queue_index(installation).items() if entry.parent in trees)
-    return trees | {key for key in below if key.level == Level.CLUSTER_QUEUE}
+    in_trees = set(hierarchy.below(root for root in hierarchy.roots if root in roots))
+    # A cycle of cohorts can be detected only if all of its members are read.
+    if not hierarchy.under_cycle.isdisjoint(in_trees):
+        in_trees |= hierarchy.under_cycle
+    children = (key for key, entry in queue_index(installation).items() if entry.parent in in_trees)
+    return in_trees | {key for key in children if key.level == Level.CLUSTER_QUEUE}
 
 
 _cached_shared_state = per_data_version(read_shared_objects)
@@ -54,7 +54,7 @@ _cached_shared_state = per_data_version(read_shared_objects)
 def cached_cluster_state(
     installation: Installation, queues: Iterable[Queue], workloads: Q
 ) -> ClusterState:
-    """Return the same as `read_cluster_state`, but take what is not a queue from a cache."""
+    """Build the cluster state of these queues, with flavors and the like taken from a cache."""
     return with_queues(_cached_shared_state(installation), installation, queues, workloads)
 
 
@@ -64,7 +64,7 @@ class QueueContext:
     def __init__(
         self, installation: Installation, names: Collection[str], extra: QueueKey | None = None
     ) -> None:
-        """Also read `extra`, a local queue that may point to none of those cluster queues."""
+        """Read the named cluster queues, all that share their quota, and local queue `extra`."""
         self.installation = installation
         index, workloads = queue_index(installation), Q()
         keys = {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
@@ -80,7 +80,6 @@ class QueueContext:
 
     @property
     def now(self) -> datetime:
-        """Return the time at which the stored state was read."""
         return self.installation.cluster.polled_at or timezone.now()
 
     @property

@@ -43,7 +43,7 @@ def read_transaction() -> Iterator[None]:
             with connection.cursor() as cursor:
                 cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         elif not is_begun:
-            # `atomic` would begin IMMEDIATE here, and so wait for a poll to commit.
+            # On SQLite, `atomic` would begin IMMEDIATE, and so wait for a poll to commit.
             cursor = stack.enter_context(connection.cursor())
             cursor.execute("BEGIN DEFERRED")
             stack.callback(cursor.execute, "ROLLBACK")
@@ -55,8 +55,8 @@ def read_transaction() -> Iterator[None]:
 def per_data_version(read: Callable[[Installation], T]) -> Callable[[Installation], T]:
     """Cache a function's result for all requests that see the same data version of a cluster.
 
-    That works inside `read_transaction`. The result must be the same for every user, and callers
-    must not change it. It may rest only on rows whose writing renews the data version, which the
+    The cache works inside `read_transaction`. The result must be the same for every user and never
+    be changed. It may rest only on rows whose writing renews the data version, which the
     cluster's own row does not. A past moment's result lasts for one request."""
 
     @wraps(read)
@@ -69,26 +69,27 @@ def per_data_version(read: Callable[[Installation], T]) -> Callable[[Installatio
     return shared
 
 
-def _cached_results(cluster: int) -> _Results:
+def _cached_results(cluster_id: int) -> _Results:
+    """Return this request's cache for the cluster. Only reads of the present share theirs."""
     if (cache := _REQUEST_CACHE.get()) is None:
         return {}
-    then = past.shown()
-    key = cluster, then and then.at
+    moment = past.shown()
+    key = cluster_id, moment and moment.at
     if key not in cache.results:
-        cache.results[key] = _shared_results(cluster) if cache.is_snapshot and not then else {}
+        cache.results[key] = _shared_results(cluster_id) if cache.is_snapshot and not moment else {}
     return cache.results[key]
 
 
-def _shared_results(cluster: int) -> _Results:
+def _shared_results(cluster_id: int) -> _Results:
     """Return this process's results for the cluster's data version, and drop any older ones."""
-    tokens = DataVersion.objects.filter(pk=cluster).values_list("token", flat=True)
+    tokens = DataVersion.objects.filter(pk=cluster_id).values_list("token", flat=True)
     if (token := next(iter(tokens), CHANGING)) == CHANGING:
         return {}
     with _data_versions_lock:
-        cached_token, results = _data_versions.pop(cluster, (None, {}))
+        cached_token, results = _data_versions.pop(cluster_id, (None, {}))
         if cached_token != token:
             results = {}
-        _data_versions[cluster] = token, results
+        _data_versions[cluster_id] = token, results
         if len(_data_versions) > _MAX_CLUSTERS:
-            del _data_versions[next(iter(_data_versions))]
+            del _data_versions[next(iter(_data_versions))]  # The least recently used cluster.
     return results

@@ -59,8 +59,8 @@ class Search(filters.CharFilter):
             matches = self.also(word) if self.also else Q()
             for field in self.searched:
                 # A Turkish database upper-cases the word's i differently from the column's bytes.
-                pair = (Bytewise(field), word.upper()) if word.isascii() else (F(field), word)
-                matches |= Q(IContains(*pair))
+                operands = (Bytewise(field), word.upper()) if word.isascii() else (F(field), word)
+                matches |= Q(IContains(*operands))
             qs = qs.filter(matches)
         return qs
 
@@ -68,12 +68,12 @@ class Search(filters.CharFilter):
 class Ordering(filters.OrderingFilter):
     """Sorts nulls last and breaks ties by primary key, so that every database agrees."""
 
-    def __init__(self, *same: str, **renamed: str) -> None:
-        fields = {name: name for name in same} | {field: name for name, field in renamed.items()}
+    def __init__(self, *columns: str, **aliases: str) -> None:
+        fields = {name: name for name in columns} | {field: name for name, field in aliases.items()}
         super().__init__(fields=fields, error_messages=_choices_error(fields.values()))
 
     def filter(self, qs: Rows, value: list[str] | None) -> Rows:
-        order: dict[str, OrderBy] = {}
+        order: dict[str, OrderBy] = {}  # If a field is given twice, its first direction counts.
         for term in map(self.get_ordering_value, filter(None, value or ())):
             field = term.removeprefix("-")
             order.setdefault(field, OrderBy(F(field), descending=term != field, nulls_last=True))
@@ -235,7 +235,7 @@ class FindingFilters(_ObjectFilters):
         return findings.filter(any_of(map(Finding.has_status, statuses)))
 
     def has_message(self, findings: Rows, _: str, text: str) -> Rows:
-        """Match only the part that everyone may read, so that the rest cannot be guessed."""
+        """Match only the public start of a message, so that its private rest cannot be guessed."""
         asked: Rows = findings.alias(asked=Value(text))
         return asked.filter(asked__startswith=F("message"))
 
@@ -253,7 +253,7 @@ class ChangeFilters(_ObjectFilters):
     ordering = Ordering("at", "name", "namespace", "topic", "field", "manager", **_CLUSTER)
 
     def filter_queryset(self, changes: Rows) -> Rows:
-        """Apply `from` and `to` as well. Raise BadParameters if they cannot be read."""
+        """Apply the filters and the times `from` and `to`. Raise BadParameters for a bad time."""
         parameters = RangeParameters(self.data).read()
         bounds = {"at__gte": parameters["from"], "at__lte": parameters["to"]}
         rows: Rows = super().filter_queryset(changes)

@@ -19,9 +19,7 @@ _MAX_ON_A_PAGE = 10
 
 
 class SeverityCounts(NamedTuple):
-    """Counts the open findings of one object, or of many."""
-
-    sizes: dict[Severity, int]  # The worst first.
+    sizes: dict[Severity, int]  # How many findings are open, the worst severity first.
 
     @property
     def worst(self) -> Severity:
@@ -49,14 +47,13 @@ class ObjectFindings(NamedTuple):
 
 
 def worst_first(access: Access) -> QuerySet[Finding]:
-    """Return the findings that the user sees, the worst first."""
     rank = Case(*(When(severity=severity, then=severity.rank) for severity in Severity))
     rows: QuerySet[Any] = access.findings().alias(rank=rank)
     return rows.order_by("rank", "cluster", "rule", "kind", "namespace", "name", "field", "pk")
 
 
 def attach_targets(access: Access, findings: Sequence[Finding]) -> None:
-    """Set `target` where the object has a page, and remove what the user may not read."""
+    """Set each finding's `target` to its queue, flavor or workload, and hide private fields."""
     _hide_private_fields(access, findings)
     in_clusters = Q(cluster__in={finding.cluster_id for finding in findings})
     names = {finding.name for finding in findings}
@@ -64,8 +61,8 @@ def attach_targets(access: Access, findings: Sequence[Finding]) -> None:
     flavors = access.flavors().filter(in_clusters, name__in=names)
     targets: dict[Any, Any] = {_identity(row): row for row in (*queues, *flavors)}
     workloads = access.workloads().filter(in_clusters, Workload.occupying())
-    objects = [finding for finding in findings if finding.kind == finding.adapter.words.object]
-    unmatched = [finding for finding in objects if not finding.resolved_at]
+    about_jobs = [finding for finding in findings if finding.kind == finding.adapter.words.object]
+    unmatched = [finding for finding in about_jobs if not finding.resolved_at]
     # Most findings use their workload's own name. Only the rest need a search of their queues.
     for candidates in (workloads.filter(name__in=names), workloads):
         unmatched = [finding for finding in unmatched if _identity(finding) not in targets]
@@ -82,25 +79,26 @@ def object_findings(
     access: Access, target: ClusterObject, above: Sequence[Queue] = ()
 ) -> ObjectFindings:
     """Return an object's findings, and the errors of the queues above it, which affect it too."""
-    owners = {_identity(queue): queue for queue in above}
-    is_about_target = Q(**_identity(target)[-1]._asdict())
-    names = [queue.name for queue in above]
-    is_above = Q(name__in=names, severity=Severity.ERROR, silenced_at=None)
+    queues_above = {_identity(queue): queue for queue in above}
+    *_, target_name = _identity(target)
+    is_about_target = Q(**target_name._asdict())
+    names_above = [queue.name for queue in above]
+    is_above = Q(name__in=names_above, severity=Severity.ERROR, silenced_at=None)
     unresolved: list[Finding] = []
     if any(map(_may_have_findings, [target, *above])):
         rows = worst_first(access).filter(is_about_target | is_above, **target.installation.columns)
         unresolved += rows.filter(resolved_at=None)
     for finding in unresolved:
-        finding.target = owners.get(_identity(finding))
+        finding.target = queues_above.get(_identity(finding))
     _hide_private_fields(access, unresolved)
     about_target = [finding for finding in unresolved if _identity(finding) == _identity(target)]
     not_silenced = [finding for finding in about_target if finding.status == FindingStatus.OPEN]
     return ObjectFindings(
-        not_silenced[:_MAX_ON_A_PAGE],
-        _count_by_severity((finding.severity, 1) for finding in not_silenced),
-        len(about_target) - len(not_silenced),
-        findings_url(target),
-        [finding for finding in unresolved if finding.target][:_MAX_ON_A_PAGE],
+        shown=not_silenced[:_MAX_ON_A_PAGE],
+        mark=_count_by_severity((finding.severity, 1) for finding in not_silenced),
+        silenced=len(about_target) - len(not_silenced),
+        link=findings_url(target),
+        above=[finding for finding in unresolved if finding.target][:_MAX_ON_A_PAGE],
     )
 
 
@@ -110,16 +108,16 @@ def severity_counts(
     """Count the open findings of each target."""
     if not any(map(_may_have_findings, targets)):
         return dict.fromkeys(targets)
-    rows = access.findings().filter(
+    open_findings = access.findings().filter(
         Finding.has_status(FindingStatus.OPEN),
         cluster__in={target.cluster_id for target in targets},
         name__in={target.name for target in targets},
     )
-    sizes: defaultdict[Any, list[tuple[str, int]]] = defaultdict(list)
-    groups = rows.values_list("cluster", "scheduler", *ObjectName._fields, "severity")
-    for cluster, scheduler, *about, severity, size in groups.annotate(size=Count("*")):
-        sizes[cluster, scheduler, ObjectName(*about)].append((severity, size))
-    return {target: _count_by_severity(sizes[_identity(target)]) for target in targets}
+    counts: defaultdict[Any, list[tuple[str, int]]] = defaultdict(list)
+    groups = open_findings.values_list("cluster", "scheduler", *ObjectName._fields, "severity")
+    for cluster, scheduler, *object_name, severity, count in groups.annotate(size=Count("*")):
+        counts[cluster, scheduler, ObjectName(*object_name)].append((severity, count))
+    return {target: _count_by_severity(counts[_identity(target)]) for target in targets}
 
 
 def count_open_findings(access: Access, installation: Installation) -> SeverityCounts | None:
@@ -134,8 +132,8 @@ def count_open_findings(access: Access, installation: Installation) -> SeverityC
 def unchecked_rules(installation: Installation) -> list[str]:
     """Return the rules that cannot be checked, because a kind that they need cannot be read."""
     rules = installation.adapter.rulebook.rules if installation.is_reviewed else ()
-    gaps = installation.outdated_kinds, installation.unread_kinds
-    return [rule.name for rule in rules if not rule.can_run(*gaps)]
+    missing_kinds = installation.outdated_kinds, installation.unread_kinds
+    return [rule.name for rule in rules if not rule.can_run(*missing_kinds)]
 
 
 def has_hidden_error(access: Access, installation: Installation) -> bool:
@@ -149,7 +147,7 @@ def has_hidden_error(access: Access, installation: Installation) -> bool:
 
 
 def _may_have_findings(target: ClusterObject) -> bool:
-    """Make a cheap check first: few objects have findings, and a member's filter is costly."""
+    """Tell from a cache whether a finding has the target's name. A member's query is costly."""
     *_, about = _identity(target)
     return (about.namespace, about.name) in _names_with_findings(target.installation)
 
@@ -160,11 +158,11 @@ def _names_with_findings(installation: Installation) -> frozenset[tuple[str, str
     return frozenset(rows.values_list("namespace", "name"))
 
 
-def _count_by_severity(sizes: Iterable[tuple[str, int]]) -> SeverityCounts | None:
+def _count_by_severity(counts: Iterable[tuple[str, int]]) -> SeverityCounts | None:
     totals = dict.fromkeys(Severity, 0)
-    for severity, size in sizes:
-        totals[Severity(severity)] += size
-    present = {severity: size for severity, size in totals.items() if size}
+    for severity, count in counts:
+        totals[Severity(severity)] += count
+    present = {severity: count for severity, count in totals.items() if count}
     return SeverityCounts(present) if present else None
 
 
@@ -175,7 +173,6 @@ def _hide_private_fields(access: Access, findings: Iterable[Finding]) -> None:
 
 
 def findings_url(target: ClusterObject) -> str:
-    """Return the URL of the list of the target's findings."""
     *_, about = _identity(target)
     query = {"cluster": target.cluster.name, **about._asdict()}
     return reverse("findings", query={name: value for name, value in query.items() if value})
@@ -186,16 +183,16 @@ def workloads_url(finding: Finding) -> str:
     rule = RULES.get(finding.rule)
     if not (rule and rule.reads_workloads) or finding.kind == finding.adapter.words.object:
         return ""
-    local = {"namespace": finding.namespace, "local_queue": finding.name}
-    in_queue = {"cluster_queue": finding.queue} if finding.queue else local
+    in_local_queue = {"namespace": finding.namespace, "local_queue": finding.name}
+    in_queue = {"cluster_queue": finding.queue} if finding.queue else in_local_queue
     scope = {"cluster": finding.cluster.name, "scheduler": finding.scheduler}
     return reverse("workloads", query=scope | in_queue)
 
 
 def _identity(row: ClusterObject) -> tuple[int, str, ObjectName]:
     """Return the key by which a finding and the object that it is about are matched."""
-    about = ObjectName(row.kind, row.namespace, row.name)
+    object_name = ObjectName(row.kind, row.namespace, row.name)
     if isinstance(row, Workload):
         name = row.progress.member_of or row.name
-        about = ObjectName(row.adapter.words.object, row.namespace, name)
-    return row.cluster_id, row.scheduler, about
+        object_name = ObjectName(row.adapter.words.object, row.namespace, name)
+    return row.cluster_id, row.scheduler, object_name

@@ -84,6 +84,7 @@ def priority_classes(access: Access) -> list[str]:
 
 
 def _read_question(access: Access, question: FitQuestion) -> tuple[Queue, Submission]:
+    """Return the queue and the job, from the manifest or else from the fields. Raise BadField."""
     if question.manifest.strip():
         if question.requests or question.pods or question.flavor:
             problem = "Give either a manifest, or what its pods ask for. Not both."
@@ -123,6 +124,7 @@ def _read_priority(given: str, classes: Mapping[str, int], field_name: str) -> i
 
 
 def _parse_manifest(text: str) -> JobManifest:
+    """Return the one job in pasted YAML or JSON. Raise BadField with the cause otherwise."""
     if len(text.encode(errors="replace")) > MAX_MANIFEST_BYTES:
         raise BadField("manifest", TOO_LARGE)
     # Text from a chat or a web page may have a BOM, non-breaking spaces and code fences.
@@ -136,7 +138,7 @@ def _parse_manifest(text: str) -> JobManifest:
     except DumpError as error:
         has_tabs = any(line.lstrip(" ").startswith("\t") for line in lines)
         hint = " YAML is indented with spaces, not tabs." if has_tabs else ""
-        problem = str(error).partition(": put a line")[0]
+        problem, _, _advice_for_dumps = str(error).partition(": put a line")
         raise BadField("manifest", f"The manifest {problem}.{hint}") from error
     except (UnicodeError, OverflowError) as error:
         raise BadField("manifest", "It has a character or a number that is not valid.") from error
@@ -153,15 +155,15 @@ def _parse_manifest(text: str) -> JobManifest:
 def _find_queue(access: Access, question: FitQuestion, manifest: JobManifest | None) -> Queue:
     """Find the job's queue. A hidden queue gets the same answer as one that does not exist."""
     namespace = question.namespace or (manifest and manifest.metadata.namespace) or ""
-    names = {
+    queue_names = {
         name: question.queue or (adapter.queue_named_by(manifest) if manifest else "")
         for name, adapter in SCHEDULERS.items()
         if question.scheduler in ("", name)
     }
-    if not any(names.values()):
+    if not any(queue_names.values()):
         hint = " The manifest names none." if manifest else ""
         raise BadField("queue", f"Choose a queue.{hint}")
-    wanted = any_of(Q(scheduler=scheduler, name=name) for scheduler, name in names.items())
+    wanted = any_of(Q(scheduler=scheduler, name=name) for scheduler, name in queue_names.items())
     queues = submittable_queues(access).filter(wanted)
     if namespace:
         queues = queues.filter(namespace__in=(namespace, ""))
@@ -172,13 +174,13 @@ def _find_queue(access: Access, question: FitQuestion, manifest: JobManifest | N
             return queue
         case []:
             where = f" in the namespace {namespace}" if namespace else ""
-            raise BadField("queue", f"You have no queue “{max(names.values())}”{where}.")
+            raise BadField("queue", f"You have no queue “{max(queue_names.values())}”{where}.")
     problem = "Several queues have that name. Choose one by its cluster and namespace."
     raise BadField("queue", problem)
 
 
 def _flavor_placement(access: Access, queue: Queue, name: str) -> Placement:
-    """Return the node selector and tolerations of a job that is written for that flavor."""
+    """Return the node selector and tolerations that put a job on the named flavor."""
     flavor = access.flavors().filter(**queue.installation.columns, name=name).first()
     if flavor is None:
         raise BadField("flavor", f"None of your queues there has a flavor “{name}”.")
@@ -236,27 +238,27 @@ class _FitAttempt(NamedTuple):
 
 
 def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
-    """Tell what would become of the job. Raise BadField if the question cannot be read."""
+    """Tell whether the job would start, preempt, wait or never fit. Raise BadField on bad input."""
     queue, job = _read_question(access, question)
-    others = _other_queues(access, queue)
-    cluster_queues = {row.parent if row.namespace else row.name for row in [queue, *others]}
+    candidates = _other_queues(access, queue)
+    cluster_queues = {row.parent if row.namespace else row.name for row in [queue, *candidates]}
     context = QueueContext(queue.installation, _with_strict_queues(queue, cluster_queues))
     classes = queue.adapter.priority_classes(context.cluster_state)
     field_name = "priority" if question.priority else "manifest"
     priority = _read_priority(question.priority or job.priority, classes, field_name)
-    names = [key.name for key in context.cluster_state.queues if not key.namespace]
-    holders = read_holders(queue.installation, Q(cluster_queue__in=names))
+    queue_names = [key.name for key in context.cluster_state.queues if not key.namespace]
+    holders = read_holders(queue.installation, Q(cluster_queue__in=queue_names))
     group, obstacles, admission = _try_queue(context, queue, job, priority, holders)
     alternatives = []
-    for other in others:
-        elsewhere = _try_queue(context, other, job, priority, None).admission_result
-        if elsewhere and not elsewhere.preempts:
-            alternatives.append(other)
+    for candidate in candidates:
+        result = _try_queue(context, candidate, job, priority, holders=None).admission_result
+        if result and not result.preempts:
+            alternatives.append(candidate)
     notes = []
     if not any(group.resources.requests.values()):
         notes.append("It asks for no resources at all.")
-    memory = (pod_set.per_pod_requests.get("memory", 0) for pod_set in group.resources.pod_sets)
-    if any(0 < amount < 2**20 for amount in memory):
+    pod_memory = (pod_set.per_pod_requests.get("memory", 0) for pod_set in group.resources.pod_sets)
+    if any(0 < amount < 2**20 for amount in pod_memory):
         notes.append("A pod asks for less than 1 MiB of memory. Is a unit such as Gi missing?")
     answer = partial(FitAnswer, queue, group.resources, priority, other_queues=alternatives)
     if admission:
@@ -275,19 +277,18 @@ def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
     if (outcome := _outcome_of_obstacles(obstacles)) != FitOutcome.NEVER:
         pending = pending._replace(position=_position(context, pending))
     explanation = build_explanation(access, context, pending)
-    unknown = [obstacle.text for obstacle in obstacles if obstacle.cause.label == UNKNOWN]
-    text = unknown[0] if outcome == FitOutcome.UNKNOWN else explanation.text
+    doubts = [obstacle.text for obstacle in obstacles if obstacle.cause.label == UNKNOWN]
+    text = doubts[0] if outcome == FitOutcome.UNKNOWN else explanation.text
     return answer(outcome, text, notes, position=pending.position, explanation=explanation)
 
 
 def _with_strict_queues(queue: Queue, names: set[str]) -> set[str]:
-    """Add the competing cluster queues that have a head, as it can keep quota from the job."""
+    """Add to `names` each competing cluster queue whose head workload can keep quota from a job."""
     keys = [QueueKey(Level.CLUSTER_QUEUE, name) for name in names]
     competing = [key.name for key in competing_queue_keys(queue.installation, keys) or ()]
     rows = PendingQueue.objects.filter(**queue.installation.columns, name__in=competing)
-    return names | {
-        name for name, record in rows.values_list("name", "record") if record.order.head
-    }
+    records = rows.values_list("name", "record")
+    return names | {name for name, record in records if record.order.head}
 
 
 def _other_queues(access: Access, queue: Queue) -> list[Queue]:
@@ -306,7 +307,7 @@ def _try_queue(
     possible = context.explainer.obstacles(group, group.sort_key)
     if queue.record.is_closed:
         possible = [_CLOSED(name=queue.name)]
-    # Only a workload that exists can fit and still wait, so that obstacle does not count here.
+    # Drop mere guesses at why a workload that fits still waits: this job does not exist yet.
     obstacles = [obstacle for obstacle in possible if obstacle.is_sure or obstacle.cause.blocks]
     if refused := next((obstacle for obstacle in obstacles if obstacle.cause.refusal), None):
         refusal = refused.cause.refusal
@@ -322,6 +323,7 @@ def _try_queue(
 
 
 def _outcome_of_obstacles(obstacles: Sequence[Obstacle]) -> FitOutcome:
+    """Return NEVER if an obstacle blocks the job and is neither a pause nor lack of capacity."""
     causes = [obstacle.cause for obstacle in obstacles]
     if any(cause.blocks and not (cause.is_pause or cause.waits_for_capacity) for cause in causes):
         return FitOutcome.NEVER
@@ -335,10 +337,10 @@ def _position(context: QueueContext, pending: PendingWorkload) -> int | None:
     order = context.explainer.order(group.cluster_queue)
     if not order.is_known or any(obstacle.cause.has_no_position for obstacle in obstacles):
         return None
-    rank = order.rank(group.namespace, group.local_queue, group.sort_key)
-    keys = dict(queue.queued.values_list("pk", "sort_key"))
+    job_rank = order.rank(group.namespace, group.local_queue, group.sort_key)
+    sort_keys = dict(queue.queued.values_list("pk", "sort_key"))
     return 1 + sum(
-        order.rank(*queue.local_queues[scheduling_hash], keys[pk]) < rank
+        order.rank(*queue.local_queues[scheduling_hash], sort_keys[pk]) < job_rank
         for pk, scheduling_hash in zip(*queue.ordered, strict=True)
     )
 

@@ -81,48 +81,49 @@ def forecast_change(
 ) -> VisibleForecast:
     """Simulate a change to the target cohorts and cluster queues, with all that share their quota.
 
-    `newer` are records that were read after the last poll, and replace the stored ones."""
+    `newer` records were read after the last poll, and replace the stored ones."""
     adapter, cluster = installation.adapter, installation.cluster
     with read_transaction():
         queues, in_queues = competing_queues_and_workloads(installation, targets)
-        rows = {row.key: row for row in queues}
-        state = read_cluster_state(installation, rows.values(), in_queues)
+        stored = {queue.key: queue for queue in queues}
+        state = read_cluster_state(installation, stored.values(), in_queues)
         infos = read_workload_infos(installation, state.workloads, in_queues)
         workloads = Workload.objects.filter(in_queues, **installation.columns)
-        names = dict(workloads.exclude(state__in=ENDED_STATES).values_list("uid", "name"))
+        name_by_uid = dict(workloads.exclude(state__in=ENDED_STATES).values_list("uid", "name"))
         cluster_wide = access.queues().filter(**installation.columns, namespace="")
         visible_pks = set(cluster_wide.values_list("pk", flat=True))
-    fresh = {record.key: record for record in newer if record.key in rows}
+    fresh = {record.key: record for record in newer if record.key in stored}
     state = replace(state, queues={**state.queues, **fresh})
-    changed = {key: record for key, record in change.queues.items() if key in rows}
+    changed = {key: record for key, record in change.queues.items() if key in stored}
     forecast = adapter.simulate(state, infos, replace(change, queues=changed))
 
-    visible = [key for key, row in rows.items() if row.pk in visible_pks]
-    visible.sort(key=lambda key: (key not in targets, key.level, key.name))
-    is_current = all(record == rows[key].record for key, record in fresh.items())
-    stats = {key: row.stats for key, row in rows.items()} if is_current else adapter.assess(state)
-    before = adapter.quota_rows(stats, visible, installation.setup)
-    after = adapter.quota_rows(forecast.stats, visible, installation.setup)
+    visible_keys = [key for key, queue in stored.items() if queue.pk in visible_pks]
+    visible_keys.sort(key=lambda key: (key not in targets, key.level, key.name))
+    is_current = all(record == stored[key].record for key, record in fresh.items())
+    stored_stats = ((key, queue.stats) for key, queue in stored.items())
+    stats = dict(stored_stats) if is_current else adapter.assess(state)
+    before = adapter.quota_rows(stats, visible_keys, installation.setup)
+    after = adapter.quota_rows(forecast.stats, visible_keys, installation.setup)
     quota_changes: list[QuotaChange] = []
-    for key in visible:
-        rows[key].cluster = cluster
-        old_rows = {row.flavor_resource: row for row in before[key]}
+    for key in visible_keys:
+        stored[key].cluster = cluster
+        old_quotas = {quota.flavor_resource: quota for quota in before[key]}
         for new in after[key]:
-            old = old_rows.get(new.flavor_resource)
+            old = old_quotas.get(new.flavor_resource)
             if old is not None and _shown_amounts(old) != _shown_amounts(new):
-                quota_changes.append(QuotaChange(rows[key], old, new))
-    shown = list(dict.fromkeys(quota.queue for quota in quota_changes))[:_MAX_QUEUES]
-    by_uid = {info.uid: info for info in infos}
+                quota_changes.append(QuotaChange(stored[key], old, new))
+    shown_queues = list(dict.fromkeys(quota.queue for quota in quota_changes))[:_MAX_QUEUES]
+    info_by_uid = {info.uid: info for info in infos}
 
     def affected(uids: Iterable[str]) -> AffectedWorkloads:
         named: list[AffectedWorkload] = []
         hidden: list[AffectedWorkload] = []
         for uid in uids:
-            namespace, admitted_at = by_uid[uid].group.namespace, by_uid[uid].admitted_at
+            namespace, admitted_at = info_by_uid[uid].group.namespace, info_by_uid[uid].admitted_at
             ran_for = None
             if cluster.polled_at and admitted_at:
                 ran_for = max(timedelta(), cluster.polled_at - admitted_at)
-            workload = AffectedWorkload(uid, namespace, names[uid], ran_for)
+            workload = AffectedWorkload(uid, namespace, name_by_uid[uid], ran_for)
             (named if access.sees(cluster, namespace) else hidden).append(workload)
         return AffectedWorkloads(named, hidden)
 
@@ -132,8 +133,8 @@ def forecast_change(
         releases=affected(forecast.releases),
         stranded=affected(forecast.stranded),
         unwoken=affected(forecast.unwoken),
-        quota_changes=[quota for quota in quota_changes if quota.queue in shown],
-        rows={key: after[key] for key in visible if key in targets},
+        quota_changes=[quota for quota in quota_changes if quota.queue in shown_queues],
+        rows={key: after[key] for key in visible_keys if key in targets},
         caveats=forecast.caveats,
         is_cut_short=forecast.is_cut_short,
     )

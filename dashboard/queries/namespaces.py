@@ -5,15 +5,8 @@ from collections.abc import Iterable, Mapping
 from dashboard.domain.quantity import join_few
 from dashboard.domain.spelling import NameSuggester
 from dashboard.kube.kinds import NAMESPACE
-from dashboard.models import (
-    Cluster,
-    Grant,
-    Installation,
-    Queue,
-    SupportObject,
-    UnreadableObject,
-    Workload,
-)
+from dashboard.models import Cluster, Grant, Installation, Queue, SupportObject, Workload
+from dashboard.models.support import UnreadableObject
 from dashboard.queries.consistency import per_data_version
 
 _MAX_NAMED = 5
@@ -27,7 +20,7 @@ class NamespaceCheck:
         self._known: dict[str, tuple[set[str], NameSuggester]] = {}  # By the cluster of a grant.
 
     def warning(self, grant: Grant) -> str:
-        """Return an empty string unless a namespace is known to be on no cluster of the grant."""
+        """Return a warning if the grant names namespaces that are on none of its clusters."""
         if not grant.namespaces:
             return ""
         if grant.cluster not in self._known:
@@ -41,12 +34,12 @@ class NamespaceCheck:
         subject = f"namespace {listed} does" if len(missing) == 1 else f"namespaces {listed} do"
         where = f"the cluster {grant.cluster}" if grant.cluster else "any cluster"
         warning = f"The {subject} not exist on {where}."
-        if meant := [near for name in missing[:_MAX_NAMED] if (near := speller.nearest(name))]:
-            warning += f" Do you mean {join_few(meant, _MAX_NAMED)}?"
+        if similar := [near for name in missing[:_MAX_NAMED] if (near := speller.nearest(name))]:
+            warning += f" Do you mean {join_few(similar, _MAX_NAMED)}?"
         return warning
 
     def _existing_namespaces(self, cluster_name: str) -> set[str]:
-        """Return nothing if one cluster's namespaces are unknown, since it may have any."""
+        """Return the namespaces of the named cluster, or of all, but none if any are unknown."""
         clusters = [cluster for cluster in self._clusters if cluster_name in ("", cluster.name)]
         names = [_polled_namespaces(cluster) for cluster in clusters]
         return set().union(*names) if all(names) else set()
@@ -72,7 +65,7 @@ def _polled_namespaces(cluster: Cluster) -> set[str]:
 def granted_namespaces(grant: Grant, cluster: Cluster) -> set[str]:
     """Return the namespaces that the grant names, and those that had its labels at the last poll.
 
-    While namespaces are forbidden to us, their old labels open nothing."""
+    While Queuedeck may not list namespaces, their stored labels grant nothing."""
     labelled = (
         name
         for installation in cluster.installations

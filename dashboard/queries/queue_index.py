@@ -27,6 +27,7 @@ QueueIndex = Mapping[QueueKey, QueueIndexEntry]
 
 @per_data_version
 def queue_index(installation: Installation) -> QueueIndex:
+    """Return a cached entry for every existing queue, in the order of their primary keys."""
     columns = "pk", "level", "name", "namespace", "parent", "state", "lends_all"
     queues = Queue.objects.filter(**installation.columns, deleted_at=None)
     rows = queues.values_list(*columns, *WorkloadCounts._fields)
@@ -44,17 +45,15 @@ def _cohort_keys(installation: Installation) -> tuple[QueueKey, ...]:
 
 
 def hierarchy_above(installation: Installation, keys: Iterable[QueueKey]) -> Hierarchy:
-    """Return the hierarchy of all cohorts, with those of these queues and parents that exist."""
+    """Return the hierarchy of all cohorts, plus the existing queues of `keys` and their parents."""
     index = queue_index(installation)
-    with_parents = (member for key in keys if key in index for member in (key, index[key].parent))
-    members = (*_cohort_keys(installation), *with_parents)
-    return Hierarchy({key: index[key].parent for key in members if key and key in index})
+    with_parents = (node for key in keys if key in index for node in (key, index[key].parent))
+    nodes = (*_cohort_keys(installation), *with_parents)
+    return Hierarchy({key: index[key].parent for key in nodes if key and key in index})
 
 
 def cached_queues(installation: Installation, keys: Iterable[QueueKey]) -> dict[QueueKey, Queue]:
-    """Return the rows of the queues that exist, in the order in which they were stored.
-
-    Other requests get the very same objects, so do not change them."""
+    """Return the existing queues in primary key order. Do not change them: requests share them."""
     index, cached = queue_index(installation), _row_cache(installation)
     wanted = sorted({(index[key].pk, key) for key in keys if key in index})
     missing = [pk for pk, _ in wanted if pk not in cached]

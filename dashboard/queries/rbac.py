@@ -125,14 +125,14 @@ def is_enabled(cluster: Cluster) -> bool:
 
 
 def user_info(identity: Identity, cluster: Cluster, groups: Iterable[str]) -> UserInfo | None:
-    """Return whom the cluster's API server would take this user for, if they count there."""
+    """Return the user and groups that the cluster's API server would see, or None if unusable."""
     claim = "sub" if identity.is_of_proxy else username_claim(cluster)
     name = identity.subject if claim == "sub" else identity.username_claims.get(claim)
     if not name:
         return None
     username = username_prefix(cluster, "" if identity.is_of_proxy else identity.issuer) + name
     prefixed = sorted(groups_prefix(cluster) + group for group in groups)
-    # Kubernetes keeps `system:` for itself, and nobody is to get it by naming a group or user so.
+    # Kubernetes keeps `system:` for itself, and nobody is to get it through a user or group name.
     if username.startswith("system:"):
         return None
     usable = (group for group in prefixed if not group.startswith("system:"))
@@ -162,13 +162,13 @@ def workload_kinds(schedulers: Iterable[Scheduler]) -> list[Kind]:
 
 
 def visibilities(users: Mapping[Cluster, UserInfo]) -> dict[Cluster, Visibility]:
-    """Ask all these clusters at once, and wait only for those whose last answer is too old."""
-    known = {cluster: _cached_answers(cluster, user) for cluster, user in users.items()}
-    for cluster, answers in known.items():
+    """Return where the user may list workloads, by cluster. Wait only where that has expired."""
+    cached = {cluster: _cached_answers(cluster, user) for cluster, user in users.items()}
+    for cluster, answers in cached.items():
         _forget_deleted(cluster, answers)
         _renew_if_due(cluster, users[cluster], answers)
     by_cluster = {}
-    for cluster, answers in known.items():
+    for cluster, answers in cached.items():
         if answers.renewal and answers.visibility.age > VALID_SECONDS:
             _wait(answers.renewal, answers.renewal_began)
         visibility = answers.visibility
@@ -182,15 +182,15 @@ def missing_rights(
 ) -> list[Right]:
     """Return those of the rights that the user lacks. Raise ReviewFailed."""
     wanted = list(dict.fromkeys(rights))
-    if len(wanted) > _REVIEWS_PER_THREAD:  # One answer for all objects of a kind may cover these.
-        general = {right: right._replace(namespace="", name="") for right in wanted}
-        denied = _denied_rights(cluster, user, set(general.values()), max_age)
-        wanted = [right for right in wanted if general[right] in denied]
+    if len(wanted) > _REVIEWS_PER_THREAD:  # Try the cluster-wide rights first, which are fewer.
+        widened = {right: right._replace(namespace="", name="") for right in wanted}
+        denied = _denied_rights(cluster, user, set(widened.values()), max_age)
+        wanted = [right for right in wanted if widened[right] in denied]
     return _denied_rights(cluster, user, wanted, max_age)
 
 
 def granted_rights(cluster: Cluster, user: UserInfo, rights: Sequence[Right]) -> dict[Right, str]:
-    """Ask anew, and return those that the user has, each with the reason. Raise ReviewFailed."""
+    """Review the rights afresh. Return the allowed ones, with reasons. Raise ReviewFailed."""
     decisions = _review_in_time(cluster, user, rights)
     return {right: decisions[right].reason for right in rights if decisions[right].allowed}
 
@@ -204,7 +204,7 @@ def _denied_rights(
     known = {right: answer for right, answer in cached if now - answer.asked_at < max_age}
     if unknown := [right for right in rights if right not in known]:
         failed_at = _failures.get(cluster.pk, _NEVER)
-        if max_age and time.monotonic() - failed_at < _RETRY_SECONDS:
+        if max_age and time.monotonic() - failed_at < _RETRY_SECONDS:  # Back off after a failure.
             raise _review_failed(cluster)
         for right, decision in _review_in_time(cluster, user, unknown).items():
             known[right] = _CachedReview(decision.allowed, now)
@@ -213,11 +213,11 @@ def _denied_rights(
 
 
 def _review_in_time(cluster: Cluster, user: UserInfo, rights: Sequence[Right]) -> _Decisions:
-    review = in_thread(partial(_review, cluster, user, rights))
-    if not _wait(review, time.monotonic()):
+    future = in_thread(partial(_review, cluster, user, rights))
+    if not _wait(future, time.monotonic()):
         _record_failure(cluster, NoAnswer("It did not answer in time."))
         raise _review_failed(cluster)
-    return review.result()
+    return future.result()
 
 
 def _wait(future: Future[Any], began: float) -> bool:
@@ -237,6 +237,7 @@ def _wait(future: Future[Any], began: float) -> bool:
 
 
 def _cached_answers(cluster: Cluster, user: UserInfo) -> _UserReviews:
+    """Return the user's cached reviews. A full cache drops the least recently used user."""
     key = cluster.pk, user
     with _lock:
         answers = _answers[key] = _answers.pop(key) if key in _answers else _UserReviews()
@@ -246,10 +247,10 @@ def _cached_answers(cluster: Cluster, user: UserInfo) -> _UserReviews:
 
 
 def _forget_deleted(cluster: Cluster, answers: _UserReviews) -> None:
-    """Drop the visibility if one of its namespaces was deleted: a new one may take the name."""
+    """Drop the cached visibility if a namespace in it was deleted, as its name may be reused."""
     if names := answers.visibility.reasons.keys() - {EVERYWHERE}:
-        since = DeletedNamespace.objects.filter(cluster=cluster, pk__gt=answers.last_deletion)
-        if names.intersection(since.values_list("name", flat=True)):
+        deleted = DeletedNamespace.objects.filter(cluster=cluster, pk__gt=answers.last_deletion)
+        if names.intersection(deleted.values_list("name", flat=True)):
             answers.visibility = Visibility()
 
 
@@ -272,13 +273,11 @@ def _renew_if_due(cluster: Cluster, user: UserInfo, answers: _UserReviews) -> No
 
 
 def _namespace_uids(cluster: Cluster) -> dict[str, str]:
-    """Return the UIDs of the stored namespaces by name.
-
-    While namespaces cannot be listed, one could be recreated unnoticed, so none are returned."""
+    """Return namespace UIDs by name, or none while a recreated one would go unnoticed by polls."""
     usable = (found for found in cluster.installations if found.state_of(NAMESPACE).is_usable)
-    known = [installation.adapter.name for installation in usable]
-    listed = SupportObject.objects.filter(cluster=cluster, scheduler__in=known, kind=NAMESPACE.name)
-    records = listed.values_list("record", flat=True)
+    schedulers = [installation.adapter.name for installation in usable]
+    stored = SupportObject.objects.filter(cluster=cluster, scheduler__in=schedulers)
+    records = stored.filter(kind=NAMESPACE.name).values_list("record", flat=True)
     return {sys.intern(record.name): record.facts.get("uid", "") for record in records}
 
 
@@ -295,6 +294,7 @@ def _renew(cluster: Cluster, user: UserInfo, answers: _UserReviews, uids: dict[s
             asked_at = answers.refused_at | dict.fromkeys(asked, began)
             refused = namespaces.intersection(asked_at).difference(reasons)
             answers.refused_at = {name: asked_at[name] for name in refused}
+            # A right in a recreated namespace must not show the stored rows of the earlier one.
             for name in reasons.keys() - answers.visibility.reasons.keys():
                 if _was_recreated(cluster, name, uids[name]):
                     del reasons[name]
@@ -314,14 +314,14 @@ def _was_recreated(cluster: Cluster, namespace: str, stored_uid: str) -> bool:
 def _namespaces_to_review(
     answers: _UserReviews, namespaces: set[str], bound: set[str] | None
 ) -> list[str]:
-    """Return the namespaces that are likely allowed, and a few that were refused longest ago."""
+    """Return the namespaces that are allowed or `bound` by a RoleBinding, and a few of the rest."""
     refused_at = {name: answers.refused_at.get(name, _NEVER) for name in namespaces}
-    if bound is None:
-        oldest = answers.renewal_began - _REFUSAL_SECONDS
-        bound = {name for name in namespaces if refused_at[name] < oldest}
+    if bound is None:  # RoleBindings cannot be listed, so try all that were not refused lately.
+        cutoff = answers.renewal_began - _REFUSAL_SECONDS
+        bound = {name for name in namespaces if refused_at[name] < cutoff}
     likely = namespaces & (bound | answers.visibility.reasons.keys())
-    others = sorted(refused_at.keys() - likely, key=lambda name: (refused_at[name], name))
-    return [*likely, *others[:_OTHER_NAMESPACES]]
+    unlikely = sorted(refused_at.keys() - likely, key=lambda name: (refused_at[name], name))
+    return [*likely, *unlikely[:_OTHER_NAMESPACES]]
 
 
 def _where_may_list(cluster: Cluster, user: UserInfo, namespaces: list[str]) -> dict[str, str]:
@@ -336,6 +336,8 @@ def _where_may_list(cluster: Cluster, user: UserInfo, namespaces: list[str]) -> 
 
 
 def _review(cluster: Cluster, user: UserInfo, rights: Sequence[Right]) -> _Decisions:
+    """Send a SubjectAccessReview for each right, on a few threads. Raise ReviewFailed."""
+
     def ask(connection: _ReviewClient, batch: Sequence[Right]) -> _Decisions:
         return {right: connection.review(user, right) for right in batch}
 
@@ -344,12 +346,13 @@ def _review(cluster: Cluster, user: UserInfo, rights: Sequence[Right]) -> _Decis
     threads = min(_MAX_THREADS, 1 + len(rights) // _REVIEWS_PER_THREAD)
     with _connected(cluster) as connection:
         batches = (rights[first::threads] for first in range(threads))
-        parts = [in_thread(partial(ask, connection, batch)) for batch in batches]
-        return {right: decision for part in parts for right, decision in part.result().items()}
+        futures = [in_thread(partial(ask, connection, batch)) for batch in batches]
+        return {right: decision for done in futures for right, decision in done.result().items()}
 
 
 @contextmanager
 def _connected(cluster: Cluster) -> Iterator[_ReviewClient]:
+    """Yield the cluster's shared client, and turn a failure of its requests into ReviewFailed."""
     try:
         connection = _connections.get(cluster.pk)
         if connection is None or time.monotonic() - connection.opened_at > _CONNECTION_SECONDS:
@@ -363,6 +366,7 @@ def _connected(cluster: Cluster) -> Iterator[_ReviewClient]:
 
 
 def _record_failure(cluster: Cluster, error: KubeError) -> None:
+    """Drop the cluster's client and note the time. Log only the first failure in a row."""
     _connections.pop(cluster.pk, None)
     cause = str(error)
     if isinstance(error, Forbidden):

@@ -38,6 +38,7 @@ class NameConverter:
 
     def to_url(self, value: str) -> str:
         escaped = quote(value, safe=":@").replace("~", "%7E").replace("%", "~")
+        # A browser would drop a segment such as `..`, so a name of only dots is escaped too.
         return escaped if escaped.strip(".") else escaped.replace(".", "~2E")
 
     def to_python(self, value: str) -> str:
@@ -50,16 +51,16 @@ class NameConverter:
 def object_url(target: Addressable, prefix: str = "", suffix: str = "") -> str:
     """Return the path of the object's route, which is named `prefix + kind + suffix`."""
     if isinstance(target, models.Cluster):
-        route, parts = "cluster", [target.name]
+        route, segments = "cluster", [target.name]
     elif isinstance(target, _Numbered):
-        route, parts = _NUMBERED_ROUTES[type(target)], [str(target.pk)]
+        route, segments = _NUMBERED_ROUTES[type(target)], [str(target.pk)]
     elif isinstance(target, models.Workload):
-        route, parts = "workload", [target.cluster.name, target.uid]
+        route, segments = "workload", [target.cluster.name, target.uid]
     else:
         route = target.level if isinstance(target, models.Queue) else "flavor"
         names = target.cluster.name, target.scheduler, target.namespace, target.name
-        parts = [name for name in names if name]
-    return _cached_reverse(get_script_prefix(), prefix + route + suffix, *parts)
+        segments = [name for name in names if name]
+    return _cached_reverse(get_script_prefix(), prefix + route + suffix, *segments)
 
 
 @lru_cache(maxsize=20_000)

@@ -71,6 +71,7 @@ def clean_pasted_name(pasted: str) -> str:
 
 
 def search(access: Access, words: str, topic: SearchTopic) -> Matches:
+    """Return the objects of one topic that the user sees and that match all the words."""
     if not _split(words):
         return Matches([])
     query = {"search": words}
@@ -87,7 +88,7 @@ def search(access: Access, words: str, topic: SearchTopic) -> Matches:
         case SearchTopic.FLAVORS:
             flavors = FlavorFilters(query, access.flavors()).qs
             return _rank_rows(words, flavors.order_by("name", "pk"), access.flavors())
-        case SearchTopic.FINDINGS if past.shown():  # They are not kept for past moments.
+        case SearchTopic.FINDINGS if past.shown():  # Findings have no history.
             return Matches([])
         case SearchTopic.FINDINGS:
             matching = FindingFilters(query, findings.worst_first(access)).qs
@@ -97,11 +98,11 @@ def search(access: Access, words: str, topic: SearchTopic) -> Matches:
 
 def possible_job_names(access: Access, words: str) -> list[tuple[str, str]]:
     """Return each (namespace, name) that the words may mean. Members may omit the namespace."""
-    *given, name = _split(words) or [""]
-    if len(given) > 1 or not all(map(is_object_name, [*given, name])):
+    *typed, name = _split(words) or [""]
+    if len(typed) > 1 or not all(map(is_object_name, [*typed, name])):
         return []
     granted = {namespace for grant in access.grants for namespace in grant.namespaces if namespace}
-    return [(namespace, name) for namespace in given or sorted(granted)[:_MAX_GUESSES]]
+    return [(namespace, name) for namespace in typed or sorted(granted)[:_MAX_GUESSES]]
 
 
 def _split(words: str) -> list[str]:
@@ -118,8 +119,9 @@ def _match_names(words: str, candidates: Iterable[Cluster | NamespaceMatch]) -> 
 
 
 def _rank_rows(words: str, matching: QuerySet[Any], visible: QuerySet[Any]) -> Matches:
-    *before, name = _split(words)
-    is_named = Q(name=name) & (_in_typed_namespace(before) if matching.model is Queue else Q())
+    """Rank a row as exact if the last word is its name and, for a queue, the namespace fits."""
+    *prefix, name = _split(words)
+    is_named = Q(name=name) & (_in_typed_namespace(prefix) if matching.model is Queue else Q())
     rank = Case(When(is_named, then=Rank.EXACT.value), default=Rank.PARTIAL.value)
     return Matches(matching.values_list("pk", rank), _loader(visible))
 
@@ -134,6 +136,8 @@ def _loader(rows: QuerySet[Any]) -> Callable[[list[int]], list[Any]]:
 
 
 def _search_workloads(access: Access, words: str) -> Matches:
+    """Rank workloads: exact names, then owners of a pod of that name, then partial matches."""
+
     def load(pks: list[int]) -> list[Workload]:
         rows = load_workloads(access, pks)
         attach_causes_and_positions(rows)
@@ -142,16 +146,16 @@ def _search_workloads(access: Access, words: str) -> Matches:
     *prefix, name = _split(words)
     owns_named_pod = generated_from(name) | Q(other_names__contains=f" {name} ")
     in_namespace = _in_typed_namespace(prefix)
-    by_name = Case(
+    name_rank = Case(
         When(in_namespace & (Q(job_name=name) | Q(name=name)), then=Rank.EXACT.value),
         When(in_namespace & owns_named_pod, then=Rank.BY_ITS_POD.value),
         default=Rank.PARTIAL.value,
     )
-    has_ended = Case(When(state__in=ENDED_STATES, then=1), default=0)
-    # One scan, in the order of an index, both counts and ranks them.
+    ended_penalty = Case(When(state__in=ENDED_STATES, then=1), default=0)
+    # One scan, in the order of an index, both counts and ranks the matches.
     matching = WorkloadFilters({"search": words}, access.workloads()).qs
     newest = matching.order_by(F("created_at").desc(nulls_last=True), "pk")
-    return Matches(newest.values_list("pk", by_name + has_ended), load)
+    return Matches(newest.values_list("pk", name_rank + ended_penalty), load)
 
 
 def _visible_namespaces(access: Access) -> list[NamespaceMatch]:

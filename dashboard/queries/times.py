@@ -44,8 +44,8 @@ def parse_time(text: str, zone: tzinfo, now: datetime) -> datetime:
             return now
         if _AGO.fullmatch(text):
             parts = re.findall(r"([\d.]+)(\w)", text.upper())
-            ago = sum((timedelta(**{_UNITS[unit]: float(n)}) for n, unit in parts), timedelta())
-            return max(EPOCH, now - ago)
+            durations = (timedelta(**{_UNITS[unit]: float(amount)}) for amount, unit in parts)
+            return max(EPOCH, now - sum(durations, timedelta()))
         if time := parse_datetime(_LOST_PLUS.sub(r"\1+", text.upper())):
             return max(EPOCH, time.replace(tzinfo=time.tzinfo or zone)).astimezone(UTC)
     except OverflowError as error:
@@ -78,6 +78,7 @@ class Parameters(forms.Form):
             raise forms.ValidationError("Not a time zone such as Europe/Berlin or UTC.") from error
 
     def clean(self) -> dict[str, Any]:
+        """Parse each time field in the zone `tz`. The first field may not be in the future."""
         cleaned = self.cleaned_data
         for name in self.times:
             text, cleaned[name] = cleaned.get(name), None
@@ -93,8 +94,8 @@ class Parameters(forms.Form):
         """Refuse a time after both now and the last poll. A dump may be dated later than now."""
         time = self.cleaned_data.get(name)
         if time and time > self.now + _CLOCK_SKEW:
-            last = Cluster.objects.aggregate(last=Max("polled_at"))["last"]
-            if not last or time > last:
+            last_poll = Cluster.objects.aggregate(last=Max("polled_at"))["last"]
+            if not last_poll or time > last_poll:
                 self.add_error(name, "That time is still to come.")
 
 
@@ -103,7 +104,7 @@ class MomentParameters(Parameters):
 
 
 class RangeParameters(Parameters):
-    """A range must have begun. An end that is still to come stands for now."""
+    """Reads a time range, which must have begun. An end that is still to come stands for now."""
 
     times = ("from", "to")
 
