@@ -69,7 +69,7 @@ def queue_marks(access: Access, queue: Queue, window: TimeRange) -> ChartMarks:
     related, names = [(queue.pk, 0, FOREVER)], {queue.name}
     if queue.level == Level.COHORT:
         below = _memberships_below(queue, window)
-        related += [member[:3] for member in below]
+        related += [(member.queue, member.since, member.until) for member in below]
         names |= {member.name for member in below}
     elif queue.namespace:
         key = queue.key.above(queue.parent)
@@ -82,9 +82,8 @@ def queue_marks(access: Access, queue: Queue, window: TimeRange) -> ChartMarks:
 
     def while_related(rows: QuerySet[QueueChange]) -> list[QueueChange]:
         newest = rows[:_MAX_MARKS]
-        return [
-            row for row in newest if any(micros(row.at) in span for span in spans[row.queue_id])
-        ]
+        timed = ((change, micros(change.at)) for change in newest)
+        return [row for row, at in timed if any(at in span for span in spans[row.queue_id])]
 
     quotas = while_related(changes.filter(topic=SettingTopic.QUOTA))
     states = while_related(changes.filter(topic=SettingTopic.STATE, field=STATE.title))
@@ -97,8 +96,9 @@ def _memberships_below(cohort: Queue, window: TimeRange) -> set[_Membership]:
     cluster_wide = QueueRevision.objects.filter(**cohort.installation.columns, namespace="")
     rows = cluster_wide.filter(since__lt=end, until__gt=start)
     members = defaultdict(list)
-    for row in rows.values_list("parent", "row_id", "since", "until", "name", "level"):
-        members[row[0]].append(_Membership(*row[1:]))
+    columns = "parent", "row_id", "since", "until", "name", "level"
+    for parent, queue_id, since, until, name, level in rows.values_list(*columns):
+        members[parent].append(_Membership(queue_id, since, until, name, level))
     below: set[_Membership] = set()
     to_visit = [_Membership(cohort.pk, start, end, cohort.name, cohort.level)]
     while to_visit:
@@ -169,6 +169,7 @@ def attach_actions(access: Access, changes: Sequence[QueueChange]) -> None:
 
 
 def _could_have_caused(step: ActionStep, change: QueueChange) -> bool:
+    """Tell whether the step fits the change in queue, field manager, time and kind of edit."""
     if step.queue_id != change.queue_id or change.manager not in ("", FIELD_MANAGER):
         return False
     if not change.not_before - _LAG <= step.changed_at <= change.at + _LAG:

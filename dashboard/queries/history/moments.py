@@ -64,7 +64,7 @@ class Moment(NamedTuple):
 
 @contextmanager
 def reading_at(access: Access, at: datetime | None) -> Iterator[tuple[Access, Moment | None]]:
-    """Have all queries inside read that moment, or with None the present."""
+    """Have all queries inside read the time `at` (None is now). Yield the rights and moment."""
     if at is None:
         yield access, None
         return
@@ -91,6 +91,7 @@ def reading_at(access: Access, at: datetime | None) -> Iterator[tuple[Access, Mo
 def _coverage_at(
     cluster: Cluster, at: datetime, retention: Retention, gap_start: datetime | None
 ) -> ClusterCoverage:
+    """Tell whether history has the cluster at `at`, and which poll was current then."""
     first_poll, last_poll = cluster.first_polled_at, cluster.polled_at
     if not (first_poll and last_poll) or at < first_poll:
         return ClusterCoverage(cluster, Coverage.BEFORE_FIRST_POLL, first_poll, None)

@@ -126,13 +126,13 @@ def read_series(
 ) -> tuple[Grid, list[Series]]:
     """Read the series of these sources on one grid of about `MAX_POINTS` intervals at most."""
     retention = Retention.of(cluster)
-    is_folded = all(source.folded_as for source in sources)
-    kept_from = retention.hours_from if is_folded else retention.detail_from
+    has_sums = all(source.folded_as for source in sources)
+    kept_from = retention.hours_from if has_sums else retention.detail_from
     start, end = _polled_part(cluster, window)
     cut = kept_from if start < kept_from else 0
     start = min(max(start, kept_from), end)
     queues = Queue.objects.filter(pk__in={pk for source in sources for pk in source.queues})
-    if is_folded and start < retention.folded_until:
+    if has_sums and start < retention.folded_until:
         surplus = snapshots_within(queues, start, end)[_MAX_SNAPSHOTS:]
         if start < retention.detail_from or (end - start > _SHORT_RANGE and surplus.exists()):
             return _from_hours(cluster, (start, end), sources, retention, cut, MAX_POINTS)
@@ -166,7 +166,7 @@ def _polled_part(cluster: Cluster, window: TimeRange) -> Interval:
 
 
 def _changed_readings(source: SeriesSource, changes: Iterable[StatsChange]) -> _Readings:
-    """Return the readings that differ from the one before in a series that is wanted."""
+    """Return the source's (second, reading) pairs, only where a wanted series has changed."""
     readings: _Readings = []
     queues, wanted = set(source.queues), {EXISTS: True}
     for second, complete in source.readings(change for change in changes if change.queue in queues):
@@ -189,17 +189,17 @@ def _from_hours(
     """Read stored hourly sums, and add hours from newer snapshots. Join hours beyond a limit."""
     start, end = round_down(span[0], HOUR), round_up(span[1], HOUR)
     clock = observed_clock(cluster, start, end, with_lone_polls=True)
-    middle = min(max(start, retention.folded_until), end)
+    sums_end = min(max(start, retention.folded_until), end)
     queues = Queue.objects.filter(pk__in={pk for source in sources for pk in source.queues})
-    recent = read_changes(queues, middle, end) if middle < end else []
+    recent = read_changes(queues, sums_end, end) if sums_end < end else []
     elapsed = map(clock, range(start, end + 1, HOUR))
     weights = [later - earlier for earlier, later in pairwise(elapsed)]  # Observed seconds.
-    factor = max(1, ceil(len(weights) / max_points)) if max_points else 1
+    factor = max(1, ceil(len(weights) / max_points)) if max_points else 1  # Hours per step.
     series = []
     for source in sources:
-        parts = _stored_hours(cluster, source, start, middle)
+        parts = _stored_hours(cluster, source, start, sums_end)
         readings = _changed_readings(source, recent)
-        parts.append(summarise(readings, range(middle, end + 1, HOUR), clock))
+        parts.append(summarise(readings, range(sums_end, end + 1, HOUR), clock))
         hourly = {name: _concatenate(parts, name) for name in set().union(*parts)}
         series.append({name: downsample(hours, weights, factor) for name, hours in hourly.items()})
     step = factor * HOUR
@@ -249,8 +249,8 @@ def usage_by_member(
     columns = cohort.installation.columns | {"namespace": "", "parent": cohort.name}
     start, end = map(micros, window)
     revisions = QueueRevision.objects.filter(**columns, since__lte=end, until__gt=start)
-    ever = Queue.objects.filter(pk__in=revisions.values("row_id")).exclude(pk=cohort.pk)
-    members = list(ever.defer("record").order_by("name"))
+    children = Queue.objects.filter(pk__in=revisions.values("row_id")).exclude(pk=cohort.pk)
+    members = list(children.defer("record").order_by("name"))
     for member in members:
         member.cluster = cohort.cluster
     visible = list(filter(access.sees_queue, members))
@@ -260,8 +260,8 @@ def usage_by_member(
     sources += [queue_source(member.pk, flavor_resource, part.__eq__) for member in named]
     grid, (total, *parts) = read_series(cohort.cluster, window, sources)
     summaries = (get_summary(series, part) for series in parts)
-    uses = [(queue.name, summary) for queue, summary in zip(named, summaries, strict=True)]
-    return MemberUsage(grid, total, uses, len(named) < len(members))
+    usages = [(queue.name, summary) for queue, summary in zip(named, summaries, strict=True)]
+    return MemberUsage(grid, total, usages, len(named) < len(members))
 
 
 def _largest_members(

@@ -83,14 +83,14 @@ class ClusterLookup:
         if not (version := self._version(kind)):
             return [], False
         try:
-            items, is_cut = list_selected(client, version, selection)
+            items, has_more = list_selected(client, version, selection)
         except NotFound:
             return [], False
         except Forbidden as error:
             advice = f"An admin can grant it {Right('list', kind)}."
             message = f"Queuedeck may not list {kind.full_plural}. {advice}"
             raise LookupFailed("forbidden", message) from error
-        return [client.decode(struct, item) for item in items], is_cut
+        return [client.decode(struct, item) for item in items], has_more
 
     def objects(self, selection: Selection) -> list[ApiObject]:
         """Return all selected objects or raise, so that a missing one surely does not exist."""
@@ -150,6 +150,7 @@ def _release_slot(context: str | None) -> None:
 
 
 def _connect(cluster: Cluster) -> Client:
+    """Open a client, and close it again if the context now leads to another cluster."""
     with ExitStack() as stack:
         client = stack.enter_context(cluster.connect(SECONDS + _GRACE_SECONDS))
         if cluster.uid and discovery.cluster_uid(client) not in ("", cluster.uid):

@@ -144,6 +144,7 @@ class PodFault(NamedTuple):
 def pod_faults(
     pods: Iterable[LivePod], now: datetime, redact: Callable[[str], str]
 ) -> list[PodFault]:
+    """Group the pods' symptoms by fault and container, the most informative fault first."""
     groups: defaultdict[tuple[str, str], list[tuple[str, Symptom]]] = defaultdict(list)
     for pod in pods:
         for symptom in pod_symptoms(pod, now):
@@ -158,6 +159,7 @@ def pod_faults(
 
 
 def pod_symptoms(pod: LivePod, now: datetime) -> list[Symptom]:
+    """Return what is wrong with a pod: an eviction, or else its containers or its status."""
     status = pod.status
     if status.phase == "Succeeded":
         return []

@@ -70,9 +70,8 @@ def _read_live_job(
     # The job is the topmost owner that asks for a scheduler, or else the topmost of all.
     job, schedulers = chain[-1], list(queues)
     for owner in reversed(chain):
-        if addressed := [
-            adapter for adapter in queues if adapter.lookups.is_meant_for_scheduler(owner)
-        ]:
+        addressed = [adapter for adapter in queues if adapter.lookups.is_meant_for_scheduler(owner)]
+        if addressed:
             job, schedulers = owner, addressed
             break
     subject = WorkloadObjectRef(job.kind, job.metadata.name, job.metadata.uid)
@@ -216,13 +215,13 @@ def _ask_clusters(
 ) -> Iterator[tuple[Cluster, _LiveJob | LookupFailed]]:
     """Ask all clusters at the same time, and leave out those that have no such job."""
     local_queues = access.queues().filter(level=Level.LOCAL_QUEUE, namespace=namespace)
-    local = list(local_queues.order_by("name").values_list("cluster", "scheduler", "name"))
+    rows = list(local_queues.order_by("name").values_list("name", "cluster", "scheduler"))
     asked: list[tuple[Cluster, ClusterLookup, Future[_LiveJob | None]]] = []
     for cluster in clusters:
         queues = {}
         for installation in cluster.installations:
-            scope = cluster.pk, installation.adapter.name
-            queues[installation.adapter] = [row[2] for row in local if row[:2] == scope]
+            scope = [cluster.pk, installation.adapter.name]
+            queues[installation.adapter] = [queue for queue, *where in rows if where == scope]
         try:
             lookup = lookups.open(cluster, _kinds_needed(queues))
         except LookupFailed as error:
@@ -239,16 +238,16 @@ def _ask_clusters(
 
 
 def _match_workload(rows: QuerySet[Workload], cluster: Cluster, live: _LiveJob) -> Workload | None:
-    """Find the workload by the names in the live objects: their own, owners' and workload's."""
+    """Find the stored workload of a live job, by the names of its objects and their owners."""
     condition = Q(pk__in=[])
-    for member in live.chain:
-        owners = member.metadata.owner_references
-        jobs = [(member.kind.group, member.kind.name, member.metadata.name)]
+    for link in live.chain:
+        owners = link.metadata.owner_references
+        jobs = [(link.kind.group, link.kind.name, link.metadata.name)]
         jobs += [(owner.group, owner.kind, owner.name) for owner in owners]
         for group, kind, name in jobs:
             condition |= Q(job_group=group, job_kind=kind, job_name=name)
         for installation in cluster.installations:
-            if name := storable(installation.adapter.lookups.workload_name(member)):
+            if name := storable(installation.adapter.lookups.workload_name(link)):
                 condition |= Q(scheduler=installation.adapter.name, name=name)
     present = rows.filter(deleted_at=None)
     if workload := _current_first(present.filter(condition)).first():
@@ -258,7 +257,7 @@ def _match_workload(rows: QuerySet[Workload], cluster: Cluster, live: _LiveJob) 
 
 
 def _is_same_run(live: _LiveJob, stored: Workload | None) -> bool:
-    """Tell whether this is the finished job of the deleted workload, and not a new one."""
+    """Tell whether the live job is the finished one of the deleted workload, not a new one."""
     created_at = live.job.metadata.creation_timestamp
     finished_at = stored.finished_at if stored else None
     return bool(created_at and finished_at and created_at <= finished_at)

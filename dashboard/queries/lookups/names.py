@@ -49,11 +49,11 @@ def _possible_owners(name: str) -> Iterator[PossibleOwner]:
 
 def generated_from(word: str) -> Q:
     """Select the workloads that would generate this name for a pod or a child Job."""
-    names: defaultdict[Kind, Q] = defaultdict(Q)
+    by_kind: defaultdict[Kind, Q] = defaultdict(Q)
     for owner in _possible_owners(word.lower()):
         lookup = "job_name__startswith" if owner.is_prefix else "job_name"
-        names[owner.kind] |= Q((lookup, owner.name))
-    return any_of(Q(names[kind], job_group=kind.group, job_kind=kind.name) for kind in names)
+        by_kind[owner.kind] |= Q((lookup, owner.name))
+    return any_of(Q(by_kind[kind], job_group=kind.group, job_kind=kind.name) for kind in by_kind)
 
 
 def could_have_created(workload: Workload, name: str) -> bool:

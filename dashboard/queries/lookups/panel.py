@@ -181,9 +181,8 @@ def live_panel(access: Access, workload: Workload) -> LivePanel:
     workload_objects = workload.adapter.lookups.workload_objects(_workload_names(workload))
     with ClusterLookups() as cluster_lookups:
         try:
-            lookup = cluster_lookups.open(
-                workload.cluster, [subject.kind for subject in workload_objects]
-            )
+            kinds = [subject.kind for subject in workload_objects]
+            lookup = cluster_lookups.open(workload.cluster, kinds)
         except LookupFailed as error:
             problem = error.as_problem(redactor.sees_all)
             pods, events = PodSummary(problem), EventList(problem)
@@ -222,23 +221,22 @@ class _PanelReader:
         namespace = workload.namespace
         named = (Selection(subject.kind, namespace, subject.name) for subject in workload_objects)
         self._objects = [in_thread(partial(lookup.objects, selection)) for selection in named]
-        self._events = [
-            self._start_events(events_about(namespace, ref)) for ref in workload_objects
-        ]
+        event_selections = (events_about(namespace, ref) for ref in workload_objects)
+        self._events = [self._start_events(selection) for selection in event_selections]
         # FailedCreate is reported on whatever creates the pods, such as a JobSet's Jobs.
         failures = Selection(EVENT, namespace, fields=f"reason={FAILED_CREATE}")
         self._events.append(self._start_events(failures))
         self._pods = in_thread(self._read_pods)
 
     def panel(self) -> LivePanel:
+        """Wait for the reads, and put together the workload's pods, events and manifests."""
         objects = [self._result_or_problem(future) for future in self._objects]
         workload_objects, is_gone = self._identify(objects)
         self._own_uids |= {subject.uid for subject in workload_objects}
         if is_gone:  # Whatever has its job's name now is not known to belong to it.
-            events = self._collect_events(
-                workload_objects[:1], self._events[:1], with_children=False
-            )
-            manifest = ManifestYaml(workload_objects[0].kind.name, workload_objects[0].name, _GONE)
+            own_object = workload_objects[0]
+            events = self._collect_events([own_object], self._events[:1], with_children=False)
+            manifest = ManifestYaml(own_object.kind.name, own_object.name, _GONE)
             problem = None if events.items or events.problem else _GONE
             return LivePanel(self._now, PodSummary(_GONE), events, [manifest], problem)
         listed = self._result_or_problem(self._pods)
@@ -256,9 +254,8 @@ class _PanelReader:
             faults += pod_faults(pods, self._now, self._redact)
             stages = dict(Counter(pod.stage for pod in pods).most_common())
             summary = PodSummary(None, len(pods), stages, faults, is_cut)
-        return LivePanel(
-            self._now, summary, events, list(map(self._manifest, workload_objects, objects))
-        )
+        manifests = list(map(self._manifest, workload_objects, objects))
+        return LivePanel(self._now, summary, events, manifests)
 
     def _start_events(self, selection: Selection) -> _EventsFuture:
         return in_thread(partial(self._lookup.read, WireEvent, selection))
@@ -276,8 +273,8 @@ class _PanelReader:
         ordered = [pods[name] for name in sorted(pods)]
         faulty_first = sorted(ordered, key=lambda pod: not pod_symptoms(pod, self._now))
         chosen = [pod.metadata for pod in faulty_first[:_PODS_ASKED_ABOUT]]
-        workload_objects = (WorkloadObjectRef(POD, pod.name, pod.uid) for pod in chosen)
-        events = {ref: self._start_events(events_about(namespace, ref)) for ref in workload_objects}
+        pod_refs = (WorkloadObjectRef(POD, pod.name, pod.uid) for pod in chosen)
+        events = {ref: self._start_events(events_about(namespace, ref)) for ref in pod_refs}
         return ordered, is_cut, events
 
     def _result_or_problem(self, future: Future[T]) -> T | LookupProblem:
@@ -287,7 +284,7 @@ class _PanelReader:
             return error.as_problem(self._redactor.sees_all)
 
     def _identify(self, objects: Sequence[_ObjectsOrProblem]) -> tuple[_Subjects, bool]:
-        """Return the subjects, with UIDs from the first one's owners, and whether it is gone."""
+        """Return the workload's objects with their live UIDs, and whether the workload is gone."""
         first, *others = self._subjects
         if isinstance(objects[0], LookupProblem):
             return self._subjects, bool(self._workload.deleted_at)
@@ -327,18 +324,18 @@ class _PanelReader:
 
     def _creation_failure(self, pods: list[LivePod], events: EventList) -> list[PodFault]:
         """Return the last failure to create a pod, unless a pod has been created since."""
-        first = self._subjects[0].kind
+        own_kind = self._subjects[0].kind
         job = self._workload.job_group, self._workload.job_kind
         # A failure that is reported on the scheduler's own object is not about pods.
-        makes_no_pods = "" if (first.group, first.name) == job else first.name
+        makes_no_pods = "" if (own_kind.group, own_kind.name) == job else own_kind.name
         failures = (event for event in events.items if event.reason == FAILED_CREATE)
-        last = next((event for event in failures if event.kind != makes_no_pods), None)
-        if last is None or self._workload.state not in HOLDING_STATES:
+        failure = next((event for event in failures if event.kind != makes_no_pods), None)
+        if failure is None or self._workload.state not in HOLDING_STATES:
             return []
         created = (pod.metadata.creation_timestamp for pod in pods)
-        if last.last_at and any(at and at > last.last_at for at in created):
+        if failure.last_at and any(at and at > failure.last_at for at in created):
             return []
-        return [PodFault("cannot-create", last.reason, last.message, seen_at=last.last_at)]
+        return [PodFault("cannot-create", failure.reason, failure.message, seen_at=failure.last_at)]
 
     def _manifest(self, subject: WorkloadObjectRef, objects: _ObjectsOrProblem) -> ManifestYaml:
         kind, name = subject.kind.name, subject.name

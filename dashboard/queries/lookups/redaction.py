@@ -82,7 +82,7 @@ class Redactor:
         return names
 
     def redact(self, message: str, own_uids: Collection[str]) -> str:
-        """Hide other teams' objects and queues, the values of taints, and all UIDs but these."""
+        """Hide other teams' objects and queues, the values of taints, and all but `own_uids`."""
         if self.sees_all:
             return message
         for scheduler in SCHEDULERS.values():
@@ -102,11 +102,11 @@ class Redactor:
     @cached_property
     def _hidden_names(self) -> set[str]:
         """Return hidden queues' names as pages print them, except those that a flavor shares."""
-        every = Queue.objects.filter(cluster=self._cluster)
-        seen = self._access.queues_with_deleted().filter(cluster=self._cluster)
+        all_queues = Queue.objects.filter(cluster=self._cluster)
+        visible_queues = self._access.queues_with_deleted().filter(cluster=self._cluster)
         hidden, shown = (
             {"/".join(filter(None, names)) for names in rows.values_list("namespace", "name")}
-            for rows in (every, seen)
+            for rows in (all_queues, visible_queues)
         )
         return hidden - shown - set(self._access.flavors().values_list("name", flat=True))
 

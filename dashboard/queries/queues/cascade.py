@@ -153,7 +153,7 @@ class _TreeLayout:
     def expand(self, leading_to_matches: set[QueueKey], deepest: Level) -> None:
         """Open whole generations while they fit, and then apply the user's choices.
 
-        Those come last, so that opening or closing one row moves no other."""
+        The user's choices come last, so that opening or closing one row moves no other."""
         generation = self.children(None)[0][:MAX_CHILDREN]
         rows, expandable = len(generation), _LEVELS[: _LEVELS.index(deepest) + 1]
         while generation:
@@ -172,15 +172,15 @@ class _TreeLayout:
         return {key for key, node in self.nodes.items() if node.id in ids} if ids else set()
 
     def walk(self) -> list[_PlannedRow]:
-        """List the rows that are in view, from top to bottom."""
-        steps = []
+        """List the rows in view from the top, as (depth, queue, number of children left out)."""
+        planned = []
         stack = self._child_rows(None, 0)
         while stack:
-            depth, key, hidden = step = stack.pop()
-            steps.append(step)
+            depth, key, hidden = row = stack.pop()
+            planned.append(row)
             if key in self.open and not hidden:
                 stack += self._child_rows(key, depth + 1)
-        return [*steps, (0, None, self.more_matches)] if self.more_matches else steps
+        return [*planned, (0, None, self.more_matches)] if self.more_matches else planned
 
     def _child_rows(self, key: QueueKey | None, depth: int) -> list[_PlannedRow]:
         shown, hidden = self.children(key)
@@ -205,27 +205,27 @@ def read_cascade(
     else:
         nodes = _queue_nodes(queues, queues)
         layout = _lay_out(nodes | namespace_nodes(nodes), tree_state, top, deepest, {})
-    nodes, steps = layout.nodes, layout.walk()
-    shown = {top.pk: top} if top else {}
-    unloaded = {key: nodes[key] for _, key, _ in steps if key and nodes[key].pk not in shown}
+    nodes, plan = layout.nodes, layout.walk()
+    queue_by_pk = {top.pk: top} if top else {}
+    unloaded = {key: nodes[key] for _, key, _ in plan if key and nodes[key].pk not in queue_by_pk}
     keys = (node.parent if node.namespace else key for key, node in unloaded.items())
-    others = queue_copies(installation, filter(None, keys)).values()
-    attach_quotas(list(others))
-    shown |= {queue.pk: queue for queue in others}
-    opened = [key for _, key, _ in steps if key in layout.open and key.level == Level.LOCAL_QUEUE]
+    loaded = queue_copies(installation, filter(None, keys)).values()
+    attach_quotas(list(loaded))
+    queue_by_pk |= {queue.pk: queue for queue in loaded}
+    opened = [key for _, key, _ in plan if key in layout.open and key.level == Level.LOCAL_QUEUE]
     filters = {key: nodes[key].workload_filter(key) for key in opened}
     counts = {workload_filter: nodes[key].counts for key, workload_filter in filters.items()}
     workloads = _first_workloads(access, counted, counts)
 
     rows: list[Row] = []
-    for depth, key, hidden in steps:
+    for depth, key, hidden in plan:
         if hidden or not key:
             rows.append(MoreQueues(depth, hidden, nodes[key].id if key else TOP))
             continue
         node, is_open = nodes[key], key in layout.open
         total = sum(filter(None, node.counts)) if key.level == Level.LOCAL_QUEUE else 0
         can_open = bool(total or layout.hierarchy.children[key] or key in layout.unread)
-        queue = shown[node.pk]
+        queue = queue_by_pk[node.pk]
         if node.namespace:
             rows.append(NamespaceRow(depth, node.id, queue, node.namespace, node.counts, is_open))
         else:
@@ -328,7 +328,7 @@ def _sort_key(key: QueueKey) -> tuple[int, str, str]:
 def _first_workloads(
     access: Access, workloads: QuerySet[Workload], counts: dict[WorkloadListFilter, WorkloadCounts]
 ) -> dict[WorkloadListFilter, list[Workload]]:
-    """Read the first few of each state: in one query for all small queues, and apart for others."""
+    """Read each local queue's first workloads of each state. Small queues share one query."""
     if not counts:
         return {}
     columns = WorkloadListFilter._fields
@@ -336,11 +336,11 @@ def _first_workloads(
     large = {queue for queue in counts if sum(filter(None, counts[queue])) > LARGE_QUEUE}
     small = counts.keys() - large
     in_small = {f"{column}__in": {getattr(queue, column) for queue in small} for column in columns}
-    sizes: Counter[tuple[str, ...]] = Counter()
+    seen: Counter[tuple[str, ...]] = Counter()
     pks = []
     for pk, *group in workloads.filter(**in_small).values_list("pk", *columns, "state"):
-        sizes[tuple(group)] += 1
-        if sizes[tuple(group)] <= MAX_WORKLOADS:
+        seen[tuple(group)] += 1
+        if seen[tuple(group)] <= MAX_WORKLOADS:
             pks.append(pk)
     for queue, state in product(large, COUNTED_STATES):
         in_state = workloads.filter(**queue._asdict(), state=state)

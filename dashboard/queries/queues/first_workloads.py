@@ -63,8 +63,8 @@ def read_first_workloads(access: Access, queue: Queue) -> FirstWorkloads:
     front = list(islice(compress(pks, map(is_shown.get, scheduling_hashes)), _MAX_WORKLOADS))
     chosen = Q(pk__in=front)
     if missing := _MAX_WORKLOADS - len(front):  # The workloads with no position follow.
-        rest = workloads.filter(state__in=UNSTARTED_STATES).exclude(pk__in=front)
-        chosen |= Q(pk__in=rest.order_by("created_at", "uid").values("pk")[:missing])
+        unplaced = workloads.filter(state__in=UNSTARTED_STATES).exclude(pk__in=front)
+        chosen |= Q(pk__in=unplaced.order_by("created_at", "uid").values("pk")[:missing])
     first = list(access.workloads().filter(chosen).order_by("created_at", "uid"))
     first.sort(key=lambda row: front.index(row.pk) if row.pk in front else len(front))
     pending.set_causes_and_positions(first)
@@ -78,7 +78,7 @@ def read_first_workloads(access: Access, queue: Queue) -> FirstWorkloads:
 def closing_blockers(access: Access, queue: Queue) -> ClosingBlockers:
     """Return the workloads that keep a queue from closing. Other teams' are only counted."""
     in_queue = Workload.occupying() & Q(**queue.installation.columns, cluster_queue=queue.name)
-    # Those that will never go by themselves come first.
+    # Workloads that are not running will never go by themselves, so they come first.
     visible = access.workloads().filter(in_queue).alias(runs=Q(state=WorkloadState.ADMITTED))
     shown: list[Workload] = list(visible.order_by("runs", "created_at", "uid")[:_MAX_WORKLOADS])
     return ClosingBlockers(shown, Workload.objects.filter(in_queue).count() - len(shown))

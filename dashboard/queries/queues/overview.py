@@ -59,9 +59,10 @@ class ClusterSummary:
 def summarise_clusters(
     access: Access, clusters: Sequence[Cluster]
 ) -> dict[Cluster, list[ClusterSummary]]:
+    """Sum up the workloads, queues and tightest resource of each scheduler of each cluster."""
     counted = access.workloads().filter(deleted_at=None, state__in=COUNTED_STATES)
     by_state = counted.filter(cluster__in=clusters).values_list("cluster", "scheduler", "state")
-    sizes = {tuple(key): size for *key, size in by_state.annotate(size=Count("*"))}
+    totals = {tuple(key): size for *key, size in by_state.annotate(size=Count("*"))}
     shared = access.queues().filter(cluster__in=clusters, namespace="")
     queue_counts: defaultdict[tuple[int, str], list[tuple[str, str, int]]] = defaultdict(list)
     groups = shared.values_list("cluster", "scheduler", "level", "state").annotate(size=Count("*"))
@@ -69,8 +70,8 @@ def summarise_clusters(
         queue_counts[cluster, scheduler].append((level, state, size))
     # A cluster queue in a cohort is part of that cohort's sums, so its stats are not read.
     same = {name: OuterRef(name) for name in ("cluster", "scheduler")}
-    above = shared.filter(level=Level.COHORT, name=OuterRef("parent"), **same)
-    tops = through_index(shared.filter(Q(level=Level.COHORT) | ~Exists(above)))
+    cohort = shared.filter(level=Level.COHORT, name=OuterRef("parent"), **same)
+    tops = through_index(shared.filter(Q(level=Level.COHORT) | ~Exists(cohort)))
     stats: defaultdict[tuple[int, str], dict[QueueKey, QueueStats]] = defaultdict(dict)
     rows = tops.values_list("cluster", "scheduler", "level", "name", "stats")
     for cluster, scheduler, level, name, queue_stats in rows:
@@ -78,7 +79,7 @@ def summarise_clusters(
 
     def summary(installation: Installation) -> ClusterSummary:
         scope = installation.cluster.pk, installation.adapter.name
-        counts = (sizes.get((*scope, state), 0) for state in COUNTED_STATES)
+        counts = (totals.get((*scope, state), 0) for state in COUNTED_STATES)
         levels = {Level.CLUSTER_QUEUE, *installation.adapter.named_levels} - {Level.LOCAL_QUEUE}
         not_open: Counter[str] = Counter()
         for _, state, size in queue_counts[scope]:
@@ -148,6 +149,7 @@ def count_workloads(access: Access, installation: Installation) -> WorkloadCount
 
 
 def needs_attention(access: Access, installation: Installation) -> Attention:
+    """Collect the stopped queues, stuck workloads, unreadable objects and findings."""
     cluster, scope = installation.cluster, installation.columns
     visible = access.visible_queue_index(installation)
     not_open = [key for key in _stopped_queues(installation) if key in visible]

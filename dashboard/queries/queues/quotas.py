@@ -70,8 +70,8 @@ def fair_shares_in(access: Access, cohort: Queue) -> CohortShares | None:
     sharing = fair_sharing.shares(cluster_state, stats, cohort.key)
     shares = {share.key: share for share in sharing.members}
     visible = queue_copies(installation, access.visible_queue_index(installation).keys() & shares)
-    seen = [MemberShare(visible[key], share) for key, share in shares.items() if key in visible]
-    return CohortShares(sharing.is_on, seen, len(sharing.members) - len(seen))
+    members = [MemberShare(visible[key], share) for key, share in shares.items() if key in visible]
+    return CohortShares(sharing.is_on, members, len(sharing.members) - len(members))
 
 
 @per_data_version
@@ -104,15 +104,15 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
     by_installation: defaultdict[tuple[int, str], list[Queue]] = defaultdict(list)
     for queue in queues:
         by_installation[queue.cluster_id, queue.scheduler].append(queue)
-    for wanted in by_installation.values():
-        installation = wanted[0].installation
-        above = (QueueKey(Level.CLUSTER_QUEUE, queue.parent) for queue in wanted if queue.namespace)
+    for group in by_installation.values():
+        installation = group[0].installation
+        above = (QueueKey(Level.CLUSTER_QUEUE, queue.parent) for queue in group if queue.namespace)
         needed = cached_queues(installation, {*_needed_for_any_headroom(installation), *above})
         stats = {key: row.stats for key, row in needed.items()}
-        stats |= {queue.key: queue.stats for queue in wanted}
+        stats |= {queue.key: queue.stats for queue in group}
         adapter, setup = installation.adapter, installation.setup
-        rows = adapter.quota_rows(stats, (queue.key for queue in wanted), setup)
-        for queue in wanted:
+        rows = adapter.quota_rows(stats, (queue.key for queue in group), setup)
+        for queue in group:
             queue.quotas, queue.quota_notes = rows[queue.key], []
             if adapter.quota_notes:
                 queue.quota_notes = adapter.quota_notes(queue.key, queue.quotas, setup)
@@ -151,12 +151,12 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
 
     Also set `if_deleted`, which depends on all such queues, visible or not."""
     installations = {(row.cluster_id, row.scheduler): row.installation for row in flavors}
-    shared: list[Queue] = []
+    cluster_wide: list[Queue] = []
     for installation in installations.values():
         keys = (key for key in queue_index(installation) if key.level in SHARED_LEVELS)
-        shared += queue_copies(installation, keys).values()
+        cluster_wide += queue_copies(installation, keys).values()
     by_flavor: defaultdict[tuple[int, str, str | None], list[Queue]] = defaultdict(list)
-    for queue in sorted(shared, key=lambda queue: queue.name):
+    for queue in sorted(cluster_wide, key=lambda queue: queue.name):
         usages: Sequence[ResourceUsage] = queue.stats.usage
         if queue.level == Level.COHORT:
             usages = [usage for usage in usages if usage.own_nominal is not None]

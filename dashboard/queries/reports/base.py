@@ -218,9 +218,8 @@ class ReportPeriod:
     @cached_property
     def dimensions(self) -> dict[int, tuple[str, UsageScope]]:
         """Return every team's usage dimensions by id, each with its scheduler."""
-        rows = UsageDimension.objects.filter(cluster=self.cluster).values_list(
-            "pk", "scheduler", "scope"
-        )
+        in_cluster = UsageDimension.objects.filter(cluster=self.cluster)
+        rows = in_cluster.values_list("pk", "scheduler", "scope")
         return {pk: (scheduler, scope) for pk, scheduler, scope in rows}
 
     @cached_property
@@ -230,17 +229,16 @@ class ReportPeriod:
     def sees(self, scope: UsageScope) -> bool:
         """Tell whether the user sees this usage.
 
-        Where a namespace was made again in the period, only its labels tell the two apart."""
+        Where a namespace was made again in the period, only labels tell the old from the new."""
         access, cluster = self.access, self.cluster
         if access.sees(cluster, scope.namespace, self._requested_start):
             return True
         # What ended in the poll that found the new namespace has been given the new labels.
+        local_queue = scope.namespace, scope.local_queue
         return (
             access.sees(cluster, scope.namespace)
             and access.has_grant_for(cluster, _namespace_labels(scope))
-            and (
-                not scope.local_queue or (scope.namespace, scope.local_queue) in self._local_queues
-            )
+            and (not scope.local_queue or local_queue in self._local_queues)
         )
 
     @cached_property

@@ -55,15 +55,16 @@ class OutcomeRow:
 
     def _lost_hours(self, wanted: str | None) -> list[Allocation]:
         """Add up the resource-hours that were lost for this reason or, with None, for any."""
-        added: defaultdict[FlavorResource, Decimal] = defaultdict(Decimal)
+        totals: defaultdict[FlavorResource, Decimal] = defaultdict(Decimal)
         for (reason, flavor_resource), amount in self.lost.items():
             if amount and wanted in (None, reason):
-                added[flavor_resource] += amount
-        order = sorted(added, key=lambda key: (devices_first(key[1]), key[0] or ""))
-        return [Allocation(*key, added[key] / HOUR) for key in order]
+                totals[flavor_resource] += amount
+        order = sorted(totals, key=lambda key: (devices_first(key[1]), key[0] or ""))
+        return [Allocation(*key, totals[key] / HOUR) for key in order]
 
 
 def outcome_report(period: ReportPeriod) -> Report[OutcomeRow]:
+    """Count each group's outcomes and evictions, and the running time that evictions lost."""
     rows: dict[tuple[str, str], OutcomeRow] = {}
     totals: dict[str, OutcomeRow] = {}
 

@@ -67,6 +67,7 @@ def _or_unknown(is_incomplete: int, amount: Decimal) -> Decimal | None:
 
 
 def usage_report(period: ReportPeriod) -> Report[UsageRow]:
+    """Add up each group's use and quota. A guest has used a queue that it does not own."""
     period.widen_to_quarters()
     usage = _read_usage(period)
     _add_notes(period, usage)
@@ -157,16 +158,15 @@ def _owners(period: ReportPeriod, usage: dict[_Entry, UsageSums]) -> dict[_Queue
     last = period.end * MICRO - 1
     for installation in period.cluster.installations:
         scheduler = installation.adapter.name
-        if unused := {
-            key[1] for key, scopes in users.items() if key[0] == scheduler and not scopes
-        }:
-            local = QueueRevision.objects.filter(
+        without_users = (key for key, scopes in users.items() if not scopes)
+        if unused := {queue for adapter, queue in without_users if adapter == scheduler}:
+            stored = QueueRevision.objects.filter(
                 in_force_during(period.cluster.pk, last, last),
                 scheduler=scheduler,
                 level=Level.LOCAL_QUEUE,
             )
             resolver = ScopeResolver.before(installation, period.end)
-            for parent, namespace, local_queue in local.values_list("parent", "namespace", "name"):
+            for parent, namespace, local_queue in stored.values_list("parent", "namespace", "name"):
                 if parent and parent in unused:
                     users[scheduler, parent].add(resolver.scope(parent, namespace, local_queue))
     sees_all = period.access.sees_all(period.cluster)
@@ -197,13 +197,13 @@ def _read_usage(period: ReportPeriod) -> dict[_Entry, UsageSums]:
 
 def _usage_from_sums(period: ReportPeriod, start: int, end: int) -> Iterator[_Part]:
     rows = UsageDay.objects.filter(dimension__in=period.dimension_rows)
-    whole = rows.filter(day__gte=start, day__lte=end - DAY)
-    for dimension_id, totals in whole.values_list("dimension", "totals"):
+    whole_days = rows.filter(day__gte=start, day__lte=end - DAY)
+    for dimension_id, totals in whole_days.values_list("dimension", "totals"):
         scheduler, scope = period.dimensions[dimension_id]
         for flavor, resource, sums in totals:
             yield (scheduler, scope, (flavor, resource)), sums
-    cut = rows.filter(day__in={round_down(edge, DAY) for edge in (start, end) if edge % DAY})
-    for dimension_id, day, packed in cut.values_list("dimension", "day", "quarters"):
+    edges = rows.filter(day__in={round_down(edge, DAY) for edge in (start, end) if edge % DAY})
+    for dimension_id, day, packed in edges.values_list("dimension", "day", "quarters"):
         part = slice(max(0, start - day) // QUARTER_HOUR, (end - day) // QUARTER_HOUR)
         for flavor_resource, columns in history.unpack_quarters(packed).items():
             entry = *period.dimensions[dimension_id], flavor_resource

@@ -74,12 +74,13 @@ def wait_report(period: ReportPeriod) -> Report[WaitRow]:
         size = key.size if split in (Split.BOTH, Split.SIZE) else None
         return WaitGroup(key.scheduler, key.group, priority, size)
 
-    breakdowns = {name: _regroup(by_group, coarser) for name, coarser in BREAKDOWNS.items()}
+    breakdowns = {name: _regroup(by_group, merge) for name, merge in BREAKDOWNS.items()}
     totals = _regroup(by_group, lambda key: WaitGroup(key.scheduler))
     return Report(period, _regroup(by_group, asked), totals, breakdowns)
 
 
 def _add_ended(period: ReportPeriod, by_group: defaultdict[WaitGroup, _Waits]) -> None:
+    """Add to `by_group` the length of each visible wait that ended in the period."""
     rows = Wait.objects.filter(
         dimension__in=period.dimension_rows,
         until__gte=period.kept_start * MICRO,
@@ -87,10 +88,9 @@ def _add_ended(period: ReportPeriod, by_group: defaultdict[WaitGroup, _Waits]) -
     )
     seconds = F("until") / MICRO - F("since") / MICRO
     alike: defaultdict[tuple[int, int, bool, int, bool], list[int]] = defaultdict(list)
-    for row in rows.values_list(
-        "dimension", "priority", "has_gpus", "size", "has_started", seconds
-    ):
-        alike[row[:5]].append(row[5])
+    grouped_by = "dimension", "priority", "has_gpus", "size", "has_started"
+    for row in rows.values_list(*grouped_by, seconds):
+        alike[row[:-1]].append(row[-1])
     for (dimension_id, priority, has_gpus, size, has_started), lengths in alike.items():
         if dimension_id in period.visible_dimensions:
             scheduler, scope = period.dimensions[dimension_id]

@@ -42,6 +42,7 @@ def with_no_queue(installations: Iterable[Installation]) -> Q:
 
 
 def _names_no_queue(installation: Installation, level: Level) -> Q:
+    """Select workloads whose queue at this level is missing, and not merely unreadable."""
     if level == Level.LOCAL_QUEUE:
         is_missing = Q(cluster_queue="", state__in=WAITING_STATES)
         named = Q(namespace=OuterRef("namespace"), name=OuterRef("local_queue"))
@@ -102,9 +103,7 @@ def with_concern(concern: str, installation: Installation) -> Q:
     condition = _row_suggests(concern, installation) & Q(**installation.columns)
     if concern == Concern.LONG_WAIT:
         pending_queues = PendingQueue.objects.filter(**installation.columns)
-        condition &= with_pending_cause(
-            lambda pending_cause: not pending_cause.is_blocked, pending_queues
-        )
+        condition &= with_pending_cause(lambda cause: not cause.is_blocked, pending_queues)
     return condition
 
 
@@ -131,9 +130,7 @@ def count_concerns(access: Access, installation: Installation) -> Concerns:
         pending_queues = PendingQueue.objects.filter(**installation.columns)
         if not access.sees_all(cluster):
             pending_queues = pending_queues.filter(name__in=long_waiting.values("cluster_queue"))
-        could_start = with_pending_cause(
-            lambda pending_cause: not pending_cause.is_blocked, pending_queues
-        )
+        could_start = with_pending_cause(lambda cause: not cause.is_blocked, pending_queues)
     evicted = access.workloads().filter(with_concern(Concern.EVICTED_OFTEN, installation))
     return Concerns(
         _count_by_cause(installation, (tally for tally in tallies if tally.is_blocked)),

@@ -72,7 +72,7 @@ class PendingWorkload(NamedTuple):
 def estimate_start(
     context: QueueContext, pending: PendingWorkload, bottleneck: Bottleneck | None
 ) -> StartEstimate | NoEstimate:
-    """Return the estimate, or the reason why there is none."""
+    """Estimate when the pending workload starts, or return the reason why that is not possible."""
     if past.shown():
         return _PAST
     causes = [obstacle.cause for obstacle in pending.obstacles]
@@ -94,7 +94,7 @@ def estimate_start(
 
     now, group, queue, position = context.now, pending.group, pending.queue, pending.position
     submitted, size = min(pending.since or now, now).timestamp(), size_of(group)
-    rank = (position or len(queue.ordered.pks) + 1) - 0.5  # It goes before the one now there.
+    rank = (position or len(queue.ordered.pks) + 1) - 0.5  # Just ahead of that position.
     limit = group.resources.time_limit
     job = JobTimes(submitted, None, None, size, pending.priority, limit, group.namespace, rank)
     others = list(_past_runs(context, queue.cluster_queue, size_of))

@@ -76,9 +76,8 @@ def quota_holders(
 ) -> CompetingWorkloads:
     """Return the workloads that hold the bottleneck's quota, the largest first."""
     states = HOLDING_STATES if bottleneck.counts_reserved else [WorkloadState.ADMITTED]
-    holding = context.workloads.filter(
-        cluster_queue__in=bottleneck.competing_queues, state__in=states
-    )
+    competing = context.workloads.filter(cluster_queue__in=bottleneck.competing_queues)
+    holding = competing.filter(state__in=states)
     rows = holding.values_list("namespace", "cluster_queue", "state", as_text("resources"))
     decode = cache(partial(json.decode, type=WorkloadResources))  # Few values are distinct.
     visible: list[tuple[Decimal, WorkloadGroup]] = []
@@ -120,9 +119,8 @@ def workloads_ahead(
         workloads = sum(sizes[key] for key in keys)
         if bottleneck is None:
             return WorkloadTotal(workloads, None)
-        amounts = (
-            context.explainer.amount_of(bottleneck, groups[key]) * sizes[key] for key in keys
-        )
+        amount_of = partial(context.explainer.amount_of, bottleneck)
+        amounts = (amount_of(groups[key]) * sizes[key] for key in keys)
         return WorkloadTotal(workloads, sum(amounts, ZERO))
 
     return CompetingWorkloads(named, _subtract(total(visible), named), total(set(sizes) - visible))
@@ -221,7 +219,7 @@ class Explanation:
 
 
 def explain(access: Access, workload: Workload) -> Explanation | None:
-    """Return None unless the workload waits. Also set its pending cause and its positions."""
+    """Explain why the workload waits, or return None. Also set its pending cause and positions."""
     if workload.state not in UNSTARTED_STATES or not workload.scheduling_hash:
         return None
     queue = StoredPendingQueue(workload.installation, workload.cluster_queue)
@@ -300,6 +298,7 @@ def as_plain_text(workload: Workload, explanation: Explanation, link: str) -> st
 
 
 def _text_lines(workload: Workload, explanation: Explanation) -> Iterator[str]:
+    """Yield the explanation of a pending workload as lines of plain text."""
     polled_at = workload.cluster.polled_at
     when = f" ({polled_at:%Y-%m-%d %H:%M} UTC)" if polled_at else ""
     job = f"{workload.job_title} {workload.namespace}/{workload.job_name}"
@@ -322,9 +321,9 @@ def _text_lines(workload: Workload, explanation: Explanation) -> Iterator[str]:
             yield "- {}: needed {}, available {}, maximum {}".format(" ".join(where), *numbers)
     ruled_out = {fit.flavor: fit.ruled_out for fit in explanation.fits if fit.ruled_out}
     yield from (f"- {flavor} is ruled out: {why}" for flavor, why in ruled_out.items())
-    for title, others in (("Held by", explanation.holders), ("Ahead", explanation.ahead)):
-        if others and others.total:
-            yield f"{title}: {join_all(_describe_competing(others, explanation.bottleneck))}"
+    for title, rivals in (("Held by", explanation.holders), ("Ahead", explanation.ahead)):
+        if rivals and rivals.total:
+            yield f"{title}: {join_all(_describe_competing(rivals, explanation.bottleneck))}"
     for remedy in explanation.remedies:
         yield f"{'Its owner' if remedy.who == Who.USER else 'An admin'} can: {remedy.text}"
 
@@ -377,6 +376,7 @@ class TimelineStage(NamedTuple):
 
 
 def timeline(access: Access, workload: Workload) -> list[TimelineStage]:
+    """Return the workload's stages with their durations. Name only preemptors that are visible."""
     steps, words = workload.steps, workload.adapter.words
     uids = {step.by for step in steps if step.by}
     with past.showing(None):  # A preemptor may have been deleted by then.

@@ -69,7 +69,8 @@ def _read_records(keys: Iterable[PendingQueueKey]) -> _Records:
 def _queued_workloads(scope: tuple[int, str], queues: Iterable[str] | None) -> QuerySet[Workload]:
     """Return the queued workloads of one cluster and scheduler, in these queues or else in any."""
     named = Q() if queues is None else Q(cluster_queue__in=list(queues))
-    rows = Workload.objects.filter(named, cluster=scope[0], scheduler=scope[1])
+    cluster, scheduler = scope
+    rows = Workload.objects.filter(named, cluster=cluster, scheduler=scheduler)
     return rows.filter(state__in=QUEUED_STATES, sort_key__gt="")
 
 
@@ -89,9 +90,8 @@ def _read_in_order(records: _Records, last_sort_key: str = "") -> _Ordered:
         rows = _queued_workloads(scope, by_name if len(by_name) < _MAX_NAMED else None)
         rows = rows.order_by("cluster_queue", "sort_key")
         if last_sort_key and not any(order.turns for order in orders):
-            rows = rows.filter(
-                sort_key__lte=max([last_sort_key, *(order.front for order in orders)])
-            )
+            last_needed = max([last_sort_key, *(order.front for order in orders)])
+            rows = rows.filter(sort_key__lte=last_needed)
         for name, queue_rows in groupby(rows.values_list(*columns), itemgetter(2)):
             if name in by_name:
                 ordered[*scope, name] = _order_rows(by_name[name], list(queue_rows))
@@ -319,8 +319,8 @@ def _page_within_ties(rows: Rows, fields: list[str], page: _PositionPage) -> Row
     last = list(page.last or ())
     for values, run in runs.items():
         as_cursor = [None if value is None else str(value) for value in values]
-        rest = last[len(fields) :] if last[: len(fields)] == as_cursor else None
-        front = page._replace(start=0, size=page.start + page.size, last=rest)
+        cursor = last[len(fields) :] if last[: len(fields)] == as_cursor else None
+        front = page._replace(start=0, size=page.start + page.size, last=cursor)
         candidates |= front.candidates(run)[0]
     chosen = Q(pk__in=sql_list([*candidates, *without_position])) | ~Q(state__in=UNSTARTED_STATES)
     with_positions: Rows = rows.filter(chosen).alias(position=_position_sql(candidates))
