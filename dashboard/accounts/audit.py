@@ -37,8 +37,7 @@ def record_access_change(
 ) -> None:
     """Record that `who` changed a user or group. Call it in the transaction of the change."""
     kind = "user" if isinstance(subject, User) else "group"
-    row = AccessChange.objects.create(
-        who=who, what=what, kind=kind, name=str(subject), detail=detail, cluster=cluster
-    )
+    subject_columns = {"kind": kind, "name": str(subject), "cluster": cluster}
+    row = AccessChange.objects.create(who=who, what=what, detail=detail, **subject_columns)
     if who != COMMAND_LINE:  # A command's own output says it.
         transaction.on_commit(partial(logger.info, "Access changed by %s", row))

@@ -37,15 +37,15 @@ def user_from_oidc(id_token: Claims, userinfo: Claims) -> User:
     if not (issuer and subject) or _claim_text(userinfo or id_token, "sub") != subject:
         raise SignInRefused("The provider's ID token and user info are not of the same person.")
     claims = {**id_token, **userinfo}
-    listed = _groups_in(id_token) + _groups_in(userinfo)
-    if not listed and (_has_overage(id_token) or _has_overage(userinfo)):
+    groups = _groups_in(id_token) + _groups_in(userinfo)
+    if not groups and (_has_overage(id_token) or _has_overage(userinfo)):
         raise SignInRefused(
             "The provider left out your groups, as Microsoft Entra ID does for someone who is in "
             "more than 200 (a group overage). Your groups here are unchanged. Ask its admin to "
             "send only the groups that are assigned to this application."
         )
     wanted_name = _claim_text(claims, "preferred_username") or _claim_text(claims, "email")
-    user = _sync_user(issuer, subject, wanted_name or subject, listed, audit.PROVIDER)
+    user = _sync_user(issuer, subject, wanted_name or subject, groups, audit.PROVIDER)
     user.first_name = _claim_text(claims, "name")[:MAX_NAME_LENGTH]
     user.email = _claim_text(claims, "email")[:254]
     user.save(update_fields=["first_name", "email"])
@@ -55,7 +55,7 @@ def user_from_oidc(id_token: Claims, userinfo: Claims) -> User:
 
 
 def user_from_proxy(name: str, groups: list[str]) -> User:
-    """Return the user whom a trusted proxy names. It does so in every request."""
+    """Return the user whom a trusted proxy names in each request, with their groups updated."""
     # A header that was sent twice arrives as its values with a comma between them.
     if "," in name or not name.isprintable() or len(name) > 254:
         header = settings.PROXY_USER_HEADER
@@ -78,14 +78,14 @@ def user_from_proxy(name: str, groups: list[str]) -> User:
 
 @transaction.atomic
 def _sync_user(issuer: str, subject: str, wanted_name: str, groups: list[Any], who: str) -> User:
-    """Find or make the user, and replace their groups with these."""
+    """Find or create the user with this issuer and subject, and make `groups` their only groups."""
     names = set(filter(_is_group_name, groups))
     if len(names) > MAX_GROUPS:
         raise SignInRefused(f"The provider lists over {MAX_GROUPS:,} groups. Have it filter them.")
     if left_out := [group for group in groups if not _is_group_name(group)]:
         logger.warning("Groups that are no names of 1 to 150 characters: %.300r", left_out)
-    known = User.objects.select_for_update(of=["self"])
-    user = known.filter(identity__issuer=issuer, identity__subject=subject).first()
+    locked_users = User.objects.select_for_update(of=["self"])
+    user = locked_users.filter(identity__issuer=issuer, identity__subject=subject).first()
     if user is None:
         user = _create_user(wanted_name, who)
         Identity.objects.create(user=user, issuer=issuer, subject=subject)
@@ -106,7 +106,7 @@ def _create_user(given: str, who: str) -> User:
 
 
 def _username_claims(claims: Claims) -> dict[str, str]:
-    """Return the claims that the API servers take for the user's name, where they would."""
+    """Return the claims that an API server would accept as the Kubernetes user name."""
     values = {name: claims.get(name) for name in settings.RBAC_USERNAME_CLAIM.values()}
     # An API server refuses an address that the provider does not vouch for.
     if claims.get("email_verified", True) is not True:
@@ -141,7 +141,7 @@ def _has_overage(claims: Claims) -> bool:
     """Tell whether the provider says that there are groups, and that they are to be had elsewhere.
 
     `_claim_names` is how OpenID Connect distributes a claim. `hasgroups` is Entra ID's own."""
-    elsewhere = claims.get("_claim_names")
-    if isinstance(elsewhere, Mapping) and _groups_path(elsewhere)[0] in elsewhere:
+    distributed = claims.get("_claim_names")
+    if isinstance(distributed, Mapping) and _groups_path(distributed)[0] in distributed:
         return True
     return settings.OIDC_GROUPS_CLAIM == "groups" and claims.get("hasgroups") in (True, "true")

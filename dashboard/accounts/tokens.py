@@ -49,6 +49,7 @@ def bearer_token(authorization: str) -> str | None:
 
 
 def authenticate(secret: str) -> ApiToken:
+    """Return the token with this secret and record its use, or raise InvalidToken."""
     token = ApiToken.objects.select_related("user__identity").filter(digest=_digest(secret)).first()
     if token is None:
         raise InvalidToken("Invalid token.")

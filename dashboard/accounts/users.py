@@ -50,9 +50,9 @@ def set_role(
 
 def active_admins() -> QuerySet[User]:
     """Return the enabled users who are admins of all clusters."""
-    held = Grant.objects.filter(role=Role.ADMIN, cluster="")
-    groups = Group.objects.filter(Q(name__in=settings.ADMIN_GROUPS) | Q(grants__in=held))
-    is_admin = Q(is_superuser=True) | Q(grants__in=held) | Q(groups__in=groups)
+    grants = Grant.objects.filter(role=Role.ADMIN, cluster="")
+    groups = Group.objects.filter(Q(name__in=settings.ADMIN_GROUPS) | Q(grants__in=grants))
+    is_admin = Q(is_superuser=True) | Q(grants__in=grants) | Q(groups__in=groups)
     return User.objects.filter(is_admin, is_active=True).distinct()
 
 
@@ -81,8 +81,8 @@ def set_active(who: str, user: User, is_active: bool) -> None:
         # Otherwise, old links and cookies would work again once the user is enabled.
         withdraw_links(user)
         owners = {row.pk: row.get_decoded().get(SESSION_KEY) for row in Session.objects.iterator()}
-        theirs = [key for key, owner in owners.items() if owner == str(user.pk)]
-        Session.objects.filter(pk__in=theirs).delete()
+        session_keys = [key for key, owner in owners.items() if owner == str(user.pk)]
+        Session.objects.filter(pk__in=session_keys).delete()
 
 
 @transaction.atomic

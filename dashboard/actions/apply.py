@@ -34,7 +34,7 @@ _SENT_BUT_NOT_STORED = (
 def recover(cluster: Cluster, lease: Lease) -> None:
     """Finish what crashed actions have left half done. Call this before a new action starts.
 
-    It runs only urgent steps, so it waits neither for jobs to end nor for a refusal to pass."""
+    Only urgent steps run, so nothing waits for jobs to end or for a refusal to pass."""
     watched = ActionStep.objects.filter(entry__cluster=cluster, is_watched=True)
     for step in watched.filter(outcome=ActionOutcome.UNKNOWN).order_by("pk"):
         # If this read fails, the next read of the object decides the step's outcome.
@@ -53,7 +53,7 @@ def recover(cluster: Cluster, lease: Lease) -> None:
 
 
 def has_interrupted(cluster: Cluster) -> bool:
-    """Tell whether `close_interrupted` has anything to do."""
+    """Tell whether a process has died before it recorded the outcome of its action."""
     return _stopped_between_steps(cluster).exists() or _stopped_before_start(cluster).exists()
 
 
@@ -62,7 +62,7 @@ def close_interrupted(cluster: Cluster) -> None:
     for entry in _stopped_between_steps(cluster):
         entry.sum_up()
     for entry in _stopped_before_start(cluster):
-        # Its user got no answer, and may have done something else since.
+        # The action's user got no answer, and may have done something else since.
         _abandon(entry, "Queuedeck stopped before it had changed anything.")
 
 
@@ -138,8 +138,8 @@ def _cancel(access: Access, action: Cancel) -> ActionResult:
         needed = (right for _, right in action.needed_rights(entry))
         rights.require_rbac(access, entry.cluster, needed, max_age=0)
     with _require_lease(entry.cluster), transaction.atomic():
-        if earlier := _earlier_result(access, action):
-            return earlier
+        if earlier_result := _earlier_result(access, action):
+            return earlier_result
         entry.refresh_from_db()
         plan = plans.plan_from_database(access, action)
         if not can_be_cancelled(entry):
@@ -168,8 +168,8 @@ def _earlier_result(access: Access, action: Action) -> ActionResult | None:
     """Repeat the answer to an earlier request with the same idempotency key, unless it failed."""
     if not action.request_id:
         return None
-    same = AuditEntry.objects.filter(who=access.user.get_username(), request_id=_digest(action))
-    earlier = same.exclude(outcome=ActionOutcome.FAILED).first()
+    same_key = AuditEntry.objects.filter(who=access.user.get_username(), request_id=_digest(action))
+    earlier = same_key.exclude(outcome=ActionOutcome.FAILED).first()
     if earlier and earlier.outcome in _INCOMPLETE:
         raise _failure(earlier, None)
     return ActionResult(_reread(access, earlier)) if earlier else None

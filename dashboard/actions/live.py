@@ -153,7 +153,7 @@ class LiveCluster:
             raise failure from error
 
     def check_prerequisite(self, prerequisite: changes.Prerequisite) -> changes.CheckResult:
-        """List the objects that the prerequisite depends on, and have it evaluate them."""
+        """List the objects that the prerequisite depends on, and run its check on them."""
         objects: dict[Kind, Sequence[Json]] = {}
         for kind in prerequisite.lists:
             with self._translating_errors(Right("list", kind)):
@@ -189,10 +189,10 @@ class LiveCluster:
 
     def _discover(self, kinds: Sequence[Kind]) -> None:
         """Find out once which API version of each kind the cluster serves."""
-        if new := [kind for kind in kinds if kind not in self._versions]:
+        if unknown_kinds := [kind for kind in kinds if kind not in self._versions]:
             with self._translating_errors():
-                served = self._call(served_versions, self._client, new)
-            self._versions |= {kind: served.get(kind) for kind in new}
+                served = self._call(served_versions, self._client, unknown_kinds)
+            self._versions |= {kind: served.get(kind) for kind in unknown_kinds}
 
     def _path(self, ref: ObjectRef) -> str:
         self._discover([ref.kind])

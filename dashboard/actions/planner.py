@@ -53,7 +53,7 @@ class PlannedStep(NamedTuple):
 
     @property
     def is_needless(self) -> bool:
-        """Tell whether it only rewrites a setting that already has the right value."""
+        """Tell whether the step only rewrites a setting that already has the right value."""
         is_in_force = self.change is not None and self.change.is_in_force
         return is_in_force and isinstance(self.spec.desired, intents.Reconcile)
 
@@ -73,7 +73,7 @@ class PlannedStep(NamedTuple):
 
     @property
     def is_obsolete(self) -> bool:
-        """Tell whether it withdraws an intent that is no longer in force."""
+        """Tell whether the step withdraws an intent that is no longer in force."""
         return self.origin.is_withdrawn and not _is_in_force(self.before, self.origin.step)
 
 
@@ -128,10 +128,7 @@ class PlanningContext:
         return self.live_records.get(target) or target.record
 
     def remember(self, target: Target, record: TargetRecord) -> TargetRecord:
-        """Keep a record that was read from the cluster.
-
-        A queue keeps its stored level, since one object alone does not tell whether it has
-        children."""
+        """Keep a live record. A queue keeps its stored level: one object shows no children."""
         if isinstance(target, Queue) and isinstance(record, QueueRecord):
             record = self.records[target.key] = replace(record, level=target.record.level)
         self.live_records[target] = record
@@ -221,8 +218,7 @@ class Planner:
     def _closing_edit(self, queue: Queue, intent: Intent, origin: IntentOrigin) -> Edit:
         """Return the edit that closes or opens the queue.
 
-        A closed queue shows its users the reason of its oldest close. A queue with no close of its
-        own follows its parent."""
+        Users see the reason of its oldest close. If it has no close, it follows its parent."""
         if holds := self.settings[queue][CLOSED].holds:
             oldest = holds[0].step
             reasons = ActionStep.objects.filter(pk=oldest).values_list("entry__why", flat=True)
@@ -238,6 +234,7 @@ class Planner:
 
 
 def _origin(spec: StepSpec, index: int, is_timed: bool) -> IntentOrigin:
+    """Return which step's intent the step at `index` adds or, if it reverts one, withdraws."""
     if isinstance(spec.reverts, ActionStep):
         return spec.reverts.reversed_origin
     if spec.reverts is None:
@@ -280,27 +277,26 @@ class Expiry(NamedTuple):
 
 def stored_timers(planner: Planner) -> list[Timer]:
     """Return a timer for each action that has a loan or a timed quota value."""
-    timed: set[int] = set()
+    step_pks: set[int] = set()
     for stored in planner.stored.values():
         for setting in stored.settings:
             if setting.key.is_quota:
                 # Overridden layers count too, because an undo can bring them back.
-                timed.update(layer.step for layer in setting.layers if not layer.is_final)
-                timed.update(setting.loans)
-    rows = {row.pk: row for row in planner.context.rows.values()}
+                step_pks.update(layer.step for layer in setting.layers if not layer.is_final)
+                step_pks.update(setting.loans)
+    queues_by_pk = {row.pk: row for row in planner.context.rows.values()}
     timers: dict[int, Timer] = {}
-    for step in (
-        ActionStep.objects.filter(pk__in=timed).select_related("entry").order_by("-position")
-    ):
+    timed_steps = ActionStep.objects.filter(pk__in=step_pks).select_related("entry")
+    for step in timed_steps.order_by("-position"):  # The last step is reverted first.
         entry = step.entry
-        if entry.until and step.intent and step.queue_id in rows:
+        if entry.until and step.intent and step.queue_id in queues_by_pk:
             timer = timers.setdefault(entry.pk, Timer(entry.until, entry, []))
-            timer.specs.append((StepSpec(rows[step.queue_id], step.intent), step.pk))
+            timer.specs.append((StepSpec(queues_by_pk[step.queue_id], step.intent), step.pk))
     return list(timers.values())
 
 
 def planned_timers(steps: Sequence[PlannedStep], until: datetime | None) -> list[Timer]:
-    """Return the timer that an action with these steps would set, if it has one for a quota."""
+    """Return the timer that reverts the steps' quota changes at `until`, last step first."""
     specs = [
         (step.spec, _placeholder_pk(index))
         for index, step in enumerate(steps)
@@ -312,11 +308,11 @@ def planned_timers(steps: Sequence[PlannedStep], until: datetime | None) -> list
 def simulate_expiries(planner: Planner, timers: Sequence[Timer]) -> Iterator[Expiry]:
     """Run the timers in order of time, starting from the state that the planner has reached."""
     for timer in sorted(timers, key=lambda timer: timer.at):
-        if not any(_is_timed(planner, spec, step) for spec, step in timer.specs):
+        if not any(_is_timed(planner, spec, step_pk) for spec, step_pk in timer.specs):
             continue
         trial, steps, problem = planner.copy(), [], ""
-        for spec, step in timer.specs:
-            steps.append(trial.plan(spec, IntentOrigin(step, is_timed=True, is_withdrawn=True)))
+        for spec, step_pk in timer.specs:
+            steps.append(trial.plan(spec, IntentOrigin(step_pk, is_timed=True, is_withdrawn=True)))
             problem = problem or _revert_problem(trial, steps[-1])
         yield Expiry(timer, steps, problem)
         if not problem:
@@ -340,10 +336,10 @@ def new_expiry_problem(before: Planner, after: Sequence[Expiry]) -> str:
     return ""
 
 
-def _is_timed(planner: Planner, spec: StepSpec, step: int) -> bool:
+def _is_timed(planner: Planner, spec: StepSpec, step_pk: int) -> bool:
     assert isinstance(spec.target, Queue)
     settings = planner.settings_of(spec.target, [])
-    return any(step in setting.timed_steps for setting in settings.values())
+    return any(step_pk in setting.timed_steps for setting in settings.values())
 
 
 def _revert_problem(planner: Planner, step: PlannedStep) -> str:

@@ -76,7 +76,7 @@ class ActionPlan:
         """Simulate how the loans and timed values would expire after this action."""
         if self.steps and not any(key.is_quota for step in self.steps for key in step.keys):
             return []
-        after = self.planners[1]
+        _, after = self.planners
         timers = planner.stored_timers(after) + planner.planned_timers(self.steps, self.action.end)
         return list(planner.simulate_expiries(after, timers))
 
@@ -163,7 +163,7 @@ def build_plan(action: Action, context: PlanningContext) -> ActionPlan:
 
 
 def plan_from_cluster(plan: ActionPlan, live: LiveCluster, read: ObjectReader) -> ActionPlan:
-    """Plan the action again from the live objects."""
+    """Plan again from live objects: all required ones, and the first few optional ones."""
     specs = [step.spec for step in plan.steps]
     required = dict.fromkeys(spec.target for spec in specs if spec.is_required)
     live_records = {target: read(target, target.record.uid) for target in required}
@@ -179,15 +179,15 @@ def plan_from_cluster(plan: ActionPlan, live: LiveCluster, read: ObjectReader) -
 
 
 def read_related_queues(context: PlanningContext, live: LiveCluster, specs: list[StepSpec]) -> None:
-    """Read the other queues on which these steps depend, if their stored copy may be stale."""
-    actor, wanted = context.installation.adapter.actor, list[Queue]()
+    """Read the queues that actions have changed since the poll, and any closed parent queue."""
+    actor, related = context.installation.adapter.actor, list[Queue]()
     for target, desired, *_ in specs:
         if isinstance(target, Queue) and not isinstance(desired, Edit):
-            wanted += context.changed_since_poll[:MAX_DRY_RUNS]
+            related += context.changed_since_poll[:MAX_DRY_RUNS]
             parent = context.rows.get(target.record.parent_key or target.key)
             if CLOSED in desired.keys and parent and actor.refuses_jobs(parent.record):
-                wanted.append(parent)
-    for queue in dict.fromkeys(wanted):
+                related.append(parent)
+    for queue in dict.fromkeys(related):
         if queue not in context.live_records:
             with suppress(Gone):
                 context.remember(queue, live.read(queue, queue.record.uid).record)
@@ -199,15 +199,15 @@ def require_as_expected(plan: ActionPlan) -> None:
     Raise Conflict if the action undoes a step whose setting someone has changed since."""
     expected = plan.action.expected
     if expected is not None and expected.partition(EVICTIONS_SEPARATOR)[0] != plan.expected:
-        (target, first), *others = plan.changes
-        if others:
+        (target, first_change), *other_changes = plan.changes
+        if other_changes:
             raise Changed("A queue of this action has changed since you looked.")
         if expected.partition(";")[0] == plan.expected.partition(";")[0]:  # The value is the same.
             raise Changed(
                 f"The loans, timed values or holds of {target} make this differ from the preview "
                 "that you saw."
             )
-        difference = f"its {first.setting} is now {first.before}"
+        difference = f"its {first_change.setting} is now {first_change.before}"
         raise Changed(f"{target} has changed since you looked: {difference}.")
     for step in plan.steps:
         spec, change = step.spec, step.change
@@ -254,7 +254,7 @@ def dry_run_requests(plan: ActionPlan, live: LiveCluster, send: StepSender) -> N
 
 
 def dry_run(plan: ActionPlan) -> ActionPlan:
-    """Check the plan against the cluster. If actions are off, not even a dry run is sent."""
+    """Return the plan as checked against the cluster. With actions off, nothing is sent."""
     if harms := [change.refusal for _, change in plan.changes if change.is_harmful]:
         raise Conflict(harms[0])
     if plan.obstacle:
@@ -279,9 +279,9 @@ def _state_token(step: PlannedStep, change: PlannedChange) -> str:
 
 
 def _takes_from_sibling(plan: ActionPlan, index: int) -> bool:
-    """Tell whether the step is the second half of a move between queues with the same parent.
+    """Tell whether the step raises a sibling, whose dry run can exceed the parent's quota.
 
-    Its dry run may exceed the parent's quota, since the first half has not really been applied."""
+    A dry run does not see the first half of a move, which lowers the other sibling."""
     giver, recipient = plan.steps[0].spec.target, plan.steps[index].spec.target
     is_second_half = index == 1 and isinstance(plan.steps[index].spec.desired, Transfer)
     return is_second_half and getattr(giver, "parent", "") == getattr(recipient, "parent", "")

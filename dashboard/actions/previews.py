@@ -101,12 +101,12 @@ def require_same_evictions(action: Action, fresh_preview: Preview) -> None:
         return
     confirmed = set(action.expected.partition(EVICTIONS_SEPARATOR)[2].split("."))
     evicts = fresh_preview.forecast.evicts
-    others = [str(workload) for workload in evicts.named if _digest(workload) not in confirmed]
+    unseen = [str(workload) for workload in evicts.named if _digest(workload) not in confirmed]
     if hidden := [workload for workload in evicts.hidden if _digest(workload) not in confirmed]:
-        others.append(f"{pluralize(len(hidden), 'workload')} of other teams")
-    if others:
+        unseen.append(f"{pluralize(len(hidden), 'workload')} of other teams")
+    if unseen:
         raise Changed(
-            f"This would now also evict {join_few(others, _MAX_NAMED)}, which the preview that "
+            f"This would now also evict {join_few(unseen, _MAX_NAMED)}, which the preview that "
             "you saw did not name. Nothing was changed."
         )
 
@@ -140,6 +140,7 @@ def _new_findings(access: Access, plan: ActionPlan) -> list[FindingRecord]:
 
 
 def _kubectl_command(request: WriteRequest, context: str) -> str:
+    """Return a shell command that sends the same request with kubectl."""
     kind, namespace, name = request.ref
     body = json.dumps(request.body, separators=(",", ":"))
     command = ["kubectl"]
@@ -306,23 +307,23 @@ def _overlap_warnings(plan: ActionPlan) -> Iterator[str]:
     yield from _expiry_sentences(plan)
 
 
-def _overlap_sentences(plan: ActionPlan, step: PlannedStep, others: Steps) -> Sentences:
-    """Say which changes the step ends or meets. `others` has the steps of those changes."""
+def _overlap_sentences(plan: ActionPlan, step: PlannedStep, steps_by_pk: Steps) -> Sentences:
+    """Yield warnings of overlapping changes, as the words before and after the queue's name."""
     for pk in step.overridden_steps:
         if pk != NO_STEP:
-            entry = others[pk].entry
+            entry = steps_by_pk[pk].entry
             yield "On ", f", this ends {describe_action(entry)}: “{entry.why}”"
             if entry.is_under_way and not entry.until:
                 yield "", " may still be above its new quota, so its jobs can then be reclaimed."
         elif len(step.overridden_steps) > 1:
             yield "On ", ", this also ends a hold that was made outside Queuedeck."
     origin = step.origin
-    restored = others.get(origin.step) if origin.is_restored else None
+    restored = steps_by_pk.get(origin.step) if origin.is_restored else None
     if restored and restored.entry.until and not origin.is_timed:
         yield "On ", ", the change then has no end, and will not be put back by itself."
     for key in step.keys:
         if not key.is_quota:
-            yield from _hold_sentences(plan.action, step, key, others)
+            yield from _hold_sentences(plan.action, step, key, steps_by_pk)
         elif isinstance(step.spec.desired, SetValues) and not origin.is_withdrawn:
             yield from _loan_sentences(step, key)
 
@@ -334,11 +335,11 @@ def _loan_sentences(step: PlannedStep, key: SettingKey) -> Sentences:
         return
     verb = "lent" if setting.net_loans < 0 else "borrowed"
     balance = " on balance" if len(setting.loans) > 1 else ""
-    has = f" has {verb} {format_amount(key.resource, abs(setting.net_loans))}{balance}"
+    loans = f" has {verb} {format_amount(key.resource, abs(setting.net_loans))}{balance}"
     if step.origin.is_timed:
-        yield "", f"{has}. That counts on top of a timed value, so it now gets {setting.value}."
+        yield "", f"{loans}. That counts on top of a timed value, so it now gets {setting.value}."
     else:
-        yield "", f"{has}. This sets today's value, and the loans still return."
+        yield "", f"{loans}. This sets today's value, and the loans still return."
 
 
 def _hold_sentences(action: Action, step: PlannedStep, key: SettingKey, others: Steps) -> Sentences:
@@ -347,16 +348,16 @@ def _hold_sentences(action: Action, step: PlannedStep, key: SettingKey, others: 
     if not holders:
         return
     entries = [others[pk].entry for pk in holders if pk in others]
-    named = [describe_action(entry) for entry in entries]
+    holder_names = [describe_action(entry) for entry in entries]
     if NO_STEP in holders:
-        named.append("a change that was made outside Queuedeck")
-    held_by = join_few(named, _MAX_NAMED)
+        holder_names.append("a change that was made outside Queuedeck")
+    held_by = join_few(holder_names, _MAX_NAMED)
     if step.origin.is_withdrawn:
         yield "", f" will be {key.name} afterwards, because of {held_by}."
     elif isinstance(step.spec.desired, Hold):
-        have_ends = all(entry.awaits_undo or entry.is_under_way for entry in entries)
+        all_holds_end = all(entry.awaits_undo or entry.is_under_way for entry in entries)
         end = "That lasts until the last hold has ended."
-        if action.end and (NO_STEP in holders or not have_ends):
+        if action.end and (NO_STEP in holders or not all_holds_end):
             end = "That has no end, so nothing will be undone at your time."
         yield "", f" would be {key.name} anyway, because of {held_by}. {end}"
 

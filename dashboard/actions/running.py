@@ -59,8 +59,8 @@ class ActionRunner:
         try:
             while not in_doubt.exists():
                 step = scheduled.exclude(pk__in=self.postponed).first()
-                may_wait = only_urgent or time.monotonic() >= deadline
-                if step is None or (may_wait and not step.is_urgent):
+                urgent_steps_only = only_urgent or time.monotonic() >= deadline
+                if step is None or (urgent_steps_only and not step.is_urgent):
                     break
                 passed_over = ordered.filter(pk__in=self.postponed, position__lt=step.position)
                 if passed_over.filter(is_required=True).exists() or not self._run_step(step):
@@ -107,7 +107,7 @@ class ActionRunner:
             step.save()
 
     def _run_step(self, step: ActionStep) -> bool:
-        """Run one step, record its failure if it fails, and tell whether the next one may run."""
+        """Run a step, and postpone, skip or fail it on an error. Tell whether the next may run."""
         if step.edit.is_wait:
             return steps.check_wait(step, self.context)
         try:
@@ -181,7 +181,7 @@ class ActionRunner:
         raise errors.Busy(f"{target} changed each time that the patch was sent. Try again.")
 
     def _plan(self, step: ActionStep, target: Target) -> PlannedChange:
-        """Derive the step's edit from the object as it was just read, and from its intents."""
+        """Derive the step's edit from the live object. Raise Changed if its value is unexpected."""
         spec = StepSpec(target, step.intent or step.edit)
         plans.read_related_queues(self.context, self.live, [spec])
         planner = Planner(self.context, self.context.stored_intents(target), self.entry.why)
@@ -202,9 +202,9 @@ class ActionRunner:
         entry, loan = self.entry, self.entry.concerns
         if not (loan and entry.is_timed_undo) or entry.has_changed_something:
             return
-        for side in entry.steps.filter(is_required=True).exclude(pk=step.pk):
-            if side.target:
-                self.read(side.target, side.uid)
+        for other_step in entry.steps.filter(is_required=True).exclude(pk=step.pk):
+            if other_step.target:
+                self.read(other_step.target, other_step.uid)
         if undoable_steps(AuditEntry.objects.get(pk=loan.pk)):
             plan = plans.build_plan(Undo(loan), self.context)
             plan = plans.plan_from_cluster(plan, self.live, self.read)
@@ -270,6 +270,7 @@ class ActionRunner:
                 return step.give_up(ActionOutcome.SKIPPED, "")
             raise Conflict(f"{target} has gone back to a state in which it cannot be edited.")
         start, previous = steps.free_positions(step, 1, len(workaround.then)), None
+        # Offset 1 is the step itself. Each clean-up step reverts the step added before it.
         for offset, edit in [(0, workaround.first), *enumerate(workaround.then, 2)]:
             change = self.live.adapter.actor.plan(edit, current.record, self.context.cluster_state)
             previous = self.entry.add_step(
@@ -327,6 +328,6 @@ def poll_if_changed(runner: ActionRunner) -> bool:
 
 
 def poll_now(cluster: Cluster, at_least: dict[Kind, int] | None = None) -> bool:
-    """Poll up to at least these resourceVersions, on a short budget. Tell whether that worked."""
+    """Poll briefly, up to the resourceVersions in `at_least`. Tell whether the poll worked."""
     polled = poll(cluster, wait=_WAIT_FOR_OTHER_POLL, at_least=at_least, budget=_POLL_SECONDS)
     return polled and not cluster.is_interrupted

@@ -25,6 +25,7 @@ def require_admin(access: Access, finding: Finding) -> None:
 def change_silence(
     access: Access, finding: Finding, action: str, reason: str, *, is_dry: bool = False
 ) -> None:
+    """Silence or unsilence a finding. A dry run checks only the permission and the reason."""
     require_admin(access, finding)
     columns = UNSILENCED
     if action == SilenceAction.SILENCE:

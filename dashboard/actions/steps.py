@@ -41,7 +41,7 @@ class ShrinkProgress(NamedTuple):
 
 
 def shrink_progress(step: ActionStep, context: PlanningContext) -> ShrinkProgress | None:
-    """Return the progress of a wait, or None until a poll has seen the steps before it."""
+    """Compare a shrinking queue's usage with its limit. Return None until a poll shows the edit."""
     queue, edit, cluster = step.queue, step.edit, context.installation.cluster
     earlier = step.entry.steps.filter(position__lt=step.position).order_by("-changed_at").first()
     if not (queue and earlier and cluster.polled_at and earlier.changed_at < cluster.polled_at):
@@ -61,9 +61,8 @@ def check_wait(step: ActionStep, context: PlanningContext) -> bool:
     """End a shrink's wait if the queue fits, is gone or was resumed. Tell whether it has ended."""
     if not (step.queue and (progress := shrink_progress(step, context))):
         return False
-    pause = step.entry.steps.filter(
-        stands=True, reverted_by__entry=step.entry_id, is_workaround=False
-    )
+    steps_in_force = step.entry.steps.filter(stands=True, is_workaround=False)
+    pause = steps_in_force.filter(reverted_by__entry=step.entry_id)
     if step.is_gone:
         step.end(ActionOutcome.FAILED, f"{step.queue} was deleted meanwhile.")
     elif progress.is_reached:
@@ -125,24 +124,22 @@ def move_after_workaround(step: ActionStep) -> None:
 
 
 def cancel_remaining(entry: AuditEntry, message: str) -> dict[str, str]:
-    """Cancel the action's remaining steps and its timed undo.
-
-    Return the columns of the audit entry that records the cancellation."""
-    steps = _steps_to_cancel(entry)
-    if not (steps or entry.awaits_undo):
+    """Cancel the remaining steps and the timed undo. Return the cancellation's audit columns."""
+    step_pks = _steps_to_cancel(entry)
+    if not (step_pks or entry.awaits_undo):
         raise errors.Conflict(
             "Half a move is being put back, and would be lost without that. To end it, set the "
             "queue's quota."
         )
     with intents.locked(entry.cluster_id):
-        for pk in steps:
+        for pk in step_pks:
             if step := ActionStep.objects.filter(pk=pk, outcome=ActionOutcome.SCHEDULED).first():
                 step.give_up(ActionOutcome.CANCELLED, message)
         entry.awaits_undo = False
         entry.save()
         entry.sum_up()
         intents.keep(entry.concerns if entry.concerns and entry.is_timed_undo else entry)
-    what = f"the rest of the {entry.noun}" if steps else f"the undo of the {entry.noun}"
+    what = f"the rest of the {entry.noun}" if step_pks else f"the undo of the {entry.noun}"
     outcome = ActionOutcome.SUCCEEDED
     return {"setting": what, "before": "planned", "after": "cancelled", "outcome": outcome}
 
@@ -153,10 +150,8 @@ def _steps_to_cancel(entry: AuditEntry) -> list[int]:
     steps = [step for step in scheduled if not step.rolls_back_a_move]
     # A shrink does not resume its queue: above its quota, its jobs could be reclaimed.
     is_shrink = any(step.edit.is_wait for step in steps)
-    main_steps = [
-        step for step in steps if not (step.is_workaround if is_shrink else step.tidies_up)
-    ]
-    return [step.pk for step in main_steps or steps]
+    main = [step for step in steps if not (step.is_workaround if is_shrink else step.tidies_up)]
+    return [step.pk for step in main or steps]
 
 
 def is_worth_retrying(step: ActionStep, error: errors.ActionError) -> bool:

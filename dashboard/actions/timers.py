@@ -74,9 +74,7 @@ def _cancel(entry: AuditEntry) -> None:
 
 
 def run_due_actions(cluster: Cluster) -> None:
-    """Run the steps and timed undos that are due. Call this after each poll.
-
-    It writes nothing unless something is due."""
+    """Run the steps and timed undos that are due, after each poll. If none is, write nothing."""
     if not (settings.ALLOW_ACTIONS and cancel_unauthorized(cluster)):
         return
     now, entries = cluster.now_for_actions(), AuditEntry.objects.filter(cluster=cluster)
@@ -93,7 +91,7 @@ def run_due_actions(cluster: Cluster) -> None:
         apply.close_interrupted(cluster)
         for entry in unfinished.all():
             _skip_if_expired(entry)
-    # These go first, so that a window that begins as another ends keeps its queues paused.
+    # Steps go before undos, so that queues stay paused if one window begins as another ends.
     for entry in unfinished.order_by("pk"):
         running.continue_action(entry)
     for pk in expired.filter(is_idle).order_by("until", "pk").values_list("pk", flat=True):
@@ -106,9 +104,7 @@ def run_due_actions(cluster: Cluster) -> None:
 
 @transaction.atomic
 def _skip_if_expired(entry: AuditEntry) -> None:
-    """Skip the steps of an action whose end has passed.
-
-    A loan that is half made is still finished, since it can only return as a whole."""
+    """Skip an expired action's steps, except a loan's, which can only return as a whole."""
     if entry.until and entry.until <= entry.cluster.now_for_actions():
         waiting = entry.steps.filter(outcome=ActionOutcome.SCHEDULED).exclude(reverts__entry=entry)
         late = [step.pk for step in waiting if not isinstance(step.intent, Transfer)]

@@ -35,7 +35,7 @@ SPREAD = 0.4  # The simulation is no exact model: its waits are stretched by up 
 
 
 class JobTimes(NamedTuple):
-    """A job as the estimator sees it. Times are in seconds since the epoch."""
+    """Describes a job to the estimator. Times are in seconds since the epoch."""
 
     submitted: float  # When this wait began.
     started: float | None
@@ -48,7 +48,7 @@ class JobTimes(NamedTuple):
 
 
 class EstimateInput(NamedTuple):
-    """The state of a queue, as seen by one of its pending jobs."""
+    """Holds the state of a queue, as seen by one of its pending jobs."""
 
     job: JobTimes
     now: float
@@ -117,7 +117,7 @@ class RunTimes:
 
     def draw(self, kind: JobKind, age: float) -> list[float]:
         """Draw a total run time for each trial, given that the job runs longer than `age`."""
-        limit, random, age = kind[2], self.random, max(0.0, age)
+        (_, _, limit), random, age = kind, self.random, max(0.0, age)
         for runs in (self.by_kind[kind], self.by_limit[limit]):
             first = bisect_right(runs, age)
             if (count := len(runs) - first) > 1:
@@ -204,7 +204,7 @@ class RemainingWait(NamedTuple):
 
 
 class QueueView(NamedTuple):
-    """What a pending job had in front of it at one moment."""
+    """Describes what a pending job had in front of it at one moment."""
 
     job: JobTimes
     size_ahead: float  # The total size of the jobs ahead.
@@ -220,15 +220,15 @@ def similar_waits(queue: EstimateInput, waited: float, soonest_fit: float) -> li
     current = QueueView(job, size_ahead, same_owner_ahead, job.size <= queue.free + EPSILON)
     point = _coordinates(current, job)
     views = _earlier_views(queue, waited)
-    distances = [(math.dist(point, _coordinates(then, job)), then) for then in views]
+    distances = [(math.dist(point, _coordinates(past_view, job)), past_view) for past_view in views]
     outcomes = []
     # Of equally near jobs, the latest are kept.
-    for distance, then in heapq.nsmallest(NEIGHBOURS, reversed(distances), key=itemgetter(0)):
-        left = _wait_ended_at(then.job, queue.now) - then.job.submitted - waited
-        left = max(0.0, left) * math.sqrt((current.size_ahead + 0.5) / (then.size_ahead + 0.5))
+    for distance, past_view in heapq.nsmallest(NEIGHBOURS, reversed(distances), key=itemgetter(0)):
+        left = _wait_ended_at(past_view.job, queue.now) - past_view.job.submitted - waited
+        left = max(0.0, left) * math.sqrt((current.size_ahead + 0.5) / (past_view.size_ahead + 0.5))
         # A job that fitted and started quickly says nothing about a wait for free capacity.
-        had_it_easier = then.fits and not current.fits and left < soonest_fit
-        censored = then.job.started is None or had_it_easier
+        had_it_easier = past_view.fits and not current.fits and left < soonest_fit
+        censored = past_view.job.started is None or had_it_easier
         outcomes.append(RemainingWait(left, censored, math.exp(-SHARPNESS * distance)))
     return outcomes
 
@@ -255,13 +255,13 @@ def _coordinates(view: QueueView, target: JobTimes) -> tuple[float, ...]:
 
 
 def _earlier_views(queue: EstimateInput, waited: float) -> Iterator[QueueView]:
-    """Yield the view of each other job that waited this long, at the moment when it had."""
-    jobs = [(job, 1.0) for job in queue.past]
+    """Yield what was ahead of each other job at the moment when it had waited `waited` seconds."""
+    jobs = [(job, 1.0) for job in queue.past]  # Each has the number of jobs that it stands for.
     jobs += _even_sample(queue.running, SIMILAR_JOBS_SAMPLE)
     jobs += _even_sample(queue.ahead + queue.behind, SIMILAR_JOBS_SAMPLE)
-    ran = [(job.started, job.ended, job.size * n) for job, n in jobs if job.started is not None]
-    changes = [(started, size) for started, _, size in ran]
-    changes += [(ended, -size) for _, ended, size in ran if ended is not None]
+    runs = [(job.started, job.ended, job.size * n) for job, n in jobs if job.started is not None]
+    changes = [(started, size) for started, _, size in runs]
+    changes += [(ended, -size) for _, ended, size in runs if ended is not None]
     changes.sort(key=itemgetter(0))
     times = [time for time, _ in changes]
     in_use = [0.0, *accumulate(change for _, change in changes)]
@@ -272,12 +272,12 @@ def _earlier_views(queue: EstimateInput, waited: float) -> Iterator[QueueView]:
         (0 if job.priority > priority else 1 if job.priority == priority else 2, job, count)
         for job, count in jobs
     ]
-    for level in sorted({band for band, _, _ in banded}):
+    for own_band in sorted({band for band, _, _ in banded}):
         # A job of higher priority is ahead of all that still wait when it comes.
         arrivals = [
-            (job.submitted + waited if band == level else job.submitted, band, job, count)
+            (job.submitted + waited if band == own_band else job.submitted, band, job, count)
             for band, job, count in banded
-            if band <= level
+            if band <= own_band
         ]
         arrivals.sort(key=itemgetter(0))
         waiting: list[tuple[float, float, str, float]] = []
@@ -287,7 +287,7 @@ def _earlier_views(queue: EstimateInput, waited: float) -> Iterator[QueueView]:
             left_at = _wait_ended_at(job, queue.now)
             if left_at < time:
                 continue
-            if band == level:
+            if band == own_band:
                 while waiting and waiting[0][0] < time:
                     _, size, owner, number = heapq.heappop(waiting)
                     size_ahead -= size * number
@@ -300,7 +300,7 @@ def _earlier_views(queue: EstimateInput, waited: float) -> Iterator[QueueView]:
 
 
 class Estimate(NamedTuple):
-    """The 10th, 50th and 90th percentile of the wait that is left, in seconds."""
+    """Holds the 10th, 50th and 90th percentile of the remaining wait, in seconds."""
 
     earliest: float
     likely: float
@@ -328,7 +328,7 @@ def estimate(
 
 
 def _estimate_behind_head(queue: EstimateInput, starts: Starts) -> Estimate:
-    """Add the simulated gap to the head's estimate, so that no job starts before one ahead."""
+    """Estimate a StrictFIFO wait as the head's wait plus the simulated gap to this job's start."""
     head, *rest = queue.ahead
     for_head = queue._replace(job=head, ahead=[], behind=[*rest, queue.job, *queue.behind])
     head_estimate = _combined_estimate(for_head, starts)
@@ -376,18 +376,20 @@ def _stall_seconds(queue: EstimateInput, starts: Starts) -> float:
     The result is 0 unless hardly any recorded wait was as long."""
     job = queue.job
     limit = job.limit or math.inf
-    first = min(
+    first_submitted = min(
         other.submitted
         for other in (job, *queue.ahead)
         if queue.strict or (other.size <= job.size and (other.limit or math.inf) <= limit)
     )
-    stalled = queue.now - max(first, max(starts)[0])
-    longer = sum(started - submitted >= stalled for started, submitted in starts)
-    return max(0.0, stalled) if longer <= 0.01 * len(starts) else 0.0
+    stalled = queue.now - max(first_submitted, max(starts)[0])
+    longer_waits = sum(started - submitted >= stalled for started, submitted in starts)
+    return max(0.0, stalled) if longer_waits <= 0.01 * len(starts) else 0.0
 
 
 def _unused_quota_seconds(queue: EstimateInput, stalled: float) -> float:
-    """Return for how much of a stall there was free quota. Its cause may last as long again."""
+    """Return how long the next job has fitted without starting, up to `stalled` seconds.
+
+    Whatever keeps that job from starting may last as long again."""
     first = queue.ahead[0] if queue.strict and queue.ahead else queue.job
     if first.size > queue.free + EPSILON:
         return 0.0
@@ -402,15 +404,15 @@ def percentiles(outcomes: Sequence[RemainingWait], waited: float = 0.0) -> list[
     """
     ordered = sorted(outcomes)
     at_risk = list(accumulate(outcome.weight for outcome in reversed(ordered)))
-    waiting = 1.0
-    reached: list[float] = []
+    survival = 1.0
+    quantile_waits: list[float] = []
     for left, censored, weight in ordered:
         share = weight / at_risk.pop()
         if not censored:
-            waiting *= 1 - share
-            levels = QUANTILES[len(reached) :]
-            reached += [left for level in levels if 1 - waiting >= level - EPSILON]
+            survival *= 1 - share
+            levels = QUANTILES[len(quantile_waits) :]
+            quantile_waits += [left for level in levels if 1 - survival >= level - EPSILON]
     longest = ordered[-1].left
-    for level in QUANTILES[len(reached) :]:
-        reached.append(longest + (waited + longest) * math.log(waiting / (1 - level)))
-    return reached
+    for level in QUANTILES[len(quantile_waits) :]:
+        quantile_waits.append(longest + (waited + longest) * math.log(survival / (1 - level)))
+    return quantile_waits

@@ -10,7 +10,7 @@ from dashboard.domain.queues import FlavorResource
 
 
 class Who(StrEnum):
-    """The person who can carry out a remedy."""
+    """Describes the person who can carry out a remedy."""
 
     USER = "user"
     ADMIN = "admin"
@@ -23,7 +23,7 @@ class Remedy(NamedTuple):
 
 @dataclass(frozen=True)
 class Cause:
-    """A kind of reason for a workload to be pending. Calling it gives an `Obstacle`.
+    """Describes a reason for a workload to be pending. Calling it gives an `Obstacle`.
 
     Its texts are format strings, which take the obstacle's facts. Causes may share a label."""
 
@@ -42,7 +42,7 @@ class Cause:
 
 
 class Obstacle(NamedTuple):
-    """A cause that applies to one workload, with the values for its texts."""
+    """Describes a cause that applies to one workload, with the values for its texts."""
 
     cause: Cause
     facts: Mapping[str, object]
@@ -83,15 +83,13 @@ class ResourceFit(NamedTuple):
 
 
 class Bottleneck(NamedTuple):
-    """The one resource that a pending workload chiefly waits for."""
+    """Describes the one resource that a pending workload chiefly waits for."""
 
     resource: str
     flavors: tuple[str | None, ...]  # The flavors that suit the workload.
     available: Decimal  # The sum over those flavors, as is `maximum`.
     maximum: Decimal
-    competing_queues: tuple[
-        str, ...
-    ]  # The cluster queues whose workloads hold quota that it could get.
+    competing_queues: tuple[str, ...]  # The cluster queues that hold quota that it could get.
     counts_reserved: bool = True  # Whether workloads that are reserved but not admitted hold any.
 
     @property
@@ -100,7 +98,7 @@ class Bottleneck(NamedTuple):
 
 
 class FitDetails(NamedTuple):
-    """The numbers and the advice that go with a workload's obstacles."""
+    """Describes the numbers and the advice that go with a workload's obstacles."""
 
     fits: Sequence[ResourceFit] = ()
     bottleneck: Bottleneck | None = None

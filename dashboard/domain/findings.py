@@ -10,7 +10,7 @@ FieldPath = tuple[str | int, ...]
 
 
 class Severity(StrEnum):
-    """How serious a finding is. The members are ordered from the worst."""
+    """Describes how serious a finding is. The members are ordered from the worst."""
 
     ERROR = "error"
     WARNING = "warning"
@@ -32,7 +32,7 @@ class ObjectName(NamedTuple):
 
 
 class FindingRecord(NamedTuple):
-    """One fault in one object. A check leaves out the fields that its rule supplies."""
+    """Describes one fault in one object. A check leaves out the fields that its rule supplies."""
 
     about: ObjectName
     path: FieldPath  # The field that is at fault.

@@ -11,7 +11,7 @@ from dashboard.domain.workloads import WorkloadGroup
 
 
 class WorkloadInfo(NamedTuple):
-    """An unfinished workload, with what a simulation needs to order and preempt it."""
+    """Describes an unfinished workload, with what a simulation needs to order and preempt it."""
 
     uid: str
     group: WorkloadGroup  # All equivalent workloads share this object.
@@ -25,7 +25,7 @@ class WorkloadInfo(NamedTuple):
 
 @dataclass(frozen=True)
 class ProposedChange:
-    """What an action would change. The keys of `priorities` and `active` are workload uids."""
+    """Describes what an action would change. `priorities` and `active` are by workload uid."""
 
     queues: Mapping[QueueKey, QueueRecord] = field(default_factory=dict)  # The new records.
     priorities: Mapping[str, int] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class ProposedChange:
 
 @dataclass(frozen=True)
 class Forecast:
-    """The state once the scheduler has nothing left to do, if no job is submitted or finishes.
+    """Describes the state once the scheduler has settled, if no job is submitted or finishes.
 
     Workloads are given by their uids."""
 

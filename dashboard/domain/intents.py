@@ -116,7 +116,7 @@ class IntendedSetting(Struct, frozen=True, omit_defaults=True):
         return as_quantity(self.key.resource, parse_quantity(layer.value or "0") + difference)
 
     def with_layer(self, layer: Layer) -> "IntendedSetting":
-        """Add a layer. A final one keeps those that it overrides, for an undo, and no older one."""
+        """Add a layer. A final layer keeps those that it overrides, for an undo, and no older."""
         if not layer.is_final:
             return replace(self, layers=(*self.layers, layer))
         bottom, *overridden = self.layers_in_force
@@ -208,6 +208,7 @@ class Release(_Intent, frozen=True):
         return [CLOSED if self.operation == Operation.OPEN else PAUSED]
 
     def add(self, setting: IntendedSetting, origin: IntentOrigin) -> IntendedSetting:
+        """Add a final layer that ends the holds, except those made after this release."""
         # Volcano can carry out an `open` late, after a newer close that it must not end.
         # A step that is only planned has a negative number, and cannot be late.
         may_be_late = origin.step > 0 and not origin.is_restored

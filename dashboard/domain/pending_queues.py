@@ -48,7 +48,7 @@ def is_same_stage(key: str, other: str) -> bool:
 
 
 class QueueOrder(Struct, frozen=True, omit_defaults=True):
-    """What orders a queue's pending workloads, apart from their own sort keys."""
+    """Describes what orders a queue's pending workloads, apart from their own sort keys."""
 
     rule: str = ""  # The label of the ordering rule, which the scheduler's `Words` explain.
     is_known: bool = True
@@ -67,7 +67,7 @@ class QueueOrder(Struct, frozen=True, omit_defaults=True):
 
 
 class PendingCause(Struct, frozen=True, array_like=True):
-    """The stored reason why a group of equivalent workloads is pending."""
+    """Describes the stored reason why a group of equivalent workloads is pending."""
 
     cause: str = UNKNOWN  # The label of a `Cause`.
     is_blocked: bool = False
@@ -78,7 +78,7 @@ class PendingCause(Struct, frozen=True, array_like=True):
 
 
 class PendingQueueRecord(Struct, frozen=True, omit_defaults=True):
-    """The order of one cluster queue's pending workloads, and their causes by scheduling hash."""
+    """Holds a cluster queue's order of pending workloads, and their causes by scheduling hash."""
 
     order: QueueOrder = QueueOrder()
     causes_by_hash: dict[int, PendingCause] = field(default_factory=dict, name="verdicts")
@@ -96,7 +96,7 @@ class PendingQueueRecord(Struct, frozen=True, omit_defaults=True):
 
 
 class RequestRange(Struct, frozen=True, array_like=True, order=True):
-    """What a workload requests of a flavor and resource."""
+    """Describes what a workload requests of a flavor and resource."""
 
     flavor_resource: FlavorResource
     least: Decimal  # The request of its smallest pod set.
@@ -104,7 +104,7 @@ class RequestRange(Struct, frozen=True, array_like=True, order=True):
 
 
 class CauseTally(NamedTuple):
-    """The number of a local queue's workloads that are pending for one cause."""
+    """Describes the number of a local queue's workloads that are pending for one cause."""
 
     namespace: str
     local_queue: str
@@ -114,7 +114,7 @@ class CauseTally(NamedTuple):
 
 
 class ReportedPosition(NamedTuple):
-    """A workload's position as the scheduler reports it, but counted from 1."""
+    """Describes a workload's position as the scheduler reports it, but counted from 1."""
 
     position: int  # In its cluster queue.
     local_position: int  # In its local queue.

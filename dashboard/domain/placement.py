@@ -33,7 +33,7 @@ class Toleration(Struct, frozen=True, omit_defaults=True):
 
 
 class Requirement(Struct, frozen=True, omit_defaults=True):
-    """One expression of a node affinity or of a label selector."""
+    """Describes one expression of a node affinity or of a label selector."""
 
     key: str
     operator: str
@@ -58,7 +58,7 @@ class Requirement(Struct, frozen=True, omit_defaults=True):
 
 
 class Placement(Struct, frozen=True, omit_defaults=True):
-    """The constraints of a pod's spec on the nodes that it may run on."""
+    """Describes the constraints of a pod's spec on the nodes that it may run on."""
 
     node_selector: dict[str, str] = {}
     affinity: tuple[tuple[Requirement, ...], ...] = ()  # A node must match one whole term.

@@ -49,9 +49,9 @@ def as_quantity(resource: str, amount: Decimal) -> str:
     if amount % 1:
         return f"{(amount * 1000).normalize():f}m"
     # 1024 cores are not written `1Ki`. But `8Gi` of GPUs stays so, which shows that it is a typo.
-    least = 1 if is_in_bytes(resource) else _FACTORS["M"]
+    least_factor = 1 if is_in_bytes(resource) else _FACTORS["M"]
     for suffix in _LARGEST_FIRST if amount else ():
-        if _FACTORS[suffix] >= least and not amount % _FACTORS[suffix]:
+        if _FACTORS[suffix] >= least_factor and not amount % _FACTORS[suffix]:
             return f"{amount // _FACTORS[suffix]:.0f}{suffix}"
     return str(int(amount))
 
@@ -154,7 +154,7 @@ def join_few(names: Iterable[str], most: int = 4) -> str:
     """Join the distinct names. If there are more than `most`, end with how many are left out."""
     names = list(dict.fromkeys(names))
     if len(names) > most:
-        names[most - 1 :] = [f"{len(names) - most + 1:,} more"]
+        names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
     return join_all(names)
 
 
@@ -196,8 +196,8 @@ def format_wait_range(low: timedelta, high: timedelta) -> str:
         return "under a minute"
     if not start or (start, start_unit) == (end, unit):
         return f"{'about' if start else 'now to'} {end} {unit}"
-    since = str(start) if start_unit == unit else f"{start} {start_unit}"
-    return f"{since} to {end} {unit}"
+    start_text = str(start) if start_unit == unit else f"{start} {start_unit}"
+    return f"{start_text} to {end} {unit}"
 
 
 def _roughly(span: timedelta) -> tuple[int, str]:

@@ -44,7 +44,7 @@ class QueueKey(NamedTuple):
 
 
 class QueuePath(Struct, frozen=True, gc=False):
-    """The queues that a workload is in."""
+    """Describes the queues that a workload is in."""
 
     cluster_queue: str
     namespace: str
@@ -56,7 +56,7 @@ FlavorResource = tuple[str | None, str]
 
 
 class Quota(Struct, frozen=True, array_like=True):
-    """A queue's quota of one flavor and resource. A limit of None is no limit, and 0 forbids."""
+    """Holds the quota of one flavor and resource. A limit of None is no limit, and 0 forbids."""
 
     flavor: str | None
     resource: str
@@ -66,7 +66,7 @@ class Quota(Struct, frozen=True, array_like=True):
 
 
 class ResourceBounds(Struct, frozen=True, array_like=True):
-    """What a Volcano queue's spec says of one resource."""
+    """Describes what a Volcano queue's spec says of one resource."""
 
     resource: str
     deserved: Decimal | None = None
@@ -85,7 +85,7 @@ def held_by_flavor_resource(held: Iterable[Allocation]) -> dict[FlavorResource, 
 
 
 class ReportedStatus(Struct, frozen=True, omit_defaults=True):
-    """The status that the scheduler wrote on a queue. It can be stale or incomplete."""
+    """Describes the status that the scheduler wrote on a queue. It can be stale or incomplete."""
 
     active: bool | None = None  # The Active condition.
     state: str = ""
@@ -100,7 +100,7 @@ class ReportedStatus(Struct, frozen=True, omit_defaults=True):
 
 
 class AdmissionPolicy(Struct, frozen=True, omit_defaults=True):
-    """What a ClusterQueue's spec says of which workloads it admits, and how."""
+    """Describes what a ClusterQueue's spec says of which workloads it admits, and how."""
 
     namespaces: tuple[Requirement, ...] | None = None  # The namespaceSelector. None selects none.
     checks: tuple[str, ...] = ()  # The names of its admission checks.
@@ -114,7 +114,7 @@ class AdmissionPolicy(Struct, frozen=True, omit_defaults=True):
 
 
 class QueueRecord(Struct, frozen=True, omit_defaults=True):
-    """What we keep of the object of a cohort, cluster queue or local queue."""
+    """Describes what we keep of the object of a cohort, cluster queue or local queue."""
 
     level: Level
     name: str
@@ -166,7 +166,7 @@ class _Child(Protocol):
 
 
 class Hierarchy:
-    """The trees of queues. A queue whose parent is missing is a root, as is any in a cycle."""
+    """Holds the trees of queues. A queue with a missing parent, or in a cycle, is a root."""
 
     def __init__(self, parents: Mapping[QueueKey, QueueKey | None]) -> None:
         links = {key: parent for key, parent in parents.items() if parent and parent in parents}
@@ -213,6 +213,7 @@ class Hierarchy:
 
 
 def _cycle_members(parent: Mapping[QueueKey, QueueKey]) -> set[QueueKey]:
+    """Return the queues that are their own ancestors, given the parent of each queue."""
     members: set[QueueKey] = set()
     reached_from: dict[QueueKey, QueueKey] = {}
     for start in parent:

@@ -44,7 +44,7 @@ class ResourceNode:
             node = node.parent
 
     def available(self, unlimited: Container[QueueKey] = ()) -> Decimal:
-        """Return what it could take now. That is negative if quota was cut below its usage.
+        """Return what this node could take now. That is negative if quota was cut below its usage.
 
         The queues in `unlimited` count as if they could borrow any amount, even the root."""
         node, local, most = self, ZERO, ENDLESS
@@ -85,12 +85,12 @@ class QuotaTree:
     def node(self, key: QueueKey) -> ResourceNode:
         if key not in self._nodes:
             parent = None
-            for step in reversed(self._hierarchy.path(key)):
-                if step not in self._nodes:
-                    total, quota = self._subtree_quota[step], self._quotas.get(step)
-                    node = self._nodes[step] = ResourceNode(step, parent, total, quota)
-                    node.usage = self._initial_usage.get(step, ZERO)
-                parent = self._nodes[step]
+            for path_key in reversed(self._hierarchy.path(key)):
+                if path_key not in self._nodes:
+                    total, quota = self._subtree_quota[path_key], self._quotas.get(path_key)
+                    node = self._nodes[path_key] = ResourceNode(path_key, parent, total, quota)
+                    node.usage = self._initial_usage.get(path_key, ZERO)
+                parent = self._nodes[path_key]
         return self._nodes[key]
 
     def local_quota(self, key: QueueKey) -> Decimal:
@@ -128,7 +128,7 @@ class QuotaTree:
         return QuotaTree(self._hierarchy, {**self._quotas, **unlimited}, self._initial_usage)
 
     def _add_quotas(self) -> None:
-        """Add up the cluster queues of each cohort first, so that few amounts walk up the tree."""
+        """Compute each subtree's quota. Summing by cohort first saves walks up the tree."""
         nominal: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
         shared: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
         for key, quota in self._quotas.items():
@@ -141,11 +141,11 @@ class QuotaTree:
                 nominal[key] += amount
                 shared[key] += amount
         for key, passed_up in shared.items():
-            for step in self._hierarchy.path(key):
-                self.nominal[step] += nominal[key]
-                lent_before = self._subtree_quota[step] - self.local_quota(step)
-                self._subtree_quota[step] += passed_up
-                passed_up = self._subtree_quota[step] - self.local_quota(step) - lent_before
+            for path_key in self._hierarchy.path(key):
+                self.nominal[path_key] += nominal[key]
+                lent_before = self._subtree_quota[path_key] - self.local_quota(path_key)
+                self._subtree_quota[path_key] += passed_up
+                passed_up = self._subtree_quota[path_key] - self.local_quota(path_key) - lent_before
 
     def _add_initial_usage(self) -> None:
         by_cohort: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)

@@ -19,14 +19,14 @@ _PRE_RELEASE = re.compile(r"-(alpha|beta|rc|devel)")
 
 
 class Priorities(Struct, frozen=True):
-    """The values of a cluster's priority classes."""
+    """Describes the values of a cluster's priority classes."""
 
     by_class: dict[str, int]
     default: int  # The priority of a workload that names no class.
 
 
 class Setup(Struct, frozen=True, omit_defaults=True):
-    """How a scheduler is configured on a cluster. A field that is None is unknown."""
+    """Describes how a scheduler is configured on a cluster. A field that is None is unknown."""
 
     options: dict[str, str] = {}  # The options that Queuedeck's own settings give.
     release: str | None = None  # The tag of the scheduler's image.
@@ -42,7 +42,7 @@ class Setup(Struct, frozen=True, omit_defaults=True):
 
 @dataclass(frozen=True)
 class Releases:
-    """The range of releases from `first` up to, but not including, `end`."""
+    """Describes the range of releases from `first` up to, but not including, `end`."""
 
     first: Version = (0, 0, 0)
     end: Version = (10, 0, 0)
@@ -91,7 +91,7 @@ class FlavorRecord(Struct, frozen=True, omit_defaults=True):
 
 
 class SupportRecord(Struct, frozen=True, omit_defaults=True):
-    """An object that queues and workloads refer to, such as a namespace or a priority class."""
+    """Holds an object that queues and workloads refer to, such as a namespace or priority class."""
 
     name: str
     facts: dict[str, Any] = {}  # The values that the scheduler's parser took from it.
@@ -99,7 +99,7 @@ class SupportRecord(Struct, frozen=True, omit_defaults=True):
 
 
 class UnparsedObject(Struct, frozen=True):
-    """An object that exists, but that could not be parsed."""
+    """Describes an object that exists, but that could not be parsed."""
 
     name: str
     namespace: str

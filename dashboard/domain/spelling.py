@@ -41,17 +41,17 @@ def _is_typo(first: str, second: str) -> bool:
     Deliberate variants do not count: team-a and team-b, pool1 and pool2, cpu-pool and gpu-pool."""
     prefix = _common_prefix(first, second)
     suffix = _common_prefix(first[len(prefix) :][::-1], second[len(prefix) :][::-1])[::-1]
-    ours, theirs = (name[len(prefix) : len(name) - len(suffix)] for name in (first, second))
-    changed = ours + theirs
-    is_swap = len(ours) == 2 and ours == theirs[::-1]
-    if not (is_swap or max(len(ours), len(theirs)) == 1) or re.search(r"\d", changed):
+    in_first, in_second = (name[len(prefix) : len(name) - len(suffix)] for name in (first, second))
+    changed = in_first + in_second
+    is_swap = len(in_first) == 2 and in_first == in_second[::-1]
+    if not (is_swap or max(len(in_first), len(in_second)) == 1) or re.search(r"\d", changed):
         return False
     if not changed.strip("-._"):
         return not (prefix[-1:].isdigit() and suffix[:1].isdigit())
     before, after = re.split(r"[^a-z]", prefix)[-1], re.split(r"[^a-z]", suffix)[0]
-    is_series = bool(ours and theirs) and not (is_swap or after or changed.strip("abcdef"))
-    word = before + max(ours, theirs, key=len) + after
-    return len(word) >= (_SHORTEST_WORD - 1 if is_swap else _SHORTEST_WORD) and not is_series
+    is_lettered = bool(in_first and in_second) and not (is_swap or after or changed.strip("abcdef"))
+    word = before + max(in_first, in_second, key=len) + after
+    return len(word) >= (_SHORTEST_WORD - 1 if is_swap else _SHORTEST_WORD) and not is_lettered
 
 
 def _common_prefix(first: str, second: str) -> str:

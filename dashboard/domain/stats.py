@@ -19,7 +19,7 @@ class WorkloadCounts(NamedTuple):
 
 
 class ResourceUsage(Struct, frozen=True, array_like=True):
-    """A queue's quota and usage of one flavor and resource. A cohort's covers its subtree."""
+    """Holds a queue's quota and usage of one flavor and resource. A cohort's covers its subtree."""
 
     flavor: str | None
     resource: str
@@ -40,7 +40,7 @@ class ResourceUsage(Struct, frozen=True, array_like=True):
 
 
 class Headroom(NamedTuple):
-    """The amounts that depend on the other queues of a cohort, and so are computed on reading."""
+    """Holds the amounts that depend on a cohort's other queues, and so are computed on reading."""
 
     available: Decimal | None = None  # What the queue could get now, including by borrowing.
     maximum: Decimal | None = None  # What it could get if nothing else held quota.
@@ -48,7 +48,7 @@ class Headroom(NamedTuple):
 
 
 class QuotaRow(ResourceUsage, frozen=True):
-    """A queue's stored usage of one flavor and resource, together with its `Headroom`."""
+    """Describes a queue's stored usage of one flavor and resource, together with its `Headroom`."""
 
     available: Decimal | None = None
     maximum: Decimal | None = None
@@ -60,7 +60,7 @@ class QuotaRow(ResourceUsage, frozen=True):
 
 
 class QueueStats(Struct, frozen=True, omit_defaults=True):
-    """What a poll computes for a queue, and what history keeps of it."""
+    """Describes what a poll computes for a queue, and what history keeps of it."""
 
     parent: str = ""
     state: QueueState = QueueState.UNKNOWN
@@ -93,7 +93,7 @@ def sum_root_usage(trees: Iterable[QueueStats]) -> list[ResourceUsage]:
 
 
 class FairShare(NamedTuple):
-    """The fair sharing status of one member of a cohort."""
+    """Describes the fair sharing status of one member of a cohort."""
 
     key: QueueKey
     weight: float

@@ -42,7 +42,7 @@ class TimelineEntry(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Attempt(NamedTuple):
-    """One wait, and the run that followed."""
+    """Describes one wait, and the run that followed."""
 
     submitted: datetime
     started: datetime | None
@@ -96,8 +96,8 @@ def _new_entries(earlier: Timeline, reported: Timeline) -> list[TimelineEntry]:
         if _identity(entry) in known:
             matched.add(_identity(entry))
         elif entry.time_may_move:
-            before = [old for old in earlier if old.at < entry.at or _identity(old) in matched]
-            if not _is_repeat(entry, [*before, *new[-1:]]):
+            preceding = [old for old in earlier if old.at < entry.at or _identity(old) in matched]
+            if not _is_repeat(entry, [*preceding, *new[-1:]]):
                 new.append(entry)
         else:
             new.append(entry)
@@ -105,7 +105,7 @@ def _new_entries(earlier: Timeline, reported: Timeline) -> list[TimelineEntry]:
 
 
 def _is_repeat(entry: TimelineEntry, before: Timeline) -> bool:
-    """Tell whether the entry is only the latest of `before` again, with its time moved on."""
+    """Tell whether `entry` repeats the latest entry of `before`, only with a later time."""
     # An event that a poll observed can end only a run. The scheduler itself reports a new wait.
     ignored = {TimelineEvent.PODS_READY, TimelineEvent.PODS_LOST}
     if entry.event != TimelineEvent.ADMITTED:

@@ -52,7 +52,7 @@ class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class WorkloadResources(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What a workload requests and holds. It is equal for all with one scheduling hash."""
+    """Describes what a workload requests and holds. It is equal within one scheduling hash."""
 
     pod_sets: tuple[PodSet, ...] = ()
     held: tuple[Allocation, ...] = ()  # The quota that is reserved for it.
@@ -80,7 +80,7 @@ class WorkloadResources(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Gang(Struct, frozen=True, array_like=True):
-    """The pod counts of a workload whose pods start together or not at all."""
+    """Describes the pod counts of a workload whose pods start together or not at all."""
 
     started: int  # The pods that are running or have succeeded.
     needed: int  # The minimum for the gang to start.
@@ -95,7 +95,7 @@ class Gang(Struct, frozen=True, array_like=True):
 
 
 class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
-    """The details of a workload's status that pages show."""
+    """Describes the details of a workload's status that pages show."""
 
     detail: str = ""  # A label such as "succeeded" or "waiting-for-pods".
     evictions: dict[str, int] = {}  # How often it was evicted, by the scheduler's reason.
@@ -111,7 +111,7 @@ class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
 
 
 class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What a pending cause depends on, apart from the workload's resources and its queue.
+    """Describes what a pending cause depends on, apart from the workload's resources and its queue.
 
     It is equal for all workloads with one scheduling hash."""
 
@@ -128,7 +128,7 @@ class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class WorkloadRecord(Struct, frozen=True, kw_only=True):
-    """What we keep of a Kueue Workload, or of a Volcano job together with its PodGroup."""
+    """Holds what we keep of a Kueue Workload, or of a Volcano job together with its PodGroup."""
 
     uid: str
     namespace: str
@@ -159,7 +159,7 @@ class WorkloadRecord(Struct, frozen=True, kw_only=True):
 
 
 class WorkloadPart(Struct, frozen=True):
-    """One of the objects that make up a workload, such as a Volcano job or its PodGroup."""
+    """Holds one of the objects that make up a workload, such as a Volcano job or its PodGroup."""
 
     uid: str
     namespace: str
@@ -168,7 +168,7 @@ class WorkloadPart(Struct, frozen=True):
 
 
 class WorkloadGroup(Struct, frozen=True, gc=False):
-    """Workloads that are equivalent for quota and scheduling, and so are handled once."""
+    """Describes workloads that are equivalent for quota and scheduling, and so are handled once."""
 
     namespace: str
     local_queue: str

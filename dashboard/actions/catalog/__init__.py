@@ -75,7 +75,7 @@ def _action_named(obj: Actionable, name: object) -> type[Action] | None:
 
 
 def find_action(access: Access, obj: Actionable, name: str) -> type[Action]:
-    """Return the action of that name. Raise ActionError if the user or the object lacks it."""
+    """Return the named action. Raise ActionError if it is forbidden or does not suit `obj`."""
     require_permission(access, obj, name)
     available = availabilities(obj)
     if ACTIONS.get(name) not in available:

@@ -8,14 +8,7 @@ from msgspec.structs import replace
 
 from dashboard.actions.catalog import fields
 from dashboard.actions.catalog.base import Action, right_for
-from dashboard.actions.catalog.fields import (
-    MAX_QUANTITY_LENGTH,
-    Names,
-    QueueName,
-    Text,
-    Time,
-    undo_time,
-)
+from dashboard.actions.catalog.fields import MAX_QUANTITY_LENGTH, Names, QueueName, Text, Time
 from dashboard.actions.errors import Conflict
 from dashboard.actions.planner import PlanningContext, StepSpec
 from dashboard.domain import quantity
@@ -44,7 +37,7 @@ class Pause(Action):
     name, button, verb = "pause", "Pause queue", "Pause"
     icon = "pause"
 
-    until = undo_time()
+    until = fields.undo_time()
 
     def step_specs(self, context: PlanningContext) -> list[StepSpec]:
         state = self.queue.adapter.actor.value_of(context.queue(self.queue), PAUSED)
@@ -69,7 +62,7 @@ class Close(Action):
     name, button, verb = "close", "Close queue", "Close"
     icon = "circle-slash"
 
-    until = undo_time()
+    until = fields.undo_time()
 
     def step_specs(self, context: PlanningContext) -> list[StepSpec]:
         close = StepSpec(self.queue, Hold(Operation.CLOSE))
@@ -86,9 +79,9 @@ class Open(Action):
 
 
 def follower_steps(queue: Queue, context: PlanningContext, *, closes: bool) -> list[StepSpec]:
-    """Return a step for each queue below that closes or opens with this one.
+    """Return a step for each descendant that closes or opens along with `queue`.
 
-    A queue that was closed by itself stays closed."""
+    A descendant that was closed on its own stays closed."""
     if not (closing_with := queue.adapter.actor.closing_with):
         return []
     records = context.records
@@ -166,11 +159,11 @@ class Shrink(Action):
             raise BadField(limits[0], "Give the amount to shrink to.")
         for name, amount in new.items():
             if (old := current.get(name)) is not None and amount >= old:
-                has = as_quantity(edit.resource, old)
-                raise BadField(name, f"That is not below the {has} that it has.")
-        for outer, inner in pairwise(limits):
-            if outer in new and inner not in edit.values and (current.get(inner) or 0) > new[outer]:
-                raise BadField(inner, f"Lower this too. It cannot stay above the {outer}.")
+                old_text = as_quantity(edit.resource, old)
+                raise BadField(name, f"That is not below the {old_text} that it has.")
+        for upper, lower in pairwise(limits):
+            if upper in new and lower not in edit.values and (current.get(lower) or 0) > new[upper]:
+                raise BadField(lower, f"Lower this too. It cannot stay above the {upper}.")
 
     def objection(self, forecast: VisibleForecast) -> str:
         if not forecast.evicts.size:
@@ -196,7 +189,7 @@ def _recipients(giver: Queue, context: PlanningContext) -> dict[str, Queue]:
 def _recipient_choices(
     giver: Queue, context: PlanningContext, flavor_resource: FlavorResource | None
 ) -> dict[str, str]:
-    """Offer the other queues. Where quota has flavors, offer only those that have this one."""
+    """Offer the queues that can receive quota. With a flavor, only those that list it count."""
     actor = giver.adapter.actor
     has_flavor = flavor_resource is not None and flavor_resource[0] is not None
     names = {
@@ -232,13 +225,14 @@ class Move(Action):
     until = Time("Lend it until", "Optional. The amount then returns, whatever other loans exist.")
 
     def to_queue(self, context: PlanningContext) -> Queue:
-        others = _recipients(self.queue, context)
-        if self.to == self.queue.name and self.to not in others:
+        recipients = _recipients(self.queue, context)
+        if self.to == self.queue.name and self.to not in recipients:
             raise BadField("to", "That is the queue that gives. Name another one.")
-        name = require_known("to", self.to, others, "No other queue with quota is named {}.")
-        return others[name]
+        name = require_known("to", self.to, recipients, "No other queue with quota is named {}.")
+        return recipients[name]
 
     def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        """Check that both queues can take the change, then lower one and raise the other."""
         giver, recipient, actor = self.queue, self.to_queue(context), self.queue.adapter.actor
         setting = self.setting or actor.field_to_move(context.cluster_state.setup)
         if setting not in actor.quota_fields:
@@ -334,6 +328,7 @@ class Maintenance(Action):
             raise BadField("until", "Say when it ends.")
 
     def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        """Pause this queue and the chosen ones. A cohort with none chosen pauses all below it."""
         queue, choices = self.queue, _pausable_queues(self.queue, context)
         where = f" under {queue}" if queue.level == Level.COHORT else ""
         visible = [name for name, row in choices.items() if context.is_visible(row)]

@@ -53,6 +53,7 @@ class Undo(_EntryAction):
         return "Undo now" if obj.awaits_undo else cls.button
 
     def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        """Revert each step that can still be undone. Children follow a parent's close or open."""
         specs = []
         for step in undoable_steps(AuditEntry.objects.get(pk=self.entry.pk)):  # Reload its steps.
             if not (step.target and (desired := step.intent or step.undo)):
@@ -118,6 +119,5 @@ class Cancel(_EntryAction):
             return
         for step in entry.steps.filter(stands=True).select_related("queue"):
             if step.queue:
-                planner.settings[step.queue] = settings_if_kept(
-                    step, planner.settings_of(step.queue, [])
-                )
+                current = planner.settings_of(step.queue, [])
+                planner.settings[step.queue] = settings_if_kept(step, current)

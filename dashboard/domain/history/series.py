@@ -70,7 +70,7 @@ class ObservedTime:
         self._before = [0, *accumulate(end - start for start, end in self.spans)]
 
     def __call__(self, second: int) -> int:
-        """Return how many seconds were observed before this one."""
+        """Return how many seconds were observed before the epoch time `second`."""
         index = bisect_right(self._starts, second) - 1
         if index < 0:
             return 0
@@ -92,7 +92,7 @@ class ObservedTime:
 
 
 class StatsChange(NamedTuple):
-    """The statistics that a queue has from one second on."""
+    """Describes the statistics that a queue has from one second on."""
 
     second: int
     queue: int  # The queue's primary key.
@@ -101,7 +101,7 @@ class StatsChange(NamedTuple):
 
 
 class SeriesSummary(NamedTuple):
-    """The mean and the peak of a series in each of a row of intervals."""
+    """Describes the mean and the peak of a series in each of a row of intervals."""
 
     means: Numbers
     peaks: Numbers
@@ -153,13 +153,13 @@ def queue_readings(changes: Iterable[StatsChange], only: str | None = None) -> R
 
 def flavor_readings(changes: Iterable[StatsChange], flavor: str) -> Readings:
     """Yield the sum over the queues that list the flavor. A cohort adds only its own quota."""
-    parts: dict[int, Reading] = {}
+    by_queue: dict[int, Reading] = {}
     sums: defaultdict[str, Decimal] = defaultdict(Decimal)
     unknowns: Counter[str] = Counter()
     for change in changes:
-        old, new = parts.pop(change.queue, {}), _part_of_flavor(change, flavor)
+        old, new = by_queue.pop(change.queue, {}), _part_of_flavor(change, flavor)
         if new:
-            parts[change.queue] = new
+            by_queue[change.queue] = new
         if new == old:
             continue
         for sign, part in (-1, old), (1, new):
@@ -168,10 +168,11 @@ def flavor_readings(changes: Iterable[StatsChange], flavor: str) -> Readings:
                     unknowns[name] += sign
                 sums[name] += sign * (value or 0)
         total: Reading = {name: None if unknowns[name] else value for name, value in sums.items()}
-        yield change.second, total if parts else None
+        yield change.second, total if by_queue else None
 
 
 def _part_of_flavor(change: StatsChange, flavor: str) -> Reading:
+    """Return what one queue adds to the flavor's series. A cohort adds only its own quota."""
     stats, is_cohort = change.stats or QueueStats(), change.level == Level.COHORT
     reading: Reading = {}
     for usage in stats.usage:
@@ -187,22 +188,20 @@ def _part_of_flavor(change: StatsChange, flavor: str) -> Reading:
 
 
 def summarise(readings: Readings, edges: Sequence[int], clock: ObservedTime) -> Summaries:
-    """Summarise each series between each two neighbouring edges.
-
-    A reading holds until the next one, and counts only while the cluster was observed."""
-    rows = [(clock(second), reading) for second, reading in readings]
+    """Return each series' mean and peak between neighbouring edges, in observed time only."""
+    timed_readings = [(clock(second), reading) for second, reading in readings]
     ticks = [clock(edge) for edge in edges]
-    names: set[str] = {EXISTS}.union(*(reading for _, reading in rows if reading))
+    names: set[str] = {EXISTS}.union(*(reading for _, reading in timed_readings if reading))
     summaries = {}
     for name in names:
         absent = None if name.startswith(LIMIT) else 0
         steps: list[tuple[int, float | None]] = []
-        last = None
-        for tick, reading in rows:
+        last_value = None
+        for tick, reading in timed_readings:  # A reading holds until the next one.
             value = reading.get(name, absent) if reading else None
-            if value != last:
+            if value != last_value:
                 steps.append((tick, None if value is None else float(value)))
-                last = value
+                last_value = value
         summaries[name] = _summarise_steps(steps, ticks)
     return summaries
 
@@ -215,7 +214,7 @@ def _summarise_steps(steps: list[tuple[int, float | None]], ticks: list[int]) ->
         area, length, peak = 0.0, 0, 0.0
         while now < end:
             while index < len(steps) and steps[index][0] <= now:
-                value = steps[index][1]
+                _, value = steps[index]
                 index += 1
             until = min(end, steps[index][0]) if index < len(steps) else end
             if value is not None:

@@ -43,7 +43,7 @@ class _DemandMeter:
 
 
 class _LendingPool:
-    """The unused quota that a cohort tree lends. Borrowing draws on all lenders in proportion."""
+    """Tracks the unused quota that a cohort tree lends. Borrowers draw on lenders in proportion."""
 
     def __init__(self, demand: _DemandMeter) -> None:
         self.demand = demand
@@ -94,7 +94,7 @@ class _UnusedQuota:
 
 
 class UsageScope(NamedTuple):
-    """What usage or quota is attributed to, with the names that applied at the time.
+    """Describes what usage or quota is attributed to, with the names that applied at the time.
 
     Quota has no namespace, and a cohort's own quota has no cluster queue."""
 
@@ -106,7 +106,7 @@ class UsageScope(NamedTuple):
 
 
 class UsageSums(NamedTuple):
-    """Amounts over time, in thousandths of a unit times seconds."""
+    """Describes amounts over time, in thousandths of a unit times seconds."""
 
     used: int = 0
     borrowed: int = 0
@@ -120,7 +120,7 @@ class UsageSums(NamedTuple):
 
 
 class HoldingPeriod(NamedTuple):
-    """An interval in which workloads of one local queue held quota."""
+    """Describes an interval in which workloads of one local queue held quota."""
 
     start: int
     end: int
@@ -130,7 +130,7 @@ class HoldingPeriod(NamedTuple):
 
 
 class NamespaceLabelChange(NamedTuple):
-    """The labels that a namespace has from one second on, as JSON."""
+    """Describes the labels that a namespace has from one second on, as JSON."""
 
     second: int
     namespace: str
@@ -192,7 +192,7 @@ def accumulate_usage(
 
 
 class _QueueEntry:
-    """A queue's current statistics, and the time up to which they have been added to the totals."""
+    """Holds a queue's statistics, and the time up to which the totals include them."""
 
     def __init__(self, key: QueueKey, stats: QueueStats, since: int) -> None:
         self.key, self.stats, self.since = key, stats, since
@@ -226,6 +226,7 @@ class _UsageAccumulator:
             self._now = now
 
     def set_stats(self, change: StatsChange) -> None:
+        """Add a queue's usage so far to the totals, then replace or remove its statistics."""
         key, stats = QueueKey(change.level, self._names[change.queue]), change.stats
         entry = self._entries.pop(change.queue, None)
         if not (entry and stats and entry.key == key) or (entry.stats.parent != stats.parent):
@@ -252,6 +253,7 @@ class _UsageAccumulator:
                 weights[holding.local_queue] = remaining
 
     def relabel(self, change: NamespaceLabelChange) -> None:
+        """Add the usage so far under the namespace's old labels, then switch to the new ones."""
         if self._labels.get(change.namespace) != change.labels:
             for name, entry in self._by_name.items():
                 if entry.since < self._now and name in self._weights:
@@ -266,6 +268,7 @@ class _UsageAccumulator:
         return totals
 
     def _rebuild_pools(self) -> None:
+        """Move each queue's unused quota to the lending pools of its current root cohort."""
         entries = self._entries.values()
         trees = Hierarchy.of({entry.key: entry.stats for entry in entries})
         self._roots = {entry.key: self._quota_root(trees, entry.key) for entry in entries}
@@ -320,9 +323,9 @@ class _UsageAccumulator:
                 self._attribute(entry, usage, min(requested, milli(usage.allocated)), seconds)
 
     def _attribute(self, entry: _QueueEntry, usage: ResourceUsage, used: int, seconds: int) -> None:
-        """Split a queue's usage among its local queues by weight, losing nothing to rounding.
+        """Split a queue's usage and borrowing among local queues by weight, with no rounding loss.
 
-        No job in particular borrows, so what the queue borrows is split in the same way."""
+        Borrowing is split too, because no job in particular borrows."""
         if not used:
             return
         key, is_cohort = usage.flavor_resource, entry.key.level == Level.COHORT

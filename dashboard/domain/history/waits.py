@@ -31,13 +31,14 @@ class WaitHistory(NamedTuple):
 
 
 class SizeClass(NamedTuple):
-    """A size class of workloads: up to a power of two of GPUs or, if they have none, of cores."""
+    """Classes workloads by size: up to a power of two of GPUs or, if they have none, of cores."""
 
     has_gpus: bool
     most: int  # The upper bound of the class, or 0 if the requests are unknown.
 
     @classmethod
     def of(cls, resources: WorkloadResources) -> "SizeClass":
+        """Round the GPUs requested, or else the cores, up to a power of two."""
         if not resources.knows_requests:
             return cls(False, 0)
         requests = resources.requests
@@ -62,9 +63,9 @@ def extract_waits(steps: Sequence[TimelineEntry]) -> WaitHistory:
     held_since, was_reserved, evictions_seen = None, False, 0
     for step in steps:
         if step.event == TimelineEvent.EVICTED:
-            missed = min(_MAX_MISSED, max(0, step.eviction - evictions_seen - 1))
-            evictions += [Eviction(step.at, "", None)] * missed
-            evictions.append(Eviction(step.at, step.reason, None if missed else held_since))
+            unseen = min(_MAX_MISSED, max(0, step.eviction - evictions_seen - 1))
+            evictions += [Eviction(step.at, "", None)] * unseen
+            evictions.append(Eviction(step.at, step.reason, None if unseen else held_since))
             evictions_seen = max(evictions_seen, step.eviction)
         if step.event == TimelineEvent.RESERVED:
             held_since, was_reserved = step.at, wait_start is not None
