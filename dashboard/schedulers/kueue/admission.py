@@ -81,18 +81,18 @@ def try_admit(workload: IncomingWorkload, attempts: Attempts) -> Assignment:
 
 
 def _retry_flavors(workload: IncomingWorkload, may_preempt: bool) -> Assignment:
-    """Repeat the attempt as Kueue does, each time from the flavors after those last chosen."""
-    tried = set()
+    """Try to admit again and again as Kueue does, from the flavors after those last chosen."""
+    tried_starts = set()
     while True:
-        tried.add(workload.next_flavors)
+        tried_starts.add(workload.next_flavors)
         assignment = _nominate(workload, may_preempt)
-        if assignment.is_admissible or assignment.next_flavors in tried:
+        if assignment.is_admissible or assignment.next_flavors in tried_starts:
             return assignment
         workload = workload._replace(next_flavors=assignment.next_flavors)
 
 
 def _nominate(workload: IncomingWorkload, may_preempt: bool) -> Assignment:
-    """Assign flavors to all its pods, or else to the most that a binary search finds room for."""
+    """Assign flavors to all pods, or else to the most that a binary search finds room for."""
     assigner = _FlavorAssigner(workload, may_preempt)
     best = assigner.assign(workload.requests)
     if best.is_admissible or not any(optional := optional_pods(workload.pod_sets)):
@@ -142,6 +142,7 @@ class _FlavorAssigner:
         self._may_preempt = may_preempt and workload.queue.preempts
 
     def assign(self, requests: Sequence[FlavorRequest]) -> Assignment:
+        """Choose a flavor for each request, then find preemption targets if quota is lacking."""
         usage: Amounts = {}
         lacking: list[FlavorResource] = []
         next_flavors: list[int] = []
@@ -171,8 +172,8 @@ class _FlavorAssigner:
         """Return the flavor that `flavorFungibility` picks, and where the next attempt begins."""
         policy, best = self._queue.admission, None
         for index, flavor in enumerate(request.flavors):
-            option = request.options.get(flavor) if index >= start else None
-            if option is None or not (fit := self._try_flavor(option, assigned)):
+            amounts = request.options.get(flavor) if index >= start else None
+            if amounts is None or not (fit := self._try_flavor(amounts, assigned)):
                 continue
             mode, borrows = fit.preference
             stops_to_preempt = policy.preempts_before_next_flavor and mode is not _NO_CANDIDATES
@@ -183,7 +184,7 @@ class _FlavorAssigner:
                 best = fit
         return best, 0
 
-    def _try_flavor(self, option: Amounts, assigned: Amounts) -> _FlavorFit | None:
+    def _try_flavor(self, amounts: Amounts, assigned: Amounts) -> _FlavorFit | None:
         """Tell how a request fits on one flavor, or return None if no preemption could help.
 
         `assigned` is what earlier pod sets take. A height is that of the cohort that would lend."""
@@ -191,7 +192,7 @@ class _FlavorAssigner:
         usage: Amounts = {}
         lacking: list[FlavorResource] = []
         least_preferred, worst_mode, borrowing = (_FIT, 0), _FIT, 0
-        for flavor_resource, amount in option.items():
+        for flavor_resource, amount in amounts.items():
             queue.snapshot.effort += 2
             if flavor_resource in assigned:
                 amount += assigned[flavor_resource]

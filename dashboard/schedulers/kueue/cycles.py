@@ -68,7 +68,7 @@ class PendingWorkloads:
         self._last_failure: tuple[object, Assignment] = None, NO_FIT
 
     def prepare(self, uid: str, group: WorkloadGroup, priority: int, at: float) -> QueuedWorkload:
-        """Count in a workload that was queued at that time, and return its entry for the heaps."""
+        """Count a workload that was queued at time `at`, and return its entry for the heaps."""
         resources = self.rules.adjusted_resources(group)
         is_invalid = group.scheduling_status.message_hint == MessageHint.LIMIT_RANGE
         scheduling_hash = json.encode((resources.pod_sets, is_invalid)), priority
@@ -77,7 +77,7 @@ class PendingWorkloads:
         return QueuedWorkload(uid, resources, priority, at, turn, scheduling_hash, is_invalid)
 
     def discard(self, workload: QueuedWorkload) -> None:
-        """Forget a workload that was admitted or removed, and now and then all that it has left."""
+        """Mark a workload as gone. After many have gone, purge them from heaps and caches."""
         workload.is_removed = True
         self._size, self._departures = self._size - 1, self._departures + 1
         if self._departures < max(self._size, _MIN_DEPARTURES):
@@ -85,7 +85,7 @@ class PendingWorkloads:
         self._departures = 0
         self._requests.clear()
         for heap in (self._heap, *self._inadmissible.values()):
-            heap[:] = sorted(entry for entry in heap if not entry[-1].is_removed)
+            heap[:] = sorted(entry for entry in heap if not entry[-1].is_removed)  # Still a heap.
         for scheduling_hash in [key for key, heap in self._inadmissible.items() if not heap]:
             del self._inadmissible[scheduling_hash]
 
@@ -112,12 +112,13 @@ class PendingWorkloads:
             self._requeue_next(scheduling_hash)
 
     def pop(self) -> QueuedWorkload | None:
+        """Take the next workload to try, skipping those whose equivalent has already failed."""
         while not self.is_blocked:
             if self._last_popped and self._last_popped in self._requeued:
                 self._requeue_next(self._last_popped)
             if not self._heap:
                 break
-            workload = heappop(self._heap)[-1]
+            *_, workload = heappop(self._heap)
             self._last_popped = workload.scheduling_hash
             if workload.is_removed:
                 continue
@@ -129,17 +130,18 @@ class PendingWorkloads:
     def nominate(self, workload: QueuedWorkload) -> Assignment:
         """Make this cycle's attempt to admit a workload."""
         attempt = workload, workload.next_flavors, self.queue.snapshot.generation
-        if attempt == self._last_failure[0]:
-            return self._last_failure[1]
-        resources, key = workload.resources, workload.scheduling_hash[0]
+        failed_attempt, failed_assignment = self._last_failure
+        if attempt == failed_attempt:
+            return failed_assignment
+        resources, (spec, _priority) = workload.resources, workload.scheduling_hash
         if self.queue.snapshot.is_out_of_effort and self._plainly_lacks_quota(resources):
             return NO_FIT
-        if key not in self._requests:
+        if spec not in self._requests:
             is_refused = workload.is_invalid or self.rules.uncovered(resources)
             groups = self.queue.resource_groups
-            self._requests[key] = None if is_refused else groups.requests(resources.pod_sets)
+            self._requests[spec] = None if is_refused else groups.requests(resources.pod_sets)
         lacks_nodes = not self.nodes_were_freed and resources in self.rules.without_topology_fit
-        if (requests := self._requests[key]) is None or lacks_nodes:
+        if (requests := self._requests[spec]) is None or lacks_nodes:
             return NO_FIT
         order, pod_sets = (workload.priority, workload.queued_at), resources.pod_sets
         incoming = IncomingWorkload(self.queue, requests, *order, pod_sets, workload.next_flavors)
@@ -171,7 +173,7 @@ class PendingWorkloads:
 
 
 class Nomination(NamedTuple):
-    """Is the head of one cluster queue, with what it would get in this cycle."""
+    """Holds the head of one cluster queue, with what it would get in this cycle."""
 
     pending: PendingWorkloads
     workload: QueuedWorkload
@@ -215,7 +217,7 @@ class SchedulingCycles:
                 idle_states.append(state)
 
     def _cycle(self, nominations: list[Nomination]) -> bool:
-        """Process the heads, and tell whether anything has changed."""
+        """Admit the heads that fit, requeue or set aside the rest, and tell if anything changed."""
         self._snapshot.effort += len(nominations) * 4
         has_changed, contenders = False, []
         for nomination in nominations:
@@ -226,7 +228,7 @@ class SchedulingCycles:
                 contenders.append(nomination)
                 continue
             is_hopeless = assignment.mode is FitMode.NO_FIT or self._snapshot.is_out_of_effort
-            # One that could not reclaim its quota later keeps others from it for this cycle.
+            # A head that could not reclaim its quota later reserves that quota for this cycle.
             if not is_hopeless and pending.queue.reclaim_policy != "Any":
                 contenders.append(nomination)
             if pending.rules.is_strict or workload.next_flavors:
@@ -238,8 +240,8 @@ class SchedulingCycles:
         return self._admit_in_order(contenders) or has_changed
 
     def _admit_in_order(self, nominations: list[Nomination]) -> bool:
-        """Admit or preempt for each that still fits, and tell whether any has."""
-        if not (remaining := sum(entry.assignment.is_admissible for entry in nominations)):
+        """Admit or preempt for each head that still fits, and tell whether anything changed."""
+        if not (to_admit := sum(entry.assignment.is_admissible for entry in nominations)):
             return False
         self._snapshot.effort += len(nominations) * (8 if self._snapshot.has_fair_sharing else 3)
         set_aside: list[tuple[ClusterQueueSnapshot, Amounts]] = []  # Until the cycle ends.
@@ -270,12 +272,12 @@ class SchedulingCycles:
                     pending.preemptor = ""
                 self._admit(workload.uid, queue, assignment)
                 has_changed = True
-            if not (remaining := remaining - 1):
+            if not (to_admit := to_admit - 1):
                 break
         for queue, usage in set_aside:
             queue.remove_usage(usage)
         for target, preemptor in targets.items():
-            target.queue.add_usage(target.usage)
+            target.queue.add_usage(target.usage)  # It holds its quota until its pods have gone.
             if not target.is_evicted:
                 self._preempt(target, preemptor)
                 has_changed = True
@@ -293,7 +295,7 @@ class SchedulingCycles:
 
 
 def _claim_targets(nomination: Nomination, claimed: dict[AdmittedWorkload, str]) -> bool:
-    """Take its targets' usage out of the snapshot, if it then fits and none is already claimed."""
+    """Claim a head's targets and free their usage, if none is claimed and the head then fits."""
     targets = nomination.assignment.targets
     if any(target in claimed for target in targets):
         return False

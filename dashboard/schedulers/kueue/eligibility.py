@@ -101,14 +101,14 @@ def _broken_references(
     flavors, listed = cluster_state.flavors, {quota.flavor or "" for quota in queue.quotas}
     checks = cluster_state.support.get(kinds.ADMISSION_CHECK.name, {})
     topologies = cluster_state.support.get(kinds.TOPOLOGY.name, {})
-    wanted = queue.admission.checks if queue.admission else ()
-    inactive = [name for name in wanted if name in checks and not checks[name].facts["active"]]
-    named = (flavors[name].topology for name in listed if name in flavors)
+    needed = queue.admission.checks if queue.admission else ()
+    inactive = [name for name in needed if name in checks and not checks[name].facts["active"]]
+    in_use = (flavors[name].topology for name in listed if name in flavors)
     return {
         "FlavorNotFound": (causes.NO_FLAVOR, missing(kinds.FLAVOR, listed, flavors)),
-        "AdmissionCheckNotFound": (causes.NO_CHECK, missing(kinds.ADMISSION_CHECK, wanted, checks)),
+        "AdmissionCheckNotFound": (causes.NO_CHECK, missing(kinds.ADMISSION_CHECK, needed, checks)),
         "AdmissionCheckInactive": (causes.INACTIVE_CHECK, inactive),
-        "TopologyNotFound": (causes.NO_TOPOLOGY, missing(kinds.TOPOLOGY, named, topologies)),
+        "TopologyNotFound": (causes.NO_TOPOLOGY, missing(kinds.TOPOLOGY, in_use, topologies)),
     }
 
 
@@ -162,15 +162,12 @@ class QueueRules:
 
     def uncovered(self, resources: WorkloadResources) -> set[str]:
         """Return the requested resources that Kueue counts and the queue has no quota for."""
-        return {
-            name
-            for pod_set in resources.pod_sets
-            for name, amount in pod_set.requests.items()
-            if amount and name not in self.covered and name not in self.excluded
-        }
+        requests = (item for pod_set in resources.pod_sets for item in pod_set.requests.items())
+        requested = (name for name, amount in requests if amount)
+        return {name for name in requested if not (name in self.covered or name in self.excluded)}
 
     def adjusted_resources(self, group: WorkloadGroup) -> WorkloadResources:
-        """Return its resources, with the defaults and overhead that Kueue gave to equal pods."""
+        """Return the group's resources, with the defaults and overhead that equal pods got."""
         if not self._adjusted_requests or group.scheduling_status.adjusted:
             return group.resources
 

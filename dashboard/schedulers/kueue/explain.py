@@ -58,10 +58,8 @@ class KueueExplainer(PendingExplainer):
 
     def obstacles(self, group: WorkloadGroup, sort_key: str) -> list[Obstacle]:
         status = group.scheduling_status
-        if (
-            group.state == WorkloadState.ADMITTED
-            or status.pending_reason == PendingReason.NOT_WAITING
-        ):
+        is_on_hold = status.pending_reason == PendingReason.NOT_WAITING
+        if group.state == WorkloadState.ADMITTED or is_on_hold:
             return []
         if group.state == WorkloadState.RESERVED:
             return list(eligibility.status_obstacles(status))
@@ -79,6 +77,7 @@ class KueueExplainer(PendingExplainer):
         return tuple(sorted(sizes))
 
     def invalidated(self, earlier: Stats, ranges: Mapping[str, Sequence[RequestRange]]) -> set[str]:
+        """Return the cluster queues where a request may have begun or ceased to fit."""
         by_root: defaultdict[QueueKey, dict[QueueKey, Sequence[RequestRange]]] = defaultdict(dict)
         for name, sizes in ranges.items():
             key = QueueKey(Level.CLUSTER_QUEUE, name)
@@ -100,6 +99,7 @@ class KueueExplainer(PendingExplainer):
         return details
 
     def amount_of(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
+        """Return how much of the scarce resource a workload holds, held, or asks for."""
         resources = group.resources
         if held := held_by_flavor_resource(resources.held):
             return sum((held.get(key, ZERO) for key in bottleneck.flavor_resources), ZERO)
@@ -114,6 +114,7 @@ class KueueExplainer(PendingExplainer):
     def admission_result(
         self, workload: WorkloadInfo, holders: Sequence[WorkloadInfo] | None
     ) -> AdmissionResult | Obstacle | None:
+        """Tell how a new job would start, or why it waits despite room; None if neither is sure."""
         group = workload.group
         explainer = self._explainer(group.cluster_queue)
         if not (explainer and explainer.knows_usage) or explainer.is_behind(group, group.sort_key):
@@ -128,10 +129,10 @@ class KueueExplainer(PendingExplainer):
         victims = [target.uid for target in assignment.targets if not target.is_evicted]
         if not (assignment.is_admissible or victims):
             return None
-        others = self._other_strict_queues(queue)
-        if holders is None and any(other.head_may_reserve(assignment.usage) for other in others):
+        strict = self._other_strict_queues(queue)
+        if holders is None and any(other.head_may_reserve(assignment.usage) for other in strict):
             return None  # Only whole cycles tell who goes first, so this is no sure start.
-        if holders is not None and (heads := [other.head for other in others if other.head]):
+        if holders is not None and (heads := [other.head for other in strict if other.head]):
             heads += filter(explainer.is_queued, explainer.with_hint(MessageHint.SKIPPED))
             victims, job = self._run_cycles(workload, heads, holders)
             if job.state == WorkloadState.PENDING:
@@ -157,9 +158,9 @@ class KueueExplainer(PendingExplainer):
         ones still show which resources Kueue ignores or adds."""
         groups = self._cluster_state.workloads
         pending = (group for group in groups if group.sort_key and not group.resources.held)
-        others = [*holders, *map(_first_member, pending)]
-        known = [info._replace(group=replace(info.group, local_queue="")) for info in others]
-        kueue = SimulatedKueue(self._cluster_state, [*known, *map(_first_member, heads)])
+        bystanders = [*holders, *map(_first_member, pending)]
+        idle = [info._replace(group=replace(info.group, local_queue="")) for info in bystanders]
+        kueue = SimulatedKueue(self._cluster_state, [*idle, *map(_first_member, heads)])
         kueue.submit(job._replace(uid=job.sort_key))
         running = {holder.uid for holder in holders if not holder.is_stopping}
         changed = (transition.uid for transition in kueue.schedule(AFTER_ALL_STORED))
@@ -274,7 +275,7 @@ class _QueueExplainer:
         return QueueOrder(f"best-effort{suffix}", turns=turns, front=min(preempting, default=""))
 
     def head_may_reserve(self, usage: Amounts) -> bool:
-        """Tell whether Kueue may reserve some of this for the queue's head, which lacks quota.
+        """Tell whether Kueue may reserve some of `usage` for the queue's head, which lacks quota.
 
         It does not if the queue could always reclaim its own quota later."""
         if self.queue.reclaim_policy == "Any" or not (self.head and self.queue.is_active):
@@ -309,6 +310,7 @@ class _QueueExplainer:
             yield unselected
 
     def _fit_obstacles(self, group: WorkloadGroup) -> Iterator[Obstacle]:
+        """Yield what the queue's resources, flavors, quota and topology lack for the workload."""
         if uncovered := self.rules.uncovered(self.rules.adjusted_resources(group)):
             yield causes.NOT_COVERED(names=join_all(sorted(uncovered)))
         requests = self.smallest_requests(group)
@@ -322,12 +324,10 @@ class _QueueExplainer:
         assignment = self._try_admit(group, requests)
         if limit := assignment.limit:
             yield from QuotaShortage(self.queue, requests).obstacles(limit)
-        hint = group.scheduling_status.message_hint
+        hint, without_domain = group.scheduling_status.message_hint, self.rules.without_topology_fit
         if hint == MessageHint.PREEMPTING and (limit or _needs_topology(self.queue, assignment)):
             yield causes.PREEMPTING()
-        elif hint == MessageHint.TOPOLOGY or (
-            not limit and group.resources in self.rules.without_topology_fit
-        ):
+        elif hint == MessageHint.TOPOLOGY or (not limit and group.resources in without_domain):
             yield causes.NO_DOMAIN()
 
     def _try_admit(self, group: WorkloadGroup, matched: Sequence[FlavorRequest]) -> Assignment:
@@ -340,7 +340,7 @@ class _QueueExplainer:
         return try_admit(workload, Attempts.WITHOUT_PREEMPTION)
 
     def _shrinkable_pod_sets(self, group: WorkloadGroup) -> Sequence[PodSet]:
-        """Return its pod sets if there are several and some can shrink.
+        """Return the workload's pod sets if there are several and some can shrink.
 
         Any other workload is admitted exactly if it would be with its fewest pods."""
         pod_sets = group.resources.pod_sets
@@ -349,6 +349,7 @@ class _QueueExplainer:
         return ()
 
     def _why_it_waits_despite_quota(self, group: WorkloadGroup) -> Obstacle:
+        """Return the likeliest cause for a workload that is pending although it would fit."""
         if MessageHint.UNREADY_PODS in self._hints:
             return causes.UNREADY_PODS()
         # A poll does not read the other queues' heads. A skipped workload stays the head of its
@@ -372,7 +373,7 @@ class _QueueExplainer:
         return causes.NOT_RETRIED(is_sure=False)
 
     def is_queued(self, group: WorkloadGroup) -> bool:
-        """Tell whether it has a turn. Even StrictFIFO skips a namespace that is not selected."""
+        """Tell whether Kueue tries the workload. Even StrictFIFO skips unselected namespaces."""
         return bool(group.sort_key) and not any(
             obstacle.cause.has_no_position or obstacle.cause.label == causes.NOT_SELECTED.label
             for obstacle in self._entry_obstacles(group)

@@ -86,7 +86,7 @@ class ResourceGroups:
             self._mismatches.clear()
         requests = []
         for name, members in pod_set_groups.items():
-            total = add_up(map(with_pod_count, members)) if members[1:] else None
+            total = add_up(map(with_pod_count, members)) if len(members) > 1 else None
             by_flavors: defaultdict[tuple[str, ...], dict[str, Decimal]] = defaultdict(dict)
             for resource, amount in (total or with_pod_count(members[0])).items():
                 if resource in self.covered:
@@ -196,7 +196,7 @@ def optional_pods(pod_sets: Sequence[PodSet]) -> list[int]:
 
 
 def with_pod_count(pod_set: PodSet) -> dict[str, Decimal]:
-    """Return its requests, with the resource `pods`, which a cluster queue may cover too."""
+    """Return a pod set's requests plus the resource `pods`, which a queue may cover too."""
     return pod_set.requests | {"pods": Decimal(pod_set.count)}
 
 
@@ -211,18 +211,15 @@ def flavor_deletion(flavor: FlavorRecord, users: Mapping[QueueKey, QueueStats]) 
         held = f"Terminating until it is taken out of {pluralize(queues, 'cluster queue')}"
         if flavor.terminating:
             return f"It stays {held}. Jobs are still admitted to it, and none is evicted."
-        return (
-            f"It would stay {held}. Jobs would still be admitted to it, and none evicted. The "
-            "deletion could not be taken back."
-        )
+        effect = f"It would stay {held}. Jobs would still be admitted to it, and none evicted."
+        return f"{effect} The deletion could not be taken back."
     if flavor.terminating:
         return "No cluster queue lists it, so it goes as soon as Kueue's controller notices."
     effects = []
     if cohorts := len(listing):
-        effects.append(
-            f"The quota that {pluralize(cohorts, 'cohort')} {'sets' if cohorts == 1 else 'set'} "
-            "on it, which no cluster queue can use now, would stay unusable."
-        )
+        verb = "sets" if cohorts == 1 else "set"
+        quota = f"The quota that {pluralize(cohorts, 'cohort')} {verb} on it"
+        effects.append(f"{quota}, which no cluster queue can use now, would stay unusable.")
     if len(users) > len(listing):
         effects.append("Workloads that still hold it would run on.")
     rest = " ".join(effects) or "No queue or job would notice."

@@ -87,7 +87,7 @@ class QueueLimits:
         return QuotaLimit(LimitKind.QUOTA)
 
     def nearest_fit(self, requests: Sequence[FlavorRequest], capacity: Capacity) -> Amounts:
-        """Return the usage with each pod set on the flavor that lacks least and could ever do."""
+        """Return the usage with each request on the flavor that lacks least and could ever fit."""
         usage: Amounts = {}
 
         def distance(option: Amounts) -> tuple[bool, Decimal]:
@@ -136,8 +136,8 @@ def request_ranges(requests: Sequence[FlavorRequest]) -> Iterable[RequestRange]:
     ranges: dict[FlavorResource, RequestRange] = {}
     for option in (option for request in requests for option in request.options.values()):
         for key, amount in option.items():
-            if amount and (known := ranges.get(key)):
-                ranges[key] = RequestRange(key, min(known.least, amount), known.most + amount)
+            if amount and (so_far := ranges.get(key)):
+                ranges[key] = RequestRange(key, min(so_far.least, amount), so_far.most + amount)
             elif amount:
                 ranges[key] = RequestRange(key, amount, amount)
     return ranges.values()
@@ -155,9 +155,10 @@ def invalidated_queues(
 
     @cache
     def moves(cohort: QueueKey, key: FlavorResource, borrowing: bool) -> list[list[Decimal]]:
+        """Return the lower and the higher value of each threshold that has changed."""
         path = hierarchy.path(cohort)
         old, new = (_thresholds(trees[key], path, borrowing) for trees in (before, after))
-        return [sorted(pair) for pair in zip(old, new, strict=True) if pair[0] != pair[1]]
+        return [sorted((was, now)) for was, now in zip(old, new, strict=True) if was != now]
 
     for queue, sizes in ranges.items():
         pod_sets_compete = any(size.least < size.most for size in sizes)

@@ -79,9 +79,8 @@ class KueueLookups(lookups.Lookups):
         if not job.metadata.labels.get(QUEUE_LABEL):
             return [_no_queue_label(job, queues), *_missing_class(job, answers)]
         if lookups.has_ended(job):
-            text = (
-                "It has ended. Kueue makes no Workload for such a job, and may delete an old one."
-            )
+            why = "Kueue makes no Workload for such a job, and may delete an old one."
+            text = f"It has ended. {why}"
             return [NoWorkloadReason("ended", text, "To run it again, submit a new job.")]
         reasons = [*_not_held_back(job), *_incomplete(job, answers), *_missing_class(job, answers)]
         return reasons or [_unknown_reason(job, answers)]
@@ -140,7 +139,7 @@ def _no_queue_label(job: ApiObject, queues: Sequence[str]) -> NoWorkloadReason:
 
 
 def _not_held_back(job: ApiObject) -> Iterator[NoWorkloadReason]:
-    """Kueue's webhook suspends each job that it manages, and labels each such pod."""
+    """Yield a reason if Kueue's webhook has not held the job back, or its pods still run."""
     if job.kind == POD:
         is_held = kinds.MANAGED_LABEL in job.metadata.labels
     else:
@@ -159,7 +158,7 @@ def _not_held_back(job: ApiObject) -> Iterator[NoWorkloadReason]:
 
 
 def _incomplete(job: ApiObject, answers: Responses) -> Iterator[NoWorkloadReason]:
-    """Tell whether the job's prebuilt Workload, or a part of its pod group, is missing."""
+    """Yield a reason if the prebuilt Workload is missing, or the pod group is short or mixed."""
     metadata = job.metadata
     if name := metadata.mark(PREBUILT_LABEL):
         if (selection := _select_workload(job)) and answers[selection] is not None:
@@ -195,12 +194,10 @@ def _missing_class(job: ApiObject, answers: Responses) -> Iterator[NoWorkloadRea
     if kind == kinds.PRIORITY_CLASS:
         command = f"{_kubectl_label(job)} --overwrite {kinds.PRIORITY_CLASS_LABEL}=CLASS"
         remedy = f"Name one that exists: `{command}`."
-    yield NoWorkloadReason(
-        "priority-class-missing",
-        f"It names the {kind.name} “{name}”, which does not exist. "
-        "Kueue makes no Workload until it does.",
-        f"{remedy} `kubectl get {kind.plural}` lists them. Or an admin can create this one.",
-    )
+    remedy += f" `kubectl get {kind.plural}` lists them. Or an admin can create this one."
+    text = f"It names the {kind.name} “{name}”, which does not exist."
+    text += " Kueue makes no Workload until it does."
+    yield NoWorkloadReason("priority-class-missing", text, remedy)
 
 
 def _unknown_reason(job: ApiObject, answers: Responses) -> NoWorkloadReason:

@@ -36,9 +36,9 @@ def find_targets(workload: IncomingWorkload, usage: Amounts, lacking: FlavorReso
         return []
     # A search must fail if one has failed for less, with no lower priority and no less age.
     failures = snapshot.failed_preemptions.setdefault((workload.queue, lacking), [])
-    for other, other_usage in failures:
-        is_no_stronger = (workload.priority, other.queued_at) <= (other.priority, queued_at)
-        if is_no_stronger and all(usage.get(key, ZERO) >= other_usage[key] for key in other_usage):
+    for failed, sought in failures:
+        is_no_stronger = (workload.priority, failed.queued_at) <= (failed.priority, queued_at)
+        if is_no_stronger and all(usage.get(key, ZERO) >= sought[key] for key in sought):
             return []
     if not (targets := _Preemptor(workload, usage, lacking).targets()):
         failures.insert(0, (workload, usage))
@@ -56,6 +56,7 @@ class _Preemptor:
         self._same_queue_candidates = list(self._candidates(self._queue))
 
     def targets(self) -> Targets:
+        """Return the workloads to preempt in the preemptor's queue and in queues that borrow."""
         queue, snapshot = self._queue, self._snapshot
         snapshot.effort += 4 + len(self._same_queue_candidates) // 2
         if not self._could_stay_within_limit(may_borrow=True):
@@ -63,22 +64,22 @@ class _Preemptor:
         borrowers = snapshot.borrowers(self._lacking) if queue.reclaim_policy != "Never" else []
         snapshot.effort += len(borrowers) // 8
         max_priority = inf if queue.reclaim_policy == "Any" else self._workload.priority
-        others = [
-            other
-            for other in borrowers
-            if ((first := other.workloads[0]).priority <= max_priority or first.is_evicted)
-            and other is not queue
+        rivals = [
+            borrower
+            for borrower in borrowers
+            if ((first := borrower.workloads[0]).priority <= max_priority or first.is_evicted)
+            and borrower is not queue
         ]
-        if not (others or self._same_queue_candidates):
+        if not (rivals or self._same_queue_candidates):
             return []
         if snapshot.has_fair_sharing:
             # Shares are compared with the workload counted in, so it then needs nothing more.
             queue.add_usage(self._usage)
             nothing_more = dict.fromkeys(self._usage, ZERO)
-            targets = self._minimal_targets(self._fair_candidates(others), nothing_more, True)
+            targets = self._minimal_targets(self._fair_candidates(rivals), nothing_more, True)
             queue.remove_usage(self._usage)
             return targets
-        return self._classical_targets(others)
+        return self._classical_targets(rivals)
 
     def _candidates(self, queue: ClusterQueueSnapshot) -> Candidates:
         """Yield the queue's workloads that the policy allows and that would help, in order."""
@@ -100,7 +101,7 @@ class _Preemptor:
         return any(any(self._candidates(queue)) for queue in queues)
 
     def _could_stay_within_limit(self, may_borrow: bool) -> bool:
-        """Tell whether the queue's own limit would allow it, once all its candidates had gone."""
+        """Tell whether the request fits the queue's limit once its own candidates are evicted."""
         for key, amount in self._usage.items():
             node = self._queue.nodes[key]
             limit = node.max_usage if may_borrow else node.subtree_quota
@@ -141,13 +142,13 @@ class _Preemptor:
             candidate.queue.add_usage(candidate.usage)
         return removed if has_room else []
 
-    def _classical_targets(self, others: Queues) -> Targets:
-        """Search without fair sharing: first outside its subtree, then inside, then its queue."""
+    def _classical_targets(self, rivals: Queues) -> Targets:
+        """Search without fair sharing: in distant queues, then in near ones, then in its own."""
         queue, nodes = self._queue, self._queue.nodes
-        # Whatever its priority, it may reclaim what is borrowed outside the subtree that holds it.
+        # At any priority, a workload may reclaim from outside the subtree whose quota it fits.
         subtree = self._lowest_subtree_that_fits()
-        outside = [other for other in others if subtree and subtree not in other.path]
-        inside = [other for other in others if not subtree or subtree in other.path]
+        outside = [rival for rival in rivals if subtree and subtree not in rival.path]
+        inside = [rival for rival in rivals if not subtree or subtree in rival.path]
         is_under_nominal = all(nodes[key].usage < nodes[key].subtree_quota for key in self._lacking)
         if not (queue.preempts_to_borrow or is_under_nominal):
             borrowing_options = [True]
@@ -173,13 +174,13 @@ class _Preemptor:
         return []
 
     def _lowest_subtree_that_fits(self) -> CohortMember | None:
-        """Return the lowest on its path whose own quota has room for the workload."""
-        rest = self._usage
+        """Return the queue or its lowest cohort whose own quota has room for the workload."""
+        need = self._usage
         for member in self._queue.path:
             nodes = member.nodes
-            if all(nodes[key].usage + rest[key] <= nodes[key].subtree_quota for key in rest):
+            if all(nodes[key].usage + need[key] <= nodes[key].subtree_quota for key in need):
                 return member
-            rest = {key: max(ZERO, rest[key] - nodes[key].local_available) for key in rest}
+            need = {key: max(ZERO, need[key] - nodes[key].local_available) for key in need}
         return None
 
     def _max_priority_when_borrowing(self) -> float:
@@ -207,7 +208,7 @@ class _Preemptor:
         return (candidate for candidate in merged if self._is_branch_borrowing(candidate.queue))
 
     def _is_branch_borrowing(self, queue: ClusterQueueSnapshot) -> bool:
-        """Tell whether the queue and all its cohorts borrow, below the one that both share."""
+        """Tell whether the queue and its cohorts all borrow, below any that the preemptor is in."""
         for member in queue.path:
             if member in self._queue.path:
                 break
@@ -215,16 +216,16 @@ class _Preemptor:
                 return False
         return True
 
-    def _fair_candidates(self, others: Queues) -> Candidates:
+    def _fair_candidates(self, rivals: Queues) -> Candidates:
         """Yield candidates by fair sharing's two default strategies.
 
         The caller has counted the workload in, and removes each candidate before the next."""
         own_queue = self._queue
         is_within_nominal = not own_queue.is_borrowing(self._lacking)
         needs_lower_share = not (is_within_nominal or self._same_queue_candidates)
-        if needs_lower_share and self._has_highest_share(others):
+        if needs_lower_share and self._has_highest_share(rivals):
             return
-        candidates = {other: self._candidates(other) for other in others}
+        candidates = {rival: self._candidates(rival) for rival in rivals}
         if self._same_queue_candidates:
             candidates[own_queue] = iter(self._same_queue_candidates)
         # The first strategy is LessThanOrEqualToFinalShare.
@@ -247,7 +248,7 @@ class _Preemptor:
             if target:
                 yield target
             ordering.advance(queue)
-        # The second is LessThanInitialShare.
+        # The second, LessThanInitialShare, tries each queue's first candidate that was spared.
         ordering = _TargetOrdering(own_queue, {queue: iter([spared[queue]]) for queue in spared})
         while first := ordering.next_candidate():
             ours, theirs = _compared_members(own_queue, first.queue)
@@ -255,15 +256,15 @@ class _Preemptor:
                 yield first
             ordering.drop(first.queue)
 
-    def _has_highest_share(self, others: Queues) -> bool:
-        self._snapshot.effort += len(others) // 2
-        pairs = (_compared_members(self._queue, other) for other in others)
+    def _has_highest_share(self, rivals: Queues) -> bool:
+        self._snapshot.effort += len(rivals) // 2
+        pairs = (_compared_members(self._queue, rival) for rival in rivals)
         return all(ours.share > theirs.share for ours, theirs in pairs)
 
     def _first_fair_target(
         self, candidates: Candidates, ours: CohortMember, theirs: CohortMember
     ) -> AdmittedWorkload | None:
-        """Return the first candidate without which their share is still no lower than ours."""
+        """Return the first candidate whose eviction leaves `theirs` a share no lower than ours."""
         borrowed = [key for key, node in theirs.nodes.items() if node.usage > node.subtree_quota]
         unfair_sizes = set()
         for candidate in candidates:
@@ -285,7 +286,7 @@ def _compared_members(ours: CohortMember, theirs: CohortMember) -> tuple[CohortM
     if ours.parent is theirs.parent:
         return ours, theirs
     pairs = zip(reversed(ours.path), reversed(theirs.path), strict=False)
-    return next(pair for pair in pairs if pair[0] is not pair[1])
+    return next((mine, other) for mine, other in pairs if mine is not other)
 
 
 class _TargetOrdering:
@@ -313,6 +314,7 @@ class _TargetOrdering:
             children.sort(key=self._rank, reverse=True)
 
     def next_candidate(self) -> AdmittedWorkload | None:
+        """Descend to the queue with the highest share, and return its next candidate."""
         member = self._preemptor.path[-1]
         self._preemptor.snapshot.effort += 2
         while isinstance(member, CohortSnapshot):
@@ -324,7 +326,7 @@ class _TargetOrdering:
             elif children[-1].share or children[-1] in self._preemptor.path:
                 member = children[-1]
             else:
-                children.pop()
+                children.pop()  # It has a share of 0, so it borrows nothing.
         return self._next.get(member)
 
     def advance(self, queue: ClusterQueueSnapshot) -> None:
@@ -343,7 +345,7 @@ class _TargetOrdering:
             self._sort_again(queue.parent.path)
 
     def _sort_again(self, path: list[CohortMember]) -> None:
-        """Move each of these, which was the last of its siblings, to its place by its new share."""
+        """Move each member of `path` from the end of its siblings to its place by share."""
         for member in path:
             if member.parent:
                 siblings = self._children[member.parent]
@@ -357,5 +359,5 @@ class _TargetOrdering:
         """Rank by share. A cohort wins a tie, and between queues their next candidates decide."""
         if isinstance(member, CohortSnapshot):
             return (-member.share,)
-        order = self._next[member].eviction_order
-        return -member.share, order[0], member is self._preemptor, order
+        is_running, *_ = order = self._next[member].eviction_order
+        return -member.share, is_running, member is self._preemptor, order

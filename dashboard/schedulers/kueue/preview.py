@@ -57,10 +57,11 @@ GOES_ROUND = "Workloads would preempt each other again and again, so Kueue may n
 def simulate(
     cluster_state: ClusterState, workloads: Sequence[WorkloadInfo], change: ProposedChange
 ) -> Forecast:
+    """Apply the change to a simulated Kueue, and forecast who starts, stops or is stranded."""
     kueue = SimulatedKueue(cluster_state, workloads)
     kueue.max_effort = MAX_EFFORT
     kueue.apply(change)
-    starts: dict[str, None] = {}
+    starts: dict[str, None] = {}  # This is an ordered set of uids.
     stopped: dict[str, WorkloadInfo] = {}  # These held quota before the change, and lose it.
     for transition in kueue.schedule(AFTER_ALL_STORED):
         info = kueue.workloads[transition.uid].info
@@ -84,14 +85,14 @@ def simulate(
             tree.must_requeue = True
             tree.run_until_idle()
     transitions = kueue.take_transitions(AFTER_ALL_STORED)
-    late = dict.fromkeys(event.uid for event in transitions if event.uid not in starts)
+    missed = dict.fromkeys(event.uid for event in transitions if event.uid not in starts)
     return Forecast(
         stats={key: stats[key] for key in stats if not key.namespace},
         starts=list(starts),
         evicts=[uid for uid, info in stopped.items() if info.group.state == ADMITTED],
         releases=[uid for uid, info in stopped.items() if info.group.state == RESERVED],
         stranded=stranded,
-        unwoken=[uid for uid in late if kueue.workloads[uid].state in HOLDING_STATES],
+        unwoken=[uid for uid in missed if kueue.workloads[uid].state in HOLDING_STATES],
         caveats=list(dict.fromkeys(caveats)),
         is_cut_short=is_cut_short,
     )
@@ -106,17 +107,17 @@ def _summed_up(workloads: Iterable[SimulatedWorkload]) -> list[WorkloadGroup]:
     placements: dict[bytes, Placement] = {}
     requests: defaultdict[tuple[str, bytes], dict[str, Decimal]] = defaultdict(dict)
     pods: Counter[tuple[str, bytes]] = Counter()
-    pending: defaultdict[int, list[WorkloadGroup]] = defaultdict(list)  # By the group's id.
+    pending_by_id: defaultdict[int, list[WorkloadGroup]] = defaultdict(list)
     for workload in workloads:
         queue, state = workload.group.cluster_queue, workload.state
         sizes[queue, state] += 1
         if state == PENDING:
-            pending[id(workload.group)].append(workload.group)
+            pending_by_id[id(workload.group)].append(workload.group)
         else:
             add_into(usage[queue, state], workload.usage)
-    for equal in pending.values():
-        queue, size = equal[0].cluster_queue, len(equal)
-        for pod_set in equal[0].resources.pod_sets:
+    for copies in pending_by_id.values():
+        queue, size = copies[0].cluster_queue, len(copies)
+        for pod_set in copies[0].resources.pod_sets:
             placements[key := json.encode(pod_set.placement)] = pod_set.placement
             pods[queue, key] += pod_set.count * size
             total = {resource: amount * size for resource, amount in pod_set.requests.items()}
@@ -134,8 +135,8 @@ def _summed_up(workloads: Iterable[SimulatedWorkload]) -> list[WorkloadGroup]:
 
 
 def _unreadable_caveat(cluster_state: ClusterState) -> Iterator[str]:
-    partly = {kind for kind, _, _ in cluster_state.unreadable}
-    lacking = [kind for kind in _NEEDED if kind in cluster_state.outdated or kind.name in partly]
+    partial = {kind for kind, _, _ in cluster_state.unreadable}
+    lacking = [kind for kind in _NEEDED if kind in cluster_state.outdated or kind.name in partial]
     if lacking:
         names = join_all(f"{kind.name}s" for kind in lacking)
         yield f"Not all {names} can be read, so the real outcome may differ."
@@ -155,9 +156,10 @@ class _TreePreview:
         lowered: defaultdict[str, list[tuple[str, Decimal]]] = defaultdict(list)
         for name, queue in self._tree.snapshot.cluster_queues.items():
             for key in queue.flavor_resources:
+                _flavor, resource = key
                 maximum = queue.nodes[key].potential_available
                 if maximum < before.cluster_queues[name].nodes[key].potential_available:
-                    lowered[name].append((key[1], maximum))
+                    lowered[name].append((resource, maximum))
         for workload in self._waiting:
             if (name := workload.group.cluster_queue) not in lowered:
                 continue
@@ -172,6 +174,7 @@ class _TreePreview:
                     yield workload.info.uid
 
     def caveats_on_starts(self) -> Iterator[str]:
+        """Yield each reason why other workloads may start than the simulation says."""
         if self._tree.cycles.lost_ties & {workload.info.uid for workload in self._waiting}:
             yield TIES
         if not self._started:
@@ -192,15 +195,14 @@ class _TreePreview:
             yield BY_USAGE
         if any(map(self._returns_from_drain, self._waiting)):
             yield RETURNING
-        if any(
-            status.pending_reason in (PendingReason.BACKOFF, PendingReason.RETRY)
-            for status in statuses
-        ):
+        backoff_reasons = PendingReason.BACKOFF, PendingReason.RETRY
+        if any(status.pending_reason in backoff_reasons for status in statuses):
             yield BACKOFF
         if any(workload.is_partial for workload in self._started):
             yield FEWER_PODS
 
     def caveats_on_evictions(self, stopped: Container[str]) -> Iterator[str]:
+        """Yield what is uncertain about evictions. `stopped` has the uids that lose quota."""
         for workload in self._workloads:
             info = workload.info
             if info.is_stopping:

@@ -83,7 +83,7 @@ class QuotaShortage:
         return FitDetails(fits, self._bottleneck(), list(self._remedies()))
 
     def _lacking(self, capacity: Capacity) -> list[tuple[FlavorResource, Decimal, Decimal]]:
-        """Return what exceeds the capacity, scarcest first, with the amount and the excess."""
+        """Return (flavor and resource, amount, excess) for all over capacity, scarcest first."""
         usage = self._limits.nearest_fit(self._requests, capacity)
         keys = sorted(usage, key=lambda flavor_resource: devices_first(flavor_resource[1]))
         lacking = (key for key in keys if usage[key] > max(ZERO, capacity(key)))
@@ -108,7 +108,7 @@ class QuotaShortage:
             yield f"It is short of {pluralize(len(rest), 'more resource')}."
 
     def _bottleneck(self) -> Bottleneck | None:
-        """Return the scarcest resource that it lacks or, if it lacks none, that it requests."""
+        """Return the scarcest resource that the workload lacks, or else that it requests."""
         requests, limits = self._requests, self._limits
         usage = limits.nearest_fit(requests, limits.available)
         keys = [key for key, _, _ in self._lacking(limits.available)] or usage

@@ -98,11 +98,12 @@ class SimulatedKueue(SimulatedScheduler):
             del self.workloads[uid]
 
     def apply(self, change: ProposedChange) -> None:
+        """Apply edits to queues and workloads, and requeue or evict as Kueue would in response."""
         before = self.cluster_state.queues
         self._set_queues(replace(self.cluster_state, queues={**before, **change.queues}))
         touched: list[QueueKey | None] = []
         requeued: list[QueueKey | None] = []
-        switched: dict[QueueKey, QueueRecord] = {}  # As they were before their stop policy changed.
+        switched: dict[QueueKey, QueueRecord] = {}  # Old records of queues with a new stop policy.
         for key, queue in change.queues.items():
             old = before.get(key, queue)
             if key in before and not _is_edited(old, queue):
@@ -132,6 +133,7 @@ class SimulatedKueue(SimulatedScheduler):
                 self._stop(workload, reason)
 
     def schedule(self, now: datetime) -> list[Transition]:
+        """Pass the admission checks that are due, run the changed trees, and return the events."""
         self.clock = now.timestamp()
         while self._check_ends and self._check_ends[0][0] <= now:
             _, uid, reserved_at = heappop(self._check_ends)
@@ -157,7 +159,7 @@ class SimulatedKueue(SimulatedScheduler):
         return self._check_ends[0][0] if self._check_ends else None
 
     def cluster_queue_for(self, group: WorkloadGroup) -> QueueRecord | None:
-        """Return where its local queue leads. Kueue forgets that while the local one is stopped."""
+        """Return the group's cluster queue, or None if its local queue is stopped or missing."""
         local_queue = self.cluster_state.queues.get(local_queue_key(group))
         if local_queue is None or local_queue.is_stopped:
             return None
@@ -199,11 +201,11 @@ class SimulatedKueue(SimulatedScheduler):
         return self.trees[root]
 
     def _rebuild(self, roots: set[QueueKey], requeued: set[QueueKey]) -> None:
-        """Make these trees anew from the edited queues, and requeue all in the `requeued` ones."""
+        """Rebuild the trees of `roots`, and have those in `requeued` retry their workloads."""
         already_due = self._roots(root for root, tree in self.trees.items() if tree.must_requeue)
-        current = set(self.hierarchy.roots)
-        self.trees = {root: tree for root, tree in self.trees.items() if root in current}
-        self._changed_roots = (self._changed_roots & current) | roots
+        live_roots = set(self.hierarchy.roots)
+        self.trees = {root: tree for root, tree in self.trees.items() if root in live_roots}
+        self._changed_roots = (self._changed_roots & live_roots) | roots
         for root in roots:
             self.trees[root] = SimulatedTree(root, self)
             self.trees[root].must_requeue = root in requeued or root in already_due
@@ -234,6 +236,7 @@ class SimulatedKueue(SimulatedScheduler):
         return reason if takes_quota else ""
 
     def _stop(self, workload: SimulatedWorkload, reason: str) -> None:
+        """Evict a workload or release its reservation, for a stop policy or a deactivation."""
         if workload.state == ADMITTED:  # The loss of a mere reservation is no eviction.
             workload.eviction = reason, ""
         if not (tree := self._tree(workload.group.cluster_queue)):
@@ -244,6 +247,7 @@ class SimulatedKueue(SimulatedScheduler):
             tree.release(workload)  # Its quota is free at once, whatever its pods do.
 
     def _set_active(self, workload: SimulatedWorkload, is_active: bool) -> None:
+        """Set `spec.active`: a deactivated workload loses its quota or its place in the queue."""
         is_on_hold = workload.group.scheduling_status.pending_reason == PendingReason.NOT_WAITING
         if is_active == workload.is_active or is_on_hold:
             return
@@ -269,9 +273,9 @@ class SimulatedTree:
         self.kueue, cluster_state = kueue, kueue.cluster_state
         self.snapshot = Snapshot.empty(root, kueue.hierarchy, cluster_state)
         queues = self.snapshot.cluster_queues
-        members = kueue.workloads_in(queues)
+        workloads = kueue.workloads_in(queues)
         groups: defaultdict[str, dict[int, WorkloadGroup]] = defaultdict(dict)
-        for workload in members:
+        for workload in workloads:
             groups[workload.group.cluster_queue][id(workload.group)] = workload.group
         self.pending: dict[str, PendingWorkloads] = {}
         for name, queue in queues.items():
@@ -289,7 +293,7 @@ class SimulatedTree:
         self._evictions: Counter[str] = Counter()
         # The inadmissible workloads go in first, as they decide which of the others are skipped.
         untried = []
-        for workload in members:
+        for workload in workloads:
             if workload.state in HOLDING_STATES:
                 self._hold_quota(workload, queues[workload.group.cluster_queue])
             elif workload.is_new or workload.is_edited:
@@ -384,7 +388,7 @@ class SimulatedTree:
                 pending.is_blocked = False
             if not (self._stopping and self.snapshot.is_out_of_effort):
                 self.cycles.run()
-            # A requeue between every two preemptions is the first thing that is saved on.
+            # When effort runs low, one requeue after all evictions replaces one after each.
             may_defer = self.snapshot.is_out_of_effort or (has_requeued and self._saves_effort)
             if self.must_requeue and not (may_defer and self._stopping):
                 self.must_requeue = self.may_have_missed = False

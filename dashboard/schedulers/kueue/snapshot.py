@@ -38,7 +38,7 @@ by_eviction_order = attrgetter("eviction_order")
 
 @dataclass(slots=True, eq=False)
 class AdmittedWorkload:
-    """Is a workload that holds quota, perhaps only as a reservation. Times are in seconds."""
+    """Describes a workload that holds quota, perhaps as a reservation. Times are in seconds."""
 
     uid: str
     queue: ClusterQueueSnapshot
@@ -51,7 +51,7 @@ class AdmittedWorkload:
 
 
 class IncomingWorkload(NamedTuple):
-    """Is a workload that the scheduler tries to admit."""
+    """Describes a workload that the scheduler tries to admit."""
 
     queue: ClusterQueueSnapshot
     requests: Sequence[FlavorRequest]
@@ -116,7 +116,6 @@ class CohortMember:
 
     @property
     def flavor_resources(self) -> FlavorResources:
-        """Return the flavors and resources that its own spec lists."""
         return tuple((quota.flavor, quota.resource) for quota in self.record.quotas)
 
     @cached_property
@@ -125,7 +124,7 @@ class CohortMember:
 
     @cached_property
     def _borrowable(self) -> list[tuple[str, Decimal, list[ResourceNode]]]:
-        """Return each resource that its parent lends, with how much, and its nodes by flavor."""
+        """Return (resource, amount that the parent can lend, own quota nodes by flavor) tuples."""
         by_resource = defaultdict(list)
         for flavor, resource in self.snapshot.trees if self.height else self.flavor_resources:
             by_resource[resource].append(self.nodes[flavor, resource])
@@ -156,16 +155,16 @@ class ClusterQueueSnapshot(CohortMember):
 
     @cached_property
     def is_active(self) -> bool:
-        """Tell whether it admits. If not, it still lends, but nothing in it is preempted."""
+        """Tell whether the queue admits. If not, it lends, but nothing in it is preempted."""
         state, hierarchy = self.snapshot.cluster_state, self.snapshot.hierarchy
         return not any(cluster_queue_obstacles(self.record, state, hierarchy))
 
     @cached_property
     def resource_groups(self) -> ResourceGroups:
-        shared, listed = self.snapshot.resource_groups, self.flavor_resources
-        if listed not in shared:
-            shared[listed] = ResourceGroups(self.record, self.snapshot.cluster_state)
-        return shared[listed]
+        cache, listed = self.snapshot.resource_groups, self.flavor_resources
+        if listed not in cache:
+            cache[listed] = ResourceGroups(self.record, self.snapshot.cluster_state)
+        return cache[listed]
 
     @cached_property
     def limits(self) -> QueueLimits:
@@ -187,7 +186,7 @@ class ClusterQueueSnapshot(CohortMember):
         return all(amount <= self.nodes[key].available() for key, amount in usage.items() if amount)
 
     def lender(self, flavor_resource: FlavorResource, amount: Decimal) -> CohortMember:
-        """Return the lowest on its path that has that much without borrowing, or the root."""
+        """Return the queue or its lowest cohort that has `amount` unborrowed, or else the root."""
         for member in self.path:
             node = member.nodes[flavor_resource]
             if node.usage + amount <= node.subtree_quota:
@@ -218,8 +217,7 @@ class Snapshot:
                 cohort.height = max(cohort.height, 1)
             if cohort.parent:
                 cohort.parent.height = max(cohort.parent.height, cohort.height + 1)
-        # A preview bounds its work. Effort is counted in steps of about the same cost.
-        self.effort, self.max_effort = 0, inf  # Steps of computation are counted, to bound time.
+        self.effort, self.max_effort = 0, inf  # A preview counts steps of like cost, to bound time.
         # Queues that list the same flavors and resources share their groups, and so the caches.
         self.resource_groups: dict[FlavorResources, ResourceGroups] = {}
         self.generation = 0  # It grows when a workload is added, evicted or removed.
@@ -252,7 +250,7 @@ class Snapshot:
         return self.effort > self.max_effort
 
     def borrowers(self, flavor_resources: FlavorResources) -> list[ClusterQueueSnapshot]:
-        """Return the cluster queues from which any of these might be reclaimed."""
+        """Return the active cluster queues that borrow any of these flavors and resources."""
         if flavor_resources not in self._borrowers:
             self.effort += len(self.cluster_queues) // 4
             self._borrowers[flavor_resources] = [

@@ -122,11 +122,10 @@ class _Assessment:
                 add_into(self.totals[step].allocated, held)
 
     def _rows(self) -> dict[QueueKey, dict[FlavorResource, None]]:
-        """Return each queue's rows, in the order of its spec. What is still held keeps its row."""
-        rows = {
-            key: dict.fromkeys((quota.flavor, quota.resource) for quota in queue.quotas)
-            for key, queue in self.queues.items()
-        }
+        """Return the flavors and resources that each queue lists, inherits or holds, in order."""
+        rows: dict[QueueKey, dict[FlavorResource, None]] = {}
+        for key, queue in self.queues.items():
+            rows[key] = dict.fromkeys((quota.flavor, quota.resource) for quota in queue.quotas)
         for key, parent in self.hierarchy.parent.items():
             if key.level == Level.LOCAL_QUEUE:
                 rows[key] |= rows[parent]
@@ -189,10 +188,12 @@ class _QueueTotals:
             keys = [(quota.flavor, quota.resource) for quota in quotas if quota.resource in total]
             flavors = {name: cluster_state.flavors.get(name or "") for name, _ in keys}
             matching = {name for name in flavors if suits(flavors[name], pod_set.placement)}
-            add_into(self.demand, {key: total[key[1]] for key in keys if key[0] in matching})
+            demand = {(flavor, name): total[name] for flavor, name in keys if flavor in matching}
+            add_into(self.demand, demand)
 
 
 def _add_up(cluster_state: ClusterState, hierarchy: Hierarchy) -> dict[QueueKey, _QueueTotals]:
+    """Sum the workloads and nominal quota of each queue, and then of each cohort's subtree."""
     totals: defaultdict[QueueKey, _QueueTotals] = defaultdict(_QueueTotals)
     by_route: defaultdict[tuple[str, str, str, bool], list[WorkloadGroup]] = defaultdict(list)
     for group in cluster_state.counted:
@@ -206,7 +207,7 @@ def _add_up(cluster_state: ClusterState, hierarchy: Hierarchy) -> dict[QueueKey,
         # The two count apart, as a workload keeps its quota when its local queue is deleted.
         totals[key].add(subtotal)
         local_key = QueueKey(Level.LOCAL_QUEUE, local_name, namespace)
-        # One that was made again for another cluster queue does not inherit what runs in the old.
+        # A local queue recreated for another cluster queue does not count what runs in the old.
         if (local := cluster_state.queues.get(local_key)) and (is_pending or local.parent == name):
             totals[local_key].add(subtotal)
     for key, queue in cluster_state.queues.items():
@@ -230,7 +231,7 @@ class _Condition(NamedTuple):
 
 
 def _conditions(cluster_state: ClusterState, hierarchy: Hierarchy) -> dict[QueueKey, _Condition]:
-    """Return the conditions without closing, which stops no waiting work and is not inherited."""
+    """Return each queue's condition apart from closing, which stops no pending workload."""
     conditions: dict[QueueKey, _Condition] = {}
     for key in hierarchy.top_down:
         queue, parent = cluster_state.queues[key], hierarchy.parent.get(key)
@@ -367,7 +368,7 @@ def build_trees(stats: Stats, hierarchy: Hierarchy) -> QuotaTrees:
 
 
 def merge_siblings(stats: Stats, wanted: Iterable[QueueKey]) -> Stats:
-    """Replace each cohort's cluster queues that are not wanted and have no lending limit by one.
+    """Merge into one a cohort's cluster queues that are unwanted and have no lending limit.
 
     That keeps the trees small, and changes nothing for the wanted queues."""
     needed = {step for key in wanted for step in (key, key.above(stats[key].parent))}
@@ -375,9 +376,9 @@ def merge_siblings(stats: Stats, wanted: Iterable[QueueKey]) -> Stats:
     kept = {key: row for key, row in stats.items() if key in needed or not row.lends_all}
     for cohort, members in Hierarchy.of(kept).children.items():
         if cohort.level == Level.COHORT:
-            others = QueueKey(Level.CLUSTER_QUEUE, "", cohort.name)  # No real one has this key.
+            merged_key = QueueKey(Level.CLUSTER_QUEUE, "", cohort.name)  # No real queue's key.
             usage = _remainder(kept[cohort], [kept[member] for member in members])
-            kept[others] = QueueStats(parent=cohort.name, usage=usage)
+            kept[merged_key] = QueueStats(parent=cohort.name, usage=usage)
     return kept
 
 

@@ -45,10 +45,8 @@ def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
 
 def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
     resources = WorkloadResources(tuple(map(_rounded, job.pod_sets)))
-    route, status = (
-        (queue.namespace, queue.name, parent),
-        SchedulingStatus(message_hint=MessageHint.OTHER),
-    )
+    route = queue.namespace, queue.name, parent
+    status = SchedulingStatus(message_hint=MessageHint.OTHER)
     key = new_workload_key(priority)
     return WorkloadGroup(*route, WorkloadState.PENDING, resources, 1, status, sort_key=key)
 
@@ -65,8 +63,8 @@ def _rounded(pod_set: PodSet) -> PodSet:
 
 def _pod_set(pods: PodSetTemplate, min_count: int | None) -> PodSet:
     annotations = pods.annotations
-    named = (annotations.get(f"{_PREFIX}podset-{kind}-topology") for kind in _TOPOLOGY_REQUESTS)
+    levels = (annotations.get(f"{_PREFIX}podset-{kind}-topology") for kind in _TOPOLOGY_REQUESTS)
     any_level = "" if f"{_PREFIX}podset-unconstrained-topology" in annotations else None
-    topology = next((str(level) for level in named if level), any_level)
+    topology = next((str(level) for level in levels if level), any_level)
     group = str(annotations.get(f"{_PREFIX}podset-group-name", ""))
     return replace(pods.pod_set, min_count=min_count, topology=topology, group=group)

@@ -82,6 +82,7 @@ def _plan_priority(edit: Edit, workload: WorkloadRecord, state: ClusterState) ->
     priorities = {} if priority is None else {workload.uid: priority}
     patch = {"metadata": {"labels": {kinds.PRIORITY_CLASS_LABEL: new}}}
     no_undo = "Kueue never lets the label be removed, so this can be changed but not undone."
+    effect = f"Its priority goes from {workload.priority} to {priority}, and it moves in line."
     too_late = "" if workload.state in WAITING_STATES else "It is no longer waiting."
     return PlannedChange(
         setting="priority class",
@@ -92,10 +93,7 @@ def _plan_priority(edit: Edit, workload: WorkloadRecord, state: ClusterState) ->
         request=WriteRequest(BodyType.MERGE_PATCH, job_ref(workload), patch),
         proposed_change=ProposedChange(priorities=priorities),
         undo=Edit(Operation.SET_PRIORITY, priority_class=old) if old else None,
-        effects=(
-            f"Its priority goes from {workload.priority} to {priority}, "
-            "and it moves in line. It may then preempt, if its queue allows that.",
-        ),
+        effects=(f"{effect} It may then preempt, if its queue allows that.",),
         warnings=() if old else (no_undo,),
         refusal=_why_priority_is_fixed(workload) or too_late,
         is_delayed=True,
@@ -104,7 +102,7 @@ def _plan_priority(edit: Edit, workload: WorkloadRecord, state: ClusterState) ->
 
 
 def _is_deactivated(workload: WorkloadRecord) -> bool:
-    """A workload that is on hold, or a variant of another, is inactive but not deactivated."""
+    """Tell whether `spec.active` is false. One on hold, or a variant, is merely inactive."""
     is_inactive = workload.state == WorkloadState.INACTIVE
     return is_inactive and workload.scheduling_status.pending_reason != PendingReason.NOT_WAITING
 

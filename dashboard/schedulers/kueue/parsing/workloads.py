@@ -234,6 +234,7 @@ class _WorkloadParser:
         return OwnerReference("Pod group" if owners else "Workload", self.metadata.name)
 
     def _pod_set_fields(self, admission: _StatusAdmission | None) -> bytes:
+        """Return, as JSON, the fields from which the pod sets' resources are counted."""
         # A job that is resized while it waits keeps the totals of its last try.
         generation, refusal = self.metadata.generation, self.conditions.get("QuotaReserved")
         was_refused = refusal and refusal.reason in _REFUSAL_REASONS
@@ -357,6 +358,7 @@ class _WorkloadParser:
         return tuple(entries)
 
     def _last_eviction(self, times: dict[str, datetime]) -> Iterator[TimelineEntry]:
+        """Yield the last eviction and its requeue. `times` says when conditions became true."""
         evicted = self.conditions.get("Evicted")
         if not (evicted and (at := in_utc(evicted.last_transition_time))):
             return

@@ -51,19 +51,19 @@ def cohort_name_typo(context: RuleContext) -> Iterator[FindingRecord]:
     cohorts = {cohort.name: cohort for cohort in context.queues(Level.COHORT)}
     members = {name: context.hierarchy.children[cohort.key] for name, cohort in cohorts.items()}
     likely_meant: dict[str, str] = {}
-    for name, other in find_typo_pairs(cohorts):
+    for name, meant in find_typo_pairs(cohorts):
         if cohorts[name].implicit and not context.cluster_state.may_hide(kinds.COHORT, name):
             size = len(members[name])
-            if not cohorts[other].implicit or size == 1 or size < len(members[other]):
-                likely_meant.setdefault(name, other)
-    for name, other in likely_meant.items():
+            if not cohorts[meant].implicit or size == 1 or size < len(members[meant]):
+                likely_meant.setdefault(name, meant)
+    for name, meant in likely_meant.items():
         for member in (context.cluster_state.queues[key] for key in members[name]):
             yield FindingRecord(
                 object_name(member),
                 parent_path(member),
                 f"The cohort {name} has no object, and its name is one typo from another's. The "
                 "two share no quota.",
-                aside=f"Did you mean {other}?",
+                aside=f"Did you mean {meant}?",
                 is_sure=False,
             )
 
@@ -204,13 +204,10 @@ def covered_resources_mismatch(context: RuleContext) -> Iterator[FindingRecord]:
         for group, path, quotas in paths.flavors_in(queue):
             if difference := _difference(covered[group], [quota.resource for quota in quotas]):
                 flavor = f"the flavor {quotas[0].flavor}" if quotas else "a flavor"
-                yield FindingRecord(
-                    object_name(queue),
-                    (*path, "resources"),
-                    f"Against its group's `coveredResources`, {flavor} {difference}. "
-                    "Kueue refuses the whole object.",
-                    topic=f"{group} {flavor}",
-                )
+                message = f"Against its group's `coveredResources`, {flavor} {difference}."
+                message += " Kueue refuses the whole object."
+                field, topic = (*path, "resources"), f"{group} {flavor}"
+                yield FindingRecord(object_name(queue), field, message, topic=topic)
 
 
 @Rule(
