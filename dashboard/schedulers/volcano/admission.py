@@ -78,7 +78,7 @@ class Session:
         self._evicting_actions: dict[str, PreemptAction | ReclaimAction] = {}
 
     def try_admit(self, job: JobInfo, action: str, *, sums_only: bool = False) -> AdmissionAttempt:
-        """Tell what that action would do for the job. The snapshot is left as it was.
+        """Tell what an action, such as enqueue, would do for the job, and change nothing.
 
         With `sums_only`, no pod is placed, no victim is sought, and all failed checks are given."""
         snapshot, gang = self._snapshot, job.gang
@@ -90,7 +90,7 @@ class Session:
             failed = list(islice(failures, None if sums_only else 1))
             is_admitted = gang.min_resources is None or job.queue.admits(gang.min_resources)
             return AdmissionAttempt(bool(failed) or not is_admitted, failed)
-        # Of so large a gang, the snapshot may not have every pod.
+        # The snapshot keeps only MAX_PODS pods of a job, so a larger gang is checked by its sums.
         if sums_only or (gang.min_available >= MAX_PODS and not job.placed):
             failed = [check for check in allocate_checks(snapshot, job) if check.fails]
             if not job.queue.can_allocate(gang.minimum):
@@ -126,7 +126,7 @@ class Session:
         self._moved.update(attempt.victims, attempt.assignment)
 
     def _allocate(self, job: JobInfo) -> AdmissionAttempt:
-        """Find nodes for enough pods to make the job ready, or for one more pod if it is.
+        """Find nodes for enough pods to make the job ready, or for one more pod of a ready job.
 
         Only the gang plugin makes pods wait for each other. Without it, one pod is enough."""
         snapshot, queue, tasks = self._snapshot, job.queue, job.gang.tasks
@@ -146,7 +146,7 @@ class Session:
                 snapshot.assign(task, node)
                 if is_enough := job.is_ready or not self._whole_gangs:
                     break
-        for task in assignment:
+        for task in assignment:  # This was only a trial. `commit` assigns the pods for good.
             snapshot.unassign(task)
         if is_enough or (job.is_ready and not refused):
             return AdmissionAttempt(assignment=assignment)

@@ -8,17 +8,10 @@ from typing import Any
 import msgspec
 from msgspec import Raw, json
 
+from dashboard.domain import records
 from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.records import (
-    Priorities,
-    Releases,
-    Setup,
-    SupportRecord,
-    before,
-    releases_for_tag,
-    since,
-)
+from dashboard.domain.records import Priorities, Releases, Setup, SupportRecord, before, since
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import CONFIG_MAP, NODE, PRIORITY_CLASS, Kind
@@ -84,9 +77,8 @@ class _SchedulerConf(Wire, frozen=True):
 def parse_config_map(raw: bytes | Raw) -> SupportRecord:
     """Record a broken ConfigMap as such: Volcano keeps its last good one only until a restart."""
     config_map = json.decode(raw, type=_ConfigMap)
-    return SupportRecord(
-        config_map.metadata.name, _parse_conf((config_map.data or _ConfigMapData()).text)
-    )
+    conf_text = (config_map.data or _ConfigMapData()).text
+    return SupportRecord(config_map.metadata.name, _parse_conf(conf_text))
 
 
 def set_up(options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
@@ -202,7 +194,7 @@ def _priorities(classes: Sequence[SupportRecord]) -> Priorities:
 
 def possible_releases(cluster_state: ClusterState) -> Releases:
     """Return the releases that may be running, by the Deployment's image or else by the Queues."""
-    if tagged := releases_for_tag(cluster_state.setup.release):
+    if tagged := records.releases_for_tag(cluster_state.setup.release):
         return tagged
     queues = cluster_state.queues
     if root := queues.get(QueueKey(Level.COHORT, ROOT)):

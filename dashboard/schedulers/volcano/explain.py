@@ -56,6 +56,7 @@ class VolcanoExplainer(PendingExplainer):
         return QueueOrder("unknown", is_known=False)
 
     def obstacles(self, group: WorkloadGroup, sort_key: str) -> list[Obstacle]:
+        """Return all that keeps a waiting job from starting, the most decisive first."""
         if group.state not in UNSTARTED_STATES:
             return []
         obstacles = list(self._job_obstacles(group))
@@ -71,6 +72,7 @@ class VolcanoExplainer(PendingExplainer):
         return sorted(obstacles or [self._unexplained(group)], key=_precedence)
 
     def fit_details(self, group: WorkloadGroup) -> FitDetails:
+        """Compare the job's minimum with what is available, and name the scarcest resource."""
         snapshot = self._snapshot
         if group.cluster_queue not in snapshot.queues:
             return FitDetails()
@@ -82,24 +84,23 @@ class VolcanoExplainer(PendingExplainer):
         for resource, _ in job.gang.minimum:
             needed = (group.resources.minimum or {})[resource]
             checks = [check for check in to_enqueue + to_allocate if check.resource == resource]
-            most = min((check.maximum for check in to_allocate if check in checks), default=None)
+            cap = min((check.maximum for check in to_allocate if check in checks), default=None)
             available = maximum = None
-            if most is not None:
+            if cap is not None:
                 tightest = min(checks, key=lambda check: check.available)
                 failed = [check for check in checks if check.fails]
                 deciding_checks[resource] = failed[0] if failed else tightest
-                available = from_volcano_units(resource, max(0, min(tightest.available, most)))
-                maximum = from_volcano_units(resource, most)
+                available = from_volcano_units(resource, max(0, min(tightest.available, cap)))
+                maximum = from_volcano_units(resource, cap)
             fits.append(explanations.ResourceFit(None, None, resource, needed, available, maximum))
         scarcest = next(iter([fit for fit in fits if fit.is_short] or fits), None)
         bottleneck = None
         if scarcest and scarcest.maximum and scarcest.available is not None:
             check, hierarchy = deciding_checks[scarcest.resource], snapshot.hierarchy
             competing = hierarchy.below([check.queue] if check.queue else hierarchy.roots)
-            amounts, names = (scarcest.available, scarcest.maximum), [key.name for key in competing]
-            bottleneck = Bottleneck(
-                scarcest.resource, (None,), *amounts, tuple(names), bool(check.inqueue)
-            )
+            amounts = scarcest.available, scarcest.maximum
+            names, has_inqueue = tuple(key.name for key in competing), bool(check.inqueue)
+            bottleneck = Bottleneck(scarcest.resource, (None,), *amounts, names, has_inqueue)
         is_left_to_nodes = not any(check.fails for check in to_enqueue + to_allocate)
         return FitDetails(fits, bottleneck, notes=list(self._notes(group, is_left_to_nodes)))
 
@@ -111,6 +112,7 @@ class VolcanoExplainer(PendingExplainer):
     def admission_result(
         self, workload: WorkloadInfo, holders: Sequence[WorkloadInfo] | None
     ) -> AdmissionResult | Obstacle | None:
+        """Tell how a new job would start, or what stops it. None means that enqueue refuses it."""
         group = workload.group
         job = self._snapshot.job_like(group)
         if not job.queue.is_open:
@@ -153,6 +155,7 @@ class VolcanoExplainer(PendingExplainer):
         return obstacle or causes.UNKNOWN(what="its queue may not let all of its pods have a node")
 
     def _job_obstacles(self, group: WorkloadGroup) -> Iterator[Obstacle]:
+        """Yield the job's own faults: its phase, or a missing PodGroup or PriorityClass."""
         status, priorities = group.scheduling_status, self._setup.priorities
         match status.pending_reason:
             case PendingReason.ABORTED:
@@ -168,6 +171,7 @@ class VolcanoExplainer(PendingExplainer):
             yield causes.NO_CLASS(name=status.subject, is_sure=False)
 
     def _queue_obstacles(self, group: WorkloadGroup, job: JobInfo) -> Iterator[Obstacle]:
+        """Yield what stops the job's whole queue: it is closed, paused, a parent or stalled."""
         queue, name = job.queue, group.cluster_queue
         state = self._cluster_state.queues[queue.key].reported.state
         is_new = group.scheduling_status.message_hint == MessageHint.UNSUBMITTED
@@ -212,14 +216,15 @@ class VolcanoExplainer(PendingExplainer):
                 obstacle = self._obstacle_for(check, job, at_enqueue)
                 obstacles.setdefault(obstacle.cause.label, obstacle)
         hint = group.scheduling_status.message_hint
-        if not at_enqueue and (told := self._from_message(group, job, hint, bool(obstacles))):
-            obstacles.setdefault(told.cause.label, told)
+        if not at_enqueue and (reported := self._from_message(group, job, hint, bool(obstacles))):
+            obstacles.setdefault(reported.cause.label, reported)
         is_short = any(obstacle.cause.waits_for_capacity for obstacle in obstacles.values())
         if is_short and (cluster_full := self._cluster_full(job)):
             obstacles[cluster_full.cause.label] = cluster_full
         return list(obstacles.values())
 
     def _obstacle_for(self, check: ResourceCheck, job: JobInfo, at_enqueue: bool) -> Obstacle:
+        """Turn a failed check into an obstacle that names whose limit was reached."""
         if check.queue is None:
             cause = causes.OVERUSED if at_enqueue else causes.CLUSTER_FULL
         elif check.needed <= check.available + check.inqueue:
@@ -241,7 +246,7 @@ class VolcanoExplainer(PendingExplainer):
     def _from_message(
         self, group: WorkloadGroup, job: JobInfo, hint: str, is_at_capability: bool
     ) -> Obstacle | None:
-        """Return the cause that the PodGroup's message gives. Only that tells of its pods."""
+        """Return the obstacle that a PodGroup's message reports, which `hint` classifies."""
         _, needed = group.scheduling_status.gang or (0, 0)
         match hint:
             case "" if not self._snapshot.has_gang_plugin:  # No other plugin writes a message.
@@ -270,9 +275,9 @@ class VolcanoExplainer(PendingExplainer):
         return None
 
     def _nodes_full_or_at_share(self, job: JobInfo) -> Obstacle:
-        """From v1.7 to v1.9, the message is the same whether the nodes were tried or not.
+        """Blame full nodes for an unplaced job, unless its queue's share may be the cause.
 
-        No object tells v1.10 from those releases."""
+        From v1.7 to v1.9, the message does not say if nodes were tried, and v1.10 looks alike."""
         has_competitors = self._queues_with_inqueue - {job.queue.key.name}
         is_clear = self._releases.is_within(before(1, 7)) or self._cluster_full(job)
         if self._may_share_by_weight and has_competitors and not is_clear:
@@ -280,7 +285,8 @@ class VolcanoExplainer(PendingExplainer):
         return causes.NODES_FULL()
 
     def _unexplained(self, group: WorkloadGroup) -> Obstacle:
-        if self._possible_stall:  # That it waits with nothing else in its way bears this out.
+        """Return the best guess at why a job waits although no check stops it."""
+        if self._possible_stall:  # A job that waits for no other reason suggests a stall.
             return self._possible_stall
         if self._awaits_enqueue(group):
             return causes.UNKNOWN(

@@ -76,6 +76,7 @@ def describe_unknowns(cluster_state: ClusterState) -> str:
 
 
 def check_hierarchy(cluster_state: ClusterState) -> HierarchyCheckResult:
+    """Return the quotas that exceed their parent's, and why Volcano may not stall on them."""
     tree, setup = QueueTree(cluster_state.queues), cluster_state.setup
     failed = {check: failures(check, tree, setup) for check in possible_checks(cluster_state)}
     by_key = {excess.key: excess for of_check in failed.values() for excess in of_check}
@@ -112,7 +113,7 @@ def failures(
     total = _nodes_total(tree, setup)
     failed: list[Excess] = []
     parents = [_ParentQuota(ROOT, _root_capability(check, tree, total), total, total, None)]
-    for parent in parents:
+    for parent in parents:  # The list grows as the loop goes down the tree.
         failed += _failed_sums(check, tree, parent)
         for child in filter(visits, tree.children(parent.name)):
             name, quota, limits = child.name, tree.quota(child), parent.capability
@@ -129,11 +130,11 @@ def capability_failures(
     check: HierarchyCheck, tree: QueueTree, setup: Setup, leaf: QueueRecord
 ) -> list[Excess]:
     """Return the failures of one queue's own capability. This reads its ancestors alone."""
-    above = tree.ancestors(leaf)
-    if (above[-1] if above else leaf).parent not in ("", ROOT):
+    ancestors = tree.ancestors(leaf)
+    if (ancestors[-1] if ancestors else leaf).parent not in ("", ROOT):
         return []
     limits = _root_capability(check, tree, _nodes_total(tree, setup))
-    for ancestor in reversed(above):
+    for ancestor in reversed(ancestors):
         limits = _inherited(check, tree.quota(ancestor).capability, limits)
     capability = tree.quota(leaf).capability
     failed = excesses(specs.CAPABILITY, leaf.name, leaf.parent or ROOT, capability, limits)
@@ -151,6 +152,7 @@ class _ParentQuota(NamedTuple):
 
 
 def _failed_sums(check: HierarchyCheck, tree: QueueTree, parent: _ParentQuota) -> Iterator[Excess]:
+    """Yield where the children's guarantees or `deserved` add up to more than the parent's."""
     name = parent.name
     guaranteed = tree.total(name, specs.GUARANTEE)
     if parent.guarantee is not None:
@@ -214,6 +216,7 @@ def _real_capability(
 
 
 def _deserved(check: HierarchyCheck, quota: QueueQuota, limits: Amounts) -> Amounts:
+    """Return a queue's `deserved`, cut to `limits` and then raised to its guarantee."""
     cut = {name: min(amount, limits.get(name, ENDLESS)) for name, amount in quota.deserved.items()}
     share = _larger(cut, quota.guarantee)
     return {name: amount for name, amount in share.items() if amount or not check.drops_zeroes}

@@ -62,6 +62,7 @@ class VolcanoLookups(lookups.Lookups):
     def explain_no_workload(
         self, job: ApiObject, answers: lookups.Responses, queues: Sequence[str]
     ) -> list[NoWorkloadReason]:
+        """Return the reasons why Queuedeck shows no PodGroup or vcjob for a live job."""
         if job.kind == JOB:
             text = "Queuedeck has not read this vcjob yet."
             return [NoWorkloadReason("not-polled", text, _NEXT_POLL)]

@@ -151,7 +151,7 @@ class QueueAttr:
     waiting: dict[str, WaitingJobs] = field(default_factory=lambda: defaultdict(WaitingJobs))
 
     def admits(self, requests: Requests) -> bool:
-        """Tell whether it is open and no pause holds back these requests."""
+        """Tell whether the queue is open and no pause holds back these requests."""
         paused = self.paused_resources
         return self.is_open and not (paused and any(name in paused for name, _ in requests))
 

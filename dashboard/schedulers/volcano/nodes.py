@@ -58,6 +58,7 @@ class IdleResources:
         return all(amount < idle[name] + idle.TOLERANCE for name, amount in task.node_requests)
 
     def first_fit(self, task: TaskSpec, among: int = -1) -> int | None:
+        """Return the first node with room for the pod. `among` has a bit for each node to try."""
         if len(self._lacking) > _MAX_REMEMBERED:
             self._lacking.clear()
         if self._freed:
@@ -102,6 +103,7 @@ class NodePool(IdleResources):
         self._selections: dict[bytes, int] = {}
 
     def selected_by(self, placement: Placement) -> int:
+        """Return a bit for each node that a pod's node selector and affinity allow."""
         if len(self._selections) > _MAX_REMEMBERED:
             self._selections.clear()
         key = json.encode((placement.node_selector, placement.affinity))
@@ -165,7 +167,7 @@ class EmptyNodes:
     def obstacle(self, group: WorkloadGroup) -> Obstacle | None:
         """Return why the gang can never be placed, or None if it can."""
         resources, gang = group.resources, group.scheduling_status.gang
-        needed = gang[1] if gang else resources.pods
+        _, needed = gang or (0, resources.pods)
         pod_sets = [pod_set for pod_set in resources.pod_sets if pod_set.count]
         if not (self._nodes and pod_sets):
             return None
@@ -200,6 +202,7 @@ class EmptyNodes:
         return self._sizes[key]
 
     def _count_fitting_pods(self, pod_set: PodSet) -> int:
+        """Count how many pods of the pod set would fit on the selected nodes, all empty."""
         if (key := json.encode(pod_set)) not in self._fitting_pods:
             requests, count = self._pod_requests(pod_set).items(), 0
             for size, nodes in self._selected_sizes(pod_set.placement):

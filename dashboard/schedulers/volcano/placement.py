@@ -39,9 +39,9 @@ class PlacementGuess(NamedTuple):
 def likely_placements(
     state: ClusterState, workloads: Sequence[WorkloadInfo], new_pods: int = 0, stalled: bool = False
 ) -> list[PlacementGuess]:
-    """Return the guesses that best explain why nothing moves now. A large cluster gets just one.
+    """Guess the running pods' nodes, and return the guesses that fit the stored state best.
 
-    `new_pods` is how many pods the caller is going to place on each."""
+    A large cluster gets one guess. The caller is going to place `new_pods` pods under each."""
     nodes = len(stored_nodes(state))
     pods = sum((group.resources.pods + 1) * group.size for group in state.counted)
     cost = (pods + new_pods + len(state.queues)) * (nodes + 5)
@@ -66,9 +66,9 @@ def load_jobs(snapshot: Snapshot, state: ClusterState, workloads: Sequence[Workl
     """Add the jobs, put their running pods on nodes, and return how many pods found no room.
 
     Pending workloads may be left out. Their pods then count only towards their queue's request."""
-    seen = [workload for workload in workloads if snapshot.queue_of(workload.group)]
+    with_queue = [workload for workload in workloads if snapshot.queue_of(workload.group)]
     running = []
-    for workload in sorted(seen, key=attrgetter("uid")):
+    for workload in sorted(with_queue, key=attrgetter("uid")):
         group = workload.group
         placed, _ = group.scheduling_status.gang or (0, 0)
         # Without the gang plugin, some pods of an Inqueue job can run.
@@ -87,9 +87,9 @@ def load_jobs(snapshot: Snapshot, state: ClusterState, workloads: Sequence[Workl
         counts[job] = by_queue[job.queue][job] = max(0, job.gang.min_available - (needed - placed))
         if workload.group.resources.is_minimum and job.gang.tasks:
             open_ended.add(job)
-    loaded = {id(workload.group) for workload in seen}
+    loaded_ids = {id(workload.group) for workload in with_queue}
     for group in state.workloads:
-        is_left_out = group.state == WorkloadState.PENDING and id(group) not in loaded
+        is_left_out = group.state == WorkloadState.PENDING and id(group) not in loaded_ids
         if is_left_out and (queue := snapshot.queue_of(group)) and not awaits_pods(group):
             queue.request.add(snapshot.gang_of(group).total_requests, group.size)
     for queue in snapshot.queues.values():
@@ -111,9 +111,9 @@ def _start_order(workload: WorkloadInfo) -> tuple[datetime, datetime]:
 def _count_elastic_pods(
     snapshot: Snapshot, queue: QueueAttr, pod_counts: dict[JobInfo, int], open_ended: set[JobInfo]
 ) -> None:
-    """Add the pods above each job's minimum to `pod_counts`, and take all out of the queue's sums.
+    """Add pods above each job's minimum to `pod_counts`, and take all pods out of the sums.
 
-    Only the queue's allocation tells of those pods, and it does not tell whose they are. The jobs
+    Only `status.allocated` shows the extra pods, and it does not tell whose they are. The jobs
     in `open_ended` list only their minimum, so they may have any number."""
     is_leaf = not snapshot.hierarchy.children[queue.key]
     is_reported = snapshot.records[queue.key].reported.allocated is not None
@@ -158,11 +158,11 @@ def _assign_running_pods(snapshot: Snapshot, tasks: list[TaskInfo]) -> int:
 
     @cache
     def hardest_first(spec: TaskSpec) -> tuple[int, float]:
-        parts = (amount / (snapshot.total[resource] or 1) for resource, amount in spec.requests)
-        return spec.selected_nodes.bit_count(), -max(parts, default=0)
+        shares = (amount / (snapshot.total[resource] or 1) for resource, amount in spec.requests)
+        return spec.selected_nodes.bit_count(), -max(shares, default=0)
 
     nodes, without_room = snapshot.nodes, 0
-    if nodes.random is None:  # This packs them most tightly.
+    if nodes.random is None:  # Placing the most constrained and largest pods first packs best.
         tasks.sort(key=lambda task: hardest_first(task.spec))
     for task in tasks:
         if (node := nodes.choose(task.spec)) is None:
@@ -181,7 +181,7 @@ def _emptiest_node(idle: Sequence[Resources], task: TaskSpec, turn: int) -> int:
 
 
 def _count_contradicted_messages(snapshot: Snapshot, cluster_state: ClusterState) -> int:
-    """Compare the guess with each PodGroup's message on whether its first pod found a node."""
+    """Count the PodGroups whose message on whether a pod found a node the snapshot contradicts."""
     count = 0
     for group in cluster_state.workloads:
         hint = group.scheduling_status.message_hint
@@ -194,7 +194,7 @@ def _count_contradicted_messages(snapshot: Snapshot, cluster_state: ClusterState
 
 
 def _hold_back_unexplained_jobs(snapshot: Snapshot) -> set[str]:
-    """Freeze the jobs that could move as things stand, and return their uids.
+    """Freeze the waiting jobs that the model would start right now, and return their uids.
 
     They wait for something that the model does not see, so no change should get the credit."""
     snapshot.update_shares()

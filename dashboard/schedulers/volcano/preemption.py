@@ -30,7 +30,7 @@ class EvictingAction(ABC):
         self._ruled_out: defaultdict[tuple[QueueAttr | None, TaskSpec], int] = defaultdict(int)
 
     def find_victims(self, job: JobInfo) -> tuple[dict[TaskInfo, int], list[TaskInfo]]:
-        """Return nodes for the job's pods for as long as it starves, and the pods that must go.
+        """Return a node for each pod that a starving job can place, and the pods to evict.
 
         The gang plugin drops both unless they make the job ready. The snapshot stays as it was."""
         snapshot, assignment, refused = self._snapshot, {}, set()
@@ -47,14 +47,14 @@ class EvictingAction(ABC):
             if not snapshot.is_starving(job, self.name):
                 break
         is_enough = job.is_ready or not snapshot.has_gang_plugin
-        for task in assignment:
+        for task in assignment:  # Undo the trial.
             snapshot.unassign(task)
         for victim, node in victims.items():
             snapshot.assign(victim, node)
         return (assignment, list(victims)) if is_enough else ({}, [])
 
     def _make_room(self, task: TaskInfo, victims: dict[TaskInfo, int]) -> int | None:
-        """Evict pods from one node until this pod fits, add them to `victims`, and return it."""
+        """Evict pods until `task` fits on a node, add them to `victims`, and return the node."""
         snapshot, job, spec = self._snapshot, task.job, task.spec
         for node in self._candidate_nodes(job, spec) if job.queue.admits(spec.requests) else ():
             snapshot.searches_left -= 1
@@ -73,7 +73,7 @@ class EvictingAction(ABC):
             if self._has_room(job, spec, node) and (candidates or self.name == "preempt"):
                 victims |= evicted
                 return node
-            for victim in evicted:
+            for victim in evicted:  # The evictions did not make room, so undo them.
                 snapshot.assign(victim, node)
             if node not in job.placed.values():
                 self._rule_out(job.queue, spec, node, has_evicted=bool(victims))
@@ -96,7 +96,7 @@ class EvictingAction(ABC):
         return []
 
     def _in_eviction_order(self, preemptor: JobInfo, tasks: list[TaskInfo]) -> list[TaskInfo]:
-        """Put the tree's nearest queue first, then the last queue and job, then the newest pod."""
+        """Sort victims: nearest queue in the tree, then last queue and job, then newest pod."""
 
         def order(task: TaskInfo) -> tuple[object, ...]:
             queue = task.job.queue
@@ -107,7 +107,7 @@ class EvictingAction(ABC):
         return sorted(tasks, key=order, reverse=True)
 
     def _gang(self, _: TaskInfo, candidates: list[TaskInfo]) -> Iterator[TaskInfo]:
-        """Give up the pods above each job's minimum."""
+        """Yield the pods that the gang plugin lets go: those above their job's minimum."""
         taken: Counter[JobInfo] = Counter()
         for task in candidates:
             if len(task.job.placed) - taken[task.job] > task.job.gang.min_available:
@@ -147,7 +147,7 @@ class PreemptAction(EvictingAction):
         return [task for task in candidates if task.job.priority < preemptor.job.priority]
 
     def _drf(self, preemptor: TaskInfo, candidates: list[TaskInfo]) -> Iterator[TaskInfo]:
-        """Give up the pods of jobs whose dominant share stays at least the preemptor's."""
+        """Yield the pods whose job, without them, keeps at least the preemptor's share."""
         share = self._snapshot.dominant_share(preemptor.job.allocated.plus(preemptor.spec.requests))
         allocations = {task.job: Resources(task.job.allocated) for task in candidates}
         for task in candidates:
@@ -156,19 +156,20 @@ class PreemptAction(EvictingAction):
                 yield task
 
     def _candidate_nodes(self, job: JobInfo, task: TaskSpec) -> list[int]:
+        """Return, best first, the nodes where the job's queue has pods to evict or a pod fits."""
         if not Resources().can_grow(task.requests, job.queue.allocatable):
             return []
-        voters = {name for tier in self._tiers for name in tier}
-        goes_by_priority = "priority" in voters and voters.isdisjoint(("gang", "drf"))
-        nodes = 0
+        plugins = {name for tier in self._tiers for name in tier}
+        goes_by_priority = "priority" in plugins and plugins.isdisjoint(("gang", "drf"))
+        node_bits = 0
         for priority, hosts in self._hosts[job.queue].items():
             if priority < job.priority or not goes_by_priority:
-                nodes |= hosts
-        nodes &= task.selected_nodes & ~self._ruled_out[job.queue, task]
+                node_bits |= hosts
+        node_bits &= task.selected_nodes & ~self._ruled_out[job.queue, task]
         is_allowed = job.queue.can_allocate(task.requests)
         if is_allowed and (idle_node := self._snapshot.find_node(task)) is not None:
-            nodes |= 1 << idle_node
-        return self._nodes.best_first(task, list(nodes_in(nodes)))
+            node_bits |= 1 << idle_node
+        return self._nodes.best_first(task, list(nodes_in(node_bits)))
 
     def _may_evict(self, job: JobInfo, other: JobInfo) -> bool:
         return other.queue is job.queue and other is not job
@@ -190,7 +191,7 @@ class ReclaimAction(EvictingAction):
         self._ignores_shares = any("conformance" in tier and "gang" not in tier for tier in tiers)
 
     def _proportion(self, _: TaskInfo, candidates: list[TaskInfo]) -> Iterator[TaskInfo]:
-        """Give up a queue's pods for as long as it has more than it deserves."""
+        """Yield a queue's pods as victims for as long as the queue has more than it deserves."""
         allocations = {task.job.queue: Resources(task.job.queue.allocated) for task in candidates}
         for task in candidates:
             if allocations[task.job.queue].exceeds(task.job.queue.deserved):
@@ -198,7 +199,7 @@ class ReclaimAction(EvictingAction):
                 yield task
 
     def _capacity(self, reclaimer: TaskInfo, candidates: list[TaskInfo]) -> Iterator[TaskInfo]:
-        """Give up borrowed pods that share a resource with the reclaimer, down to the guarantee."""
+        """Yield borrowed pods that use a resource of the reclaimer, and keep each guarantee."""
         wanted = dict(reclaimer.spec.requests).keys()
         allocations = {task.job.queue: task.job.queue.allocated for task in candidates}
         for task in self._in_eviction_order(reclaimer.job, candidates):
@@ -217,7 +218,7 @@ class ReclaimAction(EvictingAction):
         return nodes
 
     def _may_reclaim(self, queue: QueueAttr, task: TaskSpec) -> bool:
-        """The capacity plugin asks only that one resource stays within what the queue deserves."""
+        """Tell whether the queue may reclaim. Under capacity, one deserved resource is enough."""
         if not queue.allocated.can_grow(task.requests, queue.allocatable):
             return False
         return self._snapshot.policy not in CAPACITY_POLICIES or any(
@@ -226,6 +227,7 @@ class ReclaimAction(EvictingAction):
         )
 
     def _promising_nodes(self, job: JobInfo, task: TaskSpec) -> Iterator[int]:
+        """Yield the nodes on which the pod would fit if every possible victim were evicted."""
         nodes = ~(self._ruled_out[None, task] | self._ruled_out[job.queue, task])
         while (node := self._idle_at_best.first_fit(task, nodes)) is not None:
             yield node
@@ -245,6 +247,7 @@ class ReclaimAction(EvictingAction):
         return idle
 
     def _might_be_victim(self, task: TaskInfo) -> bool:
+        """Tell whether any plugin might let reclaim evict the pod."""
         job, queue, policy = task.job, task.job.queue, self._snapshot.policy
         if len(job.placed) > job.gang.min_available or self._ignores_shares:
             return True
@@ -256,6 +259,7 @@ class ReclaimAction(EvictingAction):
         return other.queue is not job.queue and other.queue.is_reclaimable
 
     def _rule_out(self, queue: QueueAttr, task: TaskSpec, node: int, has_evicted: bool) -> None:
+        """Record that reclaim found no room for such a pod on the node, to skip it next time."""
         if not has_evicted:
             self._idle_at_best.idle[node] = self._most_idle(node)
         # Another queue may still succeed there, by evicting the pods of this one.
@@ -264,7 +268,7 @@ class ReclaimAction(EvictingAction):
 
 
 def _is_borrowed(task: TaskInfo, allocated: Resources) -> bool:
-    """Follow the capacity plugin, to which a pod that requests nothing deserved is borrowed too."""
+    """Tell whether a pod uses a resource that its queue borrows, or none that it deserves."""
     queue, requests_deserved = task.job.queue, False
     for resource, _ in task.spec.requests:
         if resource in queue.deserved_resources and allocated[resource] > queue.deserved[resource]:

@@ -42,6 +42,8 @@ _SHUT_STATES = {
     "Closed": (QueueState.CLOSED, "It refuses new jobs."),
 }
 _PAUSED = "It accepts jobs and starts none. Running ones carry on."
+_SAVED_QUOTA = "It is paused. This is its saved quota, which is in force again once it is resumed."
+_QUOTA_LOST = "These caps of next to nothing are what pauses it. Its earlier quota was not saved."
 
 
 def hierarchy_of(queues: Mapping[QueueKey, QueueStats | QueueRecord]) -> Hierarchy:
@@ -114,6 +116,7 @@ def totals(stats: Mapping[QueueKey, QueueStats], setup: Setup) -> list[QuotaRow]
 def quota_rows(
     stats: Mapping[QueueKey, QueueStats], wanted: Iterable[QueueKey], setup: Setup
 ) -> dict[QueueKey, list[QuotaRow]]:
+    """Return each wanted queue's usage by resource, with its maximum, available and lent."""
     hierarchy = hierarchy_of(stats)
     usages = {key: {usage.resource: usage for usage in stats[key].usage} for key in stats}
     paused = {key for key in stats if any(usage.is_capped_by_pause for usage in stats[key].usage)}
@@ -189,13 +192,9 @@ def quota_notes(key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[s
     """Say why numbers in a queue's quota table are unknown, or are not what they seem."""
     policy, notes = setup.policy, []
     if any(row.is_capped_by_pause for row in rows):
-        notes.append(
-            "It is paused. This is its saved quota, which is in force again once it is resumed."
-        )
+        notes.append(_SAVED_QUOTA)
     if specs.PAUSED_CAPABILITY.items() <= {row.resource: row.capability for row in rows}.items():
-        notes.append(
-            "These caps of next to nothing are what pauses it. Its earlier quota was not saved."
-        )
+        notes.append(_QUOTA_LOST)
     if any(row.allocated is None for row in rows):
         notes.append(
             "Allocated is unknown: Volcano reports it from v1.7, once its scheduler has seen the "
@@ -243,6 +242,7 @@ def quota_notes(key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[s
 
 
 def assess(cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
+    """Return each queue's state, job counts, usage and pending demand."""
     queues = cluster_state.queues
     hierarchy = Hierarchy.of(queues)
     counts, demands = _counts_and_demands(cluster_state, hierarchy)
@@ -285,6 +285,7 @@ def _counts_and_demands(
 
 
 def _state(queue: QueueRecord, hierarchy: Hierarchy) -> tuple[QueueState, str]:
+    """Return the state to show for a queue, and the sentences that give the reason."""
     reported = queue.reported.state
     fault = ""
     if queue.key in hierarchy.under_cycle:
@@ -311,6 +312,7 @@ def _state(queue: QueueRecord, hierarchy: Hierarchy) -> tuple[QueueState, str]:
 
 
 def _usage(queue: QueueRecord, demand: Amounts | None, setup: Setup) -> Iterator[ResourceUsage]:
+    """Yield the queue's quota and allocation for each resource that matters to it."""
     listed = {bounds.resource: bounds for bounds in queue.bounds}
     held = {entry.resource: entry.amount for entry in queue.reported.allocated or ()}
     devices = (name for name in setup.capacity or () if "/" in name)
@@ -337,9 +339,8 @@ def _usage(queue: QueueRecord, demand: Amounts | None, setup: Setup) -> Iterator
 
 def _nominal(queue: QueueRecord, bounds: ResourceBounds, policy: str | None) -> Decimal | None:
     """Return what the queue deserves under the capacity plugin, or None if that is unknown."""
-    if policy not in CAPACITY_POLICIES or (
-        queue.level == Level.COHORT and policy != Policy.CAPACITY_TREE
-    ):
+    is_ignored_parent = queue.level == Level.COHORT and policy != Policy.CAPACITY_TREE
+    if policy not in CAPACITY_POLICIES or is_ignored_parent:
         return None
     if bounds.deserved is not None or bounds.guarantee:
         return max(bounds.deserved or ZERO, bounds.guarantee)

@@ -63,6 +63,7 @@ class SimulatedVolcano(SimulatedScheduler):
             self._has_news = True
 
     def apply(self, change: ProposedChange) -> None:
+        """Put a change's queue specs and job priorities into the snapshot."""
         snapshot, self._has_news = self._snapshot, True
         if change.queues:
             old = snapshot.records
@@ -77,6 +78,7 @@ class SimulatedVolcano(SimulatedScheduler):
             snapshot.requeue(job)
 
     def schedule(self, now: datetime) -> list[Transition]:
+        """Run cycles until no job changes, or up to a limit, and return the jobs' transitions."""
         if not self._has_news or self._is_stalled():
             return []
         self._has_news, self._snapshot.searches_left = False, MAX_SEARCHES
@@ -90,6 +92,7 @@ class SimulatedVolcano(SimulatedScheduler):
         return [step for steps in cycles for step in steps]
 
     def _is_stalled(self) -> bool:
+        """Tell whether a broken tree, or a job in a parent queue, stops the capacity plugin."""
         snapshot = self._snapshot
         if not snapshot.is_tree:
             return False
@@ -199,7 +202,7 @@ class GuessedRun(NamedTuple):
 
 
 def run_cycles(state: ClusterState, snapshot: Snapshot, change: ProposedChange) -> GuessedRun:
-    """Make the change, and run cycles until nothing more happens. No time passes."""
+    """Apply the change, run cycles until all is quiet, and return who starts or is evicted."""
     jobs = snapshot.jobs
     before = {uid: (job.state, tuple(job.placed)) for uid, job in jobs.items()}
     scheduler = SimulatedVolcano(state, snapshot)
@@ -208,11 +211,11 @@ def run_cycles(state: ClusterState, snapshot: Snapshot, change: ProposedChange) 
     for step in scheduler.schedule(placement.EPOCH):
         old_state, earlier_tasks[step.uid] = before[step.uid]
         last_state = jobs[step.uid].state
-        has_moved = step.state != old_state and last_state not in (old_state, WorkloadState.PENDING)
-        if has_moved and old_state != WorkloadState.ADMITTED:
+        advances = step.state != old_state and last_state not in (old_state, WorkloadState.PENDING)
+        if advances and old_state != WorkloadState.ADMITTED:
             starts[step.uid] = last_state
         if step.eviction_reason and earlier_tasks[step.uid]:
-            evicts[step.uid] = True
+            evicts[step.uid] = True  # The dict serves as an ordered set.
     return GuessedRun(snapshot, starts, list(evicts), earlier_tasks, scheduler.is_cut_short)
 
 
@@ -269,8 +272,8 @@ def _with_allocations(state: ClusterState, run: GuessedRun) -> dict[QueueKey, Qu
             add_into(gains[parent], amounts)
         if amounts and status.allocated is not None:
             add_into(amounts, {held.resource: held.amount for held in status.allocated})
-            rows = (Allocation(None, name, max(ZERO, amounts[name])) for name in sorted(amounts))
-            status = structs.replace(status, allocated=tuple(rows))
+            totals = (Allocation(None, name, max(ZERO, amounts[name])) for name in sorted(amounts))
+            status = structs.replace(status, allocated=tuple(totals))
             queues[key] = structs.replace(queues[key], reported=status)
     return queues
 
@@ -278,12 +281,13 @@ def _with_allocations(state: ClusterState, run: GuessedRun) -> dict[QueueKey, Qu
 def _with_new_states(
     groups: Sequence[WorkloadGroup], workloads: Sequence[WorkloadInfo], run: GuessedRun
 ) -> list[WorkloadGroup]:
+    """Return the groups, with the jobs that the run moved split off under their new state."""
     moved = [workload for workload in workloads if workload.uid in run.earlier_tasks]
     moves = Counter((id(job.group), run.snapshot.jobs[job.uid].state) for job in moved)
     old_groups, new_groups = {id(group): group for group in groups}, []
-    for (key, state), count in moves.items():
-        group = old_groups[key]
-        old_groups[key] = structs.replace(group, size=group.size - count)
+    for (group_id, state), count in moves.items():
+        group = old_groups[group_id]
+        old_groups[group_id] = structs.replace(group, size=group.size - count)
         new_groups.append(structs.replace(group, state=state, size=count))
     return [group for group in (*old_groups.values(), *new_groups) if group.size]
 
@@ -291,7 +295,7 @@ def _with_new_states(
 def _stranded(before: ClusterState, after: ClusterState, jobs: Sequence[WorkloadInfo]) -> list[str]:
     """Return the waiting jobs that the change leaves too big for their queue, even if resumed."""
     old, new = (Snapshot(replace(state, workloads=())) for state in (before, after))
-    empty_nodes, lost = EmptyNodes(before), set()
+    empty_nodes, stranded_ids = EmptyNodes(before), set()
 
     def is_too_big(snapshot: Snapshot, group: WorkloadGroup) -> bool:
         checks = allocate_checks(snapshot, snapshot.job_like(group))
@@ -301,8 +305,8 @@ def _stranded(before: ClusterState, after: ClusterState, jobs: Sequence[Workload
         is_queued = group.state in QUEUED_STATES and group.cluster_queue in old.queues
         has_outgrown = is_queued and is_too_big(new, group) and not is_too_big(old, group)
         if has_outgrown and not empty_nodes.obstacle(group):
-            lost.add(id(group))
-    return [job.uid for job in jobs if id(job.group) in lost]
+            stranded_ids.add(id(group))
+    return [job.uid for job in jobs if id(job.group) in stranded_ids]
 
 
 def _caveats(
@@ -312,14 +316,15 @@ def _caveats(
     run: GuessedRun,
     held_back: set[str],
 ) -> Iterator[str]:
+    """Yield a sentence for each assumption or unknown that could make this preview wrong."""
     snapshot, setup, before = run.snapshot, cluster_state.setup, cluster_state.queues
     edited = [queue for key, queue in change.queues.items() if key in before]
-    reached = {key.name for key in snapshot.hierarchy.below(queue.key for queue in edited)}
+    affected = {key.name for key in snapshot.hierarchy.below(queue.key for queue in edited)}
     waiting = [
         job
         for workload in workloads
         if workload.group.state != WorkloadState.ADMITTED
-        and (workload.group.cluster_queue in reached or workload.uid in change.priorities)
+        and (workload.group.cluster_queue in affected or workload.uid in change.priorities)
         and (job := snapshot.jobs.get(workload.uid))
     ]
     if inqueue := sum(state == WorkloadState.RESERVED for state in run.starts.values()):
@@ -332,10 +337,8 @@ def _caveats(
     if "actions" not in setup.tuning:
         yield "Volcano's actions are unknown. This assumes that it neither preempts nor reclaims."
     if snapshot.policy == Policy.NEITHER and edited:
-        yield (
-            "With neither the proportion nor the capacity plugin, no quota or pause holds a job "
-            "back."
-        )
+        no_plugin = "With neither the proportion nor the capacity plugin"
+        yield f"{no_plugin}, no quota or pause holds a job back."
     if left_out := sorted({*snapshot.actions, *snapshot.plugins} - _MODELLED - {""}):
         yield f"This leaves out Volcano's {', '.join(left_out)}."
     lacks_node = len(snapshot.nodes.tasks) > 1 and any(job.lacking_resource for job in waiting)

@@ -15,13 +15,8 @@ from dashboard.domain.queues import Level, QueueKey, QueueRecord, ResourceBounds
 from dashboard.domain.records import before
 from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import model, quota, specs
-from dashboard.schedulers.volcano.configuration import (
-    CAPACITY_POLICIES,
-    DEFAULT_OVERCOMMIT,
-    Policy,
-    possible_releases,
-)
+from dashboard.schedulers.volcano import configuration, model, quota, specs
+from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy
 from dashboard.schedulers.volcano.model import PODS, GangSpec, JobInfo, QueueAttr, Resources
 from dashboard.schedulers.volcano.nodes import NodePool
 from dashboard.schedulers.volcano.parsing.workloads import MessageHint
@@ -33,7 +28,7 @@ _MAX_ROUNDS = 200
 _CRITICAL_PRIORITY = 2_000_000_000  # Kubernetes' own pods have this one or more.
 _DEFAULT_CONFIGURATION = {
     "actions": "enqueue, allocate, backfill",
-    "overcommit": DEFAULT_OVERCOMMIT,
+    "overcommit": configuration.DEFAULT_OVERCOMMIT,
     "priority": "on",
     "plugins": "priority gang conformance overcommit drf predicates nodeorder binpack",
     "preempt": "priority conformance",
@@ -71,22 +66,23 @@ class Snapshot:
         self._count_workloads(cluster_state)
 
     def _read_configuration(self, cluster_state: ClusterState) -> None:
-        configuration = _DEFAULT_CONFIGURATION | self.setup.tuning
-        self.actions = configuration["actions"].split(", ")
+        """Set the actions, plugins and tiers from the scheduler's configuration or defaults."""
+        tuning = _DEFAULT_CONFIGURATION | self.setup.tuning
+        self.actions = tuning["actions"].split(", ")
         self.evicting_actions = [action for action in self.actions if action in EVICTING_ACTIONS]
-        self.plugins = configuration["plugins"].split()
+        self.plugins = tuning["plugins"].split()
         self.has_gang_plugin = "gang" in self.plugins
-        self.overcommit_factor = float(configuration["overcommit"] or 0)
-        self._orders_by_priority = configuration["priority"] != "off"
+        self.overcommit_factor = float(tuning["overcommit"] or 0)
+        self._orders_by_priority = tuning["priority"] != "off"
         self.policy = likely_policy(cluster_state)
         self.is_tree = self.policy == Policy.CAPACITY_TREE
         self.tiers: dict[str, list[list[str]]] = {}  # The plugins that vote on an action's victims.
         tier_numbers = dict.fromkeys(self.plugins, 0)
         for action in EVICTING_ACTIONS:
-            self.tiers[action] = [tier.split() for tier in configuration[action].split(",")]
+            self.tiers[action] = [tier.split() for tier in tuning[action].split(",")]
             for number, tier in enumerate(self.tiers[action]):
                 tier_numbers |= {plugin: number for plugin in tier if plugin in self.plugins}
-        releases = possible_releases(cluster_state)
+        releases = configuration.possible_releases(cluster_state)
         # Before v1.12, a Closing queue still starts its waiting jobs.
         self.heeds_closing = not releases.is_within(before(1, 12))
         # The first tier with the gang or priority plugin tells who is starving, and so may evict.
@@ -127,8 +123,9 @@ class Snapshot:
         ]
         for queue in self.queues.values():
             key, spec = queue.key, bounds[queue.key]
-            if_cut_off = ENDLESS if spec.capability is None else spec.capability
-            capability = max([by_queue.get(key, if_cut_off) for by_queue in capabilities])
+            # A queue that is cut off from the root has only its own capability.
+            own_cap = ENDLESS if spec.capability is None else spec.capability
+            capability = max([by_queue.get(key, own_cap) for by_queue in capabilities])
             queue.real_capability[resource] = model.to_volcano_units(resource, capability)
             queue.guarantee[resource] = queue.deserved[resource] = 0
             if self.policy == Policy.NEITHER:
@@ -137,23 +134,23 @@ class Snapshot:
                 queue.paused_resources |= {resource}
             if key in self._paused or (spec.deserved is None and not spec.guarantee):
                 continue
-            most = capability if self.policy == Policy.CAPACITY_FLAT else ENDLESS
-            deserved = max(min(spec.deserved or spec.guarantee, most), spec.guarantee)
+            ceiling = capability if self.policy == Policy.CAPACITY_FLAT else ENDLESS
+            deserved = max(min(spec.deserved or spec.guarantee, ceiling), spec.guarantee)
             queue.guarantee[resource] = model.to_volcano_units(resource, spec.guarantee)
             queue.deserved[resource] = model.to_volcano_units(resource, deserved)
             if spec.deserved or spec.guarantee or resource not in specs.ALWAYS_LISTED:
                 queue.deserved_resources |= {resource}
 
     def _count_workloads(self, cluster_state: ClusterState) -> None:
-        """Add up what each queue holds. Its status may lag, or lack `allocated` before v1.7."""
+        """Sum each queue's jobs, since `status.allocated` may lag and is absent before v1.7."""
         for group in cluster_state.workloads:
             if queue := self.queue_of(group):
                 queue.pod_groups += group.size
                 if group.state != WorkloadState.PENDING:
-                    gang, jobs = self.gang_of(group), _counted_part(group) * group.size
-                    self._count_min_resources(queue, gang, group.state, jobs)
+                    gang, job_count = self.gang_of(group), _counted_part(group) * group.size
+                    self._count_min_resources(queue, gang, group.state, job_count)
                     if group.state == WorkloadState.ADMITTED:
-                        queue.allocated.add(_multiply(gang.minimum, jobs))
+                        queue.allocated.add(_multiply(gang.minimum, job_count))
         in_subtree: dict[QueueKey, Resources] = {}
         for key in reversed(self.hierarchy.top_down):
             queue, children = self.queues[key.name], self.hierarchy.children[key]
@@ -162,9 +159,9 @@ class Snapshot:
                 allocated.add(in_subtree[child].items())
             for held in self.records[key].reported.allocated or ():
                 if held.amount and held.resource != PODS:
-                    least = 0 if children else allocated[held.resource]
+                    from_jobs = 0 if children else allocated[held.resource]
                     reported = model.to_volcano_units(held.resource, held.amount)
-                    allocated[held.resource] = max(reported, least)
+                    allocated[held.resource] = max(reported, from_jobs)
             if self.is_tree or not children:
                 queue.allocated = allocated
         for key in quota.top_queues(self.hierarchy) or self.hierarchy.roots:
@@ -173,7 +170,7 @@ class Snapshot:
     def _count_min_resources(
         self, queue: QueueAttr, gang: GangSpec, state: str, jobs: float
     ) -> None:
-        """Count the `minResources` of that many jobs for the enqueue action."""
+        """Add `minResources`, times `jobs`, to the sums that the enqueue action checks."""
         amounts = _multiply(gang.min_resources or (), jobs)
         if state == WorkloadState.RESERVED:
             for total in (self.inqueue, *(ancestor.inqueue for ancestor in queue.path)):
@@ -188,16 +185,18 @@ class Snapshot:
         return self.queues.get(group.cluster_queue) if is_seen else None
 
     def gang_of(self, group: WorkloadGroup) -> GangSpec:
-        """Return one object for all groups that request the same."""
+        """Return the GangSpec of a group. Groups that request the same share one object."""
         if id(group) not in self._group_gangs:
             _, min_member = group.scheduling_status.gang or (0, 0)
             key = json.encode((group.resources, min_member))
             if not (gang := self._gangs.get(key)):
                 gang = self._gangs[key] = self._new_gang(group, min_member)
             self._group_gangs[id(group)] = group, gang
-        return self._group_gangs[id(group)][1]
+        _, gang = self._group_gangs[id(group)]
+        return gang
 
     def _new_gang(self, group: WorkloadGroup, min_member: int) -> GangSpec:
+        """Build a GangSpec. Best-effort pods are left out, as backfill places them."""
         resources, minimum = group.resources, group.resources.minimum or {}
         gang = GangSpec(self._requests(minimum), None, resources.knows_requests)
         if resources.enqueue_amounts is not None:
@@ -224,6 +223,7 @@ class Snapshot:
         return tuple(requests)
 
     def _task_spec(self, pod_set: PodSet) -> model.TaskSpec:
+        """Describe one pod of a pod set: what it takes from its queue, and from a node."""
         totals = self._requests(pod_set.requests if pod_set.count else {})
         # Rounding down keeps the pods within their sum, where a PodGroup gives only that.
         requests = tuple((name, total // pod_set.count or 1.0) for name, total in totals)
@@ -239,7 +239,7 @@ class Snapshot:
         return JobInfo(queue, self.gang_of(group), group.state, _counted_part(group))
 
     def add_job(self, workload: WorkloadInfo) -> JobInfo:
-        """Hold a job whose workload is already in the sums of its queue. It is not yet requeued."""
+        """Add a job that its queue's sums already count. The caller must `requeue` the job."""
         group, status = workload.group, workload.group.scheduling_status
         job = self.jobs[workload.uid] = self.job_like(group)
         job.uid, job.priority = workload.uid, workload.priority
@@ -248,9 +248,7 @@ class Snapshot:
         job.may_enqueue = not status.pending_reason
         if status.message_hint in (MessageHint.NO_NODE, MessageHint.FEW_PODS):
             job.may_allocate = job.may_evict = False
-        elif (
-            not status.message_hint
-        ):  # The gang plugin, which writes the message, has seen no pod of it.
+        elif not status.message_hint:  # The gang plugin writes a message once it sees a pod.
             if status.subject and (known := self.setup.priorities):
                 job.lacks_priority_class = status.subject not in known.by_class
             is_refused_pods = job.state == WorkloadState.RESERVED and self.has_gang_plugin
@@ -259,7 +257,7 @@ class Snapshot:
         return job
 
     def submit(self, workload: WorkloadInfo) -> JobInfo:
-        """Hold a Pending job that was not in the stored state."""
+        """Add a Pending job that was not in the stored state, and let it wait for enqueue."""
         job = self.add_job(workload)
         del self._group_gangs[id(workload.group)]  # So nothing is left once the job is removed.
         job.queue.pod_groups += 1
@@ -275,6 +273,7 @@ class Snapshot:
         del self.jobs[job.uid]
 
     def set_state(self, job: JobInfo, state: str) -> None:
+        """Move a job to a state, and move its `minResources` to the sums of that state."""
         self._count_min_resources(job.queue, job.gang, job.state, -job.counted_part)
         job.state, job.counted_part = state, 1
         if state == WorkloadState.ADMITTED and not job.is_ready:
@@ -288,7 +287,7 @@ class Snapshot:
             job.queue.request.add(job.gang.total_requests, 1 if has_pods else -1)
 
     def requeue(self, job: JobInfo) -> None:
-        """Let a job that has changed wait for just those actions that would now try it."""
+        """Put a changed job on the waiting list of each action that would now try it."""
         for waiting in job.queue.waiting.values():
             waiting.discard(job)
         actions = []
@@ -334,14 +333,14 @@ class Snapshot:
         return self.nodes.choose(task) if self.used.can_grow(task.requests, self.total) else None
 
     def update_shares(self) -> None:
-        """Work out what each queue deserves and has of it, as the plugins do in every cycle."""
+        """Update each queue's deserved amounts and share, as the plugins do in every cycle."""
         if self.policy == Policy.PROPORTION:
             self._share_by_weight()
         for queue in self.queues.values():
             self.update_share(queue)
 
     def update_allocatable(self, job: JobInfo) -> None:
-        """Under proportion, update as much as is needed to tell whether the job's queue allows it.
+        """Under proportion, set what the job's queue may allocate, sharing anew only if needed.
 
         A queue deserves at least its part by weight. If nothing is scarce, it gets all it asks."""
         queue, active = job.queue, [other for other in self.queues.values() if other.pod_groups]
@@ -367,7 +366,8 @@ class Snapshot:
                 for name, most in queue.real_capability.items()
             }
         for _ in range(_MAX_ROUNDS):
-            total_weight, given, unmet = sum(queue.weight for queue in queues), Resources(), []
+            total_weight = sum(queue.weight for queue in queues)
+            given, unmet_queues = Resources(), []
             for queue in queues:
                 deserved, part, has_grown = queue.deserved, queue.weight / total_weight, False
                 for name, ceiling in ceilings[queue].items():
@@ -377,14 +377,15 @@ class Snapshot:
                         deserved[name], has_grown = new, True
                         given[name] += new - old
                 if has_grown and queue.request.exceeds(deserved):
-                    unmet.append(queue)
+                    unmet_queues.append(queue)
             left = {name: max(0, amount - given[name]) for name, amount in remaining.items()}
             is_stuck = left == remaining and inf not in left.values()
-            if not unmet or max(left.values()) < Resources.TOLERANCE or is_stuck:
+            if not unmet_queues or max(left.values()) < Resources.TOLERANCE or is_stuck:
                 return
-            queues, remaining = unmet, left
+            queues, remaining = unmet_queues, left
 
     def update_share(self, queue: QueueAttr) -> None:
+        """Set the queue's share: its highest ratio of allocated to deserved over all resources."""
         deserved, least = queue.deserved.items(), Resources.TOLERANCE
         parts = [queue.allocated[name] / amount for name, amount in deserved if amount >= least]
         queue.share = max(parts, default=1 if self.policy in CAPACITY_POLICIES else 0)

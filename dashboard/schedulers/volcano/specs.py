@@ -67,7 +67,7 @@ class QueueQuota(NamedTuple):
 
 
 class Excess(NamedTuple):
-    """One resource of a queue, or of all children together, is above what a queue over it has."""
+    """Describes a resource of a queue, or of all children together, that exceeds the parent's."""
 
     field: str
     resource: str
@@ -100,7 +100,7 @@ class Excess(NamedTuple):
 def excesses(
     field: str, child: str, parent: str, amounts: Amounts, limits: Amounts
 ) -> Iterator[Excess]:
-    """Follow Volcano's `LessPartly`, to which even a 0 is too much of an unlisted resource."""
+    """Yield each amount above its limit. As in Volcano, even 0 exceeds an unlisted resource."""
     for resource, amount in amounts.items():
         limit = limits.get(resource, ZERO if resource in ALWAYS_LISTED else None)
         if limit is None or amount > limit:
@@ -133,9 +133,8 @@ class QueueTree:
     def quota(self, queue: QueueRecord | None) -> QueueQuota:
         if queue is None:
             return QueueQuota()
-        written = (
-            amounts_in(queue.raw_fields["quota"]) if self._is_resumed else quota_in_force(queue)
-        )
+        fields = queue.raw_fields
+        written = amounts_in(fields["quota"]) if self._is_resumed else quota_in_force(queue)
         quantities = (tuple(written[field].items()) for field in QueueQuota._fields)
         return QueueQuota._make(map(_parse_known_resources, quantities))
 
@@ -143,7 +142,7 @@ class QueueTree:
         return self._children.get(name, [])
 
     def ancestors(self, queue: QueueRecord) -> list[QueueRecord]:
-        """Return them from the parent upwards, without the root."""
+        """Return the queue's ancestors from the parent upwards, without the root."""
         ancestors: dict[str, QueueRecord] = {}
         while queue.parent not in ("", ROOT, *ancestors) and (parent := self.get(queue.parent)):
             queue = ancestors[parent.name] = parent
@@ -155,7 +154,7 @@ class QueueTree:
         return self._quotas_under[name]
 
     def total(self, name: str, field: str) -> Amounts:
-        """Return the sum over the children of that queue."""
+        """Return the sum of a quota field over the children of the named queue."""
         if (name, field) not in self._totals:
             self._totals[name, field] = add_up(quota.of(field) for quota in self.quotas_under(name))
         return self._totals[name, field]

@@ -4,17 +4,12 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+from dashboard.domain import workloads
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
 from dashboard.domain.pending_queues import new_workload_key
 from dashboard.domain.quantity import add_into
 from dashboard.domain.queues import QueueKey
-from dashboard.domain.workloads import (
-    HOLDING_STATES,
-    SchedulingStatus,
-    WorkloadGroup,
-    WorkloadResources,
-    WorkloadState,
-)
+from dashboard.domain.workloads import WorkloadGroup, WorkloadResources, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.manifests import JobManifest, Submission
 from dashboard.schedulers.volcano import placement, simulate
@@ -39,13 +34,13 @@ def read_job(manifest: JobManifest) -> Submission:
     pod_sets = tuple(pods.pod_set for pods in manifest.pods)
     if manifest.group != JOB.group:
         # A plain Job gets a PodGroup with a minimum of one pod.
-        fewest = 1 if manifest.group == "batch" else None
-        return Submission(pod_sets, manifest.pods[0].template.spec.priority_class_name, fewest)
-    fewest = manifest.spec.get("minAvailable")
-    if not (fewest is None or (type(fewest) is int and fewest >= 0)):
+        min_pods = 1 if manifest.group == "batch" else None
+        return Submission(pod_sets, manifest.pods[0].template.spec.priority_class_name, min_pods)
+    min_pods = manifest.spec.get("minAvailable")
+    if not (min_pods is None or (type(min_pods) is int and min_pods >= 0)):
         raise ValueError("`spec.minAvailable` must be a whole number.")
     priority = str(manifest.spec.get("priorityClassName") or "")
-    return Submission(pod_sets, priority, fewest, _resources_with_only_a_limit(manifest))
+    return Submission(pod_sets, priority, min_pods, _resources_with_only_a_limit(manifest))
 
 
 def _resources_with_only_a_limit(manifest: JobManifest) -> frozenset[str]:
@@ -62,6 +57,7 @@ def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
 
 
 def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
+    """Describe an unsubmitted job as a Pending workload, whose minimum is its first pods."""
     pods = sum(pod_set.count for pod_set in job.pod_sets)
     pods_left = min_member = min(pods, job.min_pods or pods)
     minimum: dict[str, Decimal] = {}
@@ -71,17 +67,13 @@ def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -
             pods_left -= count
             requests = pod_set.requests.items()
             add_into(minimum, {name: total * count / pod_set.count for name, total in requests})
-    enqueue_minimum = {
-        name: amount for name, amount in minimum.items() if name not in job.uncounted
-    }
+    at_enqueue = {name: amount for name, amount in minimum.items() if name not in job.uncounted}
     resources = WorkloadResources(
-        job.pod_sets, knows_held=False, minimum=minimum, enqueue_minimum=enqueue_minimum
+        job.pod_sets, knows_held=False, minimum=minimum, enqueue_minimum=at_enqueue
     )
-    status = SchedulingStatus(message_hint=MessageHint.UNSUBMITTED, gang=(0, min_member))
-    state, key = (
-        WorkloadState.PENDING,
-        new_workload_key(priority, WAITING_RANKS[WorkloadState.PENDING]),
-    )
+    status = workloads.SchedulingStatus(message_hint=MessageHint.UNSUBMITTED, gang=(0, min_member))
+    state = WorkloadState.PENDING
+    key = new_workload_key(priority, WAITING_RANKS[state])
     return WorkloadGroup("", "", queue.name, state, resources, 1, status, sort_key=key)
 
 
@@ -118,7 +110,7 @@ class NewJobTrials:
         for snapshot in self._snapshots:
             snapshot.remove_job(snapshot.jobs[uid])
         if any(other.evicts or other.starts.keys() - {uid} for other in runs):
-            self._snapshots = []  # They no longer show the stored state.
+            self._snapshots = []  # Other jobs have moved, so the snapshots cannot be used again.
         guesses_differ = any(other.outcome != run.outcome for other in runs)
         return NewJobOutcome(starts, bool(run.evicts), hint, guesses_differ)
 
@@ -131,6 +123,7 @@ class NewJobTrials:
         return NewJobOutcome(starts, False, hints[0] if hints else "", guesses_differ)
 
     def _try_allocate(self, snapshot: Snapshot, workload: WorkloadInfo) -> AdmissionAttempt:
+        """Add the new job to the snapshot, ask allocate about it, and remove it again."""
         job, session = snapshot.submit(workload), Session(snapshot, whole_gangs=True)
         snapshot.set_has_pods(job, True)
         if snapshot.policy == Policy.PROPORTION:
@@ -148,10 +141,10 @@ class NewJobTrials:
         return [guess.snapshot for guess in guesses]
 
     def _stand_ins(self) -> list[WorkloadInfo]:
-        """Make up a workload for each that holds quota, which is enough to fill the nodes."""
+        """Make a placeholder for each workload that holds quota, so as to fill the nodes."""
         return [
             WorkloadInfo(f"{index}/{number}", group, "", 0, None, None, None, False)
             for index, group in enumerate(self._cluster_state.workloads)
-            if group.state in HOLDING_STATES
+            if group.state in workloads.HOLDING_STATES
             for number in range(group.size)
         ]

@@ -103,6 +103,7 @@ class VolcanoActor(Actor):
         )
 
     def value_of(self, queue: QueueRecord, key: SettingKey) -> str | None:
+        """Return the queue's present value of a setting: its pause, state, weight or a quota."""
         if key == PAUSED:
             return (Operation.PAUSE if queue.is_paused else Operation.RESUME).value
         if key == CLOSED:
@@ -110,9 +111,8 @@ class VolcanoActor(Actor):
             return (Operation.CLOSE if is_closed else Operation.OPEN).value
         if key.name == quota.WEIGHT:
             return str(queue.weight)
-        amount = (
-            self.editable_quota(queue, ClusterState({})).get((None, key.resource), {}).get(key.name)
-        )
+        by_field = self.editable_quota(queue, ClusterState({})).get((None, key.resource), {})
+        amount = by_field.get(key.name)
         return None if amount is None else as_quantity(key.resource, amount)
 
     def field_to_move(self, setup: Setup) -> str:

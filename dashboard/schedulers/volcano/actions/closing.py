@@ -6,16 +6,9 @@ from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.domain.records import before
+from dashboard.schedulers import changes
 from dashboard.schedulers.base import Option
-from dashboard.schedulers.changes import (
-    Availability,
-    BodyType,
-    Json,
-    ObjectRef,
-    PlannedChange,
-    Workaround,
-    WriteRequest,
-)
+from dashboard.schedulers.changes import BodyType, Json, ObjectRef, PlannedChange, WriteRequest
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.configuration import possible_releases
 from dashboard.schedulers.volcano.kinds import CLOSED_STATES, COMMAND, QUEUE, ROOT
@@ -28,7 +21,7 @@ OPEN, CLOSING, CLOSED = "Open", "Closing", "Closed"
 _MARKED_STATES = {"mark-closed": CLOSED, "mark-closing": CLOSING}
 _CLOSE_AGAIN = "close-again"  # Without this step, a queue that has emptied meanwhile stays Closing.
 ACTIONS = (Operation.CLOSE, Operation.OPEN, *_MARKED_STATES, _CLOSE_AGAIN)
-WORKAROUND = Workaround(Edit("mark-closed"), (Edit("mark-closing"), Edit(_CLOSE_AGAIN)))
+WORKAROUND = changes.Workaround(Edit("mark-closed"), (Edit("mark-closing"), Edit(_CLOSE_AGAIN)))
 WORKAROUND_EFFECT = (
     "Volcano refuses every edit of a Closing queue, so it is marked Closed for a moment, and then "
     "Closing again. It is never Open."
@@ -56,9 +49,9 @@ def is_closed(queue: QueueRecord) -> bool:
     return queue.reported.state in CLOSED_STATES
 
 
-def operations_for(queue: QueueRecord) -> dict[str, Availability]:
-    close = Availability(not is_closed(queue) and queue.name != ROOT)
-    return {Operation.CLOSE: close, Operation.OPEN: Availability(is_closed(queue))}
+def operations_for(queue: QueueRecord) -> dict[str, changes.Availability]:
+    close = changes.Availability(not is_closed(queue) and queue.name != ROOT)
+    return {Operation.CLOSE: close, Operation.OPEN: changes.Availability(is_closed(queue))}
 
 
 def plan(edit: Edit, queue: QueueRecord, cluster_state: ClusterState) -> PlannedChange:
@@ -97,7 +90,7 @@ def plan(edit: Edit, queue: QueueRecord, cluster_state: ClusterState) -> Planned
         effects=(*effects, _OPEN_WORKAROUND_EFFECT) if is_stuck else effects,
         refusal="" if is_in_force else _refusal(queue, cluster_state, closes),
         is_delayed=True,
-        workaround=Workaround(WORKAROUND.first, ()) if is_stuck else None,
+        workaround=changes.Workaround(WORKAROUND.first, ()) if is_stuck else None,
     )
 
 
@@ -123,6 +116,7 @@ def _plan_closed_by_parent(queue: QueueRecord, follows_parent: bool) -> PlannedC
 
 
 def _plan_status_write(queue: QueueRecord, state: str) -> PlannedChange:
+    """Plan to write a closed queue's `status.state` directly, under the controller's name."""
     body: Json = {**_QUEUE_TYPE_META, "metadata": {"name": queue.name}, "status": {"state": state}}
     target = ObjectRef(QUEUE, name=queue.name)
     return PlannedChange(

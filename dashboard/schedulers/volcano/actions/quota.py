@@ -110,7 +110,7 @@ def _validate_weight(text: str | None) -> str:
 def _plan_set_quota(edit: Edit, queue: QueueRecord, state: ClusterState) -> PlannedChange:
     """Plan a patch of the queue's spec or, if it is paused, of the annotation with its saved quota.
 
-    In that case the later resume is dry-run too, so that Volcano's webhook checks the new quota."""
+    For a paused queue, the resume is dry-run too, so that Volcano's webhook checks the quota."""
     resource, old_quota = edit.resource, queue.raw_fields["quota"]
     amounts = {field: text for field, text in edit.values.items() if field != WEIGHT}
     written = amounts_in(old_quota)
@@ -185,6 +185,7 @@ def _apply_merge_patch(old: Mapping[str, Any] | None, patch: Json) -> Json:
 def _quota_warnings(
     before: FieldValues, after: FieldValues, queue: QueueRecord, state: ClusterState
 ) -> Iterator[str]:
+    """Yield a warning for each changed field that may not do what the user expects."""
     policy, actions = state.setup.policy, state.setup.tuning.get("actions", "")
     changed = {field for field in after if before[field] != after[field]}
     lowered = set()
@@ -225,6 +226,7 @@ def pause_offers(queue: QueueRecord) -> dict[str, Availability]:
 
 
 def _plan_pause_or_resume(edit: Edit, queue: QueueRecord, state: ClusterState) -> PlannedChange:
+    """Plan a patch that saves the quota and caps the queue, or one that restores the quota."""
     pauses, is_partly_paused = edit.action == Operation.PAUSE, "unpaused" in queue.raw_fields
     quota = queue.raw_fields["unpaused" if is_partly_paused else "quota"]
     patch: Json = {}

@@ -90,6 +90,7 @@ def _describe_new_stall(
 
 
 def _new_or_larger(earlier: Iterable[Excess], later: Iterable[Excess]) -> list[Excess]:
+    """Return the excesses in `later` that `earlier` lacks, or has at a smaller size."""
     sizes = {excess.key: excess.size for excess in earlier}
     unique = {excess.key: excess for excess in later}.values()
     return [new for new in unique if new.key not in sizes or new.size > sizes[new.key]]
@@ -161,7 +162,7 @@ def _order_errors(quota: specs.QueueQuota) -> Iterator[str]:
 
 
 def _checked_parents(tree: QueueTree, queue: QueueRecord) -> list[QueueRecord]:
-    """Return the parents whose children are added up when that queue is written."""
+    """Return the parents whose children are added up by the webhook when the queue is written."""
     return tree.ancestors(queue)[:1] + ([queue] if queue.level == Level.COHORT else [])
 
 
@@ -189,7 +190,7 @@ def _tree_excesses(tree: QueueTree, queue: QueueRecord) -> Iterator[Excess]:
                     yield Excess(CAPABILITY, resource, queue.name, ancestor.name, cap, limit)
                 break
         below = list(tree.children(queue.name)) if queue.level == Level.COHORT else []
-        for descendant in below:
+        for descendant in below:  # The list grows as the loop goes down the tree.
             its_cap = tree.quota(descendant).capability.get(resource, ZERO)
             if its_cap > cap:
                 yield Excess(CAPABILITY, resource, descendant.name, queue.name, its_cap, cap)

@@ -1,6 +1,6 @@
 """Parses Queues. The record of a paused one has the quota that was saved before the pause.
 
-The record's `written` keeps that `quota` as it is written and, for a queue that is or was paused:
+The record's `raw_fields` keeps that `quota` as written and, for a queue that is or was paused:
 - `saved_in`: the annotation with the saved quota, which is empty if none was saved;
 - `capped`: the resources that `spec.capability` lists now;
 - `overwritten`: the amounts that someone has written over a pause that still holds;
@@ -76,21 +76,21 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
     saved_in, saved = _find_saved_quota(annotations, in_any_annotation=is_paused)
     if saved and _resources_at_pausing_caps(caps) & PAUSING_CAPS.keys():
         is_paused = True  # One cap has been edited since the pause, but the other still holds.
-    written: dict[str, Any] = {}
+    raw_fields: dict[str, Any] = {}
     if is_paused or saved:
-        written = {"saved_in": saved_in, "capped": sorted(caps)}
+        raw_fields = {"saved_in": saved_in, "capped": sorted(caps)}
     if saved and is_paused:
         if overwritten := _written_over_pause(quota):
-            written["overwritten"] = overwritten
+            raw_fields["overwritten"] = overwritten
         quota = _quota_after_resume(quota, saved)
     elif saved:  # Something has lifted the pause, and may have left parts of it.
-        written["unpaused"] = _quota_after_resume(quota, saved)
+        raw_fields["unpaused"] = _quota_after_resume(quota, saved)
     other_facts = {
         "hierarchy": storable(annotations.get(HIERARCHY, ""), 300),
         "is_fifo": spec.dequeue_strategy == "fifo",
         "has_affinity": bool(spec.affinity),
     }
-    written |= {name: fact for name, fact in other_facts.items() if fact}
+    raw_fields |= {name: fact for name, fact in other_facts.items() if fact}
     record = QueueRecord(
         level=Level.CLUSTER_QUEUE,  # It becomes a cohort once another names it as its parent.
         name=metadata.name,
@@ -104,7 +104,7 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
         reported=_reported_status(queue.status or _QueueStatus()),
         manager=metadata.manager,
         writers=metadata.writers,
-        raw_fields=written,
+        raw_fields=raw_fields,
     )
     return with_quota(record, quota, spec.weight)
 

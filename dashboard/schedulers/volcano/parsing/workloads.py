@@ -150,11 +150,13 @@ _decode_vcjob = json.Decoder(_Vcjob).decode
 
 
 def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
+    """Parse a PodGroup. If a vcjob owns it, the workload takes the vcjob's uid and name."""
     group = _decode_pod_group(raw)
     spec, status = group.spec or _PodGroupSpec(), group.status or _PodGroupStatus()
     metadata, owner = group.metadata, _owning_job(group.metadata)
     is_of_vcjob = (owner.group, owner.kind) == (JOB.group, JOB.name) and bool(owner.uid)
     state = _GROUP_STATES.get(status.phase, WorkloadState.PENDING)
+    is_waiting = state in WAITING_RANKS
     # This condition has the time of the last change of status, which is when the last pod ended.
     scheduled = find_condition(status.conditions or (), "Scheduled")
     changed_at = scheduled.last_transition_time if scheduled else None
@@ -185,10 +187,8 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
         progress=replace(progress, member_of=metadata.name, leaves_at_end=is_of_vcjob),
         occupies_queue=True,
         scheduling_status=SchedulingStatus(
-            message_hint=_classify_message(progress.message, spec.min_member)
-            if state in WAITING_RANKS
-            else "",
-            priority_class=spec.priority_class_name if state in WAITING_RANKS else "",
+            message_hint=_classify_message(progress.message, spec.min_member) if is_waiting else "",
+            priority_class=spec.priority_class_name if is_waiting else "",
             gang=(min(spec.min_member, max(status.running, at_least_placed)), spec.min_member),
         ),
         other_names=join_for_search([metadata.name if is_of_vcjob else owner.name]),
@@ -259,9 +259,8 @@ def parse_vcjob(raw: bytes | Raw) -> WorkloadPart:
     starts = [entry.at for entry in timeline if entry.event == TimelineEvent.ADMITTED]
     scheduling = SchedulingStatus()
     if state in UNSTARTED_STATES:
-        scheduling = SchedulingStatus(
-            pending_reason=PendingReason(detail), subject=spec.priority_class_name
-        )
+        reason = PendingReason(detail)
+        scheduling = SchedulingStatus(pending_reason=reason, subject=spec.priority_class_name)
     message, changed_at = latest.message[:MAX_MESSAGE], latest.last_transition_time
     workload = WorkloadRecord(
         uid=metadata.uid,

@@ -193,13 +193,13 @@ def stuck_closing(context: RuleContext) -> Iterator[FindingRecord]:
         if queue.reported.state != "Closing" or queue.name in busy:
             continue
         objects = (occupant.about for occupant in occupants[queue.name])
-        left = [full_name(*about[1:]) for about in objects if about.kind == POD_GROUP.name]
-        if left:
+        holders = [full_name(*about[1:]) for about in objects if about.kind == POD_GROUP.name]
+        if holders:
             why = (
                 "Nothing runs in it, and its PodGroups that wait or have completed do not go by "
                 "themselves."
             )
-            fix, aside = "", f"It is held by {join_few(left)}."
+            fix, aside = "", f"It is held by {join_few(holders)}."
         elif context.is_live:
             why = "It is empty, but its controller has not noticed."
             fix, aside = "Close it once more, as with `vcctl queue operate --action close`.", ""
@@ -240,12 +240,9 @@ def _ignored_fields(queue: QueueRecord, setup: Setup) -> Iterator[tuple[FieldPat
     if policy == Policy.NEITHER:
         fields = [field for field in written if written[field]]
         for field in [*fields, "weight"] if has_weight else fields:
-            yield (
-                ("spec", field),
-                f"Volcano runs with neither the proportion nor the capacity plugin, so its {field} "
-                "does nothing.",
-                "Add one of them to the scheduler's ConfigMap.",
-            )
+            cause = "Volcano runs with neither the proportion nor the capacity plugin"
+            fix = "Add one of them to the scheduler's ConfigMap."
+            yield ("spec", field), f"{cause}, so its {field} does nothing.", fix
     if policy in quotas.FLAT_POLICIES and queue.level == Level.COHORT and written["capability"]:
         yield (
             ("spec", "capability"),
@@ -270,12 +267,9 @@ def _ignored_fields(queue: QueueRecord, setup: Setup) -> Iterator[tuple[FieldPat
         fix = "Remove it. A ResourceQuota can limit the pods of a namespace."
         yield ("spec", "capability", "pods"), text, fix
     if queue.raw_fields.get("is_fifo"):
-        yield (
-            ("spec", "dequeueStrategy"),
-            "Volcano v1.15 does not read `dequeueStrategy`, so later jobs still pass one that "
-            "does not fit.",
-            "Remove it.",
-        )
+        cause = "Volcano v1.15 does not read `dequeueStrategy`"
+        text = f"{cause}, so later jobs still pass one that does not fit."
+        yield ("spec", "dequeueStrategy"), text, "Remove it."
     plugins = setup.tuning.get("plugins", "nodegroup").split()
     if queue.raw_fields.get("has_affinity") and "nodegroup" not in plugins:
         text = "Without the nodegroup plugin, its `affinity` keeps no job off any node."

@@ -97,15 +97,15 @@ def quota_out_of_order(context: RuleContext) -> Iterator[FindingRecord]:
 )
 def children_above_parent(context: RuleContext) -> Iterator[FindingRecord]:
     hierarchy, queues = context.hierarchy, context.cluster_state.queues
-    # By queue and resource, this holds the nearest capability at or above it, and whose that is.
+    # By queue and resource, this holds the nearest capability up the tree, and whose that is.
     nearest: dict[QueueKey | None, dict[str, tuple[Decimal, str]]] = {}
     for queue in (queues[key] for key in hierarchy.top_down if key.name != ROOT):
-        above = nearest.get(hierarchy.parent.get(queue.key), {})
+        inherited = nearest.get(hierarchy.parent.get(queue.key), {})
         written = field_amounts(queue, "capability").items()
         caps = {name: cap for name, cap in written if cap > 0 or name not in _UNLIMITED_AT_0}
-        nearest[queue.key] = above | {name: (cap, queue.name) for name, cap in caps.items()}
-        for name in caps.keys() & above.keys():
-            limit, ancestor = above[name]
+        nearest[queue.key] = inherited | {name: (cap, queue.name) for name, cap in caps.items()}
+        for name in caps.keys() & inherited.keys():
+            limit, ancestor = inherited[name]
             if caps[name] > limit:
                 harm = "Volcano refuses that from v1.14."
                 if not limit:
@@ -124,6 +124,7 @@ def children_above_parent(context: RuleContext) -> Iterator[FindingRecord]:
 def _sums_above_parent(
     parent: QueueRecord, children: list[QueueRecord], field: str
 ) -> Iterator[FindingRecord]:
+    """Yield a finding for each resource whose sum over the children exceeds the parent's."""
     limits = field_amounts(parent, field)
     shares = {child.name: field_amounts(child, field) for child in children}
     in_force = add_up(shares[child.name] for child in children if not shows_saved_quota(child))
