@@ -40,7 +40,7 @@ def misspelt() -> dict[str, str]:
 
 
 def text_matching(name: str, pattern: str, form: str, default: str = "") -> str:
-    """Return the value if it has the `form`. The error leaves it out, as it may be a secret."""
+    """Return a variable that matches `pattern`. The error omits the value, as it may be secret."""
     value = text(name, default)
     if value and not re.fullmatch(pattern, value):
         raise ImproperlyConfigured(f"{name} must be {form}.")
@@ -89,7 +89,7 @@ def server_url(name: str, *schemes: str) -> SplitResult:
 
 
 def redis_url(name: str) -> str:
-    """Spell out the TLS options. Given none, Celery would not verify the server's certificate."""
+    """Return the URL with explicit TLS options, without which Celery verifies no certificate."""
     parts = server_url(name, "redis", "rediss")
     options = dict(parse_qsl(parts.query))
     # Celery takes any of these options as a wish for TLS, whatever the scheme.
@@ -204,6 +204,7 @@ def stored_secret(path: Path) -> str:
 
 
 def database(sqlite_file: Path) -> dict[str, Any]:
+    """Return Django's database settings for DATABASE_URL, or else for the SQLite file."""
     address = _url("DATABASE_URL", "postgres", "postgresql", "sqlite")
     config: dict[str, Any] = {"ENGINE": "django.db.backends.sqlite3", "NAME": sqlite_file}
     if address:

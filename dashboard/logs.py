@@ -59,7 +59,7 @@ class JsonFormatter(json.JsonFormatter):
         super().__init__(fields, rename_fields=names, timestamp="time")
 
     def process_log_record(self, log_data: dict[str, Any]) -> dict[str, Any]:
-        """Libraries attach whole requests and tasks, so only the known fields are kept."""
+        """Keep only the known fields, as libraries attach whole requests and tasks."""
         kept = filter(log_data.get, ("level", "logger", "message", "exception"))
         fields = {name: without_secrets(str(log_data[name])) for name in kept}
         return {"time": log_data["time"], **fields}

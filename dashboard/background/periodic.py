@@ -39,7 +39,7 @@ def logging_failures(name: str) -> Iterator[None]:
 
 
 def poll_if_due(target: PollTarget) -> None:
-    """Poll, and run the timed actions. A second call soon after, as from two beats, is skipped."""
+    """Poll a cluster and run its timed actions, unless it was polled just before."""
     cluster = cluster_for(target)
     earlier_error = cluster.error
     with _explaining_refusal(cluster):
@@ -53,7 +53,7 @@ def poll_if_due(target: PollTarget) -> None:
 
 
 def act_if_due(target: PollTarget) -> None:
-    """Run the timed actions where workers poll, as those may not have actions switched on."""
+    """Run a cluster's timed actions in `serve`, as Celery's workers may have actions off."""
     cluster = cluster_for(target)
     if _is_not_current(cluster):
         _look_for_write_failure(cluster)
@@ -65,7 +65,7 @@ def _is_not_current(cluster: Cluster) -> bool:
 
 
 def _look_for_write_failure(cluster: Cluster) -> None:
-    """Try a write here, since a worker that cannot write has no way to tell another machine."""
+    """Try a database write, since a worker that cannot write has no way to report that."""
     with _explaining_refusal(cluster):
         try:
             try_to_write()
@@ -80,7 +80,7 @@ def _look_for_write_failure(cluster: Cluster) -> None:
 
 @contextmanager
 def _explaining_refusal(cluster: Cluster) -> Iterator[None]:
-    """Show the refusal as the cluster's error, unless the later release keeps it up to date."""
+    """Show a refused database write as the cluster's error, unless a later release polls it."""
     try:
         yield
     except WritesRefused as refusal:

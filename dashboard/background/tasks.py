@@ -135,16 +135,16 @@ class PollScheduler(Scheduler):
         self._due_at: dict[str, float] = {}
         self._repeat("tidy", tidy_history.name, (), TIDY_SECONDS, first_after=TIDY_SECONDS)
         try:
-            interval, polled = settings.POLL_SECONDS, poll_targets()
+            interval, targets = settings.POLL_SECONDS, poll_targets()
         except KubeError as error:
             logger.error("Beat has no cluster to poll. %s", error)
             sys.exit(1)
-        for index, target in enumerate(polled):  # Clusters take turns, which spreads the load.
-            delay = interval * (1 - index / len(polled))
+        for index, target in enumerate(targets):  # Clusters take turns, which spreads the load.
+            delay = interval * (1 - index / len(targets))
             self._repeat(f"poll {target.name}", poll_cluster.name, tuple(target), interval, delay)
 
     def tick(self, *_: Any, **__: Any) -> float:
-        """Send what is due, and return the seconds until the next task is."""
+        """Send the tasks that are due, and return the seconds until the next one is."""
         for name, interval in self._intervals.items():
             if not 0 < self._due_at[name] - time.monotonic() <= interval:
                 self._due_at[name] = time.monotonic() + interval

@@ -29,8 +29,8 @@ def simulated_clusters(host: str = "127.0.0.1", port: int = 0) -> Iterator[dict[
     """Run the clusters, write their kubeconfig, and yield their URLs by name.
 
     The first listens on `port`, and the others on any free one."""
-    others = Cluster.objects.exclude(context__in=[demo.context for demo in CLUSTERS])
-    if others.filter(~Q(context="") | Q(name__in=_NAMES)).exists():
+    non_demo = Cluster.objects.exclude(context__in=[demo.context for demo in CLUSTERS])
+    if non_demo.filter(~Q(context="") | Q(name__in=_NAMES)).exists():
         advice = "Give the demo a database of its own."
         raise NotConfigured(f"This database holds a real cluster. {advice}")
     today = timezone.now()

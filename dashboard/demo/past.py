@@ -19,7 +19,7 @@ from dashboard.models import Cluster
 from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.readers import parse_object
 
-_GPUS = ("resourceGroups", 0, "flavors", 0, "resources", 0)
+_GPU_QUOTA = ("resourceGroups", 0, "flavors", 0, "resources", 0, "nominalQuota")
 WEEK = timedelta(days=7, hours=1)
 # Each pair is an age, and the interval of polls up to that age. So every chart has enough points.
 _STEPS = (
@@ -31,7 +31,7 @@ _OUTAGE = timedelta(hours=52), timedelta(hours=54)  # Between these ages, no pol
 
 
 class PastEdit(NamedTuple):
-    """For a while, one field of a spec was not what it is today."""
+    """Describes a period in which one field of a spec had another value than today."""
 
     kind: str
     name: str
@@ -43,13 +43,11 @@ class PastEdit(NamedTuple):
 
 
 EDITS = (
-    PastEdit("ClusterQueue", "vision", (*_GPUS, "nominalQuota"), "16", 999, 110),
+    PastEdit("ClusterQueue", "vision", _GPU_QUOTA, "16", 999, 110),
     PastEdit("ClusterQueue", "vision", ("stopPolicy",), "Hold", 86, 78, "kubectl-patch"),
-    PastEdit(
-        "ClusterQueue", "search", (*_GPUS, "nominalQuota"), "24", 999, 110, "argocd-controller"
-    ),
-    PastEdit("ClusterQueue", "pretraining", (*_GPUS, "nominalQuota"), "80", 136, 100),
-    PastEdit("ClusterQueue", "alignment", (*_GPUS, "nominalQuota"), "8", 136, 100),
+    PastEdit("ClusterQueue", "search", _GPU_QUOTA, "24", 999, 110, "argocd-controller"),
+    PastEdit("ClusterQueue", "pretraining", _GPU_QUOTA, "80", 136, 100),
+    PastEdit("ClusterQueue", "alignment", _GPU_QUOTA, "8", 136, 100),
     PastEdit("ClusterQueue", "evals", ("cohortName",), "research", 999, 124, "helm"),
     PastEdit("ClusterQueue", "etl", ("stopPolicy",), "HoldAndDrain", 20, 17, "kubectl-patch"),
     PastEdit("ClusterQueue", "ads", ("preemption", "withinClusterQueue"), "LowerPriority", 150, 96),
@@ -85,6 +83,7 @@ class Editor:
 def store_past(
     cluster: Cluster, scheduler: Scheduler, controller: Controller, today: datetime
 ) -> None:
+    """Simulate the last week, and commit a poll at each poll time outside the outage."""
     version, editor, was_down = 0, Editor(controller.store, today), False
     for at in poll_times(today):
         controller.run_until(at)
@@ -107,7 +106,7 @@ def poll_times(today: datetime) -> Iterator[datetime]:
 
 
 def readings_since(scheduler: Scheduler, store: Store, version: int) -> Iterator[Reading]:
-    """Yield what a poll would read of each kind, if the last one had ended at that version."""
+    """Yield what a poll would read of each kind, if the last poll had ended at `version`."""
     for source in scheduler.sources:
         reading = Reading(scheduler, source)
         reading.changes.complete = not version

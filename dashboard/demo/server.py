@@ -208,29 +208,30 @@ class Handler(BaseHTTPRequestHandler):
         raise StatusError(404, f'{kind.full_plural} "{name}" not found')
 
     def _list(self, kind: Kind, namespace: str, query: dict[str, str]) -> Json:
+        """Return one page of a list, and keep the other pages under a continue token."""
         unfinished = self.server.unfinished_lists
         if "continue" not in query:
             items, version = self.server.store.all(kind_key(kind.group, kind.name))
-            stored = {item["metadata"]["uid"] for item in items}
+            stored_uids = {item["metadata"]["uid"] for item in items}
             unstored = self.server.unstored(kind, namespace)
-            items += [item for item in unstored if item["metadata"]["uid"] not in stored]
+            items += [item for item in unstored if item["metadata"]["uid"] not in stored_uids]
             items = [item for item in items if _is_selected(item, namespace, query)]
-        elif rest := unfinished.pop(query["continue"], None):
-            items, version = rest
+        elif remainder := unfinished.pop(query["continue"], None):
+            items, version = remainder
         else:
             raise StatusError(410, "the continue token has expired")
         limit, token = int(query.get("limit", 0)) or len(items), ""
         if len(items) > limit:
             unfinished[token := secrets.token_hex()] = items[limit:], version
-            for old in list(unfinished)[:-_LISTS_KEPT]:
-                unfinished.pop(old, None)
+            for old_token in list(unfinished)[:-_LISTS_KEPT]:
+                unfinished.pop(old_token, None)
         metadata = {"resourceVersion": str(version), "continue": token}
         return {"kind": f"{kind.name}List", "metadata": metadata, "items": items[:limit]}
 
     def _watch(self, kind: Kind, version: int, seconds: int) -> Iterable[Json]:
         end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0:
-            events = self.server.store.events_after(kind_key(kind.group, kind.name), version, left)
+        while (wait := end - time.monotonic()) > 0:
+            events = self.server.store.events_after(kind_key(kind.group, kind.name), version, wait)
             if events is None:
                 expired = StatusError(410, "too old resource version")
                 yield {"type": "ERROR", "object": expired.status}

@@ -24,7 +24,7 @@ def timestamp(time: datetime) -> str:
 
 
 class Store:
-    """Stored objects are replaced, never changed, so a reader may keep one."""
+    """Holds versioned objects. They are replaced, never changed, so a reader may keep one."""
 
     def __init__(self, created_at: datetime) -> None:
         self.lock = Condition()
@@ -45,7 +45,7 @@ class Store:
             return list(self._objects[kind].values()), events[-1].version if events else 1
 
     def events_after(self, kind: str, version: int, wait: float = 0) -> list[StoredEvent] | None:
-        """Return the later events, or None if some are forgotten. Wait `wait` seconds for one."""
+        """Return events after `version`, or None if some are lost. `wait` is in seconds."""
         with self.lock:
             events = self._events[kind]
             self.lock.wait_for(lambda: events and events[-1].version > version, wait)
@@ -57,8 +57,9 @@ class Store:
         """Create or update an object, and keep the stored metadata that `new` lacks."""
         with self.lock:
             old = self._objects[_kind_key(new)].get(_object_key(new))
-            made = {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp(self._created_at)}
-            self.replace(new | {"metadata": (old["metadata"] if old else made) | new["metadata"]})
+            initial = {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp(self._created_at)}
+            base_metadata = old["metadata"] if old else initial
+            self.replace(new | {"metadata": base_metadata | new["metadata"]})
 
     def put_status(self, kind: str, namespace: str, name: str, status: Json) -> None:
         with self.lock:

@@ -47,8 +47,8 @@ def apply_patch(old: Json, media_type: str, patch: Any, *, of_status: bool) -> J
     else:
         raise StatusError(415, f"the simulated cluster takes no patch of type {media_type!r} here")
     _check_identity(old["metadata"], new.get("metadata", {}))
-    rest, with_status = (old, new) if of_status else (new, old)
-    status = {"status": with_status["status"]} if "status" in with_status else {}
+    rest, status_source = (old, new) if of_status else (new, old)
+    status = {"status": status_source["status"]} if "status" in status_source else {}
     metadata = {key: value for key, value in rest["metadata"].items() if value != {}}
     return {key: rest[key] for key in rest if key != "status"} | status | {"metadata": metadata}
 
@@ -58,9 +58,8 @@ def _check_identity(old: Json, new: Json) -> None:
         raise StatusError(409, f"{old['name']!r} has been modified since that version was read")
     for field in ("uid", "name", "namespace"):
         if new.get(field) != old.get(field):
-            raise StatusError(
-                422, invalid_value(f"metadata.{field}", new.get(field), "field is immutable")
-            )
+            message = invalid_value(f"metadata.{field}", new.get(field), "field is immutable")
+            raise StatusError(422, message)
 
 
 def _apply_merge_patch(old: Any, patch: Any) -> Any:
@@ -123,14 +122,14 @@ def with_managed_fields(manager: str, old: Json, new: Json, at: datetime) -> Jso
     """Return `new` with `managedFields` in which the manager owns the fields that it changed."""
     before, after = old.get("spec", {}), new.get("spec", {})
     changed = {f"f:{name}" for name in {*before, *after} if before.get(name) != after.get(name)}
-    owned = {
+    fields_by_owner = {
         (entry["manager"], entry["time"]): entry["fieldsV1"]["f:spec"].keys() - changed
         for entry in old["metadata"].get("managedFields", ())
     }
     written = changed & {f"f:{name}" for name in after}
-    owned.setdefault((manager, timestamp(at)), set()).update(written)
+    fields_by_owner.setdefault((manager, timestamp(at)), set()).update(written)
     entries = []
-    for (name, time), fields in owned.items():
+    for (name, time), fields in fields_by_owner.items():
         if fields:
             entry = {"manager": name, "operation": "Update", "time": time, "fieldsType": "FieldsV1"}
             spec: Json = {field: {} for field in sorted(fields)}

@@ -39,17 +39,18 @@ def has_failed(checks: Iterable[Check]) -> bool:
 
 
 def check_proxy() -> Iterator[Check]:
+    """Say which headers sign a user in by proxy, and warn of unsafe or useless settings."""
     if not settings.PROXY_USER_HEADER:
         return
     groups, networks = settings.PROXY_GROUPS_HEADER, settings.TRUSTED_PROXIES
-    taken = f"and their groups from {groups}" if groups else "with no groups"
-    headers = f"the user from {settings.PROXY_USER_HEADER}, {taken}"
+    groups_phrase = f"and their groups from {groups}" if groups else "with no groups"
+    headers = f"the user from {settings.PROXY_USER_HEADER}, {groups_phrase}"
     senders = join_all(map(str, networks))
     yield ok(f"Sign-in by proxy takes {headers}, on connections from {senders}.")
     remote = (network for network in networks if not network.is_loopback)
-    if wide := [str(network) for network in remote if network.num_addresses > 1]:
+    if wide_networks := [str(network) for network in remote if network.num_addresses > 1]:
         yield limited(
-            f"Whatever can connect from {join_all(wide)} can be any user. Narrow "
+            f"Whatever can connect from {join_all(wide_networks)} can be any user. Narrow "
             "QUEUEDECK_TRUSTED_PROXIES to the proxy, unless a firewall or an enforced "
             "NetworkPolicy, such as the chart's, keeps all else out."
         )

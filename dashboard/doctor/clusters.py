@@ -86,11 +86,11 @@ def _probe_sources(client: Client, installation: Installation, versions: _Versio
 
 
 def _check_source(installation: Installation, source: Source, probe: Probe, is_used: bool) -> Check:
-    """Say what polls make of the probe's result. They fail only over a scheduler that they use."""
+    """Turn a probe of one kind into a check. Only a scheduler that polls use can fail one."""
     named = source.only_object(installation.cluster.options(installation.adapter))
     listing = Right("list and watch", source.kind, installation.cluster.namespace)
     right = Right("get", source.kind, *named) if named else listing
-    fails = source.is_vital
+    stops_polls = source.is_vital
     match probe.access:
         case ProbeResult.GRANTED:
             return ok(f"Granted: {right}.")
@@ -100,9 +100,9 @@ def _check_source(installation: Installation, source: Source, probe: Probe, is_u
             text = f"Missing: {listing._replace(verb='watch')}, which follows the first list."
         case ProbeResult.BROKEN:
             text = f"Cannot read {source.kind.full_plural}. {probe.error}"
-            fails = source.affects_stats
+            stops_polls = source.affects_stats
     text += f" Lost without it: {source.loss}."
-    return failed(text) if fails and is_used else limited(text)
+    return failed(text) if stops_polls and is_used else limited(text)
 
 
 def _probe(client: Client, watch: Right, version: str, named: tuple[str, str] | None) -> Probe:
@@ -146,6 +146,7 @@ def _check_rbac(client: Client, cluster: Cluster, served: list[Scheduler]) -> _C
 
 
 def _check_rbac_names(cluster: Cluster) -> _Checks:
+    """Say under which user and group names RBAC is asked about those who sign in."""
     names, groups = {}, f"{rbac.groups_prefix(cluster)}<group>"
     if settings.OIDC_CLIENT:
         issuer = settings.OIDC_CLIENT["settings"]["server_url"]
@@ -181,7 +182,7 @@ def _check_lookups(client: Client, schedulers: Sequence[Scheduler], namespace: s
 
 
 def check_cluster(cluster: Cluster, context: str) -> list[Check]:
-    """Run all checks on the stored cluster of that name, or on a blank one. Store nothing."""
+    """Check the connection, schedulers, rights and a trial poll of a cluster. Store nothing."""
     checks: list[Check] = []
     try:
         require_polled(cluster, context)
@@ -285,10 +286,10 @@ def _try_poll(cluster: Cluster, uid: str, probes: Sequence[_Probes]) -> list[Che
     if not (uid and cluster.uid):
         fetch.require_same_queues(cluster, client.server, readings)
     results = (result for by_source in probes for result in by_source.items())
-    reported = {source for source, probe in results if probe.access != ProbeResult.GRANTED}
+    already_reported = {source for source, probe in results if probe.access != ProbeResult.GRANTED}
     by_refusal: defaultdict[str, list[Source]] = defaultdict(list)
     for reading in readings:
-        if reading.refusal and reading.source not in reported:
+        if reading.refusal and reading.source not in already_reported:
             by_refusal[reading.refusal].append(reading.source)
     checks = []
     for refusal, sources in by_refusal.items():

@@ -92,9 +92,9 @@ class Client:
 
     def lines(self, path: str, query: Query, *, quiet_for: float) -> Generator[bytes, None, None]:
         """Yield the lines of a stream, which may be silent `quiet_for` seconds past the timeout."""
-        rest = b""
+        partial_line = b""
         for chunk in self._send("GET", path, query, quiet_for=quiet_for):
-            *lines, rest = (rest + chunk).split(b"\n")
+            *lines, partial_line = (partial_line + chunk).split(b"\n")
             yield from filter(None, lines)
 
     def write(self, method: str, path: str, query: Query, body: Body, content_type: str) -> None:
@@ -127,6 +127,7 @@ class Client:
         quiet_for: float = 0,
         retry: bool = True,
     ) -> Generator[bytes, None, None]:
+        """Send one request, with sign-in and retries, and yield the answer's body in chunks."""
         url = self.server + path
         if query:
             url += f"?{urlencode(query, safe='/', quote_via=quote)}"

@@ -110,7 +110,7 @@ def _is_reached_directly(server: Address) -> bool:
 
 
 def _matches_no_proxy(rule: str, server: Address) -> bool:
-    """A rule of NO_PROXY is `*`, a CIDR block, or an address or domain with an optional port."""
+    """Match a NO_PROXY rule: `*`, a CIDR block, or an address or domain with an optional port."""
     if rule == "*":
         return True
     ip = _parse_ip(server.host)
@@ -217,9 +217,8 @@ def load_client_certificate(context: ssl.SSLContext, certificate: str, key: str)
             # OpenSSL has one security level for both sides, so to allow these would also let a
             # server with a weak certificate pass.
             if error.reason in ("EE_KEY_TOO_SMALL", "CA_KEY_TOO_SMALL", "CA_MD_TOO_WEAK"):
-                return (
-                    f"The certificate is too weak for OpenSSL ({error.reason}). Get one with an "
-                    "elliptic-curve key or an RSA key of 2048 bits or more, signed with SHA-256."
-                )
+                problem = f"The certificate is too weak for OpenSSL ({error.reason})."
+                strong_key = "an elliptic-curve key or an RSA key of 2048 bits or more"
+                return f"{problem} Get one with {strong_key}, signed with SHA-256."
             return "They must be a pair in PEM, and the key must not be encrypted."
     return ""

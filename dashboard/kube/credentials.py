@@ -118,11 +118,11 @@ def load_credentials(kubeconfig: str, context: str) -> Credentials:
     if "://" not in cluster.server:
         # This means plain HTTP, which the author may not know, so send no credentials.
         user = UserConfig()
-    basic = endpoint.server.basic_authorization
-    if not basic and user.username and not (user.token or user.token_file):
-        basic = basic_authorization(user.username.encode(), user.password.encode())
-    if basic:
-        headers.append(("Authorization", basic))
+    basic_header = endpoint.server.basic_authorization
+    if not basic_header and user.username and not (user.token or user.token_file):
+        basic_header = basic_authorization(user.username.encode(), user.password.encode())
+    if basic_header:
+        headers.append(("Authorization", basic_header))
     credentials = Credentials(endpoint, tuple(headers), password=user.password)
     if plugin := _plugin(user, user_folder):
         return replace(credentials, plugin=plugin, cluster=_cluster_info(cluster, endpoint))
@@ -265,6 +265,7 @@ def _plugin(user: UserConfig, folder: Path) -> Plugin | None:
 
 
 def _cluster_info(cluster: ClusterConfig, endpoint: Endpoint) -> dict[str, Any]:
+    """Return the `spec.cluster` of the ExecCredential that an exec plugin is given."""
     fields = {
         "server": cluster.server,
         "tls-server-name": cluster.tls_server_name,
@@ -369,7 +370,7 @@ _sessions: dict[bytes, PluginSession] = {}
 
 
 def session_for(credentials: Credentials) -> FileSession | PluginSession:
-    """Return the session. That of a plugin outlives the client, so that not every poll runs it."""
+    """Return the source of credentials. A plugin's is cached, so that not every poll runs it."""
     if credentials.plugin is None:
         return FileSession(credentials.static, credentials.token_file)
     arguments = credentials.plugin, credentials.cluster or {}

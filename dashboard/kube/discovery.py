@@ -43,12 +43,12 @@ class _APIResourceList(Struct):
 
 
 def served_versions(client: Client, kinds: Collection[Kind]) -> dict[Kind, str]:
-    """Return for each served kind the version that the server prefers, of those we can read."""
+    """Return, for each served kind, the server's preferred version among those we can read."""
     served = {kind: kind.versions[0] for kind in kinds if kind.is_built_in}
     for group in client.get(_APIGroupList, "/apis").groups:
-        members = [kind for kind in kinds if kind.group == group.name]
+        in_group = [kind for kind in kinds if kind.group == group.name]
         for version in (entry.version for entry in (group.preferred, *group.versions) if entry):
-            wanted = [kind for kind in members if version in kind.versions and kind not in served]
+            wanted = [kind for kind in in_group if version in kind.versions and kind not in served]
             if wanted:
                 resources = client.get(_APIResourceList, api_path(group.name, version)).resources
                 plurals = {resource.name for resource in resources}

@@ -52,9 +52,9 @@ def read_documents(path: Path) -> Iterator[Document]:
     with suppress(msgspec.DecodeError, RecursionError, KeyError, UnicodeDecodeError):
         fields = msgspec.json.decode(data, type=dict[str, Raw])
         items = msgspec.json.decode(fields.pop("items"), type=list[Raw])
-        rest = {name: parse_item(raw, 1) for name, raw in fields.items()}
-        if str(rest["kind"]).endswith("List"):
-            return iter([Document(rest | {"items": items}, is_whole=True)])
+        list_fields = {name: parse_item(raw, 1) for name, raw in fields.items()}
+        if str(list_fields["kind"]).endswith("List"):
+            return iter([Document(list_fields | {"items": items}, is_whole=True)])
     return parse_documents(_decode(data))
 
 
@@ -138,6 +138,7 @@ def _read(path: Path) -> bytearray:
 
 
 def _check_depth(document: Any, most_levels: int = MAX_LEVELS) -> None:
+    """Refuse a document that is nested deeper than `most_levels`, one level at a time."""
     level = [document] if type(document) in _NESTING else []
     for _ in range(most_levels):
         contents = (parent.values() if type(parent) is dict else parent for parent in level)
@@ -215,6 +216,7 @@ def _scalar(loader: Any, event: yaml.ScalarEvent) -> Any:
 
 
 def _mapping(node: _YamlCollection) -> dict[str, Any]:
+    """Build a dict from alternating keys and values. Apply `<<` merges, and refuse repeats."""
     mapping: dict[str, Any] = {}
     merged: dict[str, Any] = {}
     for key, value, line in zip(node.values[::2], node.values[1::2], node.lines[::2], strict=True):
@@ -262,21 +264,21 @@ class _OpenCollection:
 
 def find_lines(text: str, paths: Collection[DocumentPath]) -> dict[DocumentPath, int]:
     """Return the line of each path. A field that is absent or from an alias gets its parent's."""
-    wanted = {path[:length] for path in paths for length in range(1, len(path) + 1)}
+    prefixes = {path[:length] for path in paths for length in range(1, len(path) + 1)}
     lines: dict[DocumentPath, int] = {(): 1}
     stack = [_OpenCollection((), is_mapping=False)]
     read_tokens = _json_tokens if _STARTS_AS_JSON.match(text) else _yaml_tokens
     with suppress(yaml.YAMLError, ValueError):  # The documents ahead of a broken one count.
         for token, value, line in read_tokens(text):
             if token is _Token.END:
-                stack[1:] = stack[1:-1]
+                stack[1:] = stack[1:-1]  # Close the innermost collection, but never the root.
                 continue
             parent = stack[-1]
             if parent.is_mapping and parent.children % 2 == 0:
                 parent.key = value
             path = (*parent.path, parent.key if parent.is_mapping else parent.children)
             parent.children += 1
-            if path in wanted:
+            if path in prefixes:
                 lines.setdefault(path, line)
             if token is not _Token.SCALAR:
                 stack.append(_OpenCollection(path, token is _Token.MAPPING))
@@ -332,7 +334,8 @@ def _objects(document: Any, defaults: dict[str, Any], is_whole: bool) -> Iterato
         case {"kind": str(kind), "items": list() | None as items} if kind.endswith("List"):
             # The items of a raw list of a built-in kind do not repeat it.
             defaults = {"apiVersion": document.get("apiVersion"), "kind": kind.removesuffix("List")}
-            yield from _objects(items or [], defaults, is_whole or list(document)[-1] != "items")
+            has_field_after_items = list(document)[-1] != "items"  # So no item was cut off.
+            yield from _objects(items or [], defaults, is_whole or has_field_after_items)
         case {"apiVersion": _, "items": _}:
             # kubectl writes the kind last, so YAML that was cut is valid but lacks it.
             raise DumpError("is cut short: its list of items does not end in `kind: List`")

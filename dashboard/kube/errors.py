@@ -13,7 +13,7 @@ _MAX_CHARACTERS = 600
 
 
 class Confidential(Struct, frozen=True):
-    """Its fields hold credentials, so its `repr` shows none of them."""
+    """Holds credentials, and so shows none of its fields in its `repr`."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({HIDDEN})"

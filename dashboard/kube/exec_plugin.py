@@ -65,6 +65,7 @@ class Plugin(Confidential, rename="camel", frozen=True):
         return [argument or "" for argument in self.args]
 
     def run(self, cluster: dict[str, Any], timeout: float) -> Credential:
+        """Run the plugin and return the credential that it prints, or raise PluginFailed."""
         if self.interactive_mode == "Always":
             problem = "needs a terminal, which a poller cannot give it. If it can do without,"
             advice = "set its interactiveMode to IfAvailable; else use a service account's token."
@@ -94,12 +95,12 @@ class Plugin(Confidential, rename="camel", frozen=True):
 
     def _secrets(self, environment: dict[str, str]) -> Iterator[str]:
         """Return the values of the variables and flags whose names say that they are secret."""
-        named = list(environment.items())
+        names_and_values = list(environment.items())
         for argument, following in zip_longest(self.arguments, self.arguments[1:], fillvalue=""):
             if argument.startswith("-"):
                 flag, has_value, value = argument.partition("=")
-                named.append((flag, value if has_value else following))
-        return (value for name, value in named if _NAMES_A_SECRET.search(name))
+                names_and_values.append((flag, value if has_value else following))
+        return (value for name, value in names_and_values if _NAMES_A_SECRET.search(name))
 
     def _start(
         self, environment: dict[str, str], output: IO[bytes], errors: IO[bytes]
@@ -167,7 +168,7 @@ def _size(file: IO[bytes]) -> int:
 
 
 def _end_of_stderr(errors: IO[bytes], secrets: list[str]) -> str:
-    """Hide the secrets before cutting, as a cut could leave a piece too short to recognise."""
+    """Return the end of stderr. Redact first, as a cut could make a secret unrecognisable."""
     errors.seek(max(0, _size(errors) - 10 * _MAX_STDERR_SHOWN))
     text = redact(errors.read(10 * _MAX_STDERR_SHOWN).decode(errors="replace"), secrets)
     return one_line(text[-_MAX_STDERR_SHOWN:])

@@ -125,20 +125,17 @@ def read_kubeconfig(paths: str) -> Kubeconfig:
 
 
 def _add_entries(
-    merged: dict[str, NamedEntry[T]],
-    items: Iterable[_ListItem | None],
-    entry_type: type[T],
-    path: Path,
+    merged: dict[str, NamedEntry[T]], items: Iterable[_ListItem | None], schema: type[T], path: Path
 ) -> None:
     contents: dict[str, list[Any]] = {}
     for item in filter(None, items):
-        contents.setdefault(str(item.name), []).append(getattr(item, _noun(entry_type)))
+        contents.setdefault(str(item.name), []).append(getattr(item, _noun(schema)))
     for name, content in contents.items():
-        merged.setdefault(name, NamedEntry(entry_type, name, path, content))
+        merged.setdefault(name, NamedEntry(schema, name, path, content))
 
 
 def _read_file(path: Path) -> _KubeconfigFile | None:
-    """Return None if the file is missing. No error is chained, as PyYAML's would quote secrets."""
+    """Parse a kubeconfig, if it exists. No error is chained, as PyYAML's would quote secrets."""
     try:
         data = _read_pipe(path) if path.is_fifo() else path.read_bytes()
         return msgspec.convert(next(yaml.load_all(data, _Loader), None) or {}, _KubeconfigFile)

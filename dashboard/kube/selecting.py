@@ -27,6 +27,7 @@ class Selected(NamedTuple):
 
 
 def list_selected(client: Client, version: str, selection: Selection) -> Selected:
+    """List up to MAX_OBJECTS matching objects, and tell whether the cluster has more."""
     kind, namespace, name, labels, fields = selection
     if kind.namespaced != bool(namespace):
         raise ValueError(f"{kind.plural} cannot be selected in the namespace {namespace!r}")
@@ -34,14 +35,14 @@ def list_selected(client: Client, version: str, selection: Selection) -> Selecte
     fields = f"metadata.name={name}" if name else fields
     query: Query = {"labelSelector": labels, "fieldSelector": fields, "limit": _PAGE_SIZE}
     items: list[Raw] = []
-    size = 0
+    bytes_read = 0
     for _ in range(MAX_OBJECTS // _PAGE_SIZE):
         given = {key: value for key, value in query.items() if value}
         data = client.get_at_most(_MAX_BYTES, path, given)
         page = client.decode(ListPage, data)
         items += page.items or ()
-        size += len(data)
+        bytes_read += len(data)
         query["continue"] = page.metadata.token
-        if not page.metadata.token or size > _MAX_BYTES // 2:
+        if not page.metadata.token or bytes_read > _MAX_BYTES // 2:
             break
     return Selected(items[:MAX_OBJECTS], bool(query["continue"]) or len(items) > MAX_OBJECTS)

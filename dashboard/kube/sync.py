@@ -24,8 +24,6 @@ WATCH_SECONDS = 3  # On a shorter watch, the server sends no bookmark.
 
 @dataclass
 class KindChanges(Generic[T]):
-    """Holds what one read of one kind found."""
-
     present: PackedList[T] = field(default_factory=PackedList)
     gone: list[T] = field(default_factory=list)  # The last state of each deleted object.
     complete: bool = False  # Whatever is not present is gone.
@@ -92,10 +90,10 @@ class KindReader(Generic[T]):
         changes, reached = caught_up
         if now - cursor.listed_at > RELIST_AFTER:
             with suppress(KubeError):  # It only checks the watches, so it can wait.
-                listed, listed_cursor = self._list(not_older_than, now)
-                listed.gone = changes.gone  # A list cannot tell how these ended.
-                listed.watched = changes.present
-                return listed, listed_cursor
+                full_list, listed_cursor = self._list(not_older_than, now)
+                full_list.gone = changes.gone  # A list cannot tell how these ended.
+                full_list.watched = changes.present
+                return full_list, listed_cursor
         return changes, replace(cursor, resource_version=reached)
 
     def _cached_version(self, *, retry: bool) -> int:
@@ -140,16 +138,16 @@ class KindReader(Generic[T]):
         while page.metadata.token:
             query = {"limit": PAGE_SIZE, "continue": page.metadata.token}
             # The server works on the next page while this one is parsed.
-            following = in_thread(self.client.get, ListPage, self._path, query)
+            next_page = in_thread(self.client.get, ListPage, self._path, query)
             present.extend(map(self.parse, page.items or ()))
-            page = following.result()
+            page = next_page.result()
         present.extend(map(self.parse, page.items or ()))
         reached = self._parse_version(page.metadata.resource_version)
         cursor = Cursor(self.client.server, self._path, reached, now)
         return KindChanges(present, complete=True), cursor
 
     def _watch(self, reached: int, target: int, latest: dict[str, tuple[bool, T]]) -> int:
-        """Record in `latest`, by UID, whether each object is gone, and its last state."""
+        """Put (is deleted, last state) in `latest` by UID, and return the version reached."""
         query: Query = {"watch": "true", "resourceVersion": reached}
         query |= {"allowWatchBookmarks": "true", "timeoutSeconds": WATCH_SECONDS}
         with closing(self.client.lines(self._path, query, quiet_for=WATCH_SECONDS)) as lines:

@@ -73,14 +73,14 @@ def _rule_context(
     groups = [_group(workload, queues) for workload in active]
     unreadable = frozenset(manifest.key for manifest in manifests if manifest.fault)
     kinds = {manifest.about.kind for manifest in manifests}
-    absent = {source.kind.name for source in reader.sources} - kinds
-    unnamed = {manifest.about.kind for manifest in manifests if not manifest.has_known_name}
+    absent_kinds = {source.kind.name for source in reader.sources} - kinds
+    unnamed_kinds = {manifest.about.kind for manifest in manifests if not manifest.has_known_name}
     admitted = (workload for workload in workloads if workload.state in HOLDING_STATES)
     held_flavors = {holding.flavor for workload in admitted for holding in workload.resources.held}
     return RuleContext(
         ClusterState(queues, groups, flavors, support, setup, unreadable=unreadable),
         is_live=False,
-        unseen={*absent, *unnamed, *repository.hidden_kinds},
+        unseen={*absent_kinds, *unnamed_kinds, *repository.hidden_kinds},
         defined_in=repository.defined_in,
         needed_flavors=repository.listed_flavors | held_flavors,
         occupants=occupants,
@@ -98,10 +98,10 @@ def _queues(reader: Reader, records: Sequence[QueueRecord]) -> dict[QueueKey, Qu
 
 
 def _group(workload: WorkloadRecord, queues: dict[QueueKey, QueueRecord]) -> WorkloadGroup:
-    local = queues.get(QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace))
-    cluster_queue = workload.cluster_queue or (local.parent if local else "")
-    where = workload.namespace, workload.local_queue, cluster_queue
-    return WorkloadGroup(*where, workload.state, workload.resources, 1, workload.scheduling_status)
+    local_queue = queues.get(QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace))
+    cluster_queue = workload.cluster_queue or (local_queue.parent if local_queue else "")
+    route = workload.namespace, workload.local_queue, cluster_queue
+    return WorkloadGroup(*route, workload.state, workload.resources, 1, workload.scheduling_status)
 
 
 class LocatedFinding(NamedTuple):
@@ -143,6 +143,7 @@ def check_files(files: Sequence[File], flags: Mapping[str, str]) -> LintResult:
 def _findings(
     reader: Reader, manifests: Manifests, flag: str, hidden_kinds: set[str], overlays: Overlays
 ) -> Iterator[_ManifestFinding]:
+    """Yield one scheduler's findings for every cluster in the files, each with its manifest."""
     for manifest in manifests:
         if manifest.fault and manifest.is_queue_object:
             yield manifest, manifest.fault

@@ -130,6 +130,7 @@ def split_into_clusters(manifests: Manifests, overlays: Overlays) -> Iterator[Ma
 
 
 def _environments_by_file(manifests: Manifests, overlays: Overlays) -> dict[File, Environments]:
+    """Return the environments, such as `dev` or `prod`, that each file's path names."""
     conflicts = (*_conflicting_files(manifests), *overlays)
     known = {name for files in conflicts for name in _diverging_names(set(map(_parts, files)))}
     paths = {file: _parts(file) for file in {manifest.file for manifest in manifests}}
@@ -164,15 +165,15 @@ def _conflicting_files(manifests: Manifests) -> Iterator[set[File]]:
     for manifest in manifests:
         if not ((source := manifest.source) and (source.kind.is_built_in or source.is_workload)):
             namesakes[manifest.key].append(manifest)
-    for first, *others in namesakes.values():
+    for first, *later_ones in namesakes.values():
         record = first.record
         is_queue = isinstance(record, QueueRecord) and record.level == Level.CLUSTER_QUEUE
         if any(
             (other.record != record if other.source else other.content != first.content)
             or (is_queue and other.file.path.parent != first.file.path.parent)
-            for other in others
+            for other in later_ones
         ):
-            yield {manifest.file for manifest in (first, *others)}
+            yield {manifest.file for manifest in (first, *later_ones)}
 
 
 def _diverging_names(paths: Iterable[PathParts]) -> Iterator[str]:

@@ -95,16 +95,17 @@ FORMATS = {"text": _text, "json": _json, "github": _github}
 
 
 def _summary(findings: list[LocatedFinding], sizes: dict[File, int], ignored: int) -> Iterator[str]:
+    """Yield a line for each skipped or empty file, and then the totals."""
     for file, size in sizes.items():
         if file.skipped:
             yield _printable(f"{file.name}: skipped, as it is {file.skipped}.")
         elif file.is_named and not (size or file.problem):
             yield _printable(f"{file.name}: no {TITLES} queue objects.")
-    unread = sum(1 for file in sizes if file.problem)
-    failure = f" {pluralize(unread, 'file')} could not be read." if unread else ""
+    failed = sum(1 for file in sizes if file.problem)
+    failure = f" {pluralize(failed, 'file')} could not be read." if failed else ""
     if not (objects := sum(sizes.values())):
-        read = len(sizes) - unread
-        why = f": no queue objects in {pluralize(read, 'file')}" if read or not unread else ""
+        read = len(sizes) - failed
+        why = f": no queue objects in {pluralize(read, 'file')}" if read or not failed else ""
         yield f"Nothing was checked{why}.{failure}"
         return
     severities = filter(None, (located.finding.severity for located in findings))

@@ -62,7 +62,7 @@ def _strings(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]
 
 
 def _breaking_placeholder(text: str, error_line: int) -> tuple[int, str] | None:
-    """If a template placeholder is why parsing stops at that line, return its line and text."""
+    """Return the line and text of a template placeholder that broke parsing at `error_line`."""
     lines = text.split("\n", error_line)[:error_line]
     start = max((index for index, line in enumerate(lines) if line.startswith("---")), default=0)
     for number, line in enumerate(lines[start:], start + 1):
@@ -74,8 +74,6 @@ def _breaking_placeholder(text: str, error_line: int) -> tuple[int, str] | None:
 
 
 class FileProblem(NamedTuple):
-    """Says why a file cannot be read."""
-
     file: str
     line: int | None
     message: str
@@ -125,6 +123,7 @@ def _visible(names: Iterable[str]) -> list[str]:
 
 
 def _read(file: File) -> None:
+    """Set the file's text and objects, or else why it is skipped or cannot be read."""
     try:
         file.text = read_text(file.path)
         for number, document in enumerate(parse_documents(file.text)):

@@ -41,10 +41,10 @@ def add_namespace_argument(parser: _ActionsContainer) -> None:
 
 def narrow_to_namespace(options: dict[str, Any]) -> None:
     """Apply `--namespace`, which takes the place of QUEUEDECK_NAMESPACE."""
-    name, *others = options.get("only_namespace") or [None]
+    name, *extra_names = options.get("only_namespace") or [None]
     if name is None:
         return
-    if others or not re.fullmatch(NAMESPACE_NAME, name):
+    if extra_names or not re.fullmatch(NAMESPACE_NAME, name):
         raise CommandError("--namespace takes the name of one namespace.")
     if settings.DEMO:
         raise CommandError("The demo takes no --namespace. Sign in to it as a member.")
@@ -57,7 +57,7 @@ def refuse_if_too_old(database: BaseDatabaseWrapper) -> None:
 
 
 def lacks_migrations(database: BaseDatabaseWrapper) -> bool:
-    """Raise CommandError if the database has a migration of a later release."""
+    """Tell whether migrations are due. Refuse a database that is too old or too new."""
     refuse_if_too_old(database)
     executor = MigrationExecutor(database)
     try:
@@ -132,6 +132,7 @@ class UserCommand(DatabaseCommand):
         add("--demo", action="store_true", help="a user of the demo")
 
     def prepare_user(self, options: dict[str, Any]) -> User:
+        """Get or create the user that the options name, and give them the role asked for."""
         name, namespaces, cluster = options["user"], options["namespace"], options["cluster"]
         role = options["role"] or (Role.MEMBER if namespaces else None)
         if (role == Role.MEMBER) != bool(namespaces):
@@ -164,7 +165,7 @@ class UserCommand(DatabaseCommand):
 
     def _require_effect(self, user: User, role: Role, cluster: str) -> None:
         """Refuse a role that would change nothing, as a stronger one on all clusters holds."""
-        stronger = Role.values[: Role.values.index(role)]
-        if wider := user.grants.filter(cluster="", role__in=stronger).first():
-            problem = f"{user} is {wider}, so being {role} on {cluster} would change nothing."
+        stronger_roles = Role.values[: Role.values.index(role)]
+        if broad_grant := user.grants.filter(cluster="", role__in=stronger_roles).first():
+            problem = f"{user} is {broad_grant}, so being {role} on {cluster} would change nothing."
             raise CommandError(f"{problem} Lower that role first, without --cluster.")

@@ -126,14 +126,12 @@ def _modification_times(source: Path) -> dict[str, int]:
 
 
 def _copy_failure(path: Path, error: Exception) -> CommandError:
-    return CommandError(
-        f"Cannot make a temporary copy of {path} in {tempfile.gettempdir()}: {error}. "
-        "TMPDIR sets that folder."
-    )
+    problem = f"Cannot make a temporary copy of {path} in {tempfile.gettempdir()}: {error}."
+    return CommandError(f"{problem} TMPDIR sets that folder.")
 
 
 def _check_release(path: Path, database: sqlite3.Connection) -> bool:
-    """Tell whether it has all of this release's migrations. Refuse it if it has later ones."""
+    """Tell whether the database is fully migrated. Refuse a foreign, too old or too new one."""
     tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
     if not tables >= _TABLES_OF_EVERY_RELEASE:
         raise CommandError(f"{path} is a SQLite database, but not one of Queuedeck.")
@@ -219,17 +217,17 @@ def _checked_integer(least: int, most: int, value: object) -> int:
 def refuse_unless_empty() -> None:
     """Raise CommandError if any table but the cache has a row that `migrate` has not put there."""
     ignored = {"django_migrations", "dashboard_cache", *_FILLED_BY_MIGRATE}
-    filled = []
+    tables_with_rows = []
     with connection.cursor() as cursor:
         for table in connection.introspection.table_names(cursor):
             if table not in ignored:
                 cursor.execute(f"SELECT 1 FROM {_quoted(table)} LIMIT 1")
                 if cursor.fetchone():
-                    filled.append(table)
-    if filled:
+                    tables_with_rows.append(table)
+    if tables_with_rows:
         raise CommandError(
             f"The database {connection.settings_dict['NAME']} is not empty: it has rows in "
-            f"{join_few(filled)}. Nothing was imported. Set DATABASE_URL, or for SQLite "
+            f"{join_few(tables_with_rows)}. Nothing was imported. Set DATABASE_URL, or for SQLite "
             "QUEUEDECK_HOME, to one that is new or that only `queuedeck migrate` has been run on."
         )
 
@@ -293,6 +291,7 @@ class Importer:
             raise CommandError(f"Cannot copy {name}: {reason}. Nothing was imported.") from error
 
     def _rows(self, model: Model, fields: list["models.Field[Any, Any]"]) -> Iterator[list[Any]]:
+        """Yield the table's rows with converted values, and count those that lose a NUL."""
         table = model._meta.db_table
         # SQLite would take a quoted name without its table for a text, if the column were missing.
         columns = ", ".join(f"{_quoted(table)}.{_quoted(field.column)}" for field in fields)
@@ -306,10 +305,9 @@ class Importer:
                 try:
                     row[index] = converted = convert(value)
                 except ValueError as error:
-                    raise CommandError(
-                        f"In the file's table {table}, {fields[index].column} of rowid {rowid} "
-                        f"{error}. Nothing was imported. Correct it with sqlite3, and try again."
-                    ) from error
+                    cell = f"In the file's table {table}, {fields[index].column} of rowid {rowid}"
+                    advice = "Nothing was imported. Correct it with sqlite3, and try again."
+                    raise CommandError(f"{cell} {error}. {advice}") from error
                 if isinstance(value, str) and len(converted) < len(value):
                     has_nul = True
             if has_nul:
@@ -331,20 +329,20 @@ class Importer:
         if not (key := model._meta.auto_field):
             return
         table = model._meta.db_table
-        (last,) = self._source.execute(
+        (last_id,) = self._source.execute(
             f"SELECT MAX(id) FROM (SELECT MAX({_quoted(key.column)}) AS id FROM {_quoted(table)} "
             "UNION SELECT seq FROM sqlite_sequence WHERE name = ?)",
             [table],
         ).fetchone()
-        if not last:
+        if not last_id:
             return
         with connection.cursor() as cursor:
             if connection.vendor == "sqlite":
                 cursor.execute("DELETE FROM sqlite_sequence WHERE name = %s", [table])
-                cursor.execute("INSERT INTO sqlite_sequence VALUES (%s, %s)", [table, last])
+                cursor.execute("INSERT INTO sqlite_sequence VALUES (%s, %s)", [table, last_id])
             else:
                 statement = "SELECT setval(pg_get_serial_sequence(%s, %s), %s)"
-                cursor.execute(statement, [_quoted(table), key.column, last])
+                cursor.execute(statement, [_quoted(table), key.column, last_id])
 
 
 def _quoted(name: str | None) -> str:

@@ -106,16 +106,13 @@ DURATION = MetricFamily("poll_duration_seconds", "Of the last poll.")
 POLLS = MetricFamily("polls_total", "Polls that have ended, well or not.")
 ERRORS = MetricFamily("poll_errors_total", "Polls that ended with an error.")
 OVERDUE = MetricFamily("overdue_actions", "Timed actions whose start or undo is late.")
-AVAILABLE = MetricFamily(
-    "quota_available", "What a queue could take now without preempting.", _QUOTA
-)
+_AVAILABLE_HELP = "What a queue could take now without preempting."
+AVAILABLE = MetricFamily("quota_available", _AVAILABLE_HELP, _QUOTA)
 LENT = MetricFamily("quota_lent", "A queue's own idle quota that it cannot have now.", _QUOTA)
-WAITING = MetricFamily(
-    "waiting_workloads", "By cause. Blocked ones never start by waiting alone.", _CAUSE
-)
-OLDEST = MetricFamily(
-    "oldest_wait_seconds", "Of a queue's pending and reserved workloads, at the last poll.", _QUEUE
-)
+_WAITING_HELP = "By cause. Blocked ones never start by waiting alone."
+WAITING = MetricFamily("waiting_workloads", _WAITING_HELP, _CAUSE)
+_OLDEST_HELP = "Of a queue's pending and reserved workloads, at the last poll."
+OLDEST = MetricFamily("oldest_wait_seconds", _OLDEST_HELP, _QUEUE)
 FINDINGS = MetricFamily("findings", "Open ones, less the silenced.", ("scheduler", "severity"))
 FAMILIES = [AGE, STALE, FAILING, DURATION, POLLS, ERRORS, OVERDUE]
 FAMILIES += [AVAILABLE, LENT, WAITING, OLDEST, FINDINGS]
@@ -167,23 +164,25 @@ def _quota_samples(installation: Installation) -> Iterator[Sample]:
 
 
 def _wait_samples(installation: Installation) -> Iterator[Sample]:
-    """Give workloads of a queue that does not exist an empty `queue`, so typos make no series."""
+    """Yield pending counts and oldest waits. Unknown queues share one label, to bound series."""
     scope, polled_at = installation.columns, installation.cluster.polled_at
     if not (installation.knows_workloads and polled_at):
         return
     queues = Queue.objects.filter(**scope, namespace="", deleted_at=None)
     tallies_by_queue = dict(PendingQueue.objects.filter(**scope).values_list("name", "tallies"))
     names = queues.values_list("name", flat=True) if installation.knows_queues else tallies_by_queue
-    known = {name: name for name in names}
+    label_by_queue = {name: name for name in names}
     counts: Counter[tuple[str, str, str]] = Counter()
     for name, tallies in tallies_by_queue.items():
         for tally in tallies:
-            counts[known.get(name, ""), tally.cause, str(tally.is_blocked).lower()] += tally.size
+            blocked = str(tally.is_blocked).lower()
+            counts[label_by_queue.get(name, ""), tally.cause, blocked] += tally.size
     yield from ((WAITING, labels, size) for labels, size in counts.items())
     states = set(UNSTARTED_STATES) - {WorkloadState.INACTIVE}
     waiting = Workload.objects.filter(**scope, state__in=states).exclude(waiting_since=None)
     oldest = waiting.values_list("cluster_queue").annotate(first=Min("waiting_since"))
-    longest = {known.get(name, ""): polled_at - since for name, since in oldest.order_by("-first")}
+    newest_first = oldest.order_by("-first")  # Of queues that share a label, the oldest wins.
+    longest = {label_by_queue.get(name, ""): polled_at - since for name, since in newest_first}
     for name, wait in longest.items():
         yield OLDEST, (name,), max(wait, timedelta()).total_seconds()
 
@@ -192,9 +191,9 @@ def _finding_samples(installation: Installation) -> Iterator[Sample]:
     if not (installation.is_reviewed and installation.knows_queues):
         return
     rows = Finding.objects.filter(Finding.has_status(FindingStatus.OPEN), **installation.columns)
-    sizes = dict(rows.exclude(first_seen_at=None).values_list("severity").annotate(Count("pk")))
+    counts = dict(rows.exclude(first_seen_at=None).values_list("severity").annotate(Count("pk")))
     for severity in Severity:
-        yield FINDINGS, (severity.value,), sizes.get(severity, 0)
+        yield FINDINGS, (severity.value,), counts.get(severity, 0)
 
 
 @login_not_required

@@ -83,7 +83,5 @@ class Server:
 
     def _open_requests(self) -> int:
         channels = list(self._server.active_channels.values())
-        return sum(
-            bool(channel.request or channel.requests or channel.total_outbufs_len)
-            for channel in channels
-        )
+        busy = (peer.request or peer.requests or peer.total_outbufs_len for peer in channels)
+        return sum(map(bool, busy))

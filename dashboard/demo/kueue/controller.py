@@ -78,7 +78,7 @@ class KueueController:
         return edited
 
     def _take_up_edits(self) -> None:
-        """Tell the model what was written to the store. A job stays there only until then."""
+        """Tell the model of edits to queues and jobs, and drop edited jobs from the store."""
         store, priorities, active = self.store, {}, {}
         edited_jobs = {
             stored["metadata"]["uid"]: stored
@@ -99,6 +99,7 @@ class KueueController:
             self._simulation.scheduler.apply(ProposedChange(queues, priorities, active))
 
     def _advance(self, end: datetime) -> None:
+        """Simulate up to `end`: submit new jobs, record transitions, and delete old jobs."""
         simulation = self._simulation
         if self._yet_to_break and simulation.now >= self._today - _BROKEN_FOR:
             self.store.put(manifests.cluster_queue(self._yet_to_break.pop(), is_broken=True))
@@ -114,25 +115,26 @@ class KueueController:
             simulation.delete(job.uid)
 
     def _submit(self, job: Job, at: datetime) -> None:
+        """Hand a new job to the simulated scheduler, as a pending workload."""
         self._jobs[job.uid] = self._changed[job.uid] = job
         route = job.team.name, job.local_queue, job.team.name
         group_key = route, job.units, job.accelerator, job.flaw, job.is_active
         if group_key not in self._groups:
             record = _parse(manifests.workload(job))
             status = record.scheduling_status
-            self._groups[group_key] = WorkloadGroup(
-                *route, record.state, record.resources, 1, status
-            )
+            group = WorkloadGroup(*route, record.state, record.resources, 1, status)
+            self._groups[group_key] = group
         group, key = self._groups[group_key], sort_key(job.priority, job.created_at, job.uid)
-        checks = _CHECK_TAKES if job.team.is_checked else timedelta()
-        info = WorkloadInfo(job.uid, group, key, job.priority, at, at, at + checks, False)
+        check_time = _CHECK_TAKES if job.team.is_checked else timedelta()
+        info = WorkloadInfo(job.uid, group, key, job.priority, at, at, at + check_time, False)
         run_time = timedelta(seconds=round(job.runtime.total_seconds()))
         if at < self._today - timedelta(days=1):
             # Older jobs all end on a step, so that a week needs few scheduling cycles.
-            run_time = _STEP * max(1, round(run_time / _STEP)) - checks
+            run_time = _STEP * max(1, round(run_time / _STEP)) - check_time
         self._simulation.submit(info, None if job.is_relay else run_time)
 
     def _record(self, transition: Transition) -> None:
+        """Copy a simulated change of state to the job, from which its Workload is written."""
         job = self._changed[transition.uid] = self._jobs[transition.uid]
         at, state = transition.at, transition.state
         if state == WorkloadState.FINISHED:
@@ -147,11 +149,12 @@ class KueueController:
             job.evicted, job.preemptor = (at, reason), self._jobs.get(transition.preemptor)
             job.evictions[reason] += 1
         if job.is_relay and job.admitted_at:
-            others = (other for other in self._jobs.values() if other.is_relay and other is not job)
-            job.runtime = relay_runtime(at, filter(None, (other.ends_at for other in others)))
+            relays = (other for other in self._jobs.values() if other.is_relay and other is not job)
+            job.runtime = relay_runtime(at, filter(None, (other.ends_at for other in relays)))
             self._simulation.end_at(job.uid, at + job.runtime)
 
     def _publish(self) -> None:
+        """Write every queue's status, and the Workloads that have changed, to the store."""
         for team in TEAMS:
             jobs = [job for job in self._jobs.values() if job.team is team and not job.finished_at]
             queue = self._queues[QueueKey(Level.CLUSTER_QUEUE, team.name)]
@@ -160,11 +163,11 @@ class KueueController:
             self.store.put_status("ClusterQueue", "", team.name, status)
             for name in team.local_queues:
                 local_queue = self._queues[QueueKey(Level.LOCAL_QUEUE, name, team.name)]
-                its_jobs = [job for job in jobs if job.local_queue == name]
-                its_activity = manifests.local_queue_activity(local_queue, activity)
-                status = manifests.queue_status(queue, its_jobs, its_activity, self._start)
+                local_jobs = [job for job in jobs if job.local_queue == name]
+                local_activity = manifests.local_queue_activity(local_queue, activity)
+                status = manifests.queue_status(queue, local_jobs, local_activity, self._start)
                 self.store.put_status("LocalQueue", team.name, name, status)
-                for job in its_jobs:
+                for job in local_jobs:
                     message = _pending_message(job, local_queue, activity.is_active)
                     if not job.reserved_at and job.is_active and message != job.message:
                         job.message, self._changed[job.uid] = message, job

@@ -81,7 +81,7 @@ class Job:
 
     @property
     def is_waiting(self) -> bool:
-        """Tell whether its owner expects it to start."""
+        """Tell whether the job is pending and its owner expects it to start."""
         return self.is_active and not (self.reserved_at or self.flaw)
 
     def is_deleted_by(self, time: datetime) -> bool:
@@ -108,15 +108,15 @@ class JobOwners:
         self._random, self._relay_numbers = Random(24), count(1)
 
     def new_jobs(self, start: datetime, end: datetime, existing: Collection[Job]) -> list[Job]:
-        """Return the jobs that are submitted in that period."""
+        """Return the jobs that teams submit from `start` to `end`, given those that exist."""
         jobs = [job for job in self._showcase if start <= job.created_at < end]
         waiting = Counter((job.team.name, job.is_quick) for job in existing if job.is_waiting)
         is_recent = end > self._today - _QUICK_JOBS_SINCE
         for team in TEAMS:
             for quick in (False, True) if is_recent else (False,):
-                most = _MAX_QUICK_WAITING if quick else _MAX_WAITING
-                wanted = list(self._random_jobs(team, start, end, quick=quick))
-                jobs += wanted[: max(0, most - waiting[team.name, quick])]
+                max_waiting = _MAX_QUICK_WAITING if quick else _MAX_WAITING
+                candidates = list(self._random_jobs(team, start, end, quick=quick))
+                jobs += candidates[: max(0, max_waiting - waiting[team.name, quick])]
             if team.share.relay_gpus and is_recent:
                 ends = (job.ends_at for job in existing if job.is_relay)
                 unfinished = sum(ends_at is None or ends_at > end for ends_at in ends)
@@ -169,9 +169,9 @@ def _showcase_jobs(today: datetime) -> list[Job]:
         runtime = timedelta(days=3650 if flaw is Flaw.BAD_IMAGE else 4)
         return Job(team, local_queue, name, stable_uid(name), gpus, flavor, at, runtime, flaw=flaw)
 
-    scavenger = job("robotics/simulation", "terrain-sweep", 8, 60)
+    borrower = job("robotics/simulation", "terrain-sweep", 8, 60)
     lender = job("evals/nightly", "release-benchmark", 16, 0.7)
-    scavenger.priority_class = lender.priority_class = "batch"
+    borrower.priority_class = lender.priority_class = "batch"
     switched_off = job("ads/models", "bid-forecast-q3", 2, 12)
     switched_off.is_active = False
     return [
@@ -184,5 +184,5 @@ def _showcase_jobs(today: datetime) -> list[Job]:
         lender,
         job("robotics/simulation", "world-model", 48, 0.6),
         job("robotics/simulation", "grasp-check", 2, 0.4),
-        scavenger,
+        borrower,
     ]

@@ -46,8 +46,6 @@ JOB_APIS = {
 
 
 class Activity(NamedTuple):
-    """Holds the Active condition of a queue."""
-
     is_active: bool
     reason: str
     message: str
@@ -101,6 +99,7 @@ def condition(name: str, holds: bool, reason: str, message: str, at: datetime) -
 
 
 def fixed_objects(at: datetime) -> Iterator[Json]:
+    """Yield the objects that the cluster starts with: all but its Workloads."""
     yield from _closing_policy("local", _JOBS, ["CREATE", "UPDATE"])
     yield from _closing_policy("cluster", {"kueue.x-k8s.io": ["localqueues"]}, ["CREATE"])
     for name, label in ACCELERATORS.items():
@@ -127,7 +126,7 @@ def fixed_objects(at: datetime) -> Iterator[Json]:
 
 
 def _closing_policy(level: str, refused: dict[str, list[str]], verbs: list[str]) -> Iterator[Json]:
-    """Yield a policy and its binding. It has no expression, as the controller keeps jobs out."""
+    """Yield a closed-queue policy and its binding, with no CEL: the controller refuses jobs."""
     name = f"queuedeck-closed-{level}-queues"
     rules = [
         {"apiGroups": [group], "resources": plurals, "apiVersions": ["*"], "operations": verbs}
@@ -162,11 +161,11 @@ def cluster_queue(team: Team, *, is_broken: bool = False) -> Json:
         spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": CHECK}]}
     if team.weight != 1:
         spec["fairSharing"] = {"weight": str(team.weight)}
-    made = _object("ClusterQueue", team.name, spec=spec)
+    queue_manifest = _object("ClusterQueue", team.name, spec=spec)
     if team.is_in_git:
         tracking = f"queues:kueue.x-k8s.io/ClusterQueue:argocd/{team.name}"
-        made["metadata"]["annotations"] = {"argocd.argoproj.io/tracking-id": tracking}
-    return made
+        queue_manifest["metadata"]["annotations"] = {"argocd.argoproj.io/tracking-id": tracking}
+    return queue_manifest
 
 
 def _resource_groups(quotas: Iterable[Quota]) -> list[Json]:
@@ -211,14 +210,14 @@ def workload(job: Job) -> Json:
         "priorityClassRef": priority_class | {"name": job.priority_class},
         "podSets": [{"name": "main", "count": job.pods, "template": {"spec": pod}}],
     }
-    made = _object("Workload", job.workload_name, job.team.name, spec=spec)
+    workload_manifest = _object("Workload", job.workload_name, job.team.name, spec=spec)
     owner = {"apiVersion": JOB_APIS[job.kind], "kind": job.kind, "name": job.name}
-    made["metadata"] |= {
+    workload_manifest["metadata"] |= {
         "uid": job.uid,
         "creationTimestamp": timestamp(job.created_at),
         "ownerReferences": [{**owner, "uid": job.owner_uid, "controller": True}],
     }
-    return made | {"status": _workload_status(job)}
+    return workload_manifest | {"status": _workload_status(job)}
 
 
 def _workload_status(job: Job) -> Json:

@@ -86,28 +86,17 @@ COHORTS = {
     "product": ("company", Share({"a100": 0}, gpu_borrowing_limit=8)),
 }
 
+_LLM_SHARE = _share(1024, h100=64)
+_SEARCH_SHARE = _share(320, lend=8, a100=16, l4=8)
 _SPEECH_SHARE = Share({"a100": 16}, {"on-demand": 256}, relay_gpus={"t4": 16})
 TEAMS = (
-    Team(
-        "pretraining",
-        "language",
-        _share(1024, h100=64),
-        ("runs", "ablations"),
-        is_checked=True,
-        weight=2,
-    ),
+    Team("pretraining", "language", _LLM_SHARE, ("runs", "ablations"), is_checked=True, weight=2),
     Team("alignment", "language", _share(512, h100=24), ("training",)),
     Team("evals", "language", _share(256, h100=24), ("nightly",), reclaims=False),
     Team("vision", "research", _share(512, borrow=16, a100=24, l4=8), ("training", "notebooks")),
     Team("speech", "research", _SPEECH_SHARE, ("training",)),
     Team("robotics", "research", _share(384, a100=16), ("simulation",), is_strict=True),
-    Team(
-        "search",
-        "product",
-        _share(320, lend=8, a100=16, l4=8),
-        ("ranking", "embeddings"),
-        is_in_git=True,
-    ),
+    Team("search", "product", _SEARCH_SHARE, ("ranking", "embeddings"), is_in_git=True),
     Team("ads", "product", _share(256, a100=16), ("models",)),
     Team("recommendations", "product", _share(256, l4=16), ("training",)),
     Team("etl", "data", Share(cores={"on-demand": 384, "spot": 256}), ("hourly", "backfills")),

@@ -18,7 +18,7 @@ def objects_for_workload(workload: Json) -> Iterator[Json]:
     """Yield the Workload's events, and its job with that job's pods and events."""
     metadata, pod_set = workload["metadata"], workload["spec"]["podSets"][0]
     conditions = {entry["type"]: entry for entry in workload["status"].get("conditions", ())}
-    true = {name: entry for name, entry in conditions.items() if entry["status"] == "True"}
+    now_true = {name: entry for name, entry in conditions.items() if entry["status"] == "True"}
     yield from _workload_events(workload, conditions)
     owners = metadata.get("ownerReferences", ())
     if not (owner := next((owner for owner in owners if owner.get("controller")), None)):
@@ -32,20 +32,21 @@ def objects_for_workload(workload: Json) -> Iterator[Json]:
         labels[PRIORITY_CLASS] = priority_class["name"]
     job = pods.new_object(*names, at, uid=owner["uid"], labels=labels)
     job["metadata"]["resourceVersion"] = metadata.get("resourceVersion", "1")
-    job["spec"] = _job_spec(owner["kind"], pod_set, {"spec": spec}, "Admitted" not in true)
+    job["spec"] = _job_spec(owner["kind"], pod_set, {"spec": spec}, "Admitted" not in now_true)
     yield job
     message = f"Created Workload: {namespace}/{metadata['name']}"
     yield pods.event(job, "CreatedWorkload", message, at)
-    if "Admitted" not in true:
+    if "Admitted" not in now_true:
         return
-    started = true["Admitted"]["lastTransitionTime"]
+    started = now_true["Admitted"]["lastTransitionTime"]
     for index in range(min(pod_set["count"], _MAX_PODS)):
         name, labels = _pod_name_and_labels(owner, pod_set["name"], index)
-        owned = {"labels": labels, "ownerReferences": [owner]}
-        pod = pods.new_object("v1", "Pod", name, namespace, started, **owned) | {"spec": spec}
-        if "Finished" in true:
-            yield from pods.ended(pod, fails=true["Finished"]["reason"] == "Failed" and not index)
-        elif "PodsReady" in conditions and "PodsReady" not in true:
+        owned_by = {"labels": labels, "ownerReferences": [owner]}
+        pod = pods.new_object("v1", "Pod", name, namespace, started, **owned_by) | {"spec": spec}
+        if "Finished" in now_true:
+            has_failed = now_true["Finished"]["reason"] == "Failed"
+            yield from pods.ended(pod, fails=has_failed and index == 0)
+        elif "PodsReady" in conditions and "PodsReady" not in now_true:
             yield from pods.without_image(pod)
         else:
             yield from pods.running(pod)

@@ -11,6 +11,7 @@ _SPEC = {"schedulerName": "volcano", "containers": [_CONTAINER]}
 
 
 def around(group: Json, vcjob: Json | None) -> Iterator[Json]:
+    """Yield the pods, events and Deployment that a PodGroup in its phase would have."""
     status, at = group.get("status", {}), group["metadata"]["creationTimestamp"]
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     for owner in group["metadata"].get("ownerReferences", ()):
@@ -36,8 +37,8 @@ def around(group: Json, vcjob: Json | None) -> Iterator[Json]:
         elif index < status.get("running", 0):
             yield from pods.running(pod)
         else:
-            on_nodes = refusal.partition("Origin reason is ")[2].partition(": ")[2]
-            yield from pods.unschedulable(pod, on_nodes or "pod group is not ready")
+            node_reasons = refusal.partition("Origin reason is ")[2].partition(": ")[2]
+            yield from pods.unschedulable(pod, node_reasons or "pod group is not ready")
 
 
 def strays(namespace: str) -> Iterator[Json]:

@@ -48,7 +48,7 @@ class QueueController:
         return str(self._stored(name).get("status", {}).get("state", "Open"))
 
     def carry_out_commands(self) -> None:
-        """Delete each Command. One that makes no sense does nothing, without a word."""
+        """Close or open the queue that each Command names, and delete even invalid Commands."""
         for command in self._store.all("Command")[0]:
             self._store.delete(command)
             match command.get("action"), command.get("target"):
@@ -66,8 +66,8 @@ class QueueController:
                     self.close(child, by_parent=True)
 
     def _open(self, name: str) -> None:
-        is_shut = name != ROOT and self.state(name) != "Open"
-        if is_shut and self.state(QUEUES[name].parent) == "Open":
+        is_closed = name != ROOT and self.state(name) != "Open"
+        if is_closed and self.state(QUEUES[name].parent) == "Open":
             self._set_state(name, "Open", by_parent=False)
             for child in organisation.children(name):
                 annotations = self._stored(child)["metadata"].get("annotations", {})
@@ -75,7 +75,7 @@ class QueueController:
                     self._open(child)
 
     def finish_closing(self, with_changed_jobs: set[str], with_pod_groups: set[str]) -> None:
-        """Only its own PodGroups count, so a parent is Closed while its children still run."""
+        """Mark Closing queues Closed once they have no PodGroup. Children's do not count."""
         for name in (with_changed_jobs | self._told_to_close) - with_pod_groups:
             if self.state(name) == "Closing":
                 self._set_state(name, "Closed")
@@ -157,6 +157,7 @@ class VolcanoController:
             self._simulation.scheduler.apply(ProposedChange(queues, priorities))
 
     def _step(self, start: datetime, end: datetime) -> None:
+        """Simulate from `start` to `end`: close queues, submit new jobs and delete old ones."""
         for name, ago in organisation.CLOSED_AGO.items():
             if start <= self._today - ago < end:
                 self._queues.close(name)
@@ -239,6 +240,7 @@ class VolcanoController:
             job.placed = int({held.resource: held.amount for held in transition.held}["pods"])
 
     def _publish(self) -> None:
+        """Write the jobs that have changed, and every queue's status, to the store."""
         store = self.store
         for job in sorted(self._changed_jobs, key=lambda job: job.created_at):
             exists = job.uid in self._jobs

@@ -68,10 +68,9 @@ def _queue(name: str) -> Json:
     spec |= {field: value for field, value in optional.items() if value}
     written = manifest(_SCHEDULING, "Queue", name, spec=spec, status=queue_status("Open", {}))
     if queue.is_in_git:
-        written["metadata"]["labels"] = {
-            "kustomize.toolkit.fluxcd.io/name": "queues",
-            "kustomize.toolkit.fluxcd.io/namespace": "flux-system",
-        }
+        flux = "kustomize.toolkit.fluxcd.io"
+        labels = {f"{flux}/name": "queues", f"{flux}/namespace": "flux-system"}
+        written["metadata"]["labels"] = labels
     return written
 
 
@@ -132,8 +131,8 @@ def pod_group(job: DemoJob) -> Json:
 
 
 def _job_status(job: DemoJob) -> Json:
-    end = "Failed" if job.fails else "Completed"
-    times = {"Pending": job.created_at, "Running": job.started_at, end: job.finished_at}
+    final_phase = "Failed" if job.fails else "Completed"
+    times = {"Pending": job.created_at, "Running": job.started_at, final_phase: job.finished_at}
     phases = [(phase, timestamp(at)) for phase, at in times.items() if at]
     status: Json = {
         "conditions": [{"status": phase, "lastTransitionTime": at} for phase, at in phases],
@@ -149,7 +148,7 @@ def _job_status(job: DemoJob) -> Json:
 
 
 def _group_conditions(job: DemoJob) -> Iterator[Json]:
-    """Yield none for a Pending PodGroup. Unschedulable stays true after the gang has started."""
+    """Yield a PodGroup's conditions. Unschedulable stays true after the gang has started."""
     if job.enqueued_at and job.enqueued_at != job.started_at:
         origin = (
             f". Origin reason is {job.name}-{_TASK}-0: 0/{len(NODES)} nodes are unavailable: "

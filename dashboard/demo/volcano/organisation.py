@@ -96,8 +96,6 @@ TEAMS = (
 
 
 class PodGroupOwner(Enum):
-    """Tells what a PodGroup was made for."""
-
     VCJOB = auto()
     POD = auto()
     DEPLOYMENT = auto()
@@ -173,9 +171,9 @@ def submissions(
     team: Team, start: datetime, end: datetime, today: datetime, random: Random, *, quick: bool
 ) -> Iterator[DemoJob]:
     """Yield a team's new jobs. Long ones fill the GPUs, and quick ones keep the pages moving."""
-    size = fmean(replicas for _, replicas in team.gangs) * team.gpus_per_pod
-    steady = team.mean_gpus / (size * team.hours)
-    per_hour = _QUICK_JOBS_PER_HOUR if quick else steady * _load_factor(team, start - today)
+    mean_job_gpus = fmean(replicas for _, replicas in team.gangs) * team.gpus_per_pod
+    mean_per_hour = team.mean_gpus / (mean_job_gpus * team.hours)
+    per_hour = _QUICK_JOBS_PER_HOUR if quick else mean_per_hour * _load_factor(team, start - today)
     at = start
     while (at := at + timedelta(hours=random.expovariate(per_hour))) < end:
         uid = str(uuid.UUID(int=random.getrandbits(128), version=4))

@@ -72,11 +72,11 @@ def _spec_faults(quota: _ParsedQuota) -> Iterator[str]:
             elif "/" in resource and amount != int(amount):
                 yield invalid_value(path, amount, "must be an integer")
     for resource in quota.guarantee | quota.deserved:
-        least, deserved, most = (amounts.get(resource) for amounts in quota)
-        if least is not None and (deserved is None or deserved < least):
-            reason = f"deserved[{resource}] must be >= guarantee[{resource}]={least}"
-        elif most is not None and deserved is not None and deserved > most:
-            reason = f"deserved[{resource}]={deserved} must be <= capability[{resource}]={most}"
+        guarantee, deserved, cap = (amounts.get(resource) for amounts in quota)
+        if guarantee is not None and (deserved is None or deserved < guarantee):
+            reason = f"deserved[{resource}] must be >= guarantee[{resource}]={guarantee}"
+        elif cap is not None and deserved is not None and deserved > cap:
+            reason = f"deserved[{resource}]={deserved} must be <= capability[{resource}]={cap}"
         else:
             continue
         shown = "<nil>" if deserved is None else deserved
@@ -118,7 +118,6 @@ class _TreeRules:
             limits = getattr(self._quotas[parent], field)
             for resource, total in add_up(getattr(child, field) for child in children).items():
                 if total > (limit := limits.get(resource, ZERO)):
-                    yield (
-                        f"parent queue {parent} validation failed: sum of children's {field} "
-                        f"({resource} {total}) exceeds parent's {field} limit ({resource} {limit})"
-                    )
+                    excess = f"({resource} {total}) exceeds parent's {field} limit"
+                    problem = f"sum of children's {field} {excess} ({resource} {limit})"
+                    yield f"parent queue {parent} validation failed: {problem}"

@@ -60,6 +60,6 @@ def _is_configured_database(path: Path) -> bool:
 
 
 def _has_another_secret_key() -> bool:
-    """A session whose signature does not match reads as empty."""
+    """Tell whether recent sessions all read as empty, as they do under another secret key."""
     newest = Session.objects.filter(expire_date__gt=timezone.now()).order_by("-expire_date")[:20]
     return bool(newest) and not any(session.get_decoded() for session in newest)

@@ -11,7 +11,7 @@ from dashboard.management.base import lacks_migrations, refuse_if_too_old
 
 
 class Command(migrate.Command):
-    """Django's own command, during which no other process writes."""
+    """Runs Django's `migrate`, and keeps other processes from writing meanwhile."""
 
     def handle(self, *arguments: Any, **options: Any) -> None:
         connection = connections[options["database"]]

@@ -67,16 +67,16 @@ class Command(base.DatabaseCommand):
             if options["demo"]:
                 self._say("Simulating two clusters, and their last week...")
                 stack.enter_context(simulated_clusters())
-            chosen = self._targets(options["context"])
-            settings.SERVED_CONTEXTS[:] = [target.context for target in chosen]
+            targets = self._targets(options["context"])
+            settings.SERVED_CONTEXTS[:] = [target.context for target in targets]
             task = periodic.act_if_due if settings.REDIS_URL else periodic.poll_if_due
-            tasks = {target.name: partial(task, target) for target in chosen}
+            tasks = {target.name: partial(task, target) for target in targets}
             stack.enter_context(run_periodically(tasks, settings.POLL_SECONDS))
             if not settings.REDIS_URL:
                 stack.enter_context(run_periodically({"history": tidy_all}, TIDY_SECONDS))
             server = Server(listener)
             self._announce(options["host"], listener)
-            for target in chosen:  # A cluster that hangs must not hold up the pages.
+            for target in targets:  # A cluster that hangs must not hold up the pages.
                 Thread(target=self._announce_cluster, args=(target,), daemon=True).start()
             server.run()
 
@@ -106,11 +106,11 @@ class Command(base.DatabaseCommand):
 
     def _announce(self, host: str, listener: socket.socket) -> None:
         address, port = listener.getsockname()[:2]
-        reachable = f"[{host}]" if ":" in host else host
+        url_host = f"[{host}]" if ":" in host else host
         if host in ("0.0.0.0", "::", ""):
-            reachable = "127.0.0.1"
-        settings.ALLOWED_HOSTS.append(reachable)
-        origin = settings.PUBLIC_ORIGIN or f"http://{reachable}:{port}"
+            url_host = "127.0.0.1"
+        settings.ALLOWED_HOSTS.append(url_host)
+        origin = settings.PUBLIC_ORIGIN or f"http://{url_host}:{port}"
         self._say(f"Queuedeck is at {origin}{settings.SITE.path}/")
         self._say(self._sign_in_hint(origin, address))
         if settings.NAMESPACE:
@@ -153,7 +153,7 @@ class Command(base.DatabaseCommand):
 
 
 def _may_print_link(address: str) -> bool:
-    """The link makes an admin of whoever reads it, so it stays out of logs that are collected.
+    """Tell whether to print an admin's sign-in link, which must stay out of collected logs.
 
     A server that listens beyond loopback is usually a container or a service, with such logs."""
     if settings.LOG_FORMAT == "json":
