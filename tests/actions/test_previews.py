@@ -137,6 +137,8 @@ def test_a_drain_spares_a_paused_local_queue_and_says_so(fake, admin):
     found = preview(admin, RESEARCH, "drain")
 
     assert (found["evicts"], warned(found, "local queue that is paused")) == ([], True)
+    effects = act(admin, RESEARCH, "drain", dry_run=True).json()["effects"]
+    assert "except in paused local queues" in " ".join(effects)
 
 
 def test_a_preview_right_after_an_action_says_that_it_may_be_behind(fake, admin):

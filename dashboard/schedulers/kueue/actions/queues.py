@@ -71,13 +71,17 @@ def _plan_stop_policy(edit: Edit, queue: QueueRecord, state: ClusterState) -> Pl
         result=result,
         request=WriteRequest(BodyType.MERGE_PATCH, queue_ref(queue), patch),
         proposed_change=ProposedChange({queue.key: replace(queue, stop_policy=policy)}),
-        effects=tuple(_stop_policy_effects(policy, queue)),
+        effects=tuple(_stop_policy_effects(policy, queue, state)),
         warnings=tuple(_stop_policy_warnings(policy, queue, state)),
         manifest=patch,
     )
 
 
-def _stop_policy_effects(policy: str, queue: QueueRecord) -> Iterator[str]:
+def _has_paused_local_queue(queue: QueueRecord, state: ClusterState) -> bool:
+    return any(state.queues[key].stop_policy == _HOLD for key in local_queues(queue, state))
+
+
+def _stop_policy_effects(policy: str, queue: QueueRecord, state: ClusterState) -> Iterator[str]:
     if policy == _RUNNING:
         above = " and its cluster queue" if queue.level == Level.LOCAL_QUEUE else ""
         yield f"Waiting workloads start in their old order, where quota{above} will let them."
@@ -86,7 +90,11 @@ def _stop_policy_effects(policy: str, queue: QueueRecord) -> Iterator[str]:
         yield "It stays drained. New jobs are accepted, and wait."
         return
     if policy == DRAIN:
-        yield "Every admitted workload is evicted at once. Kueue does not wait for it to finish."
+        spared = ", except in paused local queues" if _has_paused_local_queue(queue, state) else ""
+        yield (
+            f"Every admitted workload is evicted at once{spared}. "
+            "Kueue does not wait for it to finish."
+        )
         yield "The evicted keep their place in line, and start new pods after a resume."
     else:
         yield "Admitted workloads keep running. Nothing is evicted."
@@ -109,7 +117,7 @@ def _stop_policy_warnings(policy: str, queue: QueueRecord, state: ClusterState) 
             yield "Nothing can preempt a paused queue's jobs, so it keeps what it has borrowed."
     if policy != DRAIN:
         return
-    if any(state.queues[key].stop_policy == _HOLD for key in local_queues(queue, state)):
+    if _has_paused_local_queue(queue, state):
         yield "Kueue does not evict the work of a local queue that is paused. Drain that too."
     if queue.level == Level.LOCAL_QUEUE:
         yield (
