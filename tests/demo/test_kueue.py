@@ -41,3 +41,21 @@ def test_a_paused_queue_admits_nothing_until_it_is_resumed(controller, stopped):
     controller.run_until(START + timedelta(hours=13))
 
     assert admitted(controller, "recommendations") - before
+
+
+def test_a_cluster_queue_does_not_count_a_workload_whose_local_queue_is_missing(controller):
+    local_queues = {
+        queue["metadata"]["name"]
+        for queue in controller.store.all("LocalQueue")[0]
+        if queue["metadata"]["namespace"] == "vision"
+    }
+    has_local_queue = [
+        workload["spec"]["queueName"] in local_queues
+        for workload in controller.store.all("Workload")[0]
+        if workload["metadata"]["namespace"] == "vision" and "admission" not in workload["status"]
+    ]
+
+    status = controller.store.get("ClusterQueue", "", "vision")["status"]
+
+    assert has_local_queue.count(False) == 1
+    assert status["pendingWorkloads"] == has_local_queue.count(True)

@@ -156,7 +156,11 @@ class KueueController:
     def _publish(self) -> None:
         """Write every queue's status, and the Workloads that have changed, to the store."""
         for team in TEAMS:
-            jobs = [job for job in self._jobs.values() if job.team is team and not job.finished_at]
+            jobs = [
+                job
+                for job in self._jobs.values()
+                if job.team is team and job.local_queue in team.local_queues and not job.finished_at
+            ]
             queue = self._queues[QueueKey(Level.CLUSTER_QUEUE, team.name)]
             activity = manifests.cluster_queue_activity(queue)
             status = manifests.queue_status(queue, jobs, activity, self._start)
