@@ -164,16 +164,13 @@ class WorkloadsViewSet(TimeTravelViewSet):
         return load_workloads(self.access, [row.pk for row in page or ()])
 
     def get_serializer_class(self) -> type[Serializer]:
-        is_detail = self.action == "retrieve"
-        return WorkloadDetailSerializer if is_detail else WorkloadSerializer
+        return WorkloadDetailSerializer if self.action == "retrieve" else WorkloadSerializer
 
     def complete(self, rows: Sequence[Any]) -> None:
         if self.action == "retrieve":
             for row in rows:
-                row.explanation, row.stages = (
-                    explanations.explain(self.access, row),
-                    explanations.timeline(self.access, row),
-                )
+                row.explanation = explanations.explain(self.access, row)
+                row.stages = explanations.timeline(self.access, row)
                 row.message = explanations.scheduler_message(self.access, row)
         else:
             attach_causes_and_positions(rows, local_too=True)

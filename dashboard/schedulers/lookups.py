@@ -131,9 +131,7 @@ class Lookups(Protocol):
     def explain_no_workload(
         self, job: ApiObject, answers: Responses, queues: Sequence[str]
     ) -> list[NoWorkloadReason]:
-        """Say why the job has no workload, with at least one reason.
-
-        `queues` are the local queues of its namespace."""
+        """Say why the job has no workload, in one reason or more. `queues` are its namespace's."""
 
 
 def searches_by_label(key: str, value: str) -> list[PodSearch]:
@@ -177,8 +175,8 @@ def find_job_kind(kinds: Iterable[JobKind], group: str, name: str) -> JobKind | 
 
 
 def job_refs(kinds: Iterable[JobKind], workload: WorkloadNames) -> list[WorkloadObjectRef]:
-    known = find_job_kind(kinds, workload.job_group, workload.job_kind)
-    return [WorkloadObjectRef(known.kind, workload.job_name)] if known else []
+    job_kind = find_job_kind(kinds, workload.job_group, workload.job_kind)
+    return [WorkloadObjectRef(job_kind.kind, workload.job_name)] if job_kind else []
 
 
 def searches_by_job(job: JobKind | None, name: str) -> list[PodSearch]:
@@ -218,6 +216,7 @@ def is_suspended(job: ApiObject) -> bool:
 
 
 def _templates(node: Any, depth: int) -> Iterator[dict[str, Any]]:
+    """Yield each pod template (an object with `spec.containers`) down to `depth` levels."""
     if isinstance(node, dict) and isinstance(node.get("spec"), dict):
         if "containers" in node["spec"]:
             yield node

@@ -94,7 +94,7 @@ class Rule:
     needs: tuple[Kind, ...] = ()  # While one of these cannot be read, its earlier findings stand.
     needs_once_read: tuple[Kind, ...] = ()  # These count as `needs` once they have been read.
     stops_all: bool = False  # What it finds can hold up every queue.
-    # It is given some cluster queues, their local queues and their work. Others get all queues.
+    # It is given some cluster queues, their local queues and workloads. Others get all queues.
     reads_workloads: bool = False
     check: _CheckFunction = lambda context: ()
 
@@ -103,9 +103,8 @@ class Rule:
         return replace(self, check=check)
 
     def can_run(self, outdated: Set[Kind], unread: Set[Kind]) -> bool:
-        return outdated.isdisjoint(self.needs) and (outdated - unread).isdisjoint(
-            self.needs_once_read
-        )
+        gone_stale = outdated - unread
+        return outdated.isdisjoint(self.needs) and gone_stale.isdisjoint(self.needs_once_read)
 
     def findings(self, context: RuleContext) -> Iterator[FindingRecord]:
         return map(self.complete, self.check(context))
@@ -210,7 +209,7 @@ def suspect_unit(resource: str, text: str) -> Severity | None:
 def implausible_units(
     context: RuleContext, about: ObjectName, amounts: Iterable[tuple[FieldPath, str, str, str]]
 ) -> Iterator[FindingRecord]:
-    """Check amounts, each given as its path, its finding's topic, its resource and its text."""
+    """Yield a finding for each (path, topic, resource, quantity) whose unit seems a mistake."""
     for path, topic, resource, text in amounts:
         # A cluster writes 1000000, which people take for no limit, as 1M.
         is_meant = context.is_live and text[-1] == "M" and _ROUND_NUMBER.fullmatch(text)
@@ -230,12 +229,12 @@ def implausible_units(
 def unreadable(about: ObjectName, why: str, *, is_live: bool) -> FindingRecord:
     """Turn a parser's error into a finding in plain words."""
     path: FieldPath = ()
-    if match := _ERROR_WITH_PATH.fullmatch(why):
-        why, steps = match[1], _PATH_STEP.findall(match[2])
+    if parts := _ERROR_WITH_PATH.fullmatch(why):
+        why, steps = parts[1], _PATH_STEP.findall(parts[2])
         path = tuple(key or int(index) for key, index in steps)
-    if match := _TYPE_MISMATCH.fullmatch(why):
-        wanted = (TYPE_WORDS.get(name, name) for name in match[1].split(" | ") if name != "null")
-        why = f"it has {TYPE_WORDS.get(match[2], match[2])} in place of {' or '.join(wanted)}"
+    if parts := _TYPE_MISMATCH.fullmatch(why):
+        wanted = (TYPE_WORDS.get(name, name) for name in parts[1].split(" | ") if name != "null")
+        why = f"it has {TYPE_WORDS.get(parts[2], parts[2])} in place of {' or '.join(wanted)}"
     harm = "figures leave it out or use its last readable state" if is_live else "is not checked"
     message = f"It cannot be read, {'so' if is_live else 'and'} {harm}: {why.rstrip('.')}."
     severity = Severity.WARNING if is_live else Severity.ERROR

@@ -51,9 +51,7 @@ class _Due(NamedTuple):
 
 
 class Simulation:
-    """Feeds a simulated scheduler with arrivals, and ends each run after its run time.
-
-    A workload that is evicted starts again from the beginning."""
+    """Feeds a simulated scheduler with arrivals, and ends runs. An evicted run starts over."""
 
     def __init__(self, scheduler: SimulatedScheduler, start: datetime) -> None:
         self.scheduler, self.now = scheduler, start
@@ -80,7 +78,7 @@ class Simulation:
         self.scheduler.remove(uid)
 
     def run_until(self, end: datetime) -> Iterator[Transition]:
-        """Yield all that happens up to and including that time, in order."""
+        """Advance the clock to `end`, inclusive, and yield the workloads' transitions in order."""
         while True:
             while self._due and self._due[0].at <= self.now:
                 due = heappop(self._due)

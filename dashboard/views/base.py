@@ -59,7 +59,7 @@ _SECTIONS = (
 
 
 class TimePicker(NamedTuple):
-    """The links that move a page through time."""
+    """Holds the links that move a page through time."""
 
     now: str
     earlier: list[tuple[str, str]]  # Each is a label and a link, as in `later`.
@@ -122,11 +122,9 @@ def get_access(request: HttpRequest) -> Access:
 
 
 def page(view: View) -> View:
-    """Decorate a view that only reads.
+    """Decorate a view that only reads, so that it sees one consistent snapshot of the database.
 
-    The view gets the user's `Access` after the request, and sees one consistent snapshot of the
-    database. Bad parameters give status 400.
-    """
+    The view gets the user's `Access` after the request. Bad parameters give status 400."""
 
     @wraps(view)
     @require_safe
@@ -185,8 +183,7 @@ def render_page(
     """Render a page with its header, and give it an ETag if it can be reused.
 
     `clusters` are those whose data the page shows, and the header gives the age of the oldest. A
-    page is not cacheable if even a poll that finds no change would alter it.
-    """
+    page is not cacheable if even a poll that finds no change would alter it."""
     polled = [cluster for cluster in clusters if cluster.polled_at]
     oldest = min(polled, key=lambda cluster: (cluster.is_dump, cluster.polled_at), default=None)
     access = get_access(request)

@@ -66,7 +66,7 @@ class ChartSeries(NamedTuple):
 
 
 class MarkSet(NamedTuple):
-    """A kind of event that is marked along the time axis, with each one's time and text."""
+    """Holds the time and text of each event of one kind that is marked along the time axis."""
 
     name: str
     colour: str
@@ -75,7 +75,7 @@ class MarkSet(NamedTuple):
 
 
 class Canvas(NamedTuple):
-    """What all the charts of one response share."""
+    """Holds what all the charts of one response share."""
 
     grid: Grid
     window: TimeRange
@@ -90,18 +90,18 @@ def plot(
     """Build a figure of stacked areas and lines, with the canvas's gaps and marks."""
     peaks = [(line, max(filter(None, line.values), default=0)) for line in lines]
     usage_peak = max((peak for line, peak in peaks if not line.is_reference), default=0)
-    hidden = [line for line, peak in peaks if 0 < _OFF_THE_SCALE * usage_peak < peak]
-    top = max((peak for line, peak in peaks if line not in hidden), default=0)
-    unit, segments = unit_for(resource, Decimal(top)), _observed_segments(canvas.grid)
+    off_scale = [line for line, peak in peaks if 0 < _OFF_THE_SCALE * usage_peak < peak]
+    y_max = max((peak for line, peak in peaks if line not in off_scale), default=0)
+    unit, segments = unit_for(resource, Decimal(y_max)), _observed_segments(canvas.grid)
     traces = [_area_trace(area, segments, unit.size) for area in stack]
     for line in lines:
         trace = _line_trace(line, segments, unit.size, canvas.window)
-        traces.append(trace | {"visible": "legendonly" if line in hidden else True})
+        traces.append(trace | {"visible": "legendonly" if line in off_scale else True})
     traces += (_marker_trace(mark_set) for mark_set in canvas.marks if mark_set.marks)
     xaxis = {"type": "date", "range": list(map(_ms, canvas.window))}
     suffix = f" {unit.plural}" if unit.is_bytes else ""
     yaxis: dict[str, Any] = {"rangemode": "tozero", "ticksuffix": suffix}
-    if top < 5 and not resource:
+    if y_max < 5 and not resource:
         yaxis["dtick"] = 1
     shapes = [_shape("rect", *gap) for gap in _merge_gaps(canvas.gaps, canvas.window)]
     if canvas.at:
@@ -110,7 +110,7 @@ def plot(
 
 
 class _Segment(NamedTuple):
-    """Consecutive intervals of the grid with no gap in polling between them."""
+    """Holds consecutive intervals of the grid with no gap in polling between them."""
 
     points: list[tuple[int, int]]  # Each is a time in milliseconds and an index into the series.
     end: int
@@ -118,43 +118,44 @@ class _Segment(NamedTuple):
 
 def _observed_segments(grid: Grid) -> list[_Segment]:
     segments: list[_Segment] = []
-    last = None
+    previous_end = None
     for index, (start, end) in grid.observed:
-        points = segments.pop().points if start == last else []
+        points = segments.pop().points if start == previous_end else []
         points.append((start * 1000, index))
         segments.append(_Segment(points, (end - 1) * 1000))
-        last = end
+        previous_end = end
     return segments
 
 
-def _area_trace(line: ChartSeries, segments: Sequence[_Segment], size: int) -> Trace:
+def _area_trace(area: ChartSeries, segments: Sequence[_Segment], unit_size: int) -> Trace:
     """Build one area of a stack. Plotly needs the same times in each, and draws None as nothing."""
     x, y = [], []
     for points, end in segments:
         x += [*(at for at, _ in points), end + 1]
-        y += [*(_scaled(line.values[index], size) for _, index in points), None]
-    return _trace(line, x, y) | {"line": {"shape": "hv", "width": 0}, "stackgroup": "one"}
+        y += [*(_scaled(area.values[index], unit_size) for _, index in points), None]
+    return _trace(area, x, y) | {"line": {"shape": "hv", "width": 0}, "stackgroup": "one"}
 
 
 def _line_trace(line: ChartSeries, segments: list[_Segment], size: int, window: TimeRange) -> Trace:
+    """Build a stepped line, with a dot where a polled span is too short to be seen."""
     steps = [step for segment in segments for step in _steps(line.values, segment, size)]
     trace = _trace(line, [at for at, _ in steps], [value for _, value in steps])
     trace["line"] = {"shape": "hv", "width": 1.5, "dash": line.dash}
-    brief = (_ms(window.end) - _ms(window.start)) / _LONE_POLLS_ACROSS
-    if lone := {points[0][0] for points, end in segments if end - points[0][0] < brief}:
+    min_visible_ms = (_ms(window.end) - _ms(window.start)) / _LONE_POLLS_ACROSS
+    if dot_times := {start for ((start, _), *_), end in segments if end - start < min_visible_ms}:
         trace["mode"] = "lines+markers"
-        trace["marker"] = {"size": [6 if at in lone else 0 for at, _ in steps], "opacity": 1}
+        trace["marker"] = {"size": [6 if at in dot_times else 0 for at, _ in steps], "opacity": 1}
     return trace
 
 
 def _steps(values: Numbers, segment: _Segment, size: int) -> Iterator[tuple[int, float | None]]:
-    """Yield the points of a line. It holds its last value up to a None, which breaks it."""
-    last = None
+    """Yield a line's times and values. A value lasts up to the next None, which breaks the line."""
+    previous = None
     for at, amount in [*((at, values[index]) for at, index in segment.points), (segment.end, None)]:
-        if amount is None and last is not None:
-            yield at, last
-        last = _scaled(amount, size)
-        yield at, last
+        if amount is None and previous is not None:
+            yield at, previous
+        previous = _scaled(amount, size)
+        yield at, previous
 
 
 def _trace(line: ChartSeries, x: list[int], y: Numbers) -> Trace:
@@ -167,19 +168,20 @@ def _scaled(amount: float | None, size: int) -> float | None:
 
 
 def _marker_trace(mark_set: MarkSet) -> Trace:
-    texts: defaultdict[int, list[str]] = defaultdict(list)
+    """Build one marker for each time, whose tooltip lists the first events of that time."""
+    tooltips: defaultdict[int, list[str]] = defaultdict(list)
     for at, text in sorted(mark_set.marks):
-        texts[_ms(at)].append(escape(text))
-    for lines in texts.values():
+        tooltips[_ms(at)].append(escape(text))
+    for at_ms, lines in tooltips.items():
         if len(lines) > _MAX_TOOLTIP_LINES:
-            lines[_MAX_TOOLTIP_LINES:] = ["…"]
+            tooltips[at_ms] = [*lines[:_MAX_TOOLTIP_LINES], "…"]
     return {
         "type": "scatter",
         "name": mark_set.name,
-        "x": list(texts),
-        "y": [0.5] * len(texts),
+        "x": list(tooltips),
+        "y": [0.5] * len(tooltips),
         "yaxis": "y2",
-        "text": ["<br>".join(lines) for lines in texts.values()],
+        "text": ["<br>".join(lines) for lines in tooltips.values()],
         "hovertemplate": "%{text}<extra></extra>",
         "mode": "markers",
         "marker": {"symbol": mark_set.symbol, "size": 8},
@@ -189,11 +191,11 @@ def _marker_trace(mark_set: MarkSet) -> Trace:
 
 def _merge_gaps(gaps: Sequence[TimeRange], window: TimeRange) -> list[TimeRange]:
     """Merge the gaps that have less than one point of the chart between them."""
-    point, joined = (window.end - window.start) / MAX_POINTS, list[TimeRange]()
+    point_width, merged = (window.end - window.start) / MAX_POINTS, list[TimeRange]()
     for gap in gaps:
-        is_near = joined and gap.start - joined[-1].end < point
-        joined.append(TimeRange(joined.pop().start, gap.end) if is_near else gap)
-    return joined
+        is_near = merged and gap.start - merged[-1].end < point_width
+        merged.append(TimeRange(merged.pop().start, gap.end) if is_near else gap)
+    return merged
 
 
 def _shape(kind: str, start: datetime, end: datetime) -> dict[str, Any]:
@@ -239,16 +241,16 @@ def counts_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
 
 def causes_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
     """Chart the pending workloads, stacked by their most common causes."""
-    sizes = {
-        name: size
+    cause_totals = {
+        name: cause_total
         for name, summary in series.items()
-        if name.startswith(CAUSE_PREFIX) and (size := sum(filter(None, summary.means)))
+        if name.startswith(CAUSE_PREFIX) and (cause_total := sum(filter(None, summary.means)))
     }
-    largest = sorted(sizes, key=lambda name: (-sizes[name], name))[:MAX_NAMED]
+    largest = sorted(cause_totals, key=lambda name: (-cause_totals[name], name))[:MAX_NAMED]
     labels = [name.removeprefix(CAUSE_PREFIX) for name in largest]
     named = [(words.cause(label), series[CAUSE_PREFIX + label]) for label in labels]
     total = timeseries.get_summary(series, WAITING)
-    stack = _stacked_series(named, total, "Other causes" if len(sizes) > len(named) else "")
+    stack = _stacked_series(named, total, "Other causes" if len(cause_totals) > len(named) else "")
     for index, colour in enumerate(_stable_colours(labels, list(words.causes))):
         stack[index] = stack[index]._replace(colour=f"part-{colour + 1}")
     return plot(canvas, stack, [_total_line(canvas, "Waiting", total)])
@@ -378,8 +380,7 @@ def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResp
         if queue.level == Level.COHORT and request.GET.get("chart") == "members":
             use = history.usage_by_member(access, queue, quota_id, window)
             canvas = Canvas(use.grid, window, gaps, marks, at)
-            members = members_figure(canvas, words, quota_id, use)
-            return _json_response(canvas, members=members)
+            return _json_response(canvas, members=members_figure(canvas, words, quota_id, use))
         grid, (series, *parent_series) = history.read_series(queue.cluster, window, subjects)
     canvas = Canvas(grid, window, gaps, marks, at)
     quota = quota_figure(canvas, words, quota_id, series, *parent_series)
@@ -412,6 +413,7 @@ def _is_charted(quota_id: str) -> Callable[[str], bool]:
 
 
 def _json_response(canvas: Canvas, **charts: Figure) -> HttpResponse:
+    """Return the charts as JSON, with a note on gaps, retention and thinning of the data."""
     grid, notes = canvas.grid, []
     if not (grid.observed or grid.kept_from):
         notes.append("Nothing was polled in this range.")

@@ -27,6 +27,7 @@ _MILLI = Decimal("0.001")
 _SCALED_WITH_POD = (("cpu", _MILLI), ("memory", Decimal(2**20)))
 _DEFAULT_GPU = "nvidia.com/gpu"
 _PAIR = re.compile(r"\s*([^\s=:]+)\s*[=:]\s*(\S+)\s*")
+_QUEUE_ERRORS = {"invalid_choice": "Choose one of these queues."}
 _MANIFEST_ATTRIBUTES = {
     "rows": 8,
     "spellcheck": "false",
@@ -58,23 +59,21 @@ def smaller_link(workload: Workload, queue: Queue, explanation: Explanation) -> 
     _, pod = _as_identical_pods(workload)
     resource, available = bottleneck.resource, bottleneck.available
     needed = workload.resources.requests.get(resource, 0)
-    size = available if 0 < available < needed else Decimal(needed) // 2
-    if not (size and pod[resource]):
+    new_total = available if 0 < available < needed else Decimal(needed) // 2
+    if not (new_total and pod[resource]):
         return ""
-    if size < pod[resource]:
-        ratio = size / pod[resource]
+    if new_total < pod[resource]:
+        ratio = new_total / pod[resource]
         for name, step in _SCALED_WITH_POD:
             if name in pod:
                 pod[name] = ceil(pod[name] * ratio / step) * step
-        pod[resource] = size
-    return _form_link(workload, queue, explanation, int(size // pod[resource]), pod)
+        pod[resource] = new_total
+    return _form_link(workload, queue, explanation, int(new_total // pod[resource]), pod)
 
 
 def _as_identical_pods(workload: Workload) -> tuple[int, dict[str, Decimal]]:
-    """Return a number of pods and the requests of one, since the form has only one kind of pod.
-
-    A launcher's requests are spread over the GPU workers.
-    """
+    """Return a pod count and one pod's requests, since the form has only one kind of pod."""
+    # A launcher's requests are spread over the GPU workers.
     pod_sets, requests = workload.resources.pod_sets, workload.resources.requests
     workers = sum(pods.count for pods in pod_sets if any(map(is_gpu, pods.per_pod_requests)))
     pods = workers or workload.resources.pods or 1
@@ -84,7 +83,7 @@ def _as_identical_pods(workload: Workload) -> tuple[int, dict[str, Decimal]]:
 def _form_link(
     workload: Workload, queue: Queue, explanation: Explanation, pods: int, pod: dict[str, Decimal]
 ) -> str:
-    """Return a link that fills the form in, or "" if it would be refused, as for half a device."""
+    """Return a link to the filled-in fit form, or "" if an amount is invalid, as half a GPU is."""
     quantities = {name: as_quantity(name, amount) for name, amount in pod.items()}
     try:
         for name, quantity in quantities.items():
@@ -112,9 +111,7 @@ def _text_field(label: str, placeholder: str, max_length: int = 300, **attrs: st
 
 
 class FitForm(forms.Form):
-    queue = forms.ChoiceField(
-        required=False, error_messages={"invalid_choice": "Choose one of these queues."}
-    )
+    queue = forms.ChoiceField(required=False, error_messages=_QUEUE_ERRORS)
     priority = _text_field("Priority", "Default", list="priority-classes")
     pods = forms.IntegerField(required=False, min_value=1, max_value=fit.MAX_PODS)
     pods.widget.attrs["placeholder"] = "1"
@@ -160,6 +157,7 @@ class FitForm(forms.Form):
         return fit.FitQuestion(requests=requests, **fields)
 
     def _requests(self, queue: Queue | None) -> dict[str, str]:
+        """Return one pod's requests, from the GPU, CPU, memory and “Other resources” fields."""
         data = self.cleaned_data
         resources = {"gpus": _gpu_resource(queue), "cpu": "cpu", "memory": "memory"}
         typed = [(field, name, data[field]) for field, name in resources.items() if data[field]]

@@ -40,7 +40,7 @@ _LOCAL_QUEUE_COLUMNS = ("allocated", "available", "maximum", "demand")
 
 @dataclass
 class TreeRow:
-    """A row of the cascade: a queue, a namespace, a workload, or a link to more rows."""
+    """Holds a row of the cascade: a queue, a namespace, a workload, or a link to more rows."""
 
     depth: int
     id: str = ""
@@ -60,19 +60,19 @@ def tree_rows(
     request: HttpRequest, access: Access, installation: Installation, top: Queue | None = None
 ) -> list[TreeRow]:
     """Return the rows of the whole tree, or of the part below `top`, as the URL expands it."""
-    query, chosen = request.GET, request.GET.get("quota", "")
+    query, quota_id = request.GET, request.GET.get("quota", "")
     opened, shut, in_full = (_row_ids(query, name) for name in ("open", "shut", "all"))
-    folding = cascade.TreeState(opened, shut, in_full, query.get("search", ""))
+    tree_state = cascade.TreeState(opened, shut, in_full, query.get("search", ""))
     bars: dict[QueueKey | None, CapacityBar | None] = {}
     if top:
-        bars[top.key] = _queue_bar(top, chosen, None)
+        bars[top.key] = _queue_bar(top, quota_id, None)
     rows = []
-    for row in cascade.read_cascade(access, installation, folding, top):
+    for row in cascade.read_cascade(access, installation, tree_state, top):
         match row:
             case cascade.QueueRow(depth, row_id, queue, can_open, is_open):
                 is_local = queue.level == Level.LOCAL_QUEUE
                 parent_bar = bars.get(queue.record.parent_key) if is_local else None
-                bar = bars[queue.key] = _queue_bar(queue, chosen, parent_bar)
+                bar = bars[queue.key] = _queue_bar(queue, quota_id, parent_bar)
                 fold = _folding_link(query, row_id, is_open) if can_open else ""
                 counts = queue.stats.counts
                 rows.append(TreeRow(depth, row_id, queue, counts, is_open, fold, bar=bar))
@@ -89,9 +89,9 @@ def tree_rows(
                 link = _link_with_row(query, under, "all")
                 rows.append(TreeRow(depth, link=link, more=f"Show {hidden:,} more"))
     queues = [(row, row.queue) for row in rows if row.queue and not row.namespace]
-    marks = findings.severity_counts(access, [queue for _, queue in queues])
+    finding_counts = findings.severity_counts(access, [queue for _, queue in queues])
     for tree_row, queue in queues:
-        tree_row.mark = marks[queue]
+        tree_row.mark = finding_counts[queue]
     return rows
 
 
@@ -102,9 +102,9 @@ def workloads_link(installation: Installation, *states: str, **where: str) -> st
     return reverse("workloads", query={name: value for name, value in query.items() if value})
 
 
-def _queue_bar(queue: Queue, chosen: str, parent_bar: CapacityBar | None) -> CapacityBar | None:
+def _queue_bar(queue: Queue, chosen_id: str, parent_bar: CapacityBar | None) -> CapacityBar | None:
     """Return a queue's bar. A local queue uses the resource and the scale of its parent's."""
-    quota_id = flavor_resource_id(parent_bar.row) if parent_bar else chosen
+    quota_id = flavor_resource_id(parent_bar.row) if parent_bar else chosen_id
     row = choose_quota_row(queue.quotas, quota_id)
     scale = parent_bar.scale if parent_bar else None
     return capacity_bar(row, scale, queue.quotas) if row else None
@@ -136,21 +136,21 @@ def cluster_list(request: HttpRequest, access: Access) -> HttpResponse:
         return base.render_page(request, "errors/no_cluster.html", [], {})
     rows = []
     for cluster, summaries in overview.summarise_clusters(access, clusters).items():
-        parts = []
+        schedulers = []
         for summary in summaries:
             bar = summary.tightest and capacity_bar(summary.tightest.row)
-            parts.append((summary, bar, findings.count_open_findings(access, summary.installation)))
-        row = {"cluster": cluster, "parts": parts, "sees_all": access.sees_all(cluster)}
+            open_findings = findings.count_open_findings(access, summary.installation)
+            schedulers.append((summary, bar, open_findings))
+        row = {"cluster": cluster, "parts": schedulers, "sees_all": access.sees_all(cluster)}
         health = {"error": access.poll_error(cluster), "warnings": access.poll_warnings(cluster)}
         rows.append(row | health)
     # Each row shows its own cluster's health, so the header needs the clusters only for the past.
-    return base.render_page(
-        request, "clusters.html", clusters if past.shown() else [], {"rows": rows}
-    )
+    header_clusters = clusters if past.shown() else []
+    return base.render_page(request, "clusters.html", header_clusters, {"rows": rows})
 
 
 class CascadeSection(NamedTuple):
-    """The part of the cascade page for one scheduler."""
+    """Holds the part of the cascade page for one scheduler."""
 
     installation: Installation
     totals: WorkloadCounts
@@ -190,6 +190,7 @@ def cascade_page(request: HttpRequest, access: Access) -> HttpResponse:
 
 
 def _section(request: HttpRequest, access: Access, installation: Installation) -> CascadeSection:
+    """Read one scheduler's workload counts, tree of queues, and queues that need attention."""
     problems = overview.needs_attention(access, installation)
     temporary = temporary_changes(access, problems.queues)
     stopped = [
@@ -296,6 +297,7 @@ def _quota_table(access: Access, queue: Queue) -> QuotaTable:
 
 
 def _cell(row: QuotaRow, field: str, term: Term) -> QuotaCell:
+    """Format one field of a quota row. Demand is highlighted if it exceeds what is available."""
     value = getattr(row, field)
     text = amount(value, row.resource)
     if field in _LIMITS and not value:
@@ -343,8 +345,8 @@ def flavor_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespo
     quotas.attach_users(access, [flavor])
     totals = quotas.flavor_totals(flavor)
     charts = chart_context(request, flavor, totals)
-    users = sorted(flavor.used_by, key=lambda queue: queue.level == Level.COHORT)
-    page = base.paginate(request, users)
+    queues = sorted(flavor.used_by, key=lambda queue: queue.level == Level.COHORT)
+    page = base.paginate(request, queues)
     quotas.attach_quotas(list(page))
     marks, rows = findings.severity_counts(access, list(page)), []
     for queue in page:

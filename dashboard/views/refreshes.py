@@ -66,13 +66,14 @@ def _is_fresh(etag: str, request: HttpRequest, access: Access) -> bool:
 
 
 def _etag(request: HttpRequest, access: Access, made_at: int, cluster_id: int) -> str:
+    """Sign all that a page depends on into an ETag, or return "" while its data is changing."""
     clusters = access.visible_clusters
     shown = [cluster for cluster in clusters if cluster_id in (_ALL_CLUSTERS, cluster.pk)]
-    marks = [vars(cluster)["mark"] for cluster in shown]
-    if CHANGING in marks:
+    data_versions = [vars(cluster)["mark"] for cluster in shown]
+    if CHANGING in data_versions:
         return ""
     program = _release(), [getattr(settings, name) for name in _SETTINGS]
-    data = marks, [_cluster_state(cluster) for cluster in clusters]
+    data = data_versions, [_cluster_state(cluster) for cluster in clusters]
     signature = _sign(made_at, cluster_id, _request_key(request, access), program, data)
     return f'W/"{made_at}-{cluster_id}-{signature}"'
 
@@ -96,6 +97,7 @@ def _release() -> str:
 
 
 def answer_refresh(request: HttpRequest, access: Access, render: _Render) -> HttpResponse:
+    """Answer with 304 if the browser's ETag is fresh, or else with a cached or rendered page."""
     etag = request.headers.get("If-None-Match", "")
     if _is_fresh(etag, request, access):
         response: HttpResponse = HttpResponseNotModified(headers={"ETag": etag})
@@ -123,7 +125,7 @@ def _render_and_cache(request: HttpRequest, access: Access, render: _Render) -> 
         if response := _cached_response(request, access):
             return response
         response = render()
-        # Django sets this once a page has asked for its user's CSRF token.
+        # A page with its user's CSRF token, for which Django sets this key, must not be shared.
         if response.has_header("ETag") and not request.META.get("CSRF_COOKIE_NEEDS_UPDATE"):
             compressed = zlib.compress(response.content, 1)
             if len(compressed) <= _MAX_CACHED_BYTES:

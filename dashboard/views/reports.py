@@ -120,6 +120,7 @@ def _table_key(row: UsageRow) -> tuple[str, str]:
 
 
 def _usage_table(total: UsageRow, rows: list[UsageRow]) -> UsageTable:
+    """Give each row a bar of its own and borrowed use, with a tick at its quota, in percent."""
     scale = max(max(row.sums.used, row.sums.quota) for row in rows) or 1
     lines = []
     for row in rows:

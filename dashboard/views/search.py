@@ -69,7 +69,7 @@ def _words_in(text: str) -> list[str]:
 
 
 class Hit(NamedTuple):
-    """One search result, as pages show it."""
+    """Describes one search result, as pages show it."""
 
     url: str
     icon: str
@@ -88,13 +88,14 @@ class HitGroup(NamedTuple):
 
 @base.historical_page
 def search_page(request: HttpRequest, access: Access) -> HttpResponse:
+    """Show the results by topic, or of one topic. With `go`, redirect to a clear best match."""
     text, only = search.clean_pasted_name(base.search_text(request)), request.GET.get("only", "")
     by_topic = _search_topics(access, text, only)
     lookups = [] if only else _job_lookups(access, text, by_topic)
     may_redirect = "go" in request.GET and "HX-Request" not in request.headers
     if may_redirect and (hit := _sole_hit(access, by_topic, lookups if "/" in text else [])):
-        then = past.shown()
-        return redirect(base.add_time_to_link(hit.url, then.at) if then else hit.url)
+        moment = past.shown()
+        return redirect(base.add_time_to_link(hit.url, moment.at) if moment else hit.url)
     page = base.paginate(request, by_topic[only]) if only in by_topic else None
     context = {
         "typed_search": base.search_text(request),

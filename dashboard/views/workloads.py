@@ -68,21 +68,22 @@ class ListColumn(NamedTuple):
 
 @historical_page
 def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
+    """Show one page of the filtered workloads, with a count for each state."""
     query = request.GET.copy()
     query["ordering"] = ordering = query.get("ordering") or _NEWEST_FIRST
     filters = WorkloadFilters(query, access.workloads())
     is_valid = filters.is_valid()
-    rows = filters.qs
+    matching = filters.qs
     clusters = requested_clusters(request, access)
-    names = {name for cluster in clusters for name in cluster.schedulers}
-    wanted = query.get("scheduler")
-    schedulers = [SCHEDULERS[name] for name in sorted(names) if wanted in (None, "", name)]
+    installed = {name for cluster in clusters for name in cluster.schedulers}
+    requested = query.get("scheduler")
+    schedulers = [SCHEDULERS[name] for name in sorted(installed) if requested in (None, "", name)]
     # The columns have the schedulers' own titles if those all agree.
     wordings = [scheduler.words.list_columns for scheduler in schedulers]
     do_agree = wordings and all(other == wordings[0] for other in wordings)
     titles = {**_COLUMNS, **wordings[0]} if do_agree else _COLUMNS
     # Each state's chip counts the workloads that match all the other filters.
-    in_any_state = rows.order_by()
+    in_any_state = matching.order_by()
     if query.getlist("state"):
         any_state = _changed_query(query, state=[], ordering=[])
         in_any_state = WorkloadFilters(any_state, access.workloads()).qs
@@ -90,7 +91,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         matches = dict(in_any_state.values_list("pk", "state"))
         counts: Mapping[str, int] = Counter(matches.values())
         if len(matches) <= _FEW_MATCHES:
-            rows = rows.filter(pk__in=pending_queues.sql_list(matches))
+            matching = matching.filter(pk__in=pending_queues.sql_list(matches))
     else:
         counts = dict(in_any_state.values_list("state").annotate(size=Count("*")))
     chips = _state_chips(request.GET, counts, schedulers)
@@ -99,8 +100,8 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     total = sum(chip.size for chip in counted) if is_valid else 0
     page: Page[Any] = Paginator(range(total), PAGE_SIZE).get_page(query.get("page"))
     if size := len(page):
-        rows, start = pending_queues.page_with_positions(rows, page.start_index() - 1, size)
-        pks = rows.values_list("pk", flat=True)[start : start + size]
+        matching, start = pending_queues.page_with_positions(matching, page.start_index() - 1, size)
+        pks = matching.values_list("pk", flat=True)[start : start + size]
         page.object_list = load_workloads(access, list(pks))
         pending_queues.attach_causes_and_positions(page)
     installations = (installation for cluster in clusters for installation in cluster.installations)
@@ -204,11 +205,12 @@ def redirect_to_job(request: HttpRequest) -> HttpResponse:
 
 @historical_page
 def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
+    """Show a workload, its queues and timeline and, if it waits, the cause and the remedies."""
     workload = get_object_or_404(access.workloads(), **route_filter(parts))
     parents = ancestors(access, workload)
     # This is the queue that the job's spec names.
     named_queue = next((queue for queue in reversed(parents) if queue.is_named_by_jobs), None)
-    local = next((queue for queue in parents if queue.namespace), None)
+    local_queue = next((queue for queue in parents if queue.namespace), None)
     levels = Level.CLUSTER_QUEUE, *workload.adapter.named_levels
     queue_keys = [QueueKey(level, workload.cluster_queue) for level in levels]
     queue = next((queue for queue in parents if queue.key in queue_keys), None)
@@ -217,7 +219,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "workload": workload,
         "ancestors": parents,
         "words": workload.adapter.words,
-        "local_queue": local,
+        "local_queue": local_queue,
         "cluster_queue": queue,
         "named_queue": named_queue,
         "queue_noun": workload.adapter.words.levels[Level.CLUSTER_QUEUE],

@@ -43,9 +43,8 @@ def with_matched_namespaces(
     def matched(grant: Grant) -> list[str]:
         covered = (cluster for cluster in clusters if grant.cluster in ("", cluster.name))
         labelled = Grant(labels=grant.labels)
-        return sorted(
-            {name for cluster in covered for name in granted_namespaces(labelled, cluster)}
-        )
+        names = {name for cluster in covered for name in granted_namespaces(labelled, cluster)}
+        return sorted(names)
 
     return [(grant, matched(grant), check.warning(grant)) for grant in rows]
 

@@ -67,6 +67,7 @@ class QuotaComparison(NamedTuple):
 
 
 def _preview_context(access: Access, plan: ActionPlan) -> dict[str, Any]:
+    """Return the template context that shows a plan's steps, quotas and affected workloads."""
     shown = preview(access, plan)
     forecast = shown.forecast
     workloads = access.workloads().filter(cluster=plan.cluster)
@@ -139,8 +140,8 @@ def confirm(request: HttpRequest, of: str, **url_parts: str) -> HttpResponse:
 
     `of` names the method of `Access` that returns the objects which the URL can refer to."""
     access = get_access(request)
-    rows: Any = getattr(access, of)()
-    obj: Actionable = get_object_or_404(rows, **route_filter(url_parts))
+    visible_objects: Any = getattr(access, of)()
+    obj: Actionable = get_object_or_404(visible_objects, **route_filter(url_parts))
     data = request.POST if request.method == "POST" else request.GET
     name = data.get("action") or request.GET.get("action", "")
     target = obj.target if isinstance(obj, AuditEntry) else obj
@@ -234,6 +235,7 @@ def _preview(access: Access, form: ActionForm, errors: list[ActionError]) -> dic
 def _redirect_with_message(
     request: HttpRequest, obj: Actionable, action: type[Action], result: ActionResult
 ) -> HttpResponse:
+    """Tell the user how an action ended, and redirect to its target or its audit entry."""
     entry, plan = result.entry, result.plan
     if entry is None:
         return redirect(object_url(obj))
