@@ -127,6 +127,7 @@ def test_halve_a_busy_queue_without_killing_work(demo):
     promised, audit = demo.do(cluster_queue("robotics"), "shrink", **A100, nominal="8")
 
     assert not promised["evicts"]
+    assert "preempts more of the workloads that borrow" in " ".join(promised["doubts"])
     for _ in range(24):
         demo.wait(minutes=30)
         assert all(demo.evictions().get(name, count) == count for name, count in evictions.items())

@@ -117,7 +117,7 @@ class Shrink(Action):
     operation = Operation.SET_QUOTA
     intro = (
         "It is paused and given the lower quota. Once enough jobs have ended for it to fit in "
-        "that, it is resumed by itself. Nothing that runs is killed."
+        "that, it is resumed by itself. None of its running jobs is evicted."
     )
     caveat = "This shows the queue as it is paused. What starts at the resume is not known yet."
     success_message = "It fits in its new quota already."

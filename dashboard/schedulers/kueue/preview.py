@@ -10,7 +10,7 @@ from msgspec import json
 from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import add_into, add_up, join_all
-from dashboard.domain.queues import Allocation
+from dashboard.domain.queues import Allocation, QueueKey
 from dashboard.domain.workloads import HOLDING_STATES, PodSet, WorkloadGroup, WorkloadResources
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.schedulers.cluster_state import ClusterState
@@ -51,6 +51,11 @@ LATE_DRAIN = (
 )
 BACKOFF = "Workloads that are backing off are left out. They may return first."
 FEWER_PODS = "Some would start with fewer pods than they ask for."
+OVER_QUOTA = (
+    "The cohort would hold more than its quota until enough jobs have ended. A new job that "
+    "reclaims quota meanwhile must also make up that excess, and so preempts more of the workloads "
+    "that borrow, in other queues too."
+)
 GOES_ROUND = "Workloads would preempt each other again and again, so Kueue may not come to rest."
 
 
@@ -76,7 +81,10 @@ def simulate(
     is_cut_short = False
     for root, tree in sorted(kueue.trees.items()):
         preview = _TreePreview(cluster_state, tree, starts)
-        stranded += preview.stranded(Snapshot.empty(root, kueue.hierarchy, cluster_state))
+        before = Snapshot.empty(root, kueue.hierarchy, cluster_state)
+        stranded += preview.stranded(before)
+        if root in before.cohorts and _invites_preemption(root, before, tree.snapshot):
+            caveats.append(OVER_QUOTA)
         caveats += (*preview.caveats_on_starts(), *preview.caveats_on_evictions(stopped))
         preempts = any(queue.preempts for queue in tree.snapshot.cluster_queues.values())
         is_cut_short |= tree.snapshot.is_out_of_effort and preempts and not tree.has_preemption_loop
@@ -95,6 +103,18 @@ def simulate(
         unwoken=[uid for uid in missed if kueue.workloads[uid].state in HOLDING_STATES],
         caveats=list(dict.fromkeys(caveats)),
         is_cut_short=is_cut_short,
+    )
+
+
+def _invites_preemption(root: QueueKey, before: Snapshot, after: Snapshot) -> bool:
+    """Tell whether the change cuts a root cohort's quota below its usage while a queue reclaims."""
+    old, new = before.cohorts[root].nodes, after.cohorts[root].nodes
+    is_cut_below_usage = any(
+        new[key].subtree_quota < min(new[key].usage, old[key].subtree_quota) for key in before.trees
+    )
+    queues = after.cluster_queues.values()
+    return is_cut_below_usage and any(
+        queue.reclaim_policy != "Never" and queue.is_active for queue in queues
     )
 
 

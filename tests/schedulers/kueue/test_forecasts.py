@@ -88,6 +88,28 @@ def test_a_cohort_below_the_root_wakes_the_tree_when_a_local_queue_is_drained(pa
     assert outcome(forecast) == {"evicts": ["running"], taker: ["next"]}
 
 
+@pytest.mark.parametrize(
+    ("borrowed", "spec", "nominal", "is_told"),
+    [(4, RECLAIMS, 2, True), (2, RECLAIMS, 2, False), (4, {}, 2, False), (4, RECLAIMS, 5, False)],
+)
+def test_a_cut_below_the_cohorts_usage_puts_other_queues_borrowers_at_risk(
+    borrowed, spec, nominal, is_told
+):
+    """With `a` cut from 4 to 2, the cohort has 6, and holds 4 and what `b` has borrowed."""
+    load(
+        b.flavor(),
+        *team("a", b.quota(4)),
+        *team("b", b.quota(0)),
+        *team("c", b.quota(4), **spec),
+        runs("own", 4, "a"),
+        runs("borrower", borrowed, "b"),
+    )
+
+    forecast = simulate([resized("a", nominal)])
+
+    assert (outcome(forecast), preview.OVER_QUOTA in forecast.caveats) == ({}, is_told)
+
+
 def test_holding_the_local_queue_of_a_strict_head_lets_the_rest_through():
     load(*one_queue(b.quota(4), **STRICT), asks("head", 5, at=-9), asks("small", 1, "theirs", -8))
 
