@@ -38,7 +38,7 @@ def cluster_for(target: PollTarget) -> Cluster:
     cluster, _ = Cluster.objects.get_or_create(name=_stored_name(target.name), defaults=defaults)
     require_polled(cluster, target.context)
     if cluster.namespace != settings.NAMESPACE:
-        _make_way(cluster)
+        _free_name(cluster)
         return cluster_for(target)
     if cluster.context != target.context:
         Cluster.objects.filter(pk=cluster.pk).update(context=target.context)
@@ -63,7 +63,7 @@ def _stored_name(name: str) -> str:
 
 
 @transaction.atomic
-def _make_way(earlier: Cluster) -> None:
+def _free_name(earlier: Cluster) -> None:
     """Free the row's name for a poll of another namespace. An empty row is simply taken over."""
     row = Cluster.objects.filter(pk=earlier.pk, namespace=earlier.namespace)
     if earlier.kinds:

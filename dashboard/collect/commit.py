@@ -119,19 +119,21 @@ def _store_objects(scope: PollScope, reading: Reading) -> ChangeSet:
 
 
 def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
-    """Recompute the stats, pending causes and findings that these changes can have affected."""
-    is_due = scope.cluster.has_unconfirmed or not scope.is_reviewed
+    """Recompute the stats, pending causes and configuration findings that may have changed.
+
+    Whatever only one poll has seen is unconfirmed, or suspected, and so is looked at again."""
+    is_due = scope.cluster.has_unconfirmed or not scope.is_reviewed  # The rules have never run.
     has_parse_errors = any(not source.is_workload for source in changes.parse_errors)
     if is_due or has_parse_errors or changes.may_affect_setup:
         return queues.refresh_all(scope) | findings.review_settings(scope)
-    relabelled = objects.local_queues_in(scope, changes.namespaces)
+    relabelled = objects.local_queues_in(scope, changes.namespaces)  # Their namespace changed.
     suspected = findings.suspected(scope)
     touched = changes.edited_queues | changes.workload_queues | relabelled
     touched |= queues.with_unconfirmed_causes(scope) | findings.queues_behind(scope, suspected)
     results = queues.refresh_trees(scope, touched, changes) if touched else ChangeSet()
     # The rules that compare queues are costly, so a change of counts alone does not run them.
-    has_new_objects = changes.reconfigured_queues or changes.parse_errors or changes.listed
-    if has_new_objects or relabelled or suspected or results.findings:
+    rules_have_new_input = changes.reconfigured_queues or changes.parse_errors or changes.listed
+    if rules_have_new_input or relabelled or suspected or results.findings:
         results |= findings.review_settings(scope)
     return results
 

@@ -26,7 +26,7 @@ from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.registry import SCHEDULERS
 
 # A kind may drop out of discovery during an upgrade, which must not read as its deletion.
-_UNSERVED_FOR_GOOD = timedelta(hours=1)
+_MAX_TIME_UNSERVED = timedelta(hours=1)
 _MAX_BYTES = 64 << 20
 _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
@@ -109,28 +109,28 @@ def fetch(
     left_out = schedulers_left_out(client, cluster, served, versions)
 
     def read(scheduler: Scheduler, source: Source) -> Reading:
-        """Read one kind's changes. A 403, or a fault that spoils no stats, becomes a refusal."""
+        """Read a kind's changes, or say why not. Raise on a fault in queues or workloads."""
         kind = source.kind
         state = cluster.kind_state(scheduler, kind)
         cursor = state.cursor
         if cursor and state.parser_version != PARSER_VERSION:
-            # This makes a list due. The watch before it still tells how deleted objects ended.
+            # Force a full list, but keep the cursor to watch for deleted objects' last state.
             cursor = replace(cursor, listed_at=_LONG_AGO)
         if kind not in versions or scheduler not in cluster.wanted:
-            is_recent = now - (state.refused_since or now) < _UNSERVED_FOR_GOOD
+            is_recent = now - (state.refused_since or now) < _MAX_TIME_UNSERVED
             if cursor and is_recent and scheduler in cluster.wanted:
                 refusal = "The cluster no longer serves them. Check their CRD."
                 return Reading(scheduler, source, refusal=refusal)
             # An older release of the scheduler may well lack the kind.
             return Reading(scheduler, source, KindChanges(complete=True), is_served=False)
         parse: Callable[[Raw], Any] = partial(parse_object, scheduler, kind)
-        if source in drafters and not cursor:
+        if source in drafters and not cursor:  # A first list builds its rows as pages arrive.
             parse = partial(_parse_to_draft, parse, drafters[source])
         single_object = source.only_object(cluster.options(scheduler))
         try:
             if single_object:
                 return Reading(scheduler, source, read_one(client, kind, *single_object, parse))
-            if source.named_by:
+            if source.named_by:  # The setting that names its one object says `none`.
                 return Reading(scheduler, source, KindChanges(complete=True))
             reader = KindReader(client, kind, versions[kind], parse, cluster.namespace)
             return Reading(scheduler, source, *reader.read(cursor, now, at_least.get(kind, 0)))

@@ -215,7 +215,7 @@ def _checked_integer(least: int, most: int, value: object) -> int:
 
 
 def refuse_unless_empty() -> None:
-    """Raise CommandError if any table but the cache has a row that `migrate` has not put there."""
+    """Raise CommandError if any table has a row, apart from the cache and what `migrate` fills."""
     ignored = {"django_migrations", "dashboard_cache", *_FILLED_BY_MIGRATE}
     tables_with_rows = []
     with connection.cursor() as cursor:

@@ -56,12 +56,13 @@ class Undo(_EntryAction):
         """Revert each step that can still be undone. Children follow a parent's close or open."""
         specs = []
         for step in undoable_steps(AuditEntry.objects.get(pk=self.entry.pk)):  # Reload its steps.
+            # A queue's step has an intent, to be withdrawn. A workload's has an opposite edit.
             if not (step.target and (desired := step.intent or step.undo)):
                 continue
             specs.append(StepSpec(step.target, desired, step.is_required, step))
             if step.queue and step.intent and CLOSED in step.intent.keys:
-                closes = isinstance(step.intent, Hold) == step.origin.is_withdrawn
-                specs += follower_steps(step.queue, context, closes=closes)
+                had_closed = isinstance(step.intent, Hold) != step.origin.is_withdrawn
+                specs += follower_steps(step.queue, context, closes=not had_closed)
         if not specs:
             ended = self.entry.steps.exclude(ended_because="")
             raise Conflict(

@@ -62,14 +62,17 @@ GOES_ROUND = "Workloads would preempt each other again and again, so Kueue may n
 def simulate(
     cluster_state: ClusterState, workloads: Sequence[WorkloadInfo], change: ProposedChange
 ) -> Forecast:
-    """Apply the change to a simulated Kueue, and forecast who starts, stops or is stranded."""
+    """Apply the change to a simulated Kueue, and forecast which workloads start or lose quota.
+
+    A pending workload is `stranded` if it can now never fit, and `unwoken` if it would fit but
+    Kueue may not requeue it. The forecast is cut short if the search for victims takes too long."""
     kueue = SimulatedKueue(cluster_state, workloads)
     kueue.max_effort = MAX_EFFORT
     kueue.apply(change)
     starts: dict[str, None] = {}  # This is an ordered set of uids.
     stopped: dict[str, WorkloadInfo] = {}  # These held quota before the change, and lose it.
     for transition in kueue.schedule(AFTER_ALL_STORED):
-        info = kueue.workloads[transition.uid].info
+        info = kueue.workloads[transition.uid].info  # This is as it was before the change.
         starts.pop(info.uid, None)
         if transition.state in HOLDING_STATES:
             starts[info.uid] = None
@@ -88,8 +91,7 @@ def simulate(
         caveats += (*preview.caveats_on_starts(), *preview.caveats_on_evictions(stopped))
         preempts = any(queue.preempts for queue in tree.snapshot.cluster_queues.values())
         is_cut_short |= tree.snapshot.is_out_of_effort and preempts and not tree.has_preemption_loop
-        # Whoever starts after this extra requeue would fit, but Kueue may not try it again.
-        if tree.may_have_missed:
+        if tree.may_have_missed:  # Whatever starts only after one more requeue is unwoken.
             tree.must_requeue = True
             tree.run_until_idle()
     transitions = kueue.take_transitions(AFTER_ALL_STORED)
