@@ -20,13 +20,19 @@ CHECKS = [
 
 
 def workload(client, check):
-    namespace, name = check["workload"].split("/")
-    (row,) = (
-        row
-        for row in rows(client, "workloads", namespace=namespace)
-        if name in (row["name"], row["job"]["name"])
-    )
+    (row,) = named_workloads(client, check, check["workload"])
     return field_of(client.get(row["url"]).json(), check)
+
+
+def attention(client, check):
+    return bool(named_workloads(client, check, check["attention"], attention="not-ready"))
+
+
+def named_workloads(client, check, full_name, **filters):
+    namespace, _, name = full_name.rpartition("/")
+    filters |= {"namespace": namespace, "cluster": check.get("cluster")}
+    listed = rows(client, "workloads", **{key: value for key, value in filters.items() if value})
+    return [row for row in listed if name in (row["name"], row["job"]["name"])]
 
 
 def queue(client, check):
@@ -39,7 +45,10 @@ def queue(client, check):
 
 
 def fit(client, check):
-    return field_of(ask(client, **check["fit"]).json(), check)
+    question = dict(check["fit"])
+    if "manifest" in question:
+        question["manifest"] = json.dumps(question["manifest"])
+    return field_of(ask(client, **question).json(), check)
 
 
 def findings(client, check):
@@ -48,8 +57,12 @@ def findings(client, check):
 
 
 def field_of(answer, check):
-    for name in check["field"].split("."):
+    for name, resource in re.findall(r"(\w+)(?:\[(.+?)\])?", check["field"]):
         answer = answer[name]
+        if resource and isinstance(answer, list):
+            (answer,) = (row for row in answer if row["resource"] == resource)
+        elif resource:
+            answer = answer[resource]
     return answer
 
 
@@ -65,7 +78,7 @@ def meets(found, want):
         case {"contains": pattern}:
             return bool(re.search(pattern, text))
         case {"lacks": pattern}:
-            return bool(found) and not re.search(pattern, text)
+            return found is not None and not re.search(pattern, text)
     return found == want
 
 
@@ -73,7 +86,8 @@ def meets(found, want):
 def test_a_case_is_answered_as_expected(admin, folder, at, check):
     for dump in sorted(set(folder.glob("*.json")) - {folder / "expect.json"}):
         load_bytes(dump.read_bytes(), dump.stem, datetime.fromisoformat(at))
-    (question,) = (ask for ask in (workload, queue, fit, findings) if ask.__name__ in check)
+    questions = workload, attention, queue, fit, findings
+    (question,) = (question for question in questions if question.__name__ in check)
 
     found = question(admin, check)
 
