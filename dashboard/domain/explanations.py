@@ -104,6 +104,7 @@ class FitDetails(NamedTuple):
     bottleneck: Bottleneck | None = None
     remedies: Sequence[Remedy] = ()
     notes: Sequence[str] = ()  # What the answer cannot take into account.
+    assumptions: Sequence[str] = ()  # What the answer rests on, and could not be read.
 
 
 class AdmissionResult(NamedTuple):

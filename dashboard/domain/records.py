@@ -38,6 +38,8 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     priorities: Priorities | None = None
     tuning: dict[str, str] = {}  # The scheduler's own settings, as far as they are known.
     facts: dict[str, str] = {}  # What pages show of the configuration, by title.
+    configuration: str = ""  # What is used of the scheduler's configuration, as JSON, if known.
+    configuration_fault: str = ""  # Why the configuration is unknown, and how to make it readable.
 
 
 @dataclass(frozen=True)

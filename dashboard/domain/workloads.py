@@ -35,6 +35,26 @@ STOPPING = "stopping"  # It has been evicted, and still holds its quota.
 VARIANT = "variant"  # It is an alternative of a parent workload, which stands for it.
 
 
+class ContainerResources(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Holds a container's requests and limits as they are written."""
+
+    requests: dict[str, Decimal] = {}
+    limits: dict[str, Decimal] = {}
+    is_init: bool = False
+    is_sidecar: bool = False  # It is an init container that keeps running.
+
+
+class PodResources(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Holds all of a pod's spec that its requests depend on, before any defaults are applied."""
+
+    containers: tuple[ContainerResources, ...] = ()  # Init containers come first.
+    pod_level: ContainerResources = ContainerResources()
+    overhead: dict[str, Decimal] = {}
+    runtime_class: str = ""
+    # These name the ResourceClaimTemplate of each claim. An empty name is a shared ResourceClaim.
+    claim_templates: tuple[str, ...] = ()
+
+
 class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str
     count: int
@@ -43,6 +63,8 @@ class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):
     min_count: int | None = None  # With partial admission, it can start with this few pods.
     topology: str | None = None  # The topology level that it requests. An empty one means any.
     group: str = ""  # The pod sets of one group are assigned the same flavors.
+    # This is set while `requests` are as written, and the scheduler may count something else.
+    pod: PodResources | None = None
 
     @property
     def per_pod_requests(self) -> dict[str, Decimal]:

@@ -62,6 +62,16 @@ EVENT = Kind("", "Event", "events", ("v1",), namespaced=True)
 BATCH_JOB = Kind("batch", "Job", "jobs", ("v1",), namespaced=True)
 DEPLOYMENT = Kind("apps", "Deployment", "deployments", ("v1",), namespaced=True)
 PRIORITY_CLASS = Kind("scheduling.k8s.io", "PriorityClass", "priorityclasses", ("v1",))
+LIMIT_RANGE = Kind("", "LimitRange", "limitranges", ("v1",), namespaced=True)
+RESOURCE_QUOTA = Kind("", "ResourceQuota", "resourcequotas", ("v1",), namespaced=True)
+RUNTIME_CLASS = Kind("node.k8s.io", "RuntimeClass", "runtimeclasses", ("v1",))
+RESOURCE_CLAIM_TEMPLATE = Kind(
+    "resource.k8s.io",
+    "ResourceClaimTemplate",
+    "resourceclaimtemplates",
+    ("v1", "v1beta2", "v1beta1"),
+    namespaced=True,
+)
 
 
 class Right(NamedTuple):

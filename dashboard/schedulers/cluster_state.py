@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from dashboard.domain.queues import QueueKey, QueueRecord
@@ -34,6 +35,18 @@ class ClusterState:
     @property
     def counted(self) -> list[WorkloadGroup]:
         return [group for group in self.workloads if group.state in COUNTED_STATES]
+
+    def in_namespace(self, kind: Kind, namespace: str) -> list[SupportRecord]:
+        """Return a namespace's objects of one kind, such as its LimitRanges, sorted by name."""
+        return self._by_namespace.get((kind.name, namespace), [])
+
+    @cached_property
+    def _by_namespace(self) -> dict[tuple[str, str], list[SupportRecord]]:
+        records: dict[tuple[str, str], list[SupportRecord]] = {}
+        for kind, by_name in self.support.items():
+            for name in sorted(name for name in by_name if "/" in name):
+                records.setdefault((kind, name.partition("/")[0]), []).append(by_name[name])
+        return records
 
     def may_hide(self, kind: Kind, name: str, namespace: str = "") -> bool:
         """Tell whether an object that we lack may exist all the same, because it was not read."""

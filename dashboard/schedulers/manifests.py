@@ -136,7 +136,8 @@ class PodSetTemplate(NamedTuple):
         if devices := [name for name in pod.resources.effective_requests() if "/" in name]:
             raise ValueError(f"Only a container can ask for {devices[0]}, not the pod as a whole.")
         requests = pods.pod_requests(pod)
-        return make_pod_set(self.name, self.size, requests, placement=pods.placement_of(pod))
+        placement, written = pods.placement_of(pod), pods.resources_of(pod)
+        return make_pod_set(self.name, self.size, requests, placement=placement, pod=written)
 
 
 class JobManifest(NamedTuple):

@@ -4,6 +4,8 @@ from decimal import Decimal
 
 from dashboard.domain.placement import Placement, Requirement, Toleration
 from dashboard.domain.quantity import ZERO, add_up
+from dashboard.domain.workloads import ContainerResources, PodResources
+from dashboard.kube.kinds import Name
 from dashboard.schedulers.wire import Quantity, Wire, parse_amounts
 
 Amounts = dict[str, Decimal]
@@ -39,11 +41,17 @@ class _Affinity(Wire, frozen=True):
     node_affinity: _NodeAffinity = _NodeAffinity()
 
 
+class _PodResourceClaim(Wire, frozen=True):
+    resource_claim_template_name: Name | None = None
+
+
 class PodSpec(Wire, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: ResourceRequirements = ResourceRequirements()
     overhead: dict[str, Quantity] = {}
+    runtime_class_name: Name | None = None
+    resource_claims: tuple[_PodResourceClaim, ...] | None = None
     node_selector: dict[str, str] = {}
     affinity: _Affinity = _Affinity()
     tolerations: tuple[Toleration, ...] = ()
@@ -53,23 +61,49 @@ class PodTemplate(Wire, frozen=True):
     spec: PodSpec = PodSpec()
 
 
+def resources_of(pod: PodSpec) -> PodResources:
+    init_containers = (
+        _parsed(container.resources, is_init=True, is_sidecar=container.restart_policy == "Always")
+        for container in pod.init_containers
+    )
+    return PodResources(
+        (*init_containers, *(_parsed(container.resources) for container in pod.containers)),
+        _parsed(pod.resources),
+        parse_amounts(pod.overhead),
+        pod.runtime_class_name or "",
+        tuple(claim.resource_claim_template_name or "" for claim in pod.resource_claims or ()),
+    )
+
+
+def _parsed(resources: ResourceRequirements, **role: bool) -> ContainerResources:
+    return ContainerResources(
+        parse_amounts(resources.requests), parse_amounts(resources.limits), **role
+    )
+
+
 def pod_requests(pod: PodSpec) -> Amounts:
-    """Return the most that the pod needs at any one time, as Kubernetes adds it up."""
-    sidecars: Amounts = {}
-    phases = []
-    for container in pod.init_containers:
-        phase = add_up([sidecars, container.resources.effective_requests()])
-        phases.append(phase)
-        if container.restart_policy == "Always":
-            sidecars = phase
-    containers = (container.resources.effective_requests() for container in pod.containers)
-    peak = add_up([sidecars, *containers])
-    for phase in phases:
+    return total_requests(resources_of(pod))
+
+
+def total_requests(pod: PodResources) -> Amounts:
+    """Return the most that the pod needs at any one time, as Kubernetes adds it up.
+
+    A limit stands in for a missing request."""
+    running: Amounts = {}
+    init_phases = []
+    for container in pod.containers:
+        with_container = add_up([running, container.limits | container.requests])
+        if container.is_init:
+            init_phases.append(with_container)
+        if container.is_sidecar or not container.is_init:
+            running = with_container
+    peak = dict(running)
+    for phase in init_phases:
         peak |= {name: max(amount, peak.get(name, ZERO)) for name, amount in phase.items()}
-    for name, amount in pod.resources.effective_requests().items():
+    for name, amount in (pod.pod_level.limits | pod.pod_level.requests).items():
         if name in ("cpu", "memory") or name.startswith("hugepages-"):
             peak[name] = amount
-    return add_up([peak, parse_amounts(pod.overhead)])
+    return add_up([peak, pod.overhead])
 
 
 def placement_of(pod: PodSpec) -> Placement:

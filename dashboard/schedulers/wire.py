@@ -46,6 +46,11 @@ class Metadata(Wire, frozen=True):
     creation_timestamp: Time | None = None
     deletion_timestamp: Time | None = None
 
+    @property
+    def namespaced_name(self) -> str:
+        """Return NAMESPACE/NAME, which names the `SupportRecord` of an object in a namespace."""
+        return f"{self.namespace}/{self.name}"
+
 
 class OwnerReference(Wire, frozen=True):
     kind: Name
@@ -86,6 +91,11 @@ def in_utc(time: datetime | None) -> datetime | None:
 
 def parse_amounts(quantities: Mapping[str, Quantity]) -> dict[str, Decimal]:
     return {name: parse_quantity(quantity) for name, quantity in quantities.items()}
+
+
+def amounts_as_text(quantities: Mapping[str, Quantity]) -> dict[str, str]:
+    """Return the amounts as plain decimals, which the facts of a `SupportRecord` can hold."""
+    return {name: str(amount) for name, amount in parse_amounts(quantities).items()}
 
 
 class _LabelledMetadata(Metadata, frozen=True):

@@ -2,7 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
+from functools import lru_cache
 from typing import Any
+
+from msgspec import Struct, json
 
 from dashboard.domain.queues import Level
 from dashboard.domain.records import Releases, Setup, before, releases_for_tag, since
@@ -23,6 +27,42 @@ _RELEASES_BY_API_VERSION = {
     (kinds.TOPOLOGY.name, "v1alpha1"): since(0, 9) & before(0, 14),
     (kinds.TOPOLOGY.name, "v1beta1"): since(0, 14),
 }
+
+
+class Transformation(Struct, frozen=True, omit_defaults=True):
+    """Describes the resources that Kueue counts for each unit of a requested one."""
+
+    outputs: dict[str, Decimal] = {}
+    replaces: bool = False  # The requested resource itself is then no longer counted.
+    multiply_by: str = ""  # The outputs are also multiplied by the request for this resource.
+
+
+class Configuration(Struct, frozen=True, omit_defaults=True):
+    """Holds what Queuedeck uses of Kueue's Configuration, with its API version's defaults."""
+
+    excluded_prefixes: tuple[str, ...] = ()
+    transformations: dict[str, Transformation] = {}  # By the requested resource.
+    ignores_undeclared: bool = False  # `quotaCheckStrategy` is IgnoreUndeclared.
+    device_resources: dict[str, str] = {}  # The resource that counts each DeviceClass's devices.
+    shares_fairly: bool = False
+    preemption_strategies: tuple[str, ...] = ()  # Those of fair sharing, if any are named.
+    resource_weights: dict[str, float] | None = None  # None without admission fair sharing.
+    blocks_admission: bool = False  # Nothing is admitted while an admitted workload is not ready.
+    requeues_by_creation: bool = False  # An eviction for unready pods keeps the place in the queue.
+    feature_gates: dict[str, bool] = {}  # Only those that are set, here or in the Deployment.
+    frameworks: tuple[str, ...] = ()  # The integrations that are switched on.
+    manages_jobs_without_queue_name: bool = False
+    multikueue_origin: str = "multikueue"
+
+
+def configuration_of(setup: Setup) -> Configuration | None:
+    """Return Kueue's configuration, or None if it could not be read."""
+    return _decode_configuration(setup.configuration) if setup.configuration else None
+
+
+@lru_cache(maxsize=64)
+def _decode_configuration(text: str) -> Configuration:
+    return json.decode(text, type=Configuration)
 
 
 def possible_releases(setup: Setup) -> Releases:

@@ -7,8 +7,15 @@ from msgspec import Raw
 
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import Record, Setup, SupportRecord
-from dashboard.kube.kinds import DEPLOYMENT, NAMESPACE, Kind
-from dashboard.schedulers import deployments
+from dashboard.kube.kinds import (
+    DEPLOYMENT,
+    LIMIT_RANGE,
+    NAMESPACE,
+    RESOURCE_QUOTA,
+    RUNTIME_CLASS,
+    Kind,
+)
+from dashboard.schedulers import deployments, limit_ranges, resource_quotas
 from dashboard.schedulers.base import Options, Reader, Source, Table
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing import queues, support, workloads
@@ -32,6 +39,9 @@ _SOURCES = (
     Source(kinds.PRIORITY_CLASS, Table.SUPPORT, "priority classes in the fit check"),
     Source(kinds.TOPOLOGY, Table.SUPPORT, "which topology breaks a queue"),
     Source(NAMESPACE, Table.SUPPORT, "whether a queue selects a namespace, and reports by label"),
+    Source(LIMIT_RANGE, Table.SUPPORT, "the default and the allowed requests of a namespace"),
+    Source(RUNTIME_CLASS, Table.SUPPORT, "what a runtime adds to a pod's requests"),
+    Source(RESOURCE_QUOTA, Table.SUPPORT, "whether a namespace has room for a job's pods"),
     deployments.deployment_source(DEPLOYMENT_NAME),
 )
 _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
@@ -44,6 +54,9 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.PRIORITY_CLASS: support.parse_priority_class,
     kinds.TOPOLOGY: support.parse_topology,
     NAMESPACE: parse_namespace,
+    LIMIT_RANGE: limit_ranges.parse_limit_range,
+    RUNTIME_CLASS: limit_ranges.parse_runtime_class,
+    RESOURCE_QUOTA: resource_quotas.parse_resource_quota,
     DEPLOYMENT: partial(deployments.parse_deployment, image="kueue", container="manager"),
 }
 

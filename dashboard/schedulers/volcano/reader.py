@@ -7,7 +7,18 @@ from msgspec import Raw
 
 from dashboard.domain.queues import Level
 from dashboard.domain.records import Record
-from dashboard.kube.kinds import CONFIG_MAP, DEPLOYMENT, NAMESPACE, NODE, PRIORITY_CLASS, Kind
+from dashboard.kube.kinds import (
+    CONFIG_MAP,
+    DEPLOYMENT,
+    LIMIT_RANGE,
+    NAMESPACE,
+    NODE,
+    PRIORITY_CLASS,
+    RESOURCE_QUOTA,
+    RUNTIME_CLASS,
+    Kind,
+)
+from dashboard.schedulers import limit_ranges, resource_quotas
 from dashboard.schedulers.base import Reader, Source, Table
 from dashboard.schedulers.deployments import deployment_option, deployment_source, parse_deployment
 from dashboard.schedulers.volcano import configuration
@@ -24,6 +35,9 @@ _SOURCES = (
     Source(PRIORITY_CLASS, Table.SETUP, "the priority of jobs"),
     Source(NODE, Table.SETUP, "maximum, available and lent"),
     Source(NAMESPACE, Table.SUPPORT, "reports by label"),
+    Source(LIMIT_RANGE, Table.SUPPORT, "the default and the allowed requests of a namespace"),
+    Source(RUNTIME_CLASS, Table.SUPPORT, "what a runtime adds to a pod's requests"),
+    Source(RESOURCE_QUOTA, Table.SUPPORT, "whether a namespace has room for a job's pods"),
     Source(
         CONFIG_MAP,
         Table.SETUP,
@@ -39,6 +53,9 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     PRIORITY_CLASS: support.parse_priority_class,
     NODE: support.parse_node,
     NAMESPACE: parse_namespace,
+    LIMIT_RANGE: limit_ranges.parse_limit_range,
+    RUNTIME_CLASS: limit_ranges.parse_runtime_class,
+    RESOURCE_QUOTA: resource_quotas.parse_resource_quota,
     CONFIG_MAP: configuration.parse_config_map,
     DEPLOYMENT: partial(parse_deployment, image="vc-scheduler", container="-scheduler"),
 }
