@@ -105,6 +105,8 @@ class FitDetails(NamedTuple):
     remedies: Sequence[Remedy] = ()
     notes: Sequence[str] = ()  # What the answer cannot take into account.
     assumptions: Sequence[str] = ()  # What the answer rests on, and could not be read.
+    # This many of a new job's pods could run together if nothing else ran. None stands for all.
+    pods_ever: int | None = None
 
 
 class AdmissionResult(NamedTuple):
@@ -114,3 +116,4 @@ class AdmissionResult(NamedTuple):
     preempts: bool = False
     victims: Sequence[str] = ()  # The uids of the workloads to preempt, where they are known.
     notes: Sequence[str] = ()
+    pods_now: int | None = None  # How many of its pods start at once. None stands for all.
