@@ -1,8 +1,18 @@
 """Reads LimitRanges and RuntimeClasses, which add to what a pod requests or refuse it."""
 
-from msgspec import Raw, json
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import NamedTuple
 
+from msgspec import Raw, json
+from msgspec.structs import replace
+
+from dashboard.domain.quantity import format_amount
 from dashboard.domain.records import SupportRecord
+from dashboard.domain.workloads import PodResources
+from dashboard.kube.kinds import LIMIT_RANGE, RUNTIME_CLASS
+from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.pods import Amounts, total_requests
 from dashboard.schedulers.wire import Metadata, Quantity, Wire, amounts_as_text
 
 
@@ -48,3 +58,85 @@ def parse_runtime_class(raw: bytes | Raw) -> SupportRecord:
     runtime_class = json.decode(raw, type=_RuntimeClass)
     overhead = (runtime_class.overhead or _Overhead()).pod_fixed
     return SupportRecord(runtime_class.metadata.name, {"overhead": amounts_as_text(overhead)})
+
+
+class _Limits(NamedTuple):
+    """Sums up a namespace's LimitRanges for one type: Container or Pod."""
+
+    max: Amounts
+    min: Amounts
+    default: Amounts
+    default_request: Amounts
+
+
+class NamespaceLimits:
+    """Applies the LimitRanges of one namespace, and the cluster's RuntimeClasses, to pods."""
+
+    def __init__(self, cluster_state: ClusterState, namespace: str) -> None:
+        self._runtime_classes = cluster_state.support.get(RUNTIME_CLASS.name, {})
+        limit_ranges = cluster_state.in_namespace(LIMIT_RANGE, namespace)
+        self.has_limit_ranges = bool(limit_ranges)
+        self._container = _summary(limit_ranges, "Container")
+        self._pod = _summary(limit_ranges, "Pod")
+
+    def with_defaults(self, pod: PodResources, *, limits_first: bool) -> PodResources:
+        """Return the pod with default requests and limits, and with its runtime's overhead.
+
+        Kubernetes takes a missing request from the container's own limit before it looks at the
+        default, which is `limits_first`. Kueue does it the other way round."""
+        defaults, containers = self._container, []
+        for container in pod.containers:
+            own = container.limits | container.requests if limits_first else container.requests
+            requests, limits = defaults.default_request | own, defaults.default | container.limits
+            containers.append(replace(container, requests=requests, limits=limits))
+        overhead = pod.overhead
+        if not overhead and (runtime_class := self._runtime_classes.get(pod.runtime_class)):
+            overhead = _decimals(runtime_class.facts["overhead"])
+        return replace(pod, containers=tuple(containers), overhead=overhead)
+
+    def violation(self, pod: PodResources) -> str:
+        """Say which bound a pod with its defaults breaks, or return an empty string."""
+        for container in pod.containers:
+            for name, request in container.requests.items():
+                if request > (limit := container.limits.get(name, request)):
+                    amounts = format_amount(name, request), format_amount(name, limit)
+                    return "a container requests {}, but its limit is {}".format(*amounts)
+            written = [*container.requests.items(), *container.limits.items()]
+            if fault := _out_of_bounds("a container", written, self._container):
+                return fault
+        return _out_of_bounds("a pod", total_requests(pod).items(), self._pod)
+
+
+def _summary(limit_ranges: Sequence[SupportRecord], limit_type: str) -> _Limits:
+    """Keep the narrowest bounds, and the first default of each resource."""
+    summary = _Limits({}, {}, {}, {})
+    items = (item for limit_range in limit_ranges for item in limit_range.facts["limits"])
+    for item in (item for item in items if item["type"] == limit_type):
+        highest, lowest = _decimals(item["max"]), _decimals(item["min"])
+        for name, amount in highest.items():
+            summary.max[name] = min(amount, summary.max.get(name, amount))
+        for name, amount in lowest.items():
+            summary.min[name] = max(amount, summary.min.get(name, amount))
+        # The API server fills these in when a LimitRange is made, but a manifest lacks them.
+        default = highest | _decimals(item["default"])
+        for name, amount in default.items():
+            summary.default.setdefault(name, amount)
+        for name, amount in (lowest | default | _decimals(item["default_request"])).items():
+            summary.default_request.setdefault(name, amount)
+    return summary
+
+
+def _out_of_bounds(who: str, amounts: Iterable[tuple[str, Decimal]], limits: _Limits) -> str:
+    for name, amount in amounts:
+        if amount > limits.max.get(name, amount):
+            bound = f"at most {format_amount(name, limits.max[name])}"
+        elif amount < limits.min.get(name, amount):
+            bound = f"no less than {format_amount(name, limits.min[name])}"
+        else:
+            continue
+        return f"{who} asks for {format_amount(name, amount)}, and the LimitRange allows {bound}"
+    return ""
+
+
+def _decimals(amounts: Mapping[str, str]) -> Amounts:
+    return {name: Decimal(amount) for name, amount in amounts.items()}
