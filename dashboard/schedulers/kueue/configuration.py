@@ -1,23 +1,18 @@
 """Works out how Kueue is set up: its release, fair sharing, and the resources that it ignores."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
 
 from msgspec import Struct, json
 
 from dashboard.domain.queues import Level
 from dashboard.domain.records import Releases, Setup, before, releases_for_tag, since
-from dashboard.kube.documents import parse_documents
-from dashboard.kube.errors import DumpError
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 
 EXCLUDED_PREFIXES = "excludeResourcePrefixes"
-_FAIR_SHARING, _CLASSIC = "fair-sharing", "classic"
-_CONFIG_GROUP = "config.kueue.x-k8s.io"
+FEATURE_GATES = "feature-gates"  # The key in `Setup.tuning`, whose value is NAME=true,NAME=false.
+FAIR_SHARING, CLASSIC = "fair-sharing", "classic"  # Only `lint` sets `Setup.policy` to these.
 # In these releases, that is the newest API version of the kind, by the CRDs of each tag.
 _RELEASES_BY_API_VERSION = {
     (kinds.CLUSTER_QUEUE.name, "v1beta1"): before(0, 15),
@@ -44,6 +39,8 @@ class Configuration(Struct, frozen=True, omit_defaults=True):
     transformations: dict[str, Transformation] = {}  # By the requested resource.
     ignores_undeclared: bool = False  # `quotaCheckStrategy` is IgnoreUndeclared.
     device_resources: dict[str, str] = {}  # The resource that counts each DeviceClass's devices.
+    # These DeviceClasses are charged by a counter or capacity of each device, and not by number.
+    measured_device_classes: tuple[str, ...] = ()
     shares_fairly: bool = False
     preemption_strategies: tuple[str, ...] = ()  # Those of fair sharing, if any are named.
     resource_weights: dict[str, float] | None = None  # None without admission fair sharing.
@@ -58,6 +55,12 @@ class Configuration(Struct, frozen=True, omit_defaults=True):
 def configuration_of(setup: Setup) -> Configuration | None:
     """Return Kueue's configuration, or None if it could not be read."""
     return _decode_configuration(setup.configuration) if setup.configuration else None
+
+
+def feature_gates(setup: Setup) -> dict[str, bool]:
+    """Return the gates that the Configuration or the Deployment sets, of those that were read."""
+    settings = (text.partition("=") for text in setup.tuning.get(FEATURE_GATES, "").split(","))
+    return {name: value == "true" for name, _, value in settings if name}
 
 
 @lru_cache(maxsize=64)
@@ -79,50 +82,17 @@ def possible_releases(setup: Setup) -> Releases:
 def shares_fairly(cluster_state: ClusterState) -> bool | None:
     """Tell whether fair sharing is on, or return None if that is unknown.
 
-    While it is on, Kueue gives every ClusterQueue a share in its status."""
+    While it is on, Kueue gives every ClusterQueue a share in its status. That outranks the
+    ConfigMap, which Kueue reads only when it starts."""
     if cluster_state.setup.policy:
-        return cluster_state.setup.policy == _FAIR_SHARING
+        return cluster_state.setup.policy == FAIR_SHARING
     answers = {
         queue.reported.shares_fairly
         for queue in cluster_state.queues.values()
         if queue.level == Level.CLUSTER_QUEUE
         and (queue.reported.active is not None or queue.reported.shares_fairly)
     }
-    return answers.pop() if len(answers) == 1 else None
-
-
-def configure(flag: str, configurations: Sequence[Mapping[str, Any]], support: object) -> Setup:
-    """Work out the setup for `lint`, from `--fair-sharing` and the Configurations in the files."""
-    policies = {_FAIR_SHARING} if flag else set(map(_sharing_policy, configurations))
-    prefixes: list[str] = []
-    for configuration in configurations:
-        match configuration:
-            case {"resources": {"excludeResourcePrefixes": list(listed)}}:
-                prefixes += map(str, listed)
-    policy = policies.pop() if len(policies) == 1 else None
-    return Setup(policy=policy, tuning={EXCLUDED_PREFIXES: " ".join(prefixes)})
-
-
-def configurations_in(manifest: Any) -> list[Mapping[str, Any]]:
-    """Return the manifest if it is Kueue's Configuration, or those that a ConfigMap holds."""
-    match manifest:
-        case {"kind": "Configuration", "apiVersion": str(api)} if api.startswith(_CONFIG_GROUP):
-            return [manifest]
-        case {"kind": "ConfigMap", "data": dict(data)}:
-            with suppress(DumpError):
-                return [
-                    configuration
-                    for text in data.values()
-                    if isinstance(text, str) and _CONFIG_GROUP in text
-                    for document in parse_documents(text, is_json=False)
-                    for configuration in configurations_in(document.content)
-                ]
-    return []
-
-
-def _sharing_policy(configuration: Mapping[str, Any]) -> str:
-    setting = configuration.get("fairSharing")
-    # From v1beta2, the key alone switches fair sharing on.
-    is_on_by_default = not configuration["apiVersion"].endswith("/v1beta1")
-    is_on = isinstance(setting, dict) and setting.get("enable", is_on_by_default)
-    return _FAIR_SHARING if is_on else _CLASSIC
+    if len(answers) == 1:
+        return answers.pop()
+    configuration = configuration_of(cluster_state.setup)
+    return configuration.shares_fairly if configuration else None

@@ -1,28 +1,36 @@
 """Lists the kinds that Queuedeck reads for Kueue, and gives each its parser."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from msgspec import Raw
 
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.records import Record, Setup, SupportRecord
+from dashboard.domain.records import Record
 from dashboard.kube.kinds import (
+    CONFIG_MAP,
     DEPLOYMENT,
     LIMIT_RANGE,
     NAMESPACE,
+    PRIORITY_CLASS,
+    RESOURCE_CLAIM_TEMPLATE,
     RESOURCE_QUOTA,
     RUNTIME_CLASS,
     Kind,
 )
-from dashboard.schedulers import deployments, limit_ranges, resource_quotas
-from dashboard.schedulers.base import Options, Reader, Source, Table
-from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.parsing import queues, support, workloads
+from dashboard.schedulers import deployments, limit_ranges, priority_classes, resource_quotas
+from dashboard.schedulers.base import Reader, Source, Table
+from dashboard.schedulers.kueue import installation, kinds
+from dashboard.schedulers.kueue.parsing import (
+    claim_templates,
+    configuration,
+    queues,
+    support,
+    workloads,
+)
 from dashboard.schedulers.kueue.rules import RULEBOOK
 from dashboard.schedulers.wire import parse_namespace
 
-DEPLOYMENT_NAME = deployments.deployment_option("kueue-system/kueue-controller-manager")
 _SOURCES = (
     Source(kinds.CLUSTER_QUEUE, Table.QUEUES, "cluster queues, and all quota", required=True),
     Source(
@@ -42,7 +50,16 @@ _SOURCES = (
     Source(LIMIT_RANGE, Table.SUPPORT, "the default and the allowed requests of a namespace"),
     Source(RUNTIME_CLASS, Table.SUPPORT, "what a runtime adds to a pod's requests"),
     Source(RESOURCE_QUOTA, Table.SUPPORT, "whether a namespace has room for a job's pods"),
-    deployments.deployment_source(DEPLOYMENT_NAME),
+    Source(PRIORITY_CLASS, Table.SUPPORT, "the priority that a job gets from its pods"),
+    Source(RESOURCE_CLAIM_TEMPLATE, Table.SUPPORT, "the devices that a job claims", is_quiet=True),
+    Source(
+        CONFIG_MAP,
+        Table.SETUP,
+        "how Kueue rewrites requests, orders its queues and waits for pods",
+        named_by=installation.CONFIG_MAP_NAME,
+        is_quiet=True,
+    ),
+    deployments.deployment_source(installation.DEPLOYMENT_NAME),
 )
 _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.CLUSTER_QUEUE: partial(queues.parse_queue, Level.CLUSTER_QUEUE),
@@ -57,7 +74,10 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     LIMIT_RANGE: limit_ranges.parse_limit_range,
     RUNTIME_CLASS: limit_ranges.parse_runtime_class,
     RESOURCE_QUOTA: resource_quotas.parse_resource_quota,
-    DEPLOYMENT: partial(deployments.parse_deployment, image="kueue", container="manager"),
+    PRIORITY_CLASS: priority_classes.parse_priority_class,
+    RESOURCE_CLAIM_TEMPLATE: claim_templates.parse_claim_template,
+    CONFIG_MAP: configuration.parse_config_map,
+    DEPLOYMENT: installation.parse_deployment,
 }
 
 
@@ -70,10 +90,8 @@ class KueueReader(Reader):
     title = "Kueue"
     sources: tuple[Source, ...] = _SOURCES
     rulebook = RULEBOOK
+    set_up = staticmethod(installation.set_up)
     implied_queue = staticmethod(_implied_cohort)
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         return _PARSERS[kind](raw)
-
-    def set_up(self, options: Options, objects: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
-        return Setup(release=deployments.release_in(options, objects))  # Its queues tell the rest.

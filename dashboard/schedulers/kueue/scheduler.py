@@ -12,9 +12,10 @@ from dashboard.schedulers.kueue import fair_sharing, kinds, preview, stats, subm
 from dashboard.schedulers.kueue.actions import KueueActor
 from dashboard.schedulers.kueue.explain import KueueExplainer
 from dashboard.schedulers.kueue.flavors import flavor_deletion
+from dashboard.schedulers.kueue.installation import CONFIG_MAP_NAME, DEPLOYMENT_NAME
 from dashboard.schedulers.kueue.lookups import KueueLookups
 from dashboard.schedulers.kueue.policies import settings_of
-from dashboard.schedulers.kueue.reader import DEPLOYMENT_NAME, KueueReader
+from dashboard.schedulers.kueue.reader import KueueReader
 from dashboard.schedulers.kueue.simulate import SimulatedKueue
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.wire import Wire
@@ -56,7 +57,7 @@ class Kueue(KueueReader, Scheduler):
     words = WORDS
     lookups = KueueLookups()
     actor = KueueActor()
-    options = (DEPLOYMENT_NAME,)
+    options = (CONFIG_MAP_NAME, DEPLOYMENT_NAME)
     deployment = DEPLOYMENT_NAME
     named_levels = (Level.LOCAL_QUEUE,)
     positions_api = VisibilityApi()

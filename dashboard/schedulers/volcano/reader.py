@@ -18,7 +18,7 @@ from dashboard.kube.kinds import (
     RUNTIME_CLASS,
     Kind,
 )
-from dashboard.schedulers import limit_ranges, resource_quotas
+from dashboard.schedulers import limit_ranges, priority_classes, resource_quotas
 from dashboard.schedulers.base import Reader, Source, Table
 from dashboard.schedulers.deployments import deployment_option, deployment_source, parse_deployment
 from dashboard.schedulers.volcano import configuration
@@ -50,7 +50,7 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     QUEUE: queues.parse_queue,
     POD_GROUP: workloads.parse_pod_group,
     JOB: workloads.parse_vcjob,
-    PRIORITY_CLASS: support.parse_priority_class,
+    PRIORITY_CLASS: priority_classes.parse_priority_class,
     NODE: support.parse_node,
     NAMESPACE: parse_namespace,
     LIMIT_RANGE: limit_ranges.parse_limit_range,

@@ -1,12 +1,13 @@
 """Defines the rules that check the configuration of Kueue's queues."""
 
-from dashboard.schedulers.kueue import configuration
+from dashboard.schedulers.kueue import installation
+from dashboard.schedulers.kueue.parsing.configuration import configurations_in
 from dashboard.schedulers.kueue.rules import policies, quotas, references
 from dashboard.schedulers.rules import Flag, Rulebook, rules_in
 
 RULEBOOK = Rulebook(
     rules_in(references, quotas, policies),
     Flag("fair-sharing", "Kueue has fair sharing on; default: as its Configuration says"),
-    configuration.configurations_in,
-    configuration.configure,
+    configurations_in,
+    installation.lint_setup,
 )
