@@ -10,7 +10,6 @@ from dashboard.domain.records import Releases, Setup, before, releases_for_tag, 
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 
-EXCLUDED_PREFIXES = "excludeResourcePrefixes"
 FEATURE_GATES = "feature-gates"  # The key in `Setup.tuning`, whose value is NAME=true,NAME=false.
 FAIR_SHARING, CLASSIC = "fair-sharing", "classic"  # Only `lint` sets `Setup.policy` to these.
 # In these releases, that is the newest API version of the kind, by the CRDs of each tag.

@@ -10,7 +10,7 @@ from dashboard.domain.spelling import NameSuggester, find_typo_pairs
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.schedulers import rules
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.configuration import EXCLUDED_PREFIXES
+from dashboard.schedulers.kueue.configuration import configuration_of
 from dashboard.schedulers.kueue.eligibility import QueueRules
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.rules import paths
@@ -225,7 +225,8 @@ def resource_not_covered(context: RuleContext) -> Iterator[FindingRecord]:
     groups_by_queue: defaultdict[str, list[WorkloadGroup]] = defaultdict(list)
     for group in state.workloads:
         groups_by_queue[group.cluster_queue].append(group)
-    excluded = tuple(state.setup.tuning.get(EXCLUDED_PREFIXES, "").split())
+    configuration = configuration_of(state.setup)
+    excluded = configuration.excluded_prefixes if configuration else ()
     for name, groups in groups_by_queue.items():
         if not (queue := state.queues.get(QueueKey(Level.CLUSTER_QUEUE, name))):
             continue
