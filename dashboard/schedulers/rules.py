@@ -12,7 +12,7 @@ from dashboard.domain.quantity import format_number, is_in_bytes, parse_quantity
 from dashboard.domain.queues import Hierarchy, Level, QueueRecord
 from dashboard.domain.records import Setup, SupportRecord
 from dashboard.domain.spelling import NameSuggester
-from dashboard.kube.kinds import Kind
+from dashboard.kube.kinds import CONFIG_MAP, NODE, Kind
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.wire import TYPE_WORDS
 
@@ -159,6 +159,17 @@ IMPLAUSIBLE_UNIT = Rule(
     "stand for no limit, such as `1G`, and for a plain number of bytes below 1 MiB.",
     "Write a count with no suffix, and memory as in `512Mi`.",
 )
+MISSPELT_RESOURCE = Rule(
+    "misspelt-resource",
+    Severity.WARNING,
+    "A resource's name is a near miss of a known one",
+    "Such as `nvidia.com/gpus`, `nvidia.com/GPU`, `gpu` or `cpus`. The resource that was meant has "
+    "no quota, so Kueue admits no job that asks for it, and Volcano sets it no limit. A name is "
+    "left alone if a queue holds some of it, Volcano's nodes have it, or Kueue's configuration "
+    "defines it. Where Volcano's nodes are known, `resource-on-no-node` reports it.",
+    "Correct the name.",
+    needs_once_read=(CONFIG_MAP, NODE),
+)
 UNREADABLE = Rule(
     "unreadable-object",
     Severity.ERROR,
@@ -185,7 +196,7 @@ DEFINED_TWICE = Rule(
     "applying them leaves only the last.",
     "Rename or remove one. If they are for different clusters, give each cluster a folder.",
 )
-COMMON_RULES = (IMPLAUSIBLE_UNIT, UNREADABLE, UNRENDERED, DEFINED_TWICE)
+COMMON_RULES = (IMPLAUSIBLE_UNIT, MISSPELT_RESOURCE, UNREADABLE, UNRENDERED, DEFINED_TWICE)
 
 
 @lru_cache(maxsize=1024)

@@ -38,7 +38,16 @@ PLUGIN = Option("plugin", "auto", "|".join(["auto", *Policy]), f"{', '.join(Poli
 CONFIG_MAP_NAME = Option("configmap", "volcano-system/volcano-scheduler-configmap", *NAMED_OBJECT)
 
 _CONF_KEY = "volcano-scheduler.conf"
-_TUNING_KEYS = ("actions", "overcommit", "priority", "plugins", "preempt", "reclaim", "drf")
+_TUNING_KEYS = (
+    "nodegroup",
+    "actions",
+    "overcommit",
+    "priority",
+    "plugins",
+    "preempt",
+    "reclaim",
+    "drf",
+)
 _POLICY_TITLES = {
     Policy.PROPORTION: "proportion",
     Policy.CAPACITY_TREE: "capacity, with hierarchy",
@@ -60,6 +69,7 @@ class _Plugin(Wire, frozen=True):
     name: str
     enable_hierarchy: bool | None = None
     enable_job_order: bool | None = None
+    enable_predicate: bool | None = None
     enable_preemptable: bool | None = None
     enable_reclaimable: bool | None = None
     arguments: dict[str, Any] | None = None
@@ -164,6 +174,8 @@ def _parse_conf(text: str | None) -> dict[str, str]:
     }
     if "drf" in plugins and plugins["drf"].enable_hierarchy:
         facts["drf"] = "hierarchy"
+    if "nodegroup" in plugins:
+        facts["nodegroup"] = _nodegroup_options(plugins["nodegroup"])
     match plugins.get("capacity"), "proportion" in plugins:
         case None, has_proportion:
             return facts | {"policy": Policy.PROPORTION if has_proportion else Policy.NEITHER}
@@ -178,6 +190,17 @@ def _enabled_plugins(config: _SchedulerConf, is_on: Callable[[_Plugin], bool | N
         " ".join(plugin.name for plugin in tier.plugins or () if is_on(plugin) is not False)
         for tier in config.tiers
     )[:500]
+
+
+def _nodegroup_options(plugin: _Plugin) -> str:
+    """Return the names of the options that are on. Volcano ignores a `strict` that is no bool."""
+    strict = (plugin.arguments or {}).get("strict")
+    options = {
+        "predicate": plugin.enable_predicate is not False,
+        "strict": strict is not False and strict not in ("false", "False", "FALSE", "f", "F", "0"),
+        "hierarchy": plugin.enable_hierarchy,
+    }
+    return " ".join(name for name, is_on in options.items() if is_on)
 
 
 def _overcommit_factor(plugin: _Plugin) -> str:

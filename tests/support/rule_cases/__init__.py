@@ -1,5 +1,17 @@
 """Gives for each rule objects on which it fires, and the nearest on which it must not."""
 
-from tests.support.rule_cases import kueue_references, kueue_settings, volcano
+from tests.support.rule_cases import (
+    kueue_references,
+    kueue_settings,
+    nodegroups,
+    resources,
+    volcano,
+)
 
-CASES = [*kueue_references.CASES, *kueue_settings.CASES, *volcano.CASES]
+CASES = [
+    *kueue_references.CASES,
+    *kueue_settings.CASES,
+    *volcano.CASES,
+    *nodegroups.CASES,
+    *resources.CASES,
+]

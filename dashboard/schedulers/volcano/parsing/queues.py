@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, json
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Allocation, Level, QueueRecord, ReportedStatus, ResourceBounds
@@ -39,12 +39,22 @@ class _QuotaFields(Wire, frozen=True):
     reclaimable: bool | None = None
 
 
+class _NodeGroups(Wire, frozen=True):
+    required_during_scheduling_ignored_during_execution: tuple[Name, ...] | None = None
+    preferred_during_scheduling_ignored_during_execution: tuple[Name, ...] | None = None
+
+
+class _Affinity(Wire, frozen=True):
+    node_group_affinity: _NodeGroups | None = None
+    node_group_anti_affinity: _NodeGroups | None = None
+
+
 class _QueueSpec(_QuotaFields, frozen=True):
     parent: Name = ""
     weight: Count = 1
     priority: int | None = None
     dequeue_strategy: str = ""
-    affinity: dict[str, Any] | None = None
+    affinity: _Affinity | None = None
 
 
 class _QueueStatus(Wire, frozen=True):
@@ -88,7 +98,8 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
     other_facts = {
         "hierarchy": storable(annotations.get(HIERARCHY, ""), 300),
         "is_fifo": spec.dequeue_strategy == "fifo",
-        "has_affinity": bool(spec.affinity),
+        "has_affinity": spec.affinity not in (None, _Affinity()),
+        "node_groups": None if spec.affinity is None else _node_groups(spec.affinity),
     }
     raw_fields |= {name: fact for name, fact in other_facts.items() if fact}
     record = QueueRecord(
@@ -107,6 +118,18 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
         raw_fields=raw_fields,
     )
     return with_quota(record, quota, spec.weight)
+
+
+def _node_groups(affinity: _Affinity) -> list[list[str]]:
+    """Return the groups that the nodegroup plugin allows, and those that are ruled out.
+
+    To the plugin, a preferred anti-affinity allows a group, even against a required one."""
+    required, preferred, forbidden, avoided = (
+        set(names or ())
+        for groups in astuple(affinity)
+        for names in astuple(groups or _NodeGroups())
+    )
+    return [sorted((required | preferred) - forbidden | avoided), sorted(forbidden - avoided)]
 
 
 def with_quota(queue: QueueRecord, quota: Mapping[str, Any], weight: int | None) -> QueueRecord:

@@ -7,8 +7,15 @@ from itertools import pairwise
 from dashboard.domain.findings import FieldPath, FindingRecord, ObjectName, Severity
 from dashboard.domain.quantity import ZERO, add_up, as_quantity, join_few
 from dashboard.domain.queues import QueueKey, QueueRecord
+from dashboard.domain.resource_names import ResourceNames
 from dashboard.kube.kinds import NODE
-from dashboard.schedulers.rules import IMPLAUSIBLE_UNIT, Rule, RuleContext, implausible_units
+from dashboard.schedulers.rules import (
+    IMPLAUSIBLE_UNIT,
+    MISSPELT_RESOURCE,
+    Rule,
+    RuleContext,
+    implausible_units,
+)
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, Quantities, amounts_in
@@ -205,9 +212,8 @@ def resource_on_no_node(context: RuleContext) -> Iterator[FindingRecord]:
     offered = context.cluster_state.setup.capacity
     if not offered or not context.has_all(NODE):
         return
-    # Devices from DRA are in no node's allocatable, so a resource that a queue holds exists too.
-    allocations = (held for queue in context.queues() for held in queue.reported.allocated or ())
-    existing = {*offered, "pods", *(held.resource for held in allocations if held.amount)}
+    existing = _existing_resources(context)
+    names = ResourceNames(existing)
     for queue in non_root_queues(context):
         fields = {
             name: field
@@ -218,7 +224,32 @@ def resource_on_no_node(context: RuleContext) -> Iterator[FindingRecord]:
         for name, field in sorted(fields.items()):
             message = f"No node has {name}, so this quota neither limits nor promises anything."
             aside = context.suggestion("resource", name, offered)
+            if meant := names.meant_by(name):
+                aside = f"Did you mean {meant}?"
             yield _amount_finding(queue, field, name, message)._replace(aside=aside, topic=name)
+
+
+@MISSPELT_RESOURCE
+def misspelt_resource(context: RuleContext) -> Iterator[FindingRecord]:
+    setup = context.cluster_state.setup
+    names = ResourceNames({*_existing_resources(context), *setup.listed_at_zero})
+    knows_nodes = setup.capacity and context.has_all(NODE)
+    for queue in non_root_queues(context):
+        quota = {field: field_amounts(queue, field) for field in written_quota(queue)}
+        fields = {name: field for field, amounts in quota.items() for name in amounts}
+        for name, field in fields.items():
+            is_on_no_node = knows_nodes and any(amounts.get(name) for amounts in quota.values())
+            if not is_on_no_node and (meant := names.meant_by(name)):
+                message = f"{name} looks like a misspelling of {meant}, and is no {field} for it."
+                finding = _amount_finding(queue, field, name, message)
+                yield finding._replace(fix=f"Write `{meant}`.", topic=name)
+
+
+def _existing_resources(context: RuleContext) -> set[str]:
+    # Devices from DRA are in no node's allocatable, so a resource that a queue holds exists too.
+    allocations = (held for queue in context.queues() for held in queue.reported.allocated or ())
+    offered = context.cluster_state.setup.capacity or ()
+    return {*offered, "pods", *(held.resource for held in allocations if held.amount)}
 
 
 @IMPLAUSIBLE_UNIT
