@@ -146,6 +146,9 @@ def _work_out_setup(scope: PollScope, options: dict[str, str]) -> Setup:
         if source.table == Table.SETUP and scope.state_of(source.kind).is_usable
     }
     setup = scope.adapter.set_up(options, records)
+    if not setup.configuration:  # Only workloads show these, and they may have gone since.
+        ignored, added = scope.setup.ignored_resources, scope.setup.added_resources
+        setup = replace(setup, ignored_resources=ignored, added_resources=added)
     return replace(setup, options=options, api_versions=scope.api_versions)
 
 

@@ -36,6 +36,7 @@ class Cause:
     has_no_position: bool = False  # The scheduler does not try it, so it has no queue position.
     is_pause: bool = False  # A queue has been stopped, and resuming it removes the cause.
     waits_for_capacity: bool = False  # It ends as others finish, so the wait can be estimated.
+    quotes_message: bool = False  # The workload's page adds the scheduler's message to the text.
 
     def __call__(self, *, is_sure: bool = True, **facts: object) -> "Obstacle":
         return Obstacle(self, facts, is_sure)

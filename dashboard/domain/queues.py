@@ -104,6 +104,7 @@ class AdmissionPolicy(Struct, frozen=True, omit_defaults=True):
 
     namespaces: tuple[Requirement, ...] | None = None  # The namespaceSelector. None selects none.
     checks: tuple[str, ...] = ()  # The names of its admission checks.
+    check_flavors: dict[str, tuple[str, ...]] = {}  # These checks apply only on these flavors.
     # admissionScope is UsageBasedAdmissionFairSharing.
     uses_admission_fair_sharing: bool = field(default=False, name="goes_by_usage")
     # flavorFungibility.whenCanBorrow is TryNextFlavor.
@@ -111,6 +112,11 @@ class AdmissionPolicy(Struct, frozen=True, omit_defaults=True):
     # flavorFungibility.whenCanPreempt is MayStopSearch or Preempt.
     preempts_before_next_flavor: bool = field(default=False, name="preempts_first")
     prefers_preempting: bool = False  # flavorFungibility.preference is PreemptionOverBorrowing.
+
+    def checks_on(self, flavors: Iterable[str | None]) -> list[str]:
+        """Return the admission checks that a workload on these flavors must pass."""
+        assigned, limited = set(flavors), self.check_flavors
+        return [name for name in self.checks if name not in limited or assigned & {*limited[name]}]
 
 
 class QueueRecord(Struct, frozen=True, omit_defaults=True):

@@ -40,6 +40,9 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     facts: dict[str, str] = {}  # What pages show of the configuration, by title.
     configuration: str = ""  # What is used of the scheduler's configuration, as JSON, if known.
     configuration_fault: str = ""  # Why the configuration is unknown, and how to make it readable.
+    # While it is unknown, these are the resources that the scheduler was seen to ignore and to add.
+    ignored_resources: tuple[str, ...] = ()
+    added_resources: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
-from dashboard.domain.placement import Placement
+from dashboard.domain.placement import Placement, Taint
 from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Allocation, QueuePath
 from dashboard.domain.timeline import TimelineEntry
@@ -65,6 +65,8 @@ class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):
     group: str = ""  # The pod sets of one group are assigned the same flavors.
     # This is set while `requests` are as written, and the scheduler may count something else.
     pod: PodResources | None = None
+    # It cannot have these flavors, though it may match them. Each has the reason, or a taint.
+    refused_flavors: dict[str, str | Taint] = {}
 
     @property
     def per_pod_requests(self) -> dict[str, Decimal]:
@@ -122,6 +124,7 @@ class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
     detail: str = ""  # A label such as "succeeded" or "waiting-for-pods".
     evictions: dict[str, int] = {}  # How often it was evicted, by the scheduler's reason.
     checks: dict[str, str] = {}  # The state of each admission check.
+    expected_at: datetime | None = None  # When a pending check expects to pass, by its own message.
     reason: str = ""  # The scheduler's reason and message.
     message: str = ""
     read_at: datetime | None = None  # When the message was read, if not at the row's last change.
@@ -130,6 +133,15 @@ class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
     member_of: str = ""  # The name of the object that is queued for it, such as its PodGroup.
     leaves_at_end: bool = False  # That object goes when the job ends, and need not be deleted.
     has_pod_class: bool = False  # Its priority comes from a PriorityClass of Kubernetes.
+
+
+class FlavorRefusal(Struct, frozen=True, array_like=True, gc=False):
+    """Describes a flavor that the scheduler's message rules out for a pod set."""
+
+    pod_set: str
+    flavor: str
+    reason: str
+    taint: str = ""  # The key of the taint, if that is the reason.
 
 
 class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -143,8 +155,14 @@ class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
     subject: str = ""  # The name of the object that holds it back.
     # These are the requested resources that the scheduler ignores.
     ignored_resources: tuple[str, ...] = field(default=(), name="uncounted")
-    # These are a pod's requests as written and as counted, where the scheduler has added to them.
-    adjusted: tuple[tuple[dict[str, Decimal], dict[str, Decimal]], ...] = ()
+    added_resources: tuple[str, ...] = ()  # It counts more of these than a pod requests.
+    # What it counts for a pod, by a digest of the pod's resources, where that is not as written.
+    counted_pods: dict[str, dict[str, Decimal]] = {}
+    refused_flavors: tuple[FlavorRefusal, ...] = ()
+    refused_resources: tuple[str, ...] = ()  # Its message says that the queue does not cover these.
+    check_messages: dict[str, str] = {}  # What each admission check that holds it back has said.
+    slice_name: str = ""  # Its own name, if it holds quota for an elastic job.
+    replaces_slice: str = ""  # The name of the slice that it is to replace.
     priority_class: str = ""  # It is set only where the scheduler looks the class up itself.
     gang: tuple[int, int] | None = None  # How many pods are on nodes, and how many it needs.
 

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from dashboard.domain.records import Setup
-from dashboard.domain.workloads import WorkloadGroup, WorkloadRecord
+from dashboard.domain.workloads import SchedulingStatus, WorkloadGroup, WorkloadRecord
 from dashboard.kube.kinds import Kind
 from dashboard.schedulers.cluster_state import ClusterState
 
@@ -224,6 +224,11 @@ class Reader(Protocol):
     implied_queue: Callable[[QueueKey], QueueRecord | None] | None = None
     # Gives a queue's level by whether it has children, where one kind serves for two levels.
     level_of: Callable[[bool], Level] | None = None
+    # Gives a workload those parts of its stored status that have only flapped, given the flavors.
+    steadied: (
+        Callable[[WorkloadRecord, SchedulingStatus, Mapping[str, FlavorRecord]], WorkloadRecord]
+        | None
+    ) = None
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         """Parse any version of the kind. Raise ValueError for an object that makes no sense."""
@@ -284,6 +289,8 @@ class Scheduler(Reader, Model, Protocol):
     # The rest of the attributes are optional capabilities.
     positions_api: PositionsApi | None = None
     fair_sharing: FairSharing | None = None
+    # Adds to the setup what the workloads show of a configuration that cannot be read.
+    observed_setup: Callable[[ClusterState], Setup] | None = None
     # Says what deleting a flavor would do, given the queues that list or hold it.
     flavor_deletion: Callable[[FlavorRecord, Mapping[QueueKey, QueueStats]], str] | None = None
     # Says why numbers in a queue's quota table are unknown, or are not what they seem.

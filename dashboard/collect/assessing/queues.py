@@ -244,6 +244,10 @@ def _store_implied_queues(scope: PollScope) -> None:
 
 def _assess(scope: PollScope, affected: AffectedQueues) -> _Assessed:
     cluster_state = read_cluster_state(scope, affected.queues, affected.workloads)
+    observed_setup = scope.adapter.observed_setup
+    if observed_setup and (setup := observed_setup(cluster_state)) != scope.setup:
+        scope.cluster.setups[scope.adapter.name] = setup
+        return _assess(scope, AffectedQueues.whole(scope))  # It bears on every queue.
     cluster_state = dataclasses.replace(cluster_state, unchanged=affected.unchanged)
     stats = scope.adapter.assess(cluster_state)
     explainer = scope.adapter.explainer(cluster_state, affected.unchanged | stats)

@@ -31,7 +31,7 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.kube.packed_list import PACKED_TOGETHER
-from dashboard.models import Cluster, Queue, Workload, WorkloadObject
+from dashboard.models import Cluster, Flavor, Queue, Workload, WorkloadObject
 from dashboard.models.fields import name_list
 from dashboard.schedulers.base import Source, StoredPart, Table
 
@@ -290,11 +290,37 @@ def _save_changed(scope: PollScope, kind: str, batch: list[WorkloadRecord]) -> s
     if not changed:
         return set()
     earlier = {row.uid: row for row in rows.filter(uid__in=stored.keys() & changed)}
+    for uid in _only_flapped(scope, records, earlier):
+        changed.remove(uid)
+        del earlier[uid]
+    if not changed:
+        return set()
     existing = (row for row in earlier.values() if not row.deleted_at)
     revise_workloads(scope, [(row.pk, row.unchanged_since) for row in existing])
     drafter = Drafter(scope, kind)
     drafts = [drafter.draft(records[uid], digests[uid], earlier.get(uid)) for uid in changed]
     return drafter.write(drafts, are_new=not earlier) | {row.queue_path for row in earlier.values()}
+
+
+def _only_flapped(
+    scope: PollScope, records: dict[str, WorkloadRecord], earlier: dict[str, Workload]
+) -> list[str]:
+    """Return the uids of the workloads whose new message names other obstacles, but no new ones."""
+    candidates = [
+        (records[uid], row)
+        for uid, row in earlier.items()
+        if row.state == records[uid].state == WorkloadState.PENDING
+        and row.scheduling_status.message_hint == records[uid].scheduling_status.message_hint
+        and row.scheduling_status != records[uid].scheduling_status
+    ]
+    if not (candidates and (steadied := scope.adapter.steadied)):
+        return []
+    flavors = dict(scope.rows(Flavor).values_list("name", "record"))
+    return [
+        row.uid
+        for record, row in candidates
+        if digest_of(steadied(record, row.scheduling_status, flavors)) == row.digest
+    ]
 
 
 def _mark_gone(scope: PollScope, uids: list[str]) -> set[QueuePath]:

@@ -50,7 +50,7 @@ _blocking_unqueued = partial(_blocking, has_no_position=True)
 
 REJECTED = _blocking_unqueued(
     "admission-check-rejected",
-    "A check that must pass before it starts has rejected it, so Kueue has switched it off.",
+    "A check that must pass before it starts has rejected it, so Kueue has switched it off. {said}",
     user=f"Fix what the check objects to. Then submit it again, or {_REACTIVATE}",
 )
 DEACTIVATED = _blocking_unqueued(
@@ -65,13 +65,27 @@ WHY_DEACTIVATED = {
 RETRY = _unqueued(
     "admission-check-retry",
     "A check that must pass before it starts has failed for now{in_brackets}, and will be "
-    "tried again.",
+    "tried again. {said}",
     admin="If this lasts, look at the controller behind the check.",
 )
 CHECKS = _unqueued(
     "admission-check-pending",
-    "It has its quota, and starts once this check has passed: {names}.",
+    "It has its quota, and starts once this check has passed: {names}. {said}",
     admin="If this lasts, look at the controller behind {names}.",
+)
+WOULD_WAIT_FOR_CHECKS = replace(
+    CHECKS, text="It would get its quota now{by_evicting}, and then wait for {checks}.", admin=""
+)
+CHECK_PURPOSES = {
+    "kueue.x-k8s.io/provisioning-request": "nodes to be provisioned",
+    "kueue.x-k8s.io/multikueue": "a worker cluster to admit it",
+}
+SECOND_PASS = _unqueued(
+    "topology-no-fit",
+    "It has its quota, and its checks have passed. Kueue has yet to find nodes for it in the "
+    "flavor's topology, which it tries again as nodes come.",
+    admin="Check that the new nodes are ready, and have the labels of the flavor and of every "
+    "level of its Topology.",
 )
 RESERVED = _unqueued(
     UNKNOWN,
@@ -106,9 +120,7 @@ BACKOFF = _unqueued(
     "It was started, but its pods were not ready in time. It joins the line again after a pause.",
     user="Look at its events for a wrong image, a missing volume or a crash.",
 )
-SET_ASIDE = _blocking_unqueued(
-    UNKNOWN, "Kueue has taken it out of the line, for a reason that only its message tells."
-)
+SET_ASIDE = _blocking_unqueued(UNKNOWN, "Kueue has taken it out of the line.", quotes_message=True)
 LACKS_PODS = _unqueued(
     UNKNOWN,
     "Pods of its group have gone. It joins the line again once they have been replaced.",
@@ -176,6 +188,26 @@ LIMIT_RANGE = _blocking(
     "Kueue has found its requests above their limits, or outside what its namespace allows.",
     user="Change the requests or limits that Kueue's message names, and submit it again.",
     admin="Relax the namespace's LimitRange.",
+)
+OUTSIDE_LIMIT_RANGE = replace(
+    LIMIT_RANGE,
+    text="It is outside what its namespace allows: {violation}.",
+    user="Change its requests or limits, and submit it again.",
+)
+DEVICES_REFUSED = _blocking(
+    "resource-not-covered",
+    "Kueue cannot count the devices that it claims: {fault}.",
+    user="Claim devices through a ResourceClaimTemplate that exists, and whose class Kueue maps.",
+)
+MAYBE_NOT_COVERED = Cause(
+    UNKNOWN,
+    "It asks for {names}, for which its queue has no quota. Kueue may ignore that, or count it as "
+    "another resource, by settings that Queuedeck cannot read. {fault}",
+)
+MAYBE_TOO_BIG = replace(
+    MAYBE_NOT_COVERED,
+    text="It asks for more {resource} than its queue can ever get. Kueue may ignore that, or count "
+    "it as another resource, by settings that Queuedeck cannot read. {fault}",
 )
 NOT_COVERED = _blocking(
     "resource-not-covered",
@@ -263,6 +295,33 @@ NO_DOMAIN = Cause(
     "topology-no-fit",
     "There is quota for it, but Kueue has found no free nodes that are close enough together.",
     user="Ask for fewer pods or a wider topology level, or make the level only preferred.",
+)
+NO_DOMAINS = replace(
+    NO_DOMAIN,
+    text="There is quota for it, but Kueue finds no node at all in its flavor's topology. A node "
+    "counts only if it is ready, and has the flavor's labels and a label for every level.",
+    user="",
+    admin="Give the flavor's nodes a label for every level of its Topology, or add such nodes.",
+    blocks=True,
+)
+NO_NODE_MATCHES = replace(
+    NO_DOMAIN,
+    text="There is quota for it, but Kueue says that its node selector, affinity or tolerations "
+    "rule out every node of its flavor.",
+    user="Change where the job asks to run, and submit it again.",
+    blocks=True,
+)
+BAD_TOPOLOGY_REQUEST = replace(
+    NO_DOMAIN,
+    text="Kueue says that the topology which it asks for is not possible on its flavor.",
+    user="Change the job's topology annotations, and submit it again.",
+    blocks=True,
+    quotes_message=True,
+)
+UNRECOGNISED = Cause(
+    UNKNOWN,
+    "Kueue has refused it, for a reason that Queuedeck does not know.",
+    quotes_message=True,
 )
 NOT_RETRIED = Cause(
     pending_queues.NOT_RETRIED,

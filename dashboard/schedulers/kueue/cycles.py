@@ -7,15 +7,13 @@ from heapq import heappop, heappush
 from operator import itemgetter
 from typing import NamedTuple
 
-from msgspec import json
-
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.workloads import WorkloadGroup, WorkloadResources
 from dashboard.schedulers.kueue.admission import NO_FIT, Assignment, Attempts, FitMode, try_admit
-from dashboard.schedulers.kueue.eligibility import QueueRules
+from dashboard.schedulers.kueue.eligibility import QueueRules, shape_of
 from dashboard.schedulers.kueue.fair_sharing import Rank, fair_order
 from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest
-from dashboard.schedulers.kueue.parsing.workloads import MessageHint
+from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.snapshot import (
     AdmittedWorkload,
     ClusterQueueSnapshot,
@@ -38,7 +36,8 @@ class QueuedWorkload:
     queued_at: float  # In seconds.
     turn: int  # That of its local queue, under admission fair sharing.
     scheduling_hash: SchedulingHash
-    is_invalid: bool  # Kueue has found its requests outside a LimitRange.
+    is_refused: bool  # It breaks a LimitRange, or requests what the queue cannot count or cover.
+    lacks_nodes: bool  # Kueue has found no topology domain for it.
     next_flavors: tuple[int, ...] = ()
     is_removed: bool = False  # It is dropped when it reaches the top of a heap.
 
@@ -69,12 +68,14 @@ class PendingWorkloads:
 
     def prepare(self, uid: str, group: WorkloadGroup, priority: int, at: float) -> QueuedWorkload:
         """Count a workload that was queued at time `at`, and return its entry for the heaps."""
-        resources = self.rules.adjusted_resources(group)
-        is_invalid = group.scheduling_status.message_hint == MessageHint.LIMIT_RANGE
-        scheduling_hash = json.encode((resources.pod_sets, is_invalid)), priority
+        resources = self.rules.counter.resources(group)
+        topology_hint = self.rules.topology_hint(group)
+        is_refused = self.rules.is_refused(group) or topology_hint not in ("", MessageHint.TOPOLOGY)
+        scheduling_hash = (b"!" if is_refused else b"") + shape_of(resources), priority
         turn = self.turns.get(f"{group.namespace}/{group.local_queue}", 0) if self.turns else 0
         self._size += 1
-        return QueuedWorkload(uid, resources, priority, at, turn, scheduling_hash, is_invalid)
+        verdicts = is_refused, bool(topology_hint)
+        return QueuedWorkload(uid, resources, priority, at, turn, scheduling_hash, *verdicts)
 
     def discard(self, workload: QueuedWorkload) -> None:
         """Mark a workload as gone. After many have gone, purge them from heaps and caches."""
@@ -137,10 +138,9 @@ class PendingWorkloads:
         if self.queue.snapshot.is_out_of_effort and self._plainly_lacks_quota(resources):
             return NO_FIT
         if spec not in self._requests:
-            is_refused = workload.is_invalid or self.rules.uncovered(resources)
-            groups = self.queue.resource_groups
+            groups, is_refused = self.queue.resource_groups, workload.is_refused
             self._requests[spec] = None if is_refused else groups.requests(resources.pod_sets)
-        lacks_nodes = not self.nodes_were_freed and resources in self.rules.without_topology_fit
+        lacks_nodes = not self.nodes_were_freed and workload.lacks_nodes
         if (requests := self._requests[spec]) is None or lacks_nodes:
             return NO_FIT
         order, pod_sets = (workload.priority, workload.queued_at), resources.pod_sets

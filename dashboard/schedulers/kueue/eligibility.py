@@ -3,23 +3,25 @@
 from collections.abc import Iterable, Iterator, Sequence
 from math import inf
 
-from msgspec.structs import replace
+from msgspec import json
 
 from dashboard.domain.explanations import Cause, Obstacle
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
-from dashboard.domain.workloads import PodSet, SchedulingStatus, WorkloadGroup, WorkloadResources
+from dashboard.domain.workloads import SchedulingStatus, WorkloadGroup, WorkloadResources
 from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes, kinds
-from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingReason
+from dashboard.schedulers.kueue.counting import ClusterCounting, RequestCounter
+from dashboard.schedulers.kueue.parsing.messages import TOPOLOGY_HINTS, MessageHint
+from dashboard.schedulers.kueue.parsing.workloads import PendingReason
 from dashboard.schedulers.kueue.policies import weight_of
-from dashboard.schedulers.kueue.rounding import rounded
 
 _CAUSE_BY_PENDING_REASON: dict[str, Cause] = {
     PendingReason.REJECTED: causes.REJECTED,
     PendingReason.DEACTIVATED: causes.DEACTIVATED,
     PendingReason.RETRY: causes.RETRY,
     PendingReason.CHECKS: causes.CHECKS,
+    PendingReason.SECOND_PASS: causes.SECOND_PASS,
     PendingReason.RESERVED: causes.RESERVED,
     PendingReason.GATED: causes.GATED,
     PendingReason.BACKOFF: causes.BACKOFF,
@@ -33,7 +35,9 @@ def status_obstacles(status: SchedulingStatus) -> Iterator[Obstacle]:
     if cause := _CAUSE_BY_PENDING_REASON.get(status.pending_reason):
         names = status.subject
         why = causes.WHY_DEACTIVATED.get(names, "")
-        yield cause(names=names, in_brackets=f" ({names})" if names else "", why=why)
+        messages = status.check_messages.items()
+        said = " ".join(f"The check {check} says: “{message}”" for check, message in messages)
+        yield cause(names=names, in_brackets=f" ({names})" if names else "", why=why, said=said)
     if status.message_hint == MessageHint.LIMIT_RANGE:
         yield causes.LIMIT_RANGE()
 
@@ -118,22 +122,18 @@ class QueueRules:
     Some of that is not in any object that we read, and is inferred from the queue's workloads."""
 
     def __init__(
-        self, queue: QueueRecord, groups: Sequence[WorkloadGroup], cluster_state: ClusterState
+        self, queue: QueueRecord, groups: Sequence[WorkloadGroup], counting: ClusterCounting
     ) -> None:
-        self._queue, self._groups, self._cluster_state = queue, groups, cluster_state
+        self._queue, self._groups, self._cluster_state = queue, groups, counting.cluster_state
         self.is_strict = queue.policies.get("queueingStrategy") == "StrictFIFO"
-        self.covered = dict.fromkeys(quota.resource for quota in queue.quotas)
-        # Kueue's configuration can exclude resources. One workload that shows it speaks for all.
-        statuses = [group.scheduling_status for group in groups]
-        self.excluded = {name for status in statuses for name in status.ignored_resources}
-        # Kueue tries one of several equal workloads, and leaves the rest without a message.
-        hint = MessageHint.TOPOLOGY
-        failed = (group for group in groups if group.scheduling_status.message_hint == hint)
-        self.without_topology_fit = [group.resources for group in failed]
-        self._adjusted_requests = {
-            (group.namespace, frozenset(written.items())): adjusted
-            for group in groups
-            for written, adjusted in group.scheduling_status.adjusted
+        self.counter = RequestCounter(queue.quotas, groups, counting)
+        # Kueue tries the first of several equal workloads, and leaves the rest without a message.
+        failed = (
+            group for group in groups if group.scheduling_status.message_hint in TOPOLOGY_HINTS
+        )
+        self._topology_hints = {
+            shape_of(self.counter.resources(group)): group.scheduling_status.message_hint
+            for group in sorted(failed, key=lambda group: group.sort_key, reverse=True)
         }
         self._namespace_obstacles: dict[str, Obstacle | None] = {}
 
@@ -160,25 +160,17 @@ class QueueRules:
             return None
         return causes.UNREAD(what="whether its queue takes jobs from its namespace cannot be read")
 
-    def uncovered(self, resources: WorkloadResources) -> set[str]:
-        """Return the requested resources that Kueue counts and the queue has no quota for."""
-        requests = (item for pod_set in resources.pod_sets for item in pod_set.requests.items())
-        requested = (name for name, amount in requests if amount)
-        return {name for name in requested if not (name in self.covered or name in self.excluded)}
+    def is_refused(self, group: WorkloadGroup) -> bool:
+        """Tell whether Kueue refuses the workload's requests, however much quota is free."""
+        counted, hint = self.counter.count(group), group.scheduling_status.message_hint
+        is_invalid = hint == MessageHint.LIMIT_RANGE or counted.violation or counted.device_fault
+        return bool(is_invalid or self.counter.coverage(group).refused)
 
-    def adjusted_resources(self, group: WorkloadGroup) -> WorkloadResources:
-        """Return the group's resources, with the defaults and overhead that equal pods got."""
-        if not self._adjusted_requests or group.scheduling_status.adjusted:
-            return group.resources
-
-        def adjusted(pod_set: PodSet) -> PodSet:
-            written = pod_set.per_pod_requests
-            key = group.namespace, frozenset(written.items())
-            per_pod = self._adjusted_requests.get(key, written)
-            totals = {name: rounded(name, per_pod[name] * pod_set.count) for name in per_pod}
-            return replace(pod_set, requests=totals)
-
-        return replace(group.resources, pod_sets=tuple(map(adjusted, group.resources.pod_sets)))
+    def topology_hint(self, group: WorkloadGroup) -> str:
+        """Return why Kueue has found no nodes for this workload or an equal one, if it has not."""
+        if not self._topology_hints:
+            return ""
+        return self._topology_hints.get(shape_of(self.counter.resources(group)), "")
 
     def local_queue_turns(self) -> dict[str, int]:
         """Return each local queue's turn under admission fair sharing, by NAMESPACE/NAME."""
@@ -191,6 +183,24 @@ class QueueRules:
         usage = {f"{queue.namespace}/{queue.name}": _weighted_usage(queue) for queue in members}
         turns = {amount: turn for turn, amount in enumerate(sorted(set(usage.values())))}
         return {member: turns[amount] for member, amount in usage.items()}
+
+
+def shape_of(resources: WorkloadResources) -> bytes:
+    """Return a key that is equal for workloads that the scheduler cannot tell apart."""
+    return json.encode(
+        [
+            (
+                pods.count,
+                pods.min_count,
+                pods.requests,
+                pods.placement,
+                pods.topology,
+                pods.group,
+                pods.refused_flavors,
+            )
+            for pods in resources.pod_sets
+        ]
+    )
 
 
 def _weighted_usage(queue: QueueRecord) -> float:

@@ -1,4 +1,7 @@
-"""Explains why each Workload waits, and in which order, from the state and not from its message."""
+"""Explains why each Workload waits, and in which order.
+
+The state gives the cause, since Kueue's message is often absent or stale. The message outranks it
+where it tells of an obstacle that the state does not show."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,7 +11,7 @@ from math import inf
 
 from msgspec.structs import replace
 
-from dashboard.domain.explanations import AdmissionResult, Bottleneck, FitDetails, Obstacle
+from dashboard.domain.explanations import AdmissionResult, Bottleneck, Cause, FitDetails, Obstacle
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import QueueOrder, RequestRange, key_priority
 from dashboard.domain.quantity import ZERO, join_all, pluralize
@@ -17,11 +20,18 @@ from dashboard.domain.quota_tree import QuotaTrees
 from dashboard.domain.workloads import WAITING_STATES, PodSet, WorkloadGroup, WorkloadState
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import causes, eligibility
+from dashboard.schedulers.kueue import causes, eligibility, kinds
 from dashboard.schedulers.kueue.admission import Assignment, Attempts, try_admit
+from dashboard.schedulers.kueue.counting import ClusterCounting
 from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, ResourceGroups, optional_pods
-from dashboard.schedulers.kueue.limits import invalidated_queues, request_ranges
-from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingReason
+from dashboard.schedulers.kueue.limits import (
+    LimitKind,
+    QuotaLimit,
+    invalidated_queues,
+    request_ranges,
+)
+from dashboard.schedulers.kueue.parsing.messages import TOPOLOGY_HINTS, MessageHint
+from dashboard.schedulers.kueue.parsing.workloads import PendingReason
 from dashboard.schedulers.kueue.shortage import QuotaShortage
 from dashboard.schedulers.kueue.simulate import AFTER_ALL_STORED, SimulatedKueue, SimulatedWorkload
 from dashboard.schedulers.kueue.snapshot import (
@@ -34,6 +44,11 @@ from dashboard.schedulers.kueue.snapshot import (
 from dashboard.schedulers.kueue.stats import Stats, build_trees, is_usage_known, merge_siblings
 
 _PRECEDENCE = {label: index for index, label in enumerate(causes.TITLES)}
+_LASTING_TOPOLOGY_CAUSES: dict[str, Cause] = {
+    MessageHint.NO_DOMAINS: causes.NO_DOMAINS,
+    MessageHint.NO_NODE_MATCHES: causes.NO_NODE_MATCHES,
+    MessageHint.BAD_TOPOLOGY_REQUEST: causes.BAD_TOPOLOGY_REQUEST,
+}
 _MAX_QUEUES_KEPT = 200  # A poll goes through thousands, one after another.
 
 
@@ -50,6 +65,7 @@ class KueueExplainer(PendingExplainer):
         self._snapshots: dict[QueueKey, Snapshot] = {}
         self._explainers: dict[str, _QueueExplainer] = {}
         self._resource_groups: dict[FlavorResources, ResourceGroups] = {}  # All trees share them.
+        self._counting = ClusterCounting(cluster_state)
         self.invalidation = self
 
     def order(self, cluster_queue: str) -> QueueOrder:
@@ -93,6 +109,10 @@ class KueueExplainer(PendingExplainer):
         if not (explainer and explainer.knows_usage) or group.state == WorkloadState.RESERVED:
             return FitDetails()
         details = QuotaShortage(explainer.queue, explainer.smallest_requests(group)).fit_details()
+        details = details._replace(assumptions=list(explainer.counter.assumptions(group)))
+        if explainer.counter.count(group).whole:
+            note = "It grows a job that runs, so it needs only what that does not hold yet."
+            return details._replace(notes=[note])
         if any(optional_pods(group.resources.pod_sets)):
             note = "It would start with fewer pods, so these figures are for the fewest."
             return details._replace(notes=[note])
@@ -108,7 +128,7 @@ class KueueExplainer(PendingExplainer):
             return resources.requests.get(bottleneck.resource, ZERO) if competed else ZERO
         if not (explainer := self._explainer(group.cluster_queue)):
             return ZERO
-        resources = explainer.rules.adjusted_resources(group)
+        resources = explainer.counter.resources(group)
         return explainer.queue.resource_groups.demand_for(bottleneck, resources)
 
     def admission_result(
@@ -119,10 +139,10 @@ class KueueExplainer(PendingExplainer):
         explainer = self._explainer(group.cluster_queue)
         if not (explainer and explainer.knows_usage) or explainer.is_behind(group, group.sort_key):
             return None
-        if group.resources in explainer.rules.without_topology_fit:
+        if explainer.rules.topology_hint(group) or explainer.counter.count(group).unknown:
             return None
         queue = self._with_candidates(explainer.queue, holders) if holders else explainer.queue
-        pod_sets = explainer.rules.adjusted_resources(group).pod_sets
+        pod_sets = explainer.counter.resources(group).pod_sets
         requests = queue.resource_groups.requests(pod_sets)
         incoming = IncomingWorkload(queue, requests, workload.priority, pod_sets=pod_sets)
         assignment = try_admit(incoming, Attempts.ALL if holders else Attempts.WITHOUT_PREEMPTION)
@@ -141,7 +161,19 @@ class KueueExplainer(PendingExplainer):
         elif not assignment.is_admissible:
             return _why_it_still_waits(assignment, victims)
         flavors = list(dict.fromkeys(flavor or "" for flavor, _ in assignment.usage))
+        if checks := queue.admission.checks_on(flavors):
+            return self._wait_for_checks(checks, victims)
         return AdmissionResult(flavors, bool(victims), victims, list(_notes(queue, assignment)))
+
+    def _wait_for_checks(self, names: Sequence[str], victims: Sequence[str]) -> Obstacle:
+        """Say what a new job would wait for once it has its quota."""
+        known, checks = self._cluster_state.support.get(kinds.ADMISSION_CHECK.name, {}), []
+        for name in names:
+            controller = known[name].facts.get("controller", "") if name in known else ""
+            purpose = causes.CHECK_PURPOSES.get(controller)
+            checks.append(f"{purpose} (the check {name})" if purpose else f"the check {name}")
+        by_evicting = f" by evicting {pluralize(len(victims), 'running job')}" if victims else ""
+        return causes.WOULD_WAIT_FOR_CHECKS(checks=join_all(checks), by_evicting=by_evicting)
 
     def _other_strict_queues(self, queue: ClusterQueueSnapshot) -> list["_QueueExplainer"]:
         """Return the tree's other StrictFIFO queues. Kueue tries their heads in every cycle."""
@@ -203,7 +235,8 @@ class KueueExplainer(PendingExplainer):
             root = self._hierarchy.path(key)[-1]
             queue = ClusterQueueSnapshot(record, self._snapshot(root))
             knows_usage = is_usage_known(root, self._hierarchy, self._stats)
-            self._explainers[name] = _QueueExplainer(queue, self._groups[name], knows_usage)
+            rules = eligibility.QueueRules(record, self._groups[name], self._counting)
+            self._explainers[name] = _QueueExplainer(queue, rules, self._groups[name], knows_usage)
         return self._explainers.get(name)
 
 
@@ -231,8 +264,6 @@ def _notes(queue: ClusterQueueSnapshot, assignment: Assignment) -> Iterator[str]
         yield "It would start with fewer pods than it asks for."
     if any(target.is_evicted for target in assignment.targets):
         yield "It would first wait for the pods of jobs that are already being evicted."
-    if checks := queue.admission.checks:
-        yield f"It would get its quota, and start once it has passed {join_all(checks)}."
     if _needs_topology(queue, assignment):
         yield "It also needs free nodes that are close enough together, which only Kueue knows."
 
@@ -245,18 +276,22 @@ class _QueueExplainer:
     """Explains the pending workloads of one cluster queue."""
 
     def __init__(
-        self, queue: ClusterQueueSnapshot, groups: Sequence[WorkloadGroup], knows_usage: bool
+        self,
+        queue: ClusterQueueSnapshot,
+        rules: eligibility.QueueRules,
+        groups: Sequence[WorkloadGroup],
+        knows_usage: bool,
     ) -> None:
         self.queue, self._groups, self.knows_usage = queue, groups, knows_usage
         snapshot = queue.snapshot
         self._cluster_state = state = snapshot.cluster_state
-        self.rules = eligibility.QueueRules(queue.record, groups, state)
+        self.rules, self.counter = rules, rules.counter
         obstacles = eligibility.cluster_queue_obstacles(queue.record, state, snapshot.hierarchy)
         self._queue_obstacles = list(obstacles)
         self._hints = {group.scheduling_status.message_hint for group in groups}
 
     def smallest_requests(self, group: WorkloadGroup) -> list[FlavorRequest]:
-        return self.queue.resource_groups.smallest_requests(self.rules.adjusted_resources(group))
+        return self.queue.resource_groups.smallest_requests(self.counter.resources(group))
 
     def request_ranges(self, group: WorkloadGroup) -> Iterable[RequestRange]:
         requests = self.smallest_requests(group)
@@ -311,8 +346,7 @@ class _QueueExplainer:
 
     def _fit_obstacles(self, group: WorkloadGroup) -> Iterator[Obstacle]:
         """Yield what the queue's resources, flavors, quota and topology lack for the workload."""
-        if uncovered := self.rules.uncovered(self.rules.adjusted_resources(group)):
-            yield causes.NOT_COVERED(names=join_all(sorted(uncovered)))
+        yield from self._request_obstacles(group)
         requests = self.smallest_requests(group)
         if unmatched := [request for request in requests if not request.options]:
             yield _no_matching_flavor(unmatched)
@@ -323,12 +357,46 @@ class _QueueExplainer:
             return
         assignment = self._try_admit(group, requests)
         if limit := assignment.limit:
-            yield from QuotaShortage(self.queue, requests).obstacles(limit)
-        hint, without_domain = group.scheduling_status.message_hint, self.rules.without_topology_fit
+            yield from self._quota_obstacles(group, requests, limit)
+        hint, topology_hint = group.scheduling_status.message_hint, self.rules.topology_hint(group)
         if hint == MessageHint.PREEMPTING and (limit or _needs_topology(self.queue, assignment)):
             yield causes.PREEMPTING()
-        elif hint == MessageHint.TOPOLOGY or (not limit and group.resources in without_domain):
-            yield causes.NO_DOMAIN()
+        elif hint in TOPOLOGY_HINTS or (topology_hint and not limit):
+            # The message is about one flavor. On another, the nodes may only be busy.
+            has_choice = any(len(request.options) > 1 for request in requests)
+            lasting = None if has_choice else _LASTING_TOPOLOGY_CAUSES.get(topology_hint)
+            yield (lasting or causes.NO_DOMAIN)()
+
+    def _request_obstacles(self, group: WorkloadGroup) -> Iterator[Obstacle]:
+        """Yield what is wrong with the workload's requests, however much quota is free."""
+        counted, coverage = self.counter.count(group), self.counter.coverage(group)
+        if counted.violation and group.scheduling_status.message_hint != MessageHint.LIMIT_RANGE:
+            yield causes.OUTSIDE_LIMIT_RANGE(violation=counted.violation)
+        if counted.device_fault:
+            yield causes.DEVICES_REFUSED(fault=counted.device_fault)
+        if coverage.refused:
+            yield causes.NOT_COVERED(names=join_all(coverage.refused))
+        elif coverage.doubtful:
+            fault = self._cluster_state.setup.configuration_fault
+            yield causes.MAYBE_NOT_COVERED(names=join_all(coverage.doubtful), fault=fault)
+
+    def _quota_obstacles(
+        self, group: WorkloadGroup, requests: Sequence[FlavorRequest], limit: QuotaLimit
+    ) -> Iterator[Obstacle]:
+        """Word the limit that stops the workload, unless it rests on a guess at its requests."""
+        if whole := self.counter.count(group).whole:
+            # The slice that it replaces keeps its quota, so the queue must hold the two together.
+            all_requests = self.queue.resource_groups.requests(whole.pod_sets)
+            whole_limit = self.queue.limits.exceeded_by(all_requests)
+            if whole_limit and whole_limit.kind is LimitKind.MAXIMUM:
+                requests, limit = all_requests, whole_limit
+        for obstacle in QuotaShortage(self.queue, requests).obstacles(limit):
+            resource = str(obstacle.facts.get("resource"))
+            if obstacle.blocks and not self.counter.is_counted_for_sure(group, resource):
+                fault = self._cluster_state.setup.configuration_fault
+                yield causes.MAYBE_TOO_BIG(resource=resource, fault=fault)
+            else:
+                yield obstacle
 
     def _try_admit(self, group: WorkloadGroup, matched: Sequence[FlavorRequest]) -> Assignment:
         """Try the workload, given those of its smallest requests that match a flavor."""
@@ -345,11 +413,15 @@ class _QueueExplainer:
         Any other workload is admitted exactly if it would be with its fewest pods."""
         pod_sets = group.resources.pod_sets
         if len(pod_sets) > 1 and any(optional_pods(pod_sets)):
-            return self.rules.adjusted_resources(group).pod_sets
+            return self.counter.resources(group).pod_sets
         return ()
 
     def _why_it_waits_despite_quota(self, group: WorkloadGroup) -> Obstacle:
         """Return the likeliest cause for a workload that is pending although it would fit."""
+        if group.scheduling_status.message_hint == MessageHint.UNRECOGNISED:
+            return causes.UNRECOGNISED()
+        if unknown := self.counter.count(group).unknown:
+            return causes.UNREAD(what=f"there is quota for what it requests, but {unknown}")
         if MessageHint.UNREADY_PODS in self._hints:
             return causes.UNREADY_PODS()
         # A poll does not read the other queues' heads. A skipped workload stays the head of its

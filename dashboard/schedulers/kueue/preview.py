@@ -1,23 +1,24 @@
 """Previews a change: applies it to a simulated Kueue, schedules, and sums up the result."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
 from msgspec import json
 
 from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
-from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import add_into, add_up, join_all
-from dashboard.domain.queues import Allocation, QueueKey
+from dashboard.domain.queues import Allocation, Level, QueueKey
 from dashboard.domain.workloads import HOLDING_STATES, PodSet, WorkloadGroup, WorkloadResources
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.counting import RequestCounter
 from dashboard.schedulers.kueue.flavors import Amounts, with_pod_count
 from dashboard.schedulers.kueue.limits import could_fit
-from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingReason
+from dashboard.schedulers.kueue.parsing.messages import MessageHint
+from dashboard.schedulers.kueue.parsing.workloads import PendingReason
 from dashboard.schedulers.kueue.policies import DRAIN
 from dashboard.schedulers.kueue.simulate import (
     ADMITTED,
@@ -50,6 +51,7 @@ LATE_DRAIN = (
     "It may do so at once, or only when each workload next changes."
 )
 BACKOFF = "Workloads that are backing off are left out. They may return first."
+REQUESTS = "Kueue may count the requests of some otherwise, by settings that cannot be read."
 FEWER_PODS = "Some would start with fewer pods than they ask for."
 OVER_QUOTA = (
     "The cohort would hold more than its quota until enough jobs have ended. A new job that "
@@ -78,7 +80,7 @@ def simulate(
             starts[info.uid] = None
         elif info.group.state in HOLDING_STATES and not info.is_stopping:
             stopped.setdefault(info.uid, info)
-    stats = assess(replace(kueue.cluster_state, workloads=_summed_up(kueue.workloads.values())))
+    stats = assess(replace(kueue.cluster_state, workloads=_summed_up(kueue)))
     caveats = list(_unreadable_caveat(cluster_state)) if kueue.trees else []
     stranded: list[str] = []
     is_cut_short = False
@@ -120,33 +122,42 @@ def _invites_preemption(root: QueueKey, before: Snapshot, after: Snapshot) -> bo
     )
 
 
-def _summed_up(workloads: Iterable[SimulatedWorkload]) -> list[WorkloadGroup]:
+def _summed_up(kueue: SimulatedKueue) -> list[WorkloadGroup]:
     """Return two groups for each cluster queue and state, which `assess` counts much faster.
 
     In the first, one workload has the sum of all. The second has the rest, with nothing."""
     sizes: Counter[tuple[str, str]] = Counter()
     usage: defaultdict[tuple[str, str], Amounts] = defaultdict(dict)
-    placements: dict[bytes, Placement] = {}
+    templates: dict[bytes, PodSet] = {}  # One pod set for each choice of flavors.
     requests: defaultdict[tuple[str, bytes], dict[str, Decimal]] = defaultdict(dict)
     pods: Counter[tuple[str, bytes]] = Counter()
     pending_by_id: defaultdict[int, list[WorkloadGroup]] = defaultdict(list)
-    for workload in workloads:
+    by_queue: defaultdict[str, dict[int, WorkloadGroup]] = defaultdict(dict)
+    for workload in kueue.workloads.values():
         queue, state = workload.group.cluster_queue, workload.state
+        by_queue[queue][id(workload.group)] = workload.group
         sizes[queue, state] += 1
         if state == PENDING:
             pending_by_id[id(workload.group)].append(workload.group)
         else:
             add_into(usage[queue, state], workload.usage)
+    counters = {}
+    for queue, members in by_queue.items():
+        record = kueue.cluster_state.queues.get(QueueKey(Level.CLUSTER_QUEUE, queue))
+        quotas = record.quotas if record else ()
+        counters[queue] = RequestCounter(quotas, list(members.values()), kueue.counting)
     for copies in pending_by_id.values():
         queue, size = copies[0].cluster_queue, len(copies)
-        for pod_set in copies[0].resources.pod_sets:
-            placements[key := json.encode(pod_set.placement)] = pod_set.placement
+        for pod_set in counters[queue].demand(copies[0]):
+            templates[key := json.encode((pod_set.placement, pod_set.refused_flavors))] = pod_set
             pods[queue, key] += pod_set.count * size
             total = {resource: amount * size for resource, amount in pod_set.requests.items()}
             add_into(requests[queue, key], total)
     pod_sets: defaultdict[tuple[str, str], list[PodSet]] = defaultdict(list)
     for (queue, key), total in requests.items():
-        pod_sets[queue, PENDING].append(PodSet("", pods[queue, key], total, placements[key]))
+        placement, refused = templates[key].placement, templates[key].refused_flavors
+        summed = PodSet("", pods[queue, key], total, placement, refused_flavors=refused)
+        pod_sets[queue, PENDING].append(summed)
     groups = []
     for (queue, state), size in sizes.items():
         held = tuple(Allocation(*key, amount) for key, amount in usage[queue, state].items())
@@ -186,10 +197,10 @@ class _TreePreview:
             if (name := workload.group.cluster_queue) not in lowered:
                 continue
             rules, queue = self._tree.pending[name].rules, self._tree.pending[name].queue
-            resources = rules.adjusted_resources(workload.group)
+            resources = rules.counter.resources(workload.group)
             total = add_up(map(with_pod_count, resources.pod_sets))
             is_large = any(total.get(resource, 0) > maximum for resource, maximum in lowered[name])
-            if is_large and not rules.uncovered(resources):
+            if is_large and not rules.is_refused(workload.group):
                 requests = queue.resource_groups.smallest_requests(resources)
                 fitted = could_fit(requests, before.cluster_queues[name].limits.maximum)
                 if fitted and not could_fit(requests, queue.limits.maximum):
@@ -206,8 +217,10 @@ class _TreePreview:
         statuses = [workload.info.group.scheduling_status for workload in self._workloads]
         if any(flavor.topology for flavor in self._before.flavors.values() if flavor.name in used):
             yield TOPOLOGY
-        if any(pending.queue.admission.checks for pending in queues):
+        if any(workload.state == RESERVED for workload in self._started):
             yield CHECKS
+        if any(map(self._has_unknown_requests, self._started)):
+            yield REQUESTS
         if any(status.message_hint == MessageHint.UNREADY_PODS for status in statuses):
             yield UNREADY_PODS
         has_selectors = any(pending.queue.admission.namespaces for pending in queues)
@@ -243,6 +256,11 @@ class _TreePreview:
                 yield LATE_DRAIN
         if self._tree.has_preemption_loop:
             yield GOES_ROUND
+
+    def _has_unknown_requests(self, workload: SimulatedWorkload) -> bool:
+        group = workload.group
+        counter = self._tree.pending[group.cluster_queue].rules.counter
+        return bool(counter.count(group).unknown or counter.coverage(group).doubtful)
 
     def _returns_from_drain(self, workload: SimulatedWorkload) -> bool:
         if workload.info.group.scheduling_status.pending_reason != PendingReason.DRAINED:

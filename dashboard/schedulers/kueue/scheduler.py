@@ -10,12 +10,14 @@ from dashboard.kube.kinds import Kind, ObjectIdentity
 from dashboard.schedulers.base import FairSharing, Scheduler
 from dashboard.schedulers.kueue import fair_sharing, kinds, preview, stats, submissions
 from dashboard.schedulers.kueue.actions import KueueActor
+from dashboard.schedulers.kueue.counting import note_rewritten_resources
 from dashboard.schedulers.kueue.explain import KueueExplainer
 from dashboard.schedulers.kueue.flavors import flavor_deletion
 from dashboard.schedulers.kueue.installation import CONFIG_MAP_NAME, DEPLOYMENT_NAME
 from dashboard.schedulers.kueue.lookups import KueueLookups
 from dashboard.schedulers.kueue.policies import settings_of
 from dashboard.schedulers.kueue.reader import KueueReader
+from dashboard.schedulers.kueue.refusals import with_steady_refusals
 from dashboard.schedulers.kueue.simulate import SimulatedKueue
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.wire import Wire
@@ -63,6 +65,8 @@ class Kueue(KueueReader, Scheduler):
     positions_api = VisibilityApi()
     fair_sharing = FairSharing(fair_sharing.DESCRIPTION, fair_sharing.cohort_shares)
 
+    observed_setup = staticmethod(note_rewritten_resources)
+    steadied = staticmethod(with_steady_refusals)
     assess = staticmethod(stats.assess)
     settings_of = staticmethod(settings_of)
     totals = staticmethod(stats.totals)

@@ -32,9 +32,11 @@ from dashboard.domain.workloads import (
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes
 from dashboard.schedulers.kueue.admission import Assignment
+from dashboard.schedulers.kueue.counting import ClusterCounting
 from dashboard.schedulers.kueue.cycles import PendingWorkloads, QueuedWorkload, SchedulingCycles
 from dashboard.schedulers.kueue.eligibility import QueueRules
-from dashboard.schedulers.kueue.parsing.workloads import MessageHint, PendingReason
+from dashboard.schedulers.kueue.parsing.messages import MessageHint
+from dashboard.schedulers.kueue.parsing.workloads import PendingReason
 from dashboard.schedulers.kueue.policies import DRAIN
 from dashboard.schedulers.kueue.snapshot import AdmittedWorkload, ClusterQueueSnapshot, Snapshot
 from dashboard.schedulers.simulation import SimulatedScheduler, Transition
@@ -73,7 +75,7 @@ class SimulatedKueue(SimulatedScheduler):
         self.max_effort = inf  # It bounds the work in each tree, for each call of `schedule`.
         self.workloads = {info.uid: SimulatedWorkload(info) for info in workloads}
         self.trees: dict[QueueKey, SimulatedTree] = {}  # By root. Each is made on first use.
-        self.clock = 0.0
+        self.clock, self.counting = 0.0, ClusterCounting(cluster_state)
         self._set_queues(cluster_state)
         self._changed_roots: set[QueueKey] = set()
         self._state_changes: list[tuple[str, WorkloadState, tuple[Allocation, ...], str, str]] = []
@@ -186,6 +188,7 @@ class SimulatedKueue(SimulatedScheduler):
 
     def _set_queues(self, cluster_state: ClusterState) -> None:
         self.cluster_state, queues = cluster_state, cluster_state.queues
+        self.counting.cluster_state = cluster_state
         self.hierarchy = Hierarchy.of({key: queues[key] for key in queues if not key.namespace})
 
     def _roots(self, keys: Iterable[QueueKey | None]) -> set[QueueKey]:
@@ -279,7 +282,7 @@ class SimulatedTree:
             groups[workload.group.cluster_queue][id(workload.group)] = workload.group
         self.pending: dict[str, PendingWorkloads] = {}
         for name, queue in queues.items():
-            rules = QueueRules(queue.record, list(groups[name].values()), cluster_state)
+            rules = QueueRules(queue.record, list(groups[name].values()), kueue.counting)
             self.pending[name] = PendingWorkloads(queue, rules)
         self.cycles = SchedulingCycles(self.snapshot, self.pending, self._admit, self._preempt)
         self.must_requeue = False  # Kueue is about to retry the inadmissible workloads.
@@ -424,7 +427,8 @@ class SimulatedTree:
         workload.usage, workload.is_partial = assignment.usage, assignment.is_partial
         workload.reserved_at = self.kueue.clock
         self._hold_quota(workload, queue)
-        self.kueue.set_state(workload, RESERVED if queue.admission.checks else ADMITTED)
+        checks = queue.admission.checks_on(flavor for flavor, _ in assignment.usage)
+        self.kueue.set_state(workload, RESERVED if checks else ADMITTED)
         if not self._saves_effort:
             self.status_changed(queue.record.name)
 

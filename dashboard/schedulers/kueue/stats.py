@@ -31,6 +31,7 @@ from dashboard.domain.stats import (
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.counting import ClusterCounting, RequestCounter
 from dashboard.schedulers.kueue.flavors import Amounts, suits, with_pod_count
 from dashboard.schedulers.kueue.policies import DRAIN
 
@@ -171,7 +172,7 @@ class _QueueTotals:
         add_into(self.demand_by_resource, stats.demand or {})
 
     def add_group(
-        self, group: WorkloadGroup, quotas: tuple[Quota, ...], cluster_state: ClusterState
+        self, group: WorkloadGroup, counter: RequestCounter, cluster_state: ClusterState
     ) -> None:
         """Add equal workloads. Pending ones are demand on every flavor that matches them."""
         size = group.size
@@ -180,14 +181,15 @@ class _QueueTotals:
             held = held_by_flavor_resource(group.resources.held)
             add_into(self.allocated, {key: amount * size for key, amount in held.items()})
             return
-        covers_pods = any(quota.resource == "pods" for quota in quotas)
-        for pod_set in group.resources.pod_sets:
+        quotas, covers_pods = counter.quotas, "pods" in counter.covered
+        for pod_set in counter.demand(group):
             requests = with_pod_count(pod_set) if covers_pods else pod_set.requests
             total = {resource: amount * size for resource, amount in requests.items()}
             add_into(self.demand_by_resource, total)
             keys = [(quota.flavor, quota.resource) for quota in quotas if quota.resource in total]
             flavors = {name: cluster_state.flavors.get(name or "") for name, _ in keys}
             matching = {name for name in flavors if suits(flavors[name], pod_set.placement)}
+            matching.difference_update(pod_set.refused_flavors)
             demand = {(flavor, name): total[name] for flavor, name in keys if flavor in matching}
             add_into(self.demand, demand)
 
@@ -196,14 +198,19 @@ def _add_up(cluster_state: ClusterState, hierarchy: Hierarchy) -> dict[QueueKey,
     """Sum the workloads and nominal quota of each queue, and then of each cohort's subtree."""
     totals: defaultdict[QueueKey, _QueueTotals] = defaultdict(_QueueTotals)
     by_route: defaultdict[tuple[str, str, str, bool], list[WorkloadGroup]] = defaultdict(list)
+    by_queue: defaultdict[str, list[WorkloadGroup]] = defaultdict(list)
     for group in cluster_state.counted:
+        by_queue[group.cluster_queue].append(group)
         is_pending = group.state == WorkloadState.PENDING
         by_route[group.cluster_queue, group.namespace, group.local_queue, is_pending].append(group)
+    counting, counters = ClusterCounting(cluster_state), {}
+    for name, groups in by_queue.items():
+        queue = cluster_state.queues.get(QueueKey(Level.CLUSTER_QUEUE, name))
+        counters[name] = RequestCounter(queue.quotas if queue else (), groups, counting)
     for (name, namespace, local_name, is_pending), groups in by_route.items():
         key, subtotal = QueueKey(Level.CLUSTER_QUEUE, name), _QueueTotals()
-        queue = cluster_state.queues.get(key)
         for group in groups:
-            subtotal.add_group(group, queue.quotas if queue else (), cluster_state)
+            subtotal.add_group(group, counters[name], cluster_state)
         # The two count apart, as a workload keeps its quota when its local queue is deleted.
         totals[key].add(subtotal)
         local_key = QueueKey(Level.LOCAL_QUEUE, local_name, namespace)

@@ -2,15 +2,22 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from hashlib import blake2b
 
 from msgspec import Struct, json
 
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Allocation
-from dashboard.domain.workloads import PodSet, SchedulingStatus, WorkloadResources
+from dashboard.domain.workloads import PodResources, PodSet, SchedulingStatus, WorkloadResources
 from dashboard.schedulers.kueue.rounding import parse_rounded, rounded, smallest_unit
-from dashboard.schedulers.pods import PodTemplate, placement_of, pod_requests
+from dashboard.schedulers.pods import (
+    PodTemplate,
+    placement_of,
+    pod_requests,
+    resources_of,
+    total_requests,
+)
 from dashboard.schedulers.wire import Count, Quantity, Wire
 
 
@@ -41,6 +48,7 @@ class AssignedPodSet(Wire, frozen=True):
     count: Count | None = None
     flavors: dict[str, str] = {}
     resource_usage: dict[str, Quantity] = {}
+    delayed_topology_request: str | None = None
 
 
 class ReclaimablePods(Wire, frozen=True):
@@ -89,14 +97,16 @@ def _requested(fields: PodSetFields, pods_left: dict[str, int]) -> Iterator[PodS
             name: rounded(name, rounded(name, amount) * count)
             for name, amount in sorted(pod_requests(pod).items())
         }
+        written: PodResources | None = resources_of(pod)
         if (reported := totals.get(spec.name)) is not None:
             by_kueue = {name: parse_rounded(name, total) for name, total in reported.items()}
             agrees = all(by_kueue.get(name, amount) == amount for name, amount in requests.items())
             if fields.are_totals_current or agrees:
-                requests = by_kueue
+                requests, written = by_kueue, None
         requests.pop("pods", None)
         level, group = spec.topology_request.level, spec.topology_request.pod_set_group_name
-        yield PodSet(spec.name, count, requests, placement_of(pod), spec.min_count, level, group)
+        placement = placement_of(pod)
+        yield PodSet(spec.name, count, requests, placement, spec.min_count, level, group, written)
 
 
 def _assigned(fields: PodSetFields, pods_left: dict[str, int]) -> WorkloadResources:
@@ -128,14 +138,44 @@ def _assigned(fields: PodSetFields, pods_left: dict[str, int]) -> WorkloadResour
 def _adjustments(fields: PodSetFields, resources: WorkloadResources) -> SchedulingStatus:
     """Note where Kueue counts a pod's requests otherwise than its template has them."""
     ignored: set[str] = set()
-    adjusted = []
-    as_counted = {pods.name: pods.per_pod_requests for pods in resources.pod_sets if pods.count}
+    added: set[str] = set()
+    counted_pods = {}
+    by_kueue = (pods for pods in resources.pod_sets if pods.count and not pods.pod)
+    as_counted = {pods.name: pods.per_pod_requests for pods in by_kueue}
     for spec in fields.pod_sets:
         if spec.name not in as_counted:
             continue
-        requests = pod_requests(spec.template.spec).items()
-        as_written = {name: rounded(name, amount) for name, amount in requests if amount > 0}
-        if as_written != as_counted[spec.name]:
-            ignored |= as_written.keys() - as_counted[spec.name].keys()
-            adjusted.append((as_written, as_counted[spec.name]))
-    return SchedulingStatus(ignored_resources=tuple(sorted(ignored)), adjusted=tuple(adjusted))
+        pod, counted = resources_of(spec.template.spec), as_counted[spec.name]
+        requests = total_requests(pod).items()
+        written = {name: rounded(name, amount) for name, amount in requests if amount > 0}
+        if written != counted:
+            counted_pods[pod_digest(pod)] = counted
+            ignored |= written.keys() - counted.keys()
+            # A claim or a runtime explains an addition, and tells nothing about other pods.
+            if not (pod.claim_templates or pod.runtime_class):
+                added.update(name for name in counted if counted[name] > written.get(name, 0))
+    return SchedulingStatus(
+        ignored_resources=tuple(sorted(ignored)),
+        added_resources=tuple(sorted(added)),
+        counted_pods=counted_pods,
+    )
+
+
+def pod_digest(pod: PodResources) -> str:
+    """Identify all of a pod's spec that Kueue's count depends on.
+
+    A limit matters only where there is no request."""
+    containers = [
+        (
+            {name: float(amount) for name, amount in container.requests.items()},
+            {
+                name: float(container.limits[name])
+                for name in container.limits.keys() - container.requests
+            },
+            container.is_init,
+            container.is_sidecar,
+        )
+        for container in (pod.pod_level, *pod.containers)
+    ]
+    facts = containers, pod.overhead, pod.runtime_class, pod.claim_templates
+    return blake2b(json.encode(facts, order="sorted"), digest_size=8).hexdigest()

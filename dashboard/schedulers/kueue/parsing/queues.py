@@ -231,6 +231,7 @@ def _admission_policy(spec: _QueueSpec) -> AdmissionPolicy:
     return AdmissionPolicy(
         namespaces=namespaces,
         checks=(*(spec.admission_checks or ()), *(check.name for check in checks)),
+        check_flavors={check.name: check.on_flavors for check in checks if check.on_flavors},
         uses_admission_fair_sharing=mode == "UsageBasedAdmissionFairSharing",
         tries_next_flavor_before_borrowing=fungibility.when_can_borrow == "TryNextFlavor",
         preempts_before_next_flavor=fungibility.when_can_preempt in ("MayStopSearch", "Preempt"),

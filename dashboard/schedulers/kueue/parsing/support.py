@@ -50,7 +50,12 @@ class _AdmissionCheck(Wire, frozen=True):
 def parse_admission_check(raw: bytes | Raw) -> SupportRecord:
     check = json.decode(raw, type=_AdmissionCheck)
     active = find_condition(check.status.conditions, "Active")
-    facts = {"active": bool(active and active.holds), "is_told": active is not None}
+    facts: dict[str, object] = {
+        "active": bool(active and active.holds),
+        "is_told": active is not None,
+    }
+    if check.spec:
+        facts["controller"] = check.spec.controller_name
     if check.spec == _AdmissionCheckSpec("kueue.x-k8s.io/multikueue"):
         facts["is_multikueue"] = True
     return SupportRecord(check.metadata.name, facts)

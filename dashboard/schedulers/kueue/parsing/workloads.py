@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime
 from enum import StrEnum
-from functools import lru_cache
 
-from msgspec import Raw, json
+from msgspec import Raw, field, json
 from msgspec.structs import replace
 
 from dashboard.domain import workloads as domain
@@ -17,7 +17,8 @@ from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import HOLDING_STATES, SchedulingStatus, WorkloadState
 from dashboard.kube.kinds import Name, Time
 from dashboard.schedulers import wire
-from dashboard.schedulers.kueue.parsing import pod_sets
+from dashboard.schedulers.kueue.parsing import messages, pod_sets
+from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.parsing.pod_sets import PodSetSpec
 from dashboard.schedulers.wire import Condition, Count, OwnerReference, Priority, Wire, in_utc
 
@@ -30,6 +31,7 @@ class PendingReason(StrEnum):
     DEACTIVATED = "deactivated"
     RETRY = "retry"
     CHECKS = "checks"
+    SECOND_PASS = "second-pass"  # Its checks have passed, and its pods still need a topology.
     RESERVED = "reserved"
     GATED = "gated"
     BACKOFF = "backoff"
@@ -38,29 +40,10 @@ class PendingReason(StrEnum):
     DRAINED = "drained"  # Its queue tells why it waits.
 
 
-class MessageHint(StrEnum):
-    """Names what only Kueue's message shows. The rest of a message can flap without end."""
-
-    PREEMPTING = "preempting"
-    LIMIT_RANGE = "limit-range"
-    NAMESPACE = "namespace"
-    TOPOLOGY = "topology"
-    UNREADY_PODS = "unready-pods"
-    NO_QUEUE = "no-queue"
-    SKIPPED = "skipped"  # It fitted, until a head earlier in the cycle took or reserved the quota.
-    OTHER = "other"
-
-
-_HINT_PATTERNS = {
-    MessageHint.PREEMPTING: (
-        "WaitingForPreemptedWorkloads|Pending the preemption of|after these preemptions complete"
-    ),
-    MessageHint.LIMIT_RANGE: "resources validation failed|satisfy LimitRange constraints",
-    MessageHint.NAMESPACE: "namespace doesn't match ClusterQueue selector",
-    MessageHint.TOPOLOGY: r'TopologyPlacementFailed|topology "\S+" .*to fit|no topology domains',
-    MessageHint.UNREADY_PODS: "waiting for all admitted workloads to be in PodsReady",
-    MessageHint.NO_QUEUE: r"Queue \S* doesn't exist",
-    MessageHint.SKIPPED: "no longer fits after processing another workload",
+_CHECK_STATES: dict[str, str] = {
+    PendingReason.REJECTED: "Rejected",
+    PendingReason.RETRY: "Retry",
+    PendingReason.CHECKS: "Pending",
 }
 # The scheduler gives these reasons for refusing quota. All but the first need a feature gate.
 _REFUSAL_REASONS = (
@@ -83,7 +66,10 @@ _EVENTS_OF_A_RUN = {
 _PREEMPTOR_UID = re.compile(r"Preempted to accommodate a workload \(UID: ([\w-]{1,100})")
 # A preemption's message identifies the preemptor, which may be another team's.
 _PREEMPTOR_DETAILS = re.compile(r" \(UID: [^()]*\)|; preemptor path: .*")
+# The cluster autoscaler writes this into a ProvisioningRequest, and Kueue copies the message.
+_ETA = re.compile(r"\bETA:? *(\d{4}-\d\d-\d\d[T ][\d:.]{5,18}(?:Z|[-+]\d\d:?\d\d)?)")
 _MAX_SUBJECT = 300
+_MAX_CHECK_MESSAGE = 500
 
 
 class _PriorityClassRef(Wire, frozen=True):
@@ -119,6 +105,7 @@ class _SchedulingStats(Wire, frozen=True):
 class _AdmissionCheckState(Wire, frozen=True):
     name: str
     state: str = ""
+    message: str = ""
 
 
 class _RequeueState(Wire, frozen=True):
@@ -135,12 +122,14 @@ class _WorkloadStatus(Wire, frozen=True):
     requeue_state: _RequeueState = _RequeueState()
 
 
-class _GateAnnotation(Wire, frozen=True, rename={"gates": "kueue.x-k8s.io/admission-gated-by"}):
-    gates: str = ""
+class _Annotations(Wire, frozen=True):
+    gates: str = field(default="", name="kueue.x-k8s.io/admission-gated-by")
+    elastic_job: str = field(default="", name="kueue.x-k8s.io/elastic-job")
+    replacement_for: str = field(default="", name="kueue.x-k8s.io/workload-slice-replacement-for")
 
 
 class _WorkloadMetadata(wire.OwnedMetadata, frozen=True):
-    annotations: _GateAnnotation | None = None
+    annotations: _Annotations | None = None
 
 
 class _WorkloadManifest(Wire, frozen=True):
@@ -164,6 +153,7 @@ class _WorkloadParser:
         if not (self.metadata.uid and self.metadata.namespace):
             raise ValueError("it has no uid or no namespace")
         self.status = workload.status or _WorkloadStatus()
+        self.annotations = self.metadata.annotations or _Annotations()
         self.conditions = {condition.type: condition for condition in self.status.conditions}
         self.true_since = {
             name: in_utc(condition.last_transition_time)
@@ -266,11 +256,22 @@ class _WorkloadParser:
             detail=self._state_detail(),
             evictions=dict(evictions),
             checks={check.name: check.state for check in self.status.admission_checks},
+            expected_at=self._expected_at() if self.state == WorkloadState.RESERVED else None,
             reason=quoted.reason if quoted else "",
             message=message[: wire.MAX_MESSAGE],
             retry_at=in_utc(self.status.requeue_state.requeue_at),
             has_pod_class=class_kind == "PriorityClass" or source.endswith("/priorityclass"),
         )
+
+    def _expected_at(self) -> datetime | None:
+        """Return the latest ETA that a pending admission check gives in its message."""
+        times = []
+        for check in self.status.admission_checks:
+            if check.state == "Pending" and (match := _ETA.search(check.message)):
+                with suppress(ValueError, OverflowError):
+                    time = datetime.fromisoformat(match[1])
+                    times.append(time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC))
+        return max(times, default=None)
 
     def _state_detail(self) -> str:
         match self.state:
@@ -304,12 +305,52 @@ class _WorkloadParser:
         if self.state in domain.ENDED_STATES:
             return SchedulingStatus()
         reason, subject = self._pending_reason()
-        refusal, hint = self.conditions.get("QuotaReserved"), ""
-        is_pending = self.state == WorkloadState.PENDING
-        if is_pending and refusal and refusal.reason != "PendingEvaluation":
-            hint = _hint_in(f"{refusal.reason} {refusal.message}")
-        subject = storable(subject, _MAX_SUBJECT)
-        return replace(adjustments, pending_reason=reason, subject=subject, message_hint=hint)
+        status = replace(
+            adjustments, pending_reason=reason, subject=storable(subject, _MAX_SUBJECT)
+        )
+        if self.status.admission_checks and self.state != WorkloadState.ADMITTED:
+            status = replace(status, check_messages=self._check_messages(reason))
+        annotations = self.annotations
+        if self.state in HOLDING_STATES:
+            is_elastic = annotations.elastic_job == "true" or annotations.replacement_for
+            return replace(status, slice_name=self.metadata.name) if is_elastic else status
+        namespace, _, replaced = annotations.replacement_for.partition("/")
+        if namespace == self.metadata.namespace:
+            status = replace(status, replaces_slice=storable(replaced, _MAX_SUBJECT))
+        refusal = self.conditions.get("QuotaReserved")
+        if (
+            self.state == WorkloadState.PENDING
+            and refusal
+            and refusal.reason != "PendingEvaluation"
+        ):
+            return self._with_refusal(status, refusal)
+        return status
+
+    def _with_refusal(self, status: SchedulingStatus, refusal: Condition) -> SchedulingStatus:
+        """Add what Kueue's last message on a pending workload shows."""
+        message = refusal.message[: wire.MAX_MESSAGE]
+        hint = messages.hint_in(refusal.reason, message)
+        # An eviction leaves its own message behind. After an edit, a refusal may no longer hold.
+        is_eviction = self.eviction_reason and refusal.message == self.conditions["Evicted"].message
+        is_outdated = refusal.observed_generation not in (None, self.metadata.generation)
+        if hint == MessageHint.UNRECOGNISED and (is_eviction or is_outdated):
+            hint = MessageHint.OTHER
+        if is_outdated:
+            return replace(status, message_hint=hint)
+        return replace(
+            status,
+            message_hint=hint,
+            refused_flavors=messages.refused_flavors(message),
+            refused_resources=messages.refused_resources(message),
+        )
+
+    def _check_messages(self, reason: str) -> dict[str, str]:
+        """Return what the admission checks behind that `PendingReason` have said."""
+        return {
+            storable(check.name, _MAX_SUBJECT): storable(check.message, _MAX_CHECK_MESSAGE)
+            for check in self.status.admission_checks
+            if check.message and check.state == _CHECK_STATES.get(reason)
+        }
 
     def _pending_reason(self) -> tuple[str, str]:
         """Return the `PendingReason`, if any, with the checks, gates or eviction behind it."""
@@ -326,9 +367,12 @@ class _WorkloadParser:
         if (checks := self._checks_in("Retry")) or why_not_requeued == "AdmissionCheck":
             return PendingReason.RETRY, checks
         if self.state == WorkloadState.RESERVED:
-            checks = self._checks_in("Pending")
-            return PendingReason.CHECKS if checks else PendingReason.RESERVED, checks
-        if gates := (self.metadata.annotations or _GateAnnotation()).gates:
+            if checks := self._checks_in("Pending"):
+                return PendingReason.CHECKS, checks
+            assignments = self.status.admission.pod_set_assignments if self.status.admission else ()
+            is_delayed = any(pods.delayed_topology_request == "Pending" for pods in assignments)
+            return PendingReason.SECOND_PASS if is_delayed else PendingReason.RESERVED, ""
+        if gates := self.annotations.gates:
             return PendingReason.GATED, gates
         if why_not_requeued == "PodsReadyTimeout":
             return PendingReason.BACKOFF, ""
@@ -384,9 +428,3 @@ class _WorkloadParser:
             yield TimelineEntry(TimelineEvent.EVICTED, at, False, reason, preemptor, number)
             event = TimelineEvent.REQUEUED
             yield TimelineEntry(event, at, is_exact, eviction=number, is_vague=not is_exact)
-
-
-@lru_cache(maxsize=256)
-def _hint_in(message: str) -> str:
-    hints = (hint for hint, pattern in _HINT_PATTERNS.items() if re.search(pattern, message))
-    return next(hints, MessageHint.OTHER)

@@ -10,8 +10,7 @@ from dashboard.domain.spelling import NameSuggester, find_typo_pairs
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.schedulers import rules
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.configuration import configuration_of
-from dashboard.schedulers.kueue.eligibility import QueueRules
+from dashboard.schedulers.kueue.counting import ClusterCounting, RequestCounter
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.rules import paths
 from dashboard.schedulers.kueue.rules.paths import object_name, parent_path
@@ -225,18 +224,16 @@ def resource_not_covered(context: RuleContext) -> Iterator[FindingRecord]:
     groups_by_queue: defaultdict[str, list[WorkloadGroup]] = defaultdict(list)
     for group in state.workloads:
         groups_by_queue[group.cluster_queue].append(group)
-    configuration = configuration_of(state.setup)
-    excluded = configuration.excluded_prefixes if configuration else ()
+    counting = ClusterCounting(state)
     for name, groups in groups_by_queue.items():
         if not (queue := state.queues.get(QueueKey(Level.CLUSTER_QUEUE, name))):
             continue
-        queue_rules = QueueRules(queue, groups, state)
+        counter = RequestCounter(queue.quotas, groups, counting)
         local_queues: defaultdict[str, set[str]] = defaultdict(set)
         for group in (group for group in groups if group.state == WorkloadState.PENDING):
-            for resource in queue_rules.uncovered(queue_rules.adjusted_resources(group)):
-                if not resource.startswith(excluded):
-                    local_queues[resource].add(full_name(group.namespace, group.local_queue))
-        suggester = NameSuggester(queue_rules.covered)
+            for resource in counter.coverage(group).refused:
+                local_queues[resource].add(full_name(group.namespace, group.local_queue))
+        suggester = NameSuggester(counter.covered)
         for resource, names in local_queues.items():
             hint = f" It does cover {similar}." if (similar := suggester.nearest(resource)) else ""
             yield FindingRecord(
