@@ -8,7 +8,7 @@ from dashboard.domain.records import before, releases_for_tag, since
 from dashboard.models import Cluster, Queue
 from dashboard.models.cluster_state import read_cluster_state
 from dashboard.schedulers.kueue import configuration as kueue_configuration
-from dashboard.schedulers.volcano import configuration
+from dashboard.schedulers.volcano import releases as volcano_releases
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.acting import act
@@ -138,7 +138,7 @@ def test_its_queues_narrow_volcano_down(db, queues, releases):
     (installation,) = load(v.node(), *queues).installations
 
     assert (
-        configuration.possible_releases(read_cluster_state(installation, Queue.objects.all()))
+        volcano_releases.possible_releases(read_cluster_state(installation, Queue.objects.all()))
         == releases
     )
 

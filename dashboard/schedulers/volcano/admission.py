@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dashboard.domain.queues import QueueKey
 from dashboard.schedulers.volcano.model import JobInfo, TaskInfo
-from dashboard.schedulers.volcano.parsing.workloads import MessageHint
+from dashboard.schedulers.volcano.parsing.messages import MessageHint
 from dashboard.schedulers.volcano.preemption import PreemptAction, ReclaimAction
 from dashboard.schedulers.volcano.snapshot import MAX_PODS, Snapshot
 
@@ -44,7 +44,10 @@ class AdmissionAttempt(NamedTuple):
 
 def enqueue_checks(snapshot: Snapshot, job: JobInfo) -> Iterator[ResourceCheck]:
     """Yield what a Pending job must pass: the real capabilities, and the overcommit plugin."""
-    for resource, needed in job.gang.min_resources or ():
+    requests = dict(job.gang.min_resources or ())
+    if snapshot.checks_every_resource and job.gang.min_resources is not None:
+        requests |= {resource: 0 for resource in snapshot.total if resource not in requests}
+    for resource, needed in requests.items():
         for queue in reversed(job.queue.path):
             if (capability := queue.real_capability[resource]) < inf:
                 used, inqueue = queue.inelastic[resource], queue.inqueue[resource]

@@ -60,12 +60,18 @@ NOT_LEAF = Cause(
 )
 CLOSED = Cause(
     "queue-closed",
-    "Its queue {name} is {state}, and starts no waiting job{exception}.",
+    "Its queue {name} is {state}, and starts no waiting job.",
     user=_OTHER_QUEUE,
     admin="Open the queue {name}.",
     refusal="The queue {name} is {state}, and refuses new jobs.",
     blocks=True,
     is_pause=True,
+)
+MAY_BE_CLOSED = replace(
+    CLOSED,
+    text="Its queue {name} is {state}, and from Volcano v1.12 starts no waiting job. The release "
+    "is unknown.",
+    blocks=False,
 )
 PAUSED = Cause(
     "queue-paused",
@@ -149,12 +155,35 @@ FEW_PODS = Cause(
 )
 NO_NODE = Cause(
     "no-node-matches",
-    "Volcano has found that its node selector, affinity or tolerations rule out every node.",
+    "Volcano has found that where it may run, as by its node selector, affinity, tolerations or "
+    "volumes, rules out every node. {quote}",
     user="Change where it asks to run.",
     admin="Add or label a node that suits it.",
     blocks=True,
 )
 NO_LABEL = replace(NO_NODE, text="No node has the labels that it asks for ({wanted}).")
+NO_NODE_GROUP = replace(
+    NO_NODE,
+    text="Volcano's nodegroup plugin gives its queue {name} no node that it can use. {quote}",
+    user=_OTHER_QUEUE,
+    admin="Give the queue {name} a `spec.affinity.nodeGroupAffinity` that names the label "
+    "`volcano.sh/nodegroup-name` of some nodes.",
+)
+NO_DEVICE = replace(
+    NO_NODE,
+    text="Volcano has found that no node has the devices that it asks for, even when idle. {quote}",
+    user="Check the number and the kind of devices that each container asks for. One container "
+    "gets at most one vGPU of each card.",
+    admin="Check the device plugin and the labels of those nodes.",
+)
+NODES_UNAVAILABLE = replace(
+    NO_NODE,
+    text="The nodes that may suit it take no pod at present, as when they are cordoned or not "
+    "ready. {quote}",
+    user="",
+    admin="Bring those nodes back, or add others.",
+    blocks=False,
+)
 AT_CAPABILITY = Cause(
     "queue-at-capability",
     "Needs {needed}; your queue's cap of {maximum} leaves {available}, so {missing} must free up.",
@@ -179,6 +208,18 @@ RESERVED = Cause(
     "its check and do not run yet. A higher priority does not displace those.",
     admin="Have the Inqueue jobs that cannot run fixed or deleted.",
     waits_for_capacity=True,
+)
+OVER_CAP_ELSEWHERE = Cause(
+    "queue-at-capability",
+    "The queue {name} has booked {booked} {resource}, above its cap of {maximum}. Before v1.10, "
+    "that keeps every job Pending, even one that asks for none.",
+    admin="Raise the `capability` for {resource} of the queue {name}.",
+)
+OVERUSED_ELSEWHERE = Cause(
+    "cluster-overused",
+    "Jobs have booked {booked} {resource}, above the {maximum} that Volcano allows. Before v1.10, "
+    "that keeps every job Pending, even one that asks for none.",
+    admin="Add nodes with {resource}, or have the Inqueue jobs that cannot run deleted.",
 )
 AT_SOME_CAP = Cause(
     "queue-at-capability",
@@ -215,4 +256,7 @@ BEING_PLACED = Cause(
     "being-placed", "Volcano has found nodes for its pods. Any pods in their way must stop first."
 )
 UNKNOWN = Cause(pending_queues.UNKNOWN, "The state does not tell why it waits: {what}.")
+UNRECOGNIZED = replace(
+    UNKNOWN, text="Volcano has refused its pod for a reason that Queuedeck cannot judge. {quote}"
+)
 UNKNOWN_WITHOUT_POSITION = replace(UNKNOWN, has_no_position=True)

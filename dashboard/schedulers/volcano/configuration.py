@@ -8,17 +8,13 @@ from typing import Any
 import msgspec
 from msgspec import Raw, json
 
-from dashboard.domain import records
 from dashboard.domain.quantity import add_up
-from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.records import Priorities, Releases, Setup, SupportRecord, before, since
+from dashboard.domain.records import Priorities, Setup, SupportRecord
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import CONFIG_MAP, NODE, PRIORITY_CLASS, Kind
 from dashboard.schedulers.base import NAMED_OBJECT, Option, Options
-from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.deployments import release_in
-from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.wire import Metadata, Wire
 
 
@@ -213,34 +209,3 @@ def _priorities(classes: Sequence[SupportRecord]) -> Priorities:
     values = {record.name: record.facts["value"] for record in classes}
     defaults = (record.facts["value"] for record in classes if record.facts["is_default"])
     return Priorities(values, min(defaults, default=0))
-
-
-def possible_releases(cluster_state: ClusterState) -> Releases:
-    """Return the releases that may be running, by the Deployment's image or else by the Queues."""
-    if tagged := records.releases_for_tag(cluster_state.setup.release):
-        return tagged
-    queues = cluster_state.queues
-    if root := queues.get(QueueKey(Level.COHORT, ROOT)):
-        return _releases_by_root_queue(root, cluster_state)
-    if has_tree(queues.values()):
-        return since(1, 11)
-    if all(queue.reported.allocated is None for queue in queues.values()):
-        return before(1, 7)
-    return since(1, 7) & before(1, 11)
-
-
-def has_tree(queues: Iterable[QueueRecord]) -> bool:
-    """Tell whether the queues are as from v1.11, which makes the root and gives each a parent."""
-    return any(queue.parent or queue.name == ROOT for queue in queues)
-
-
-def _releases_by_root_queue(root: QueueRecord, cluster_state: ClusterState) -> Releases:
-    """Narrow the releases down by the root's `deserved`.
-
-    Up to v1.14.1 the scheduler writes that field whenever it writes the root's status. An upgrade
-    leaves the value in place, so it rules out no later release."""
-    deserved = [bounds.deserved for bounds in root.bounds if bounds.deserved is not None]
-    if not deserved:
-        return since(1, 11) if root.reported.allocated is None else since(1, 14, 2)
-    # Before v1.13 it is always the nodes' total.
-    return since(1, 13) if cluster_state.setup.capacity and not any(deserved) else since(1, 11)

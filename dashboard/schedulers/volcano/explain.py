@@ -9,27 +9,34 @@ from math import inf
 from typing import Any
 
 from dashboard.domain import explanations
-from dashboard.domain.explanations import AdmissionResult, Bottleneck, FitDetails, Obstacle
+from dashboard.domain.explanations import AdmissionResult, Bottleneck, Cause, FitDetails, Obstacle
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import QueueOrder
 from dashboard.domain.quantity import ZERO, format_amount, format_number
 from dashboard.domain.queues import Level, QueueKey
-from dashboard.domain.records import before
 from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadGroup, WorkloadState
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import admission, causes, configuration, kinds, placement
+from dashboard.schedulers.volcano import admission, causes, kinds, placement, releases
 from dashboard.schedulers.volcano.admission import ResourceCheck, Session, allocate_checks
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.hierarchy_check import certain_stall, possible_stall
 from dashboard.schedulers.volcano.model import JobInfo, from_volcano_units
 from dashboard.schedulers.volcano.nodes import EmptyNodes, stored_nodes
-from dashboard.schedulers.volcano.parsing.workloads import MessageHint, PendingReason
+from dashboard.schedulers.volcano.parsing.messages import MessageHint
+from dashboard.schedulers.volcano.parsing.workloads import PendingReason
 from dashboard.schedulers.volcano.snapshot import Snapshot
 from dashboard.schedulers.volcano.submissions import NewJobOutcome, NewJobTrials
 
 _PRECEDENCE = {label: rank for rank, label in enumerate(causes.TITLES)}
+_NODE_REFUSALS: dict[str, Cause] = {
+    MessageHint.NO_NODE: causes.NO_NODE,
+    MessageHint.NO_NODE_GROUP: causes.NO_NODE_GROUP,
+    MessageHint.NO_DEVICE: causes.NO_DEVICE,
+    MessageHint.NODES_UNAVAILABLE: causes.NODES_UNAVAILABLE,
+    MessageHint.UNRECOGNIZED: causes.UNRECOGNIZED,
+}
 
 
 class VolcanoExplainer(PendingExplainer):
@@ -37,7 +44,6 @@ class VolcanoExplainer(PendingExplainer):
         self._cluster_state, self._setup = cluster_state, cluster_state.setup
         self._snapshot, self._trials = Snapshot(cluster_state), NewJobTrials(cluster_state)
         self._session = Session(self._snapshot)
-        self._releases = configuration.possible_releases(cluster_state)
         self._may_share_by_weight = self._setup.policy in (Policy.PROPORTION, None)
         self._priority_classes: defaultdict[str, set[str]] = defaultdict(set)  # By queue.
         self._queues_with_inqueue = set()
@@ -102,7 +108,8 @@ class VolcanoExplainer(PendingExplainer):
             names, has_inqueue = tuple(key.name for key in competing), bool(check.inqueue)
             bottleneck = Bottleneck(scarcest.resource, (None,), *amounts, names, has_inqueue)
         is_left_to_nodes = not any(check.fails for check in to_enqueue + to_allocate)
-        return FitDetails(fits, bottleneck, notes=list(self._notes(group, is_left_to_nodes)))
+        notes = list(self._notes(group, is_left_to_nodes))
+        return FitDetails(fits, bottleneck, notes=notes, assumptions=list(self._assumptions(group)))
 
     def amount_of(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
         minimum = group.resources.minimum or {}
@@ -176,8 +183,8 @@ class VolcanoExplainer(PendingExplainer):
         state = self._cluster_state.queues[queue.key].reported.state
         is_new = group.scheduling_status.message_hint == MessageHint.UNSUBMITTED
         if state in kinds.CLOSED_STATES and (is_new or not queue.is_open):
-            exception = " (before Volcano v1.12, it does)" if state == "Closing" else ""
-            yield causes.CLOSED(name=name, state=state, exception=exception)
+            is_certain = is_new or releases.HEEDS_CLOSING.applies(self._cluster_state)
+            yield (causes.CLOSED if is_certain else causes.MAY_BE_CLOSED)(name=name, state=state)
         elif not queue.paused_resources.isdisjoint(dict(job.gang.minimum) or ("cpu", "memory")):
             yield causes.PAUSED(name=name)
         # With the plugin unknown, a stall is blamed only for a job that Volcano has not got to.
@@ -225,7 +232,9 @@ class VolcanoExplainer(PendingExplainer):
 
     def _obstacle_for(self, check: ResourceCheck, job: JobInfo, at_enqueue: bool) -> Obstacle:
         """Turn a failed check into an obstacle that names whose limit was reached."""
-        if check.queue is None:
+        if not check.needed:
+            cause = causes.OVER_CAP_ELSEWHERE if check.queue else causes.OVERUSED_ELSEWHERE
+        elif check.queue is None:
             cause = causes.OVERUSED if at_enqueue else causes.CLUSTER_FULL
         elif check.needed <= check.available + check.inqueue:
             cause = causes.RESERVED
@@ -257,15 +266,17 @@ class VolcanoExplainer(PendingExplainer):
                 return causes.FEW_PODS(needed=needed, is_sure=False)
             case MessageHint.BEING_PLACED:
                 return causes.BEING_PLACED()
-            case MessageHint.NO_NODE:
-                return causes.NO_NODE()
+            case _ if hint in _NODE_REFUSALS:
+                return _NODE_REFUSALS[hint](name=group.cluster_queue, quote="")
             case MessageHint.NODES_FULL:
                 return causes.NODES_FULL()
             case _ if is_at_capability:
                 return None
             case MessageHint.PARTLY_PLACED:
                 return causes.PARTLY_PLACED(needed=needed)
-            case MessageHint.NOT_TRIED if self._releases.is_within(before(1, 11)):
+            case MessageHint.NOT_TRIED if not releases.SAYS_IF_NODES_WERE_TRIED.applies(
+                self._cluster_state
+            ):
                 return self._nodes_full_or_at_share(job)
             case MessageHint.NOT_TRIED | MessageHint.UNDETERMINED if not self._certain_stall:
                 if not group.resources.knows_requests and self._setup.policy != Policy.PROPORTION:
@@ -277,9 +288,11 @@ class VolcanoExplainer(PendingExplainer):
     def _nodes_full_or_at_share(self, job: JobInfo) -> Obstacle:
         """Blame full nodes for an unplaced job, unless its queue's share may be the cause.
 
-        From v1.7 to v1.9, the message does not say if nodes were tried, and v1.10 looks alike."""
+        From v1.7 to v1.9, the message does not say whether nodes were tried."""
         has_competitors = self._queues_with_inqueue - {job.queue.key.name}
-        is_clear = self._releases.is_within(before(1, 7)) or self._cluster_full(job)
+        is_clear = releases.SAYS_UNDETERMINED.applies(self._cluster_state) or self._cluster_full(
+            job
+        )
         if self._may_share_by_weight and has_competitors and not is_clear:
             return causes.UNKNOWN(what="its queue may be at its share, or no node may have room")
         return causes.NODES_FULL()
@@ -307,6 +320,19 @@ class VolcanoExplainer(PendingExplainer):
             yield "Each job's amount is for the fewest pods that it runs with. It may use more."
         if is_left_to_nodes and len(stored_nodes(self._cluster_state)) > 1:
             yield placement.NOT_STORED
+
+    def _assumptions(self, group: WorkloadGroup) -> Iterator[str]:
+        """Yield what the model takes for granted about a release that is unknown."""
+        state, queue = self._cluster_state, self._snapshot.queues[group.cluster_queue]
+        asks_for_vgpu = not releases.VGPU_RESOURCES.isdisjoint(group.resources.requests)
+        if asks_for_vgpu and releases.ignores_vgpu(state) is None:
+            yield releases.IGNORES_VGPU.assumption(True)
+        if not queue.is_open and releases.HEEDS_CLOSING.applies(state) is None:
+            yield releases.HEEDS_CLOSING.assumption(True)
+        if self._snapshot.checks_every_resource is None and self._awaits_enqueue(group):
+            booked = queue.inelastic.plus(tuple(queue.inqueue.items()))
+            if booked.exceeds(queue.real_capability):
+                yield releases.ENQUEUE_CHECKS_EVERY_RESOURCE.assumption(False)
 
     def _awaits_enqueue(self, group: WorkloadGroup) -> bool:
         return group.state == WorkloadState.PENDING and "enqueue" in self._snapshot.actions

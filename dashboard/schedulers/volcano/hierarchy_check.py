@@ -10,17 +10,15 @@ from typing import NamedTuple
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.quantity import ENDLESS, ZERO, add_up
 from dashboard.domain.queues import Hierarchy, Level, QueueRecord
-from dashboard.domain.records import Releases, Setup, before, since
+from dashboard.domain.records import Releases, Setup
 from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import causes, configuration, specs
+from dashboard.schedulers.volcano import causes, releases, specs
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.specs import Amounts, Excess, QueueQuota, QueueTree, excesses
 
-STALLING = since(1, 11) & before(1, 14)
-_VGPU = tuple(f"volcano.sh/vgpu-{part}" for part in ("memory", "memory-percentage", "cores"))
 # Members read these, so they name no queue.
 _ABOVE_PARENT = "a queue's quota is above its parent's, or above what the nodes have"
 _LOWER_IT = "Correct the quota that the finding `scheduler-stalled` names."
@@ -33,20 +31,25 @@ class HierarchyCheck:
     releases: Releases
     # A child takes over all of its parent's caps, and the root may have a quota of its own.
     # Without this, only cpu and memory are inherited, and `deserved` is first cut to the real cap.
-    inherits_all: bool = False
-    drops_zeroes: bool = False  # A parent's `deserved` of 0 counts as unlisted.
+    inherits_all: bool
+    drops_zeroes: bool  # A parent's `deserved` of 0 counts as unlisted.
     # `deserved` is also cut to what the queue's pods request, and guarantees above the parent's
     # real cap crash the scheduler.
-    goes_by_demand: bool = False
-    ignored: tuple[str, ...] = _VGPU
+    goes_by_demand: bool
+    ignored: frozenset[str]
 
 
-_CHECKS = (
-    HierarchyCheck(since(1, 11) & before(1, 12), drops_zeroes=True, goes_by_demand=True),
-    HierarchyCheck(since(1, 12) & before(1, 12, 3), drops_zeroes=True),
-    HierarchyCheck(since(1, 12, 3) & before(1, 13)),
-    HierarchyCheck(since(1, 13) & before(1, 14), inherits_all=True, ignored=()),
-)
+def _check_of(span: Releases) -> HierarchyCheck:
+    return HierarchyCheck(
+        span,
+        inherits_all=bool(releases.TREE_CHECK_INHERITS_ALL.applies_in(span)),
+        drops_zeroes=bool(releases.TREE_CHECK_DROPS_ZEROES.applies_in(span)),
+        goes_by_demand=bool(releases.TREE_CHECK_GOES_BY_DEMAND.applies_in(span)),
+        ignored=releases.VGPU_RESOURCES if releases.IGNORES_VGPU.applies_in(span) else frozenset(),
+    )
+
+
+_CHECKS = tuple(map(_check_of, releases.tree_check_releases()))
 
 
 class HierarchyCheckResult(NamedTuple):
@@ -58,14 +61,14 @@ def possible_checks(cluster_state: ClusterState) -> list[HierarchyCheck]:
     """Return the check of each release that may be running. An unknown plugin may make it."""
     if cluster_state.setup.policy not in (Policy.CAPACITY_TREE, None):
         return []
-    releases = configuration.possible_releases(cluster_state)
-    return [check for check in _CHECKS if check.releases & releases]
+    possible = releases.possible_releases(cluster_state)
+    return [check for check in _CHECKS if check.releases & possible]
 
 
 def describe_unknowns(cluster_state: ClusterState) -> str:
     """Say what is unknown that decides whether the check is made, and how to make it known."""
     missing = []
-    if not configuration.possible_releases(cluster_state).is_within(STALLING):
+    if not releases.STALLS_ON_BAD_QUOTA.applies(cluster_state):
         missing.append(
             "Volcano's release is unknown. Let Queuedeck read the scheduler's Deployment, which "
             "QUEUEDECK_VOLCANO_DEPLOYMENT names."

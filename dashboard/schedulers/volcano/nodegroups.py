@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from dashboard.domain.queues import Hierarchy, QueueRecord
-from dashboard.domain.records import Releases, before
+from dashboard.domain.records import Releases
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.kinds import ROOT
+from dashboard.schedulers.volcano.releases import HAS_NODEGROUP_PLUGIN, NODEGROUP_HAS_OPTIONS
 
 NODE_GROUP_LABEL = "volcano.sh/nodegroup-name"
-_WITHOUT_PLUGIN = before(1, 9)
-_WITHOUT_STRICT_OR_HIERARCHY = before(1, 13)
 
 
 class AllowedNodes(NamedTuple):
@@ -33,9 +32,9 @@ def allowed_nodes(cluster_state: ClusterState, releases: Releases) -> dict[str, 
     A queue that would inherit its affinity from an unknown parent is left out. Where the release
     is unknown, the plugin's arguments are taken to work."""
     options = cluster_state.setup.tuning.get("nodegroup", "").split()
-    if "predicate" not in options or releases.is_within(_WITHOUT_PLUGIN):
+    if "predicate" not in options or HAS_NODEGROUP_PLUGIN.applies_in(releases) is False:
         return {}
-    if releases.is_within(_WITHOUT_STRICT_OR_HIERARCHY):
+    if NODEGROUP_HAS_OPTIONS.applies_in(releases) is False:
         options = ["strict"]
     without_affinity = AllowedNodes(frozenset([] if "strict" in options else [""]), frozenset(), "")
     queues = cluster_state.queues

@@ -18,7 +18,7 @@ from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import PodSet, WorkloadGroup
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import causes
+from dashboard.schedulers.volcano import causes, releases
 from dashboard.schedulers.volcano.model import PODS, Resources, TaskInfo, TaskSpec, to_volcano_units
 
 _MAX_REMEMBERED = 500  # A cache starts afresh at this size, so that a long replay does not grow.
@@ -160,7 +160,8 @@ class EmptyNodes:
 
     def __init__(self, cluster_state: ClusterState) -> None:
         self._nodes = stored_nodes(cluster_state)
-        self._offered = cluster_state.setup.capacity or {}
+        ignored = releases.ignored_resources(cluster_state)
+        self._offered = set(cluster_state.setup.capacity or ()) - ignored
         self._sizes: dict[bytes, _NodeSizes] = {}
         self._fitting_pods: dict[bytes, int] = {}
 

@@ -15,7 +15,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.admission import Session
 from dashboard.schedulers.volcano.model import JobInfo, QueueAttr, Resources, TaskInfo, TaskSpec
 from dashboard.schedulers.volcano.nodes import NodePool, nodes_in, stored_nodes
-from dashboard.schedulers.volcano.parsing.workloads import MessageHint
+from dashboard.schedulers.volcano.parsing.messages import MessageHint
 from dashboard.schedulers.volcano.snapshot import EVICTING_ACTIONS, Snapshot, awaits_pods
 
 NOT_STORED = (

@@ -25,7 +25,7 @@ from dashboard.domain.stats import (
 )
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import specs
+from dashboard.schedulers.volcano import releases, specs
 from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy
 from dashboard.schedulers.volcano.kinds import POD_GROUP, ROOT
 from dashboard.schedulers.volcano.specs import Amounts
@@ -126,7 +126,8 @@ def quota_rows(
         absent = ResourceUsage(None, resource, ZERO)
         usage = {key: by_resource.get(resource, absent) for key, by_resource in usages.items()}
         total = nodes_total(setup, resource, any(row.allocated for row in usage.values()))
-        if total is None:
+        is_uncounted = all(row.allocated is None for row in usage.values() if row is not absent)
+        if total is None or (resource in releases.VGPU_RESOURCES and is_uncounted):
             return {}, {}
         bounds = {
             key: ResourceBounds(resource, row.own_nominal, row.capability, row.guarantee or ZERO)
@@ -195,7 +196,13 @@ def quota_notes(key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[s
         notes.append(_SAVED_QUOTA)
     if specs.PAUSED_CAPABILITY.items() <= {row.resource: row.capability for row in rows}.items():
         notes.append(_QUOTA_LOST)
-    if any(row.allocated is None for row in rows):
+    unreported = {row.resource for row in rows if row.allocated is None}
+    if uncounted := unreported & releases.VGPU_RESOURCES:
+        notes.append(
+            f"Allocated and maximum are unknown for {', '.join(sorted(uncounted))}: Volcano v1.8 "
+            "to v1.12 leaves vGPU memory and cores out of every sum, so no quota limits them."
+        )
+    if unreported - uncounted:
         notes.append(
             "Allocated is unknown: Volcano reports it from v1.7, once its scheduler has seen the "
             "queue."
@@ -230,7 +237,8 @@ def quota_notes(key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[s
         )
     if policy == Policy.CAPACITY_FLAT and key.name == ROOT:
         notes.append("The root has no share of its own.")
-    unlimited = ", ".join(row.resource for row in rows if row.maximum is None)
+    counted = [row for row in rows if row.resource not in uncounted]
+    unlimited = ", ".join(row.resource for row in counted if row.maximum is None)
     if setup.capacity is None:
         notes.append("Maximum, available and lent are unknown: no nodes could be read.")
     elif policy and unlimited:
@@ -247,7 +255,7 @@ def assess(cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
     hierarchy = Hierarchy.of(queues)
     counts, demands = _counts_and_demands(cluster_state, hierarchy)
     is_counted = POD_GROUP not in cluster_state.unread
-    stats = {}
+    ignored, stats = releases.ignored_resources(cluster_state), {}
     for key, queue in queues.items():
         state, reason = _state(queue, hierarchy)
         demand = dict(sorted(demands[key].items())) if is_counted else None
@@ -258,7 +266,7 @@ def assess(cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
             state_reason=reason,
             is_inherited=state == QueueState.CLOSED and queue.follows_parent,
             counts=WorkloadCounts(*numbers),
-            usage=tuple(_usage(queue, demand, cluster_state.setup)),
+            usage=tuple(_usage(queue, demand, cluster_state.setup, ignored)),
             demand=demand and {name: demand[name] for name in demand if name != "pods"},
         )
     return stats
@@ -311,7 +319,9 @@ def _state(queue: QueueRecord, hierarchy: Hierarchy) -> tuple[QueueState, str]:
     return state, " ".join(filter(None, (reason, fault, pause)))
 
 
-def _usage(queue: QueueRecord, demand: Amounts | None, setup: Setup) -> Iterator[ResourceUsage]:
+def _usage(
+    queue: QueueRecord, demand: Amounts | None, setup: Setup, ignored: Container[str]
+) -> Iterator[ResourceUsage]:
     """Yield the queue's quota and allocation for each resource that matters to it."""
     listed = {bounds.resource: bounds for bounds in queue.bounds}
     held = {entry.resource: entry.amount for entry in queue.reported.allocated or ()}
@@ -320,7 +330,8 @@ def _usage(queue: QueueRecord, demand: Amounts | None, setup: Setup) -> Iterator
     shows_saved_quota = specs.shows_saved_quota(queue)
     for resource in sorted(resources, key=lambda name: (name == "pods", name)):
         bounds = listed.get(resource, ResourceBounds(resource))
-        allocated = None if queue.reported.allocated is None else held.get(resource, ZERO)
+        is_reported = queue.reported.allocated is not None and resource not in ignored
+        allocated = held.get(resource, ZERO) if is_reported else None
         nominal = _nominal(queue, bounds, setup.policy)
         borrowed = None if nominal is None or allocated is None else max(ZERO, allocated - nominal)
         yield ResourceUsage(

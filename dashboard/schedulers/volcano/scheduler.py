@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.schedulers.base import Scheduler
-from dashboard.schedulers.volcano import configuration, quota, submissions
+from dashboard.schedulers.volcano import quota, releases, submissions
 from dashboard.schedulers.volcano.actions import VolcanoActor, closing
 from dashboard.schedulers.volcano.configuration import CONFIG_MAP_NAME, PLUGIN
 from dashboard.schedulers.volcano.explain import VolcanoExplainer
@@ -39,7 +39,7 @@ class Volcano(VolcanoReader, Scheduler):
 
     def counted_workloads(self, queues: Collection[QueueRecord]) -> Mapping[QueueKey, int | None]:
         # From v1.11 nothing updates the counts, so an upgrade leaves them as they last were.
-        has_counts = not configuration.has_tree(queues)
+        has_counts = not releases.has_tree(queues)
         parents = {ROOT, *(queue.parent for queue in queues)}  # They repeat their children's use.
         counted: dict[QueueKey, int | None] = {}
         for queue in queues:

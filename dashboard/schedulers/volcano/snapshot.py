@@ -12,14 +12,13 @@ from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import sort_key, time_and_name_part
 from dashboard.domain.quantity import ENDLESS, devices_first
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, ResourceBounds
-from dashboard.domain.records import before
 from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import configuration, model, quota, specs
+from dashboard.schedulers.volcano import configuration, model, quota, releases, specs
 from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy
 from dashboard.schedulers.volcano.model import PODS, GangSpec, JobInfo, QueueAttr, Resources
 from dashboard.schedulers.volcano.nodes import NodePool
-from dashboard.schedulers.volcano.parsing.workloads import MessageHint
+from dashboard.schedulers.volcano.parsing.messages import UNPLACEABLE_HINTS, MessageHint
 
 EVICTING_ACTIONS = ("preempt", "reclaim")
 MAX_PODS = 10_000  # The model leaves out any further pods of one job.
@@ -82,12 +81,13 @@ class Snapshot:
             self.tiers[action] = [tier.split() for tier in tuning[action].split(",")]
             for number, tier in enumerate(self.tiers[action]):
                 tier_numbers |= {plugin: number for plugin in tier if plugin in self.plugins}
-        releases = configuration.possible_releases(cluster_state)
-        # Before v1.12, a Closing queue still starts its waiting jobs.
-        self.heeds_closing = not releases.is_within(before(1, 12))
+        self.heeds_closing = releases.HEEDS_CLOSING.applies(cluster_state) is not False
+        self.ignored_resources = releases.ignored_resources(cluster_state)
+        self.checks_every_resource = releases.ENQUEUE_CHECKS_EVERY_RESOURCE.applies(cluster_state)
         # The first tier with the gang or priority plugin tells who is starving, and so may evict.
         # To priority alone, that is a job with any pending pod, as it is to reclaim before v1.11.
-        self._evicts_for_any_pod = {"reclaim"} if releases.is_within(before(1, 11)) else set()
+        reclaims_for_any_pod = releases.RECLAIMS_FOR_ANY_POD.applies(cluster_state)
+        self._evicts_for_any_pod = {"reclaim"} if reclaims_for_any_pod else set()
         if tier_numbers.get("priority", inf) < tier_numbers.get("gang", inf):
             self._evicts_for_any_pod = set(EVICTING_ACTIONS)
 
@@ -106,7 +106,8 @@ class Snapshot:
             queue.is_reclaimable = specs.is_reclaimable(record)
             queue.allocatable = queue.real_capability
             queue.paused_resources = queue.deserved_resources = frozenset()
-        for resource in sorted({"cpu", "memory", *self.total}.union(*self._bounds.values())):
+        resources = {"cpu", "memory", *self.total}.union(*self._bounds.values())
+        for resource in sorted(resources - self.ignored_resources):
             self._compute_quotas(resource)
 
     def _compute_quotas(self, resource: str) -> None:
@@ -216,7 +217,7 @@ class Snapshot:
         """Convert amounts, devices first. Volcano rounds each up to a whole unit."""
         requests = []
         for name in sorted(amounts, key=devices_first):
-            if amounts[name] and name != PODS:
+            if amounts[name] and name != PODS and name not in self.ignored_resources:
                 if name not in self.total:
                     self._compute_quotas(name)
                 requests.append((name, float(ceil(model.to_volcano_units(name, amounts[name])))))
@@ -229,7 +230,8 @@ class Snapshot:
         requests = tuple((name, total // pod_set.count or 1.0) for name, total in totals)
         on_node = [(name, amount) for name, amount in requests if self.total[name] < inf]
         on_node.append((PODS, model.to_volcano_units(PODS, Decimal(1))))
-        amounts = pod_set.per_pod_requests | {PODS: Decimal(1)}
+        per_pod = pod_set.per_pod_requests | {PODS: Decimal(1)}
+        amounts = {name: per_pod[name] for name in per_pod if name not in self.ignored_resources}
         selected_nodes = self.nodes.selected_by(pod_set.placement)
         return model.TaskSpec(amounts, requests, tuple(on_node), selected_nodes)
 
@@ -246,7 +248,7 @@ class Snapshot:
         job.age = time_and_name_part(workload.sort_key or sort_key(0, workload.created_at, ""))
         job.is_critical = group.namespace == "kube-system" or job.priority >= _CRITICAL_PRIORITY
         job.may_enqueue = not status.pending_reason
-        if status.message_hint in (MessageHint.NO_NODE, MessageHint.FEW_PODS):
+        if status.message_hint in (*UNPLACEABLE_HINTS, MessageHint.FEW_PODS):
             job.may_allocate = job.may_evict = False
         elif not status.message_hint:  # The gang plugin writes a message once it sees a pod.
             if status.subject and (known := self.setup.priorities):

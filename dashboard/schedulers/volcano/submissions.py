@@ -17,7 +17,8 @@ from dashboard.schedulers.volcano.admission import AdmissionAttempt, Session
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import JOB, QUEUE_NAME
 from dashboard.schedulers.volcano.model import GangSpec
-from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, WAITING_RANKS, MessageHint
+from dashboard.schedulers.volcano.parsing.messages import MessageHint
+from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, WAITING_RANKS
 from dashboard.schedulers.volcano.snapshot import Snapshot
 
 

@@ -5,14 +5,13 @@ from msgspec.structs import replace
 from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
-from dashboard.domain.records import before
 from dashboard.schedulers import changes
 from dashboard.schedulers.base import Option
 from dashboard.schedulers.changes import BodyType, Json, ObjectRef, PlannedChange, WriteRequest
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano.configuration import possible_releases
 from dashboard.schedulers.volcano.kinds import CLOSED_STATES, COMMAND, QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import CLOSED_BY_PARENT
+from dashboard.schedulers.volcano.releases import REOPENS_CLOSING
 
 COMMAND_NAMESPACE = Option("command_namespace", "default", r"[a-z0-9][-a-z0-9]*", "a namespace")
 OPEN, CLOSING, CLOSED = "Open", "Closing", "Closed"
@@ -77,7 +76,7 @@ def plan(edit: Edit, queue: QueueRecord, cluster_state: ClusterState) -> Planned
     changed = [] if is_in_force else [queue, *_affected_descendants(queue, cluster_state, closes)]
     effects = _CLOSE_EFFECTS if closes else (_OPEN_EFFECT,)
     opens_closing = not closes and state == CLOSING
-    is_stuck = opens_closing and possible_releases(cluster_state).is_within(before(1, 11))
+    is_stuck = opens_closing and REOPENS_CLOSING.applies(cluster_state) is False
     return PlannedChange(
         setting="status.state",
         before=state or "not set",

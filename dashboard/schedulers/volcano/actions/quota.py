@@ -10,7 +10,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dashboard.domain import records
 from dashboard.domain.edits import BadField, Edit, Operation
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.quantity import as_quantity, join_all, parse_quantity
@@ -20,7 +19,7 @@ from dashboard.schedulers.changes import Availability, BodyType, Json, ObjectRef
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import hierarchy_check
 from dashboard.schedulers.volcano.actions import validation
-from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy, possible_releases
+from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import (
     PAUSING_CAPS,
@@ -29,6 +28,7 @@ from dashboard.schedulers.volcano.parsing.queues import (
     has_pausing_caps,
     with_quota,
 )
+from dashboard.schedulers.volcano.releases import HAS_CAPACITY_PLUGIN
 from dashboard.schedulers.volcano.specs import Excess, QueueTree, quota_in_force
 
 FieldValues = Mapping[str, str | None]  # Quantities by the name of a field. None is unset.
@@ -92,7 +92,7 @@ def validate_edit(edit: Edit, queue: QueueRecord, state: ClusterState) -> Edit:
         values = changes.read_values(edit.resource, given, TITLES)
     except BadField as error:
         raise BadField(error.name if error.name in edit.values else "nominal", str(error)) from None
-    if values.get("deserved") and possible_releases(state).is_within(records.before(1, 9)):
+    if values.get("deserved") and HAS_CAPACITY_PLUGIN.applies(state) is False:
         name = "deserved" if "deserved" in edit.values else "nominal"
         raise BadField(name, "A Queue has no `deserved` before Volcano v1.9. Set its capability.")
     if values.get("capability") == "0" and (resource := edit.resource) in PAUSING_CAPS:

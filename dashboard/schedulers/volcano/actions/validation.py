@@ -8,11 +8,15 @@ from typing import NamedTuple
 
 from dashboard.domain.quantity import ZERO, join_few
 from dashboard.domain.queues import Level, QueueRecord
-from dashboard.domain.records import Releases, before, since
+from dashboard.domain.records import Releases
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import hierarchy_check, specs
-from dashboard.schedulers.volcano.configuration import possible_releases
 from dashboard.schedulers.volcano.kinds import ROOT
+from dashboard.schedulers.volcano.releases import (
+    WEBHOOK_COMPARES_FIELDS,
+    possible_releases,
+    webhook_releases,
+)
 from dashboard.schedulers.volcano.specs import CAPABILITY, DESERVED, GUARANTEE, Excess, QueueTree
 
 _STALL = "Volcano v1.11 to v1.13 accepts that, and then starts no job in any queue."
@@ -119,7 +123,7 @@ def expected_denial(old: QueueRecord, new: QueueRecord, state: ClusterState) -> 
         return [*webhook.order_errors(tree.quota(queue)), *tree_errors]
 
     denials = {webhook: errors(webhook, new_tree, new) for webhook in _possible_webhooks(state)}
-    is_unanimous = all(denials.values()) and possible_releases(state).is_within(since(1, 13))
+    is_unanimous = all(denials.values()) and WEBHOOK_COMPARES_FIELDS.applies(state)
     for webhook, reasons in denials.items():
         if reasons and is_unanimous:
             return f"Volcano refuses this: {reasons[0]}."
@@ -202,9 +206,9 @@ def _tree_excesses(tree: QueueTree, queue: QueueRecord) -> Iterator[Excess]:
             yield from specs.excesses(field, "", parent.name, total, limits)
 
 
-_V1_13, _V1_14_0 = since(1, 13) & before(1, 14), since(1, 14) & before(1, 14, 2)
+_V1_13, _V1_14_0, _V1_14_2 = webhook_releases()
 _WEBHOOKS = (
-    Webhook(since(1, 14, 2), "From v1.14.2, Volcano", _order_errors, _tree_excesses),
+    Webhook(_V1_14_2, "From v1.14.2, Volcano", _order_errors, _tree_excesses),
     Webhook(
         _V1_14_0, "In v1.14.0 and v1.14.1, Volcano", _order_errors_v1_14_0, _tree_excesses_v1_14_0
     ),

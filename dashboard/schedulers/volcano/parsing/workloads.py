@@ -30,6 +30,7 @@ from dashboard.schedulers import wire
 from dashboard.schedulers.base import StoredPart
 from dashboard.schedulers.pods import PodTemplate, placement_of, pod_requests
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
+from dashboard.schedulers.volcano.parsing.messages import read_message
 from dashboard.schedulers.wire import MAX_MESSAGE, Count, Wire, find_condition, in_utc
 
 DEFAULT_QUEUE = "default"
@@ -62,9 +63,6 @@ _VCJOB_EVENTS = {
 }
 # A Deployment's ReplicaSet ends in a 32-bit hash, each digit written as one of these characters.
 _REPLICA_SET_NAME = re.compile(r"(.+)-[4-9bcdf]{6,10}")
-_TASK_COUNT = re.compile(r"-?\d+/(\d{1,10}) tasks in gang")
-_NODE_REASONS = re.compile(r"0/\d+ nodes are (?:un)?available: (.+)")
-_LASTING_REASON = re.compile(r"node affinity|node selector|taint")
 
 
 class PendingReason(StrEnum):
@@ -73,20 +71,6 @@ class PendingReason(StrEnum):
     ABORTED = "aborted"
     RESTARTING = "restarting"
     NO_POD_GROUP = "no-pod-group"
-
-
-class MessageHint(StrEnum):
-    """Classifies the scheduler's message on a PodGroup. There is none until it has seen a pod."""
-
-    FEW_PODS = "few-pods"
-    NOT_TRIED = "not-tried"  # The message names no node. Before v1.10, no message does.
-    UNDETERMINED = "undetermined"  # This is how v1.5 and v1.6 say that it was not tried.
-    NO_NODE = "no-node"
-    PARTLY_PLACED = "partly-placed"
-    NODES_FULL = "nodes-full"
-    BEING_PLACED = "being-placed"
-    OTHER = "other"
-    UNSUBMITTED = "unsubmitted"  # The job exists only in a fit check.
 
 
 class _PodGroupSpec(Wire, frozen=True):
@@ -162,6 +146,8 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
     changed_at = scheduled.last_transition_time if scheduled else None
     minimum = None if spec.min_resources is None else _min_resources(spec.min_resources)
     progress = _group_progress(spec, status)
+    message = _refusal(status).message if is_waiting else ""
+    reading = read_message(message, spec.min_member)
     # While the group is Running, a pod that is on a node may not count as running yet.
     at_least_placed = spec.min_member - status.succeeded if status.phase == "Running" else 0
     workload = WorkloadRecord(
@@ -187,7 +173,7 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
         progress=replace(progress, member_of=metadata.name, leaves_at_end=is_of_vcjob),
         occupies_queue=True,
         scheduling_status=SchedulingStatus(
-            message_hint=_classify_message(progress.message, spec.min_member) if is_waiting else "",
+            message_hint=reading.hint,
             priority_class=spec.priority_class_name if is_waiting else "",
             gang=(min(spec.min_member, max(status.running, at_least_placed)), spec.min_member),
         ),
@@ -220,35 +206,17 @@ def _group_progress(spec: _PodGroupSpec, status: _PodGroupStatus) -> WorkloadPro
     if status.phase == "Completed":
         detail = "succeeded" if not status.failed else "ended" if status.succeeded else "failed"
     gang = Gang(status.running + status.succeeded, spec.min_member)
+    refusal = _refusal(status)
+    message = refusal.message[:MAX_MESSAGE]
+    return WorkloadProgress(detail, reason=refusal.reason, message=message, gang=gang)
+
+
+def _refusal(status: _PodGroupStatus) -> wire.Condition:
+    """Return the Unschedulable condition, or an empty one. It stays true after the gang starts."""
     refusal = find_condition(status.conditions or (), "Unschedulable")
-    # The condition stays true after the gang has started.
     if refusal and refusal.holds and status.phase not in ("Running", "Completed"):
-        message = refusal.message[:MAX_MESSAGE]
-        return WorkloadProgress(detail, reason=refusal.reason, message=message, gang=gang)
-    return WorkloadProgress(detail, gang=gang)
-
-
-def _classify_message(message: str, min_member: int) -> str:
-    """Return the MessageHint for the message of an Unschedulable condition, or an empty string."""
-    tasks = _TASK_COUNT.match(message)
-    if not message or (tasks and not int(tasks[1])):
-        return ""
-    if "Not enough valid" in message or (tasks and int(tasks[1]) < min_member):
-        return MessageHint.FEW_PODS
-    counts, _, origin = message.partition("Origin reason is")
-    if re.search(r"\d Schedulable", counts):
-        return MessageHint.PARTLY_PLACED
-    if origin or "nodes are" in counts:
-        nodes = _NODE_REASONS.search(message)
-        reasons = re.split(r", (?=\d+ )", nodes[1]) if nodes else [""]
-        are_lasting = all(map(_LASTING_REASON.search, reasons))
-        return MessageHint.NO_NODE if are_lasting else MessageHint.NODES_FULL
-    if re.search("Pending: .*Unschedulable", counts):
-        return MessageHint.NOT_TRIED
-    if re.search("Pending: .*Undetermined", counts):
-        return MessageHint.UNDETERMINED
-    is_being_placed = re.search("Pipelined|Binding|Bound", counts)
-    return MessageHint.BEING_PLACED if is_being_placed else MessageHint.OTHER
+        return refusal
+    return wire.Condition(type="Unschedulable", status="False")
 
 
 def parse_vcjob(raw: bytes | Raw) -> WorkloadPart:

@@ -8,10 +8,10 @@ from dashboard.domain.queues import Level, QueueRecord
 from dashboard.domain.records import Releases, releases_for_tag
 from dashboard.kube.kinds import CONFIG_MAP, NODE
 from dashboard.schedulers.rules import Rule, RuleContext
-from dashboard.schedulers.volcano.configuration import possible_releases
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
 from dashboard.schedulers.volcano.nodegroups import NODE_GROUP_LABEL, AllowedNodes, allowed_nodes
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE
+from dashboard.schedulers.volcano.releases import possible_releases
 from dashboard.schedulers.volcano.rules.quotas import queue_ref
 
 _AFFINITY = ("spec", "affinity")
