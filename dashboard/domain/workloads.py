@@ -133,6 +133,9 @@ class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
     member_of: str = ""  # The name of the object that is queued for it, such as its PodGroup.
     leaves_at_end: bool = False  # That object goes when the job ends, and need not be deleted.
     has_pod_class: bool = False  # Its priority comes from a PriorityClass of Kubernetes.
+    worker_cluster: str = ""  # The manager's name for the worker cluster that has taken it.
+    nominated_workers: tuple[str, ...] = ()  # Until then, the workers that are offered a copy.
+    origin: str = ""  # Only a worker's copy has one. It tells which manager made the copy.
 
 
 class FlavorRefusal(Struct, frozen=True, array_like=True, gc=False):

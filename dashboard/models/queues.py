@@ -3,6 +3,7 @@
 from django.db import models
 
 from dashboard.domain import pending_queues
+from dashboard.domain.dispatch import WorkerStatus
 from dashboard.domain.intents import IntendedSetting, QueueSettings
 from dashboard.domain.pending_queues import CauseTally, PendingQueueRecord, RequestRange
 from dashboard.domain.queues import QueueKey, QueueRecord, QueueState
@@ -75,6 +76,17 @@ class Queue(ClusterObject):
     def is_named_by_jobs(self) -> bool:
         """Tell whether jobs name this queue themselves, with no other queue in between."""
         return self.level in self.adapter.named_levels
+
+    @property
+    def dispatches(self) -> bool:
+        """Tell whether an admission check dispatches its workloads to worker clusters."""
+        policy = self.record.admission
+        return bool(policy and self.installation.setup.dispatch.dispatches(policy.checks))
+
+    @property
+    def workers(self) -> list[WorkerStatus]:
+        dispatch, policy = self.installation.setup.dispatch, self.record.admission
+        return dispatch.statuses(dispatch.workers_behind(policy.checks if policy else ()))
 
     @property
     def key(self) -> QueueKey:

@@ -1,11 +1,13 @@
 """Defines the tables of workloads, and of the objects that some workloads are assembled from."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
 
 from django.db import models
 
 from dashboard.domain import workloads
+from dashboard.domain.dispatch import DispatchSetup, WorkerStatus
 from dashboard.domain.pending_queues import NO_CAUSES, PendingCause
 from dashboard.domain.queues import Allocation, QueuePath
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
@@ -45,6 +47,10 @@ class WorkloadFacts(ClusterObject):
     eviction_count = models.IntegerField(default=0)
     held_flavors = models.TextField(default="")  # The `name_list` of those in `resources.held`.
     is_stopping = models.BooleanField(default=False)  # It was evicted, and still holds its quota.
+    # These three are copied from `progress`, to find the same job on a manager and its workers.
+    origin = models.TextField(default="", db_default="")
+    worker_cluster = models.TextField(default="", db_default="")
+    has_admission_checks = models.BooleanField(default=False, db_default=False)
     digest = models.TextField()  # Of its record less the message, which can flap without end.
     changed_at = models.DateTimeField()  # The poll that wrote this row, and so the message's age.
 
@@ -61,6 +67,11 @@ class Workload(WorkloadFacts):
     pending_cause: PendingCause | None = None
     position: int | None = None
     local_position: int | None = None
+    # Nor are these, which `queries.workloads.links` sets.
+    manager: "Workload | None" = None  # If this is a worker's copy, the manager's workload.
+    copies: Sequence["Workload"] = ()
+    explained_by: "Workload | None" = None  # The copy from which `pending_cause` is taken.
+    own_cause: PendingCause | None = None  # The cause that this has replaced.
 
     class Meta:
         constraints = (
@@ -105,6 +116,16 @@ class Workload(WorkloadFacts):
                 fields=("cluster", "state", "scheduler", "eviction_count"),
                 condition=models.Q(eviction_count__gt=0),
                 name="workloads_evicted",
+            ),
+            models.Index(
+                fields=("name", "namespace", "origin", "state"),
+                condition=models.Q(origin__gt=""),
+                name="workloads_copied",
+            ),
+            models.Index(
+                fields=("name", "namespace", "origin", "cluster", "scheduler", "deleted_at"),
+                condition=models.Q(has_admission_checks=True),
+                name="workloads_with_checks",
             ),
         )
 
@@ -180,6 +201,41 @@ class Workload(WorkloadFacts):
     @property
     def is_blocked(self) -> bool:
         return bool(self.pending_cause and self.pending_cause.is_blocked)
+
+    @property
+    def dispatch_setup(self) -> DispatchSetup:
+        return self.installation.setup.dispatch
+
+    @property
+    def may_be_dispatched(self) -> bool:
+        """Tell whether it may be a manager's workload, of which workers have copies."""
+        if self.origin or not self.has_admission_checks:
+            return False
+        if self.worker_cluster or self.progress.nominated_workers:
+            return True
+        return not set(self.progress.checks) <= set(self.dispatch_setup.other_checks)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Tell whether its cluster is stale or, for a copy, was read well before its manager."""
+        manager_read_at = self.manager.cluster.polled_at if self.manager else None
+        is_behind = manager_read_at and self.cluster.was_silent_until(manager_read_at)
+        return bool(is_behind or self.cluster.is_stale)
+
+    @property
+    def nominated_workers(self) -> tuple[str, ...]:
+        return self.progress.nominated_workers if self.state == WorkloadState.RESERVED else ()
+
+    @property
+    def workers(self) -> list[WorkerStatus]:
+        """Return the worker that has taken it or, while it waits for one, all that could."""
+        if not self.has_admission_checks or self.state not in HOLDING_STATES:
+            return []
+        dispatch = self.dispatch_setup
+        if self.worker_cluster:
+            return dispatch.statuses([self.worker_cluster])
+        names = {*dispatch.workers_behind(self.progress.checks), *self.nominated_workers}
+        return dispatch.statuses(sorted(names))
 
     @property
     def queue_path(self) -> QueuePath:

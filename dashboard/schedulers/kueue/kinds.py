@@ -14,6 +14,8 @@ FLAVOR = Kind(GROUP, "ResourceFlavor", "resourceflavors", _BETA)
 ADMISSION_CHECK = Kind(GROUP, "AdmissionCheck", "admissionchecks", _BETA)
 PRIORITY_CLASS = Kind(GROUP, "WorkloadPriorityClass", "workloadpriorityclasses", _BETA)
 TOPOLOGY = Kind(GROUP, "Topology", "topologies", (*_BETA, "v1alpha1"))
+MULTIKUEUE_CLUSTER = Kind(GROUP, "MultiKueueCluster", "multikueueclusters", _BETA)
+MULTIKUEUE_CONFIG = Kind(GROUP, "MultiKueueConfig", "multikueueconfigs", _BETA)
 BY_LEVEL = {
     Level.COHORT: COHORT,
     Level.CLUSTER_QUEUE: CLUSTER_QUEUE,
@@ -26,6 +28,7 @@ PRIORITY_CLASS_LABEL = "kueue.x-k8s.io/priority-class"
 PREBUILT_LABEL = "kueue.x-k8s.io/prebuilt-workload-name"
 JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
 MANAGED_LABEL = "kueue.x-k8s.io/managed"
+ORIGIN_LABEL = "kueue.x-k8s.io/multikueue-origin"
 POD_SET_LABEL = "kueue.x-k8s.io/podset"
 WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
 POD_GROUP_LABEL = "kueue.x-k8s.io/pod-group-name"

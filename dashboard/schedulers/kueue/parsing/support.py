@@ -37,8 +37,13 @@ class _AdmissionCheckStatus(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
+class _CheckParameters(Wire, frozen=True):
+    name: str = ""
+
+
 class _AdmissionCheckSpec(Wire, frozen=True):
     controller_name: str = ""
+    parameters: _CheckParameters | None = None
 
 
 class _AdmissionCheck(Wire, frozen=True):
@@ -56,8 +61,9 @@ def parse_admission_check(raw: bytes | Raw) -> SupportRecord:
     }
     if check.spec:
         facts["controller"] = check.spec.controller_name
-    if check.spec == _AdmissionCheckSpec("kueue.x-k8s.io/multikueue"):
+    if check.spec and check.spec.controller_name == "kueue.x-k8s.io/multikueue":
         facts["is_multikueue"] = True
+        facts["config"] = check.spec.parameters.name if check.spec.parameters else ""
     return SupportRecord(check.metadata.name, facts)
 
 

@@ -17,7 +17,8 @@ from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import HOLDING_STATES, SchedulingStatus, WorkloadState
 from dashboard.kube.kinds import Name, Time
 from dashboard.schedulers import wire
-from dashboard.schedulers.kueue.parsing import messages, pod_sets
+from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.parsing import messages, multikueue, pod_sets
 from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.parsing.pod_sets import PodSetSpec
 from dashboard.schedulers.wire import Condition, Count, OwnerReference, Priority, Wire, in_utc
@@ -120,6 +121,12 @@ class _WorkloadStatus(Wire, frozen=True):
     scheduling_stats: _SchedulingStats = _SchedulingStats()
     admission_checks: tuple[_AdmissionCheckState, ...] = ()
     requeue_state: _RequeueState = _RequeueState()
+    cluster_name: Name | None = None
+    nominated_cluster_names: tuple[Name, ...] | None = None
+
+
+class _Labels(Wire, frozen=True):
+    origin: Name = field(default="", name=kinds.ORIGIN_LABEL)
 
 
 class _Annotations(Wire, frozen=True):
@@ -130,6 +137,7 @@ class _Annotations(Wire, frozen=True):
 
 class _WorkloadMetadata(wire.OwnedMetadata, frozen=True):
     annotations: _Annotations | None = None
+    labels: _Labels | None = None
 
 
 class _WorkloadManifest(Wire, frozen=True):
@@ -261,7 +269,17 @@ class _WorkloadParser:
             message=message[: wire.MAX_MESSAGE],
             retry_at=in_utc(self.status.requeue_state.requeue_at),
             has_pod_class=class_kind == "PriorityClass" or source.endswith("/priorityclass"),
+            worker_cluster=self._worker_cluster(),
+            nominated_workers=tuple(sorted(self.status.nominated_cluster_names or ())),
+            origin=self.metadata.labels.origin if self.metadata.labels else "",
         )
+
+    def _worker_cluster(self) -> str:
+        """Return the worker that runs it or ran it. An eviction may leave the name behind."""
+        if self.state in domain.WAITING_STATES:
+            return ""
+        check_messages = (check.message for check in self.status.admission_checks)
+        return self.status.cluster_name or multikueue.worker_named_in(check_messages)
 
     def _expected_at(self) -> datetime | None:
         """Return the latest ETA that a pending admission check gives in its message."""
