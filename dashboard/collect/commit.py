@@ -48,8 +48,7 @@ def store(cluster: Cluster, readings: list[Reading], at: datetime, observed: boo
         revisions.revise_cluster(cluster, facts, at)
     if changes.has_writes or facts != earlier_facts:
         renew_data_version(cluster)
-    served = {reading.source for reading in readings if reading.is_served}
-    if any(source.is_workload for source in changes.listed & served):
+    if any(source.is_workload for source in changes.listed):
         refresh_statistics()
     _record_health(cluster, every_reading, at, observed)
 
@@ -129,6 +128,7 @@ def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     relabelled = objects.local_queues_in(scope, changes.namespaces)  # Their namespace changed.
     suspected = findings.suspected(scope)
     touched = changes.edited_queues | changes.workload_queues | relabelled
+    touched |= workloads.queues_with_unstarted(scope, changes.namespaces_with_new_limits)
     touched |= queues.with_unconfirmed_causes(scope) | findings.queues_behind(scope, suspected)
     results = queues.refresh_trees(scope, touched, changes) if touched else ChangeSet()
     # The rules that compare queues are costly, so a change of counts alone does not run them.
@@ -162,7 +162,8 @@ def _advance_cursor(scope: PollScope, reading: Reading) -> ChangeSet:
         state = replace(earlier, refused_since=since, is_forbidden=is_forbidden)
     elif reading.changes.complete:
         state = KindState(True, reading.cursor, parser_version=PARSER_VERSION)
-        changes.listed.add(source)
+        if reading.is_served and not source.named_by:  # The others are complete in every poll.
+            changes.listed.add(source)
     else:
         state = KindState(earlier.was_read, reading.cursor, parser_version=earlier.parser_version)
     scope.cluster.set_kind_state(scope.adapter, source.kind, state)
@@ -177,7 +178,7 @@ def _record_health(cluster: Cluster, readings: list[Reading], at: datetime, obse
     """Set the cluster's error and warnings and, if the poll counts as a good one, its time."""
     left_out = [reading for reading in readings if reading.is_left_out]
     refused = [reading for reading in readings if reading.refusal and not reading.is_left_out]
-    refused = [reading for reading in refused if not reading.source.is_quiet]
+    refused = [reading for reading in refused if not _is_quiet(cluster, reading)]
     vital = [reading for reading in refused if reading.source.is_vital]
     read_before = {
         reading.source: state
@@ -205,6 +206,12 @@ def _record_health(cluster: Cluster, readings: list[Reading], at: datetime, obse
     cluster.is_interrupted = False
 
 
+def _is_quiet(cluster: Cluster, reading: Reading) -> bool:
+    """Tell whether a refusal needs no warning. A namespace's users often lack the lesser rights."""
+    is_lesser = reading.source.table == Table.SUPPORT
+    return reading.source.is_quiet or bool(cluster.namespace and is_lesser and reading.is_forbidden)
+
+
 def _say_refusals(readings: list[Reading], consequence: str) -> str:
-    kinds = ", ".join(reading.source.kind.plural for reading in readings)
+    kinds = ", ".join(dict.fromkeys(reading.source.kind.plural for reading in readings))
     return f"Cannot read {kinds}. {consequence} {readings[0].refusal}"

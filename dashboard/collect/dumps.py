@@ -16,13 +16,13 @@ from dashboard.collect.commit import commit
 from dashboard.collect.readings import Parsed, Reading
 from dashboard.domain.quantity import join_all, join_few
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, ReportedStatus
-from dashboard.domain.records import UnparsedObject
+from dashboard.domain.records import SupportRecord, UnparsedObject
 from dashboard.domain.workloads import COUNTED_STATES, HOLDING_STATES, WorkloadPart, WorkloadRecord
 from dashboard.kube.documents import DumpedObject, read_dump
 from dashboard.kube.errors import DumpError, one_line
-from dashboard.kube.kinds import NAMESPACE, Kind
+from dashboard.kube.kinds import NAMESPACE, RESOURCE_CLAIM_TEMPLATE, Kind
 from dashboard.kube.sync import KindChanges
-from dashboard.models import Cluster, Installation, Queue, Workload
+from dashboard.models import Cluster, Installation, Queue, SupportObject, Workload
 from dashboard.schedulers.base import Scheduler, Source, Table
 from dashboard.schedulers.readers import TITLES, parse_object
 from dashboard.schedulers.registry import SCHEDULERS
@@ -43,7 +43,9 @@ class Dump(NamedTuple):
 def read_dumps(
     paths: Sequence[Path], complete_kinds: Iterable[str] | None = None, cluster: str = ""
 ) -> Dump:
-    """Parse the files. What they lack of `complete_kinds` (by default, all) counts as gone."""
+    """Parse the files. What they lack of `complete_kinds` counts as gone.
+
+    By default that is every kind, except for the optional ones of which they have nothing."""
     readings: list[Reading] = []
     for scheduler in SCHEDULERS.values():
         readings += (Reading(scheduler, source) for source in scheduler.sources)
@@ -66,9 +68,13 @@ def read_dumps(
     kept = [reading for reading in readings if reading.scheduler.name in schedulers]
     kept_kinds = {reading.source.kind for reading in kept}
     for reading in readings:
-        is_named = complete_kinds is None or reading.source.kind in named
-        changes = reading.changes
-        changes.complete = bool(changes.present) if reading.source.named_by else is_named
+        source, changes = reading.source, reading.changes
+        if source.named_by:
+            changes.complete = bool(changes.present)
+        elif complete_kinds is None:
+            changes.complete = bool(changes.present) or not source.is_optional_in_dumps
+        else:
+            changes.complete = source.kind in named
         if reading.source.kind not in kept_kinds:
             ignored += Counter({reading.source.kind.name: len(reading.changes.present)})
     return Dump([reading for reading in kept if reading.changes], ignored, uids)
@@ -94,7 +100,9 @@ def dump_commands() -> str:
     """Return the kubectl commands that make a complete dump, for use in a sentence."""
     commands = []
     for scheduler in SCHEDULERS.values():
-        kinds = (source.kind for source in scheduler.sources if not source.named_by)
+        listed = (source.kind for source in scheduler.sources if not source.named_by)
+        # kubectl fails on a kind that the cluster does not serve.
+        kinds = (kind for kind in listed if kind != RESOURCE_CLAIM_TEMPLATE)
         typed = ",".join(kind.plural if kind.is_built_in else kind.full_plural for kind in kinds)
         commands.append(f"`kubectl get {typed} -A -o json`")
     return " or ".join(commands)
@@ -140,8 +148,15 @@ def _wants(reading: Reading, dumped: DumpedObject, cluster: Cluster) -> bool:
     source = reading.source
     if (source.kind.group, source.kind.name) != (dumped.group, dumped.kind):
         return False
-    only_object = source.named_by and source.only_object(cluster.options(reading.scheduler))
-    return not source.named_by or only_object == (dumped.namespace, dumped.name)
+    if not (option := source.named_by):
+        return True
+    options = cluster.options(reading.scheduler)
+    if source.only_object(options) == (dumped.namespace, dumped.name):
+        return True
+    if not source.recognizes or options[option.name] != option.default:
+        return False
+    record = parse_object(reading.scheduler, source.kind, dumped.json)
+    return isinstance(record, SupportRecord) and source.recognizes(record)
 
 
 def _add_object(reading: Reading, dumped: DumpedObject, seen: _Seen) -> Parsed:
@@ -165,7 +180,7 @@ def _add_object(reading: Reading, dumped: DumpedObject, seen: _Seen) -> Parsed:
 
 
 def _kind_named(name: str, readings: Sequence[Reading]) -> Kind:
-    kinds = [reading.source.kind for reading in readings]
+    kinds = dict.fromkeys(reading.source.kind for reading in readings)
     for kind in kinds:
         if name.strip().lower() in (kind.name.lower(), kind.plural, kind.full_plural):
             return kind
@@ -210,6 +225,28 @@ def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = Fa
         )
     cluster.save(update_fields=["warnings"])
     return cluster
+
+
+def kept_from_earlier(cluster: Cluster, dump: Dump) -> str:
+    """Say which optional kinds the dump lacks although an earlier one had them, if any."""
+    given = {(reading.scheduler, reading.source) for reading in dump.readings}
+    kept = [
+        source
+        for scheduler in dict.fromkeys(reading.scheduler for reading in dump.readings)
+        for source in scheduler.sources
+        if source.is_optional_in_dumps and (scheduler, source) not in given
+        if SupportObject.objects.filter(
+            **Installation(cluster, scheduler).columns, kind=source.kind.name
+        ).exists()
+    ]
+    if not kept:
+        return ""
+    names = join_all(dict.fromkeys(source.kind.plural for source in kept), "or")
+    complete = [reading.source for reading in dump.readings if reading.changes.complete]
+    return (
+        f"The dump has no {names}, so those of an earlier dump still count. "
+        f"If they are gone, load it again with `{_kinds_flag([*complete, *kept])}`."
+    )
 
 
 def _queues_that_lack_their_workloads(cluster: Cluster, readings: Sequence[Reading]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
+from dashboard.collect.named_objects import NamedObjects
 from dashboard.collect.readings import PARSER_VERSION, Parsed, Reading
 from dashboard.collect.storing.workloads import Draft, Drafter, digest_of
 from dashboard.domain.pending_queues import ReportedPosition
@@ -18,7 +19,7 @@ from dashboard.kube.client import Client
 from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError, NotConfigured, NotFound
 from dashboard.kube.kinds import Kind, Right
-from dashboard.kube.sync import KindChanges, KindReader, read_one
+from dashboard.kube.sync import KindChanges, KindReader
 from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster, Installation, Queue
 from dashboard.schedulers.base import PositionsApi, Scheduler, Source, Table
@@ -107,6 +108,10 @@ def fetch(
     versions = discover(client, cluster)
     served = installed(cluster, versions)
     left_out = schedulers_left_out(client, cluster, served, versions)
+    named_objects = {
+        scheduler: NamedObjects(client, Installation(cluster, scheduler))
+        for scheduler in SCHEDULERS.values()
+    }
 
     def read(scheduler: Scheduler, source: Source) -> Reading:
         """Read a kind's changes, or say why not. Raise on a fault in queues or workloads."""
@@ -126,10 +131,11 @@ def fetch(
         parse: Callable[[Raw], Any] = partial(parse_object, scheduler, kind)
         if source in drafters and not cursor:  # A first list builds its rows as pages arrive.
             parse = partial(_parse_to_draft, parse, drafters[source])
-        single_object = source.only_object(cluster.options(scheduler))
+        single_object = None
         try:
-            if single_object:
-                return Reading(scheduler, source, read_one(client, kind, *single_object, parse))
+            if single_object := named_objects[scheduler].place_of(source):
+                changes = named_objects[scheduler].read(kind, *single_object, parse)
+                return Reading(scheduler, source, changes)
             if source.named_by:  # The setting that names its one object says `none`.
                 return Reading(scheduler, source, KindChanges(complete=True))
             reader = KindReader(client, kind, versions[kind], parse, cluster.namespace)

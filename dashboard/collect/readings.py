@@ -67,6 +67,8 @@ class ChangeSet:
     # A part of the workloads with these uids changed.
     workloads_with_new_parts: set[str] = field(default_factory=set)
     namespaces: set[str] = field(default_factory=set)
+    # In these namespaces, an object such as a LimitRange or a ResourceQuota changed.
+    namespaces_with_new_limits: set[str] = field(default_factory=set)
     # These objects, such as flavors or the scheduler's configuration, can bear on any queue.
     shared_objects: set[str] = field(default_factory=set)
     # An object of these kinds can no longer be parsed, or can be again.

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple, ParamSpec, TypeVar
@@ -13,6 +14,7 @@ from msgspec import Raw
 
 from dashboard.collect import fetch
 from dashboard.collect.clusters import require_polled
+from dashboard.collect.named_objects import NamedObjects
 from dashboard.collect.poll import BUDGET_SECONDS
 from dashboard.doctor.checks import Check, failed, has_failed, limited, ok
 from dashboard.domain.quantity import join_all
@@ -20,15 +22,21 @@ from dashboard.domain.records import SupportRecord
 from dashboard.kube import discovery
 from dashboard.kube.client import Client
 from dashboard.kube.credentials import require_context
-from dashboard.kube.errors import Forbidden, KubeError, NotConfigured, Unauthorized, Unreachable
+from dashboard.kube.errors import (
+    Forbidden,
+    KubeError,
+    NotConfigured,
+    NotFound,
+    Unauthorized,
+    Unreachable,
+)
 from dashboard.kube.exec_plugin import PluginFailed
 from dashboard.kube.kinds import DEPLOYMENT, EVENT, NAMESPACE, POD, Kind, Right
-from dashboard.kube.sync import read_one
 from dashboard.kube.threads import in_thread
 from dashboard.logs import without_secrets
 from dashboard.models import Cluster, Installation
 from dashboard.queries import rbac
-from dashboard.schedulers.base import Scheduler, Source
+from dashboard.schedulers.base import Options, Scheduler, Source
 from dashboard.schedulers.readers import parse_object
 
 P = ParamSpec("P")
@@ -49,6 +57,7 @@ class ProbeResult(Enum):
 class Probe(NamedTuple):
     access: ProbeResult
     error: str = ""
+    named: tuple[str, str] | None = None  # The namespace and name, if only one object is read.
 
 
 _Checks = Iterator[Check]
@@ -76,20 +85,23 @@ def _check_right(client: Client, right: Right, purpose: str) -> Check:
 
 def _probe_sources(client: Client, installation: Installation, versions: _Versions) -> _Probes:
     """Try to read each kind that a poll would read, all at once."""
-    options, futures = installation.cluster.options(installation.adapter), {}
+    objects, futures = NamedObjects(client, installation), {}
+    options = _or_none(objects.options) or installation.cluster.options(installation.adapter)
     for source in installation.sources:
         named = source.only_object(options)
         if source.kind in versions and (named or not source.named_by):
             watch = Right("watch", source.kind, installation.cluster.namespace)
             futures[source] = in_thread(_probe, client, watch, versions[source.kind], named)
-    return {source: future.result() for source, future in futures.items()}
+    return {
+        source: future.result()._replace(named=source.only_object(options))
+        for source, future in futures.items()
+    }
 
 
 def _check_source(installation: Installation, source: Source, probe: Probe, is_used: bool) -> Check:
     """Turn a probe of one kind into a check. Only a scheduler that polls use can fail one."""
-    named = source.only_object(installation.cluster.options(installation.adapter))
     listing = Right("list and watch", source.kind, installation.cluster.namespace)
-    right = Right("get", source.kind, *named) if named else listing
+    right = Right("get", source.kind, *probe.named) if probe.named else listing
     stops_polls = source.is_vital
     match probe.access:
         case ProbeResult.GRANTED:
@@ -109,7 +121,8 @@ def _probe(client: Client, watch: Right, version: str, named: tuple[str, str] | 
     """Really read the kind, or its one `named` object, as more than RBAC can be in the way."""
     try:
         if named:
-            read_one(client, watch.kind, *named, bytes)
+            with suppress(NotFound):
+                client.get(Raw, watch.kind.object_path(version, *named))
             return Probe(ProbeResult.GRANTED)
         client.get(Raw, watch.kind.collection_path(version, watch.namespace), {"limit": 1})
     except _FATAL_ERRORS:
@@ -246,29 +259,35 @@ def _check_installation(client: Client, installation: Installation, versions: _V
     custom = (source.kind for source in adapter.sources if not source.kind.is_built_in)
     apis = dict.fromkeys(f"{kind.group}/{versions[kind]}" for kind in custom if kind in versions)
     yield ok(f"{adapter.title} is installed, and serves {', '.join(apis)}.")
-    options, support = installation.cluster.options(adapter), {}
+    objects, support = NamedObjects(client, installation), {}
+    options = _or_none(objects.options) or installation.cluster.options(adapter)
     for source in adapter.sources:
         if named := source.only_object(options):
             parse = partial(parse_object, adapter, source.kind)
-            if read := _or_none(partial(read_one, client, source.kind, *named, parse)):
+            if read := _or_none(partial(objects.read, source.kind, *named, parse)):
                 records = (record for record in read.present if isinstance(record, SupportRecord))
                 support[source.kind] = list(records)
     setup = adapter.set_up(options, support)
     if setup.release:
         yield ok(f"{adapter.title}'s release is {setup.release}.")
     else:
-        why = _why_no_release(installation, support.get(DEPLOYMENT))
+        why = _why_no_release(adapter, options, support.get(DEPLOYMENT))
         yield ok(f"{adapter.title}'s release is unknown. {why}.")
     if setup.policy_fault:
         yield limited(setup.policy_fault)
+    if setup.configuration:
+        yield ok(f"{adapter.title}'s configuration was read.")
+    elif setup.configuration_fault:
+        yield limited(setup.configuration_fault)
     for title, fact in setup.facts.items():
         yield ok(f"{adapter.title}'s {title.lower()}: {fact}.")
 
 
-def _why_no_release(installation: Installation, deployments: list[SupportRecord] | None) -> str:
+def _why_no_release(
+    adapter: Scheduler, options: Options, deployments: list[SupportRecord] | None
+) -> str:
     """Explain why the release is unknown. `deployments` is None if none could be read."""
-    adapter = installation.adapter
-    name = installation.cluster.options(adapter)[adapter.deployment.name]
+    name = options[adapter.deployment.name]
     variable = adapter.deployment.variable(adapter.name)
     if "/" not in name:
         return f"{variable} names no Deployment"

@@ -44,7 +44,8 @@ class _APIResourceList(Struct):
 
 def served_versions(client: Client, kinds: Collection[Kind]) -> dict[Kind, str]:
     """Return, for each served kind, the server's preferred version among those we can read."""
-    served = {kind: kind.versions[0] for kind in kinds if kind.is_built_in}
+    # Every cluster has the built-in kinds, except for those that only recent releases serve as v1.
+    served = {kind: "v1" for kind in kinds if kind.is_built_in and kind.versions == ("v1",)}
     for group in client.get(_APIGroupList, "/apis").groups:
         in_group = [kind for kind in kinds if kind.group == group.name]
         for version in (entry.version for entry in (group.preferred, *group.versions) if entry):

@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from dashboard.kube.client import Client, Query, Status
-from dashboard.kube.errors import Expired, Forbidden, KubeError, NotFound, Throttled, error_for
+from dashboard.kube.errors import Expired, Forbidden, KubeError, Throttled, error_for
 from dashboard.kube.kinds import Kind, PartialObjectMetadata
 from dashboard.kube.packed_list import PackedList
 from dashboard.kube.threads import in_thread
@@ -166,14 +166,3 @@ class KindReader(Generic[T]):
 
     def _parse_version(self, text: str) -> int:
         return self.client.decode(int, text.encode())
-
-
-def read_one(
-    client: Client, kind: Kind, namespace: str, name: str, parse: Callable[[Raw], T]
-) -> KindChanges[T]:
-    """Get one object by its name, which needs no right to the others of its kind."""
-    try:
-        raw = client.get(Raw, kind.object_path(kind.versions[0], namespace, name))
-    except NotFound:
-        return KindChanges(complete=True)
-    return KindChanges(PackedList([parse(raw)]), complete=True)

@@ -34,6 +34,8 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.schedulers.words import Words
 
 Options = Mapping[str, str]
+# This takes a kind and NAMESPACE/NAME, and returns the object unless it is absent or forbidden.
+GetObject = Callable[[Kind, str], bytes | None]
 
 # These are the `pattern` and the `form` of an option that names one object.
 NAMED_OBJECT = r"none|[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*", "NAMESPACE/NAME, or none"
@@ -69,6 +71,9 @@ class Source:
     loss: str  # This says what is lost while the kind cannot be read.
     required: bool = False  # Where it is not served, the scheduler is not installed.
     named_by: Option | None = None  # Only one object is read, whose NAMESPACE/NAME this gives.
+    # While that option has its default, this tells the object in a dump, whatever its name.
+    recognizes: Callable[[SupportRecord], bool] | None = None
+    is_optional_in_dumps: bool = False  # A dump that has none of this kind says nothing about it.
     is_quiet: bool = False  # Only `doctor` tells when it cannot be read.
     is_named_by_jobs: bool = False  # A job's manifest names a queue of this kind.
 
@@ -229,6 +234,9 @@ class Reader(Protocol):
         Callable[[WorkloadRecord, SchedulingStatus, Mapping[str, FlavorRecord]], WorkloadRecord]
         | None
     ) = None
+
+    # Gives the options with the places where the objects that they name really are.
+    locate: Callable[[Options, GetObject], Options] | None = None
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         """Parse any version of the kind. Raise ValueError for an object that makes no sense."""

@@ -45,6 +45,7 @@ def doctor(*arguments):
 @pytest.fixture
 def both(settings, tmp_path):
     objects = [*b.two_teams(), v.queue("team"), v.config_map(), b.kube_system("first")]
+    objects.append(b.kueue_config_map())
     with FakeCluster(objects, schedulers=("kueue", "volcano")) as cluster:
         settings.KUBECONFIG = str(cluster.write_kubeconfig(tmp_path))
         yield cluster
@@ -62,6 +63,7 @@ def test_a_sound_cluster_is_described_and_nothing_is_stored_or_changed(both):
         "Signed in as system:serviceaccount:queuedeck:demo.",
         "Kueue is installed, and serves kueue.x-k8s.io/v1beta2.",
         "Kueue's release is v0.19.2.",
+        "Kueue's configuration was read.",
         "Volcano's release is unknown. No Deployment volcano-system/volcano-scheduler was found. "
         "QUEUEDECK_VOLCANO_DEPLOYMENT can name another.",
         "Granted: list on deployments.apps, for the YAML of Deployments, and why one is not "
@@ -84,7 +86,8 @@ KINDS = {
     "/podgroups": (False, False, False),
     "/jobs": (True, True, False),
     "/nodes": (True, True, True),
-    "/configmaps": (True, True, True),
+    "/volcano-scheduler-configmap": (True, True, True),
+    "/kueue-manager-config": (True, True, True),
 }
 
 
@@ -101,7 +104,7 @@ def test_a_kind_that_cannot_be_read_is_named_with_its_loss(both, path, case):
     lines = outcome.lines("limited" if outcome.works else "FAILED")
     (line,) = (text for text in lines if "Lost without" in text)
     assert line.startswith("Cannot read " if case == 2 else "Missing: ")
-    assert path[1:] in line
+    assert ("configmaps" if "-config" in path else path[1:]) in line
 
 
 @pytest.mark.parametrize(("code", "works"), [(403, True), (500, False)])

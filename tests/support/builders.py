@@ -1,5 +1,7 @@
 """Builds valid objects for tests. Those that the benchmarks need too are defined there."""
 
+import json
+
 from benchmarks.builders import (  # noqa: F401
     API,
     CREATED,
@@ -31,6 +33,18 @@ def deployment(*containers, name="kueue-system/kueue-controller-manager"):
         "kind": "Deployment",
         "metadata": {"namespace": home, "name": name},
         "spec": {"template": {"spec": pod}},
+    }
+
+
+def kueue_config_map(name="kueue-system/kueue-manager-config", version="v1beta2", **settings):
+    """Build the ConfigMap with Kueue's Configuration. JSON is YAML too."""
+    home, name = name.split("/")
+    header = {"apiVersion": f"config.kueue.x-k8s.io/{version}", "kind": "Configuration"}
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"namespace": home, "name": name},
+        "data": {"controller_manager_config.yaml": json.dumps(header | settings)},
     }
 
 

@@ -24,6 +24,7 @@ from dashboard.domain.history import series
 from dashboard.domain.history.series import DAY, HOUR, MICRO, from_epoch, round_down, to_epoch
 from dashboard.domain.history.usage import UsageScope, UsageSums
 from dashboard.domain.queues import Level
+from dashboard.kube.kinds import RESOURCE_QUOTA
 from dashboard.models import Cluster, Installation, Queue, Retention, history, history_records
 from dashboard.models.data_versions import changing_data_version
 from dashboard.models.history_records import last_before, observed_clock, read_changes, read_usage
@@ -153,6 +154,9 @@ def _details_before(cluster: Cluster, second: int) -> Iterator[Rows]:
         yield models.QueueSnapshot.objects.filter(queue=queue, at__lt=at)
     for model in models.WorkloadRevision, models.PendingQueueRevision:
         yield from map(model.objects.filter, ended_by(cluster.pk, second * MICRO))
+    # A ResourceQuota's use changes with every pod, so its revisions last as long as a workload's.
+    of_quotas = models.ObjectRevision.objects.filter(kind=RESOURCE_QUOTA.name)
+    yield from map(of_quotas.filter, ended_by(cluster.pk, second * MICRO))
     yield models.Workload.objects.filter(cluster=cluster, deleted_at__lt=time)
 
 

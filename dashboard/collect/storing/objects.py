@@ -27,6 +27,10 @@ _QUEUE_NAME = ("cluster_id", "scheduler", "level", "namespace", "name")
 
 
 def _full_name(named: Parsed | ClusterObject) -> Name:
+    """Return the namespace and name. A `SupportRecord` has both in its name."""
+    if isinstance(named, SupportRecord | SupportObject):
+        namespace, _, name = named.name.rpartition("/")
+        return namespace, name
     return getattr(named, "namespace", ""), named.name
 
 
@@ -35,8 +39,11 @@ def _stored_rows(rows: QuerySet[Row], reading: Reading) -> dict[Name, Row]:
     changes = reading.changes
     names = set(map(_full_name, chain(changes.present, changes.gone)))
     if not changes.complete and len(names) <= BATCH_SIZE:
-        rows = rows.filter(namespace__in={namespace for namespace, _ in names})
-        rows = rows.filter(name__in={name for _, name in names})
+        stored_as = names
+        if rows.model is SupportObject:
+            stored_as = {("", "/".join(filter(None, name))) for name in names}
+        rows = rows.filter(namespace__in={namespace for namespace, _ in stored_as})
+        rows = rows.filter(name__in={name for _, name in stored_as})
     return {_full_name(row): row for row in rows}
 
 
@@ -193,6 +200,8 @@ def store_by_name(scope: PollScope, reading: Reading, model: _NamedModel) -> Cha
     revise_objects(scope, kind, records)
     if reading.source.kind == NAMESPACE:
         return ChangeSet(namespaces=set(records))
+    if reading.source.kind.namespaced and not reading.source.named_by:
+        return ChangeSet(namespaces_with_new_limits={name.partition("/")[0] for name in records})
     return ChangeSet(shared_objects={f"{kind}/{name}" for name in records})
 
 

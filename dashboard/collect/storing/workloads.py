@@ -276,6 +276,14 @@ def follow_local_queues(scope: PollScope, moved: Iterable[QueueKey]) -> None:
         astray.update(cluster_queue=cluster_queue, unchanged_since=micros(scope.at))
 
 
+def queues_with_unstarted(scope: PollScope, namespaces: Iterable[str]) -> set[QueueKey]:
+    """Return the queues in which workloads of these namespaces have yet to start."""
+    unstarted = scope.rows(Workload).filter(state__in=workloads.UNSTARTED_STATES)
+    rows = unstarted.values_list("cluster_queue", "namespace", "local_queue").distinct()
+    batches = (rows.filter(namespace__in=batch) for batch in batched(namespaces))
+    return _queue_keys({QueuePath(*row) for row in chain.from_iterable(batches)})
+
+
 def _local_queues(scope: PollScope) -> QuerySet[Queue]:
     return scope.rows(Queue).filter(level=Level.LOCAL_QUEUE, deleted_at=None)
 

@@ -5,7 +5,13 @@ from typing import Any
 
 from django.utils import timezone
 
-from dashboard.collect.dumps import dump_commands, read_dumps, refuse_if_unreadable, store_dump
+from dashboard.collect.dumps import (
+    dump_commands,
+    kept_from_earlier,
+    read_dumps,
+    refuse_if_unreadable,
+    store_dump,
+)
 from dashboard.kube.documents import STANDARD_INPUT
 from dashboard.management.base import DatabaseCommand
 
@@ -56,6 +62,8 @@ class Command(DatabaseCommand):
                 self.stdout.write(f"{count:>8} {kind.plural}")
         for name, count in dump.ignored.items():
             self.note(f"Ignored {count} of the kind {name!r}.")
+        if kinds is None and (kept := kept_from_earlier(cluster, dump)):
+            self.note(kept)
         if at > timezone.now():
             effect = "Earlier ones are refused until `queuedeck forget`."
             self.note(f"That time is still to come. {effect}")

@@ -1,6 +1,6 @@
 """Finds Kueue's own Deployment and ConfigMap, and works out from them how Kueue is set up."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
@@ -12,7 +12,7 @@ from dashboard.domain.quantity import join_few
 from dashboard.domain.records import Setup, SupportRecord, before, releases_for_tag
 from dashboard.kube.kinds import CONFIG_MAP, DEPLOYMENT, Kind, is_object_name
 from dashboard.schedulers import deployments
-from dashboard.schedulers.base import NAMED_OBJECT, Option, Options
+from dashboard.schedulers.base import NAMED_OBJECT, GetObject, Option, Options
 from dashboard.schedulers.kueue.configuration import (
     CLASSIC,
     FAIR_SHARING,
@@ -35,9 +35,6 @@ _DEPLOYMENT_SUFFIX, _CONFIG_MAP_SUFFIX = "-controller-manager", "-manager-config
 _SERVICE_SUFFIX = "-visibility-server"
 _TRUE, _FALSE = ("1", "t", "true"), ("0", "f", "false")  # As Go reads a flag's value.
 _VARIABLE = CONFIG_MAP_NAME.variable("kueue")
-
-# This takes a kind and NAMESPACE/NAME, and returns the object unless it is absent or forbidden.
-GetObject = Callable[[Kind, str], bytes | None]
 
 
 class _VolumeMount(Wire, frozen=True):
@@ -220,7 +217,8 @@ def _own_configuration(
     if not candidates:
         state = "has not been read" if records is None else "was not found"
         right = "Grant Queuedeck get on it, or add it to the dump. " if records is None else ""
-        return f"the ConfigMap {place} {state}. {right}{_VARIABLE} can name another."
+        which = f"its ConfigMap, usually {place}," if is_open else f"the ConfigMap {place}"
+        return f"{which} {state}. {right}{_VARIABLE} can name another."
     first, *others = candidates
     if any(other.facts != first.facts for other in others):
         names = join_few(sorted(record.name for record in candidates))

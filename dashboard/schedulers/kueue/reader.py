@@ -1,6 +1,7 @@
 """Lists the kinds that Queuedeck reads for Kueue, and gives each its parser."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from msgspec import Raw
@@ -47,19 +48,49 @@ _SOURCES = (
     Source(kinds.PRIORITY_CLASS, Table.SUPPORT, "priority classes in the fit check"),
     Source(kinds.TOPOLOGY, Table.SUPPORT, "which topology breaks a queue"),
     Source(NAMESPACE, Table.SUPPORT, "whether a queue selects a namespace, and reports by label"),
-    Source(LIMIT_RANGE, Table.SUPPORT, "the default and the allowed requests of a namespace"),
-    Source(RUNTIME_CLASS, Table.SUPPORT, "what a runtime adds to a pod's requests"),
-    Source(RESOURCE_QUOTA, Table.SUPPORT, "whether a namespace has room for a job's pods"),
-    Source(PRIORITY_CLASS, Table.SUPPORT, "the priority that a job gets from its pods"),
-    Source(RESOURCE_CLAIM_TEMPLATE, Table.SUPPORT, "the devices that a job claims", is_quiet=True),
+    Source(
+        LIMIT_RANGE,
+        Table.SUPPORT,
+        "the default and the allowed requests of a namespace",
+        is_optional_in_dumps=True,
+    ),
+    Source(
+        RUNTIME_CLASS,
+        Table.SUPPORT,
+        "what a runtime adds to a pod's requests",
+        is_optional_in_dumps=True,
+    ),
+    Source(
+        RESOURCE_QUOTA,
+        Table.SUPPORT,
+        "whether a namespace has room for a job's pods",
+        is_optional_in_dumps=True,
+    ),
+    Source(
+        PRIORITY_CLASS,
+        Table.SUPPORT,
+        "the priority that a job gets from its pods",
+        is_optional_in_dumps=True,
+    ),
+    Source(
+        RESOURCE_CLAIM_TEMPLATE,
+        Table.SUPPORT,
+        "the devices that a job claims",
+        is_quiet=True,
+        is_optional_in_dumps=True,
+    ),
     Source(
         CONFIG_MAP,
         Table.SETUP,
         "how Kueue rewrites requests, orders its queues and waits for pods",
         named_by=installation.CONFIG_MAP_NAME,
+        recognizes=installation.is_own_config_map,
         is_quiet=True,
     ),
-    deployments.deployment_source(installation.DEPLOYMENT_NAME),
+    replace(
+        deployments.deployment_source(installation.DEPLOYMENT_NAME),
+        recognizes=installation.is_own_deployment,
+    ),
 )
 _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.CLUSTER_QUEUE: partial(queues.parse_queue, Level.CLUSTER_QUEUE),
@@ -90,6 +121,7 @@ class KueueReader(Reader):
     title = "Kueue"
     sources: tuple[Source, ...] = _SOURCES
     rulebook = RULEBOOK
+    locate = staticmethod(installation.locate)
     set_up = staticmethod(installation.set_up)
     implied_queue = staticmethod(_implied_cohort)
 
