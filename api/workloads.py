@@ -141,6 +141,11 @@ class WorkloadDetailSerializer(WorkloadSerializer):
     estimate = EstimateSerializer(source="explanation.estimate", allow_null=True)
     no_estimate = NoEstimateSerializer(source="explanation.no_estimate", allow_null=True)
     message = MessageSerializer(allow_null=True, help_text="The scheduler's own.")
+    check_eta = DateTimeField(
+        source="progress.expected_at",
+        allow_null=True,
+        help_text="When its pending admission check expects to pass, if that says so.",
+    )
     timeline = StageSerializer(source="stages", many=True)
 
     def get_plain_text(self, workload: Any) -> str | None:

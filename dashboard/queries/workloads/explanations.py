@@ -4,7 +4,7 @@ All of it is for one user: the workloads of other teams are only counted."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from difflib import get_close_matches
@@ -231,13 +231,23 @@ def explain(access: Access, workload: Workload) -> Explanation | None:
     possible = context.explainer.obstacles(workload.group, workload.sort_key)
     is_confirmed = workload.pending_cause.is_confirmed
     confirmed = [obstacle for obstacle in possible if obstacle.is_sure or is_confirmed]
-    obstacles = confirmed or [_JUST_CHANGED()]
+    obstacles = [_quoting(access, workload, obstacle) for obstacle in confirmed] or [
+        _JUST_CHANGED()
+    ]
     priority, since = workload.priority or 0, workload.waiting_since
     position, pk = workload.position, workload.pk
     pending = PendingWorkload(workload.group, priority, since, queue, obstacles, position, pk)
     has_no_queue = bool(workload.local_queue) and local_queue not in context.cluster_state.queues
     hints = _typo_hints(access, workload) if has_no_queue and workload.cause else []
     return build_explanation(access, context, pending, hints)
+
+
+def _quoting(access: Access, workload: Workload, obstacle: Obstacle) -> Obstacle:
+    """Add the scheduler's message to the text of an obstacle that only that message explains."""
+    if not (obstacle.cause.quotes_message and (message := scheduler_message(access, workload))):
+        return obstacle
+    cause = replace(obstacle.cause, text=obstacle.cause.text + " It says: “{message}”")
+    return obstacle._replace(cause=cause, facts={**obstacle.facts, "message": message.text})
 
 
 def build_explanation(

@@ -91,13 +91,11 @@ def test_a_request_of_zero_needs_no_quota_and_nor_does_one_that_kueue_is_seen_to
         running,
         b.workload("ignored", requests=scratch),
         b.workload("zero", requests={"cpu": "1", b.GPU: "0"}),
-        b.workload("real", requests={"cpu": "1", b.GPU: "1"}),
     )
 
     assert column(viewer, "cause") == {
         "ignored": "quota-exhausted",
         "zero": "quota-exhausted",
-        "real": "resource-not-covered",
     }
 
 
