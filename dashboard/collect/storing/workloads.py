@@ -48,6 +48,7 @@ _COLUMNS = (
     *WorkloadRecord.__struct_fields__,
     *("waiting_since", "eviction_count", "digest"),
     *("scheduling_hash", "held_flavors", "is_stopping"),
+    *("origin", "worker_cluster", "has_admission_checks"),
 )
 _CLUSTER_QUEUE = _COLUMNS.index("cluster_queue")
 _encode = msgspec.json.Encoder(order="deterministic").encode
@@ -152,7 +153,8 @@ class Drafter:
         held = record.resources.held
         flavors = name_list(allocation.flavor for allocation in held) if held else ""
         derived = _scheduling_hash(record), flavors, record.progress.detail == workloads.STOPPING
-        row = self._writer.row((*astuple(record), *wait_and_evictions, digest, *derived))
+        dispatch = _dispatch_columns(record.progress)
+        row = self._writer.row((*astuple(record), *wait_and_evictions, digest, *derived, *dispatch))
         return Draft(record.queue_path, row, self._wait_log.rows_for_change(earlier, record))
 
     def write(self, drafts: Sequence[Draft], *, are_new: bool) -> set[QueuePath]:
@@ -210,6 +212,12 @@ def _with_lost_admission(record: WorkloadRecord, earlier: Workload) -> WorkloadR
         admitted_at=record.admitted_at or earlier.admitted_at,
         resources=replace(earlier.resources, held=(), final_flavors=flavors),
     )
+
+
+def _dispatch_columns(progress: workloads.WorkloadProgress) -> tuple[str, str, bool]:
+    """Return the origin, the worker, and whether there are checks, which any worker implies."""
+    has_checks = bool(progress.checks or progress.worker_cluster or progress.nominated_workers)
+    return progress.origin, progress.worker_cluster, has_checks
 
 
 def _scheduling_hash(record: WorkloadRecord) -> int:

@@ -20,6 +20,7 @@ from dashboard.schedulers.kueue.configuration import (
     Configuration,
 )
 from dashboard.schedulers.kueue.parsing.configuration import ConfigurationOrFault
+from dashboard.schedulers.kueue.parsing.multikueue import dispatch_setup
 from dashboard.schedulers.wire import Metadata, Wire
 
 DEPLOYMENT_NAME = deployments.deployment_option("kueue-system/kueue-controller-manager")
@@ -199,7 +200,9 @@ def set_up(options: Options, objects: Mapping[Kind, Sequence[SupportRecord]]) ->
     deployment = own_deployment(options, objects.get(DEPLOYMENT, ()))
     facts = deployment.facts if deployment else {}
     found = _own_configuration(options, facts.get("config_map"), objects.get(CONFIG_MAP))
-    return _setup_with(found, facts.get("feature_gates", {}), facts.get("release"))
+    setup = _setup_with(found, facts.get("feature_gates", {}), facts.get("release"))
+    origin = found.multikueue_origin if isinstance(found, Configuration) else None
+    return replace(setup, dispatch=dispatch_setup(objects, origin))
 
 
 def _own_configuration(
