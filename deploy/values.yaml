@@ -67,7 +67,10 @@ clusters: []
 #    kubeconfig: {name: lab-kubeconfig, key: kubeconfig}
 #    volcano: {configMap: batch/lab-scheduler-configmap}  # Where it differs from those below.
 #    userRbac: {groupsPrefix: "lab:"}  # Or from that above.
+# These are found in any namespace. Set both if their names differ, as under a Helm release that
+# is not called kueue, since the rights are granted by name.
 kueue:
+  configMap: kueue-system/kueue-manager-config  # The one with its Configuration, or none.
   deployment: kueue-system/kueue-controller-manager  # It tells the release. Or none.
 volcano:
   deployment: volcano-system/volcano-scheduler  # It tells the release. Or none.

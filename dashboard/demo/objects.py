@@ -1,5 +1,6 @@
 """Builds the parts of Kubernetes objects that all simulated clusters have in common."""
 
+import json
 import uuid
 from collections.abc import Iterator
 from decimal import Decimal
@@ -7,13 +8,24 @@ from typing import Any
 
 from dashboard.demo.store import Json
 from dashboard.kube.discovery import GET_KUBE_SYSTEM
-from dashboard.kube.kinds import DEPLOYMENT, NAMESPACE
+from dashboard.kube.kinds import CONFIG_MAP, DEPLOYMENT, NAMESPACE
 from dashboard.schedulers.base import Scheduler
 
 GPU = "nvidia.com/gpu"
 GIB = 2**30
 # The simulations follow these releases.
 _IMAGES = {"kueue": "example.com/kueue:v0.19.2", "volcano": "example.com/vc-scheduler:v1.15.1"}
+_KUEUE_CONFIGURATION = {
+    "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+    "kind": "Configuration",
+    "integrations": {
+        "frameworks": [
+            *("batch/job", "jobset.x-k8s.io/jobset", "kubeflow.org/pytorchjob", "ray.io/rayjob"),
+            *("ray.io/raycluster", "pod", "deployment", "statefulset"),
+        ]
+    },
+    "resources": {"excludeResourcePrefixes": ["ephemeral-storage"]},
+}
 
 
 def manifest(api_version: str, kind: str, name: str, namespace: str = "", **fields: Any) -> Json:
@@ -35,7 +47,7 @@ def stable_uid(name: str) -> str:
 
 
 def system_objects(scheduler: Scheduler) -> Iterator[Json]:
-    """Yield the objects that tell which cluster this is, and which release it runs."""
+    """Yield the objects that tell which cluster this is, and how its scheduler is set up."""
     identity = manifest("v1", NAMESPACE.name, GET_KUBE_SYSTEM.name)
     identity["metadata"]["uid"] = stable_uid(scheduler.name)
     yield identity
@@ -43,3 +55,6 @@ def system_objects(scheduler: Scheduler) -> Iterator[Json]:
     pod = {"containers": [{"name": "main", "image": _IMAGES[scheduler.name]}]}
     yield namespace(installed_in)
     yield manifest("apps/v1", DEPLOYMENT.name, name, installed_in, spec={"template": {"spec": pod}})
+    if scheduler.name == "kueue":
+        data = {"controller_manager_config.yaml": json.dumps(_KUEUE_CONFIGURATION)}
+        yield manifest("v1", CONFIG_MAP.name, "kueue-manager-config", installed_in, data=data)

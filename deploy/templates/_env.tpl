@@ -6,12 +6,14 @@
 {{- with .Values -}}
 {{- $kubeconfigs := list -}}
 {{- $configMaps := list .volcano.configMap -}}
+{{- $kueueConfigMaps := list .kueue.configMap -}}
 {{- $kueueDeployments := list .kueue.deployment -}}
 {{- $volcanoDeployments := list .volcano.deployment -}}
 {{- $commandNamespaces := list .volcano.commandNamespace -}}
 {{- range $cluster := .clusters -}}
   {{- $kubeconfigs = append $kubeconfigs (print .name "=/kubeconfigs/" .name) -}}
   {{- with (.volcano).configMap }}{{ $configMaps = append $configMaps (print $cluster.name "=" .) }}{{ end -}}
+  {{- with (.kueue).configMap }}{{ $kueueConfigMaps = append $kueueConfigMaps (print $cluster.name "=" .) }}{{ end -}}
   {{- with (.kueue).deployment }}{{ $kueueDeployments = append $kueueDeployments (print $cluster.name "=" .) }}{{ end -}}
   {{- with (.volcano).deployment }}{{ $volcanoDeployments = append $volcanoDeployments (print $cluster.name "=" .) }}{{ end -}}
   {{- with (.volcano).commandNamespace }}{{ $commandNamespaces = append $commandNamespaces (print $cluster.name "=" .) }}{{ end -}}
@@ -24,6 +26,7 @@
   "QUEUEDECK_CONTEXTS" (list "ownCluster" (ternary (print .ownCluster.name "=in-cluster") "" .ownCluster.enabled))
   "QUEUEDECK_KUBECONFIGS" (list "clusters" (join "," $kubeconfigs))
   "KUBECONFIG" (list "clusters" "")
+  "QUEUEDECK_KUEUE_CONFIGMAP" (list "kueue.configMap" (join "," $kueueConfigMaps))
   "QUEUEDECK_KUEUE_DEPLOYMENT" (list "kueue.deployment" (join "," $kueueDeployments))
   "QUEUEDECK_VOLCANO_DEPLOYMENT" (list "volcano.deployment" (join "," $volcanoDeployments))
   "QUEUEDECK_VOLCANO_CONFIGMAP" (list "volcano.configMap" (join "," $configMaps))

@@ -9,14 +9,18 @@
 - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [get, list, watch]}
+- {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, list, watch]}
+- apiGroups: [apiregistration.k8s.io]
+  resources: [apiservices]
+  resourceNames: [v1beta2.visibility.kueue.x-k8s.io, v1beta1.visibility.kueue.x-k8s.io]
+  verbs: [get]
 {{- range without (list .Values.kueue.deployment .Values.volcano.deployment) "none" }}
 - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ base . | quote }}], verbs: [get]}
 {{- end }}
-{{- if ne .Values.volcano.configMap "none" }}
-- apiGroups: [""]
-  resources: [configmaps]
-  resourceNames: [{{ base .Values.volcano.configMap | quote }}]
-  verbs: [get]
+{{- range without (list .Values.kueue.configMap .Values.volcano.configMap) "none" }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ base . | quote }}], verbs: [get]}
 {{- end }}
 {{- end -}}
 

@@ -5,12 +5,14 @@ from datetime import timedelta
 import pytest
 
 from dashboard.collect.assessing import findings, queues
+from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.history.retention import tidy
+from dashboard.collect.poll import poll
 from dashboard.kube.kinds import LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS
 from dashboard.models import Cluster, ObjectRevision, SupportObject, UnreadableObject
 from tests.support import builders as b
 from tests.support.dumps import load, minute
-from tests.support.fake_cluster import refuse
+from tests.support.fake_cluster import refuse, send
 
 
 def resource_quota(namespace, used):
@@ -38,7 +40,8 @@ def recomputed(monkeypatch):
     calls, assess, review = [], queues._assess, findings.review_settings
 
     def note_assessment(scope, affected):
-        calls.append(affected.cluster_queues)
+        # The empty name stands for workloads with no local queue, which are always looked at.
+        calls.append(affected.cluster_queues and affected.cluster_queues - {""})
         return assess(scope, affected)
 
     def note_review(scope):
@@ -90,12 +93,12 @@ def test_one_that_cannot_be_parsed_is_forgotten_once_it_can(fake):
 def test_with_one_namespaces_rights_a_refusal_is_no_warning(fake):
     fake.put(resource_quota("ours", "1"))
     fake.faults["limitranges"] = refuse(403)
-    fake.poll()
-    Cluster.objects.update(namespace="ours")
+    fake.faults["pendingworkloads"] = send({"items": []})
+    cluster = cluster_for(PollTarget("prod", "prod", "ours"))
 
-    fake.poll()
+    assert poll(cluster)
 
-    assert (Cluster.objects.get().warnings, stored_quotas()) == ([], ["ours/compute"])
+    assert (cluster.warnings, stored_quotas()) == ([], ["ours/compute"])
 
 
 def test_a_dump_says_nothing_about_a_kind_that_it_lacks(db):

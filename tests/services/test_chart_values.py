@@ -97,7 +97,7 @@ def test_values_reach_the_settings_as_typed():
     values = {
         "ownCluster": {"enabled": False},
         "clusters": [LAB | {"volcano": {"configMap": "batch/own"}}, LAB | {"name": "123"}],
-        "kueue": {"deployment": "batch/own-controller-manager"},
+        "kueue": {"deployment": "batch/own-controller-manager", "configMap": "batch/own-config"},
         "accessContact": 'Ask "ops": #batch,\n{{ not }} $(DATABASE_URL)',
         "oidc": {"issuer": "https://id.example.com", "clientId": "007", "groupsClaim": "roles"},
         "adminGroups": ["Platform team", "/sre"],
@@ -109,6 +109,7 @@ def test_values_reach_the_settings_as_typed():
     assert environment(web).items() >= {
         ("QUEUEDECK_KUBECONFIGS", "lab=/kubeconfigs/lab,123=/kubeconfigs/123"),
         ("QUEUEDECK_VOLCANO_CONFIGMAP", "volcano-system/volcano-scheduler-configmap,lab=batch/own"),
+        ("QUEUEDECK_KUEUE_CONFIGMAP", "batch/own-config"),
         ("QUEUEDECK_KUEUE_DEPLOYMENT", "batch/own-controller-manager"),
         ("QUEUEDECK_ACCESS_CONTACT", 'Ask "ops": #batch,\n{{ not }} $$(DATABASE_URL)'),
         ("QUEUEDECK_OIDC_CLIENT_ID", "007"),
