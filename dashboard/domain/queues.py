@@ -112,11 +112,19 @@ class AdmissionPolicy(Struct, frozen=True, omit_defaults=True):
     # flavorFungibility.whenCanPreempt is MayStopSearch or Preempt.
     preempts_before_next_flavor: bool = field(default=False, name="preempts_first")
     prefers_preempting: bool = False  # flavorFungibility.preference is PreemptionOverBorrowing.
+    prefers_borrowing: bool = False  # It is BorrowingOverPreemption, and not merely unset.
 
     def checks_on(self, flavors: Iterable[str | None]) -> list[str]:
         """Return the admission checks that a workload on these flavors must pass."""
         assigned, limited = set(flavors), self.check_flavors
         return [name for name in self.checks if name not in limited or assigned & {*limited[name]}]
+
+
+class QuotaOverride(Struct, frozen=True):
+    """Describes the controller that sets a queue's quota, and the spec's quota that it replaces."""
+
+    orchestrator: str
+    spec_quotas: tuple[Quota, ...]
 
 
 class QueueRecord(Struct, frozen=True, omit_defaults=True):
@@ -136,6 +144,7 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     is_closed: bool = False  # Kueue has no closed state, so we close a queue with a label.
     closed_reason: str = ""  # What the owner of a job is told when the closed queue rejects it.
     quotas: tuple[Quota, ...] = ()  # Only Kueue's queues have these.
+    quota_override: QuotaOverride | None = None  # `quotas` then come from the status.
     bounds: tuple[ResourceBounds, ...] = ()  # Only Volcano's queues have these.
     weight: int | None = None
     follows_parent: bool = False  # It was closed with its parent, and opens with it.
@@ -154,6 +163,11 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     @property
     def parent_key(self) -> QueueKey | None:
         return self.key.above(self.parent)
+
+    @property
+    def spec_quotas(self) -> tuple[Quota, ...]:
+        """Return the quotas as they are written, which is what edits and findings refer to."""
+        return self.quota_override.spec_quotas if self.quota_override else self.quotas
 
     @property
     def is_stopped(self) -> bool:

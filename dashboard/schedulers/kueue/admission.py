@@ -9,12 +9,12 @@ from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import AdmissionPolicy, FlavorResource
-from dashboard.schedulers.kueue import flavors
+from dashboard.domain.queues import FlavorResource
+from dashboard.schedulers.kueue import flavors, releases
 from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, optional_pods, scaled_to
 from dashboard.schedulers.kueue.limits import LimitKind, QuotaLimit
 from dashboard.schedulers.kueue.preemption import find_targets
-from dashboard.schedulers.kueue.snapshot import AdmittedWorkload, IncomingWorkload
+from dashboard.schedulers.kueue.snapshot import AdmittedWorkload, CohortMember, IncomingWorkload
 
 
 class Attempts(Enum):
@@ -53,6 +53,21 @@ class Assignment(NamedTuple):
 
 
 NO_FIT = Assignment(_NO_FIT, {})
+# `try_admit` depends on these.
+_ADMISSION_BEHAVIORS = (
+    releases.MATCHES_GROUP_LABELS,
+    releases.TOPOLOGY_AWARE_SCHEDULING,
+    releases.IMPLICIT_TOPOLOGY,
+    releases.QUOTA_ONLY_FLAVORS,
+    releases.SKIPS_FLAVOR_WITHOUT_VICTIMS,
+    releases.RANKS_FLAVOR_WITHOUT_VICTIMS_LAST,
+    releases.PREFERS_NOT_BORROWING,
+    releases.PREFERS_NEAREST_LENDER,
+    releases.IMPLICIT_PREFERENCE,
+    releases.SWAPS_PREFERENCE,
+    releases.RECLAIMS_FOR_COHORT,
+    releases.RECLAIMS_AT_ANY_SHARE,
+)
 
 
 def try_admit(workload: IncomingWorkload, attempts: Attempts) -> Assignment:
@@ -78,6 +93,29 @@ def try_admit(workload: IncomingWorkload, attempts: Attempts) -> Assignment:
     if assignment.is_admissible:
         return assignment._replace(targets=preempted)
     return NO_FIT._replace(targets=preempted, limit=limit or QuotaLimit(LimitKind.FLAVOR_ORDER))
+
+
+def release_assumptions(workload: IncomingWorkload, attempts: Attempts) -> list[str]:
+    """Name each behavior that the possible releases disagree on, and that decides the outcome.
+
+    The workload needs its `pod_sets`."""
+    queue, snapshot = workload.queue, workload.queue.snapshot
+    setup = snapshot.cluster_state.setup
+
+    def outcome() -> tuple[object, ...]:
+        requests = queue.resource_groups.requests(workload.pod_sets)
+        assignment = try_admit(workload._replace(requests=requests), attempts)
+        never_fits = assignment.limit == QuotaLimit(LimitKind.MAXIMUM)
+        return never_fits, assignment.is_admissible, assignment.usage, set(assignment.targets)
+
+    uncertain = [behavior for behavior in _ADMISSION_BEHAVIORS if behavior.applies(setup) is None]
+    assumed_outcome = outcome() if uncertain else None
+    assumptions = []
+    for behavior in uncertain:
+        with snapshot.assuming(snapshot.behaviors ^ {behavior}, queue):
+            if outcome() != assumed_outcome:
+                assumptions.append(behavior.assumption(setup))
+    return assumptions
 
 
 def _retry_flavors(workload: IncomingWorkload, may_preempt: bool) -> Assignment:
@@ -117,13 +155,6 @@ def _nominate(workload: IncomingWorkload, may_preempt: bool) -> Assignment:
 _Preference = tuple[FitMode, int]  # The number is the height that it borrows from, negated.
 
 
-def _is_preferred(first: _Preference, second: _Preference, policy: AdmissionPolicy) -> bool:
-    """Compare the modes and then the borrowing, or the reverse under PreemptionOverBorrowing."""
-    if policy.prefers_preempting and (first[0] is _NO_CANDIDATES) == (second[0] is _NO_CANDIDATES):
-        return first[::-1] > second[::-1]
-    return first > second
-
-
 class _FlavorFit(NamedTuple):
     """Says how one request fits on one flavor."""
 
@@ -140,6 +171,7 @@ class _FlavorAssigner:
     def __init__(self, workload: IncomingWorkload, may_preempt: bool) -> None:
         self._workload, self._queue = workload, workload.queue
         self._may_preempt = may_preempt and workload.queue.preempts
+        self._behaviors = workload.queue.snapshot.behaviors
 
     def assign(self, requests: Sequence[FlavorRequest]) -> Assignment:
         """Choose a flavor for each request, then find preemption targets if quota is lacking."""
@@ -180,9 +212,23 @@ class _FlavorAssigner:
             may_stop = mode is _FIT or stops_to_preempt
             if may_stop and not (borrows and policy.tries_next_flavor_before_borrowing):
                 return fit, (index + 1) % len(request.flavors)
-            if best is None or _is_preferred(fit.preference, best.preference, policy):
+            if best is None or self._is_better_flavor(fit, best):
                 best = fit
         return best, 0
+
+    def _is_better_flavor(self, fit: _FlavorFit, best: _FlavorFit) -> bool:
+        if releases.PREFERS_NOT_BORROWING not in self._behaviors:
+            return fit.mode > best.mode
+        return self._is_preferred(fit.preference, best.preference)
+
+    def _is_preferred(self, first: _Preference, second: _Preference) -> bool:
+        """Compare the modes and then the borrowing. PreemptionOverBorrowing reverses that."""
+        if not self._queue.admission.prefers_preempting:
+            return first > second
+        one_lacks_victims = (first[0] is _NO_CANDIDATES) != (second[0] is _NO_CANDIDATES)
+        if one_lacks_victims and releases.RANKS_FLAVOR_WITHOUT_VICTIMS_LAST in self._behaviors:
+            return first > second
+        return first[::-1] > second[::-1]
 
     def _try_flavor(self, amounts: Amounts, assigned: Amounts) -> _FlavorFit | None:
         """Tell how a request fits on one flavor, or return None if no preemption could help.
@@ -203,18 +249,31 @@ class _FlavorAssigner:
             if amount <= node.available() or not amount:
                 mode, height = _FIT, lender.height
             else:
-                may_reclaim = lender.parent is not None or self._preempts_to_borrow()
+                may_reclaim = self._may_reclaim_from_above(lender) or self._preempts_to_borrow()
                 if not may_reclaim and amount > node.subtree_quota:
                     return None
                 mode, height = _NO_CANDIDATES, lender.height
                 if self._may_preempt and (may_reclaim or queue.within_policy != "Never"):
                     mode, height = self._simulate_preemption(flavor_resource, amount, height)
+                if releases.SKIPS_FLAVOR_WITHOUT_VICTIMS not in self._behaviors:
+                    # Kueue then only asks whether the workload would reclaim its own quota.
+                    mode = _RECLAIM if lender is queue and mode is not _PREEMPT else _PREEMPT
+                    height = lender.height
                 lacking.append(flavor_resource)
             if height or mode is not _FIT:
-                if _is_preferred(least_preferred, (mode, -height), queue.admission):
-                    least_preferred = mode, -height
+                distance = (
+                    height if releases.PREFERS_NEAREST_LENDER in self._behaviors else min(height, 1)
+                )
+                if self._is_preferred(least_preferred, (mode, -distance)):
+                    least_preferred = mode, -distance
                 worst_mode, borrowing = min(worst_mode, mode), max(borrowing, height)
         return _FlavorFit(least_preferred, worst_mode, borrowing, usage, lacking)
+
+    def _may_reclaim_from_above(self, lender: CohortMember) -> bool:
+        """Tell whether the request fits the quota of a subtree that others may have borrowed."""
+        if lender.parent is None:
+            return False
+        return lender is self._queue or releases.RECLAIMS_FOR_COHORT in self._behaviors
 
     def _preempts_to_borrow(self) -> bool:
         queue = self._queue

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.workloads import WorkloadGroup, WorkloadResources
+from dashboard.schedulers.kueue import releases
 from dashboard.schedulers.kueue.admission import NO_FIT, Assignment, Attempts, FitMode, try_admit
 from dashboard.schedulers.kueue.eligibility import QueueRules, shape_of
 from dashboard.schedulers.kueue.fair_sharing import Rank, fair_order
@@ -181,6 +182,8 @@ class Nomination(NamedTuple):
 
     @property
     def seniority(self) -> Rank:
+        if releases.PRIORITY_BETWEEN_QUEUES not in self.pending.queue.snapshot.behaviors:
+            return (self.workload.queued_at,)
         return -self.workload.priority, self.workload.queued_at
 
 
@@ -229,7 +232,7 @@ class SchedulingCycles:
                 continue
             is_hopeless = assignment.mode is FitMode.NO_FIT or self._snapshot.is_out_of_effort
             # A head that could not reclaim its quota later reserves that quota for this cycle.
-            if not is_hopeless and pending.queue.reclaim_policy != "Any":
+            if not is_hopeless and not self._lends_while_waiting(pending.queue):
                 contenders.append(nomination)
             if pending.rules.is_strict or workload.next_flavors:
                 pending.push(workload)
@@ -238,6 +241,10 @@ class SchedulingCycles:
                 pending.mark_inadmissible(workload)
                 has_changed = True
         return self._admit_in_order(contenders) or has_changed
+
+    def _lends_while_waiting(self, queue: ClusterQueueSnapshot) -> bool:
+        can_reclaim = queue.reclaim_policy == "Any"
+        return can_reclaim and releases.LENDS_WHILE_WAITING in self._snapshot.behaviors
 
     def _admit_in_order(self, nominations: list[Nomination]) -> bool:
         """Admit or preempt for each head that still fits, and tell whether anything changed."""
@@ -264,7 +271,9 @@ class SchedulingCycles:
                 set_aside.append((queue, assignment.usage))
                 queue.add_usage(assignment.usage)
                 workload.next_flavors = ()
-                pending.preemptor = "" if pending.rules.is_strict else workload.uid
+                stays_first = releases.PREEMPTOR_STAYS_FIRST in self._snapshot.behaviors
+                is_ahead = stays_first and not pending.rules.is_strict
+                pending.preemptor = workload.uid if is_ahead else ""
                 pending.push(workload)
             else:
                 winning_ranks.add(rank)

@@ -10,7 +10,7 @@ from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.domain.workloads import SchedulingStatus, WorkloadGroup, WorkloadResources
 from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import causes, kinds
+from dashboard.schedulers.kueue import causes, kinds, releases
 from dashboard.schedulers.kueue.counting import ClusterCounting, RequestCounter
 from dashboard.schedulers.kueue.parsing.messages import TOPOLOGY_HINTS, MessageHint
 from dashboard.schedulers.kueue.parsing.workloads import PendingReason
@@ -89,7 +89,10 @@ def cluster_queue_obstacles(
         if names or its_reason == reason:
             in_brackets = f" ({', '.join(names)})" if names else ""
             yield cause(names=in_brackets, is_sure=is_active is not None)
-    if is_active is False and reason not in (*broken, "Stopped", "Terminating"):
+    explained = (*broken, "Stopped", "Terminating")
+    if queue.key in hierarchy.under_cycle:
+        explained += ("CohortCycleDetected",)
+    if is_active is False and reason not in explained:
         yield causes.INACTIVE(reason=reason)
 
 
@@ -107,7 +110,9 @@ def _broken_references(
     topologies = cluster_state.support.get(kinds.TOPOLOGY.name, {})
     needed = queue.admission.checks if queue.admission else ()
     inactive = [name for name in needed if name in checks and not checks[name].facts["active"]]
-    in_use = (flavors[name].topology for name in listed if name in flavors)
+    in_use = [flavors[name].topology for name in listed if name in flavors]
+    if any(in_use) and not releases.TOPOLOGY_AWARE_SCHEDULING.is_assumed(cluster_state.setup):
+        in_use = []
     return {
         "FlavorNotFound": (causes.NO_FLAVOR, missing(kinds.FLAVOR, listed, flavors)),
         "AdmissionCheckNotFound": (causes.NO_CHECK, missing(kinds.ADMISSION_CHECK, needed, checks)),

@@ -21,7 +21,12 @@ from dashboard.domain.workloads import WAITING_STATES, PodSet, WorkloadGroup, Wo
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes, eligibility, kinds
-from dashboard.schedulers.kueue.admission import Assignment, Attempts, try_admit
+from dashboard.schedulers.kueue.admission import (
+    Assignment,
+    Attempts,
+    release_assumptions,
+    try_admit,
+)
 from dashboard.schedulers.kueue.counting import ClusterCounting
 from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, ResourceGroups, optional_pods
 from dashboard.schedulers.kueue.limits import (
@@ -109,7 +114,11 @@ class KueueExplainer(PendingExplainer):
         if not (explainer and explainer.knows_usage) or group.state == WorkloadState.RESERVED:
             return FitDetails()
         details = QuotaShortage(explainer.queue, explainer.smallest_requests(group)).fit_details()
-        details = details._replace(assumptions=list(explainer.counter.assumptions(group)))
+        pod_sets = explainer.counter.resources(group).pod_sets
+        incoming = IncomingWorkload(explainer.queue, (), pod_sets=pod_sets)
+        assumptions = list(explainer.counter.assumptions(group))
+        assumptions += release_assumptions(incoming, Attempts.WITHOUT_PREEMPTION)
+        details = details._replace(assumptions=assumptions)
         if explainer.counter.count(group).whole:
             note = "It grows a job that runs, so it needs only what that does not hold yet."
             return details._replace(notes=[note])
@@ -163,7 +172,12 @@ class KueueExplainer(PendingExplainer):
         flavors = list(dict.fromkeys(flavor or "" for flavor, _ in assignment.usage))
         if checks := queue.admission.checks_on(flavors):
             return self._wait_for_checks(checks, victims)
-        return AdmissionResult(flavors, bool(victims), victims, list(_notes(queue, assignment)))
+        notes = list(_notes(queue, assignment))
+        if victims:  # `fit_details` lists the assumptions that do not depend on preemption.
+            listed = release_assumptions(incoming, Attempts.WITHOUT_PREEMPTION)
+            assumptions = release_assumptions(incoming, Attempts.ALL)
+            notes += [assumption for assumption in assumptions if assumption not in listed]
+        return AdmissionResult(flavors, bool(victims), victims, notes)
 
     def _wait_for_checks(self, names: Sequence[str], victims: Sequence[str]) -> Obstacle:
         """Say what a new job would wait for once it has its quota."""

@@ -9,7 +9,7 @@ from operator import itemgetter
 from dashboard.domain.queues import Hierarchy, QueueKey
 from dashboard.domain.stats import CohortSharing, FairShare
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import causes
+from dashboard.schedulers.kueue import causes, releases
 from dashboard.schedulers.kueue.admission import Attempts, try_admit
 from dashboard.schedulers.kueue.configuration import shares_fairly
 from dashboard.schedulers.kueue.flavors import Amounts
@@ -44,6 +44,7 @@ def fair_order(top: CohortMember, heads: Heads) -> Iterator[_Ranked]:
     This is Kueue's tournament, in which each cohort puts forward the best of its children. It is
     lazy, so a cohort's next head is ranked after the caller has admitted the one before."""
     children: defaultdict[CohortMember | None, dict[CohortMember, None]] = defaultdict(dict)
+    nominal_goes_first = releases.NOMINAL_BEFORE_SHARE in top.snapshot.behaviors
     for queue in heads:
         for member in queue.path:
             children[member.parent][member] = None
@@ -51,7 +52,8 @@ def fair_order(top: CohortMember, heads: Heads) -> Iterator[_Ranked]:
     def ranked(child: CohortMember, queue: ClusterQueueSnapshot) -> _Ranked:
         usage, tie_break = heads[queue]
         queue.add_usage(usage)
-        rank = child.is_borrowing(key for key in usage if usage[key]), child.share, *tie_break
+        borrows = child.is_borrowing(key for key in usage if usage[key])
+        rank = borrows and nominal_goes_first, child.share, *tie_break
         queue.remove_usage(usage)
         return rank, queue
 

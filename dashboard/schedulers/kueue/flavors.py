@@ -11,17 +11,20 @@ from msgspec.structs import replace
 from dashboard.domain.explanations import Bottleneck
 from dashboard.domain.placement import Placement, Taint
 from dashboard.domain.quantity import ZERO, add_up, pluralize
-from dashboard.domain.queues import FlavorResource, Level, QueueKey, QueueRecord
+from dashboard.domain.queues import FlavorResource, Level, QueueKey, Quota
 from dashboard.domain.records import FlavorRecord
 from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import PodSet, WorkloadResources
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue import kinds, releases
+from dashboard.schedulers.kueue.configuration import configuration_of
+from dashboard.schedulers.kueue.releases import Behaviors
 from dashboard.schedulers.kueue.rounding import rounded
 
 Amounts = dict[FlavorResource, Decimal]
 
 _MAX_CACHED = 500  # In a long simulation, ever new pods may each have their own constraints.
+_LACKS_LABEL = "this release of Kueue requires that label of it, because another flavor has it"
 
 
 class FlavorMismatch(NamedTuple):
@@ -59,15 +62,19 @@ class FlavorRequest:
 class ResourceGroups:
     """Matches pod sets with the resource groups of a cluster queue, and caches the results."""
 
-    def __init__(self, queue: QueueRecord, cluster_state: ClusterState) -> None:
-        self._flavors = cluster_state.flavors
+    def __init__(
+        self, quotas: Sequence[Quota], cluster_state: ClusterState, behaviors: Behaviors
+    ) -> None:
+        self._flavors, self._behaviors = cluster_state.flavors, behaviors
+        self._setup = cluster_state.setup
         self._topologies = cluster_state.support.get(kinds.TOPOLOGY.name, {})
         self.covered: dict[str, tuple[str, ...]] = {}  # The flavors of each covered resource.
-        for quota in queue.quotas:
+        for quota in quotas:
             earlier = self.covered.get(quota.resource, ())
             self.covered[quota.resource] = (*earlier, quota.flavor or "")
-        self.flavors = {quota.flavor or "" for quota in queue.quotas}
-        self._has_only_topologies = all(map(self.has_topology, self.flavors))
+        self.flavors = {quota.flavor or "" for quota in quotas}
+        has_only_topologies = all(map(self.has_topology, self.flavors))
+        self._implies_topology = has_only_topologies and releases.IMPLICIT_TOPOLOGY in behaviors
         self._matches_any: dict[bytes, bool] = {}
         self._mismatches: dict[tuple[bytes, tuple[str, ...]], _Mismatches] = {}
         # Resources cannot be hashed. They are kept here, so that no others get their id.
@@ -75,7 +82,15 @@ class ResourceGroups:
 
     def has_topology(self, flavor: str | None) -> bool:
         record = self._flavors.get(flavor or "")
-        return bool(record and record.topology)
+        is_on = releases.TOPOLOGY_AWARE_SCHEDULING in self._behaviors
+        return bool(is_on and record and record.topology)
+
+    def suits(self, name: str | None, resource: str, pods: Placement) -> bool:
+        """Tell whether the pods select and tolerate a flavor. One that is unknown may suit them."""
+        if (flavor := self._flavors.get(name or "")) is None:
+            return True
+        keys = self._compared_keys(flavor, resource)
+        return not (label_mismatch(flavor, pods, keys) or untolerated_taint(flavor, pods))
 
     def requests(self, pod_sets: Sequence[PodSet]) -> list[FlavorRequest]:
         """Return a request for each pod set and resource group, without uncovered resources."""
@@ -91,7 +106,7 @@ class ResourceGroups:
             for resource, amount in (total or with_pod_count(members[0])).items():
                 if resource in self.covered:
                     by_flavors[self.covered[resource]][resource] = amount
-            selections = [(part.placement, part.topology, list(part.requests)) for part in members]
+            selections = [(*_selection(part), list(part.requests)) for part in members]
             constraints = json.encode(selections)
             for flavors, amounts in by_flavors.items():
                 if (constraints, flavors) not in self._mismatches:
@@ -112,7 +127,7 @@ class ResourceGroups:
         """Add up the bottleneck's resource over the pod sets that match one of its flavors."""
         total = ZERO
         for pod_set in smallest(resources.pod_sets):
-            key = json.encode((pod_set.placement, pod_set.topology, bottleneck.flavors))
+            key = json.encode((*_selection(pod_set), bottleneck.flavors))
             if key not in self._matches_any:
                 self._matches_any[key] = any(
                     self._mismatch(flavor or "", [pod_set], [bottleneck.resource]) is None
@@ -126,19 +141,46 @@ class ResourceGroups:
         self, name: str, pod_sets: Sequence[PodSet], resources: Collection[str]
     ) -> FlavorMismatch | None:
         if (flavor := self._flavors.get(name)) is None:
-            return None
+            return _refusal(name, pod_sets)
         taint, reason = None, ""
+        keys = self._compared_keys(flavor, next(iter(resources)))
         for pod_set in pod_sets:
             taint = taint or untolerated_taint(flavor, pod_set.placement)
-            # A resource group that only counts the pods needs no topology.
-            if flavor.topology or not pod_set.requests.keys().isdisjoint(resources):
+            if flavor.topology or not self._is_quota_only(pod_set, resources):
                 reason = reason or self._topology_mismatch(flavor, pod_set.topology)
-            reason = label_mismatch(flavor, pod_set.placement) or reason
-        return FlavorMismatch(taint, reason) if taint or reason else None
+            reason = label_mismatch(flavor, pod_set.placement, keys) or reason
+        return FlavorMismatch(taint, reason) if taint or reason else _refusal(name, pod_sets)
+
+    def _compared_keys(self, flavor: FlavorRecord, resource: str) -> Collection[str]:
+        """Return the label keys on which Kueue compares selectors and affinity with the flavor."""
+        if releases.MATCHES_GROUP_LABELS not in self._behaviors:
+            return flavor.node_labels
+        group = filter(None, map(self._flavors.get, self.covered.get(resource, ())))
+        return {key for member in (flavor, *group) for key in member.node_labels}
+
+    def _is_quota_only(self, pod_set: PodSet, resources: Collection[str]) -> bool:
+        """Tell whether the resources need no topology, since no node has to provide them.
+
+        That holds for the count of pods, and for the outputs of transformations, such as credits.
+        An output that a flavor with a topology offers is taken to be a real resource."""
+        if pod_set.topology is None:
+            return True
+        if releases.QUOTA_ONLY_FLAVORS not in self._behaviors:
+            return False
+        configuration = configuration_of(self._setup)
+        transformations = configuration.transformations.values() if configuration else ()
+        outputs = {name for transformation in transformations for name in transformation.outputs}
+        return all(
+            name in outputs and not any(map(self.has_topology, self.covered.get(name, ())))
+            for name in resources
+            if name in pod_set.requests
+        )
 
     def _topology_mismatch(self, flavor: FlavorRecord, level: str | None) -> str:
+        if releases.TOPOLOGY_AWARE_SCHEDULING not in self._behaviors:
+            return ""
         if level is None:
-            is_refused = flavor.topology and not self._has_only_topologies
+            is_refused = flavor.topology and not self._implies_topology
             return "it takes only jobs that ask for a topology" if is_refused else ""
         if not flavor.topology:
             return "the job asks for a topology, and it has none"
@@ -146,6 +188,11 @@ class ResourceGroups:
         levels = topology.facts.get("levels") if topology else None
         is_missing = level and levels and level not in levels
         return f"its topology has no level {level}" if is_missing else ""
+
+
+def _selection(pod_set: PodSet) -> tuple[object, ...]:
+    """Return all that decides which flavors a pod set matches."""
+    return pod_set.placement, pod_set.topology, pod_set.refused_flavors
 
 
 def untolerated_taint(flavor: FlavorRecord, placement: Placement) -> Taint | None:
@@ -157,22 +204,32 @@ def untolerated_taint(flavor: FlavorRecord, placement: Placement) -> Taint | Non
     return None
 
 
-def suits(flavor: FlavorRecord | None, pods: Placement) -> bool:
-    """Tell whether the pods select and tolerate a flavor. One that is unknown may suit them."""
-    return not (flavor and (label_mismatch(flavor, pods) or untolerated_taint(flavor, pods)))
+def _refusal(flavor: str, pod_sets: Sequence[PodSet]) -> FlavorMismatch | None:
+    """Return Kueue's own reason to refuse the flavor to one of the pod sets, if it gave one."""
+    for pod_set in pod_sets:
+        if refusal := pod_set.refused_flavors.get(flavor):
+            if isinstance(refusal, Taint):
+                return FlavorMismatch(taint=refusal)
+            return FlavorMismatch(reason=refusal)
+    return None
 
 
-def label_mismatch(flavor: FlavorRecord, placement: Placement) -> str:
-    """Say why the pods do not select the flavor, if so. Only the flavor's own label keys count."""
+def label_mismatch(flavor: FlavorRecord, placement: Placement, keys: Collection[str]) -> str:
+    """Say why the pods do not select the flavor, if so. Only these label keys count."""
     labels = flavor.node_labels
     for key, value in placement.node_selector.items():
-        if labels.get(key, value) != value:
+        if key in labels and labels[key] != value:
             return f"the job selects {key}={value}, and its nodes have {labels[key]}"
-    terms = [[rule for rule in term if rule.key in labels] for term in placement.affinity]
+        if key in keys and key not in labels:
+            return f"the job selects {key}={value}, and {_LACKS_LABEL}"
+    terms = [[rule for rule in term if rule.key in keys] for term in placement.affinity]
     if not terms or any(all(rule.matches(labels) for rule in term) for term in terms):
         return ""
-    keys = sorted({rule.key for term in terms for rule in term})
-    return f"the job's node affinity excludes {', '.join(f'{key}={labels[key]}' for key in keys)}"
+    unmet = sorted({rule.key for term in terms for rule in term if not rule.matches(labels)})
+    if lacking := [key for key in unmet if key not in labels]:
+        return f"the job's node affinity needs {lacking[0]}, and {_LACKS_LABEL}"
+    used = sorted({rule.key for term in terms for rule in term if rule.key in labels})
+    return f"the job's node affinity excludes {', '.join(f'{key}={labels[key]}' for key in used)}"
 
 
 def scaled_to(pod_set: PodSet, count: int | None) -> PodSet:

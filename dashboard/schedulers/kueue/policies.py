@@ -2,10 +2,13 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from dashboard.domain.history.queue_settings import QueueSetting, SettingTopic, quantity_or_empty
 from dashboard.domain.quantity import parse_quantity
-from dashboard.domain.queues import AdmissionPolicy, Level, QueueRecord
-from dashboard.schedulers.kueue import kinds
+from dashboard.domain.queues import AdmissionPolicy, Level, QueueRecord, Quota
+from dashboard.schedulers.kueue import kinds, releases
+from dashboard.schedulers.kueue.releases import Behaviors
 
 DRAIN = "HoldAndDrain"  # This is the stop policy that evicts.
 _STOP_POLICY = QueueSetting(SettingTopic.STATE, "stopPolicy", "spec.stopPolicy")
@@ -35,11 +38,37 @@ def weight_of(queue: QueueRecord) -> float:
     return 1.0
 
 
+def quotas_in_force(queue: QueueRecord, behaviors: Behaviors) -> tuple[Quota, ...]:
+    """Return the queue's quotas without what Kueue ignores while a feature gate is off."""
+    quotas = queue.quotas if releases.EFFECTIVE_QUOTAS in behaviors else queue.spec_quotas
+    if releases.LENDING_LIMITS in behaviors:
+        return quotas
+    return tuple(replace(quota, lending_limit=None) for quota in quotas)
+
+
+def admission_in_force(queue: QueueRecord, behaviors: Behaviors) -> AdmissionPolicy:
+    """Return the queue's policy with `flavorFungibility` as this release understands it."""
+    policy = queue.admission or AdmissionPolicy()
+    if releases.FLAVOR_FUNGIBILITY not in behaviors:
+        return replace(
+            policy,
+            tries_next_flavor_before_borrowing=False,
+            preempts_before_next_flavor=False,
+            prefers_preempting=False,
+        )
+    if policy.prefers_preempting or policy.prefers_borrowing:
+        if releases.SWAPS_PREFERENCE in behaviors:
+            return replace(policy, prefers_preempting=policy.prefers_borrowing)
+    elif releases.IMPLICIT_PREFERENCE in behaviors:
+        return replace(policy, prefers_preempting=policy.tries_next_flavor_before_borrowing)
+    return policy
+
+
 def settings_of(queue: QueueRecord) -> dict[QueueSetting, str]:
     """Return the settings whose changes are listed, as text that is empty if one is unset."""
     settings = {_PARENTS[queue.level]: queue.parent, _STOP_POLICY: queue.stop_policy}
     settings[_CLOSED] = "true" if queue.is_closed else ""
-    for quota in queue.quotas:
+    for quota in queue.spec_quotas:
         for name in ("nominal", "borrowing_limit", "lending_limit"):
             title = f"{quota.flavor} · {quota.resource} · {name.replace('_', ' ')}"
             setting = QueueSetting(SettingTopic.QUOTA, title, "spec.resourceGroups")

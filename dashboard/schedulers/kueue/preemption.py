@@ -9,6 +9,7 @@ from itertools import chain
 from math import inf
 
 from dashboard.domain.quantity import ZERO
+from dashboard.schedulers.kueue import releases
 from dashboard.schedulers.kueue.flavors import Amounts
 from dashboard.schedulers.kueue.snapshot import (
     AdmittedWorkload,
@@ -53,6 +54,7 @@ class _Preemptor:
         self._workload, self._lacking = job, lacking
         self._queue, self._snapshot = job.queue, job.queue.snapshot
         self._usage = {key: amount for key, amount in usage.items() if amount}
+        self._reclaims_for_cohort = releases.RECLAIMS_FOR_COHORT in self._snapshot.behaviors
         self._same_queue_candidates = list(self._candidates(self._queue))
 
     def targets(self) -> Targets:
@@ -180,6 +182,8 @@ class _Preemptor:
             nodes = member.nodes
             if all(nodes[key].usage + need[key] <= nodes[key].subtree_quota for key in need):
                 return member
+            if not self._reclaims_for_cohort:
+                break
             need = {key: max(ZERO, need[key] - nodes[key].local_available) for key in need}
         return None
 
@@ -209,7 +213,7 @@ class _Preemptor:
 
     def _is_branch_borrowing(self, queue: ClusterQueueSnapshot) -> bool:
         """Tell whether the queue and its cohorts all borrow, below any that the preemptor is in."""
-        for member in queue.path:
+        for member in queue.path if self._reclaims_for_cohort else [queue]:
             if member in self._queue.path:
                 break
             if not member.is_borrowing(self._lacking):
@@ -222,7 +226,10 @@ class _Preemptor:
         The caller has counted the workload in, and removes each candidate before the next."""
         own_queue = self._queue
         is_within_nominal = not own_queue.is_borrowing(self._lacking)
-        needs_lower_share = not (is_within_nominal or self._same_queue_candidates)
+        is_entitled = (
+            is_within_nominal and releases.RECLAIMS_AT_ANY_SHARE in self._snapshot.behaviors
+        )
+        needs_lower_share = not (is_entitled or self._same_queue_candidates)
         if needs_lower_share and self._has_highest_share(rivals):
             return
         candidates = {rival: self._candidates(rival) for rival in rivals}
@@ -233,7 +240,7 @@ class _Preemptor:
         ordering = _TargetOrdering(own_queue, candidates)
         while first := ordering.next_candidate():
             queue = first.queue
-            if queue is own_queue or is_within_nominal:
+            if queue is own_queue or is_entitled:
                 yield first
                 ordering.advance(queue)
                 continue

@@ -83,7 +83,9 @@ def _is_disputed(refusal: FlavorRefusal, pod_set: PodSet, flavor: FlavorRecord |
     if flavor is None:
         return True
     placement = pod_set.placement
-    if label_mismatch(flavor, placement) or untolerated_taint(flavor, placement):
+    if label_mismatch(flavor, placement, flavor.node_labels) or untolerated_taint(
+        flavor, placement
+    ):
         return False
     if refusal.reason == RefusalReason.TAINT:
         return any(taint.key == refusal.taint and taint.repels for taint in flavor.taints)

@@ -4,11 +4,12 @@ The ranges come from the source of each tag from v0.10.0 to v0.20.0. No other mo
 releases."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 from dashboard.domain.records import Releases, Setup, Version, before, releases_for_tag, since
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.configuration import configuration_of
+from dashboard.schedulers.kueue.configuration import feature_gates
 
 _FOLLOWED = since(0, 10)  # An older release is considered only if the cluster surely runs one.
 _NO_RELEASE = before(0, 0)
@@ -34,8 +35,7 @@ def possible_releases(setup: Setup) -> Releases:
     return releases
 
 
-@dataclass(frozen=True)
-class FeatureGate:
+class FeatureGate(NamedTuple):
     name: str
     switchable: Releases = Releases()  # In other releases, the behavior does not depend on it.
     on_by_default: Releases = Releases()
@@ -50,51 +50,84 @@ class Behavior:
     """Describes something that only some releases of Kueue do, or only under a feature gate."""
 
     def __init__(self, description: str, *parts: Releases | FeatureGate) -> None:
-        """Take a clause whose subject is Kueue, the releases that can do it, and its gates."""
+        """Take the words that follow "Some releases", the releases that can do so, and the gates.
+
+        Making a behavior adds it to `BEHAVIORS`."""
         self.description = description
         self.releases = [part for part in parts if isinstance(part, Releases)] or [Releases()]
         self.gates = [part for part in parts if isinstance(part, FeatureGate)]
-        ranges = self.releases + [gate.switchable for gate in self.gates]
-        ranges += [gate.on_by_default for gate in self.gates]
-        # The answer can change only at these releases.
-        self._turning_points = sorted({edge for span in ranges for edge in (span.first, span.end)})
+        BEHAVIORS.append(self)
 
     def applies(self, setup: Setup) -> bool | None:
         """Tell whether Kueue does this, or return None if its possible releases disagree.
 
         A feature gate that is not known to be set has its default."""
-        answers = set(self._answers(setup))
-        return answers.pop() if len(answers) == 1 else None
+        verdicts = _verdicts(setup)
+        return None if self in verdicts.uncertain else self in verdicts.assumed
 
     def is_assumed(self, setup: Setup) -> bool:
         """Tell whether the newest possible release does this. That is what the model follows."""
-        return self._answers(setup)[-1]
+        return self in assumed_behaviors(setup)
 
     def assumption(self, setup: Setup) -> str:
         """Say what `is_assumed` takes for granted, or return "" if the answer is known."""
         if self.applies(setup) is not None:
             return ""
-        verdict = "true" if self.is_assumed(setup) else "false"
+        verdict = "does" if self.is_assumed(setup) else "does not"
         return (
-            f"Kueue's release is unknown. Only some releases {self.description}, and this answer "
-            f"takes that to be {verdict} here. Let Queuedeck read Kueue's Deployment to be sure."
+            f"Some releases of Kueue {self.description}. This answer assumes that yours {verdict}, "
+            "because the release could not be read from Kueue's Deployment."
         )
 
-    def _answers(self, setup: Setup) -> list[bool]:
+    def answers(self, possible: Releases, settings: Mapping[str, bool]) -> list[bool]:
         """Return the answer for each stretch of the possible releases, from the oldest."""
-        possible = possible_releases(setup)
-        possible = possible & _FOLLOWED or possible
-        configuration = configuration_of(setup)
-        settings = configuration.feature_gates if configuration else {}
+        ranges = list(self.releases)
         for gate in self.gates:
+            ranges += [gate.switchable, gate.on_by_default]
             if gate.name in settings:  # Kueue does not start with a gate that it does not know.
                 possible = possible & Releases(first=gate.switchable.first) or possible
-        later = [point for point in self._turning_points if possible.first < point < possible.end]
+        edges = {edge for span in ranges for edge in (span.first, span.end)}
         return [
             any(_contains(span, release) for span in self.releases)
             and all(gate.allows(release, settings) for gate in self.gates)
-            for release in (possible.first, *later)
+            for release in sorted({possible.first, *edges})
+            if _contains(possible, release)
         ]
+
+
+Behaviors = frozenset[Behavior]
+BEHAVIORS: list[Behavior] = []
+
+
+def assumed_behaviors(setup: Setup) -> Behaviors:
+    """Return all that the newest possible release does."""
+    return _verdicts(setup).assumed
+
+
+class _Verdicts(NamedTuple):
+    assumed: Behaviors
+    uncertain: Behaviors
+
+
+def _verdicts(setup: Setup) -> _Verdicts:
+    set_gates = tuple(feature_gates(setup).items())
+    return _decide(possible_releases(setup), set_gates, bool(setup.configuration))
+
+
+@lru_cache(maxsize=64)
+def _decide(
+    possible: Releases, set_gates: tuple[tuple[str, bool], ...], is_configuration_read: bool
+) -> _Verdicts:
+    possible, settings = possible & _FOLLOWED or possible, dict(set_gates)
+    answers = {behavior: behavior.answers(possible, settings) for behavior in BEHAVIORS}
+    if not is_configuration_read:
+        for behavior in _SHOWN_BY_OBJECTS:
+            switched_on = {gate.name: True for gate in behavior.gates}
+            answers[behavior] = behavior.answers(possible, switched_on | settings)
+    return _Verdicts(
+        frozenset(behavior for behavior in BEHAVIORS if answers[behavior][-1]),
+        frozenset(behavior for behavior in BEHAVIORS if len(set(answers[behavior])) > 1),
+    )
 
 
 def _contains(releases: Releases, release: Version) -> bool:
@@ -169,3 +202,88 @@ QUOTA_ONLY_FLAVORS = Behavior(
     _backported(15, 6),
     since(0, 16, 3),
 )
+
+# Which of the matching flavors a workload gets.
+FLAVOR_FUNGIBILITY = Behavior("follow `flavorFungibility`", FeatureGate("FlavorFungibility"))
+SKIPS_FLAVOR_WITHOUT_VICTIMS = Behavior(
+    "pass over a flavor on which too little can be preempted", since(0, 12, 3)
+)
+RANKS_FLAVOR_WITHOUT_VICTIMS_LAST = Behavior(
+    "pass over such a flavor under `PreemptionOverBorrowing` too",
+    _backported(18, 5),
+    since(0, 19, 1),
+)
+PREFERS_NOT_BORROWING = Behavior(
+    "prefer, of two flavors that need preemption, one that needs no borrowing", since(0, 13)
+)
+PREFERS_NEAREST_LENDER = Behavior(
+    "prefer the flavor that borrows from the nearest cohort", since(0, 13, 5)
+)
+IMPLICIT_PREFERENCE = Behavior(
+    "take `whenCanBorrow: TryNextFlavor` to prefer preemption over borrowing",
+    since(0, 13) & before(0, 16),
+    _backported(16, 4),
+    FeatureGate("FlavorFungibilityImplicitPreferenceDefault", since(0, 13), _NO_RELEASE),
+)
+SWAPS_PREFERENCE = Behavior(
+    "swap the two values of `flavorFungibility.preference`", since(0, 15) & before(0, 16, 2)
+)
+
+# How much quota a queue has.
+LENDING_LIMITS = Behavior("follow `lendingLimit`", FeatureGate("LendingLimit", before(0, 17)))
+EFFECTIVE_QUOTAS = Behavior(
+    "use `status.effectiveQuotas` in place of the spec's quota",
+    since(0, 20),
+    FeatureGate("DynamicQuotaOrchestration", since(0, 20), _NO_RELEASE),
+)
+
+# Who is preempted, and who goes first.
+RECLAIMS_FOR_COHORT = Behavior(
+    "reclaim a cohort's quota for a queue that borrows within that cohort", since(0, 12)
+)
+RECLAIMS_AT_ANY_SHARE = Behavior(
+    "let a queue reclaim its nominal quota under fair sharing, whatever its share",
+    _backported(15, 6),
+    since(0, 16, 3),
+    FeatureGate("FairSharingPreemptWithinNominal", since(0, 15, 6)),
+)
+NOMINAL_BEFORE_SHARE = Behavior(
+    "admit a job that need not borrow first under fair sharing, whatever its queue's share",
+    before(0, 11),
+    _backported(15, 5),
+    since(0, 16, 2),
+    FeatureGate("FairSharingPrioritizeNonBorrowing", since(0, 15, 5)),
+)
+ADMISSION_FAIR_SHARING = Behavior(
+    "order a queue's jobs by what their local queues have used",
+    since(0, 12),
+    FeatureGate("AdmissionFairSharing", since(0, 12), since(0, 15)),
+)
+PRIORITY_BETWEEN_QUEUES = Behavior(
+    "compare priorities between the queues of a cohort", FeatureGate("PrioritySortingWithinCohort")
+)
+LENDS_WHILE_WAITING = Behavior(
+    "keep lending while a job waits in a queue with `reclaimWithinCohort: Any`",
+    _backported(10, 4),
+    since(0, 11, 2),
+)
+PREEMPTOR_STAYS_FIRST = Behavior(
+    "keep a job that preempts at the front of a BestEffortFIFO queue",
+    _backported(13, 6),
+    since(0, 14, 1),
+)
+
+# Which actions work.
+STOPS_CLUSTER_QUEUES = Behavior("can stop a ClusterQueue", since(0, 6))
+STOPS_LOCAL_QUEUES = Behavior("can stop a LocalQueue", since(0, 8))
+DEACTIVATES_WORKLOADS = Behavior("can deactivate a Workload", since(0, 6))
+CHANGES_PRIORITY = Behavior("let a waiting job's priority class be changed", since(0, 12))
+IGNORES_FIRST_PRIORITY_CLASS = Behavior(
+    "ignore a priority class that is added to a job that had none",
+    _backported(13, 7),
+    since(0, 14, 2) & before(0, 15, 3),
+)
+
+# These matter only where a flavor has a topology, or a status has effective quotas. Such an object
+# shows that the gate is on, unless the configuration says otherwise.
+_SHOWN_BY_OBJECTS = TOPOLOGY_AWARE_SCHEDULING, EFFECTIVE_QUOTAS

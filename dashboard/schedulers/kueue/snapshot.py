@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -13,15 +14,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import (
-    AdmissionPolicy,
-    FlavorResource,
-    Hierarchy,
-    Level,
-    QueueKey,
-    QueueRecord,
-    Quota,
-)
+from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, QueueRecord, Quota
 from dashboard.domain.quota_tree import QuotaTrees, ResourceNode, quota_trees
 from dashboard.domain.workloads import PodSet
 from dashboard.schedulers.cluster_state import ClusterState
@@ -29,6 +22,7 @@ from dashboard.schedulers.kueue import policies
 from dashboard.schedulers.kueue.eligibility import cluster_queue_obstacles
 from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, ResourceGroups
 from dashboard.schedulers.kueue.limits import QueueLimits
+from dashboard.schedulers.kueue.releases import Behaviors, assumed_behaviors
 
 FlavorResources = tuple[FlavorResource, ...]
 
@@ -147,7 +141,7 @@ class ClusterQueueSnapshot(CohortMember):
     def __init__(self, record: QueueRecord, snapshot: Snapshot) -> None:
         super().__init__(record, snapshot)
         self.workloads: list[AdmittedWorkload] = []  # They are sorted by eviction order.
-        self.admission = record.admission or AdmissionPolicy()
+        self.admission = policies.admission_in_force(record, snapshot.behaviors)
         self.within_policy = policies.within_policy(record)
         self.reclaim_policy = policies.reclaim_policy(record)
         self.preempts = self.within_policy != "Never" or self.reclaim_policy != "Never"
@@ -163,7 +157,8 @@ class ClusterQueueSnapshot(CohortMember):
     def resource_groups(self) -> ResourceGroups:
         cache, listed = self.snapshot.resource_groups, self.flavor_resources
         if listed not in cache:
-            cache[listed] = ResourceGroups(self.record, self.snapshot.cluster_state)
+            state, behaviors = self.snapshot.cluster_state, self.snapshot.behaviors
+            cache[listed] = ResourceGroups(self.record.quotas, state, behaviors)
         return cache[listed]
 
     @cached_property
@@ -206,6 +201,7 @@ class Snapshot:
         self, root: QueueKey, hierarchy: Hierarchy, cluster_state: ClusterState, trees: QuotaTrees
     ) -> None:
         self.hierarchy, self.cluster_state, self.trees = hierarchy, cluster_state, trees
+        self.behaviors = assumed_behaviors(cluster_state.setup)
         keys = hierarchy.below([root])
         self.queue_keys = [key for key in keys if key.level == Level.CLUSTER_QUEUE]
         self.cohorts: dict[QueueKey, CohortSnapshot] = {}  # Each comes after its parent.
@@ -229,8 +225,9 @@ class Snapshot:
     def empty(cls, root: QueueKey, hierarchy: Hierarchy, cluster_state: ClusterState) -> Snapshot:
         """Return a snapshot with the quota of the queues' specs, in which nothing runs yet."""
         quotas: defaultdict[FlavorResource, dict[QueueKey, Quota]] = defaultdict(dict)
+        behaviors = assumed_behaviors(cluster_state.setup)
         for key in hierarchy.below([root]):
-            for quota in cluster_state.queues[key].quotas:
+            for quota in policies.quotas_in_force(cluster_state.queues[key], behaviors):
                 quotas[quota.flavor, quota.resource][key] = quota
         return cls(root, hierarchy, cluster_state, quota_trees(hierarchy, quotas, {}))
 
@@ -259,6 +256,20 @@ class Snapshot:
                 if queue.workloads and queue.is_active and queue.is_borrowing(flavor_resources)
             ]
         return self._borrowers[flavor_resources]
+
+    @contextmanager
+    def assuming(self, behaviors: Behaviors, queue: ClusterQueueSnapshot) -> Iterator[None]:
+        """Have one queue admit as another release would, until the block ends."""
+        saved = self.behaviors, queue.admission, queue.resource_groups
+        self.behaviors = behaviors
+        queue.admission = policies.admission_in_force(queue.record, behaviors)
+        queue.resource_groups = ResourceGroups(queue.record.quotas, self.cluster_state, behaviors)
+        self.failed_preemptions.clear()
+        try:
+            yield
+        finally:
+            self.behaviors, queue.admission, queue.resource_groups = saved
+            self.failed_preemptions.clear()
 
     def add_workload(self, workload: AdmittedWorkload) -> None:
         workload.queue.add_usage(workload.usage)

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cache
 from typing import NamedTuple
+
+from msgspec import structs
 
 from dashboard.domain.quantity import ZERO, add_into
 from dashboard.domain.queues import (
@@ -32,8 +34,9 @@ from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup, WorkloadSt
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.counting import ClusterCounting, RequestCounter
-from dashboard.schedulers.kueue.flavors import Amounts, suits, with_pod_count
-from dashboard.schedulers.kueue.policies import DRAIN
+from dashboard.schedulers.kueue.flavors import Amounts, ResourceGroups, with_pod_count
+from dashboard.schedulers.kueue.policies import DRAIN, quotas_in_force
+from dashboard.schedulers.kueue.releases import assumed_behaviors
 
 _ACCEPTS = "New workloads are accepted and wait."
 _STOP_POLICIES = {
@@ -46,6 +49,14 @@ Stats = Mapping[QueueKey, QueueStats]
 
 
 def assess(cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
+    behaviors = assumed_behaviors(cluster_state.setup)
+    rewritten = {
+        key: structs.replace(queue, quotas=quotas)
+        for key, queue in cluster_state.queues.items()
+        if (quotas := quotas_in_force(queue, behaviors)) is not queue.quotas
+    }
+    if rewritten:
+        cluster_state = replace(cluster_state, queues={**cluster_state.queues, **rewritten})
     assessment = _Assessment(cluster_state)
     return {key: assessment.stats(key) for key in cluster_state.queues}
 
@@ -172,7 +183,7 @@ class _QueueTotals:
         add_into(self.demand_by_resource, stats.demand or {})
 
     def add_group(
-        self, group: WorkloadGroup, counter: RequestCounter, cluster_state: ClusterState
+        self, group: WorkloadGroup, counter: RequestCounter, resource_groups: ResourceGroups
     ) -> None:
         """Add equal workloads. Pending ones are demand on every flavor that matches them."""
         size = group.size
@@ -187,8 +198,11 @@ class _QueueTotals:
             total = {resource: amount * size for resource, amount in requests.items()}
             add_into(self.demand_by_resource, total)
             keys = [(quota.flavor, quota.resource) for quota in quotas if quota.resource in total]
-            flavors = {name: cluster_state.flavors.get(name or "") for name, _ in keys}
-            matching = {name for name in flavors if suits(flavors[name], pod_set.placement)}
+            matching = {
+                flavor
+                for flavor, resource in dict(keys).items()
+                if resource_groups.suits(flavor, resource, pod_set.placement)
+            }
             matching.difference_update(pod_set.refused_flavors)
             demand = {(flavor, name): total[name] for flavor, name in keys if flavor in matching}
             add_into(self.demand, demand)
@@ -203,14 +217,17 @@ def _add_up(cluster_state: ClusterState, hierarchy: Hierarchy) -> dict[QueueKey,
         by_queue[group.cluster_queue].append(group)
         is_pending = group.state == WorkloadState.PENDING
         by_route[group.cluster_queue, group.namespace, group.local_queue, is_pending].append(group)
-    counting, counters = ClusterCounting(cluster_state), {}
+    counting, counters, resource_groups = ClusterCounting(cluster_state), {}, {}
+    behaviors = assumed_behaviors(cluster_state.setup)
     for name, groups in by_queue.items():
         queue = cluster_state.queues.get(QueueKey(Level.CLUSTER_QUEUE, name))
-        counters[name] = RequestCounter(queue.quotas if queue else (), groups, counting)
+        quotas = queue.quotas if queue else ()
+        counters[name] = RequestCounter(quotas, groups, counting)
+        resource_groups[name] = ResourceGroups(quotas, cluster_state, behaviors)
     for (name, namespace, local_name, is_pending), groups in by_route.items():
         key, subtotal = QueueKey(Level.CLUSTER_QUEUE, name), _QueueTotals()
         for group in groups:
-            subtotal.add_group(group, counters[name], cluster_state)
+            subtotal.add_group(group, counters[name], resource_groups[name])
         # The two count apart, as a workload keeps its quota when its local queue is deleted.
         totals[key].add(subtotal)
         local_key = QueueKey(Level.LOCAL_QUEUE, local_name, namespace)
@@ -254,7 +271,7 @@ def _conditions(cluster_state: ClusterState, hierarchy: Hierarchy) -> dict[Queue
             conditions[key] = _orphan_condition(queue, cluster_state)
         elif queue.level == Level.LOCAL_QUEUE and parent:
             conditions[key] = _inherited_condition(queue, conditions[parent].state)
-        elif key in hierarchy.under_cycle:  # Kueue still calls such a queue active.
+        elif key in hierarchy.under_cycle:  # Only the newest Kueue calls such a queue inactive.
             reason = "Its cohorts form a cycle, so nothing is admitted."
             conditions[key] = _Condition(QueueState.BROKEN, reason)
         elif queue.level == Level.COHORT:

@@ -4,18 +4,14 @@ from dashboard.domain.edits import Edit, Operation, TargetRecord
 from dashboard.domain.intents import CLOSED, PAUSED, SettingKey
 from dashboard.domain.quantity import as_quantity
 from dashboard.domain.queues import Level, QueueRecord
-from dashboard.domain.records import Setup, before, since
+from dashboard.domain.records import Setup
 from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import Right
 from dashboard.schedulers.base import Actor, Options
 from dashboard.schedulers.changes import Availability, ObjectRef, PlannedChange, QuotaAmounts
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue import kinds, releases
 from dashboard.schedulers.kueue.actions import closing_policies, queues, workloads
-from dashboard.schedulers.kueue.configuration import possible_releases
-
-# These releases follow the job's label only if the Workload already has a WorkloadPriorityClass.
-_IGNORING_A_FIRST_CLASS = (since(0, 13, 7) & before(0, 14), since(0, 14, 2) & before(0, 15, 3))
 
 
 class KueueActor(Actor):
@@ -91,24 +87,31 @@ class KueueActor(Actor):
 
 def _unsupported_operations(target: TargetRecord, setup: Setup) -> dict[str, str]:
     """Return the operations that no possible release of Kueue has, each with the reason."""
-    releases = possible_releases(setup)
     if isinstance(target, QueueRecord):
-        minor = {Level.LOCAL_QUEUE: 8, Level.CLUSTER_QUEUE: 6}.get(target.level)
-        if minor and releases.is_within(before(0, minor)):
-            kind = kinds.BY_LEVEL[target.level].name
-            reason = f"A {kind} has no stop policy before Kueue v0.{minor}."
-            return dict.fromkeys(queues.STOP_POLICIES, reason)
-        return {}
+        return _unsupported_on_queue(target, setup)
     reasons: dict[str, str] = {}
-    if releases.is_within(before(0, 6)):
+    if releases.DEACTIVATES_WORKLOADS.applies(setup) is False:
         reason = "A Workload cannot be deactivated before Kueue v0.6."
         reasons[Operation.DEACTIVATE] = reasons[Operation.REACTIVATE] = reason
-    if releases.is_within(before(0, 12)):
+    if releases.CHANGES_PRIORITY.applies(setup) is False:
         reason = "Before v0.12, Kueue refuses any change of a job's priority class."
         reasons[Operation.SET_PRIORITY] = reason
-    elif not target.priority_class and any(map(releases.is_within, _IGNORING_A_FIRST_CLASS)):
+    elif not target.priority_class and releases.IGNORES_FIRST_PRIORITY_CLASS.applies(setup):
         reasons[Operation.SET_PRIORITY] = (
             "It has no priority class, and this release of Kueue ignores one that is added. "
             "That works from v0.15.3."
         )
+    return reasons
+
+
+def _unsupported_on_queue(queue: QueueRecord, setup: Setup) -> dict[str, str]:
+    reasons: dict[str, str] = {}
+    if queue.level == Level.CLUSTER_QUEUE and releases.STOPS_CLUSTER_QUEUES.applies(setup) is False:
+        reason = "A ClusterQueue has no stop policy before Kueue v0.6."
+        reasons = dict.fromkeys(queues.STOP_POLICIES, reason)
+    if queue.level == Level.LOCAL_QUEUE and releases.STOPS_LOCAL_QUEUES.applies(setup) is False:
+        reason = "A LocalQueue has no stop policy before Kueue v0.8."
+        reasons = dict.fromkeys(queues.STOP_POLICIES, reason)
+    if orchestrated := queues.describe_orchestration(queue, setup):
+        reasons[Operation.SET_QUOTA] = orchestrated
     return reasons

@@ -9,11 +9,11 @@ from dashboard.domain.edits import BadField, Edit, Operation
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.quantity import ZERO, as_quantity, parse_quantity
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, Quota
-from dashboard.domain.records import storable
+from dashboard.domain.records import Setup, storable
 from dashboard.schedulers import changes
 from dashboard.schedulers.changes import Availability, BodyType, Json, PlannedChange, WriteRequest
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue import kinds, releases
 from dashboard.schedulers.kueue.actions.closing_policies import IN_FORCE
 from dashboard.schedulers.kueue.policies import DRAIN, reclaim_policy
 from dashboard.schedulers.rules import suspect_unit
@@ -55,7 +55,7 @@ def availability(queue: QueueRecord) -> dict[str, Availability]:
     why_not = ""
     if queue.level == Level.LOCAL_QUEUE:
         why_not = "A local queue has no quota. Its cluster queue has."
-    elif not queue.quotas:
+    elif not queue.spec_quotas:
         why_not = "It has no quota of its own to edit. That is set in `spec.resourceGroups`."
     return operations | {Operation.SET_QUOTA: Availability(not why_not, why_not)}
 
@@ -179,13 +179,23 @@ def _describe_closed_label(queue: QueueRecord) -> str:
 def quota_amounts(queue: QueueRecord) -> changes.QuotaAmounts:
     return {
         (quota.flavor, quota.resource): {name: getattr(quota, name) for name in _SPEC_FIELDS}
-        for quota in queue.quotas
+        for quota in queue.spec_quotas
     }
+
+
+def describe_orchestration(queue: QueueRecord, setup: Setup) -> str:
+    """Say why the spec's quota is not what Kueue uses, or return "" if it is."""
+    if not (queue.quota_override and releases.EFFECTIVE_QUOTAS.is_assumed(setup)):
+        return ""
+    return (
+        f"{queue.quota_override.orchestrator or 'An orchestrator'} sets its quota, in "
+        "`status.effectiveQuotas`. A value in the spec does not take effect as it is written."
+    )
 
 
 def check_quota(edit: Edit, queue: QueueRecord) -> Edit:
     """Return the edit with its flavor filled in and its values normalized, or raise BadField."""
-    quotas = list(queue.quotas)
+    quotas = list(queue.spec_quotas)
     if edit.flavor:
         flavors = {quota.flavor or "" for quota in quotas}
         changes.require_known("flavor", edit.flavor, flavors, f"{queue.name} has no flavor {{}}.")
@@ -210,7 +220,7 @@ def check_quota(edit: Edit, queue: QueueRecord) -> Edit:
 
 
 def _plan_quota(edit: Edit, queue: QueueRecord, state: ClusterState) -> PlannedChange:
-    quotas, subject = list(queue.quotas), f"{edit.resource} on {edit.flavor}"
+    quotas, subject = list(queue.spec_quotas), f"{edit.resource} on {edit.flavor}"
     flavor_resources = [(quota.flavor, quota.resource) for quota in quotas]
     is_listed = edit.flavor_resource in flavor_resources
     index = flavor_resources.index(edit.flavor_resource) if is_listed else 0
@@ -226,6 +236,11 @@ def _plan_quota(edit: Edit, queue: QueueRecord, state: ClusterState) -> PlannedC
         "odd_amounts": _suspect_amounts(queue, index, new.resource, after)
     }
     edited = replace(queue, quotas=tuple(quotas), raw_fields=written)
+    if override := queue.quota_override:
+        # A timed value still comes back, although an orchestrator has taken over meanwhile.
+        override = replace(override, spec_quotas=edited.quotas)
+        edited = replace(edited, quotas=queue.quotas, quota_override=override)
+    orchestrated = describe_orchestration(queue, state.setup)
     return PlannedChange(
         setting=f"{', '.join(_SPEC_FIELDS[name] for name in edit.values)} of {subject}",
         before=changes.format_values(before) if is_listed else "not listed",
@@ -234,7 +249,7 @@ def _plan_quota(edit: Edit, queue: QueueRecord, state: ClusterState) -> PlannedC
         result="changed",
         request=WriteRequest(BodyType.JSON_PATCH, queue_ref(queue), patch),
         proposed_change=ProposedChange({queue.key: edited}),
-        warnings=tuple(_quota_warnings(queue, old, new)),
+        warnings=(orchestrated,) if orchestrated else tuple(_quota_warnings(queue, old, new)),
         refusal="" if is_listed else f"{queue.name} no longer lists {subject}.",
         expected_denial=_lending_limit_error(queue, new),
         manifest={"spec": {"resourceGroups": list(_resource_groups(edited))}},
@@ -286,7 +301,7 @@ def _json_patch(
         for flavor, size in enumerate(sizes)
         for resource in range(size)
     ][index]
-    path, quota = f"{flavor_path}/resources/{position}", queue.quotas[index]
+    path, quota = f"{flavor_path}/resources/{position}", queue.spec_quotas[index]
     yield {"op": "test", "path": f"{flavor_path}/name", "value": quota.flavor}
     yield {"op": "test", "path": f"{path}/name", "value": quota.resource}
     for name, text in after.items():
@@ -298,7 +313,7 @@ def _json_patch(
 
 def _resource_groups(queue: QueueRecord) -> Iterator[Json]:
     """Write the queue's quotas out as `spec.resourceGroups`."""
-    remaining = iter(queue.quotas)
+    remaining = iter(queue.spec_quotas)
     for sizes in queue.raw_fields.get("layout", ()):
         covered, flavors = [], []
         for size in sizes:

@@ -14,6 +14,7 @@ from dashboard.domain.queues import (
     Level,
     QueueRecord,
     Quota,
+    QuotaOverride,
     ReportedStatus,
 )
 from dashboard.domain.records import storable
@@ -141,7 +142,18 @@ class _FairSharingStatus(Wire, frozen=True):
     admission_fair_sharing_status: _AdmissionFairSharingStatus | None = None
 
 
+class _OrchestratorRef(Wire, frozen=True):
+    kind: str = ""
+    name: str = ""
+
+
+class _EffectiveQuotas(Wire, frozen=True):
+    orchestrator_ref: _OrchestratorRef = _OrchestratorRef()
+    resource_groups: tuple[_ResourceGroup, ...] | None = None
+
+
 class _QueueStatus(Wire, frozen=True):
+    effective_quotas: _EffectiveQuotas | None = None
     conditions: tuple[Condition, ...] | None = None
     pending_workloads: Count | None = None
     reserving_workloads: Count | None = None
@@ -176,6 +188,12 @@ def parse_queue(level: Level, raw: bytes | Raw) -> QueueRecord:
     policies = dict(_flatten({"queueingStrategy": spec.queueing_strategy, **nested}))
     labels, annotations = metadata.labels or {}, metadata.annotations or {}
     is_closed = level != Level.COHORT and labels.get(kinds.CLOSED_LABEL) == "true"
+    quotas, override = tuple(_quotas(spec.resource_groups)), None
+    if queue.status and (effective := queue.status.effective_quotas):
+        # They replace the spec's quota whole, even if they are empty.
+        orchestrator = f"{effective.orchestrator_ref.kind} {effective.orchestrator_ref.name}"
+        override = QuotaOverride(storable(orchestrator.strip(), 320), quotas)
+        quotas = tuple(_quotas(effective.resource_groups))
     return QueueRecord(
         level=level,
         name=metadata.name,
@@ -188,7 +206,8 @@ def parse_queue(level: Level, raw: bytes | Raw) -> QueueRecord:
         is_closed=is_closed,
         closed_reason=storable(annotations.get(kinds.CLOSED_REASON, ""), 1000) if is_closed else "",
         follows_parent=is_closed and kinds.CLOSED_WITH_PARENT in annotations,
-        quotas=tuple(_quotas(spec)),
+        quotas=quotas,
+        quota_override=override,
         policies=policies,
         admission=_admission_policy(spec) if level == Level.CLUSTER_QUEUE else None,
         reported=_reported_status(queue.status or _QueueStatus()),
@@ -207,8 +226,8 @@ def _flatten(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield prefix + name, str(value)
 
 
-def _quotas(spec: _QueueSpec) -> Iterator[Quota]:
-    for group in spec.resource_groups or ():
+def _quotas(groups: tuple[_ResourceGroup, ...] | None) -> Iterator[Quota]:
+    for group in groups or ():
         for flavor in group.flavors:
             for quota in flavor.resources:
                 borrowing, lending = (
@@ -236,6 +255,7 @@ def _admission_policy(spec: _QueueSpec) -> AdmissionPolicy:
         tries_next_flavor_before_borrowing=fungibility.when_can_borrow == "TryNextFlavor",
         preempts_before_next_flavor=fungibility.when_can_preempt in ("MayStopSearch", "Preempt"),
         prefers_preempting=fungibility.preference == "PreemptionOverBorrowing",
+        prefers_borrowing=fungibility.preference == "BorrowingOverPreemption",
     )
 
 

@@ -31,7 +31,7 @@ def flavors_in(queue: QueueRecord) -> Iterator[tuple[int, FieldPath, tuple[Quota
     for group, sizes in enumerate(queue.raw_fields.get("layout", ())):
         for flavor, size in enumerate(sizes):
             path = (*RESOURCE_GROUPS, group, "flavors", flavor)
-            yield group, path, queue.quotas[start : start + size]
+            yield group, path, queue.spec_quotas[start : start + size]
             start += size
 
 
