@@ -182,7 +182,9 @@ class _ReportView(APIView):
         if wanted and not clusters:
             raise NotFound("No such cluster.")
         question = resolve_request(parameters, clusters)
-        report_periods = (ReportPeriod(access, cluster, question) for cluster in clusters)
+        report_periods = (
+            ReportPeriod(access, cluster, question, is_alone=bool(wanted)) for cluster in clusters
+        )
         reports = [self.build_report(period) for period in report_periods]
         periods = PeriodSerializer([report.period for report in reports], many=True).data
         if isinstance(request.accepted_renderer, CsvRenderer):

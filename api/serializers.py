@@ -169,7 +169,15 @@ class CohortSerializer(_QueueSerializer):
     implicit = BooleanField(source="record.implicit", help_text="It is named, but has no object.")
 
 
+class WorkerSerializer(Serializer):
+    name = CharField(help_text="The manager's name for the worker cluster.")
+    connected = BooleanField(source="is_connected", allow_null=True)
+    reason = OptionalText(help_text="Why it is not connected.")
+
+
 class ClusterQueueSerializer(_QueueSerializer):
+    dispatches = BooleanField(help_text="Its workloads hold quota here, but run on its workers.")
+    workers = WorkerSerializer(many=True)
     cohort = OptionalText(source="parent")
     stop_policy = OptionalText()
     reported = ReportedSerializer(source="record.reported", help_text="The scheduler's own status.")
@@ -190,6 +198,18 @@ class JobSerializer(Serializer):
 class GangSerializer(Serializer):
     started = IntegerField(help_text="Pods that run or have succeeded.")
     needed = IntegerField(help_text="The PodGroup's minMember.")
+
+
+class LinkedWorkloadSerializer(Serializer):
+    url = ObjectUrl()
+    cluster = CharField(source="cluster.name")
+    state = serializers.ChoiceField(WORKLOAD_STATES)
+    stale = BooleanField(source="is_outdated", help_text="That cluster's data is old.")
+
+
+class WorkloadCopySerializer(LinkedWorkloadSerializer):
+    cause = OptionalText()
+    blocked = BooleanField(source="is_blocked")
 
 
 class WorkloadSerializer(ObjectSerializer):
@@ -217,6 +237,10 @@ class WorkloadSerializer(ObjectSerializer):
     pod_group = OptionalText(source="progress.member_of")
     occupies_queue = BooleanField(source="is_occupying", help_text="It keeps a queue Closing.")
     evictions = DictField(source="progress.evictions", child=IntegerField(), help_text="By reason.")
+    worker_cluster = OptionalText(help_text="MultiKueue's name for the worker that has taken it.")
+    nominated_workers = texts("While it waits for a worker, those that are offered a copy.")
+    copies = WorkloadCopySerializer(many=True, help_text="On the workers that you may see.")
+    manager = LinkedWorkloadSerializer(allow_null=True, help_text="What it is a worker's copy of.")
     created_at = time()
     reserved_at = time()
     admitted_at = time()

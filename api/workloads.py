@@ -5,6 +5,7 @@ from http import HTTPStatus
 from typing import Any
 
 from django.db.models import QuerySet
+from django_filters.utils import translate_validation
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.decorators import api_view, permission_classes
@@ -32,6 +33,10 @@ from dashboard.queries.queues.first_workloads import load_workloads
 from dashboard.queries.routes import object_url
 from dashboard.queries.workloads import explanations
 from dashboard.queries.workloads.pending_queues import attach_causes_and_positions
+from dashboard.queries.workloads.worker_explanations import (
+    disconnection_warning,
+    explain_with_workers,
+)
 
 
 class ReferenceSerializer(Serializer):
@@ -147,6 +152,10 @@ class WorkloadDetailSerializer(WorkloadSerializer):
         help_text="When its pending admission check expects to pass, if that says so.",
     )
     timeline = StageSerializer(source="stages", many=True)
+    worker_warning = SerializerMethodField(help_text="Which of its workers are disconnected.")
+
+    def get_worker_warning(self, workload: Workload) -> str | None:
+        return disconnection_warning(workload) or None
 
     def get_plain_text(self, workload: Any) -> str | None:
         link = self.context["request"].build_absolute_uri(object_url(workload))
@@ -163,6 +172,13 @@ class WorkloadsViewSet(TimeTravelViewSet):
     def visible_rows(self) -> QuerySet[Workload]:
         return self.access.workloads().order_by("pk")
 
+    def filter_queryset(self, _: Any) -> Any:
+        """Filter with the user's rights, which decide whose copies and causes count."""
+        filters = WorkloadFilters(self.request.query_params, self.access)
+        if not filters.is_valid():
+            raise translate_validation(filters.errors)
+        return filters.qs
+
     def paginate_queryset(self, queryset: Any) -> Any:
         """Sort and page narrow rows, and only then load the page's workloads in full."""
         page = super().paginate_queryset(queryset.only("cluster"))
@@ -174,11 +190,12 @@ class WorkloadsViewSet(TimeTravelViewSet):
     def complete(self, rows: Sequence[Any]) -> None:
         if self.action == "retrieve":
             for row in rows:
-                row.explanation = explanations.explain(self.access, row)
+                row.explanation = explain_with_workers(self.access, row)
                 row.stages = explanations.timeline(self.access, row)
                 row.message = explanations.scheduler_message(self.access, row)
         else:
             attach_causes_and_positions(rows, local_too=True)
+            self.access.links.attach(rows)
 
 
 class FitRequestSerializer(StrictSerializer):
@@ -374,6 +391,7 @@ class JobsView(APIView):
         search = find_job(access, namespace, name, request.query_params.get("cluster", ""))
         if workload := search.workload:
             attach_causes_and_positions([workload], local_too=True)
+            access.links.attach([workload])
             job = {
                 "cluster": workload.cluster.name,
                 "namespace": workload.namespace,

@@ -9,18 +9,24 @@ from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from django.db.models import Count, OuterRef, Q, QuerySet, Subquery, Value
+from django.db.models import Case, Count, OuterRef, Q, QuerySet, Subquery, Value, When
 from django.db.models.functions import Greatest, Least
 from msgspec import json
 from msgspec.structs import replace
 
+from dashboard.domain.dispatch import NO_WORKER_YET
 from dashboard.domain.history import series, usage
 from dashboard.domain.history.series import MICRO, ObservedTime, StatsChange, from_epoch, to_epoch
 from dashboard.domain.history.usage import HoldingPeriod, NamespaceLabelChange, UsageScope, milli
 from dashboard.domain.queues import FlavorResource, Level, QueuePath
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.stats import QueueStats, ResourceUsage
-from dashboard.domain.workloads import HOLDING_STATES, WorkloadResources, WorkloadState
+from dashboard.domain.workloads import (
+    HOLDING_STATES,
+    WorkloadProgress,
+    WorkloadResources,
+    WorkloadState,
+)
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models.clusters import Cluster, Installation
 from dashboard.models.fields import Epoch, as_stored, as_text
@@ -139,14 +145,23 @@ def _read_holdings(installation: Installation, start: int, end: int) -> Iterator
     def held_by_one(stored: str, state: str) -> dict[FlavorResource, int]:
         return _held_thousandths(json.decode(stored, type=WorkloadResources), state)
 
-    columns = as_text("resources"), "state", "cluster_queue", "namespace", "local_queue"
+    @cache
+    def worker_of(stored: str | None) -> str:
+        progress = json.decode(stored or "{}", type=WorkloadProgress)
+        dispatch = installation.setup.dispatch
+        is_dispatched = progress.nominated_workers or dispatch.dispatches(progress.checks)
+        return progress.worker_cluster or (NO_WORKER_YET if is_dispatched else "")
+
+    if_checked = Case(When(has_admission_checks=True, then=as_text("progress")))
+    columns = as_text("resources"), if_checked, "state", "cluster_queue", "namespace", "local_queue"
     selects = (rows.values_list(*span, *columns) for rows, *span in sources)
     current, earlier = (rows.annotate(size=Count("*")) for rows in selects)
     # This is one statement, or a row that a poll moves in between would count twice.
     both = current.union(earlier, all=True)
-    for since, ended, resources, state, queue, *local_queue, size in both:
+    for since, ended, resources, progress, state, queue, namespace, local_queue, size in both:
         held = {key: amount * size for key, amount in held_by_one(resources, state).items()}
-        yield HoldingPeriod(since // MICRO, ended // MICRO, queue, tuple(local_queue), held)
+        holder = namespace, local_queue, worker_of(progress)
+        yield HoldingPeriod(since // MICRO, ended // MICRO, queue, holder, held)
 
 
 def _held_thousandths(resources: WorkloadResources, state: str) -> dict[FlavorResource, int]:

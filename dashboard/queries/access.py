@@ -36,6 +36,7 @@ from dashboard.models.clusters import ClusterObject
 from dashboard.queries import rbac
 from dashboard.queries.namespaces import granted_namespaces
 from dashboard.queries.queue_index import QueueIndex, hierarchy_above, queue_index
+from dashboard.queries.workloads.links import WorkloadLinks
 
 Row = TypeVar("Row", bound=ClusterObject)
 
@@ -229,6 +230,11 @@ class Access:
 
     def workloads(self) -> QuerySet[Workload]:
         return self._visible_rows(Workload)
+
+    @cached_property
+    def links(self) -> WorkloadLinks:
+        """Return the links between managers' workloads and their copies, if both are visible."""
+        return WorkloadLinks(self.visible_clusters, self.workloads)
 
     def workloads_to_count(self, installation: Installation) -> QuerySet[Workload]:
         """Return workloads for counting by state. Count only states that no deleted one has."""

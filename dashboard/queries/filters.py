@@ -1,6 +1,6 @@
 """Filters, searches and sorts lists. A page and its endpoint share one filter set."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,13 +11,13 @@ from django.db.models.lookups import IContains
 
 from dashboard.domain.findings import Severity
 from dashboard.domain.history.queue_settings import SettingTopic
-from dashboard.domain.pending_queues import NO_CAUSES
+from dashboard.domain.pending_queues import NO_CAUSES, PendingCause
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import ActionOutcome, Cluster, Finding, Installation, PendingQueue, Workload
 from dashboard.models.fields import Bytewise
 from dashboard.models.findings import FindingStatus
-from dashboard.queries.access import any_of
+from dashboard.queries.access import Access, any_of
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
 from dashboard.queries.times import RangeParameters
@@ -145,10 +145,6 @@ class LocalQueueFilters(QueueFilters):
     )
 
 
-def _is_blocked() -> Q:
-    return with_pending_cause(lambda pending: pending.is_blocked, PendingQueue.objects.all())
-
-
 class WorkloadFilters(_ObjectFilters):
     namespace = filters.CharFilter()
     uid = filters.CharFilter()
@@ -172,7 +168,8 @@ class WorkloadFilters(_ObjectFilters):
         Workload.occupying, "Its PodGroup exists, and so keeps a queue Closing."
     )
     cause = filters.ChoiceFilter(method="has_cause", **choice_options(CAUSES))
-    blocked = ConditionFilter(_is_blocked)
+    blocked = filters.BooleanFilter(method="is_blocked")
+    worker_cluster = filters.CharFilter(help_text="The manager's name for it.")
     position = IntegerFilter(method="has_position")
     attention = filters.ChoiceFilter(method="needs_attention", **choice_options(Concern))
     search = Search(
@@ -187,15 +184,41 @@ class WorkloadFilters(_ObjectFilters):
         **_CLUSTER,
     )
 
+    def __init__(self, query: Mapping[str, Any], access: Access) -> None:
+        super().__init__(query, access.workloads().order_by("pk"))
+        self.links = access.links
+
+    def filter_queryset(self, workloads: Rows) -> Rows:
+        """Apply the filters. Unless they ask for one cluster's copy, list each job once."""
+        given = self.form.cleaned_data
+        if not (given.get("cluster") or given.get("uid") or given.get("position")):
+            # A worker's queue or flavor may have another name than the manager's.
+            in_same_place = Q()
+            if given.get("cluster_queue"):
+                in_same_place &= Q(cluster_queue=given["cluster_queue"])
+            if given.get("flavor"):
+                in_same_place &= Workload.holds_quota_on(given["flavor"])
+            workloads = self.links.without_copies(workloads, in_same_place)
+        rows: Rows = super().filter_queryset(workloads)
+        return rows
+
     def has_cause(self, workloads: Rows, _: str, cause: str) -> Rows:
-        queues = PendingQueue.objects.all()
-        return workloads.filter(with_pending_cause(lambda pending: pending.cause == cause, queues))
+        return workloads.filter(self._with_cause(lambda pending: pending.cause == cause))
+
+    def is_blocked(self, workloads: Rows, _: str, is_wanted: bool) -> Rows:
+        blocked = self._with_cause(lambda pending: pending.is_blocked)
+        return workloads.filter(blocked if is_wanted else ~blocked)
+
+    def _with_cause(self, is_wanted: Callable[[PendingCause], bool]) -> Q:
+        by_own_cause = with_pending_cause(is_wanted, PendingQueue.objects.all())
+        return self.links.with_worker_causes(by_own_cause, is_wanted)
 
     def has_position(self, workloads: Rows, _: str, position: int) -> Rows:
         return workloads.filter(at_position(workloads, position))
 
     def needs_attention(self, workloads: Rows, _: str, concern: str) -> Rows:
-        conditions = (with_concern(concern, installation) for installation in _installations())
+        installations = _installations()
+        conditions = (with_concern(concern, installed, self.links) for installed in installations)
         return workloads.filter(any_of(conditions))
 
     def holds(self, workloads: Rows, _: str, flavor: str) -> Rows:

@@ -141,6 +141,7 @@ def _search_workloads(access: Access, words: str) -> Matches:
     def load(pks: list[int]) -> list[Workload]:
         rows = load_workloads(access, pks)
         attach_causes_and_positions(rows)
+        access.links.attach(rows)
         return rows
 
     *prefix, name = _split(words)
@@ -153,7 +154,7 @@ def _search_workloads(access: Access, words: str) -> Matches:
     )
     ended_penalty = Case(When(state__in=ENDED_STATES, then=1), default=0)
     # One scan, in the order of an index, both counts and ranks the matches.
-    matching = WorkloadFilters({"search": words}, access.workloads()).qs
+    matching = WorkloadFilters({"search": words}, access).qs
     newest = matching.order_by(F("created_at").desc(nulls_last=True), "pk")
     return Matches(newest.values_list("pk", name_rank + ended_penalty), load)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, SupportsFloat
 
 from django.conf import settings
@@ -32,6 +32,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.consistency import read_transaction
 from dashboard.queries.queues.quotas import attach_quotas
+from dashboard.queries.workloads.links import WorkloadLinks
 
 
 class RefuseFormsMiddleware(MiddlewareMixin):
@@ -114,8 +115,12 @@ WAITING = MetricFamily("waiting_workloads", _WAITING_HELP, _CAUSE)
 _OLDEST_HELP = "Of a queue's pending and reserved workloads, at the last poll."
 OLDEST = MetricFamily("oldest_wait_seconds", _OLDEST_HELP, _QUEUE)
 FINDINGS = MetricFamily("findings", "Open ones, less the silenced.", ("scheduler", "severity"))
+_DISPATCHES_HELP = "1 for a queue whose workloads run on worker clusters, which count their use."
+DISPATCHES = MetricFamily("queue_dispatches", _DISPATCHES_HELP, _QUEUE)
+_CONNECTED_HELP = "1 if the manager is connected to this worker cluster."
+CONNECTED = MetricFamily("worker_connected", _CONNECTED_HELP, ("scheduler", "worker"))
 FAMILIES = [AGE, STALE, FAILING, DURATION, POLLS, ERRORS, OVERDUE]
-FAMILIES += [AVAILABLE, LENT, WAITING, OLDEST, FINDINGS]
+FAMILIES += [AVAILABLE, LENT, DISPATCHES, CONNECTED, WAITING, OLDEST, FINDINGS]
 
 Sample = tuple[MetricFamily, Sequence[str], SupportsFloat | None]
 
@@ -127,14 +132,16 @@ class ClusterCollector(NamedTuple):
 
     def collect(self) -> Iterable[Metric]:
         metrics = {family: family.new_metric() for family in FAMILIES}
+        workloads = Workload.objects.filter(cluster__in=self.clusters)
+        links = WorkloadLinks(self.clusters, workloads.all)
         for cluster in self.clusters:
-            for family, labels, value in _samples(cluster):
+            for family, labels, value in _samples(cluster, links):
                 if value is not None:
                     metrics[family].add_metric([cluster.name, *labels], float(value))
         return metrics.values()
 
 
-def _samples(cluster: Cluster) -> Iterator[Sample]:
+def _samples(cluster: Cluster, links: WorkloadLinks) -> Iterator[Sample]:
     if cluster.polled_at:
         yield AGE, (), (clock.now() - cluster.polled_at).total_seconds()
     if not cluster.is_dump:
@@ -146,7 +153,7 @@ def _samples(cluster: Cluster) -> Iterator[Sample]:
         upcoming = models.AuditEntry.objects.filter(is_upcoming(), cluster=cluster)
         yield OVERDUE, (), sum(1 for entry in upcoming if entry.is_overdue)
     for installation in cluster.installations:
-        for read in (_quota_samples, _wait_samples, _finding_samples):
+        for read in (_quota_samples, partial(_wait_samples, links), _finding_samples):
             for family, labels, value in read(installation):
                 yield family, (installation.adapter.name, *labels), value
 
@@ -156,15 +163,21 @@ def _quota_samples(installation: Installation) -> Iterator[Sample]:
     for queue in queues:
         queue.cluster = installation.cluster
     attach_quotas(queues)
+    for worker in installation.setup.dispatch.workers.values():
+        yield CONNECTED, (worker.name,), worker.is_connected
     for queue in queues:
+        if queue.dispatches:
+            yield DISPATCHES, (queue.name,), 1
         for row in queue.quotas:
             labels = queue.level, queue.name, row.flavor or "", row.resource
             yield AVAILABLE, labels, row.available
             yield LENT, labels, row.lent
 
 
-def _wait_samples(installation: Installation) -> Iterator[Sample]:
-    """Yield pending counts and oldest waits. Unknown queues share one label, to bound series."""
+def _wait_samples(links: WorkloadLinks, installation: Installation) -> Iterator[Sample]:
+    """Yield pending counts and oldest waits. Unknown queues share one label, to bound series.
+
+    A job that waits for a worker is counted on its manager alone, with its worker's cause."""
     scope, polled_at = installation.columns, installation.cluster.polled_at
     if not (installation.knows_workloads and polled_at):
         return
@@ -173,11 +186,12 @@ def _wait_samples(installation: Installation) -> Iterator[Sample]:
     names = queues.values_list("name", flat=True) if installation.knows_queues else tallies_by_queue
     label_by_queue = {name: name for name in names}
     counts: Counter[tuple[str, str, str]] = Counter()
-    for name, tallies in tallies_by_queue.items():
-        for tally in tallies:
-            blocked = str(tally.is_blocked).lower()
-            counts[label_by_queue.get(name, ""), tally.cause, blocked] += tally.size
-    yield from ((WAITING, labels, size) for labels, size in counts.items())
+    stored = [(name, tally) for name, tallies in tallies_by_queue.items() for tally in tallies]
+    corrections = links.tally_corrections(installation) + links.tallies_of_copies(installation)
+    for name, tally in stored + corrections:
+        blocked = str(tally.is_blocked).lower()
+        counts[label_by_queue.get(name, ""), tally.cause, blocked] += tally.size
+    yield from ((WAITING, labels, size) for labels, size in counts.items() if size > 0)
     states = set(UNSTARTED_STATES) - {WorkloadState.INACTIVE}
     waiting = Workload.objects.filter(**scope, state__in=states).exclude(waiting_since=None)
     oldest = waiting.values_list("cluster_queue").annotate(first=Min("waiting_since"))

@@ -241,7 +241,7 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         context["sharers"] = shares.members if request.GET.get("shares") else shares.at_the_ends
     link = partial(workloads_link, queue.installation, **first_workloads.workload_filter(queue))
     causes = context["causes"] = []
-    for tally in attention.waiting_by_cause(queue):
+    for tally in attention.waiting_by_cause(access, queue):
         url = link(cause=tally.cause, blocked=str(tally.is_blocked).lower())
         causes.append((tally, "" if queue.level == Level.COHORT else url))
     if queue.level != Level.LOCAL_QUEUE:

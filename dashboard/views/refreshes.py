@@ -54,7 +54,8 @@ def _request_key(request: HttpRequest, access: Access) -> str:
 
 def new_etag(request: HttpRequest, access: Access, cluster: Cluster | None) -> str:
     """Return the ETag of a page about one cluster or about all, or "" while its data changes."""
-    return _etag(request, access, int(time.time()), cluster.pk if cluster else _ALL_CLUSTERS)
+    cluster_id = cluster.pk if cluster and not access.links.spans_clusters else _ALL_CLUSTERS
+    return _etag(request, access, int(time.time()), cluster_id)
 
 
 def _is_fresh(etag: str, request: HttpRequest, access: Access) -> bool:

@@ -28,6 +28,10 @@ from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.queries.routes import object_url, route_filter
 from dashboard.queries.workloads import explanations, pending_queues
 from dashboard.queries.workloads.explanations import Explanation
+from dashboard.queries.workloads.worker_explanations import (
+    disconnection_warning,
+    explain_with_workers,
+)
 from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.views.actions.buttons import resume_shortcuts, shortcuts, toolbar
@@ -71,7 +75,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     """Show one page of the filtered workloads, with a count for each state."""
     query = request.GET.copy()
     query["ordering"] = ordering = query.get("ordering") or _NEWEST_FIRST
-    filters = WorkloadFilters(query, access.workloads())
+    filters = WorkloadFilters(query, access)
     is_valid = filters.is_valid()
     matching = filters.qs
     clusters = requested_clusters(request, access)
@@ -86,7 +90,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     in_any_state = matching.order_by()
     if query.getlist("state"):
         any_state = _changed_query(query, state=[], ordering=[])
-        in_any_state = WorkloadFilters(any_state, access.workloads()).qs
+        in_any_state = WorkloadFilters(any_state, access).qs.order_by()
     if query.get("search"):
         matches = dict(in_any_state.values_list("pk", "state"))
         counts: Mapping[str, int] = Counter(matches.values())
@@ -104,6 +108,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         pks = matching.values_list("pk", flat=True)[start : start + size]
         page.object_list = load_workloads(access, list(pks))
         pending_queues.attach_causes_and_positions(page)
+        access.links.attach(page)
     installations = (installation for cluster in clusters for installation in cluster.installations)
     is_known = not clusters or any(installation.knows_workloads for installation in installations)
     context = {
@@ -228,8 +233,13 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "audit": recent_actions(access, workload),
         "message": explanations.scheduler_message(access, workload),
         "stages": explanations.timeline(access, workload),
+        "disconnection": disconnection_warning(workload),
     }
-    if explanation := explanations.explain(access, workload):
+    if explanation := explain_with_workers(access, workload):
+        if copy := workload.explained_by:
+            context["message"] = explanations.scheduler_message(access, copy)
+        # More of the manager's quota would not help a job that waits on a worker.
+        available_here = None if copy else explanation.available_now
         causes = [obstacle.cause for obstacle in explanation.obstacles if obstacle.blocks]
         is_only_paused = causes and all(cause.is_pause for cause in causes)
         context["resumes"] = next_resumption(parents, temporary.holds) if is_only_paused else None
@@ -239,13 +249,13 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
             buttons = context["shortcuts"] = []
             for parent in parents:
                 buttons += resume_shortcuts(access, parent, temporary)
-            if queue and (bottleneck := explanation.available_now):
+            if queue and (bottleneck := available_here):
                 flavor_resource = f"{bottleneck.flavors[0] or ''}:{bottleneck.resource}"
                 buttons += shortcuts(access, queue, SetQuota, quota=flavor_resource)
         context["explanation"] = explanation
         link = request.build_absolute_uri(object_url(workload))
         context["plain_text"] = explanations.as_plain_text(workload, explanation, link)
-        if named_queue and named_queue.level != Level.COHORT:
+        if named_queue and named_queue.level != Level.COHORT and not copy:
             context["room"] = explanation.available_now
             context["fit_link"] = fit_link(workload, named_queue, explanation)
             context["smaller_link"] = smaller_link(workload, named_queue, explanation)

@@ -31,7 +31,7 @@ def dimension_ids(
     ids: dict[UsageScope, int] = {}
     rows = UsageDimension.objects.filter(cluster=installation.cluster)
     for batch in batched(set(usage_scopes)):
-        encoded = {json.encode([installation.adapter.name, scope]): scope for scope in batch}
+        encoded = {_identity(installation, scope): scope for scope in batch}
         by_digest = {blake2b(text, digest_size=16).hexdigest(): encoded[text] for text in encoded}
         stored = dict(rows.filter(digest__in=by_digest).values_list("digest", "pk"))
         if lacking := by_digest.keys() - stored.keys():
@@ -44,6 +44,12 @@ def dimension_ids(
             stored.update(rows.filter(digest__in=lacking).values_list("digest", "pk"))
         ids |= {by_digest[digest]: pk for digest, pk in stored.items()}
     return ids
+
+
+def _identity(installation: Installation, scope: UsageScope) -> bytes:
+    """Encode a scope for its digest, which stored dimensions have without a worker and origin."""
+    fields = scope if scope.worker or scope.origin else scope[:-2]
+    return json.encode([installation.adapter.name, fields])
 
 
 class _WorkloadEnd(NamedTuple):
@@ -64,6 +70,7 @@ class EventRow(Struct, gc=False):
     """Holds the row of a wait or an ending. Its first value, the dimension, is set later."""
 
     route: QueuePath
+    origin: str
     is_wait: bool
     row: Row
 
@@ -93,10 +100,13 @@ class WaitLog:
             return
         routes = {route: completed.get(route, route) for route in {event.route for event in events}}
         usage_scopes = scopes_for(self._scope, set(routes.values()), self._scope.at)
-        dimensions = dimension_ids(self._scope, usage_scopes.values())
-        dimension_of = {route: dimensions[usage_scopes[whole]] for route, whole in routes.items()}
-        for event in events:
-            event.row[0] = dimension_of[event.route]  # The first column is `dimension_id`.
+        scope_of = {
+            (route, origin): usage_scopes[routes[route]]._replace(origin=origin)
+            for route, origin in {(event.route, event.origin) for event in events}
+        }
+        dimensions = dimension_ids(self._scope, scope_of.values())
+        for event in events:  # The first column is `dimension_id`.
+            event.row[0] = dimensions[scope_of[event.route, event.origin]]
         self._waits.insert([event.row for event in events if event.is_wait])
         self._endings.insert([event.row for event in events if not event.is_wait])
 
@@ -105,12 +115,14 @@ class WaitLog:
             span = span_columns(self._scope.cluster.pk, micros(event.since), micros(event.until))
             size = waits.SizeClass.of(record.resources)
             values = None, *span.values(), event.has_started, record.priority, *size
-            return EventRow(record.queue_path, True, self._waits.row(values))
+            return EventRow(
+                record.queue_path, record.progress.origin, True, self._waits.row(values)
+            )
         is_eviction = isinstance(event, waits.Eviction)
         lost = _lost_seconds(event, record) if isinstance(event, waits.Eviction) else None
         reason = storable(event[1], 200)  # An eviction's reason, or an end's label.
         row = self._endings.row((None, micros(event.at), is_eviction, reason, lost))
-        return EventRow(record.queue_path, False, row)
+        return EventRow(record.queue_path, record.progress.origin, False, row)
 
 
 def _reconcile_events(

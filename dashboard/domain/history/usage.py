@@ -19,8 +19,9 @@ FRACTION_SCALE = 10**9  # Fractions are stored as integers, multiplied by this.
 WaitCounters = tuple[int, int]
 _MILLI = 1000
 
-LocalQueueName = tuple[str, str]  # A namespace and the name of a local queue in it.
-_UNATTRIBUTED = ("", "")
+# These are a namespace, the name of a local queue in it, and the `worker` of `UsageScope`.
+QuotaHolder = tuple[str, str, str]
+_UNATTRIBUTED = ("", "", "")
 QueueNames = Mapping[int, str]  # By the queue's primary key.
 QuotaRoot = Callable[[Hierarchy, QueueKey], QueueKey | None]
 
@@ -103,6 +104,9 @@ class UsageScope(NamedTuple):
     namespace: str = ""
     local_queue: str = ""
     labels: str = ""  # The namespace's labels, as JSON.
+    # A manager's usage has the worker cluster that it was dispatched to, or `NO_WORKER_YET`.
+    worker: str = ""
+    origin: str = ""  # The waits and endings of a worker's copies have their origin.
 
 
 class UsageSums(NamedTuple):
@@ -125,7 +129,7 @@ class HoldingPeriod(NamedTuple):
     start: int
     end: int
     cluster_queue: str
-    local_queue: LocalQueueName
+    holder: QuotaHolder
     weights: dict[FlavorResource, int]  # The queue's usage is split in proportion to these.
 
 
@@ -210,7 +214,7 @@ class _UsageAccumulator:
         self._entries: dict[int, _QueueEntry] = {}
         self._by_name: dict[str, _QueueEntry] = {}  # The queues that can hold workloads.
         # These are by cluster queue, then by flavor and resource.
-        self._weights: defaultdict[str, defaultdict[FlavorResource, dict[LocalQueueName, int]]]
+        self._weights: defaultdict[str, defaultdict[FlavorResource, dict[QuotaHolder, int]]]
         self._weights = defaultdict(lambda: defaultdict(dict))
         self._labels: dict[str, str] = {}
         self._demands: defaultdict[FlavorResource, _DemandMeter] = defaultdict(_DemandMeter)
@@ -249,8 +253,8 @@ class _UsageAccumulator:
             self._accrue(entry)
         for flavor_resource, weight in holding.weights.items():
             weights = self._weights[holding.cluster_queue][flavor_resource]
-            if remaining := weights.pop(holding.local_queue, 0) + sign * weight:
-                weights[holding.local_queue] = remaining
+            if remaining := weights.pop(holding.holder, 0) + sign * weight:
+                weights[holding.holder] = remaining
 
     def relabel(self, change: NamespaceLabelChange) -> None:
         """Add the usage so far under the namespace's old labels, then switch to the new ones."""
@@ -333,10 +337,11 @@ class _UsageAccumulator:
         no_quota = seconds if is_cohort or usage.nominal is None else 0
         weights = self._weights[entry.key.name][key] or {_UNATTRIBUTED: 1}
         remaining = sum(weights.values())
-        for (namespace, local_queue), weight in sorted(weights.items()):
+        for (namespace, local_queue, worker), weight in sorted(weights.items()):
             used_part, borrowed_part = used * weight // remaining, borrowed * weight // remaining
             labels = self._labels.get(namespace, "")
-            scope = UsageScope(entry.stats.parent, entry.key.name, namespace, local_queue, labels)
+            queues = entry.stats.parent, entry.key.name
+            scope = UsageScope(*queues, namespace, local_queue, labels, worker)
             sums = UsageSums(used_part * seconds, borrowed_part * seconds, quota_unknown=no_quota)
             self._add(scope, key, sums)
             used, borrowed = used - used_part, borrowed - borrowed_part

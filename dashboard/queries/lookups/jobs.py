@@ -176,7 +176,9 @@ def find_job(access: Access, namespace: str, name: str, cluster_name: str = "") 
     named = [cluster for cluster in access.visible_clusters if cluster_name in ("", cluster.name)]
     clusters = [cluster for cluster in named if access.sees(cluster, namespace)]
     workloads = access.workloads().filter(cluster__in=clusters, namespace=namespace)
-    stored = _find_stored(workloads, name)
+    stored = _find_stored(
+        workloads if cluster_name else access.links.without_copies(workloads), name
+    )
     is_valid = is_object_name(namespace) and is_object_name(name)
     if (stored and not stored.deleted_at) or not is_valid:
         return JobSearch(stored)

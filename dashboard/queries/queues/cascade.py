@@ -347,6 +347,7 @@ def _first_workloads(
         pks += in_state.values_list("pk", flat=True)[:MAX_WORKLOADS]
     first = load_workloads(access, list(dict.fromkeys(pks)))
     attach_causes_and_positions(first)
+    access.links.attach(first)
     by_queue: defaultdict[WorkloadListFilter, list[Workload]] = defaultdict(list)
     for row in sorted(first, key=lambda row: COUNTED_STATES.index(WorkloadState(row.state))):
         by_queue[WorkloadListFilter(row.namespace, row.local_queue, row.cluster_queue)].append(row)

@@ -68,6 +68,7 @@ def read_first_workloads(access: Access, queue: Queue) -> FirstWorkloads:
     first = list(access.workloads().filter(chosen).order_by("created_at", "uid"))
     first.sort(key=lambda row: front.index(row.pk) if row.pk in front else len(front))
     pending.set_causes_and_positions(first)
+    access.links.attach(first)
     newest = Coalesce("reserved_at", "admitted_at", "created_at")
     holding = workloads.filter(state__in=HOLDING_STATES).order_by(newest.desc(), "uid")
     order = queue.adapter.words.orders.get(pending.record.order.rule, "")

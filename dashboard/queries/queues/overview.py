@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 from django.db.models import Count, Exists, OuterRef, Q
 
-from dashboard.domain.queues import Level, QueueKey, QueueState
+from dashboard.domain.quantity import ZERO, add_into
+from dashboard.domain.queues import (
+    FlavorResource,
+    Level,
+    QueueKey,
+    QueueState,
+    held_by_flavor_resource,
+)
 from dashboard.domain.stats import QueueStats, QuotaRow, WorkloadCounts
 from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Cluster, Installation, Queue, UnreadableObject
@@ -54,12 +61,23 @@ class ClusterSummary:
     not_open: Sequence[tuple[str, int]]  # The number of queues in each state other than open.
     in_a_cohort: int  # The number of workloads that name a queue with children.
     tightest: ResourceAllocation | None
+    counted_elsewhere: int  # So many of its workloads are jobs that another cluster counts.
 
 
 def summarise_clusters(
     access: Access, clusters: Sequence[Cluster]
 ) -> dict[Cluster, list[ClusterSummary]]:
-    """Sum up the workloads, queues and tightest resource of each scheduler of each cluster."""
+    """Sum up the workloads, queues and tightest resource of each scheduler of each cluster.
+
+    A job that is on several of them counts once: on its worker if it runs, else on its manager."""
+    duplicates: defaultdict[tuple[int, str], Counter[str]] = defaultdict(Counter)
+    dispatched: defaultdict[tuple[int, str], dict[FlavorResource, Decimal]] = defaultdict(dict)
+    jobs = access.links.jobs_within(clusters)
+    for duplicate in {row for job in jobs for row in job.duplicates}:
+        duplicates[duplicate.cluster_id, duplicate.scheduler][duplicate.state] += 1
+    for original, _ in jobs:
+        held = held_by_flavor_resource(original.held)
+        add_into(dispatched[original.cluster_id, original.scheduler], held)
     counted = access.workloads().filter(deleted_at=None, state__in=COUNTED_STATES)
     by_state = counted.filter(cluster__in=clusters).values_list("cluster", "scheduler", "state")
     totals = {tuple(key): size for *key, size in by_state.annotate(size=Count("*"))}
@@ -79,7 +97,8 @@ def summarise_clusters(
 
     def summary(installation: Installation) -> ClusterSummary:
         scope = installation.cluster.pk, installation.adapter.name
-        counts = (totals.get((*scope, state), 0) for state in COUNTED_STATES)
+        elsewhere = duplicates[scope]
+        counts = (totals.get((*scope, state), 0) - elsewhere[state] for state in COUNTED_STATES)
         levels = {Level.CLUSTER_QUEUE, *installation.adapter.named_levels} - {Level.LOCAL_QUEUE}
         not_open: Counter[str] = Counter()
         for _, state, size in queue_counts[scope]:
@@ -87,7 +106,12 @@ def summarise_clusters(
                 not_open[state] += size
         queues = sum(size for level, _, size in queue_counts[scope] if level in levels)
         allocations = (
-            ResourceAllocation(scope[1], row.flavor, row.resource, row.allocated, row.maximum)
+            ResourceAllocation(
+                scope[1],
+                *row.flavor_resource,
+                max(ZERO, row.allocated - dispatched[scope].get(row.flavor_resource, ZERO)),
+                row.maximum,
+            )
             for row in installation.adapter.totals(stats[scope], installation.setup)
             if row.allocated is not None and row.maximum
         )
@@ -98,6 +122,7 @@ def summarise_clusters(
             not_open=not_open.most_common(),
             in_a_cohort=access.workloads().filter(in_a_cohort([installation])).count(),
             tightest=most_allocated(allocations),
+            counted_elsewhere=sum(elsewhere[state] for state in COUNTED_STATES),
         )
 
     return {cluster: list(map(summary, cluster.installations)) for cluster in clusters}

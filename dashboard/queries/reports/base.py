@@ -144,8 +144,12 @@ def resolve_request(asked: Mapping[str, Any], clusters: Sequence[Cluster]) -> Re
 class ReportPeriod:
     """Holds a report's period on one cluster: what was observed, and what the user sees of it."""
 
-    def __init__(self, access: Access, cluster: Cluster, question: ReportRequest) -> None:
+    def __init__(
+        self, access: Access, cluster: Cluster, question: ReportRequest, *, is_alone: bool = True
+    ) -> None:
+        """Prepare the period. Unless it `is_alone`, the report covers all visible clusters."""
         self.access, self.cluster, self.question = access, cluster, question
+        self.is_alone = is_alone
         self.retention = Retention.of(cluster)
         self.start, self.end = question.start, question.end
         self.notes: list[str] = []
@@ -224,7 +228,23 @@ class ReportPeriod:
 
     @cached_property
     def visible_dimensions(self) -> dict[int, tuple[str, UsageScope]]:
-        return {pk: pair for pk, pair in self.dimensions.items() if self.sees(pair[1])}
+        """Return the dimensions whose waits and endings count, which no other cluster's repeat."""
+        visible = {pk: pair for pk, pair in self.dimensions.items() if self.sees(pair[1])}
+        if self.is_alone:
+            return visible
+        origins = {scope.origin for _, scope in visible.values() if scope.origin}
+        managers = {name: self.access.links.managers_of(self.cluster, name) for name in origins}
+        counted = {
+            pk: (scheduler, scope)
+            for pk, (scheduler, scope) in visible.items()
+            if not any(
+                self.access.sees(manager, scope.namespace)
+                for manager in managers.get(scope.origin, ())
+            )
+        }
+        if len(counted) < len(visible):
+            self.notes.append("Jobs that a manager has dispatched here count on that manager.")
+        return counted
 
     def sees(self, scope: UsageScope) -> bool:
         """Tell whether the user sees this usage.

@@ -6,12 +6,18 @@ from decimal import Decimal
 from itertools import chain
 from typing import NamedTuple
 
+from dashboard.domain.dispatch import NO_WORKER_YET
 from dashboard.domain.history.series import DAY, MICRO, QUARTER_HOUR, round_down, round_up
 from dashboard.domain.history.usage import UsageScope, UsageSums, hours, idle_hours
 from dashboard.domain.quantity import devices_first
 from dashboard.domain.queues import FlavorResource, Level
-from dashboard.models import QueueRevision, UsageDay, history
-from dashboard.models.history_records import ScopeResolver, installations_ever, read_usage
+from dashboard.models import Cluster, QueueRevision, UsageDay, history
+from dashboard.models.history_records import (
+    ScopeResolver,
+    installations_ever,
+    observed_clock,
+    read_usage,
+)
 from dashboard.models.spans import in_force_during
 from dashboard.queries.reports.base import Grouping, Report, ReportPeriod
 
@@ -69,7 +75,7 @@ def _or_unknown(is_incomplete: int, amount: Decimal) -> Decimal | None:
 def usage_report(period: ReportPeriod) -> Report[UsageRow]:
     """Add up each group's use and quota. A guest has used a queue that it does not own."""
     period.widen_to_quarters()
-    usage = _read_usage(period)
+    usage = _without_use_on_workers(period, _read_usage(period, period.kept_start, period.end))
     _add_notes(period, usage)
     owners = _owners(period, usage)
     by_group: defaultdict[_RowKey, UsageSums] = defaultdict(UsageSums)
@@ -178,9 +184,48 @@ def _owners(period: ReportPeriod, usage: dict[_Entry, UsageSums]) -> dict[_Queue
     return owners
 
 
-def _read_usage(period: ReportPeriod) -> dict[_Entry, UsageSums]:
-    """Read the period's usage: whole quarters of an hour from stored sums, the rest in detail."""
-    start, end = period.kept_start, period.end
+def _without_use_on_workers(
+    period: ReportPeriod, usage: dict[_Entry, UsageSums]
+) -> dict[_Entry, UsageSums]:
+    """Take out a manager's reservations, so that each job's use counts once, where it runs.
+
+    A job that runs counts here only for the time in which the user does not see its worker."""
+    kept = {entry: sums for entry, sums in usage.items() if entry[1].worker != NO_WORKER_YET}
+    for name in sorted({scope.worker for _, scope, _ in kept if scope.worker}):
+        if not (worker := period.access.links.worker_named(period.cluster, name)):
+            continue
+        on_worker = {
+            entry
+            for entry in kept
+            if entry[1].worker == name and period.access.sees(worker, entry[1].namespace)
+        }
+        kept = {entry: sums for entry, sums in kept.items() if entry not in on_worker}
+        for start, end in _unobserved_spans(period, worker):
+            for entry, sums in _read_usage(period, start, end).items():
+                if entry in on_worker:
+                    kept[entry] = sums.plus(kept.get(entry, UsageSums()))
+    if any(scope.worker and period.sees(scope) for _, scope, _ in usage):
+        period.notes.append(
+            "Quota that was reserved while a job waited for a worker cluster is no use. A job "
+            "that ran counts on its worker, or here while that cluster was not read."
+        )
+    return kept
+
+
+def _unobserved_spans(period: ReportPeriod, worker: Cluster) -> Iterator[tuple[int, int]]:
+    """Yield the parts of the period for which the worker has no usage of its own."""
+    observed = observed_clock(worker, period.kept_start, period.end).spans
+    bounds = [period.kept_start, *chain.from_iterable(observed), period.end]
+    for start, end in zip(bounds[::2], bounds[1::2], strict=True):
+        # That long ago, only whole quarters of an hour are left.
+        first = round_up(start, QUARTER_HOUR) if start < period.retention.detail_from else start
+        last = round_down(end, QUARTER_HOUR) if end < period.retention.detail_from else end
+        if period.clock.clip(first, last):
+            yield first, last
+
+
+def _read_usage(period: ReportPeriod, start: int, end: int) -> dict[_Entry, UsageSums]:
+    """Read a part of the period: whole quarters of an hour from stored sums, the rest in detail."""
     first = round_up(start, QUARTER_HOUR)
     last = min(round_down(end, QUARTER_HOUR), period.retention.folded_until)
     if first < last:

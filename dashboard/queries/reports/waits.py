@@ -124,6 +124,8 @@ def _open_waits(
             size = SizeClass(wait.has_gpus, wait.size)
             yield scheduler, then, wait.priority, size, max(0, end - wait.since // MICRO)
     visible = period.access.workloads()
+    if not period.is_alone:
+        visible = period.access.links.without_copies(visible)
     waiting = visible.filter(cluster=cluster, deleted_at=None, state__in=QUEUED_STATES)
     columns = "scheduler", "priority", as_text("resources"), "timeline"
     rows = waiting.values_list(*columns, "cluster_queue", "namespace", "local_queue")

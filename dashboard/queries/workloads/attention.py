@@ -8,10 +8,10 @@ from itertools import chain
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from dashboard.domain.pending_queues import NOT_RETRIED, CauseTally
+from dashboard.domain.pending_queues import NOT_RETRIED, CauseTally, PendingCause
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import (
     COUNTED_STATES,
@@ -24,6 +24,7 @@ from dashboard.models import Installation, PendingQueue, Queue, UnreadableObject
 from dashboard.models.queues import is_worrying
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_data_version
+from dashboard.queries.workloads.links import WorkloadLinks
 from dashboard.queries.workloads.pending_queues import with_pending_cause
 
 UNREADY_AFTER = timedelta(minutes=10)
@@ -98,13 +99,20 @@ def long_wait() -> timedelta:
     return timedelta(seconds=settings.LONG_WAIT_SECONDS)
 
 
-def with_concern(concern: str, installation: Installation) -> Q:
+def with_concern(concern: str, installation: Installation, links: WorkloadLinks) -> Q:
     """Select the workloads that have this concern. A blocked one does not count as a long wait."""
     condition = _row_suggests(concern, installation) & Q(**installation.columns)
     if concern == Concern.LONG_WAIT:
         pending_queues = PendingQueue.objects.filter(**installation.columns)
-        condition &= with_pending_cause(lambda cause: not cause.is_blocked, pending_queues)
+        condition &= _could_start(pending_queues, links)
     return condition
+
+
+def _could_start(pending_queues: QuerySet[PendingQueue], links: WorkloadLinks) -> Q:
+    def is_unblocked(cause: PendingCause) -> bool:
+        return not cause.is_blocked
+
+    return links.with_worker_causes(with_pending_cause(is_unblocked, pending_queues), is_unblocked)
 
 
 def _row_suggests(concern: str, installation: Installation) -> Q:
@@ -123,6 +131,7 @@ def count_concerns(access: Access, installation: Installation) -> Concerns:
     worrying, cluster = _worrying_tallies(installation), installation.cluster
     namespaces = worrying if access.sees_all(cluster) else access.member_namespaces(cluster)
     tallies = [tally for namespace in namespaces for tally in worrying.get(namespace, ())]
+    tallies += (tally for _, tally in access.links.tally_corrections(installation))
     workloads = access.workloads_to_count(installation)
     long_waiting = workloads.filter(_row_suggests(Concern.LONG_WAIT, installation))
     could_start = None
@@ -130,8 +139,9 @@ def count_concerns(access: Access, installation: Installation) -> Concerns:
         pending_queues = PendingQueue.objects.filter(**installation.columns)
         if not access.sees_all(cluster):
             pending_queues = pending_queues.filter(name__in=long_waiting.values("cluster_queue"))
-        could_start = with_pending_cause(lambda cause: not cause.is_blocked, pending_queues)
-    evicted = access.workloads().filter(with_concern(Concern.EVICTED_OFTEN, installation))
+        could_start = _could_start(pending_queues, access.links)
+    is_evicted_often = with_concern(Concern.EVICTED_OFTEN, installation, access.links)
+    evicted = access.workloads().filter(is_evicted_often)
     return Concerns(
         _count_by_cause(installation, (tally for tally in tallies if tally.is_blocked)),
         sum(tally.size for tally in tallies if tally.cause == NOT_RETRIED),
@@ -151,7 +161,7 @@ def _worrying_tallies(installation: Installation) -> Mapping[str, Sequence[Cause
     return by_namespace
 
 
-def waiting_by_cause(queue: Queue) -> list[CauseCount]:
+def waiting_by_cause(access: Access, queue: Queue) -> list[CauseCount]:
     """Count the queue's pending workloads by cause, every team's as in its other counts."""
     if queue.level == Level.COHORT:
         sizes = (queue.stats.causes or {}).items()
@@ -160,6 +170,8 @@ def waiting_by_cause(queue: Queue) -> list[CauseCount]:
     name = queue.parent if queue.namespace else queue.name
     pending_queue = PendingQueue.objects.filter(**queue.installation.columns, name=name)
     tallies = pending_queue.values_list("tallies", flat=True).first() or []
+    corrections = access.links.tally_corrections(queue.installation)
+    tallies += (tally for cluster_queue, tally in corrections if cluster_queue == name)
     if queue.namespace:
         names = queue.namespace, queue.name
         tallies = [tally for tally in tallies if (tally.namespace, tally.local_queue) == names]
@@ -174,5 +186,6 @@ def _count_by_cause(installation: Installation, tallies: Iterable[CauseTally]) -
     counts = (
         CauseCount(cause, title(cause), size, is_blocked)
         for (cause, is_blocked), size in sizes.items()
+        if size > 0
     )
     return sorted(counts, key=lambda count: (-count.size, count.cause))

@@ -138,6 +138,12 @@ def attach_causes_and_positions(workloads: Iterable[Workload], *, local_too: boo
     _set_causes_and_positions(waiting, records, ordered, local_queues)
 
 
+def attach_causes(workloads: Iterable[Workload]) -> None:
+    """Set each workload's `pending_cause`, without reading the order of its queue."""
+    waiting = [workload for workload in workloads if workload.state in UNSTARTED_STATES]
+    _set_causes_and_positions(waiting, _read_records(map(_pending_queue_key, waiting)), {}, {})
+
+
 def _set_causes_and_positions(
     workloads: Sequence[Workload], records: _Records, ordered: _Ordered, local_queues: _LocalQueues
 ) -> None:

@@ -1,0 +1,92 @@
+"""Reports and metrics count a MultiKueue job once. In the recording, 8 GPUs are in use."""
+
+from collections import Counter
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from dashboard.collect.history.retention import tidy
+from dashboard.models import Cluster, UsageDay
+from tests.support import builders as b
+from tests.support.multikueue import later, load_as, load_both, of_kind, recorded
+from tests.support.people import signed_in
+
+pytestmark = pytest.mark.also_on_postgresql
+
+
+@pytest.fixture(autouse=True)
+def _hourly_dumps(db, settings):
+    settings.STALE_SECONDS = 2 * 3600
+
+
+def report(client, name, hours=1, **query):
+    period = {"from": later(0).isoformat(), "to": later(hours * 3600).isoformat()}
+    return client.get(f"/api/v1/reports/{name}/", period | query)
+
+
+def gpu_hours(client, hours=1, **query):
+    totals = report(client, "usage", hours, **query).json()["totals"]
+    return {row["cluster"]: row["hours"] for row in totals}
+
+
+def test_use_counts_on_the_worker(admin):
+    load_both()
+    load_both(3600)
+
+    assert gpu_hours(admin) == {"east": 8, "hub": 0}
+    assert gpu_hours(admin, cluster="hub") == {"hub": 0}
+    assert "hub,kueue,fed,default,nvidia.com/gpu,0," in report(admin, "usage", format="csv").text
+    assert gpu_hours(signed_in("ada", "viewer", "hub")) == {"hub": 8}
+
+
+def test_use_counts_on_the_manager_while_the_worker_is_not_read(admin, settings):
+    for hour in range(4):
+        load_as("hub", recorded("manager"), hour * 3600)
+
+    assert gpu_hours(admin, 3) == {"hub": 24}
+
+    for hour in (1, 2):
+        load_as("east", recorded("worker"), hour * 3600)
+
+    assert gpu_hours(admin, 3) == {"east": 8, "hub": 16}
+
+    for cluster in Cluster.objects.all():
+        tidy(cluster)
+
+    assert UsageDay.objects.exists()
+    assert gpu_hours(admin, 3) == {"east": 8, "hub": 16}
+
+
+def test_waits_and_outcomes_across_clusters_count_on_the_manager(admin):
+    load_both()
+    for cluster, name in (("hub", "manager"), ("east", "worker")):
+        objects = recorded(name)
+        finished = b.condition("Finished", True, "Succeeded")
+        finished["lastTransitionTime"] = f"{later(60):%FT%TZ}"
+        of_kind(objects, "Workload")[0]["status"]["conditions"].append(finished)
+        load_as(cluster, objects, 3600)
+
+    def totals(name, field, **query):
+        found = report(admin, name, **{"from": later(-3600).isoformat()}, **query).json()["totals"]
+        return {row["cluster"]: row[field] for row in found}
+
+    assert totals("waits", "started") == {"hub": 1}
+    assert totals("waits", "still_waiting") == {"hub": 2}
+    assert totals("outcomes", "outcomes") == {"hub": {"succeeded": 1}}
+    assert totals("waits", "still_waiting", cluster="east") == {"east": 2}
+    assert totals("outcomes", "outcomes", cluster="east") == {"east": {"succeeded": 1}}
+
+
+def test_a_sum_of_metrics_over_clusters_counts_each_waiting_job_once(client, settings):
+    settings.METRICS_TOKEN = "for-prometheus"
+    load_both()
+
+    scraped = client.get("/metrics", headers={"Authorization": "Bearer for-prometheus"}).text
+
+    sums = Counter()
+    for family in text_string_to_metric_families(scraped):
+        for name, labels, value, *_ in family.samples:
+            sums[name.removeprefix("queuedeck_"), labels["cluster"], labels.get("blocked")] += value
+    waiting = {key[1:]: total for key, total in sums.items() if key[0] == "waiting_workloads"}
+    assert waiting == {("hub", "true"): 1, ("hub", "false"): 1}
+    assert sums["queue_dispatches", "hub", None] == sums["worker_connected", "hub", None] == 1
