@@ -44,6 +44,9 @@ class FindingRecord(NamedTuple):
     is_sure: bool = True  # If False, it may only come from kinds that were listed moments apart.
     queue: str = ""  # For a finding that rests on workloads: the queue that they are in.
     rule: str = ""
+    # The fields whose values it follows from, if not only `path`. `lint` leaves the finding out
+    # while one of them has a placeholder.
+    rests_on: tuple[FieldPath, ...] | None = None
 
     @property
     def field(self) -> str:

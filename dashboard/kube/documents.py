@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -34,6 +34,7 @@ _YAML_TAG = "tag:yaml.org,2002:"
 _TYPED_SCALARS = {_YAML_TAG + name for name in ("null", "bool", "int", "float")}
 # The number of a document in its file, and then the keys and indices that lead to a value in it.
 DocumentPath = tuple[str | int, ...]
+_OnRepeat = Callable[[Any, Any], Any] | None
 
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[][{}]|(?!---)[^][{}\s,:"\ufeff-][^][{}\s,:"]*+')
 _NOT_A_DUMP = "is not the output of `kubectl get -o json` or `-o yaml`"
@@ -86,11 +87,15 @@ def _decode(data: bytearray) -> str:
     return text
 
 
-def parse_documents(text: str, *, is_json: bool | None = None) -> Iterator[Document]:
-    """Parse JSON or YAML. Unless `is_json` says which it is, the start of the text decides."""
+def parse_documents(
+    text: str, *, is_json: bool | None = None, on_repeat: _OnRepeat = None
+) -> Iterator[Document]:
+    """Parse JSON or YAML. Unless `is_json` says which it is, the start of the text decides.
+
+    A repeated key in YAML is refused, unless `on_repeat` makes one value of its two."""
     is_json = bool(_STARTS_AS_JSON.match(text)) if is_json is None else is_json
     try:
-        for content in (_json_documents if is_json else _yaml_documents)(text):
+        for content in _json_documents(text) if is_json else _yaml_documents(text, on_repeat):
             _check_depth(content)
             yield Document(content, is_json)
     except RecursionError as error:
@@ -165,7 +170,7 @@ class _YamlCollection:
     size: int = _BYTES_PER_VALUE  # The bytes that it takes with its aliases expanded.
 
 
-def _yaml_documents(text: str) -> Iterator[Any]:
+def _yaml_documents(text: str, on_repeat: _OnRepeat) -> Iterator[Any]:
     """Build documents from parser events, as PyYAML's loader limits neither aliases nor depth."""
     loader = yaml.CSafeLoader(text)
     stack = [_YamlCollection()]
@@ -184,7 +189,8 @@ def _yaml_documents(text: str) -> Iterator[Any]:
         elif isinstance(event, yaml.CollectionEndEvent):
             ended = stack.pop()
             anchor, size, line = ended.anchor, ended.size, ended.line
-            value = _mapping(ended) if isinstance(event, yaml.MappingEndEvent) else ended.values
+            is_mapping = isinstance(event, yaml.MappingEndEvent)
+            value = _mapping(ended, on_repeat) if is_mapping else ended.values
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
                 problem = f"uses the alias *{event.anchor} before its anchor is complete"
@@ -215,7 +221,7 @@ def _scalar(loader: Any, event: yaml.ScalarEvent) -> Any:
     return event.value
 
 
-def _mapping(node: _YamlCollection) -> dict[str, Any]:
+def _mapping(node: _YamlCollection, on_repeat: _OnRepeat) -> dict[str, Any]:
     """Build a dict from alternating keys and values. Apply `<<` merges, and refuse repeats."""
     mapping: dict[str, Any] = {}
     merged: dict[str, Any] = {}
@@ -227,6 +233,8 @@ def _mapping(node: _YamlCollection) -> dict[str, Any]:
                 if not isinstance(source, dict):
                     raise DumpError("merges something that is not a mapping", line)
                 merged = source | merged
+        elif str(key) in mapping and on_repeat:
+            mapping[str(key)] = on_repeat(mapping[str(key)], value)
         elif str(key) in mapping:
             # Taking the last would silently drop the first of two appended dumps.
             advice = "keep one, or put a line of --- between documents"

@@ -16,7 +16,9 @@ from dashboard.domain.findings import ObjectName
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
-from dashboard.lint.files import File, LintedManifest, Manifests
+from dashboard.lint.files import File
+from dashboard.lint.kustomization import Kustomization, last_value
+from dashboard.lint.manifests import LintedManifest, Manifests
 
 Overlays = set[frozenset[File]]  # Each is a set of overlays that share a base.
 PatchTarget = tuple[str, str]  # A kind and a name. An empty one stands for any.
@@ -29,17 +31,20 @@ class Kustomizations:
     """Tells what the kustomizations among the files include and patch."""
 
     def __init__(self, files: Sequence[File]) -> None:
-        kustomizations = [file for file in files if file.path.stem.lower() == "kustomization"]
+        kustomizations = {file: file.kustomization for file in files if file.kustomization}
         self._by_path = {os.path.realpath(file.path): file for file in files}
         self._by_path |= {os.path.realpath(file.path.parent): file for file in kustomizations}
         self._includes: dict[File, set[File]] = {}
         self.patch_files: set[File] = set()
-        for file in kustomizations:
-            paths = _entries(file, "resources", "bases", "components")
-            self._includes[file] = self._resolve(file, paths)
-            self.patch_files |= self._resolve(file, (patch.get("path") for patch in _patches(file)))
+        self.data_files: set[File] = set()  # Such as a generator's. They need not be YAML.
+        self._targets: dict[File, set[PatchTarget]] = {}
+        for file, kustomization in kustomizations.items():
+            self._includes[file] = self._resolve(file, kustomization.includes)
+            self.patch_files |= self._resolve(file, kustomization.patch_paths)
+            self.data_files |= self._resolve(file, kustomization.other_paths)
+            self._targets[file] = set(self._patch_targets(file, kustomization))
+        self.data_files.difference_update(*self._includes.values())
         self._closures = {file: self._closure(file) for file in kustomizations}
-        self._targets = {file: set(self._patch_targets(file)) for file in kustomizations}
 
     def patched(self, manifests: Manifests) -> set[File]:
         """Return all the files of each kustomization that patches one of these manifests."""
@@ -76,34 +81,34 @@ class Kustomizations:
         absolute = (os.path.realpath(kustomization.path.parent / path) for path in valid)
         return {self._by_path[path] for path in absolute if path in self._by_path}
 
-    def _patch_targets(self, kustomization: File) -> Iterator[PatchTarget]:
-        for patch in _patches(kustomization):
+    def _patch_targets(self, file: File, kustomization: Kustomization) -> Iterator[PatchTarget]:
+        for patch in kustomization.patches:
             if isinstance(target := patch.get("target"), dict):
-                kind, name = (str(target.get(key) or "") for key in ("kind", "name"))
-                yield kind, "" if re.search(r"[*+?\[(|]", name) else name  # It may be a pattern.
+                yield _selected_by(target)
                 continue
-            files = self._resolve(kustomization, [patch.get("path")])
-            bodies = [body for file in files for _, body in file.objects]
-            for body in bodies if files else _parse_inline(patch.get("patch")):
+            texts = [named.text for named in self._resolve(file, [patch.get("path")])]
+            for body in _parse_patch(texts[0] if texts else patch.get("patch")):
                 match body:
                     case {"kind": str(kind), "metadata": {"name": name}}:
                         yield kind, str(name)
+        for entry in kustomization.replacements:
+            files = self._resolve(file, [entry.get("path")])
+            for replacement in (entry, *(body for named in files for _, body in named.objects)):
+                targets = replacement.get("targets")
+                for target in targets if isinstance(targets, list) else ():
+                    if isinstance(target, dict) and isinstance(target.get("select"), dict):
+                        yield _selected_by(target["select"])
 
 
-def _entries(kustomization: File, *keys: str) -> Iterator[Any]:
-    for _, content in kustomization.objects:
-        for key in keys:
-            yield from content[key] if isinstance(content.get(key), list) else ()
+def _selected_by(selector: dict[str, Any]) -> PatchTarget:
+    kind, name = (str(selector.get(key) or "") for key in ("kind", "name"))
+    return kind, "" if re.search(r"[*+?\[(|]", name) else name  # It may be a pattern.
 
 
-def _patches(kustomization: File) -> Iterator[dict[str, Any]]:
-    for patch in _entries(kustomization, "patches", "patchesStrategicMerge", "patchesJson6902"):
-        yield patch if isinstance(patch, dict) else {"path": patch, "patch": patch}
-
-
-def _parse_inline(text: Any) -> list[Any]:
+def _parse_patch(text: Any) -> list[Any]:
     with suppress(DumpError):
-        return [document.content for document in parse_documents(str(text), is_json=False)]
+        documents = parse_documents(str(text), is_json=False, on_repeat=last_value)
+        return [document.content for document in documents]
     return []
 
 

@@ -12,14 +12,15 @@ from collections.abc import Iterator, Sequence
 from io import TextIOWrapper
 
 from dashboard.domain.findings import FindingRecord, Severity, format_severity_counts
-from dashboard.domain.quantity import pluralize
+from dashboard.domain.quantity import join_few, pluralize
 from dashboard.domain.spelling import NameSuggester
-from dashboard.lint.checking import LocatedFinding, check_files
+from dashboard.lint.checking import LintResult, LocatedFinding, check_files
 from dashboard.lint.files import STDIN, File, read_files
 from dashboard.schedulers.readers import READERS, RULES, TITLES
-from dashboard.schedulers.rules import COMMON_RULES
+from dashboard.schedulers.rules import COMMON_RULES, UNREAD_QUEUE
 
 _FLAGS = [reader.rulebook.flag for reader in READERS]
+_PATCH_NOTE = "skipped, as it is a Kustomize patch: check the output of `kustomize build`."
 
 
 def rules_reference() -> Iterator[str]:
@@ -50,7 +51,7 @@ def _text(findings: Sequence[LocatedFinding]) -> Iterator[str]:
 
 
 def _where(finding: FindingRecord) -> str:
-    return ", ".join(filter(None, [str(finding.about), finding.field]))
+    return ", ".join(filter(None, [str(finding.about).rstrip(), finding.field]))
 
 
 def _json(findings: Sequence[LocatedFinding]) -> Iterator[str]:
@@ -94,25 +95,50 @@ def _annotation(level: str, file: str, line: int | None, title: str, message: st
 FORMATS = {"text": _text, "json": _json, "github": _github}
 
 
-def _summary(findings: list[LocatedFinding], sizes: dict[File, int], ignored: int) -> Iterator[str]:
-    """Yield a line for each skipped or empty file, and then the totals."""
-    for file, size in sizes.items():
-        if file.skipped:
-            yield _printable(f"{file.name}: skipped, as it is {file.skipped}.")
-        elif file.is_named and not (size or file.problem):
-            yield _printable(f"{file.name}: no {TITLES} queue objects.")
-    failed = sum(1 for file in sizes if file.problem)
-    failure = f" {pluralize(failed, 'file')} could not be read." if failed else ""
+def _skipped_files(result: LintResult, patches: Sequence[File]) -> Iterator[str]:
+    """Name each patch of a queue, and fold the files that have no queue into one line a kind."""
+    for file in patches:
+        yield f"{file.name}: {_PATCH_NOTE}"
+    with_queues = {file.name for file in patches} | {located.file for located in result.findings}
+    unrelated = [
+        file
+        for file, size in result.sizes.items()
+        if not (size or file.problem or file.name in with_queues)
+    ]
+    if skipped := [file.name for file in unrelated if file.skipped]:
+        count = pluralize(len(skipped), "file")
+        yield f"{count} with no queue object skipped: {join_few(skipped)}."
+    if empty := [file.name for file in unrelated if file.is_named and not file.skipped]:
+        yield f"{join_few(empty)}: no {TITLES} queue objects."
+
+
+def _totals(result: LintResult, shown: Sequence[LocatedFinding]) -> str:
+    """Say how much was checked and found, and how much was not checked."""
+    sizes, gaps = result.sizes, ""
+    if result.unchecked:
+        gaps += f" {pluralize(len(result.unchecked), 'object')} could not be checked."
+    if failed := sum(1 for file in sizes if file.problem):
+        gaps += f" {pluralize(failed, 'file')} could not be read."
+    if unread := [file.name for file in sizes if file.sightings]:
+        gaps += f" Queues were left unread in {join_few(unread)}."
     if not (objects := sum(sizes.values())):
-        read = len(sizes) - failed
-        why = f": no queue objects in {pluralize(read, 'file')}" if read or not failed else ""
-        yield f"Nothing was checked{why}.{failure}"
-        return
-    severities = filter(None, (located.finding.severity for located in findings))
-    counts = format_severity_counts(Counter(severities))
-    result = (counts or "no findings") + (f" ({ignored:,} ignored)" if ignored else "")
+        why = "" if gaps else f": no queue objects in {pluralize(len(sizes), 'file')}"
+        return f"Nothing was checked{why}.{gaps}"
+    severities = filter(None, (located.finding.severity for located in shown))
+    counts = format_severity_counts(Counter(severities)) or "no findings"
+    if ignored := len(result.findings) - len(shown):
+        counts += f" ({ignored:,} ignored)"
     files = pluralize(sum(1 for size in sizes.values() if size), "file")
-    yield f"Checked {pluralize(objects, 'object')} in {files}: {result}.{failure}"
+    return f"Checked {pluralize(objects, 'object')} in {files}: {counts}.{gaps}"
+
+
+def _exit_status(result: LintResult, shown: Sequence[LocatedFinding], ignored: list[str]) -> int:
+    has_unread_file = any(file.problem for file in result.sizes)
+    if has_unread_file or any(located.finding.rule == UNREAD_QUEUE.name for located in shown):
+        return 2
+    if any(located.finding.severity == Severity.ERROR for located in shown):
+        return 1
+    return 2 if any(fault.rule not in ignored for fault in result.unchecked) else 0
 
 
 def _printable(text: str) -> str:
@@ -133,19 +159,21 @@ def lint(arguments: Sequence[str]) -> int:
     result = check_files(files, {flag.name: getattr(options, flag.name) or "" for flag in _FLAGS})
     shown = [located for located in result.findings if located.finding.rule not in options.ignore]
     problems = [file.problem for file in files if file.problem]
+    patches = [file for file in files if file.is_patch and file.may_hold_queues]
     for text in FORMATS[options.format](shown):
         print(text)
     if options.format == "github":
         for file, line, message in problems:
             print(_annotation("error", file, line, "unreadable file", message))
+        for patch in patches:
+            print(_annotation("notice", patch.name, None, "skipped file", f"It is {_PATCH_NOTE}"))
     sys.stdout.flush()
     for file, line, message in problems:
         where = f"{file}:{line}" if line else file
         print(_printable(f"{where}: error: {message}"), file=sys.stderr)
-    for text in _summary(shown, result.sizes, len(result.findings) - len(shown)):
-        print(text, file=sys.stdout if options.format == "text" else sys.stderr)
-    has_errors = any(located.finding.severity == Severity.ERROR for located in shown)
-    return 2 if problems else int(has_errors)
+    for text in (*_skipped_files(result, patches), _totals(result, shown)):
+        print(_printable(text), file=sys.stdout if options.format == "text" else sys.stderr)
+    return _exit_status(result, shown, options.ignore)
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -159,7 +187,7 @@ def _parser() -> ArgumentParser:
     parser = ArgumentParser(
         "queuedeck lint",
         description="Checks queue manifests, with no cluster and no database.",
-        epilog="It exits 1 on a finding that is an error, and 2 on input that it cannot read.",
+        epilog="It exits 1 on a finding that is an error, and 2 on input that it does not read.",
         allow_abbrev=False,
     )
     add = parser.add_argument

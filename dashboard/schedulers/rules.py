@@ -42,6 +42,8 @@ class RuleContext:
     is_live: bool = True  # If not, these are files, which may hold only a part of a cluster.
     unseen: Collection[str] = ()  # Kinds that the files lack, or have where they cannot be read.
     defined_in: Mapping[ObjectName, str] = field(default_factory=dict)  # In any cluster's files.
+    # By kind, this matches the names that the objects with a placeholder in theirs may get.
+    unrendered_names: Mapping[str, re.Pattern[str]] = field(default_factory=dict)
     needed_flavors: Collection[str | None] = ()  # By workloads, or by queues that are not here.
     occupants: Sequence[QueuedObject] = ()  # At least those of cohorts and of closing queues.
     _suggesters: dict[str, NameSuggester] = field(default_factory=dict)
@@ -60,7 +62,10 @@ class RuleContext:
         return unreadable_kinds.isdisjoint(kind.name for kind in kinds)
 
     def lacks(self, kind: Kind, name: str, known: Collection[str]) -> bool:
-        return name not in known and not self.cluster_state.may_hide(kind, name)
+        if name in known or self.cluster_state.may_hide(kind, name):
+            return False
+        pattern = self.unrendered_names.get(kind.name)
+        return not (pattern and pattern.fullmatch(name))
 
     def as_missing(
         self, finding: FindingRecord, kind: Kind, known: Collection[str]
@@ -174,7 +179,8 @@ UNREADABLE = Rule(
     "unreadable-object",
     Severity.ERROR,
     "An object cannot be read",
-    "A field has the wrong type, a required one is missing, or an amount is no quantity. The API "
+    "A field has the wrong type, a required one is missing, an amount is no quantity, or the kind "
+    "or API group is misspelt. The API "
     "server refuses such a file. It is a warning for an API version that Queuedeck does not know, "
     "and on a cluster, where figures leave the object out or use its last readable state.",
     "Correct the field that is named.",
@@ -184,9 +190,19 @@ UNRENDERED = Rule(
     Severity.ERROR,
     "A placeholder was not filled in",
     "Only in files. A name or a field of the spec has `${NAME}`, `{{ … }}` or the like, so the "
-    "object cannot be applied as it is, and is not checked.",
+    "object cannot be applied as it is. The finding names the fields that are not checked.",
     "Check the rendered output, as in `helm template . | queuedeck lint -` or "
     "`envsubst < FILE | queuedeck lint -`.",
+)
+UNREAD_QUEUE = Rule(
+    "unread-queue",
+    Severity.ERROR,
+    "A queue is where it cannot be checked",
+    "Only in files. A file that is skipped, such as a `.yaml.j2`, `.tf` or hidden one, seems to "
+    "hold a queue object, or one is nested in another object, such as a policy, Helm values or a "
+    "ConfigMap. `lint` then exits 2.",
+    "Check the objects that are made from it, as with `queuedeck lint -`. Where another step does "
+    "that, give `--ignore unread-queue`.",
 )
 DEFINED_TWICE = Rule(
     "defined-twice",
@@ -196,7 +212,14 @@ DEFINED_TWICE = Rule(
     "applying them leaves only the last.",
     "Rename or remove one. If they are for different clusters, give each cluster a folder.",
 )
-COMMON_RULES = (IMPLAUSIBLE_UNIT, MISSPELT_RESOURCE, UNREADABLE, UNRENDERED, DEFINED_TWICE)
+COMMON_RULES = (
+    IMPLAUSIBLE_UNIT,
+    MISSPELT_RESOURCE,
+    UNREADABLE,
+    UNRENDERED,
+    UNREAD_QUEUE,
+    DEFINED_TWICE,
+)
 
 
 @lru_cache(maxsize=1024)

@@ -136,8 +136,13 @@ def test_a_folder_is_read_without_what_is_no_whole_manifest(run):
 
     status, out, _ = run(".", "base/q.YML", files=files)
 
-    assert (status, out.count("skipped")) == (0, 3)
-    assert "Checked 3 objects in 1 file: no findings." in out
+    assert status == 0
+    assert out.splitlines() == [
+        "prod/more.yaml: skipped, as it is a Kustomize patch: "
+        "check the output of `kustomize build`.",
+        "2 files with no queue object skipped: tsconfig.json and chart/templates/web.yaml.",
+        "Checked 3 objects in 1 file: no findings.",
+    ]
 
 
 def test_an_ignored_rule_neither_shows_nor_fails(run):

@@ -117,7 +117,7 @@ CASES = [
             says,
         )
         for severity, wrong, right, says in (
-            ("error", ("1Gi", "gpu"), ("1k", "gpu"), "1,073,741,824"),
+            ("error", ("1Gi", "amd.com/gpu"), ("1k", "amd.com/gpu"), "1,073,741,824"),
             ("error", ("80G", GPU), ("80Gi", "nvidia.com/gpumem"), "80,000,000,000"),
             ("warning", ("1G", GPU), ("1G", "example.com/bandwidth"), "limits nothing"),
             ("error", ("8Gi", "nvidia.com/mig-1g.5gb"), (8, "nvidia.com/mig-1g.5gb"), "nothing"),
@@ -221,6 +221,15 @@ CASES = [
             ),
             ("warning", {"stopPolicy": "Nap"}, {"stopPolicy": "Hold"}, "spec.stopPolicy", "`Nap`"),
         )
+    ),
+    Case(
+        "unread-queue",
+        [FLAVOR, cq("other")],
+        [{"apiVersion": "template.openshift.io/v1", "kind": "Template", "objects": [cq()]}],
+        [cq()],
+        [("error", "cq", "")],
+        "nested in the Template",
+        "files",
     ),
     Case(
         "defined-twice",

@@ -102,7 +102,7 @@ def field_of_other_version(context: RuleContext) -> Iterator[FindingRecord]:
                 text, severity = f"{text}, so {field.if_dropped}.", Severity.ERROR
                 change = f"Use `spec.{field.replacement}`" if field.replacement else "Remove it"
                 fix = f"{change}, or write it as {field.versions[-1]}."
-            yield FindingRecord(about, path, text, fix, topic=name, severity=severity)
+            yield FindingRecord(about, path, text, fix, topic=name, severity=severity, rests_on=())
 
 
 @Rule(

@@ -82,7 +82,8 @@ def limit_without_cohort(context: RuleContext) -> Iterator[FindingRecord]:
         for field, path in _first_limits(queue).items():
             message = f"It has a `{field}`, but no cohort above it. Kueue refuses the whole object."
             fix = f"Set `spec.{parent_path(queue)[-1]}`, or remove each `{field}`."
-            yield FindingRecord(object_name(queue), path, message, fix, topic=field)
+            about, rests_on = object_name(queue), (parent_path(queue),)
+            yield FindingRecord(about, path, message, fix, topic=field, rests_on=rests_on)
 
 
 @Rule(
@@ -206,7 +207,8 @@ def covered_resources_mismatch(context: RuleContext) -> Iterator[FindingRecord]:
                 message = f"Against its group's `coveredResources`, {flavor} {difference}."
                 message += " Kueue refuses the whole object."
                 field, topic = (*path, "resources"), f"{group} {flavor}"
-                yield FindingRecord(object_name(queue), field, message, topic=topic)
+                about, rests_on = object_name(queue), (field, (*path[:3], "coveredResources"))
+                yield FindingRecord(about, field, message, topic=topic, rests_on=rests_on)
 
 
 @Rule(

@@ -59,14 +59,16 @@ def flavor_missing(context: RuleContext) -> Iterator[FindingRecord]:
                 yield context.as_missing(finding, kinds.FLAVOR, known)
         for check_index, flavor_index, name in queue.raw_fields.get("stray_flavors", ()):
             similar = NameSuggester(flavor_paths(queue)).nearest(name)
+            path = (*paths.CHECKS_STRATEGY, check_index, "onFlavors", flavor_index)
             yield FindingRecord(
                 object_name(queue),
-                (*paths.CHECKS_STRATEGY, check_index, "onFlavors", flavor_index),
+                path,
                 f"An admission check is for the flavor {name}, which the queue does not list. "
                 "Kueue refuses that, and older versions admit jobs without the check.",
                 "Name one of the queue's own flavors.",
                 aside=f"Did you mean {similar}?" if similar else "",
                 topic=f"onFlavors {name}",
+                rests_on=(path, paths.RESOURCE_GROUPS),
             )
 
 

@@ -230,7 +230,12 @@ def _occupants_by_queue(context: RuleContext) -> defaultdict[str, list[QueuedObj
 def field_ignored(context: RuleContext) -> Iterator[FindingRecord]:
     for queue in non_root_queues(context):
         for path, message, fix in _ignored_fields(queue, context.cluster_state.setup):
-            yield FindingRecord(queue_ref(queue.name), path, message, fix, topic=str(path[-1]))
+            finding = FindingRecord(queue_ref(queue.name), path, message, fix, topic=str(path[-1]))
+            if path[-1] == "deserved":
+                names = field_amounts(queue, "deserved")
+                guarantees = (quotas.amount_path("guarantee", name) for name in names)
+                finding = finding._replace(rests_on=tuple(guarantees))
+            yield finding
 
 
 def _ignored_fields(queue: QueueRecord, setup: Setup) -> Iterator[tuple[FieldPath, str, str]]:

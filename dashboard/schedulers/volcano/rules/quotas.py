@@ -89,7 +89,7 @@ def quota_out_of_order(context: RuleContext) -> Iterator[FindingRecord]:
                 message = f"It has a guarantee for {name}, but no `deserved`. {_REFUSED}."
                 fix = f"Set `spec.deserved` for {name} to at least {written['guarantee'][name]}."
                 finding = _amount_finding(queue, "guarantee", name, message, is_warning=True)
-                yield finding._replace(fix=fix)
+                yield finding._replace(fix=fix, rests_on=(amount_path("deserved", name),))
 
 
 @Rule(
@@ -146,7 +146,7 @@ def _sums_above_parent(
             )
             aside = f"They are {join_few(child for child in shares if name in shares[child])}."
             finding = _amount_finding(parent, field, name, message, is_warning=only_on_resume)
-            yield finding._replace(aside=aside)
+            yield finding._replace(aside=aside, rests_on=(finding.path,))
 
 
 @Rule(
