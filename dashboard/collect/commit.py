@@ -97,6 +97,7 @@ def _store_readings(scope: PollScope, readings: list[Reading]) -> ChangeSet:
     if scope.setup != earlier_setup:
         changes.shared_objects.add("setup")
     changes |= workloads.assemble(scope, changes, earlier_setup.priorities)
+    changes |= workloads.follow_requeuing_order(scope, changes, earlier_setup)
     objects.note_recreated_namespaces(scope, new_namespaces)
     return changes
 

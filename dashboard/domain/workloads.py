@@ -129,6 +129,8 @@ class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
     message: str = ""
     read_at: datetime | None = None  # When the message was read, if not at the row's last change.
     retry_at: datetime | None = None  # When its requeuing backoff ends.
+    # When it was evicted as its pods were not ready, if it has been pending ever since.
+    timed_out_at: datetime | None = None
     gang: Gang | None = None
     member_of: str = ""  # The name of the object that is queued for it, such as its PodGroup.
     leaves_at_end: bool = False  # That object goes when the job ends, and need not be deleted.

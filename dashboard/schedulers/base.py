@@ -297,6 +297,8 @@ class Scheduler(Reader, Model, Protocol):
     # The rest of the attributes are optional capabilities.
     positions_api: PositionsApi | None = None
     fair_sharing: FairSharing | None = None
+    # Tells whether a workload keeps its place in the queue after an eviction for unready pods.
+    requeues_by_creation: Callable[[Setup], bool] | None = None
     # Adds to the setup what the workloads show of a configuration that cannot be read.
     observed_setup: Callable[[ClusterState], Setup] | None = None
     # Says what deleting a flavor would do, given the queues that list or hold it.

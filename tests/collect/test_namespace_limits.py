@@ -5,9 +5,7 @@ from datetime import timedelta
 import pytest
 
 from dashboard.collect.assessing import findings, queues
-from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.history.retention import tidy
-from dashboard.collect.poll import poll
 from dashboard.kube.kinds import LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS
 from dashboard.models import Cluster, ObjectRevision, SupportObject, UnreadableObject
 from tests.support import builders as b
@@ -90,14 +88,15 @@ def test_one_that_cannot_be_parsed_is_forgotten_once_it_can(fake):
     assert (UnreadableObject.objects.count(), stored_quotas()) == (0, ["ours/compute"])
 
 
-def test_with_one_namespaces_rights_a_refusal_is_no_warning(fake):
+def test_with_one_namespaces_rights_a_refusal_is_no_warning(fake, settings):
+    settings.SERVED_CONTEXTS, settings.NAMESPACE = ["prod"], "ours"
     fake.put(resource_quota("ours", "1"))
     fake.faults["limitranges"] = refuse(403)
     fake.faults["pendingworkloads"] = send({"items": []})
-    cluster = cluster_for(PollTarget("prod", "prod", "ours"))
 
-    assert poll(cluster)
+    cluster = fake.poll()
 
+    assert cluster.namespace == "ours"
     assert (cluster.warnings, stored_quotas()) == ([], ["ours/compute"])
 
 

@@ -13,14 +13,15 @@ from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, TextField,
 from django.db.models.functions import Coalesce
 from msgspec.structs import astuple, replace
 
-from dashboard.collect.bulk import Row, Writer, batched, larger_page_cache, upsert
+from dashboard.collect.bulk import BATCH_SIZE, Row, Writer, batched, larger_page_cache, upsert
 from dashboard.collect.history.revisions import revise_workloads
 from dashboard.collect.history.waits import EventRow, WaitLog
 from dashboard.collect.readings import ChangeSet, PollScope, Reading
 from dashboard.domain import workloads
 from dashboard.domain.history.series import micros
+from dashboard.domain.pending_queues import sort_key
 from dashboard.domain.queues import Level, QueueKey, QueuePath
-from dashboard.domain.records import Priorities, UnparsedObject
+from dashboard.domain.records import Priorities, Setup, UnparsedObject
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent, merge_timelines
 from dashboard.domain.workloads import (
     COUNTED_STATES,
@@ -282,6 +283,32 @@ def follow_local_queues(scope: PollScope, moved: Iterable[QueueKey]) -> None:
         astray = waiting.filter(~Q(cluster_queue=cluster_queue))
         revise_workloads(scope, astray.values_list("pk", "unchanged_since"))
         astray.update(cluster_queue=cluster_queue, unchanged_since=micros(scope.at))
+
+
+def follow_requeuing_order(scope: PollScope, changes: ChangeSet, earlier: Setup) -> ChangeSet:
+    """Give the workloads that were evicted for unready pods the sort key that the setup calls for.
+
+    A parser cannot do that, as the setup may be read after the workload, or change without it."""
+    if not (requeues_by_creation := scope.adapter.requeues_by_creation):
+        return ChangeSet()
+    by_creation, now = requeues_by_creation(scope.setup), micros(scope.at)
+    rows = scope.rows(Workload).filter(state=WorkloadState.PENDING, eviction_count__gt=0)
+    if by_creation == requeues_by_creation(earlier):
+        if not (by_creation and changes.workload_queues):
+            return ChangeSet()
+        rows = rows.filter(unchanged_since=now)  # Only these have just got the parser's key.
+    moved = []
+    for row in rows:
+        if row.sort_key and (timed_out_at := row.progress.timed_out_at):
+            queued_at = row.created_at if by_creation else timed_out_at
+            if (key := sort_key(row.priority or 0, queued_at, row.uid)) != row.sort_key:
+                row.sort_key = key
+                moved.append(row)
+    revise_workloads(scope, [(row.pk, row.unchanged_since) for row in moved])
+    for row in moved:
+        row.unchanged_since = now
+    Workload.objects.bulk_update(moved, ["sort_key", "unchanged_since"], batch_size=BATCH_SIZE)
+    return ChangeSet(workload_queues=_queue_keys({row.queue_path for row in moved}))
 
 
 def queues_with_unstarted(scope: PollScope, namespaces: Iterable[str]) -> set[QueueKey]:

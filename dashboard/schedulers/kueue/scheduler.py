@@ -6,10 +6,12 @@ from msgspec import json
 
 from dashboard.domain.pending_queues import ReportedPosition
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
+from dashboard.domain.records import Setup
 from dashboard.kube.kinds import Kind, ObjectIdentity
 from dashboard.schedulers.base import FairSharing, Scheduler
 from dashboard.schedulers.kueue import fair_sharing, kinds, preview, stats, submissions
 from dashboard.schedulers.kueue.actions import KueueActor
+from dashboard.schedulers.kueue.configuration import configuration_of
 from dashboard.schedulers.kueue.counting import note_rewritten_resources
 from dashboard.schedulers.kueue.explain import KueueExplainer
 from dashboard.schedulers.kueue.flavors import flavor_deletion
@@ -79,6 +81,11 @@ class Kueue(KueueReader, Scheduler):
     flavor_deletion = staticmethod(flavor_deletion)
     simulate = staticmethod(preview.simulate)
     simulated_scheduler = staticmethod(SimulatedKueue)
+
+    @staticmethod
+    def requeues_by_creation(setup: Setup) -> bool:
+        configuration = configuration_of(setup)
+        return configuration is not None and configuration.requeues_by_creation
 
     def counted_workloads(self, queues: Collection[QueueRecord]) -> dict[QueueKey, int]:
         counted = {}

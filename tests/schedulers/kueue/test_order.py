@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import builders as b
-from tests.support.dumps import load, rows, stamp
+from tests.support.dumps import load, minute, rows, stamp
 from tests.support.pages import tree
 from tests.support.waiting import (
     asks,
@@ -84,6 +84,28 @@ class TestOrder:
             self.line(viewer, asks("old", 1, at=-9, conditions=evicted), asks("new", 1, at=-5))
             == line
         )
+
+    def test_the_place_follows_the_requeuing_order_whenever_that_is_read(self, viewer):
+        def waiting(timestamp, version="v1beta2"):
+            strategy = {"requeuingStrategy": {"timestamp": timestamp}}
+            return b.kueue_config_map(version=version, waitForPodsReady=strategy)
+
+        def old(evicted_at):
+            evicted = b.condition("Evicted", reason="PodsReadyTimeout", at=stamp(evicted_at))
+            return asks("old", 1, at=-9, conditions=[evicted])
+
+        steps = [
+            ([old(-2), waiting("Creation")], ["old", "new"]),
+            ([old(-1)], ["old", "new"]),
+            ([old(-1), waiting("Eviction")], ["new", "old"]),
+            ([old(-1), waiting("Creation")], ["old", "new"]),
+            ([old(-1), waiting("Creation", "v1beta1")], ["new", "old"]),  # It lacks `enable`.
+        ]
+        others = [*one_queue(b.quota(1)), holds("running", 1), asks("new", 1, at=-5)]
+        for number, (objects, line) in enumerate(steps):
+            load(*others, *objects, at=minute(number))
+
+            assert list(column(viewer, "position", ordering="position")) == line, number
 
     def test_priorities_sort_over_their_whole_range(self, viewer):
         values = [2**31 - 1, 1000, 9, 0, -1, -(2**31)]

@@ -268,6 +268,7 @@ class _WorkloadParser:
             reason=quoted.reason if quoted else "",
             message=message[: wire.MAX_MESSAGE],
             retry_at=in_utc(self.status.requeue_state.requeue_at),
+            timed_out_at=self._timed_out_at(),
             has_pod_class=class_kind == "PriorityClass" or source.endswith("/priorityclass"),
             worker_cluster=self._worker_cluster(),
             nominated_workers=tuple(sorted(self.status.nominated_cluster_names or ())),
@@ -313,7 +314,13 @@ class _WorkloadParser:
         lacks_pods = is_unready or "WaitingForReplacementPods" in self.true_since
         return domain.WAITING_FOR_PODS if lacks_pods else ""
 
+    def _timed_out_at(self) -> datetime | None:
+        if self.state != WorkloadState.PENDING or self.eviction_reason != "PodsReadyTimeout":
+            return None
+        return in_utc(self.conditions["Evicted"].last_transition_time)
+
     def _sort_key(self) -> str:
+        """Return the key under Kueue's default requeuing order. Storing applies any other."""
         queued_at = self.metadata.creation_timestamp
         if self.eviction_reason in _LOSES_PLACE:
             queued_at = self.conditions["Evicted"].last_transition_time
