@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from dashboard.domain.findings import FindingRecord, ObjectName, Severity, format_field_path
 from dashboard.domain.quantity import NOT_A_QUANTITY, join_all, join_few
-from dashboard.domain.records import Record, UnparsedObject
+from dashboard.domain.records import Record, SupportRecord, UnparsedObject
 from dashboard.domain.workloads import WorkloadPart
 from dashboard.kube.documents import DocumentPath
 from dashboard.lint.files import File
@@ -173,6 +173,8 @@ def _parser_fault(about: ObjectName, why: str, spec: Any) -> FindingRecord:
 
 
 def _in_namespace(record: Any, namespace: str) -> Any:
+    if isinstance(record, SupportRecord):  # A namespaced one is named NAMESPACE/NAME.
+        return replace(record, name=f"{namespace}/{record.name.rpartition('/')[2]}")
     if isinstance(record, WorkloadPart):
         record = replace(record, workload=_in_namespace(record.workload, namespace))
     return replace(record, namespace=namespace)

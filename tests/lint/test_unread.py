@@ -222,3 +222,10 @@ def test_an_overlay_is_checked_with_its_base_and_the_patches_that_apply(run, mor
         "base/queues",
         "implausible-unit",
     )
+
+
+@pytest.mark.parametrize("kind", ["LimitRange", "ResourceQuota"])
+def test_a_namespaces_limits_may_stand_among_the_queues(run, kind):
+    limits = f"---\napiVersion: v1\nkind: {kind}\nmetadata: {{name: limits}}\nspec: {{}}\n"
+
+    assert as_json(run, {"q.yaml": CLEAN + limits})[:2] == (0, [])
