@@ -3,7 +3,8 @@
 {{- define "queuedeck.rules.read" -}}
 - apiGroups: [kueue.x-k8s.io]
   resources: [clusterqueues, localqueues, workloads, cohorts, resourceflavors,
-              admissionchecks, workloadpriorityclasses, topologies]
+              admissionchecks, workloadpriorityclasses, topologies,
+              multikueueclusters, multikueueconfigs]
   verbs: [get, list, watch]
 - {apiGroups: [scheduling.volcano.sh], resources: [queues, podgroups], verbs: [get, list, watch]}
 - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}

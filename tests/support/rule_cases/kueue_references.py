@@ -16,7 +16,31 @@ def check(name, is_active=True):
     return b.kueue_object("AdmissionCheck", name, status=status)
 
 
+def worker(is_connected):
+    status = {"conditions": [b.condition("Active", is_connected, "ClientConnectionFailed")]}
+    return b.kueue_object("MultiKueueCluster", "east", status=status)
+
+
 CASES = [
+    Case(
+        "worker-disconnected",
+        [
+            FLAVOR,
+            MAIN,
+            checked_by("sends"),
+            changed(
+                check("sends"),
+                controllerName="kueue.x-k8s.io/multikueue",
+                parameters={"kind": "MultiKueueConfig", "name": "fleet"},
+            ),
+            changed(b.kueue_object("MultiKueueConfig", "fleet"), clusters=["east"]),
+        ],
+        [worker(is_connected=False)],
+        [worker(is_connected=True)],
+        [("warning", "cq", "spec.admissionChecksStrategy.admissionChecks[0].name")],
+        "Its worker cluster east is disconnected (ClientConnectionFailed)",
+        "cluster",
+    ),
     Case(
         "flavor-missing",
         [FLAVOR, cq("other")],
