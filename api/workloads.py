@@ -70,6 +70,9 @@ class ObstacleSerializer(Serializer):
     cause = SerializerMethodField()
     text = CharField()
     blocks = serializers.BooleanField(source="cause.blocks")
+    ends_at = DateTimeField(
+        source="ends.at", allow_null=True, help_text="When a timed change is due to end it."
+    )
 
     def get_cause(self, obstacle: Obstacle) -> str | None:
         return None if obstacle.cause.label in NO_CAUSES else obstacle.cause.label

@@ -150,6 +150,7 @@ def _cancel(access: Access, action: Cancel) -> ActionResult:
         cancellation = _create_entry(access, plan, **columns)
     if not plans.obstacle(entry.cluster):
         running.continue_action(entry)
+        running.poll_if_due_changes_differ(entry)
     return ActionResult(_reread(access, cancellation))
 
 

@@ -15,13 +15,21 @@ from dashboard.actions.live import LiveCluster, LiveRecord, PreparedRequest
 from dashboard.actions.planner import Planner, PlanningContext, StepSpec
 from dashboard.collect import intents
 from dashboard.collect.assessing.action_outcomes import Observation, complete, observe
+from dashboard.collect.assessing.due_changes import find_due_changes
 from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.collect.poll import poll
 from dashboard.database import clock
 from dashboard.domain.intents import SettingKey, Transfer
 from dashboard.kube.errors import VersionConflict
 from dashboard.kube.kinds import Kind
-from dashboard.models import ActionLease, ActionOutcome, ActionStep, AuditEntry, Cluster
+from dashboard.models import (
+    ActionLease,
+    ActionOutcome,
+    ActionStep,
+    AuditEntry,
+    Cluster,
+    Installation,
+)
 from dashboard.models.audit import IN_DOUBT, OPEN, UNDER_WAY, SentRequest, Target
 from dashboard.models.data_versions import changing_data_version
 from dashboard.queries.audit import undoable_steps
@@ -324,7 +332,19 @@ def continue_action(entry: AuditEntry) -> None:
 
 def poll_if_changed(runner: ActionRunner) -> bool:
     """Poll if a step was run, and tell whether the stored state now shows its result."""
-    return runner.needs_poll and poll_now(runner.entry.cluster, runner.versions)
+    if not runner.needs_poll:
+        poll_if_due_changes_differ(runner.entry)
+        return False
+    return poll_now(runner.entry.cluster, runner.versions)
+
+
+def poll_if_due_changes_differ(entry: AuditEntry) -> None:
+    """Poll if a step was planned, failed or was cancelled, since that can change what blocks."""
+    installation = Installation(Cluster.objects.get(pk=entry.cluster_id), entry.adapter)
+    if installation.cluster.is_interrupted:  # The poll would only keep the user waiting.
+        return
+    if find_due_changes(installation) != installation.setup.due_changes:
+        poll_now(installation.cluster)
 
 
 def poll_now(cluster: Cluster, at_least: dict[Kind, int] | None = None) -> bool:

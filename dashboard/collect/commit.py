@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from dashboard.collect.assessing import findings, queues
 from dashboard.collect.assessing.action_outcomes import observe_poll
+from dashboard.collect.assessing.due_changes import store_due_changes
 from dashboard.collect.history import revisions
 from dashboard.collect.readings import PARSER_VERSION, ChangeSet, PollScope, Reading
 from dashboard.collect.storing import objects, workloads
@@ -64,8 +65,13 @@ def _poll_scheduler(scope: PollScope, readings: list[Reading]) -> ChangeSet:
         edits = revisions.revise_queues(scope)
         real_edits = [edit for edit in edits if edit.queue.record.uid not in only_reparsed]
         revisions.note_settings(scope, real_edits, never_read)
+    changes |= store_due_changes(scope)
     changes |= _reassess(scope, changes)
-    return changes | observe_poll(scope, changes.edited_queues)
+    changes |= observe_poll(scope, changes.edited_queues)
+    # A request whose answer was lost may have brought a timed change about, or have ended one.
+    if changes.observed_steps and (due := store_due_changes(scope)).has_writes:
+        changes |= due | queues.refresh_all(scope)
+    return changes
 
 
 def _only_read_anew(readings: list[Reading], changes: ChangeSet) -> set[str]:
@@ -150,6 +156,7 @@ def _work_out_setup(scope: PollScope, options: dict[str, str]) -> Setup:
     if not setup.configuration:  # Only workloads show these, and they may have gone since.
         ignored, added = scope.setup.ignored_resources, scope.setup.added_resources
         setup = replace(setup, ignored_resources=ignored, added_resources=added)
+    setup = replace(setup, due_changes=scope.setup.due_changes)
     return replace(setup, options=options, api_versions=scope.api_versions)
 
 

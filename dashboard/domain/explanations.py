@@ -1,11 +1,12 @@
 """Defines why a workload is pending, and what would help it to start."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
 from typing import NamedTuple
 
+from dashboard.domain.due_changes import DueTime
 from dashboard.domain.queues import FlavorResource
 
 
@@ -32,6 +33,7 @@ class Cause:
     user: str = ""  # What the job's owner can do about it.
     admin: str = ""  # What an admin can do about it.
     refusal: str = ""  # It replaces `text` if a new job would be rejected on submission.
+    for_now: str = ""  # It replaces a `text` that says "never", if the cause is due to end.
     blocks: bool = False  # The workload cannot start until someone changes something.
     has_no_position: bool = False  # The scheduler does not try it, so it has no queue position.
     is_pause: bool = False  # A queue has been stopped, and resuming it removes the cause.
@@ -48,6 +50,17 @@ class Obstacle(NamedTuple):
     cause: Cause
     facts: Mapping[str, object]
     is_sure: bool  # If False, it may only come from kinds that were listed moments apart.
+    ends: DueTime | None = None  # It would block, but Queuedeck is due to end it then.
+
+    def ending(self, time: DueTime) -> "Obstacle":
+        """Return this obstacle as one that does not block, and that says when it ends."""
+        cause, end = self.cause, f"That ends {time}, when a planned change of quota is made."
+        if cause.refusal or cause.is_pause:
+            end = f"It {'opens' if cause.refusal else 'resumes'} {time}."
+        text = f"{cause.for_now or cause.text} {end}"
+        refusal = cause.refusal and f"{cause.refusal} {end}"
+        cause = replace(cause, text=text, refusal=refusal, admin="", blocks=False)
+        return self._replace(cause=cause, ends=time)
 
     @property
     def blocks(self) -> bool:

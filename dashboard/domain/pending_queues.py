@@ -75,6 +75,12 @@ class PendingCause(Struct, frozen=True, array_like=True):
     # If the cause needs two polls, both must find this same value, such as the group's first key.
     fingerprint: str = ""
     is_confirmed: bool = True
+    awaits_due_change: bool = False  # It cannot start before a timed resume or the like.
+
+    @property
+    def could_start(self) -> bool:
+        """Tell whether the workloads compete for quota now."""
+        return not (self.is_blocked or self.awaits_due_change)
 
 
 class PendingQueueRecord(Struct, frozen=True, omit_defaults=True):

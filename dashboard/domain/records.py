@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from dashboard.domain.dispatch import DispatchSetup
+from dashboard.domain.due_changes import DueChange
 from dashboard.domain.placement import Taint, Toleration
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.workloads import WorkloadPart, WorkloadRecord
@@ -41,6 +42,7 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     facts: dict[str, str] = {}  # What pages show of the configuration, by title.
     configuration: str = ""  # What is used of the scheduler's configuration, as JSON, if known.
     configuration_fault: str = ""  # Why the configuration is unknown, and how to make it readable.
+    due_changes: tuple[DueChange, ...] = ()  # The edits that Queuedeck is due to make, in order.
     dispatch: DispatchSetup = DispatchSetup()
     # While it is unknown, these are the resources that the scheduler was seen to ignore and to add.
     ignored_resources: tuple[str, ...] = ()

@@ -186,10 +186,6 @@ class TemporaryChanges:
         return any(hold.is_shrink for hold in self.holds)
 
 
-class Resumption(NamedTuple):
-    at: datetime | None  # None if a shrink must end first.
-
-
 def temporary_changes(access: Access, queues: Sequence[Queue]) -> TemporaryChanges:
     """Return the holds, loans and timed values on the queues. A past moment has none stored."""
     changes = TemporaryChanges()
@@ -221,19 +217,6 @@ def acted_on_by_then(queues: Sequence[Queue]) -> set[int]:
     queue_ids = [queue.pk for queue in queues]
     steps = ActionStep.objects.filter(queue__in=queue_ids, entry__when__lte=then.at)
     return set(steps.values_list("queue", flat=True).distinct())
-
-
-def next_resumption(queues: Sequence[Queue], holds: Sequence[ActiveHold]) -> Resumption | None:
-    """Tell when the last pause of the queues ends, or return None if one must be ended by hand."""
-    stopped = {queue for queue in queues if queue.record.is_stopped}
-    pauses = [hold for hold in holds if hold.stops_admission and hold.queue in stopped]
-    if not stopped or stopped != {hold.queue for hold in pauses}:
-        return None
-    if not all(hold.until or hold.is_shrink for hold in pauses):
-        return None
-    if any(hold.is_shrink for hold in pauses):
-        return Resumption(None)
-    return Resumption(max(hold.until for hold in pauses if hold.until))
 
 
 def _holds(queue: Queue, setting: IntendedSetting, steps: _Steps) -> Iterator[ActiveHold]:

@@ -12,6 +12,7 @@ from dashboard.models.cluster_state import read_shared_objects, with_queues
 from dashboard.queries.consistency import per_data_version
 from dashboard.queries.queue_index import cached_queues, hierarchy_above, queue_index
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.due_changes import build_explainer
 
 
 def competing_queues_and_workloads(
@@ -76,7 +77,7 @@ class QueueContext:
         rows = cached_queues(installation, wanted).values()
         self.cluster_state = cached_cluster_state(installation, rows, workloads)
         stats = {row.key: row.stats for row in rows}
-        self.explainer = installation.adapter.explainer(self.cluster_state, stats)
+        self.explainer = build_explainer(installation.adapter, self.cluster_state, stats)
 
     @property
     def now(self) -> datetime:

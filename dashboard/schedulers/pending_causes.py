@@ -51,6 +51,7 @@ def find_pending_causes(
             is_in_line=bool(group.sort_key) and not is_unordered,
             fingerprint="" if len(sure) == len(obstacles) else fingerprint,
             is_confirmed=len(confirmed) == len(obstacles),
+            awaits_due_change=any(obstacle.ends for obstacle in confirmed),
         )
         counts[group.namespace, group.local_queue, cause.cause, cause.is_blocked] += count
         if not cause.is_confirmed:

@@ -17,7 +17,7 @@ from dashboard.domain.stats import QuotaRow
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.audit import next_resumption, recent_actions, temporary_changes
+from dashboard.queries.audit import recent_actions, temporary_changes
 from dashboard.queries.filters import MAX_SEARCH_LENGTH, WorkloadFilters
 from dashboard.queries.findings import object_findings
 from dashboard.queries.lookups.jobs import find_job
@@ -240,12 +240,9 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
             context["message"] = explanations.scheduler_message(access, copy)
         # More of the manager's quota would not help a job that waits on a worker.
         available_here = None if copy else explanation.available_now
-        causes = [obstacle.cause for obstacle in explanation.obstacles if obstacle.blocks]
-        is_only_paused = causes and all(cause.is_pause for cause in causes)
-        context["resumes"] = next_resumption(parents, temporary.holds) if is_only_paused else None
         # Resuming a queue that is being shrunk can get jobs evicted, so that is not offered.
         context["is_shrinking"] = temporary.is_shrinking
-        if not temporary.is_shrinking:
+        if not (temporary.is_shrinking or explanation.due):
             buttons = context["shortcuts"] = []
             for parent in parents:
                 buttons += resume_shortcuts(access, parent, temporary)

@@ -25,6 +25,7 @@ from dashboard.models.fields import as_text
 from dashboard.models.queues import is_worrying
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.due_changes import build_explainer
 from dashboard.schedulers.pending_causes import find_pending_causes
 
 _MAX_NAMED = 20 * BATCH_SIZE  # In one query.
@@ -206,7 +207,13 @@ def refresh_trees(scope: PollScope, touched: set[QueueKey], changes: ChangeSet) 
     causes too, while no more and no fewer of their workloads fit."""
     trees = QueueTrees(scope)
     whole = bool(changes.reconfigured_queues) or not (scope.knows_workloads and scope.knows_queues)
-    assessed = _assess(scope, trees.affected(touched, whole_trees=whole))
+    affected = trees.affected(touched, whole_trees=whole)
+    # What blocks a workload depends on the quota that other queues of its tree are due to get.
+    due = {change.queue for change in scope.setup.due_changes if change.sets_quota}
+    if due_in_trees := due.intersection(affected.unchanged):
+        touched = touched | due_in_trees
+        affected = trees.affected(touched)
+    assessed = _assess(scope, affected)
     if invalidated := _invalidated_queues(scope, assessed):
         assessed = _assess(scope, trees.affected(touched | invalidated))
     return _store_assessment(scope, assessed)
@@ -250,7 +257,7 @@ def _assess(scope: PollScope, affected: AffectedQueues) -> _Assessed:
         return _assess(scope, AffectedQueues.whole(scope))  # It bears on every queue.
     cluster_state = dataclasses.replace(cluster_state, unchanged=affected.unchanged)
     stats = scope.adapter.assess(cluster_state)
-    explainer = scope.adapter.explainer(cluster_state, affected.unchanged | stats)
+    explainer = build_explainer(scope.adapter, cluster_state, affected.unchanged | stats)
     return _Assessed(affected, cluster_state, stats, explainer)
 
 

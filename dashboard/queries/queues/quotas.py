@@ -93,7 +93,7 @@ def _first_startable(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:
     names = [key.name for key in Hierarchy.of(rows).below([cohort.key])]
     columns = cohort.installation.columns
     stored = PendingQueue.objects.filter(**columns, name__in=names)
-    startable = with_pending_cause(lambda cause: cause.is_in_line and not cause.is_blocked, stored)
+    startable = with_pending_cause(lambda cause: cause.is_in_line and cause.could_start, stored)
     waiting = Workload.objects.filter(startable, **columns, cluster_queue__in=names)
     firsts = waiting.values("cluster_queue").annotate(first=Min("sort_key")).values("first")
     return Q(cluster_queue__in=names, sort_key__in=firsts)

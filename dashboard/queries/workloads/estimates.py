@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from msgspec import json
 
+from dashboard.domain.due_changes import DueTime
 from dashboard.domain.estimate import HISTORY_SIZE, MIN_WAITS, JobTimes, estimate
 from dashboard.domain.explanations import Bottleneck, Obstacle
-from dashboard.domain.quantity import format_wait_range, pluralize
+from dashboard.domain.quantity import format_time, format_wait_range, pluralize
 from dashboard.domain.timeline import find_attempts
 from dashboard.domain.workloads import ENDED_STATES, WorkloadGroup, WorkloadResources, WorkloadState
 from dashboard.models import past
@@ -69,6 +70,12 @@ class PendingWorkload(NamedTuple):
     pk: int | None = None
 
 
+def due_time(obstacles: Sequence[Obstacle]) -> DueTime | None:
+    """Return when the last of the obstacles that Queuedeck is due to end will have ended."""
+    ends = [obstacle.ends for obstacle in obstacles if obstacle.ends]
+    return DueTime.after(ends) if ends else None
+
+
 def estimate_start(
     context: QueueContext, pending: PendingWorkload, bottleneck: Bottleneck | None
 ) -> StartEstimate | NoEstimate:
@@ -78,6 +85,12 @@ def estimate_start(
     causes = [obstacle.cause for obstacle in pending.obstacles]
     if blocking := [cause for cause in causes if cause.blocks]:
         return _PAUSED if blocking[0].is_pause else _BLOCKED
+    if due := due_time(pending.obstacles):
+        events = [format_time(due.at)] if due.at else []
+        if due.awaits_shrink:
+            events.append("its queue has shrunk")
+        reason = _PAUSED if any(cause.is_pause for cause in causes) else _NOT_FOR_CAPACITY
+        return reason._replace(text=f"It cannot start before {', nor before '.join(events)}.")
     if not (causes and causes[0].label in context.installation.adapter.words.causes):
         return _UNKNOWN
     if not causes[0].waits_for_capacity:
@@ -119,14 +132,14 @@ def _other_jobs(
 ) -> Iterator[JobTimes]:
     """Yield the other pending workloads of the same queue.
 
-    A blocked workload is left out: it competes for nothing, and its wait predicts no other."""
+    One that cannot start now is left out: it competes for nothing, and predicts no other wait."""
     queue, record = pending.queue, pending.queue.record
     sizes_and_limits = {
         group.scheduling_hash: (size, group.resources.time_limit)
         for group in context.cluster_state.workloads
         if group.cluster_queue == queue.cluster_queue
         and group.sort_key
-        and not record.cause_for(group.scheduling_hash, group.sort_key).is_blocked
+        and record.cause_for(group.scheduling_hash, group.sort_key).could_start
         if (size := size_of(group)) or record.order.head
     }
     rows = queue.queued.values_list("pk", "priority", Epoch("waiting_since"))

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from django.db.models import Q
 from msgspec import json
 
+from dashboard.domain.due_changes import DueTime
 from dashboard.domain.explanations import Bottleneck, Cause, Obstacle, Remedy, ResourceFit, Who
 from dashboard.domain.pending_queues import UNCONFIRMED, is_same_stage
 from dashboard.domain.quantity import ZERO, format_amount, format_number, join_all, pluralize
@@ -37,6 +38,7 @@ from dashboard.queries.workloads.estimates import (
     NoEstimate,
     PendingWorkload,
     StartEstimate,
+    due_time,
     estimate_start,
 )
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
@@ -185,6 +187,11 @@ class Explanation:
     @property
     def is_blocked(self) -> bool:
         return any(obstacle.cause.blocks for obstacle in self.obstacles)
+
+    @property
+    def due(self) -> DueTime | None:
+        """Return when Queuedeck will have ended all that would otherwise block the workload."""
+        return None if self.is_blocked else due_time(self.obstacles)
 
     @property
     def available_now(self) -> Bottleneck | None:

@@ -229,6 +229,7 @@ MISMATCHED = _blocking(
 TOO_BIG = _blocking(
     "exceeds-maximum",
     "Needs {needed} on {flavor}; your queue can never get more than {maximum}.",
+    for_now="Needs {needed} on {flavor}; for now, your queue can get at most {maximum}.",
     user="Make it smaller, or submit it to a larger queue.",
     admin="Raise the queue's quota for {resource} on {flavor} by {excess}.",
 )
@@ -240,6 +241,7 @@ BEHIND_HEAD = Cause(
 BEHIND_BLOCKED_HEAD = replace(
     BEHIND_HEAD,
     text="This queue starts jobs strictly in order, and the first in line will never start.",
+    for_now="This queue starts jobs strictly in order, and the first in line cannot start for now.",
     admin="Have the first in line fixed, deactivated or deleted.",
     blocks=True,
 )

@@ -123,6 +123,7 @@ EXCEEDS_CLUSTER = Cause(
 EXCEEDS_CAPABILITY = Cause(
     "exceeds-capability",
     "Needs {needed}; your queue can never get more than {maximum}.",
+    for_now="Needs {needed}; for now, your queue can get at most {maximum}.",
     user="Make it smaller, or submit it to a larger queue.",
     admin="Raise the `capability` for {resource} of the queue or of its parents, or lower other "
     "queues' `guarantee`.",

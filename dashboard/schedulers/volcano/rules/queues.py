@@ -189,8 +189,10 @@ def queue_missing(context: RuleContext) -> Iterator[FindingRecord]:
 def stuck_closing(context: RuleContext) -> Iterator[FindingRecord]:
     occupants, workloads = _occupants_by_queue(context), context.cluster_state.workloads
     busy = {group.cluster_queue for group in workloads if group.state == WorkloadState.ADMITTED}
+    due_changes = context.cluster_state.setup.due_changes
+    due_to_open = {change.queue for change in due_changes if change.opens}
     for queue in context.queues():
-        if queue.reported.state != "Closing" or queue.name in busy:
+        if queue.reported.state != "Closing" or queue.name in busy or queue.key in due_to_open:
             continue
         objects = (occupant.about for occupant in occupants[queue.name])
         holders = [full_name(*about[1:]) for about in objects if about.kind == POD_GROUP.name]
