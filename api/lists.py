@@ -27,6 +27,7 @@ from dashboard.queries.consistency import read_transaction
 from dashboard.queries.filters import FindingFilters
 from dashboard.queries.queues.overview import most_allocated, summarise_clusters, total_counts
 from dashboard.queries.queues.quotas import attach_quotas, attach_users, fair_shares_in
+from dashboard.queries.stalls import visible_stalls
 
 
 class ClustersViewSet(base.TimeTravelViewSet):
@@ -43,6 +44,7 @@ class ClustersViewSet(base.TimeTravelViewSet):
         by_cluster = summarise_clusters(self.access, rows)
         for row, summaries in zip(rows, by_cluster.values(), strict=True):
             row.counts = total_counts(summaries)
+            row.stalls = visible_stalls(self.access, row)
             row.tightest = most_allocated(summary.tightest for summary in summaries)
 
 

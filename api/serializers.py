@@ -11,6 +11,7 @@ from api.base import Serializer
 from api.fields import Amount, ObjectUrl, OptionalText, count, texts, time
 from dashboard.domain.quantity import as_number
 from dashboard.domain.queues import Level, QueueState
+from dashboard.domain.stalls import StallReason
 from dashboard.domain.stats import ResourceUsage
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Cluster, Flavor
@@ -31,6 +32,28 @@ class TightestSerializer(Serializer):
     capacity = Amount(allow_null=False, help_text="Kueue: all quota. Volcano: the nodes' total.")
 
 
+class StallingWorkloadSerializer(Serializer):
+    uid = CharField()
+    namespace = CharField()
+    name = CharField()
+    job_name = CharField()
+    evicts_at = time(help_text="When the scheduler's timeout evicts it. Null if unknown or never.")
+
+
+class StallSerializer(Serializer):
+    scheduler = CharField()
+    reason = CharField(source="stall.reason", help_text=f"{', '.join(StallReason)}.")
+    certain = BooleanField(source="stall.is_certain", help_text="False for a suspicion.")
+    since = time(source="stall.since")
+    title = CharField(source="stall.title")
+    text = CharField()
+    fix = CharField(source="stall.fix")
+    workloads = StallingWorkloadSerializer(
+        source="named", many=True, help_text="The first workloads behind it that you may see."
+    )
+    other_workloads = IntegerField(source="others", help_text="How many more are behind it.")
+
+
 class ClusterSerializer(Serializer):
     url = ObjectUrl()
     cluster = CharField(source="name")
@@ -45,6 +68,7 @@ class ClusterSerializer(Serializer):
         help_text="What went wrong in the last poll, and what to do."
     )
     warnings = serializers.SerializerMethodField()
+    stalls = StallSerializer(many=True, help_text="What keeps a scheduler from starting work.")
     stale = BooleanField(source="is_stale")
     only_namespace = OptionalText(source="namespace", help_text="Set if nothing else is read.")
     from_dump = BooleanField(source="is_dump")

@@ -29,6 +29,13 @@ groups:
           summary: A timed action on {{ $labels.cluster }} is late, so a queue may stay paused.
   - name: queuedeck-queues
     rules:
+      - alert: QueuedeckClusterStalled
+        expr: max by (cluster, scheduler, reason) (queuedeck_cluster_stalled{certain="true"}) == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            On {{ $labels.cluster }}, {{ $labels.scheduler }} starts no work: {{ $labels.reason }}.
       - alert: QueuedeckWorkBlocked
         expr: >-
           max by (cluster, scheduler, queue, cause)

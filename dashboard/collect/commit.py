@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from dashboard.collect.assessing import findings, queues
+from dashboard.collect.assessing import findings, queues, stalls
 from dashboard.collect.assessing.action_outcomes import observe_poll
 from dashboard.collect.assessing.due_changes import store_due_changes
 from dashboard.collect.history import revisions
@@ -137,10 +137,11 @@ def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     touched = changes.edited_queues | changes.workload_queues | relabelled
     touched |= workloads.queues_with_unstarted(scope, changes.namespaces_with_new_limits)
     touched |= queues.with_unconfirmed_causes(scope) | findings.queues_behind(scope, suspected)
+    touched |= stalls.queues_to_read_again(scope, has_changes=bool(touched))
     results = queues.refresh_trees(scope, touched, changes) if touched else ChangeSet()
     # The rules that compare queues are costly, so a change of counts alone does not run them.
     rules_have_new_input = changes.reconfigured_queues or changes.parse_errors or changes.listed
-    if rules_have_new_input or relabelled or suspected or results.findings:
+    if rules_have_new_input or relabelled or suspected or results.findings or results.stalls:
         results |= findings.review_settings(scope)
     return results
 
@@ -157,6 +158,7 @@ def _work_out_setup(scope: PollScope, options: dict[str, str]) -> Setup:
         ignored, added = scope.setup.ignored_resources, scope.setup.added_resources
         setup = replace(setup, ignored_resources=ignored, added_resources=added)
     setup = replace(setup, due_changes=scope.setup.due_changes)
+    setup = replace(setup, stalls=scope.setup.stalls)
     return replace(setup, options=options, api_versions=scope.api_versions)
 
 

@@ -12,6 +12,7 @@ from dashboard.domain.dispatch import DispatchSetup
 from dashboard.domain.due_changes import DueChange
 from dashboard.domain.placement import Taint, Toleration
 from dashboard.domain.queues import QueueRecord
+from dashboard.domain.stalls import Stall
 from dashboard.domain.workloads import WorkloadPart, WorkloadRecord
 
 Version = tuple[int, int, int]
@@ -25,6 +26,15 @@ class Priorities(Struct, frozen=True):
 
     by_class: dict[str, int]
     default: int  # The priority of a workload that names no class.
+
+
+class DeploymentStatus(Struct, frozen=True, omit_defaults=True):
+    """Tells whether the Deployment that runs a scheduler has an available replica."""
+
+    name: str  # NAMESPACE/NAME
+    is_available: bool
+    is_scaled_to_zero: bool = False
+    unavailable_since: datetime | None = None
 
 
 class Setup(Struct, frozen=True, omit_defaults=True):
@@ -47,6 +57,8 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     # While it is unknown, these are the resources that the scheduler was seen to ignore and to add.
     ignored_resources: tuple[str, ...] = ()
     added_resources: tuple[str, ...] = ()
+    deployment: DeploymentStatus | None = None
+    stalls: tuple[Stall, ...] = ()  # Polls find these, and `set_up` leaves them out.
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,8 @@ class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
     member_of: str = ""  # The name of the object that is queued for it, such as its PodGroup.
     leaves_at_end: bool = False  # That object goes when the job ends, and need not be deleted.
     has_pod_class: bool = False  # Its priority comes from a PriorityClass of Kubernetes.
+    has_ready_pods: bool = False  # Kueue's condition PodsReady is true.
+    recovering_since: datetime | None = None  # When pods that had been ready ceased to be.
     worker_cluster: str = ""  # The manager's name for the worker cluster that has taken it.
     nominated_workers: tuple[str, ...] = ()  # Until then, the workers that are offered a copy.
     origin: str = ""  # Only a worker's copy has one. It tells which manager made the copy.

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from dashboard.domain.pending_queues import CauseTally, PendingQueueRecord
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.records import Setup
+from dashboard.domain.stalls import lasting
 from dashboard.models.clusters import Cluster, ClusterObject, KindState
 from dashboard.models.fields import JsonTextField, record_field
 from dashboard.models.spans import TimeSpanModel
@@ -28,7 +29,12 @@ class ClusterFacts(Struct, frozen=True):
     def of(cls, cluster: Cluster) -> "ClusterFacts":
         blank = {"cursor": None, "parser_version": ""}  # These change, but no page shows them.
         kinds = {name: replace(state, **blank) for name, state in cluster.kinds.items()}
-        return cls(list(cluster.schedulers), dict(cluster.setups), kinds)
+        # A brief stall can come and go with each admission, which would flood history.
+        setups = {
+            name: replace(setup, stalls=lasting(setup.stalls))
+            for name, setup in cluster.setups.items()
+        }
+        return cls(list(cluster.schedulers), setups, kinds)
 
 
 def _by_time(name: str, *first: str) -> tuple[Any, ...]:

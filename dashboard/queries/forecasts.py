@@ -15,6 +15,7 @@ from dashboard.models.cluster_state import read_cluster_state, read_workload_inf
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import competing_queues_and_workloads
 from dashboard.queries.consistency import read_transaction
+from dashboard.schedulers.stalls import forecast_during
 
 _MAX_QUEUES = 40
 _SHOWN = ("allocated", "nominal", "borrowing_limit", "lending_limit", "capability", "guarantee")
@@ -96,6 +97,7 @@ def forecast_change(
     state = replace(state, queues={**state.queues, **fresh})
     changed = {key: record for key, record in change.queues.items() if key in stored}
     forecast = adapter.simulate(state, infos, replace(change, queues=changed))
+    forecast = forecast_during(installation.setup.stalls, forecast)
 
     visible_keys = [key for key, queue in stored.items() if queue.pk in visible_pks]
     visible_keys.sort(key=lambda key: (key not in targets, key.level, key.name))

@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.domain.pending_queues import QueueOrder, ReportedPosition, RequestRange
     from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
+    from dashboard.domain.stalls import Stall
     from dashboard.domain.stats import CohortSharing, QueueStats, QuotaRow
     from dashboard.kube.kinds import Right
     from dashboard.schedulers.changes import Availability, ObjectRef, PlannedChange, QuotaAmounts
@@ -31,6 +32,7 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.schedulers.manifests import JobManifest, Submission
     from dashboard.schedulers.rules import Rulebook
     from dashboard.schedulers.simulation import SimulatedScheduler
+    from dashboard.schedulers.stalls import StallContext
     from dashboard.schedulers.words import Words
 
 Options = Mapping[str, str]
@@ -273,6 +275,9 @@ class Model(Protocol):
         """Prepare to explain the pending workloads in `cluster_state`.
 
         That needs the workloads of the queues in question, or all if `quota_root` is None."""
+
+    def find_stalls(self, context: StallContext) -> list[Stall]:
+        """Return what keeps the scheduler from starting work in any queue."""
 
     def simulated_scheduler(
         self, cluster_state: ClusterState, workloads: Sequence[WorkloadInfo], /

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from dashboard.domain import pending_queues
 from dashboard.domain.pending_queues import CauseTally, PendingCause, PendingQueueRecord
+from dashboard.domain.stalls import Stall
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.base import PendingExplainer
+from dashboard.schedulers.stalls import with_stalls
 
 
 class QueueCauses(NamedTuple):
@@ -23,6 +25,7 @@ def find_pending_causes(
     groups: Sequence[WorkloadGroup],
     earlier: PendingQueueRecord | None,
     is_fresh: bool,
+    stalls: Sequence[Stall],
 ) -> QueueCauses:
     """Work out why each group of a queue's workloads waits.
 
@@ -34,7 +37,7 @@ def find_pending_causes(
     counts: Counter[tuple[str, str, str, bool]] = Counter()
 
     def tally_cause(group: WorkloadGroup, sort_key: str, count: int) -> PendingCause | None:
-        if not (obstacles := explainer.obstacles(group, sort_key)):
+        if not (obstacles := with_stalls(explainer.obstacles(group, sort_key), group, stalls)):
             return None
         # A missing reference stops the whole group. That a workload fits and yet waits is true only
         # of that workload, so the second poll must find the same one at the front.

@@ -12,7 +12,8 @@ from dashboard.domain.quantity import format_number, is_in_bytes, parse_quantity
 from dashboard.domain.queues import Hierarchy, Level, QueueRecord
 from dashboard.domain.records import Setup, SupportRecord
 from dashboard.domain.spelling import NameSuggester
-from dashboard.kube.kinds import CONFIG_MAP, NODE, Kind
+from dashboard.domain.stalls import StallReason, lasting
+from dashboard.kube.kinds import CONFIG_MAP, DEPLOYMENT, NODE, Kind
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.wire import TYPE_WORDS
 
@@ -212,7 +213,17 @@ DEFINED_TWICE = Rule(
     "applying them leaves only the last.",
     "Rename or remove one. If they are for different clusters, give each cluster a folder.",
 )
+CONTROLLER_DOWN = Rule(
+    "controller-down",
+    Severity.ERROR,
+    "The scheduler is down",
+    "Only on a cluster. The scheduler's Deployment is scaled to zero or has no available replica, "
+    "so no job starts in any queue. It is a warning where the Deployment's state is unknown, and "
+    "Kueue has long ignored a new queue or workload.",
+    "Scale the Deployment up, or look at its pods and events.",
+)
 COMMON_RULES = (
+    CONTROLLER_DOWN,
     IMPLAUSIBLE_UNIT,
     MISSPELT_RESOURCE,
     UNREADABLE,
@@ -258,6 +269,19 @@ def implausible_units(
                 fix = f"Write a plain count, such as `{number}`."
             message = f"`{text}` of {resource} is {harm}."
             yield FindingRecord(about, path, message, fix, topic=topic, severity=severity)
+
+
+def controller_findings(context: RuleContext) -> Iterator[FindingRecord]:
+    """Yield a finding about the scheduler's Deployment if it is down, or seems to be."""
+    setup = context.cluster_state.setup
+    for stall in lasting(setup.stalls):
+        if stall.reason in (StallReason.CONTROLLER_DOWN, StallReason.CONTROLLER_UNRESPONSIVE):
+            name = setup.deployment.name if setup.deployment else setup.options["deployment"]
+            namespace, _, name = name.rpartition("/")
+            about = ObjectName(DEPLOYMENT.name, namespace, name)
+            path = ("spec", "replicas") if stall.blocks else ("status",)
+            severity = None if stall.is_certain else Severity.WARNING
+            yield FindingRecord(about, path, stall.text, stall.fix, severity=severity)
 
 
 def unreadable(about: ObjectName, why: str, *, is_live: bool) -> FindingRecord:

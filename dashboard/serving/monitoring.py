@@ -25,6 +25,7 @@ from dashboard.accounts import tokens
 from dashboard.database import clock
 from dashboard.database.write_guard import WritesRefused, require_known, require_writable
 from dashboard.domain.findings import Severity
+from dashboard.domain.stalls import lasting
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadState
 from dashboard.models import Cluster, Finding, Installation, PendingQueue, Queue, Role, Workload
 from dashboard.models.findings import FindingStatus
@@ -119,8 +120,10 @@ _DISPATCHES_HELP = "1 for a queue whose workloads run on worker clusters, which 
 DISPATCHES = MetricFamily("queue_dispatches", _DISPATCHES_HELP, _QUEUE)
 _CONNECTED_HELP = "1 if the manager is connected to this worker cluster."
 CONNECTED = MetricFamily("worker_connected", _CONNECTED_HELP, ("scheduler", "worker"))
+_STALLED_HELP = "1 while a scheduler starts nothing in any queue, or is suspected of that."
+STALLED = MetricFamily("cluster_stalled", _STALLED_HELP, ("scheduler", "reason", "certain"))
 FAMILIES = [AGE, STALE, FAILING, DURATION, POLLS, ERRORS, OVERDUE]
-FAMILIES += [AVAILABLE, LENT, DISPATCHES, CONNECTED, WAITING, OLDEST, FINDINGS]
+FAMILIES += [AVAILABLE, LENT, DISPATCHES, CONNECTED, WAITING, OLDEST, FINDINGS, STALLED]
 
 Sample = tuple[MetricFamily, Sequence[str], SupportsFloat | None]
 
@@ -153,7 +156,12 @@ def _samples(cluster: Cluster, links: WorkloadLinks) -> Iterator[Sample]:
         upcoming = models.AuditEntry.objects.filter(is_upcoming(), cluster=cluster)
         yield OVERDUE, (), sum(1 for entry in upcoming if entry.is_overdue)
     for installation in cluster.installations:
-        for read in (_quota_samples, partial(_wait_samples, links), _finding_samples):
+        for read in (
+            _quota_samples,
+            partial(_wait_samples, links),
+            _finding_samples,
+            _stall_samples,
+        ):
             for family, labels, value in read(installation):
                 yield family, (installation.adapter.name, *labels), value
 
@@ -199,6 +207,14 @@ def _wait_samples(links: WorkloadLinks, installation: Installation) -> Iterator[
     longest = {label_by_queue.get(name, ""): polled_at - since for name, since in newest_first}
     for name, wait in longest.items():
         yield OLDEST, (name,), max(wait, timedelta()).total_seconds()
+
+
+def _stall_samples(installation: Installation) -> Iterator[Sample]:
+    stalls = lasting(installation.setup.stalls)
+    for labels in {(stall.reason, str(stall.is_certain).lower()) for stall in stalls}:
+        yield STALLED, labels, 1
+    if not stalls:
+        yield STALLED, ("", ""), 0
 
 
 def _finding_samples(installation: Installation) -> Iterator[Sample]:

@@ -26,6 +26,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.consistency import read_transaction
 from dashboard.queries.filters import MAX_SEARCH_LENGTH
 from dashboard.queries.history.moments import Moment, reading_at
+from dashboard.queries.stalls import visible_stalls
 from dashboard.queries.times import BadParameters, MomentParameters
 from dashboard.views.refreshes import answer_refresh, new_etag
 
@@ -208,6 +209,7 @@ def render_page(
         "knowledge": moment.of(clusters) if moment else [],
         "picker": vars(request).get("picker"),
         "health": [(cluster, access.poll_warnings(cluster)) for cluster in clusters],
+        "stalls": [stall for cluster in clusters for stall in visible_stalls(access, cluster)],
         "troubled": troubled,
         "troubled_names": join_few(str(cluster) for cluster, _ in troubled),
         "oldest": oldest,

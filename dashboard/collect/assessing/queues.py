@@ -10,6 +10,7 @@ from django.db.models import Q
 from msgspec import json
 from msgspec.structs import replace
 
+from dashboard.collect.assessing import stalls
 from dashboard.collect.assessing.findings import review_workloads
 from dashboard.collect.bulk import BATCH_SIZE, batched, upsert
 from dashboard.collect.history.revisions import PENDING_COLUMNS, note_states, revise_pending_queues
@@ -146,7 +147,9 @@ def _refresh_pending_queues(scope: PollScope, assessed: _Assessed) -> tuple[_Tal
         row = stored.get(name)
         record = row.record if row else PendingQueueRecord()
         earlier = None if scope.cluster.is_dump else record
-        causes = find_pending_causes(assessed.explainer, name, groups, earlier, is_fresh)
+        causes = find_pending_causes(
+            assessed.explainer, name, groups, earlier, is_fresh, scope.setup.stalls
+        )
         tallies[name] = causes.tallies
         columns = causes._asdict() | {"needs_attention": any(map(is_worrying, causes.tallies))}
         if differing := {key for key in columns if not row or getattr(row, key) != columns[key]}:
@@ -197,7 +200,8 @@ def update_hierarchy(scope: PollScope) -> ChangeSet:
 
 
 def refresh_all(scope: PollScope) -> ChangeSet:
-    return _store_assessment(scope, _assess(scope, AffectedQueues.whole(scope)))
+    assessed = _assess(scope, AffectedQueues.whole(scope))
+    return stalls.update(scope, assessed.cluster_state) | _store_assessment(scope, assessed)
 
 
 def refresh_trees(scope: PollScope, touched: set[QueueKey], changes: ChangeSet) -> ChangeSet:
@@ -214,9 +218,14 @@ def refresh_trees(scope: PollScope, touched: set[QueueKey], changes: ChangeSet) 
         touched = touched | due_in_trees
         affected = trees.affected(touched)
     assessed = _assess(scope, affected)
-    if invalidated := _invalidated_queues(scope, assessed):
+    earlier_effect = stalls.effect_on_causes(scope.setup.stalls)
+    stall_changes = stalls.update(scope, assessed.cluster_state)
+    has_new_effect = stalls.effect_on_causes(scope.setup.stalls) != earlier_effect
+    if has_new_effect and assessed.affected.cluster_queues is not None:
+        assessed = _assess(scope, AffectedQueues.whole(scope))
+    elif invalidated := _invalidated_queues(scope, assessed):
         assessed = _assess(scope, trees.affected(touched | invalidated))
-    return _store_assessment(scope, assessed)
+    return stall_changes | _store_assessment(scope, assessed)
 
 
 def _update_levels(scope: PollScope) -> set[str]:

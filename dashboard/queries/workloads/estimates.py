@@ -18,6 +18,7 @@ from dashboard.models import past
 from dashboard.models.fields import Epoch, as_text
 from dashboard.queries.cluster_state import QueueContext
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
+from dashboard.schedulers.stalls import STALLED
 
 _MAX_WAIT_SECONDS = timedelta(days=3650).total_seconds()
 _Sizer = Callable[[WorkloadGroup], float]  # It returns the part of the quota that a job needs.
@@ -54,6 +55,7 @@ _NOT_FOR_CAPACITY = NoEstimate(
     "not-waiting-for-room", "Only a wait for quota or nodes can be estimated."
 )
 _UNKNOWN = NoEstimate("cause-unknown", "What it waits for is not known.")
+_STALLED = NoEstimate("stalled", "Nothing starts in any queue while the scheduler is stalled.")
 _PAST = NoEstimate("past", "None is made for a past moment.")
 _NO_HISTORY = NoEstimate("too-little-history", "Too few jobs like it have been seen in this queue.")
 
@@ -91,6 +93,8 @@ def estimate_start(
             events.append("its queue has shrunk")
         reason = _PAUSED if any(cause.is_pause for cause in causes) else _NOT_FOR_CAPACITY
         return reason._replace(text=f"It cannot start before {', nor before '.join(events)}.")
+    if any(cause.label == STALLED.label for cause in causes):
+        return _STALLED
     if not (causes and causes[0].label in context.installation.adapter.words.causes):
         return _UNKNOWN
     if not causes[0].waits_for_capacity:

@@ -21,6 +21,7 @@ from dashboard.domain.explanations import Bottleneck, Cause, Obstacle, Remedy, R
 from dashboard.domain.pending_queues import UNCONFIRMED, is_same_stage
 from dashboard.domain.quantity import ZERO, format_amount, format_number, join_all, pluralize
 from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.stalls import Stall, StallReason
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import (
     HOLDING_STATES,
@@ -42,6 +43,7 @@ from dashboard.queries.workloads.estimates import (
     estimate_start,
 )
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
+from dashboard.schedulers.stalls import AWAITS_READY_PODS, with_stalls
 
 MAX_NAMED = 5
 _JUST_CHANGED = Cause(
@@ -236,6 +238,8 @@ def explain(access: Access, workload: Workload) -> Explanation | None:
     local_queue = QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace)
     context = QueueContext(workload.installation, [workload.cluster_queue], local_queue)
     possible = context.explainer.obstacles(workload.group, workload.sort_key)
+    sees = partial(access.sees, workload.cluster)
+    possible = with_stalls(possible, workload.group, _stalls_for(workload), sees)
     is_confirmed = workload.pending_cause.is_confirmed
     confirmed = [obstacle for obstacle in possible if obstacle.is_sure or is_confirmed]
     obstacles = [_quoting(access, workload, obstacle) for obstacle in confirmed] or [
@@ -255,6 +259,14 @@ def _quoting(access: Access, workload: Workload, obstacle: Obstacle) -> Obstacle
         return obstacle
     cause = replace(obstacle.cause, text=obstacle.cause.text + " It says: “{message}”")
     return obstacle._replace(cause=cause, facts={**obstacle.facts, "message": message.text})
+
+
+def _stalls_for(workload: Workload) -> Sequence[Stall]:
+    """Return the scheduler's stalls. History keeps a brief one only as the workload's cause."""
+    if past.shown() and workload.cause == AWAITS_READY_PODS.label:
+        text = "Kueue was waiting for the pods of another job to be ready."
+        return [Stall(StallReason.UNREADY_WORKLOADS, "", text, "", counts_from=past.now())]
+    return workload.installation.setup.stalls
 
 
 def build_explanation(

@@ -6,6 +6,7 @@ from functools import partial
 from dashboard.domain import pending_queues
 from dashboard.domain.explanations import Cause
 from dashboard.domain.pending_queues import UNKNOWN
+from dashboard.schedulers import stalls
 
 # Where several apply, the first is the cause.
 TITLES = {
@@ -39,6 +40,7 @@ TITLES = {
     "quota-exhausted": "Waiting for quota",
     "topology-no-fit": "No nodes close enough together",
     pending_queues.NOT_RETRIED: "Fits, but was not retried",
+    **stalls.TITLES,
 }
 
 _OTHER_QUEUE = "Submit it to another queue."
@@ -328,14 +330,9 @@ UNRECOGNISED = Cause(
 NOT_RETRIED = Cause(
     pending_queues.NOT_RETRIED,
     "There is room for it now, but Kueue has not tried it again. That happens after a local queue "
-    "is drained, while Kueue's controller is down, and if it is set to wait for other jobs' pods.",
+    "is drained.",
     user="Submit it again: a new job is tried at once.",
-    admin="Check that Kueue's controller runs. Any edit of the queue's quota wakes what waits.",
-)
-UNREADY_PODS = Cause(
-    UNKNOWN,
-    "There is room for it, but Kueue says that it starts nothing until the pods of all started "
-    "jobs are ready.",
+    admin="Any edit of the queue's quota wakes what waits. If not, check that Kueue runs.",
 )
 UNREAD = Cause(UNKNOWN, "The state does not tell why it waits: {what}.")
 UNPLACED = replace(UNREAD, has_no_position=True)

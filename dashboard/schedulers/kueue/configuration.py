@@ -44,6 +44,9 @@ class Configuration(Struct, frozen=True, omit_defaults=True):
     preemption_strategies: tuple[str, ...] = ()  # Those of fair sharing, if any are named.
     resource_weights: dict[str, float] | None = None  # None without admission fair sharing.
     blocks_admission: bool = False  # Nothing is admitted while an admitted workload is not ready.
+    # Where it blocks admission, Kueue evicts a workload whose pods are not ready in this time,
+    pods_ready_timeout_seconds: int | None = None
+    recovery_timeout_seconds: int | None = None  # or are not ready again in this one.
     requeues_by_creation: bool = False  # An eviction for unready pods keeps the place in the queue.
     feature_gates: dict[str, bool] = {}  # Only those that are set, here or in the Deployment.
     frameworks: tuple[str, ...] = ()  # The integrations that are switched on.

@@ -436,8 +436,6 @@ class _QueueExplainer:
             return causes.UNRECOGNISED()
         if unknown := self.counter.count(group).unknown:
             return causes.UNREAD(what=f"there is quota for what it requests, but {unknown}")
-        if MessageHint.UNREADY_PODS in self._hints:
-            return causes.UNREADY_PODS()
         # A poll does not read the other queues' heads. A skipped workload stays the head of its
         # own queue, so Kueue's message on that one speaks for those behind it too.
         if MessageHint.SKIPPED in self._hints:

@@ -202,7 +202,8 @@ def set_up(options: Options, objects: Mapping[Kind, Sequence[SupportRecord]]) ->
     found = _own_configuration(options, facts.get("config_map"), objects.get(CONFIG_MAP))
     setup = _setup_with(found, facts.get("feature_gates", {}), facts.get("release"))
     origin = found.multikueue_origin if isinstance(found, Configuration) else None
-    return replace(setup, dispatch=dispatch_setup(objects, origin))
+    status = deployments.status_of(deployment)
+    return replace(setup, dispatch=dispatch_setup(objects, origin), deployment=status)
 
 
 def _own_configuration(

@@ -17,7 +17,6 @@ from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.counting import RequestCounter
 from dashboard.schedulers.kueue.flavors import Amounts, with_pod_count
 from dashboard.schedulers.kueue.limits import could_fit
-from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.parsing.workloads import PendingReason
 from dashboard.schedulers.kueue.policies import DRAIN
 from dashboard.schedulers.kueue.simulate import (
@@ -31,6 +30,7 @@ from dashboard.schedulers.kueue.simulate import (
     local_queue_key,
 )
 from dashboard.schedulers.kueue.snapshot import Snapshot
+from dashboard.schedulers.kueue.stalls import admits_one_at_a_time
 from dashboard.schedulers.kueue.stats import assess
 
 MAX_EFFORT = 90_000
@@ -39,7 +39,7 @@ _NEEDED = (kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE, kinds.WORKLOAD, kinds.COHORT,
 # These are the caveats. None may name a workload or a namespace.
 TOPOLOGY = "Some workloads also need free nodes close enough together, which only Kueue knows."
 CHECKS = "Some that get quota must still pass admission checks before they run."
-UNREADY_PODS = "Kueue admits nothing more until the pods of all admitted workloads are ready."
+IN_TURN = "They would start one after another, as Kueue waits for the pods of each to be ready."
 NAMESPACES = "Namespaces cannot be read, so a queue may not select some of those that would start."
 TIES = "Workloads of the same priority and age compete, and Kueue picks among them by chance."
 BY_USAGE = "Local queues take turns by their recent use, which changes with each start."
@@ -82,6 +82,8 @@ def simulate(
             stopped.setdefault(info.uid, info)
     stats = assess(replace(kueue.cluster_state, workloads=_summed_up(kueue)))
     caveats = list(_unreadable_caveat(cluster_state)) if kueue.trees else []
+    if len(starts) > 1 and admits_one_at_a_time(cluster_state):
+        caveats.append(IN_TURN)
     stranded: list[str] = []
     is_cut_short = False
     for root, tree in sorted(kueue.trees.items()):
@@ -221,8 +223,6 @@ class _TreePreview:
             yield CHECKS
         if any(map(self._has_unknown_requests, self._started)):
             yield REQUESTS
-        if any(status.message_hint == MessageHint.UNREADY_PODS for status in statuses):
-            yield UNREADY_PODS
         has_selectors = any(pending.queue.admission.namespaces for pending in queues)
         if has_selectors and NAMESPACE in self._before.outdated:
             yield NAMESPACES

@@ -21,6 +21,7 @@ from dashboard.schedulers.kueue.policies import settings_of
 from dashboard.schedulers.kueue.reader import KueueReader
 from dashboard.schedulers.kueue.refusals import with_steady_refusals
 from dashboard.schedulers.kueue.simulate import SimulatedKueue
+from dashboard.schedulers.kueue.stalls import find_stalls
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.wire import Wire
 
@@ -74,6 +75,7 @@ class Kueue(KueueReader, Scheduler):
     totals = staticmethod(stats.totals)
     quota_rows = staticmethod(stats.quota_rows)
     explainer = staticmethod(KueueExplainer)
+    find_stalls = staticmethod(find_stalls)
     queue_named_by = staticmethod(submissions.queue_named_by)
     read_job = staticmethod(submissions.read_job)
     priority_classes = staticmethod(submissions.priority_classes)

@@ -14,7 +14,7 @@ from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import CONFIG_MAP, NODE, PRIORITY_CLASS, Kind
 from dashboard.schedulers.base import NAMED_OBJECT, Option, Options
-from dashboard.schedulers.deployments import release_in
+from dashboard.schedulers.deployments import named_deployment, release_in, status_of
 from dashboard.schedulers.wire import Metadata, Wire
 
 
@@ -102,6 +102,7 @@ def set_up(options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> S
     listed = {resource for node in found.get(NODE, ()) for resource in node.facts}
     return Setup(
         release=release_in(options, found),
+        deployment=status_of(named_deployment(options, found)),
         policy=policy,
         policy_fault="" if policy else fault,
         capacity=capacity,

@@ -13,6 +13,7 @@ from dashboard.schedulers.volcano.lookups import VolcanoLookups
 from dashboard.schedulers.volcano.reader import DEPLOYMENT_NAME, VolcanoReader
 from dashboard.schedulers.volcano.settings import settings_of
 from dashboard.schedulers.volcano.simulate import simulate, simulated_scheduler
+from dashboard.schedulers.volcano.stalls import find_stalls
 from dashboard.schedulers.volcano.words import WORDS
 
 
@@ -30,6 +31,7 @@ class Volcano(VolcanoReader, Scheduler):
     totals = staticmethod(quota.totals)
     quota_notes = staticmethod(quota.quota_notes)
     explainer = staticmethod(VolcanoExplainer)
+    find_stalls = staticmethod(find_stalls)
     queue_named_by = staticmethod(submissions.queue_named_by)
     read_job = staticmethod(submissions.read_job)
     priority_classes = staticmethod(submissions.priority_classes)

@@ -5,6 +5,7 @@ from tests.support.rule_cases import (
     kueue_settings,
     nodegroups,
     resources,
+    stalls,
     volcano,
 )
 
@@ -12,6 +13,7 @@ CASES = [
     *kueue_references.CASES,
     *kueue_settings.CASES,
     *volcano.CASES,
+    *stalls.CASES,
     *nodegroups.CASES,
     *resources.CASES,
 ]

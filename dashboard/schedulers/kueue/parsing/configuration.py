@@ -1,5 +1,6 @@
 """Parses Kueue's Configuration, from its ConfigMap and from the other forms that files give it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
@@ -21,6 +22,7 @@ MAX_CHARACTERS = 2**20  # Kubernetes stores no larger ConfigMap.
 _GROUP = "config.kueue.x-k8s.io"
 _VERSIONS = ("v1beta2", "v1beta1")
 _KEY = "controller_manager_config.yaml"
+_DURATION = re.compile(r"(?:(\d{1,6})h)?(?:(\d{1,7})m)?(?:(\d{1,9})s)?", re.ASCII)
 _OPERATOR_GROUPS = ("kueue.openshift.io/", "operator.openshift.io/")
 # The OpenShift operator has names of its own for the integrations. The others are in lower case.
 _OPERATOR_FRAMEWORKS = {
@@ -78,6 +80,8 @@ class _WaitForPodsReady(Wire, frozen=True):
     enable: bool | None = None
     block_admission: bool | None = None
     requeuing_strategy: _RequeuingStrategy = _RequeuingStrategy()
+    timeout: Any = None
+    recovery_timeout: Any = None
 
 
 class _Integrations(Wire, frozen=True):
@@ -231,7 +235,22 @@ def _with_defaults(written: _Configuration, *, is_v1beta1: bool) -> Configuratio
         configuration = replace(
             configuration, blocks_admission=blocks, requeues_by_creation=keeps_place
         )
+        if blocks:  # The other defaults differ between releases, and so stay unknown.
+            timeout = "5m" if is_v1beta1 and waiting.timeout is None else waiting.timeout
+            configuration = replace(
+                configuration,
+                pods_ready_timeout_seconds=_seconds_in(timeout),
+                recovery_timeout_seconds=_seconds_in(waiting.recovery_timeout),
+            )
     return configuration
+
+
+def _seconds_in(duration: object) -> int | None:
+    """Read a duration such as `1h30m`. Return None for 0, and for Go's rarer forms."""
+    if not (parts := _DURATION.fullmatch(str(duration))):
+        return None
+    hours, minutes, seconds = (int(part or 0) for part in parts.groups())
+    return 3600 * hours + 60 * minutes + seconds or None
 
 
 def _in_helm_values(values: Mapping[str, Any]) -> Iterator[ConfigurationOrFault]:

@@ -260,9 +260,15 @@ class _WorkloadParser:
             quoted = self.conditions.get("QuotaReserved")
         message = _PREEMPTOR_DETAILS.sub("", quoted.message) if quoted else ""
         class_kind, source = self.spec.priority_class_ref.kind, self.spec.priority_class_source
+        ready = self.conditions.get("PodsReady")
+        is_recovering = ready and ready.reason == "WaitForRecovery" and not ready.holds
         return domain.WorkloadProgress(
             detail=self._state_detail(),
             evictions=dict(evictions),
+            has_ready_pods="PodsReady" in self.true_since,
+            recovering_since=in_utc(ready.last_transition_time)
+            if ready and is_recovering
+            else None,
             checks={check.name: check.state for check in self.status.admission_checks},
             expected_at=self._expected_at() if self.state == WorkloadState.RESERVED else None,
             reason=quoted.reason if quoted else "",
