@@ -68,11 +68,10 @@ def _notes_on_workers(workload: Workload) -> Iterator[str]:
             yield f"On the worker cluster {copy.cluster}{_age_of(copy)}: {state}{blocked}."
     names = [worker.name for worker in workload.workers]
     if len(names) > len(workload.copies):
-        unseen = "some of them" if workload.copies else "any of them"
+        unseen = "Not all of its copies are" if workload.copies else "No copy of it is"
         yield (
-            f"It can be dispatched to {join_all(names, 'or')}. No copy of it is known here on "
-            f"{unseen}. A worker's cause is shown if that cluster is polled or loaded, and you "
-            "may see it."
+            f"It can be dispatched to {join_all(names, 'or')}. {unseen} known here. A worker's "
+            "cause is shown if that cluster is polled or loaded, and you may see it."
         )
     elif workload.copies and not names:
         yield "Its other worker clusters are unknown, since no MultiKueueConfig was read."
