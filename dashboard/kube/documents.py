@@ -34,7 +34,7 @@ _YAML_TAG = "tag:yaml.org,2002:"
 _TYPED_SCALARS = {_YAML_TAG + name for name in ("null", "bool", "int", "float")}
 # The number of a document in its file, and then the keys and indices that lead to a value in it.
 DocumentPath = tuple[str | int, ...]
-_OnRepeat = Callable[[Any, Any], Any] | None
+_OnRepeat = Callable[[str, Any], object] | None
 
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[][{}]|(?!---)[^][{}\s,:"\ufeff-][^][{}\s,:"]*+')
 _NOT_A_DUMP = "is not the output of `kubectl get -o json` or `-o yaml`"
@@ -92,7 +92,8 @@ def parse_documents(
 ) -> Iterator[Document]:
     """Parse JSON or YAML. Unless `is_json` says which it is, the start of the text decides.
 
-    A repeated key in YAML is refused, unless `on_repeat` makes one value of its two."""
+    A repeated key in YAML is refused, unless there is `on_repeat`. The last value then counts, and
+    that function is given the key with each value that is dropped."""
     is_json = bool(_STARTS_AS_JSON.match(text)) if is_json is None else is_json
     try:
         for content in _json_documents(text) if is_json else _yaml_documents(text, on_repeat):
@@ -234,7 +235,8 @@ def _mapping(node: _YamlCollection, on_repeat: _OnRepeat) -> dict[str, Any]:
                     raise DumpError("merges something that is not a mapping", line)
                 merged = source | merged
         elif str(key) in mapping and on_repeat:
-            mapping[str(key)] = on_repeat(mapping[str(key)], value)
+            on_repeat(str(key), mapping[str(key)])
+            mapping[str(key)] = value
         elif str(key) in mapping:
             # Taking the last would silently drop the first of two appended dumps.
             advice = "keep one, or put a line of --- between documents"

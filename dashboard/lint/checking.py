@@ -193,7 +193,7 @@ def _unread_queues(files: Sequence[File], queue_objects: Manifests) -> Iterator[
     recognised = {(manifest.file, manifest.path) for manifest in queue_objects}
     for file in files:
         if file.sightings:
-            yield _unread_queue(file, file.sightings[0], f"The file is {file.skipped}")
+            yield _unread_queue(file, file.sightings[0], f"Its file is {file.skipped}")
         elif file.objects and may_have_queues(file.text):
             nested = [
                 (path, content, sighting)
@@ -211,9 +211,10 @@ def _unread_queues(files: Sequence[File], queue_objects: Manifests) -> Iterator[
 
 
 def _unread_queue(file: File, first: Sighting, cause: str) -> LocatedFinding:
-    message = f"{cause}, so this {first.kind.name} is not checked."
-    if others := len(file.sightings) - 1:
-        message += f" The file seems to have {pluralize(others, 'more such object')}."
+    message = f"{cause}, so it is not checked."
+    if others := [sighting.kind.name for sighting in file.sightings[1:]]:
+        count = pluralize(len(others), "more object")
+        message += f" The same goes for {count} in the file: {join_few(others)}."
     finding = FindingRecord(ObjectName(first.kind.name, "", first.name), (), message)
     scheduler = SCHEDULER_OF[first.kind]
     return LocatedFinding(file.name, first.line, scheduler, UNREAD_QUEUE.complete(finding))

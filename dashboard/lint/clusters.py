@@ -17,7 +17,7 @@ from dashboard.domain.queues import Level, QueueRecord
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.lint.files import File
-from dashboard.lint.kustomization import Kustomization, last_value
+from dashboard.lint.kustomization import Kustomization
 from dashboard.lint.manifests import LintedManifest, Manifests
 
 Overlays = set[frozenset[File]]  # Each is a set of overlays that share a base.
@@ -107,7 +107,7 @@ def _selected_by(selector: dict[str, Any]) -> PatchTarget:
 
 def _parse_patch(text: Any) -> list[Any]:
     with suppress(DumpError):
-        documents = parse_documents(str(text), is_json=False, on_repeat=last_value)
+        documents = parse_documents(str(text), is_json=False, on_repeat=lambda key, value: None)
         return [document.content for document in documents]
     return []
 

@@ -119,7 +119,7 @@ def _files_in(root: str) -> Iterator[File]:
                 if not path.is_fifo():
                     yield File(str(path), path, is_named=False)
             elif is_manifest or not _DOCS_AND_CODE.search(path.name):
-                reason = reason if is_manifest else "not named as YAML or JSON"
+                reason = reason if is_manifest else "skipped for its extension"
                 yield File(str(path), path, is_named=False, skipped=reason)
     for error in errors:
         if not reasons.get(error.filename):

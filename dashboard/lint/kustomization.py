@@ -24,29 +24,17 @@ def is_kustomization(path: Path) -> bool:
     return path.name.lower() in map(str.lower, FILE_NAMES)
 
 
-def last_value(earlier: Any, later: Any) -> Any:
-    return later
-
-
-def _joined(earlier: Any, later: Any) -> Any:
-    if not isinstance(earlier, list):
-        return later
-    earlier += later if isinstance(later, list) else []
-    return earlier
-
-
 def parse_kustomization(text: str) -> Kustomization:
     """Read the first document alone. Keys have any case, and of a repeated one the last counts."""
-    applied, written = (
-        next((document.content for document in parse_documents(text, on_repeat=choose)), None)
-        for choose in (last_value, _joined)
-    )
+    dropped: list[dict[str, Any]] = []
+    documents = parse_documents(text, on_repeat=lambda key, value: dropped.append({key: value}))
+    applied = next((document.content for document in documents), None)
     return Kustomization(
         _paths(_entries(applied, "resources", "bases", "components")),
         list(_patches(applied)),
-        _paths(patch.get("path") for patch in _patches(written)),
+        _paths(patch.get("path") for part in (applied, *dropped) for patch in _patches(part)),
         [_lowercase_keys(entry) for entry in _entries(applied, "replacements")],
-        _paths(text.rpartition("=")[2] for _, text in strings_in(written)),
+        _paths(text.rpartition("=")[2] for _, text in strings_in(applied)),
     )
 
 

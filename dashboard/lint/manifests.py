@@ -80,7 +80,7 @@ def manifests_in(files: Iterable[File], reader: Reader) -> Iterator[LintedManife
             _parse(manifest, source, reader)
             yield manifest
         elif reader.rulebook.settings_in(content):
-            about = ObjectName(str(content.get("kind")), "", name)
+            about = ObjectName(str(content.get("kind") or "Helm values"), "", name)
             yield LintedManifest(file, path, about, about, content)
 
 

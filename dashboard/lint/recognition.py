@@ -118,14 +118,17 @@ def sightings_in_text(text: str) -> Iterator[Sighting]:
     for index, key in enumerate(keys):
         if key.name != "kind":
             continue
-        siblings: dict[str, str] = {}
+        siblings: dict[str, _KeyInText] = {}
         for other in (keys[index + step] for step in _NEIGHBOURS if 0 <= index + step < len(keys)):
             if other.column == key.column or other.line == key.line:
-                siblings.setdefault(other.name, other.value)
-        api = siblings.get("apiVersion") or siblings.get("api_version", "")
-        is_literal = bool(_LITERAL_API.match(api))
-        kind = _meant_kind(key.value, api if is_literal else "")
-        if kind and siblings.keys() & {"metadata", "spec"}:
+                siblings.setdefault(other.name, other)
+        api = siblings.get("apiVersion") or siblings.get("api_version")
+        body = siblings.get("metadata") or siblings.get("spec")
+        # With no API version, words on one line are a pattern or a sentence rather than an object.
+        if not body or (not api and body.line == key.line):
+            continue
+        literal_api = api.value if api and _LITERAL_API.match(api.value) else ""
+        if kind := _meant_kind(key.value, literal_api):
             is_common_word = kind.name.istitle()  # Such as Queue, unlike ClusterQueue.
-            if is_literal or not is_common_word or SCHEDULER_OF[kind] in schedulers:
+            if literal_api or not is_common_word or SCHEDULER_OF[kind] in schedulers:
                 yield Sighting(kind, line=key.line)

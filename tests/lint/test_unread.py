@@ -108,6 +108,7 @@ def test_what_only_mentions_queues_makes_no_noise(run):
         "mq.yaml.j2": VOLCANO.replace("scheduling.volcano.sh", "rabbitmq.com"),
         "kai.yaml": VOLCANO.replace("scheduling.volcano.sh", "scheduling.run.ai"),
         "logo.png": b"\x89PNG\0\0" + OTHER.encode(),
+        "test.yaml": 'pattern: "kind: ClusterQueue\\\\s+metadata: .*"\n',
         "old.yaml": indent(OTHER, "# "),
         "policy.yaml": holder("ValidatingAdmissionPolicy", spec={"paramKind": reference}),
         "flux.yaml": holder("Kustomization", spec={"patches": [{"patch": OTHER}]}),
