@@ -14,15 +14,17 @@ from dashboard.collect.readings import PARSER_VERSION, Parsed, Reading
 from dashboard.collect.storing.workloads import Draft, Drafter, digest_of
 from dashboard.domain.pending_queues import ReportedPosition
 from dashboard.domain.queues import QueueRecord
+from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.client import Client
 from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError, NotConfigured, NotFound
-from dashboard.kube.kinds import Kind, Right
+from dashboard.kube.kinds import DEPLOYMENT, Kind, Right
 from dashboard.kube.sync import KindChanges, KindReader
 from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster, Installation, Queue
 from dashboard.schedulers.base import PositionsApi, Scheduler, Source, Table
+from dashboard.schedulers.deployments import status_of
 from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -157,16 +159,20 @@ def fetch(
             sources = Installation(cluster, scheduler).sources
             futures[scheduler] = [in_thread(partial(read, scheduler, source)) for source in sources]
     readings: list[Reading] = []
-    failures = []
+    failures, outages = [], []
     for scheduler, reads in futures.items():
         try:
             readings += [future.result() for future in reads]
         except KubeError as error:  # Nothing of it is stored, but the other scheduler goes on.
             failures.append(error)
-            for source in Installation(cluster, scheduler).sources:
+            installation = Installation(cluster, scheduler)
+            for source, future in zip(installation.sources, reads, strict=True):
                 if source.required:
                     readings.append(Reading(scheduler, source, refusal=str(error)))
-    if all(reading.refusal for reading in readings if reading.source.required):
+                elif source.kind == DEPLOYMENT and _tells_of_outage(installation, future.result()):
+                    outages.append(future.result())
+    readings += outages
+    if not outages and all(reading.refusal for reading in readings if reading.source.required):
         refusal = f"Cannot read any queue or workload. {readings[0].refusal}"
         if not cluster.namespace:
             refusal += " With rights in one namespace only, use `--namespace NS`."
@@ -176,6 +182,15 @@ def fetch(
         for scheduler, refused in left_out.items()
         for source, error in refused.items()
     ]
+
+
+def _tells_of_outage(installation: Installation, reading: Reading) -> bool:
+    """Tell whether the scheduler's Deployment is down, or was at the last poll.
+
+    It is then stored although other reads fail, as they do while a conversion webhook is down."""
+    statuses = [installation.setup.deployment] if installation.setup.stalls else []
+    statuses += map(status_of, reading.changes.present.of(SupportRecord))
+    return installation.was_read and any(status and not status.is_available for status in statuses)
 
 
 def _parse_to_draft(parse: Callable[[Raw], Parsed], drafter: Drafter, raw: Raw) -> Parsed | Draft:

@@ -18,7 +18,8 @@ from dashboard.collect.named_objects import NamedObjects
 from dashboard.collect.poll import BUDGET_SECONDS
 from dashboard.doctor.checks import Check, failed, has_failed, limited, ok
 from dashboard.domain.quantity import join_all
-from dashboard.domain.records import SupportRecord
+from dashboard.domain.records import DeploymentStatus, SupportRecord
+from dashboard.domain.stalls import StallReason, lasting
 from dashboard.kube import discovery
 from dashboard.kube.client import Client
 from dashboard.kube.credentials import require_context
@@ -38,6 +39,7 @@ from dashboard.models import Cluster, Installation
 from dashboard.queries import rbac
 from dashboard.schedulers.base import Options, Scheduler, Source
 from dashboard.schedulers.readers import parse_object
+from dashboard.schedulers.stalls import controller_down, describe
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -281,6 +283,19 @@ def _check_installation(client: Client, installation: Installation, versions: _V
         yield limited(setup.configuration_fault)
     for title, fact in setup.facts.items():
         yield ok(f"{adapter.title}'s {title.lower()}: {fact}.")
+    yield from _check_stalls(installation, setup.deployment)
+
+
+def _check_stalls(installation: Installation, deployment: DeploymentStatus | None) -> _Checks:
+    """Report the Deployment as it is now, and the other stalls as the last poll found them."""
+    title = installation.adapter.title
+    if down := controller_down(title, deployment, "Queuedeck shows that on its pages."):
+        yield limited(f"{down.text} {down.fix}")
+    elif deployment:
+        yield ok(f"{title}'s Deployment {deployment.name} has an available replica.")
+    for stall in lasting(installation.setup.stalls):
+        if stall.reason != StallReason.CONTROLLER_DOWN:
+            yield limited(f"At the last poll: {describe(stall, lambda _: True)} {stall.fix}")
 
 
 def _why_no_release(

@@ -8,6 +8,7 @@ from django.db.models import Case, Count, Q, QuerySet, When
 from django.urls import reverse
 
 from dashboard.domain.findings import ObjectName, Severity
+from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.models import Finding, Installation, Queue, Workload
 from dashboard.models.clusters import ClusterObject
 from dashboard.models.findings import FindingStatus
@@ -71,6 +72,10 @@ def attach_targets(access: Access, findings: Sequence[Finding]) -> None:
             namespace__in={finding.namespace for finding in unmatched},
         )
         targets |= {_identity(row): row for row in rows}
+    # A finding about a stall of all queues names no queue.
+    stalling = {finding.name for finding in unmatched if not finding.queue}
+    holders = access.workloads().filter(in_clusters, state__in=HOLDING_STATES, name__in=stalling)
+    targets |= {_identity(row): row for row in holders}
     for finding in findings:
         finding.target = targets.get(_identity(finding))
 

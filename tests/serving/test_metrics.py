@@ -16,6 +16,7 @@ from tests.support.acting import act, in_hours, pass_hours
 from tests.support.dumps import load, minute
 from tests.support.fake_cluster import refuse
 from tests.support.processes import ROOT, program
+from tests.support.stalls import KUEUE, running
 from tests.support.two_teams import RESEARCH
 
 TOKEN = "for-prometheus-alone"
@@ -153,7 +154,7 @@ def test_each_alert_fires_on_what_is_exported(fake, admin, settings, tmp_path):
         return {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
 
     settings.ALLOW_ACTIONS = True
-    fake.put(b.local_queue("ours", "orphan", "missing"))
+    fake.put(b.local_queue("ours", "orphan", "missing"), running(KUEUE, 0, 0))
     fake.settle()
     act(admin, RESEARCH, "pause", until=in_hours(1))
     pass_hours(2)

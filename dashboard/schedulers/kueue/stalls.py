@@ -106,11 +106,11 @@ def _eviction_time(holder: QuotaHolder, configuration: Configuration | None) -> 
 def _unresponsive_controller(context: StallContext) -> Stall | None:
     """Suspect the controller if it has ignored a new object, and has done nothing else since."""
     ignored = list(_ignored_objects(context.cluster_state))
-    if not ignored:
-        return None
-    # With no sign of life at all, these are rather manifests that never had a status.
-    last_sign = context.last_sign_of_life()
-    ignored = [(created, queue) for created, queue in ignored if last_sign and created > last_sign]
+    # A poll often sees an object just before Kueue does, which is not worth a search.
+    if any(created + SILENCE_GRACE <= context.now for created, _ in ignored):
+        # With no sign of life at all, these are rather manifests that never had a status.
+        last_sign = context.last_sign_of_life() or context.now
+        ignored = [(created, queue) for created, queue in ignored if created > last_sign]
     if not ignored:
         return None
     since, witness = min(ignored)
