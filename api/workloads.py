@@ -23,9 +23,9 @@ from dashboard.domain.explanations import Obstacle, Who
 from dashboard.domain.pending_queues import NO_CAUSES
 from dashboard.domain.timeline import TimelineEvent
 from dashboard.models import Workload
-from dashboard.queries import fit
 from dashboard.queries.consistency import read_transaction
 from dashboard.queries.filters import WorkloadFilters
+from dashboard.queries.fit import answers, questions
 from dashboard.queries.lookups.faults import FAULTS
 from dashboard.queries.lookups.jobs import find_job
 from dashboard.queries.lookups.panel import live_panel
@@ -216,7 +216,7 @@ class FitRequestSerializer(StrictSerializer):
         allow_null=True,
         help_text="1 by default.",
         min_value=1,
-        max_value=fit.MAX_PODS,
+        max_value=questions.MAX_PODS,
     )
     flavor = optional_input("It selects this flavor's nodes, and tolerates their taints.")
     manifest = CharField(
@@ -233,15 +233,17 @@ class QueueReferenceSerializer(ObjectSerializer):
 
 
 class FitAnswerSerializer(Serializer):
-    outcome = serializers.ChoiceField([outcome.value for outcome in fit.FitOutcome])
+    outcome = serializers.ChoiceField([outcome.value for outcome in answers.FitOutcome])
     text = CharField()
     cause = OptionalText()
     queue = QueueReferenceSerializer()
     priority = IntegerField()
-    pods = IntegerField(source="resources.pods")
-    requests = serializers.DictField(
-        source="resources.requests", child=Amount(allow_null=False), help_text="Of all pods."
+    pods = IntegerField()
+    pods_now = IntegerField(allow_null=True, help_text="How many of its pods would start at once.")
+    pods_ever = IntegerField(
+        allow_null=True, help_text="How many could run together if nothing else ran."
     )
+    requests = serializers.DictField(child=Amount(allow_null=False), help_text="Of all pods.")
     flavors = texts("Where it would start.")
     victims = CompetingWorkloadsSerializer(
         allow_null=True, help_text="Whom it would evict, where that is known."
@@ -253,6 +255,8 @@ class FitAnswerSerializer(Serializer):
     no_estimate = NoEstimateSerializer(source="explanation.no_estimate", allow_null=True)
     other_queues = QueueReferenceSerializer(many=True, help_text="Yours that would start it now.")
     notes = texts()
+    warnings = texts("Why the manifest, as it is written, would not reach the queue.")
+    assumptions = texts("What the answer takes for granted.")
 
 
 @extend_schema(request=FitRequestSerializer, responses=FitAnswerSerializer)
@@ -261,14 +265,14 @@ class FitAnswerSerializer(Serializer):
 def fit_view(request: Request) -> Response:
     """Tells whether a job would start now, preempt, wait or never fit. Nothing is submitted."""
     refuse_unknown(request)
-    if int(request.META.get("CONTENT_LENGTH") or 0) > fit.MAX_BODY_BYTES:
-        raise serializers.ValidationError({"manifest": [fit.TOO_LARGE]})
+    if int(request.META.get("CONTENT_LENGTH") or 0) > questions.MAX_BODY_BYTES:
+        raise serializers.ValidationError({"manifest": [questions.TOO_LARGE]})
     fields: dict[str, Any] = dict(FitRequestSerializer.from_request(request).validated_data)
     local_queue, cluster_queue = fields.pop("local_queue"), fields.pop("cluster_queue")
-    question = fit.FitQuestion(queue=local_queue or cluster_queue, **fields)
+    question = questions.FitQuestion(queue=local_queue or cluster_queue, **fields)
     try:
         with read_transaction():
-            answer = fit.check_fit(access_for(request), question)
+            answer = answers.check_fit(access_for(request), question)
             return Response(FitAnswerSerializer(answer, context={"request": request}).data)
     except BadField as error:
         queue_field = "cluster_queue" if cluster_queue and not local_queue else "local_queue"

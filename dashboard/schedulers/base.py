@@ -29,10 +29,11 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.kube.kinds import Right
     from dashboard.schedulers.changes import Availability, ObjectRef, PlannedChange, QuotaAmounts
     from dashboard.schedulers.lookups import Lookups
-    from dashboard.schedulers.manifests import JobManifest, Submission
+    from dashboard.schedulers.manifests import JobManifest
     from dashboard.schedulers.rules import Rulebook
     from dashboard.schedulers.simulation import SimulatedScheduler
     from dashboard.schedulers.stalls import StallContext
+    from dashboard.schedulers.submissions import NamedQueue, Submission
     from dashboard.schedulers.words import Words
 
 Options = Mapping[str, str]
@@ -298,6 +299,8 @@ class Scheduler(Reader, Model, Protocol):
     deployment: Option  # This option names the scheduler's own Deployment.
     # These are the levels of the queues that a job can name. It runs only under the first.
     named_levels: tuple[Level, ...]
+    # It counts pods that exist, and so have their namespace's defaults, rather than templates.
+    counts_created_pods: bool = False
 
     # The rest of the attributes are optional capabilities.
     positions_api: PositionsApi | None = None
@@ -319,10 +322,15 @@ class Scheduler(Reader, Model, Protocol):
     def settings_of(self, queue: QueueRecord) -> dict[QueueSetting, str]:
         """Return the settings whose changes are listed, as text that is empty if one is unset."""
 
-    def queue_named_by(self, manifest: JobManifest) -> str:
-        """Return the queue that a job's manifest names, or an empty string."""
+    def queue_named_by(self, manifest: JobManifest) -> NamedQueue:
+        """Return the queue that a job's manifest asks for. Raise ValueError for an invalid job."""
 
-    def read_job(self, manifest: JobManifest) -> Submission:
+    def routing_faults(
+        self, manifest: JobManifest, queue: QueueKey, state: ClusterState
+    ) -> Iterable[str]:
+        """Return each reason why the manifest, as it is written, would not reach this queue."""
+
+    def read_job(self, manifest: JobManifest, cluster_state: ClusterState) -> Submission:
         """Read what a job would request. Raise ValueError if the scheduler would not take it."""
 
     def priority_classes(self, cluster_state: ClusterState) -> dict[str, int]:
@@ -331,4 +339,4 @@ class Scheduler(Reader, Model, Protocol):
     def workload_for(
         self, job: Submission, queue: QueueKey, parent: str, priority: int
     ) -> WorkloadGroup:
-        """Return the workload that the job would become if it were submitted to that queue now."""
+        """Return the workloads that the job would become if it were submitted to that queue now."""

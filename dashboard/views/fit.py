@@ -16,9 +16,9 @@ from django.views.decorators.http import require_http_methods
 from dashboard.domain.edits import BadField
 from dashboard.domain.quantity import as_quantity, is_gpu
 from dashboard.models import Queue, Workload
-from dashboard.queries import fit
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import read_transaction
+from dashboard.queries.fit import answers, questions
 from dashboard.queries.workloads.explanations import Explanation
 from dashboard.views.base import get_access, render_page
 
@@ -31,8 +31,8 @@ _QUEUE_ERRORS = {"invalid_choice": "Choose one of these queues."}
 _MANIFEST_ATTRIBUTES = {
     "rows": 8,
     "spellcheck": "false",
-    "data-most": fit.MAX_MANIFEST_BYTES,
-    "data-too-large": fit.TOO_LARGE,
+    "data-most": questions.MAX_MANIFEST_BYTES,
+    "data-too-large": questions.TOO_LARGE,
     "placeholder": "apiVersion: batch/v1\nkind: Job",
 }
 
@@ -87,7 +87,7 @@ def _form_link(
     quantities = {name: as_quantity(name, amount) for name, amount in pod.items()}
     try:
         for name, quantity in quantities.items():
-            fit.read_amount(name, quantity)
+            questions.read_amount(name, quantity)
     except BadField:
         return ""
     flavors = explanation.bottleneck.flavors if explanation.bottleneck else ()
@@ -113,7 +113,7 @@ def _text_field(label: str, placeholder: str, max_length: int = 300, **attrs: st
 class FitForm(forms.Form):
     queue = forms.ChoiceField(required=False, error_messages=_QUEUE_ERRORS)
     priority = _text_field("Priority", "Default", list="priority-classes")
-    pods = forms.IntegerField(required=False, min_value=1, max_value=fit.MAX_PODS)
+    pods = forms.IntegerField(required=False, min_value=1, max_value=questions.MAX_PODS)
     pods.widget.attrs["placeholder"] = "1"
     gpus = _text_field("GPUs", "0")
     cpu = _text_field("CPU", "0")
@@ -125,7 +125,7 @@ class FitForm(forms.Form):
 
     def __init__(self, access: Access, data: QueryDict | None, initial: dict[str, Any]) -> None:
         super().__init__(data, initial=initial)
-        self._access, self._queues = access, fit.submittable_queues(access)
+        self._access, self._queues = access, questions.submittable_queues(access)
         rows = self._queues.values_list("cluster__name", "pk", "namespace", "name")
         choices = [
             (cluster, [(pk, f"{ns}/{name}" if ns else name) for _, pk, ns, name in group])
@@ -133,18 +133,18 @@ class FitForm(forms.Form):
         ]
         self.fields["queue"].choices = [("", "As the manifest says"), *choices]  # type: ignore[attr-defined]
 
-    def answer(self) -> fit.FitAnswer | None:
+    def answer(self) -> answers.FitAnswer | None:
         """Run the fit check. If the input is invalid, add errors to the form and return None."""
         if not self.is_valid():
             return None
         try:
             question = self._question()
-            return None if self.errors else fit.check_fit(self._access, question)
+            return None if self.errors else answers.check_fit(self._access, question)
         except BadField as error:
             self.add_error({"requests": "gpus"}.get(error.name, error.name), str(error))
             return None
 
-    def _question(self) -> fit.FitQuestion:
+    def _question(self) -> questions.FitQuestion:
         data = self.cleaned_data
         queue = self._queues.get(pk=data["queue"]) if data["queue"] else None
         requests = self._requests(queue)
@@ -154,7 +154,7 @@ class FitForm(forms.Form):
         if queue:
             fields |= {"cluster": queue.cluster.name, "scheduler": queue.scheduler}
             fields |= {"namespace": queue.namespace, "queue": queue.name}
-        return fit.FitQuestion(requests=requests, **fields)
+        return questions.FitQuestion(requests=requests, **fields)
 
     def _requests(self, queue: Queue | None) -> dict[str, str]:
         """Return one pod's requests, from the GPU, CPU, memory and “Other resources” fields."""
@@ -168,7 +168,7 @@ class FitForm(forms.Form):
         requests: dict[str, str] = {}
         for field, resource, quantity in typed:
             try:
-                fit.read_amount(resource, quantity)
+                questions.read_amount(resource, quantity)
             except BadField as error:
                 self.add_error(field, str(error))
             if resource in requests:
@@ -186,7 +186,7 @@ class FitForm(forms.Form):
 def fit_page(request: HttpRequest) -> HttpResponse:
     """Show the fit check. A manifest may hold secrets, so the form sends it by POST."""
     access = get_access(request)
-    is_oversized = int(request.META.get("CONTENT_LENGTH") or 0) > fit.MAX_BODY_BYTES
+    is_oversized = int(request.META.get("CONTENT_LENGTH") or 0) > questions.MAX_BODY_BYTES
     data: QueryDict | None = None
     if is_oversized:
         data = QueryDict()
@@ -196,13 +196,13 @@ def fit_page(request: HttpRequest) -> HttpResponse:
         data = request.GET
     form = FitForm(access, data, request.GET.dict())
     if is_oversized:
-        form.add_error("manifest", fit.TOO_LARGE)
+        form.add_error("manifest", questions.TOO_LARGE)
     answer = form.answer()
     context = {
         "form": form,
         "answer": answer,
         "explanation": answer and answer.explanation,
-        "classes": fit.priority_classes(access),
+        "classes": questions.priority_classes(access),
         "flavors": sorted(set(access.flavors().values_list("name", flat=True))),
     }
     clusters = [answer.queue.cluster] if answer else access.visible_clusters

@@ -37,6 +37,7 @@ from dashboard.schedulers.kueue.limits import (
 )
 from dashboard.schedulers.kueue.parsing.messages import TOPOLOGY_HINTS, MessageHint
 from dashboard.schedulers.kueue.parsing.workloads import PendingReason
+from dashboard.schedulers.kueue.replicas import admit_replicas
 from dashboard.schedulers.kueue.shortage import QuotaShortage
 from dashboard.schedulers.kueue.simulate import AFTER_ALL_STORED, SimulatedKueue, SimulatedWorkload
 from dashboard.schedulers.kueue.snapshot import (
@@ -119,6 +120,8 @@ class KueueExplainer(PendingExplainer):
         assumptions = list(explainer.counter.assumptions(group))
         assumptions += release_assumptions(incoming, Attempts.WITHOUT_PREEMPTION)
         details = details._replace(assumptions=assumptions)
+        if group.size > 1 and not group.scheduling_hash:  # These are the replicas of a new job.
+            details = details._replace(pods_ever=self._pods_in_empty_cohort(explainer, group))
         if explainer.counter.count(group).whole:
             note = "It grows a job that runs, so it needs only what that does not hold yet."
             return details._replace(notes=[note])
@@ -126,6 +129,15 @@ class KueueExplainer(PendingExplainer):
             note = "It would start with fewer pods, so these figures are for the fewest."
             return details._replace(notes=[note])
         return details
+
+    def _pods_in_empty_cohort(self, explainer: "_QueueExplainer", group: WorkloadGroup) -> int:
+        root = explainer.queue.path[-1].record.key
+        empty = Snapshot.empty(root, self._hierarchy, self._cluster_state)
+        queue = empty.cluster_queues[group.cluster_queue]
+        requests = queue.resource_groups.requests(explainer.counter.resources(group).pod_sets)
+        incoming = IncomingWorkload(queue, requests)
+        replicas = admit_replicas(incoming, group.size, Attempts.WITHOUT_PREEMPTION)
+        return replicas.number * group.resources.pods
 
     def amount_of(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
         """Return how much of the scarce resource a workload holds, held, or asks for."""
@@ -154,7 +166,8 @@ class KueueExplainer(PendingExplainer):
         pod_sets = explainer.counter.resources(group).pod_sets
         requests = queue.resource_groups.requests(pod_sets)
         incoming = IncomingWorkload(queue, requests, workload.priority, pod_sets=pod_sets)
-        assignment = try_admit(incoming, Attempts.ALL if holders else Attempts.WITHOUT_PREEMPTION)
+        attempts = Attempts.ALL if holders else Attempts.WITHOUT_PREEMPTION
+        assignment = try_admit(incoming, attempts)
         victims = [target.uid for target in assignment.targets if not target.is_evicted]
         if not (assignment.is_admissible or victims):
             return None
@@ -170,6 +183,10 @@ class KueueExplainer(PendingExplainer):
         elif not assignment.is_admissible:
             return _why_it_still_waits(assignment, victims)
         flavors = list(dict.fromkeys(flavor or "" for flavor, _ in assignment.usage))
+        pods_now = None
+        if group.size > 1 and (replicas := admit_replicas(incoming, group.size, attempts)).number:
+            flavors, victims = replicas.flavors, list(dict.fromkeys(victims + replicas.victims))
+            pods_now = replicas.number * group.resources.pods
         if checks := queue.admission.checks_on(flavors):
             return self._wait_for_checks(checks, victims)
         notes = list(_notes(queue, assignment))
@@ -177,7 +194,7 @@ class KueueExplainer(PendingExplainer):
             listed = release_assumptions(incoming, Attempts.WITHOUT_PREEMPTION)
             assumptions = release_assumptions(incoming, Attempts.ALL)
             notes += [assumption for assumption in assumptions if assumption not in listed]
-        return AdmissionResult(flavors, bool(victims), victims, notes)
+        return AdmissionResult(flavors, bool(victims), victims, notes, pods_now)
 
     def _wait_for_checks(self, names: Sequence[str], victims: Sequence[str]) -> Obstacle:
         """Say what a new job would wait for once it has its quota."""
@@ -187,7 +204,9 @@ class KueueExplainer(PendingExplainer):
             purpose = causes.CHECK_PURPOSES.get(controller)
             checks.append(f"{purpose} (the check {name})" if purpose else f"the check {name}")
         by_evicting = f" by evicting {pluralize(len(victims), 'running job')}" if victims else ""
-        return causes.WOULD_WAIT_FOR_CHECKS(checks=join_all(checks), by_evicting=by_evicting)
+        return causes.WOULD_WAIT_FOR_CHECKS(
+            checks=join_all(checks), by_evicting=by_evicting, victim_uids=list(victims)
+        )
 
     def _other_strict_queues(self, queue: ClusterQueueSnapshot) -> list["_QueueExplainer"]:
         """Return the tree's other StrictFIFO queues. Kueue tries their heads in every cycle."""

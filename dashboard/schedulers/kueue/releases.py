@@ -170,6 +170,14 @@ ELASTIC_JOBS = Behavior(
     FeatureGate("ElasticJobsViaWorkloadSlices", since(0, 13), since(0, 18)),
 )
 PARTIAL_ADMISSION = Behavior("admit a job with fewer pods", FeatureGate("PartialAdmission"))
+RAY_AUTOSCALER = Behavior("count the container of Ray's autoscaler", since(0, 19))
+RAY_SIDECAR_SUBMITTER = Behavior(
+    "count a RayJob's submitter in `SidecarMode`", _backported(17, 7), since(0, 18, 3)
+)
+RAY_CLEANUP = Behavior(
+    "let Ray's head reserve for the Redis cleanup Job", _backported(17, 6), since(0, 18, 2)
+)
+SPARK_REQUESTS = Behavior("count a SparkApplication's `cores` and memory overhead", since(0, 20))
 
 # What a job gets without asking.
 DEFAULT_LOCAL_QUEUE = Behavior(

@@ -9,7 +9,7 @@ from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.domain.records import Setup
 from dashboard.kube.kinds import Kind, ObjectIdentity
 from dashboard.schedulers.base import FairSharing, Scheduler
-from dashboard.schedulers.kueue import fair_sharing, kinds, preview, stats, submissions
+from dashboard.schedulers.kueue import fair_sharing, kinds, preview, routing, stats, submissions
 from dashboard.schedulers.kueue.actions import KueueActor
 from dashboard.schedulers.kueue.configuration import configuration_of
 from dashboard.schedulers.kueue.counting import note_rewritten_resources
@@ -76,7 +76,8 @@ class Kueue(KueueReader, Scheduler):
     quota_rows = staticmethod(stats.quota_rows)
     explainer = staticmethod(KueueExplainer)
     find_stalls = staticmethod(find_stalls)
-    queue_named_by = staticmethod(submissions.queue_named_by)
+    queue_named_by = staticmethod(routing.queue_named_by)
+    routing_faults = staticmethod(routing.routing_faults)
     read_job = staticmethod(submissions.read_job)
     priority_classes = staticmethod(submissions.priority_classes)
     workload_for = staticmethod(submissions.workload_for)

@@ -280,20 +280,20 @@ class Snapshot:
         is_running = not workload.is_evicted
         workload.eviction_order = is_running, workload.priority, -workload.reserved_at, workload.uid
         insort(workload.queue.workloads, workload, key=by_eviction_order)
-        self._next_generation()
+        self.next_generation()
 
     def remove_workload(self, workload: AdmittedWorkload) -> None:
         workloads = workload.queue.workloads
         del workloads[bisect_left(workloads, workload.eviction_order, key=by_eviction_order)]
         workload.queue.remove_usage(workload.usage)
-        self._next_generation()
+        self.next_generation()
 
     def mark_evicted(self, workload: AdmittedWorkload) -> None:
         self.remove_workload(workload)
         workload.is_evicted = True
         self.add_workload(workload)
 
-    def _next_generation(self) -> None:
+    def next_generation(self) -> None:
         self.generation += 1
         self.failed_preemptions.clear()
         self._borrowers.clear()

@@ -1,9 +1,12 @@
 """Works out the Workload that Kueue would make of a job that has not been submitted."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from dashboard.domain.pending_queues import new_workload_key
 from dashboard.domain.queues import QueueKey
+from dashboard.domain.records import Setup
 from dashboard.domain.workloads import (
     PodSet,
     SchedulingStatus,
@@ -12,35 +15,129 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue import kinds, releases
+from dashboard.schedulers.kueue.configuration import configuration_of
 from dashboard.schedulers.kueue.parsing.workloads import MessageHint
 from dashboard.schedulers.kueue.rounding import rounded
-from dashboard.schedulers.manifests import JobManifest, PodSetTemplate, Submission
+from dashboard.schedulers.manifests import JobManifest, ray, spark
+from dashboard.schedulers.manifests.templates import JobPods, PodSetTemplate
+from dashboard.schedulers.priority_classes import pod_priorities
+from dashboard.schedulers.submissions import Submission, first_pod_priority_class, new_pods
 
 _PREFIX = "kueue.x-k8s.io/"
+_ELASTIC_JOB = f"{_PREFIX}elastic-job"
 _TOPOLOGY_REQUESTS = ("required", "preferred", "slice-required")
 
 
-def queue_named_by(manifest: JobManifest) -> str:
-    return (manifest.metadata.labels or {}).get(kinds.QUEUE_LABEL, "")
-
-
-def read_job(manifest: JobManifest) -> Submission:
+def read_job(manifest: JobManifest, cluster_state: ClusterState) -> Submission:
     if manifest.group == "batch.volcano.sh":
         raise ValueError("Kueue does not queue Volcano's Jobs. Choose one of Volcano's queues.")
-    labels = manifest.metadata.labels or {}
-    fewest = str((manifest.metadata.annotations or {}).get(f"{_PREFIX}job-min-parallelism", ""))
-    allows_fewer_pods = manifest.group == "batch" and fewest.isdecimal() and len(fewest) < 10
-    pod_classes = (pods.template.spec.priority_class_name for pods in manifest.pods)
+    setup, metadata = cluster_state.setup, manifest.metadata
+    created = _whole_group(manifest) if manifest.pod_group_name else manifest.pods
+    counted = _as_counted(manifest, created, setup)
+    fewest = _number(metadata.annotation(f"{_PREFIX}job-min-parallelism"))
+    if manifest.group != "batch" or not releases.PARTIAL_ADMISSION.is_assumed(setup):
+        fewest = None
+    own_class = metadata.label(kinds.PRIORITY_CLASS_LABEL)
+    if manifest.kind == "Deployment":
+        own_class = own_class or manifest.templates[0].metadata.label(kinds.PRIORITY_CLASS_LABEL)
+    policy_class = manifest.scheduling_policy.priority_class
     return Submission(
-        tuple(_pod_set(pods, int(fewest) if allows_fewer_pods else None) for pods in manifest.pods),
-        labels.get(kinds.PRIORITY_CLASS_LABEL) or next(filter(None, pod_classes), ""),
+        tuple(_pod_set(role, fewest) for role in counted.templates),
+        new_pods(created.templates, created.copies),
+        created.copies,
+        min_pods=1 if manifest.group == "batch" else None,  # A Job gets on with the pods it has.
+        priority=own_class or _default_class(cluster_state),
+        pod_priority_class=policy_class or first_pod_priority_class(counted.templates),
+        refusal=_refusal(manifest, setup),
+        assumptions=counted.assumptions,
     )
 
 
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) < 10 else None
+
+
+def _whole_group(manifest: JobManifest) -> JobPods:
+    """Return all pods of a group. Those that were not pasted are like the last role."""
+    roles = list(manifest.templates)
+    pasted = sum(role.size for role in roles)
+    left = total = _number(manifest.metadata.annotation(kinds.POD_GROUP_SIZE)) or pasted
+    if manifest.metadata.annotation(kinds.POD_GROUP_FAST_ADMISSION) == "true":
+        roles = roles[:1]  # Kueue then makes the Workload from the first pod alone.
+    for index, role in enumerate(roles):
+        size = left if index == len(roles) - 1 else min(left, role.size)
+        roles[index], left = role._replace(size=size), left - size
+    if pasted >= total:
+        return JobPods(roles)
+    assumption = f"The group has {total:,} pods. Those not pasted are like the last one that is."
+    return JobPods(roles, assumptions=[assumption])
+
+
+def _as_counted(manifest: JobManifest, created: JobPods, setup: Setup) -> JobPods:
+    """Return the pods as this release of Kueue counts them, which may not be as they are made."""
+    behaviors = []
+    if manifest.group == ray.GROUP:
+        additions = releases.RAY_AUTOSCALER, releases.RAY_SIDECAR_SUBMITTER, releases.RAY_CLEANUP
+        count = partial(ray.pods_of, manifest.kind, manifest.spec, manifest.metadata)
+        assumed = (addition.is_assumed(setup) for addition in additions)
+        counting = ray.Counting(*assumed)._replace(replica_bounds=False)
+        counted = count(counting)
+        for index, addition in enumerate(additions):  # Only those that matter here are mentioned.
+            otherwise = counting._replace(**{counting._fields[index]: not counting[index]})
+            if count(otherwise).templates != counted.templates:
+                behaviors.append(addition)
+    elif manifest.group == spark.GROUP:
+        behaviors.append(releases.SPARK_REQUESTS)
+        is_exact = releases.SPARK_REQUESTS.is_assumed(setup)
+        counted = created if is_exact else spark.pods_from_fields(manifest.spec)
+    else:
+        return created
+    doubts = filter(None, (behavior.assumption(setup) for behavior in behaviors))
+    return counted._replace(assumptions=[*counted.assumptions, *doubts])
+
+
+def _refusal(manifest: JobManifest, setup: Setup) -> str:
+    """Say why Kueue would refuse the job, or return an empty string."""
+    spec, metadata, fault = manifest.spec, manifest.metadata, ""
+    # With the configuration unread, the feature gate for elastic jobs may have been switched on.
+    has_no_slices = configuration_of(setup) and releases.ELASTIC_JOBS.applies(setup) is False
+    may_grow = metadata.annotation(_ELASTIC_JOB) == "true" and not has_no_slices
+    elastic = f'an elastic job, with `{_ELASTIC_JOB}: "true"` and its feature gate on'
+    if manifest.kind == "RayJob" and spec.get("shutdownAfterJobFinishes") is not True:
+        fault = "a RayJob must have `shutdownAfterJobFinishes: true`"
+    elif manifest.group == ray.GROUP and ray.has_autoscaling(manifest.kind, spec) and not may_grow:
+        fault = f"`enableInTreeAutoscaling` needs {elastic}"
+    elif manifest.group == spark.GROUP:
+        size = spark.foreign_memory_size(spec)
+        if spec.get("mode") == "client":
+            fault = "a SparkApplication must have `mode: cluster`"
+        elif spec.get("dynamicAllocation", {}).get("enabled") and not may_grow:
+            fault = f"`dynamicAllocation` needs {elastic}"
+        elif size and releases.SPARK_REQUESTS.applies(setup):
+            fault = f"the memory size {size} must be in Java's units, such as 512m or 2g"
+    elif manifest.kind == "Pod":
+        name, size = kinds.POD_GROUP_LABEL, metadata.annotation(kinds.POD_GROUP_SIZE)
+        has_name = metadata.label(name) or metadata.annotation(name)
+        if (has_name or size) and not (has_name and _number(size)):
+            fault = f"a pod of a group needs `{name}`, and a number in `{kinds.POD_GROUP_SIZE}`"
+    return f"Kueue would refuse it: {fault}." if fault else ""
+
+
+def _default_class(cluster_state: ClusterState) -> str:
+    """Return the WorkloadPriorityClass that a job gets if it names none, or an empty string."""
+    exists = "default" in cluster_state.support.get(kinds.PRIORITY_CLASS.name, {})
+    is_applied = exists and releases.DEFAULT_PRIORITY_CLASS.is_assumed(cluster_state.setup)
+    return "default" if is_applied else ""
+
+
 def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
-    classes = cluster_state.support.get(kinds.PRIORITY_CLASS.name, {})
-    return {"": 0} | {name: record.facts["value"] for name, record in classes.items()}
+    records = cluster_state.support.get(kinds.PRIORITY_CLASS.name, {})
+    classes = {name: record.facts["value"] for name, record in records.items()}
+    of_pods = pod_priorities(cluster_state)
+    return {
+        "": classes.get(_default_class(cluster_state), of_pods.default if of_pods else 0)
+    } | classes
 
 
 def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
@@ -48,7 +145,7 @@ def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -
     route = queue.namespace, queue.name, parent
     status = SchedulingStatus(message_hint=MessageHint.OTHER)
     key = new_workload_key(priority)
-    return WorkloadGroup(*route, WorkloadState.PENDING, resources, 1, status, sort_key=key)
+    return WorkloadGroup(*route, WorkloadState.PENDING, resources, job.copies, status, sort_key=key)
 
 
 def _rounded(pod_set: PodSet) -> PodSet:
@@ -62,7 +159,7 @@ def _rounded(pod_set: PodSet) -> PodSet:
 
 
 def _pod_set(pods: PodSetTemplate, min_count: int | None) -> PodSet:
-    annotations = pods.annotations
+    annotations = pods.metadata.annotations or {}
     levels = (annotations.get(f"{_PREFIX}podset-{kind}-topology") for kind in _TOPOLOGY_REQUESTS)
     any_level = "" if f"{_PREFIX}podset-unconstrained-topology" in annotations else None
     topology = next((str(level) for level in levels if level), any_level)

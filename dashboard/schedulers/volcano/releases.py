@@ -56,6 +56,9 @@ WRITES_ROOT_DESERVED = ReleaseBehavior(
     "write the root's `spec.deserved`, and cap the root at the nodes' total",
     since(1, 11) & before(1, 14, 2),
 )
+READS_GROUP_MIN_MEMBER = ReleaseBehavior(
+    "take `minMember` from the annotation `group-min-member`", since(1, 12)
+)
 
 # What the scheduler does, and what it says.
 SAYS_IF_NODES_WERE_TRIED = ReleaseBehavior(

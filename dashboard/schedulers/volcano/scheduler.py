@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.schedulers.base import Scheduler
-from dashboard.schedulers.volcano import quota, releases, submissions
+from dashboard.schedulers.volcano import job_kinds, quota, releases, submissions
 from dashboard.schedulers.volcano.actions import VolcanoActor, closing
 from dashboard.schedulers.volcano.configuration import CONFIG_MAP_NAME, PLUGIN
 from dashboard.schedulers.volcano.explain import VolcanoExplainer
@@ -23,6 +23,7 @@ class Volcano(VolcanoReader, Scheduler):
     actor = VolcanoActor()
     options = (PLUGIN, CONFIG_MAP_NAME, DEPLOYMENT_NAME, closing.COMMAND_NAMESPACE)
     deployment = DEPLOYMENT_NAME
+    counts_created_pods = True
     named_levels = (Level.CLUSTER_QUEUE, Level.COHORT)
 
     assess = staticmethod(quota.assess)
@@ -32,8 +33,9 @@ class Volcano(VolcanoReader, Scheduler):
     quota_notes = staticmethod(quota.quota_notes)
     explainer = staticmethod(VolcanoExplainer)
     find_stalls = staticmethod(find_stalls)
-    queue_named_by = staticmethod(submissions.queue_named_by)
-    read_job = staticmethod(submissions.read_job)
+    queue_named_by = staticmethod(job_kinds.queue_named_by)
+    routing_faults = staticmethod(job_kinds.routing_faults)
+    read_job = staticmethod(job_kinds.read_job)
     priority_classes = staticmethod(submissions.priority_classes)
     workload_for = staticmethod(submissions.workload_for)
     simulate = staticmethod(simulate)

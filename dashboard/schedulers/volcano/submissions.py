@@ -11,45 +11,14 @@ from dashboard.domain.quantity import add_into
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import WorkloadGroup, WorkloadResources, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.manifests import JobManifest, Submission
+from dashboard.schedulers.submissions import Submission
 from dashboard.schedulers.volcano import placement, simulate
 from dashboard.schedulers.volcano.admission import AdmissionAttempt, Session
 from dashboard.schedulers.volcano.configuration import Policy
-from dashboard.schedulers.volcano.kinds import JOB, QUEUE_NAME
 from dashboard.schedulers.volcano.model import GangSpec
 from dashboard.schedulers.volcano.parsing.messages import MessageHint
-from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, WAITING_RANKS
+from dashboard.schedulers.volcano.parsing.workloads import WAITING_RANKS
 from dashboard.schedulers.volcano.snapshot import Snapshot
-
-
-def queue_named_by(manifest: JobManifest) -> str:
-    if manifest.group == JOB.group:
-        name = manifest.spec.get("queue") or DEFAULT_QUEUE
-    else:
-        annotations = {**(manifest.metadata.annotations or {}), **manifest.pods[0].annotations}
-        name = annotations.get(QUEUE_NAME, "")
-    return ascii(str(name)[:300])[1:-1]
-
-
-def read_job(manifest: JobManifest) -> Submission:
-    pod_sets = tuple(pods.pod_set for pods in manifest.pods)
-    if manifest.group != JOB.group:
-        # A plain Job gets a PodGroup with a minimum of one pod.
-        min_pods = 1 if manifest.group == "batch" else None
-        return Submission(pod_sets, manifest.pods[0].template.spec.priority_class_name, min_pods)
-    min_pods = manifest.spec.get("minAvailable")
-    if not (min_pods is None or (type(min_pods) is int and min_pods >= 0)):
-        raise ValueError("`spec.minAvailable` must be a whole number.")
-    priority = str(manifest.spec.get("priorityClassName") or "")
-    return Submission(pod_sets, priority, min_pods, _resources_with_only_a_limit(manifest))
-
-
-def _resources_with_only_a_limit(manifest: JobManifest) -> frozenset[str]:
-    """Return what a vcjob's `minResources` leaves out: there, a limit is not taken as a request."""
-    specs = [pods.template.spec for pods in manifest.pods]
-    containers = [container for pod in specs for container in pod.init_containers + pod.containers]
-    limited = frozenset(name for container in containers for name in container.resources.limits)
-    return limited.difference(*(container.resources.requests for container in containers))
 
 
 def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
@@ -68,9 +37,8 @@ def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -
             pods_left -= count
             requests = pod_set.requests.items()
             add_into(minimum, {name: total * count / pod_set.count for name, total in requests})
-    at_enqueue = {name: amount for name, amount in minimum.items() if name not in job.uncounted}
     resources = WorkloadResources(
-        job.pod_sets, knows_held=False, minimum=minimum, enqueue_minimum=at_enqueue
+        job.pod_sets, knows_held=False, minimum=minimum, enqueue_minimum=job.enqueue_minimum
     )
     status = workloads.SchedulingStatus(message_hint=MessageHint.UNSUBMITTED, gang=(0, min_member))
     state = WorkloadState.PENDING

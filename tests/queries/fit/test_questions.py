@@ -99,7 +99,7 @@ def test_other_kinds_count_all_their_pods(member, busy, api, kind, spec, pods):
 BAD_MANIFESTS = {
     "broken": (JOB + "  x: [", "not valid"),
     "prose": ("my job", "no Kubernetes object"),
-    "unknown kind": (JOB.replace("kind: Job", "kind: CronJob"), "CronJob (batch/v1)"),
+    "unknown kind": (JOB.replace("kind: Job", "kind: Task"), "Task (batch/v1)"),
     "other group": (JOB.replace("batch/v1", "example.com/v1"), "Job (example.com/v1)"),
     "quantity": (JOB.replace("500m", "2GB"), "'2GB' is not a Kubernetes quantity"),
     "negative": (JOB.replace("500m", "-1"), "negative"),

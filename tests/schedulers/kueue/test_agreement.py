@@ -33,8 +33,8 @@ from dashboard.domain.workloads import (
 )
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes
-from dashboard.schedulers.manifests import Submission
 from dashboard.schedulers.registry import SCHEDULERS
+from dashboard.schedulers.submissions import Submission
 from tests.support import builders as b
 from tests.support.acting import preview
 from tests.support.dumps import load, minute

@@ -110,8 +110,8 @@ def cause_answer(case):
 def fit_answer(case, has_holders=True):
     """Make the calls that the fit check makes."""
     cluster_state, workloads = parse_cluster(case.objects(*case.others))
-    submission = VOLCANO.read_job(read_manifest(case.new[0][0]))
-    priority = PRIORITIES[submission.priority]
+    submission = VOLCANO.read_job(read_manifest(case.new[0][0]), cluster_state)
+    priority = PRIORITIES[submission.pod_priority_class]
     group = VOLCANO.workload_for(submission, OURS, "", priority)
     explainer = explainer_for(cluster_state)
     obstacle = explainer.obstacles(group, group.sort_key)[0]

@@ -1,0 +1,380 @@
+"""Asks the scheduler's model about a job, and words the answer with all that it rests on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from enum import StrEnum
+from typing import NamedTuple
+
+from django.db.models import Q
+
+from dashboard.domain.explanations import AdmissionResult, Cause, FitDetails, Obstacle
+from dashboard.domain.forecasts import WorkloadInfo
+from dashboard.domain.pending_queues import UNKNOWN
+from dashboard.domain.quantity import format_time, join_all, pluralize
+from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.workloads import WorkloadGroup
+from dashboard.kube.kinds import LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS
+from dashboard.models import PendingQueue, Queue
+from dashboard.models.cluster_state import read_holders
+from dashboard.queries.access import Access
+from dashboard.queries.cluster_state import QueueContext, competing_queue_keys
+from dashboard.queries.fit import questions
+from dashboard.queries.workloads.estimates import PendingWorkload
+from dashboard.queries.workloads.explanations import (
+    CompetingWorkloads,
+    Explanation,
+    build_explanation,
+    workloads_by_uid,
+)
+from dashboard.queries.workloads.pending_queues import StoredPendingQueue
+from dashboard.schedulers.limit_ranges import NamespaceLimits
+from dashboard.schedulers.submissions import PodAdmission, Submission, admit_pods
+
+MAX_OTHER_QUEUES = 200
+_Holders = Sequence[WorkloadInfo]  # The workloads that hold quota, and so could be preempted.
+_CLOSED = Cause(
+    "queue-closed",
+    "",
+    admin="Open the queue {name}.",
+    refusal="The queue {name} is closed, and refuses new jobs.",
+    blocks=True,
+)
+# Only the fit check has these causes, since such a job never becomes a workload that shows them.
+_REFUSED, _RESOURCE_QUOTA, _SOME_PODS_WAIT = "job-refused", "namespace-quota", "some-pods-wait"
+
+
+class FitOutcome(StrEnum):
+    STARTS = "starts"
+    PREEMPTS = "preempts"
+    WAITS = "waits"
+    NEVER = "never"
+    UNKNOWN = "unknown"
+
+
+_TITLES = {
+    FitOutcome.STARTS: "Starts now",
+    FitOutcome.PREEMPTS: "Would preempt",
+    FitOutcome.WAITS: "Waits",
+    FitOutcome.NEVER: "Can never fit",
+    FitOutcome.UNKNOWN: "Cannot tell",
+}
+
+
+@dataclass(frozen=True)
+class FitAnswer:
+    queue: Queue
+    pods: int
+    requests: dict[str, Decimal]  # Of all pods.
+    priority: int
+    outcome: FitOutcome
+    verdict: str  # This says what happens once the job is in the queue.
+    cause: str | None = None
+    pods_now: int | None = 0  # How many of its pods start at once. None means unknown.
+    pods_ever: int | None = None  # How many could run together if nothing else ran.
+    warnings: Sequence[str] = ()  # Why the manifest, as it is written, would not reach the queue.
+    notes: Sequence[str] = ()
+    assumptions: Sequence[str] = ()
+    other_queues: Sequence[Queue] = ()  # The user's other queues that would start it now.
+    flavors: Sequence[str] = ()
+    victims: CompetingWorkloads | None = None
+    resource: str | None = None  # The resource in which the victims' amounts are given.
+    position: int | None = None
+    explanation: Explanation | None = None
+
+    @property
+    def title(self) -> str:
+        title = "Would be refused" if self.cause == _REFUSED else _TITLES[self.outcome]
+        if self.outcome != FitOutcome.PREEMPTS and 0 < (self.pods_now or 0) < self.pods:
+            title = "Starts in part"
+        if self.warnings and self.outcome not in (FitOutcome.NEVER, FitOutcome.UNKNOWN):
+            return f"{title}, but only once corrected"
+        return title
+
+    @property
+    def text(self) -> str:
+        if not self.warnings:
+            return self.verdict
+        lead = "As it is written, the job would not reach this queue."
+        return " ".join([lead, *self.warnings, "With that corrected:", self.verdict])
+
+
+class _FitAttempt(NamedTuple):
+    group: WorkloadGroup
+    obstacles: list[Obstacle]
+    admission_result: AdmissionResult | None
+
+
+def check_fit(access: Access, question: questions.FitQuestion) -> FitAnswer:
+    """Tell whether the job would start, preempt, wait or never fit. Raise BadField on bad input."""
+    manifest = questions.read_manifest(question)
+    queue = questions.find_queue(access, question, manifest)
+    candidates = _other_queues(access, queue)
+    cluster_queues = {row.parent if row.namespace else row.name for row in [queue, *candidates]}
+    context = QueueContext(queue.installation, _with_strict_queues(queue, cluster_queues))
+    state = context.cluster_state
+    job = questions.read_job(access, question, manifest, queue, state)
+    priority = questions.read_priority(question, job, queue, state)
+    namespace = queue.namespace or question.namespace or (manifest and manifest.metadata.namespace)
+    if not (namespace and access.sees(queue.cluster, namespace)):
+        namespace = ""  # Nothing in the answer may then depend on that namespace's objects.
+    if queue.adapter.counts_created_pods:
+        job = job.with_defaults(NamespaceLimits(state, namespace))
+    check = _FitCheck(access, context, job, priority, namespace)
+    return replace(
+        check.answer(queue),
+        warnings=questions.routing_faults(question, manifest, queue, state) if manifest else (),
+        other_queues=list(filter(check.starts_in, candidates)),
+    )
+
+
+@dataclass(frozen=True)
+class _FitCheck:
+    """Judges one job by its queue, and by the namespace in which its pods would be created."""
+
+    access: Access
+    context: QueueContext
+    job: Submission
+    priority: questions.JobPriority
+    namespace: str  # It is empty if it was not given, or is not the user's.
+
+    def starts_in(self, queue: Queue) -> bool:
+        if self.job.refusal:
+            return False
+        attempt = _try_queue(self.context, queue, self.job, self.priority.value, holders=None)
+        if not (result := attempt.admission_result) or result.preempts:
+            return False
+        if self._has_waiting_copies(result):
+            return False
+        refusal, room = self._admit_pods(queue)
+        return not (refusal or (room.excess and room.now < (result.pods_now or self.job.pod_count)))
+
+    def answer(self, queue: Queue) -> FitAnswer:
+        state, job = self.context.cluster_state, self.job
+        queue_names = [key.name for key in state.queues if not key.namespace]
+        holders = read_holders(queue.installation, Q(cluster_queue__in=queue_names))
+        group, obstacles, admission = _try_queue(
+            self.context, queue, job, self.priority.value, holders
+        )
+        details = self.context.explainer.fit_details(group)
+        requests = {name: amount * job.copies for name, amount in group.resources.requests.items()}
+        assumptions = [*job.assumptions, *details.assumptions, *self._assumptions(queue)]
+        answer = FitAnswer(
+            *(queue, job.pod_count, requests, self.priority.value, FitOutcome.NEVER, job.refusal),
+            cause=_REFUSED,
+            pods_ever=0,
+            notes=list(_notes_on_requests(group)),
+            assumptions=list(dict.fromkeys(assumptions)),
+        )
+        if job.refusal:
+            return answer
+        if admission:
+            judged = self._admitted(answer, admission, details)
+        else:
+            judged = self._pending(answer, group, obstacles, details)
+        if judged.outcome != FitOutcome.NEVER:
+            judged = self._within_namespace(judged, refused=answer)
+        if any(pod_set.min_count for pod_set in job.pod_sets) and judged.pods_now:
+            return replace(judged, pods_now=None, pods_ever=None)  # Kueue may admit fewer pods.
+        return replace(judged, verdict=f"{judged.verdict} {_describe_counts(judged)}".strip())
+
+    def _admitted(
+        self, answer: FitAnswer, admission: AdmissionResult, details: FitDetails
+    ) -> FitAnswer:
+        outcome, cause = FitOutcome.PREEMPTS if admission.preempts else FitOutcome.STARTS, None
+        if self._has_waiting_copies(admission) and not admission.preempts:
+            outcome, cause = FitOutcome.WAITS, _SOME_PODS_WAIT
+        pods_now = answer.pods if admission.pods_now is None else admission.pods_now
+        pods_ever = answer.pods if details.pods_ever is None else details.pods_ever
+        answer = replace(
+            answer,
+            outcome=outcome,
+            verdict=_describe_admission(admission, is_whole=pods_now == answer.pods),
+            cause=cause,
+            pods_now=pods_now,
+            pods_ever=max(pods_now, pods_ever),
+            notes=[*answer.notes, *admission.notes],
+            flavors=admission.flavors,
+        )
+        return self._with_victims(answer, admission.victims, details)
+
+    def _pending(
+        self,
+        answer: FitAnswer,
+        group: WorkloadGroup,
+        obstacles: Sequence[Obstacle],
+        details: FitDetails,
+    ) -> FitAnswer:
+        context, cause = self.context, obstacles[0].cause
+        pending_queue = StoredPendingQueue(context.installation, group.cluster_queue)
+        pending = PendingWorkload(group, answer.priority, context.now, pending_queue, obstacles)
+        if (outcome := _outcome_of_obstacles(obstacles)) != FitOutcome.NEVER:
+            pending = pending._replace(position=_position(context, pending))
+        doubts = [obstacle.text for obstacle in obstacles if obstacle.cause.label == UNKNOWN]
+        verdict = doubts[0] if outcome == FitOutcome.UNKNOWN else obstacles[0].text
+        pods_ever = answer.pods if details.pods_ever is None else details.pods_ever
+        if outcome == FitOutcome.WAITS and cause.waits_for_capacity and self.priority.doubt:
+            outcome = FitOutcome.UNKNOWN
+            verdict += " It may go first or preempt, since its priority is unknown."
+        # A job that then waits for an admission check may have preempted others for its quota.
+        if isinstance(uids := obstacles[0].facts.get("victim_uids"), list):
+            answer = self._with_victims(answer, uids, details)
+        return replace(
+            answer,
+            outcome=outcome,
+            verdict=verdict,
+            cause=None if cause.label == UNKNOWN else cause.label,
+            pods_now=None if outcome == FitOutcome.UNKNOWN else 0,
+            pods_ever={FitOutcome.NEVER: 0, FitOutcome.WAITS: pods_ever}.get(outcome),
+            position=pending.position,
+            explanation=build_explanation(self.access, context, pending),
+        )
+
+    def _with_victims(
+        self, answer: FitAnswer, uids: Sequence[str], details: FitDetails
+    ) -> FitAnswer:
+        bottleneck = details.bottleneck
+        victims = workloads_by_uid(self.access, self.context, uids, bottleneck) if uids else None
+        resource = bottleneck.resource if bottleneck else None
+        return replace(answer, victims=victims, resource=resource)
+
+    def _within_namespace(self, answer: FitAnswer, refused: FitAnswer) -> FitAnswer:
+        """Correct the queue's answer for pods that the namespace would not let be created."""
+        refusal, room = self._admit_pods(answer.queue)
+        if refusal:
+            return replace(refused, verdict=refusal)
+        if not room.excess:
+            return answer
+        needed = self.job.min_pods or answer.pods // self.job.copies
+        if room.ever < min(needed, sum(pods.size for pods in self.job.pods)):
+            return replace(refused, verdict=room.excess.text, cause=_RESOURCE_QUOTA)
+        answer = replace(answer, pods_ever=answer.pods_ever and min(answer.pods_ever, room.ever))
+        # The pods of the jobs that it preempts may be what fills the namespace's quota.
+        if room.now >= (answer.pods_now or 0) or answer.outcome == FitOutcome.PREEMPTS:
+            return replace(answer, notes=[*answer.notes, room.excess.text])
+        return replace(
+            answer,
+            outcome=FitOutcome.WAITS,
+            verdict=room.excess.text,
+            cause=_RESOURCE_QUOTA,
+            pods_now=room.now if room.now >= needed else 0,
+        )
+
+    def _admit_pods(self, queue: Queue) -> PodAdmission:
+        return admit_pods(self.context.cluster_state, queue.namespace or self.namespace, self.job)
+
+    def _has_waiting_copies(self, admission: AdmissionResult) -> bool:
+        pods_now = admission.pods_now
+        return self.job.copies > 1 and pods_now is not None and pods_now < self.job.pod_count
+
+    def _assumptions(self, queue: Queue) -> Iterator[str]:
+        """Yield what the answer takes for granted, beyond the job's kind and the scheduler."""
+        state, cluster = self.context.cluster_state, queue.cluster
+        if self.priority.doubt:
+            yield self.priority.doubt
+        kinds = [RESOURCE_QUOTA]
+        if queue.adapter.counts_created_pods:  # Kueue's model lists these kinds by itself.
+            kinds.append(LIMIT_RANGE)
+            if any(pods.pod.runtime_class for pods in self.job.pods):
+                kinds.append(RUNTIME_CLASS)
+        if not self.namespace:
+            yield "No LimitRange or ResourceQuota applies. Give a namespace of yours to check that."
+        elif unread := [kind.name for kind in kinds if kind in state.outdated]:
+            yield f"No {join_all(unread, 'or')} applies to it. Those could not be read."
+        if cluster.polled_at and (cluster.is_stale or cluster.is_dump):
+            yield f"The cluster is still as it was at {format_time(cluster.polled_at)}."
+
+
+def _notes_on_requests(group: WorkloadGroup) -> Iterator[str]:
+    if not any(group.resources.requests.values()):
+        yield "It asks for no resources at all."
+    pod_memory = (pod_set.per_pod_requests.get("memory", 0) for pod_set in group.resources.pod_sets)
+    if any(0 < amount < 2**20 for amount in pod_memory):
+        yield "A pod asks for less than 1 MiB of memory. Is a unit such as Gi missing?"
+
+
+def _with_strict_queues(queue: Queue, names: set[str]) -> set[str]:
+    """Add to `names` each competing cluster queue whose head workload can keep quota from a job."""
+    keys = [QueueKey(Level.CLUSTER_QUEUE, name) for name in names]
+    competing = [key.name for key in competing_queue_keys(queue.installation, keys) or ()]
+    rows = PendingQueue.objects.filter(**queue.installation.columns, name__in=competing)
+    records = rows.values_list("name", "record")
+    return names | {name for name, record in records if record.order.head}
+
+
+def _other_queues(access: Access, queue: Queue) -> list[Queue]:
+    """Return the user's other queues or, if they see all queues, those of the job's namespace."""
+    queues = questions.submittable_queues(access).filter(**queue.installation.columns)
+    queues = queues.exclude(pk=queue.pk)
+    if access.sees_all(queue.cluster):
+        queues = queues.filter(namespace=queue.namespace)
+    return list(queues[:MAX_OTHER_QUEUES])
+
+
+def _try_queue(
+    context: QueueContext, queue: Queue, job: Submission, priority: int, holders: _Holders | None
+) -> _FitAttempt:
+    """Ask the scheduler's model whether this queue would admit the job, or what is in the way."""
+    group = queue.adapter.workload_for(job, queue.key, queue.parent, priority)
+    possible = context.explainer.obstacles(group, group.sort_key)
+    if queue.record.is_closed:
+        possible = [_CLOSED(name=queue.name)]
+    # Drop mere guesses at why a workload that fits still waits: this job does not exist yet.
+    obstacles = [obstacle for obstacle in possible if obstacle.is_sure or obstacle.cause.blocks]
+    if refused := next((obstacle for obstacle in obstacles if obstacle.cause.refusal), None):
+        refusal = refused.cause.refusal
+        cause = replace(refused.cause, text=refusal, is_pause=False, has_no_position=True)
+        return _FitAttempt(group, [refused._replace(cause=cause)], None)
+    if any(obstacle.cause.blocks or obstacle.cause.label == UNKNOWN for obstacle in obstacles):
+        return _FitAttempt(group, obstacles, None)
+    workload = WorkloadInfo("", group, group.sort_key, priority, context.now, None, None, False)
+    admission_result = context.explainer.admission_result(workload, holders)
+    if isinstance(admission_result, Obstacle):
+        return _FitAttempt(group, [admission_result], None)
+    return _FitAttempt(group, obstacles or possible, admission_result)
+
+
+def _outcome_of_obstacles(obstacles: Sequence[Obstacle]) -> FitOutcome:
+    """Return NEVER if an obstacle blocks the job and is neither a pause nor lack of capacity."""
+    causes = [obstacle.cause for obstacle in obstacles]
+    if any(cause.blocks and not (cause.is_pause or cause.waits_for_capacity) for cause in causes):
+        return FitOutcome.NEVER
+    is_unknown = any(cause.label == UNKNOWN for cause in causes)
+    return FitOutcome.UNKNOWN if is_unknown else FitOutcome.WAITS
+
+
+def _position(context: QueueContext, pending: PendingWorkload) -> int | None:
+    """Return the position that the job would get among the pending workloads, if that is known."""
+    group, queue, obstacles = pending.group, pending.queue, pending.obstacles
+    order = context.explainer.order(group.cluster_queue)
+    if not order.is_known or any(obstacle.cause.has_no_position for obstacle in obstacles):
+        return None
+    job_rank = order.rank(group.namespace, group.local_queue, group.sort_key)
+    sort_keys = dict(queue.queued.values_list("pk", "sort_key"))
+    return 1 + sum(
+        order.rank(*queue.local_queues[scheduling_hash], sort_keys[pk]) < job_rank
+        for pk, scheduling_hash in zip(*queue.ordered, strict=True)
+    )
+
+
+def _describe_admission(admission: AdmissionResult, is_whole: bool) -> str:
+    flavors, victims = admission.flavors, admission.victims
+    noun = "flavors" if len(flavors) > 1 else "flavor"
+    where = f" on the {noun} {join_all(flavors)}" if flavors else ""
+    if not admission.preempts:
+        return f"There is room for {'it' if is_whole else 'only a part of it'}{where}."
+    evicted = pluralize(len(victims), "running job") if victims else "running jobs"
+    return f"It would start{where} by evicting {evicted}."
+
+
+def _describe_counts(answer: FitAnswer) -> str:
+    """Say how many pods start now and how many ever can, unless that is all of them or none."""
+    pods, now, ever = answer.pods, answer.pods_now, answer.pods_ever
+    sentences = []
+    if now and now < pods:
+        sentences.append(f"{now:,} of its {pods:,} pods {'starts' if now == 1 else 'start'} now.")
+    if ever and ever < pods:
+        sentences.append(f"At most {ever:,} of the {pods:,} can ever run at the same time.")
+    elif sentences and ever:
+        sentences.append(f"All {pods:,} can run once there is room.")
+    return " ".join(sentences)
