@@ -49,7 +49,7 @@ class ResourceNames:
             meant = f"nvidia.com/mig-{profile[1]}.{profile[2]}b".lower()
             return "" if meant == name else meant
         for spelling in (name, name.replace(".com", "")):
-            if meant := self._by_letters.get(_letters(spelling)):
+            if meant := self._by_letters.get(_letters(spelling), ""):
                 return meant
         similar = (
             known for text in _shortenings(name) for known in self._by_shortening.get(text, ())

@@ -161,7 +161,7 @@ class UnknownFields:
             if is_unrendered(value):
                 self.paths[path] = None
             return value
-        kept = {}
+        kept: dict[str, Any] = {}
         for key, child in value.items():
             field = (*path, key)
             has_unknown_item = isinstance(child, list) and any(map(is_unrendered, child))

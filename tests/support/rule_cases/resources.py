@@ -33,7 +33,20 @@ def covering(*resources):
 
 NO_NVIDIA = {"excludeResourcePrefixes": ["nvidia.com/"]}
 MIG = "nvidia.com/mig-1g.5gb"
+MAPPING = {"name": "example.com/gpu", "deviceClassNames": ["gpu"]}
 CASES = [
+    Case(
+        "implausible-unit",
+        [FLAVOR, cq("cq", b.quota("80Gi", MAPPING["name"]))],
+        [configured(deviceClassMappings=[MAPPING])],
+        [
+            configured(
+                deviceClassMappings=[MAPPING | {"sources": [{"counter": {"name": "memory"}}]}]
+            )
+        ],
+        [("error", "cq", f"{AMOUNT}.nominalQuota")],
+        "limits nothing",
+    ),
     *(
         Case(
             "resource-not-counted",

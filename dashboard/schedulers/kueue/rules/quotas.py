@@ -10,6 +10,7 @@ from dashboard.domain.spelling import NameSuggester, find_typo_pairs
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.schedulers import rules
 from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.configuration import Configuration, configuration_of
 from dashboard.schedulers.kueue.counting import ClusterCounting, RequestCounter
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.rules import paths
@@ -252,11 +253,17 @@ def resource_not_covered(context: RuleContext) -> Iterator[FindingRecord]:
 
 @IMPLAUSIBLE_UNIT
 def implausible_unit(context: RuleContext) -> Iterator[FindingRecord]:
+    configuration = configuration_of(context.cluster_state.setup) or Configuration()
+    # A DRA mapping may charge a device's memory, in bytes, under a name that ends in `gpu`.
+    classes = configuration.measured_device_classes
+    measured = {configuration.device_resources[device_class] for device_class in classes}
     for queue in context.queues(Level.CLUSTER_QUEUE, Level.COHORT):
         if suspects := queue.raw_fields.get("odd_amounts"):
             quotas = list(paths.quota_paths(queue))
             for index, field, text in suspects:
                 path, quota = quotas[index]
+                if quota.resource in measured:
+                    continue
                 topic = f"{quota.flavor} {quota.resource} {field}"
                 amount = (*path, field), topic, quota.resource, text
                 yield from rules.implausible_units(context, object_name(queue), [amount])
