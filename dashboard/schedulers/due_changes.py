@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any, cast
 
 from dashboard.domain.due_changes import DueTime
-from dashboard.domain.explanations import AdmissionResult, Obstacle
+from dashboard.domain.explanations import AdmissionResult, FitDetails, Obstacle
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.queues import Hierarchy, Level, QueueKey
 from dashboard.domain.stats import QueueStats
@@ -67,6 +67,17 @@ class _DueChangesExplainer:
             else obstacle
             for obstacle in obstacles
         ] + [_in_the_end(obstacle) for obstacle in added]
+
+    def fit_details(self, group: WorkloadGroup) -> FitDetails:
+        """Give the present numbers, but the most pods that could run at any stage."""
+        details = self._present.fit_details(group)
+        for _, later in self._stages_of(group.cluster_queue):
+            if details.pods_ever is None:
+                break
+            by_then = self._explainer_without(later).fit_details(group).pods_ever
+            if by_then is None or by_then > details.pods_ever:
+                details = details._replace(pods_ever=by_then)
+        return details
 
     def admission_result(
         self, workload: WorkloadInfo, holders: Sequence[WorkloadInfo] | None

@@ -1,5 +1,6 @@
 """Tests that a wait which Queuedeck itself is due to end is not called blocked."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -232,6 +233,19 @@ class TestQuotaThatComesBack:
         assert "never" not in details["explanation"]["text"]
         assert admin_remedies(details) == []
         assert [fit(queues, gpus)["outcome"] for gpus in (300, 301)] == ["waits", "never"]
+
+    @only_kueue
+    def test_the_pods_that_can_ever_run_are_those_of_the_quota_to_come(self, queues):
+        set_maximum(queues, 250, until=hour(1))
+        manifest = b.deployment(("main", "image"), name="ours/wide")
+        manifest["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "main"}
+        manifest["spec"]["replicas"] = 4
+        (container,) = manifest["spec"]["template"]["spec"]["containers"]
+        container["resources"] = {"limits": {b.GPU: "100"}}
+
+        answer = ask(queues.client, manifest=json.dumps(manifest)).json()
+
+        assert "At most 3 of the 4 can ever run" in answer["text"]
 
     def test_an_outside_edit_takes_the_end_away(self, queues):
         queues.do("a", "set-quota", resource=b.GPU, until=hour(1), **self.lowered(queues))

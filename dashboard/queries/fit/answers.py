@@ -84,7 +84,8 @@ class FitAnswer:
 
     @property
     def title(self) -> str:
-        title = "Would be refused" if self.cause == _REFUSED else _TITLES[self.outcome]
+        is_refused = self.cause in (_REFUSED, _CLOSED.label)
+        title = "Would be refused" if is_refused else _TITLES[self.outcome]
         if self.outcome != FitOutcome.PREEMPTS and 0 < (self.pods_now or 0) < self.pods:
             title = "Starts in part"
         if self.warnings and self.outcome not in (FitOutcome.NEVER, FitOutcome.UNKNOWN):
@@ -318,12 +319,13 @@ def _try_queue(
     group = queue.adapter.workload_for(job, queue.key, queue.parent, priority)
     possible = context.explainer.obstacles(group, group.sort_key)
     if queue.record.is_closed:
-        possible = [_CLOSED(name=queue.name)]
+        possible = [_closed(context, queue)]
     # Drop mere guesses at why a workload that fits still waits: this job does not exist yet.
     obstacles = [obstacle for obstacle in possible if obstacle.is_sure or obstacle.cause.blocks]
     if refused := next((obstacle for obstacle in obstacles if obstacle.cause.refusal), None):
-        refusal = refused.cause.refusal
-        cause = replace(refused.cause, text=refusal, is_pause=False, has_no_position=True)
+        # Even a close that is due to end refuses the job, which then does not wait for that.
+        cause = replace(refused.cause, text=refused.cause.refusal, blocks=True)
+        cause = replace(cause, is_pause=False, has_no_position=True)
         return _FitAttempt(group, [refused._replace(cause=cause)], None)
     if any(obstacle.cause.blocks or obstacle.cause.label == UNKNOWN for obstacle in obstacles):
         return _FitAttempt(group, obstacles, None)
@@ -332,6 +334,14 @@ def _try_queue(
     if isinstance(admission_result, Obstacle):
         return _FitAttempt(group, [admission_result], None)
     return _FitAttempt(group, obstacles or possible, admission_result)
+
+
+def _closed(context: QueueContext, queue: Queue) -> Obstacle:
+    obstacle = _CLOSED(name=queue.name)
+    for change in context.cluster_state.setup.due_changes:
+        if change.opens and change.queue == queue.key:
+            return obstacle.ending(change.time)
+    return obstacle
 
 
 def _outcome_of_obstacles(obstacles: Sequence[Obstacle]) -> FitOutcome:
