@@ -63,6 +63,9 @@ class ClusterSerializer(Serializer):
         child=CharField(allow_null=True),
         help_text="Each scheduler's release, as the tag of its image has it. Null if unknown.",
     )
+    configuration = serializers.SerializerMethodField(
+        help_text="Each scheduler's main settings, as its pages word them. Null if unknown."
+    )
     polled_at = time(help_text="When its queues and workloads were last current.")
     error = serializers.SerializerMethodField(
         help_text="What went wrong in the last poll, and what to do."
@@ -76,6 +79,13 @@ class ClusterSerializer(Serializer):
     reserved = count(source="counts.reserved")
     admitted = count(source="counts.admitted")
     tightest = TightestSerializer(allow_null=True, help_text="The resource that is fullest.")
+
+    def get_configuration(self, cluster: Cluster) -> dict[str, dict[str, str] | None]:
+        setups = {entry.adapter.name: entry.setup for entry in cluster.installations}
+        return {
+            name: setup.facts if setup.facts or setup.configuration else None
+            for name, setup in setups.items()
+        }
 
     def get_error(self, cluster: Cluster) -> str | None:
         return self.context["access"].poll_error(cluster) or None

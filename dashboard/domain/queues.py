@@ -97,6 +97,7 @@ class ReportedStatus(Struct, frozen=True, omit_defaults=True):
     allocated: tuple[Allocation, ...] | None = None
     shares_fairly: bool = False  # Whether the status has a `fairSharing` section.
     recent_use: float | None = None  # A local queue's usage, for admission fair sharing.
+    recent_use_by_resource: dict[str, float] | None = None  # `recent_use` is the sum of these.
 
 
 class AdmissionPolicy(Struct, frozen=True, omit_defaults=True):
@@ -176,7 +177,8 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     @property
     def without_counts(self) -> "QueueRecord":
         """Return the record without the counts of its status, which change with every workload."""
-        counted = dict.fromkeys(("pending", "reserved", "admitted", "allocated", "recent_use"))
+        counted = dict.fromkeys(("pending", "reserved", "admitted", "allocated"))
+        counted |= dict.fromkeys(("recent_use", "recent_use_by_resource"))
         return replace(self, reported=replace(self.reported, **counted))
 
 

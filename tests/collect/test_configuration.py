@@ -6,8 +6,9 @@ from dashboard.kube.kinds import Kind
 from dashboard.models import Cluster, ObjectRevision, SupportObject
 from dashboard.schedulers.kueue.configuration import configuration_of, feature_gates
 from tests.support import builders as b
-from tests.support.dumps import load, minute
+from tests.support.dumps import load, minute, rows
 from tests.support.fake_cluster import refuse
+from tests.support.two_teams import RESEARCH
 
 API_SERVICE = Kind("apiregistration.k8s.io", "APIService", "apiservices", ("v1",))
 USUAL, OPENSHIFT = "kueue-system/kueue", "openshift-kueue-operator/kueue"
@@ -142,6 +143,20 @@ def test_a_dump_tells_them_by_content_and_nothing_else_is_stored(db):
     stored = repr([list(model.objects.values()) for model in (SupportObject, ObjectRevision)])
     assert "hunter2" not in stored
     assert "ours/settings" not in stored
+
+
+def test_pages_and_the_api_show_it_or_why_it_is_unknown(viewer):
+    load(*b.two_teams(), at=minute(0))
+    (cluster,) = rows(viewer, "clusters")
+    assert cluster["configuration"] == {"kueue": None}
+    assert "Configuration: unknown" in viewer.get("/").text
+    assert "QUEUEDECK_KUEUE_CONFIGMAP" in viewer.get(RESEARCH.removeprefix("/api/v1")).text
+
+    load(*b.two_teams(), excluding("rdma/"), at=minute(1))
+
+    (cluster,) = rows(viewer, "clusters")
+    assert cluster["configuration"] == {"kueue": {"Excluded prefixes": "rdma/"}}
+    assert "Excluded prefixes: rdma/" in viewer.get("/").text
 
 
 def test_config_maps_that_differ_are_not_guessed_between(db):

@@ -11,6 +11,7 @@ from dashboard.domain.workloads import SchedulingStatus, WorkloadGroup, Workload
 from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes, kinds, releases
+from dashboard.schedulers.kueue.configuration import Configuration, configuration_of
 from dashboard.schedulers.kueue.counting import ClusterCounting, RequestCounter
 from dashboard.schedulers.kueue.parsing.messages import TOPOLOGY_HINTS, MessageHint
 from dashboard.schedulers.kueue.parsing.workloads import PendingReason
@@ -185,7 +186,11 @@ class QueueRules:
         members = [queue for queue in queues if queue.namespace and queue.parent == name]
         if all(queue.reported.recent_use is None for queue in members):
             return {}  # Local queues report their usage only while that feature is on.
-        usage = {f"{queue.namespace}/{queue.name}": _weighted_usage(queue) for queue in members}
+        configuration = configuration_of(self._cluster_state.setup) or Configuration()
+        weights = configuration.resource_weights or {}
+        usage = {
+            f"{queue.namespace}/{queue.name}": _weighted_usage(queue, weights) for queue in members
+        }
         turns = {amount: turn for turn, amount in enumerate(sorted(set(usage.values())))}
         return {member: turns[amount] for member, amount in usage.items()}
 
@@ -208,5 +213,9 @@ def shape_of(resources: WorkloadResources) -> bytes:
     )
 
 
-def _weighted_usage(queue: QueueRecord) -> float:
-    return (queue.reported.recent_use or 0) / weight if (weight := weight_of(queue)) else inf
+def _weighted_usage(queue: QueueRecord, resource_weights: dict[str, float]) -> float:
+    """Weigh each resource, by 1 unless it has a weight, and divide by the queue's own weight."""
+    usage = queue.reported.recent_use or 0
+    if consumed := queue.reported.recent_use_by_resource:
+        usage = sum(resource_weights.get(name, 1) * amount for name, amount in consumed.items())
+    return usage / weight if (weight := weight_of(queue)) else inf

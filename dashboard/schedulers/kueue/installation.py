@@ -9,10 +9,11 @@ from msgspec import DecodeError, Raw, json
 from msgspec.structs import replace
 
 from dashboard.domain.quantity import join_few
-from dashboard.domain.records import Setup, SupportRecord, before, releases_for_tag
+from dashboard.domain.records import Setup, SupportRecord
 from dashboard.kube.kinds import CONFIG_MAP, DEPLOYMENT, Kind, is_object_name
 from dashboard.schedulers import deployments
 from dashboard.schedulers.base import NAMED_OBJECT, GetObject, Option, Options
+from dashboard.schedulers.kueue import releases
 from dashboard.schedulers.kueue.configuration import (
     CLASSIC,
     FAIR_SHARING,
@@ -254,25 +255,19 @@ def _setup_with(found: ConfigurationOrFault, gates: dict[str, bool], release: st
     setup = Setup(release=release, tuning={FEATURE_GATES: listed} if listed else {})
     if isinstance(found, str):
         return replace(setup, configuration_fault=f"Kueue's configuration is unknown: {found}")
-    configuration = _under_gates(replace(found, feature_gates=gates), release)
+    configuration = _under_gates(replace(found, feature_gates=gates), setup)
     text = json.encode(configuration, order="deterministic").decode()
     return replace(setup, configuration=text, facts=_describe(configuration))
 
 
-def _under_gates(configuration: Configuration, release: str | None) -> Configuration:
+def _under_gates(configuration: Configuration, setup: Setup) -> Configuration:
     """Drop the settings that Kueue ignores because their feature gate is off."""
-    gates, releases = configuration.feature_gates, releases_for_tag(release)
-
-    def is_on(gate: str, default_since_minor: int) -> bool:
-        is_older = releases is not None and releases.is_within(before(0, default_since_minor))
-        return gates.get(gate, not is_older)
-
     ignored: dict[str, Any] = {}
-    if not is_on("QuotaCheckStrategy", 19):
+    if not releases.QUOTA_CHECK_STRATEGY.is_assumed(setup):
         ignored["ignores_undeclared"] = False
-    if not is_on("AdmissionFairSharing", 15):
+    if not releases.ADMISSION_FAIR_SHARING.is_assumed(setup):
         ignored["resource_weights"] = None
-    if gates.get("DisableWaitForPodsReady"):
+    if configuration.feature_gates.get("DisableWaitForPodsReady"):
         ignored |= {"blocks_admission": False, "requeues_by_creation": False}
     return replace(configuration, **ignored)
 

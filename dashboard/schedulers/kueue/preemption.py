@@ -12,6 +12,7 @@ from dashboard.domain.quantity import ZERO
 from dashboard.schedulers.kueue import releases
 from dashboard.schedulers.kueue.flavors import Amounts
 from dashboard.schedulers.kueue.snapshot import (
+    INITIAL_SHARE,
     AdmittedWorkload,
     ClusterQueueSnapshot,
     CohortMember,
@@ -221,7 +222,7 @@ class _Preemptor:
         return True
 
     def _fair_candidates(self, rivals: Queues) -> Candidates:
-        """Yield candidates by fair sharing's two default strategies.
+        """Yield candidates by fair sharing's strategies.
 
         The caller has counted the workload in, and removes each candidate before the next."""
         own_queue = self._queue
@@ -235,7 +236,7 @@ class _Preemptor:
         candidates = {rival: self._candidates(rival) for rival in rivals}
         if self._same_queue_candidates:
             candidates[own_queue] = iter(self._same_queue_candidates)
-        # The first strategy is LessThanOrEqualToFinalShare.
+        first_strategy, *second_strategy = self._snapshot.preemption_strategies
         spared: dict[ClusterQueueSnapshot, AdmittedWorkload] = {}
         ordering = _TargetOrdering(own_queue, candidates)
         while first := ordering.next_candidate():
@@ -249,13 +250,18 @@ class _Preemptor:
                 spared.setdefault(queue, first)
                 ordering.drop(queue)
                 continue
-            target = self._first_fair_target(chain([first], candidates[queue]), ours, theirs)
+            if first_strategy == INITIAL_SHARE:
+                target = first if ours.share < theirs.share else None
+            else:
+                target = self._first_fair_target(chain([first], candidates[queue]), ours, theirs)
             if target is not first:
                 spared.setdefault(queue, first)
             if target:
                 yield target
             ordering.advance(queue)
-        # The second, LessThanInitialShare, tries each queue's first candidate that was spared.
+        if not second_strategy:
+            return
+        # That can only be LessThanInitialShare. It tries each queue's first spared candidate.
         ordering = _TargetOrdering(own_queue, {queue: iter([spared[queue]]) for queue in spared})
         while first := ordering.next_candidate():
             ours, theirs = _compared_members(own_queue, first.queue)

@@ -19,10 +19,13 @@ from dashboard.domain.quota_tree import QuotaTrees, ResourceNode, quota_trees
 from dashboard.domain.workloads import PodSet
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import policies
+from dashboard.schedulers.kueue.configuration import Configuration, configuration_of
 from dashboard.schedulers.kueue.eligibility import cluster_queue_obstacles
 from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, ResourceGroups
 from dashboard.schedulers.kueue.limits import QueueLimits
 from dashboard.schedulers.kueue.releases import Behaviors, assumed_behaviors
+
+FINAL_SHARE, INITIAL_SHARE = "LessThanOrEqualToFinalShare", "LessThanInitialShare"
 
 FlavorResources = tuple[FlavorResource, ...]
 
@@ -238,8 +241,21 @@ class Snapshot:
 
     @cached_property
     def has_fair_sharing(self) -> bool:
+        """Go by the queues' status if they have any, as Kueue reads its ConfigMap only at start."""
         records = map(self.cluster_state.queues.get, self.queue_keys)
-        return any(record.reported.shares_fairly for record in records if record)
+        statuses = [record.reported for record in records if record]
+        if any(status.shares_fairly for status in statuses):
+            return True
+        if any(status.active is not None for status in statuses):
+            return False
+        configuration = configuration_of(self.cluster_state.setup)
+        return configuration is not None and configuration.shares_fairly
+
+    @cached_property
+    def preemption_strategies(self) -> tuple[str, ...]:
+        """Return the strategies by which fair sharing preempts, in the order that it tries them."""
+        configuration = configuration_of(self.cluster_state.setup) or Configuration()
+        return configuration.preemption_strategies or (FINAL_SHARE, INITIAL_SHARE)
 
     @property
     def is_out_of_effort(self) -> bool:

@@ -230,6 +230,31 @@ def test_fair_sharing_preempts_until_the_shares_are_even():
 
 
 @pytest.mark.parametrize(
+    ("strategies", "cpu", "victims"),
+    [
+        (["LessThanOrEqualToFinalShare"], 2, ["small"]),
+        (["LessThanInitialShare"], 2, ["big"]),
+        (["LessThanOrEqualToFinalShare"], 3, None),
+        (["LessThanOrEqualToFinalShare", "LessThanInitialShare"], 3, ["big"]),
+    ],
+)
+def test_fair_sharing_preempts_by_the_configured_strategies(strategies, cpu, victims):
+    """Of 7 cpu, `a` uses 6. Without `big`, it would have a smaller share than `b` then has."""
+    load(
+        b.flavor(),
+        b.cohort("all", b.quota(7)),
+        *team("a", b.quota(0), is_fair=True),
+        *team("b", b.quota(0), is_fair=True, stopPolicy="Hold", **RECLAIMS),
+        runs("small", 1, "a", since="08:01"),
+        runs("big", 5, "a", since="08:02"),
+        asks("new", cpu, "b"),
+        b.kueue_config_map(fairSharing={"preemptionStrategies": strategies}),
+    )
+
+    assert outcome(simulate([stopped("b", "None")])).get("evicts") == victims
+
+
+@pytest.mark.parametrize(
     ("policy", "expected"), [("None", {"starts": ["own"], "evicts": ["newer"]}), ("Hold", {})]
 )
 def test_quota_that_is_moved_is_reclaimed_unless_its_holder_is_stopped(policy, expected):

@@ -147,6 +147,24 @@ class TestOrder:
 
         assert list(column(viewer, "position", ordering="position")) == line
 
+    @pytest.mark.parametrize(
+        ("weights", "line"), [({}, ["own", "other"]), ({"gpu": 10}, ["other", "own"])]
+    )
+    def test_usage_is_weighed_by_resource(self, viewer, weights, line):
+        def local(name, **use):
+            status = {"admissionFairSharingStatus": {"consumedResources": use}}
+            return with_status(b.local_queue(name, "main", "cq"), fairSharing=status)
+
+        scope = {"admissionMode": "UsageBasedAdmissionFairSharing"}
+        load(
+            *one_queue(b.quota(1), admissionScope=scope)[:2],
+            *(local("ours", cpu="1", gpu="1"), local("theirs", cpu="8")),
+            *(holds("running", 1), asks("own", 1), asks("other", 1, "theirs")),
+            b.kueue_config_map(admissionFairSharing={"resourceWeights": weights}),
+        )
+
+        assert list(column(viewer, "position", ordering="position")) == line
+
     def test_lists_sort_and_filter_by_a_place_that_counts_every_team(self, viewer, member):
         self.line(
             viewer, *(asks(f"w{n}", 1, ["ours", "theirs"][n % 2], at=n - 20) for n in range(11))

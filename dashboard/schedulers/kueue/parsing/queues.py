@@ -267,10 +267,10 @@ def _reported_status(status: _QueueStatus) -> ReportedStatus:
         for flavor in status.flavors_reservation or ()
         for resource in flavor.resources
     )
-    recent_use = None
+    consumed = None
     if status.fair_sharing and (usage := status.fair_sharing.admission_fair_sharing_status):
-        # Kueue's configuration may weigh the resources, but no object shows that.
-        recent_use = float(sum(wire.parse_amounts(usage.consumed_resources or {}).values()))
+        amounts = wire.parse_amounts(usage.consumed_resources or {})
+        consumed = {resource: float(amounts[resource]) for resource in sorted(amounts)}
     return ReportedStatus(
         active={"True": True, "False": False}.get(active.status) if active else None,
         reason=active.reason if active else "",
@@ -281,7 +281,8 @@ def _reported_status(status: _QueueStatus) -> ReportedStatus:
         admitted=admitted,
         allocated=None if status.flavors_reservation is None else allocated,
         shares_fairly=status.fair_sharing is not None,
-        recent_use=recent_use,
+        recent_use=None if consumed is None else sum(consumed.values(), 0.0),
+        recent_use_by_resource=consumed,
     )
 
 
