@@ -83,7 +83,7 @@ class NamespaceLimits:
         """Return the pod with default requests and limits, and with its runtime's overhead.
 
         Kubernetes takes a missing request from the container's own limit before it looks at the
-        default, which is `limits_first`. Kueue does it the other way round."""
+        default, which is `limits_first`. Older releases of Kueue do it the other way round."""
         defaults, containers = self._container, []
         for container in pod.containers:
             own = container.limits | container.requests if limits_first else container.requests

@@ -7,7 +7,7 @@ import pytest
 from dashboard.domain.records import before, releases_for_tag, since
 from dashboard.models import Cluster, Queue
 from dashboard.models.cluster_state import read_cluster_state
-from dashboard.schedulers.kueue import configuration as kueue_configuration
+from dashboard.schedulers.kueue import releases as kueue_releases
 from dashboard.schedulers.volcano import releases as volcano_releases
 from tests.support import builders as b
 from tests.support import volcano as v
@@ -116,7 +116,7 @@ def test_a_cluster_that_was_stored_without_a_release_gets_it_at_its_next_poll(fa
 
 def test_the_served_api_versions_narrow_kueue_down(fake):
     def possible():
-        return kueue_configuration.possible_releases(fake.poll().setups["kueue"])
+        return kueue_releases.possible_releases(fake.poll().setups["kueue"])
 
     assert possible() == since(0, 15)
     beta = dict.fromkeys(("ClusterQueue", "LocalQueue", "Workload"), "v1beta1")

@@ -1,4 +1,4 @@
-"""Works out how Kueue is set up: its release, fair sharing, and the resources that it ignores."""
+"""Works out how Kueue is set up: fair sharing, and the resources that it ignores."""
 
 from decimal import Decimal
 from functools import lru_cache
@@ -6,21 +6,11 @@ from functools import lru_cache
 from msgspec import Struct, json
 
 from dashboard.domain.queues import Level
-from dashboard.domain.records import Releases, Setup, before, releases_for_tag, since
+from dashboard.domain.records import Setup
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import kinds
 
 FEATURE_GATES = "feature-gates"  # The key in `Setup.tuning`, whose value is NAME=true,NAME=false.
 FAIR_SHARING, CLASSIC = "fair-sharing", "classic"  # Only `lint` sets `Setup.policy` to these.
-# In these releases, that is the newest API version of the kind, by the CRDs of each tag.
-_RELEASES_BY_API_VERSION = {
-    (kinds.CLUSTER_QUEUE.name, "v1beta1"): before(0, 15),
-    (kinds.CLUSTER_QUEUE.name, "v1beta2"): since(0, 15),
-    (kinds.COHORT.name, "v1alpha1"): since(0, 9) & before(0, 13),
-    (kinds.COHORT.name, "v1beta1"): since(0, 13),
-    (kinds.TOPOLOGY.name, "v1alpha1"): since(0, 9) & before(0, 14),
-    (kinds.TOPOLOGY.name, "v1beta1"): since(0, 14),
-}
 
 
 class Transformation(Struct, frozen=True, omit_defaults=True):
@@ -68,17 +58,6 @@ def feature_gates(setup: Setup) -> dict[str, bool]:
 @lru_cache(maxsize=64)
 def _decode_configuration(text: str) -> Configuration:
     return json.decode(text, type=Configuration)
-
-
-def possible_releases(setup: Setup) -> Releases:
-    """Return the release in the Deployment's image, or else those that the API versions allow."""
-    if tagged := releases_for_tag(setup.release):
-        return tagged
-    releases = Releases()
-    for served in setup.api_versions.items():
-        # An upgrade may leave the CRD of a kind behind, so a contradiction is ignored.
-        releases = releases & _RELEASES_BY_API_VERSION.get(served, releases) or releases
-    return releases
 
 
 def shares_fairly(cluster_state: ClusterState) -> bool | None:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
+from math import ceil
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -99,7 +100,11 @@ class ClusterCounting:
         self._limits: dict[str, NamespaceLimits] = {}
 
     def _does(self, behavior: releases.Behavior) -> bool:
-        return behavior.is_assumed(self.setup)
+        return behavior in self._behaviors
+
+    @cached_property
+    def _behaviors(self) -> releases.Behaviors:
+        return releases.assumed_behaviors(self.setup)
 
     @cached_property
     def refuses_zero(self) -> bool:
@@ -122,24 +127,50 @@ class ClusterCounting:
         written, prefixes = total_requests(pod), self._settings.excluded_prefixes
         kept = {name: amount for name, amount in written.items() if not name.startswith(prefixes)}
         rules = self._settings.transformations
-        if rules.keys().isdisjoint(kept) or not self._transforms:
+        inputs = written if self._transforms_excluded else kept
+        if rules.keys().isdisjoint(inputs) or not self._does(releases.TRANSFORMATIONS):
             return kept
-        retained, generated = {}, defaultdict[str, Decimal](Decimal)
-        for name, amount in kept.items():
-            if not (rule := rules.get(name)) or not rule.replaces:
+        retained, generated = dict(kept), defaultdict[str, Decimal](Decimal)
+        for name in sorted(rules.keys() & inputs.keys()):
+            rule, amount = rules[name], inputs[name]
+            if rule.multiply_by in inputs and self._does(releases.MULTIPLY_BY):
+                amount *= self._as_factor(inputs[rule.multiply_by])
+            if rule.replaces:
+                retained.pop(name, None)
+            elif self._does(releases.MULTIPLIES_RETAINED):
                 retained[name] = amount
-            for output, factor in rule.outputs.items() if rule else ():
-                multiplier = kept.get(rule.multiply_by, 1) if rule and self._multiplies else 1
-                generated[output] += amount * factor * multiplier
+            for output, factor in rule.outputs.items():
+                generated[output] += self._as_factor(amount) * factor
         return add_up([retained, {name: max(ZERO, total) for name, total in generated.items()}])
 
+    def _as_factor(self, amount: Decimal) -> Decimal:
+        return Decimal(ceil(amount)) if self._does(releases.ROUNDS_INPUT_UP) else amount
+
+    # The next two charge more. They are followed only where that is known, so that no job is
+    # told that it can never start because of them.
     @cached_property
-    def _transforms(self) -> bool:
-        return self._does(releases.TRANSFORMATIONS)
+    def _transforms_excluded(self) -> bool:
+        return releases.TRANSFORMS_EXCLUDED.applies(self.setup) is True
 
     @cached_property
-    def _multiplies(self) -> bool:
-        return self._does(releases.MULTIPLY_BY)
+    def takes_limits_first(self) -> bool:
+        return releases.LIMIT_BEFORE_DEFAULT.applies(self.setup) is True
+
+    def release_assumptions(self, pod: PodResources, namespace: str) -> Iterator[str]:
+        """Yield what the pod's defaults and transformations assume about an unknown release."""
+        limits, settings, setup = self.limits_in(namespace), self._settings, self.setup
+        requests = total_requests(limits.with_defaults(pod, limits_first=False))
+        if requests != total_requests(limits.with_defaults(pod, limits_first=True)):
+            yield releases.LIMIT_BEFORE_DEFAULT.assumption(setup, only_if_known=True)
+        for name in sorted(settings.transformations.keys() & requests.keys()):
+            rule = settings.transformations[name]
+            inputs = requests.keys() & {name, rule.multiply_by}
+            if any(resource.startswith(settings.excluded_prefixes) for resource in inputs):
+                yield releases.TRANSFORMS_EXCLUDED.assumption(setup, only_if_known=True)
+            if any(requests[resource] != ceil(requests[resource]) for resource in inputs):
+                yield releases.ROUNDS_INPUT_UP.assumption(setup)
+            if rule.multiply_by in requests and not rule.replaces:
+                yield releases.MULTIPLIES_RETAINED.assumption(setup)
 
     def _counted_pod_level(self, resources: ContainerResources) -> ContainerResources:
         if not self._does(releases.POD_LEVEL_RESOURCES):
@@ -268,7 +299,7 @@ class RequestCounter:
 
     def _count_pod(self, written: PodResources, namespace: str) -> tuple[Amounts, "_PodFaults"]:
         cluster, limits = self._cluster, self._cluster.limits_in(namespace)
-        pod = limits.with_defaults(written, limits_first=False)
+        pod = limits.with_defaults(written, limits_first=cluster.takes_limits_first)
         devices = cluster.devices(pod, namespace) if pod.claim_templates else _ClaimedDevices({})
         violation = limits.violation(pod)
         is_all_read = cluster.configuration and not (
@@ -439,7 +470,10 @@ class RequestCounter:
             behaviors.append(releases.REFUSES_ZERO_REQUEST)
         if any(pod.pod_level != ContainerResources() for pod in pods):
             behaviors += releases.POD_LEVEL_RESOURCES, releases.POD_LEVEL_DEFAULTS
-        yield from filter(None, (behavior.assumption(cluster.setup) for behavior in behaviors))
+        sentences = [behavior.assumption(cluster.setup) for behavior in behaviors]
+        for pod in pods:
+            sentences += cluster.release_assumptions(pod, group.namespace)
+        yield from filter(None, dict.fromkeys(sentences))
 
 
 class _PodFaults(NamedTuple):

@@ -69,11 +69,13 @@ class Behavior:
         """Tell whether the newest possible release does this. That is what the model follows."""
         return self in assumed_behaviors(setup)
 
-    def assumption(self, setup: Setup) -> str:
-        """Say what `is_assumed` takes for granted, or return "" if the answer is known."""
+    def assumption(self, setup: Setup, *, only_if_known: bool = False) -> str:
+        """Say what `is_assumed` takes for granted, or return "" if the answer is known.
+
+        Pass `only_if_known` if the model follows this behavior only where it surely `applies`."""
         if self.applies(setup) is not None:
             return ""
-        verdict = "does" if self.is_assumed(setup) else "does not"
+        verdict = "does" if self.is_assumed(setup) and not only_if_known else "does not"
         return (
             f"Some releases of Kueue {self.description}. This answer assumes that yours {verdict}, "
             "because the release could not be read from Kueue's Deployment."
@@ -149,6 +151,20 @@ TRANSFORMATIONS = Behavior(
     FeatureGate("ConfigurableResourceTransformations", since(0, 9) & before(0, 14), since(0, 10)),
 )
 MULTIPLY_BY = Behavior("apply a transformation's `multiplyBy`", since(0, 16))
+MULTIPLIES_RETAINED = Behavior(
+    "also multiply a retained input by `multiplyBy`",
+    since(0, 16) & before(0, 18, 5),
+    since(0, 19) & before(0, 19, 1),
+)
+ROUNDS_INPUT_UP = Behavior(
+    "round a transformation's input up to a whole number",
+    before(0, 17, 7),
+    since(0, 18) & before(0, 18, 3),
+)
+TRANSFORMS_EXCLUDED = Behavior("transform a resource that is excluded", since(0, 20))
+LIMIT_BEFORE_DEFAULT = Behavior(
+    "take a missing request from the container's limit before a LimitRange's default", since(0, 20)
+)
 QUOTA_CHECK_STRATEGY = Behavior(
     "follow `quotaCheckStrategy`",
     since(0, 18),

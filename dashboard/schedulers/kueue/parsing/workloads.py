@@ -409,7 +409,7 @@ class _WorkloadParser:
             return PendingReason.BACKOFF, ""
         if "WaitingForReplacementPods" in self.true_since:
             return PendingReason.LACKS_PODS, ""
-        if why_not_requeued == "Inadmissible":
+        if why_not_requeued in ("Inadmissible", "DRAResourcesUnresolved"):
             return PendingReason.SET_ASIDE, ""
         return PendingReason.DRAINED if why_not_requeued else "", ""
 
