@@ -44,7 +44,7 @@ class _NodeGroups(Wire, frozen=True):
     preferred_during_scheduling_ignored_during_execution: tuple[Name, ...] | None = None
 
 
-class _Affinity(Wire, frozen=True):
+class _QueueAffinity(Wire, frozen=True):
     node_group_affinity: _NodeGroups | None = None
     node_group_anti_affinity: _NodeGroups | None = None
 
@@ -54,7 +54,7 @@ class _QueueSpec(_QuotaFields, frozen=True):
     weight: Count = 1
     priority: int | None = None
     dequeue_strategy: str = ""
-    affinity: _Affinity | None = None
+    affinity: _QueueAffinity | None = None
 
 
 class _QueueStatus(Wire, frozen=True):
@@ -98,7 +98,7 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
     other_facts = {
         "hierarchy": storable(annotations.get(HIERARCHY, ""), 300),
         "is_fifo": spec.dequeue_strategy == "fifo",
-        "has_affinity": spec.affinity not in (None, _Affinity()),
+        "has_affinity": spec.affinity not in (None, _QueueAffinity()),
         "node_groups": None if spec.affinity is None else _node_groups(spec.affinity),
     }
     raw_fields |= {name: fact for name, fact in other_facts.items() if fact}
@@ -120,7 +120,7 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
     return with_quota(record, quota, spec.weight)
 
 
-def _node_groups(affinity: _Affinity) -> list[list[str]]:
+def _node_groups(affinity: _QueueAffinity) -> list[list[str]]:
     """Return the groups that the nodegroup plugin allows, and those that are ruled out.
 
     To the plugin, a preferred anti-affinity allows a group, even against a required one."""
