@@ -521,3 +521,36 @@ def test_the_docs_have_the_table():
     documented = (ROOT / "docs/kueue-releases.md").read_text().splitlines()
 
     assert [line for line in documented if line.startswith("|")][2:] == rows
+
+
+@pytest.mark.parametrize(("release", "evicted"), [("v0.12.10", "on-lent"), ("v0.13.0", "on-own")])
+def test_newer_releases_preempt_where_they_need_not_borrow(release, evicted):
+    objects = [
+        *map(b.flavor, ("own", "lent")),
+        *IDLE,
+        b.cohort("all", b.quota(2, flavor="lent")),
+        *our_queue(
+            cpu_group(lent=0, own=2),
+            "all",
+            preemption=PREEMPTS | RECLAIMS | {"borrowWithinCohort": {"policy": "LowerPriority"}},
+        ),
+        holds("on-lent", 2, on="lent"),
+        holds("on-own", 2, on="own"),
+    ]
+
+    assert flavors_given(*kueue(release), *objects, priority=5)[0]["evicts"] == [evicted]
+
+
+@pytest.mark.parametrize(("release", "starts"), [("v0.11.1", None), ("v0.11.2", ["small"])])
+def test_older_releases_keep_quota_for_a_head_that_could_reclaim_it(release, starts):
+    load(
+        *kueue(release),
+        b.flavor(),
+        *team("a", b.quota(4), queueingStrategy="StrictFIFO", preemption=RECLAIMS),
+        *team("b", b.quota(0)),
+        runs("running", 2, "a"),
+        asks("head", 4, "a", at=-20),
+        asks("small", 2, "b"),
+    )
+
+    assert outcome(simulate([resized("b", "0.5")])).get("starts") == starts
