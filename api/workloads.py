@@ -120,7 +120,8 @@ class EstimateSerializer(Serializer):
 
 class NoEstimateSerializer(Serializer):
     reason = CharField(
-        help_text="blocked, paused, too-little-history, not-waiting-for-room, cause-unknown, past."
+        help_text="blocked, paused, stalled, too-little-history, not-waiting-for-room, "
+        "cause-unknown, past."
     )
     text = CharField()
 

@@ -9,7 +9,7 @@ from django.template.context import BaseContext
 OPTIONAL = {
     # The frame of an error page or of a sign-in page.
     *("current_cluster", "health", "is_demo", "is_refresh", "messages", "moment", "oldest"),
-    *("picker", "rights", "same_cluster", "troubled", "typed_search", "user"),
+    *("picker", "rights", "same_cluster", "stalls", "troubled", "typed_search", "user"),
     # The options of parts.
     *("action", "ancestors", "clears", "counts_caption", "heading", "hint", "in_words"),
     *("is_placed", "links", "list", "names_cluster", "names_object", "namespace_link", "note"),

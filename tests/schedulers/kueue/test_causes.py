@@ -164,9 +164,10 @@ def test_an_untried_twin_gets_the_defaults_that_kueue_gave_the_first(viewer):
 
 def test_while_kueue_waits_for_ready_pods_nothing_is_said_to_be_forgotten(viewer):
     message = told("waiting for all admitted workloads to be in PodsReady condition")
-    load(*one_queue(b.quota(9)), asks("head", 1, conditions=message), asks("next", 2))
+    waiting = asks("head", 1, conditions=message), asks("next", 2)
+    load(*one_queue(b.quota(9)), holds("unready", 1), *waiting)
 
-    assert column(viewer, "cause") == {}
+    assert column(viewer, "cause") == {"head": "scheduler-stalled", "next": "scheduler-stalled"}
 
 
 def test_a_group_that_only_counts_pods_needs_no_topology(viewer):
