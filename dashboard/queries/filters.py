@@ -150,7 +150,9 @@ class WorkloadFilters(_ObjectFilters):
     uid = filters.CharFilter()
     job_group = filters.CharFilter()
     job_kind = filters.CharFilter()
-    job_name = filters.CharFilter()
+    job_name = filters.CharFilter(
+        method="has_job_name", help_text="Or that of its pod, or of its Deployment or CronJob."
+    )
     local_queue = filters.CharFilter()
     cluster_queue = filters.CharFilter()
     state = _any_of_choices(WorkloadState)
@@ -220,6 +222,9 @@ class WorkloadFilters(_ObjectFilters):
         installations = _installations()
         conditions = (with_concern(concern, installed, self.links) for installed in installations)
         return workloads.filter(any_of(conditions))
+
+    def has_job_name(self, workloads: Rows, _: str, name: str) -> Rows:
+        return workloads.filter(Q(job_name=name) | Q(other_names__contains=f" {name} "))
 
     def holds(self, workloads: Rows, _: str, flavor: str) -> Rows:
         return workloads.filter(Workload.holds_quota_on(flavor))

@@ -1,5 +1,6 @@
 """Decodes the JSON that all kinds have in common. A field that no struct names is never decoded."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -29,6 +30,11 @@ TYPE_WORDS = {
 }
 ARGO_CD, FLUX, HELM = "Argo CD", "Flux", "Helm"
 
+# A Deployment's pod ends in its template's hash and a random part, and a CronJob's Job in a minute.
+_GENERATED_NAMES = {
+    "Pod": re.compile(r"(.+)-[4-9bcdf]{6,10}-[a-z0-9]{5}"),
+    "Job": re.compile(r"(.+)-[0-9]{8}"),
+}
 _SETTINGS = ("spec.", "metadata.labels.queuedeck/")
 _FLUX_OWNERS = ("kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name")
 _ARGO_OWNERS = ("argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance")
@@ -62,6 +68,13 @@ class OwnerReference(Wire, frozen=True):
     @property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
+
+    @property
+    def names(self) -> list[str]:
+        """Return its own name, and that of the Deployment or CronJob that seems to have made it."""
+        generated = _GENERATED_NAMES.get(self.kind)
+        match = generated.fullmatch(self.name) if generated else None
+        return [self.name, match[1]] if match else [self.name]
 
 
 class OwnedMetadata(Metadata, frozen=True):

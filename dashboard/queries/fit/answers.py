@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 from django.db.models import Q
@@ -29,6 +30,7 @@ from dashboard.queries.workloads.explanations import (
 )
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
 from dashboard.schedulers.limit_ranges import NamespaceLimits
+from dashboard.schedulers.stalls import obstacles_to_new_job
 from dashboard.schedulers.submissions import PodAdmission, Submission, admit_pods
 
 MAX_OTHER_QUEUES = 200
@@ -42,6 +44,11 @@ _CLOSED = Cause(
 )
 # Only the fit check has these causes, since such a job never becomes a workload that shows them.
 _REFUSED, _RESOURCE_QUOTA, _SOME_PODS_WAIT = "job-refused", "namespace-quota", "some-pods-wait"
+_PLURALS = {
+    RESOURCE_QUOTA: "ResourceQuotas",
+    LIMIT_RANGE: "LimitRanges",
+    RUNTIME_CLASS: "RuntimeClasses",
+}
 
 
 class FitOutcome(StrEnum):
@@ -145,7 +152,7 @@ class _FitCheck:
         attempt = _try_queue(self.context, queue, self.job, self.priority.value, holders=None)
         if not (result := attempt.admission_result) or result.preempts:
             return False
-        if self._has_waiting_copies(result):
+        if self._has_waiting_copies(result) or self._with_stalls([], attempt.group):
             return False
         refusal, room = self._admit_pods(queue)
         return not (refusal or (room.excess and room.now < (result.pods_now or self.job.pod_count)))
@@ -169,7 +176,8 @@ class _FitCheck:
         )
         if job.refusal:
             return answer
-        if admission:
+        obstacles = self._with_stalls([] if admission else obstacles, group)
+        if admission and not obstacles:
             judged = self._admitted(answer, admission, details)
         else:
             judged = self._pending(answer, group, obstacles, details)
@@ -261,6 +269,11 @@ class _FitCheck:
             pods_now=room.now if room.now >= needed else 0,
         )
 
+    def _with_stalls(self, obstacles: Sequence[Obstacle], group: WorkloadGroup) -> list[Obstacle]:
+        installation = self.context.installation
+        sees = partial(self.access.sees, installation.cluster)
+        return obstacles_to_new_job(obstacles, group, installation.setup.stalls, sees)
+
     def _admit_pods(self, queue: Queue) -> PodAdmission:
         return admit_pods(self.context.cluster_state, queue.namespace or self.namespace, self.job)
 
@@ -279,9 +292,9 @@ class _FitCheck:
             if any(pods.pod.runtime_class for pods in self.job.pods):
                 kinds.append(RUNTIME_CLASS)
         if not self.namespace:
-            yield "No LimitRange or ResourceQuota applies. Give a namespace of yours to check that."
-        elif unread := [kind.name for kind in kinds if kind in state.outdated]:
-            yield f"No {join_all(unread, 'or')} applies to it. Those could not be read."
+            yield "No LimitRange or ResourceQuota limits it. Name one of your namespaces to check."
+        elif unread := [_PLURALS[kind] for kind in kinds if kind in state.outdated]:
+            yield f"{join_all(unread)} were not read, so none is taken to apply to its pods."
         if cluster.polled_at and (cluster.is_stale or cluster.is_dump):
             yield f"The cluster is still as it was at {format_time(cluster.polled_at)}."
 

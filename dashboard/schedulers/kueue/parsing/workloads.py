@@ -179,7 +179,6 @@ class _WorkloadParser:
         had_quota = self.state in (*HOLDING_STATES, WorkloadState.FINISHED)
         admission = self.status.admission if had_quota else None
         resources, adjustments = pod_sets.count_resources(self._pod_set_fields(admission))
-        pods = (owner.name for owner in metadata.owner_references if owner.kind == "Pod")
         return domain.WorkloadRecord(
             uid=metadata.uid,
             namespace=metadata.namespace,
@@ -201,7 +200,7 @@ class _WorkloadParser:
             scheduling_status=self._scheduling_status(adjustments),
             sort_key=self._sort_key() if self.state == WorkloadState.PENDING else "",
             timeline=self._timeline(),
-            other_names=domain.join_for_search(sorted(pods)),
+            other_names=domain.join_for_search(self._other_names(job)),
         )
 
     def _state(self) -> WorkloadState:
@@ -230,6 +229,15 @@ class _WorkloadParser:
             return jobs[0]
         # Every pod of a group owns the Workload, which is named after the group.
         return OwnerReference("Pod group" if owners else "Workload", self.metadata.name)
+
+    def _other_names(self, job: OwnerReference) -> list[str]:
+        """Return the names of its pods, and of the object that made those pods or its Job."""
+        pods = [owner for owner in self.metadata.owner_references if owner.kind == "Pod"]
+        names = {*(pod.name for pod in pods), *job.names[1:]}
+        # In older releases, only a StatefulSet's numbered pods own its Workload.
+        if self.metadata.name.startswith("statefulset-"):
+            names |= {pod.name.rpartition("-")[0] for pod in pods}
+        return sorted(filter(None, names))
 
     def _pod_set_fields(self, admission: _StatusAdmission | None) -> bytes:
         """Return, as JSON, the fields from which the pod sets' resources are counted."""

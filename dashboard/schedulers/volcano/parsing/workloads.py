@@ -177,7 +177,9 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
             priority_class=spec.priority_class_name if is_waiting else "",
             gang=(min(spec.min_member, max(status.running, at_least_placed)), spec.min_member),
         ),
-        other_names=join_for_search([metadata.name if is_of_vcjob else owner.name]),
+        other_names=join_for_search(
+            [metadata.name, *owner.names[1:]] if is_of_vcjob else owner.names
+        ),
     )
     return _as_part(metadata, workload)
 
