@@ -1,6 +1,7 @@
 """Asks the scheduler's model about a job, and words the answer with all that it rests on."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
+from dashboard.domain.edits import BadField
 from dashboard.domain.explanations import AdmissionResult, Cause, FitDetails, Obstacle
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import UNKNOWN
@@ -115,6 +117,36 @@ class _FitAttempt(NamedTuple):
 
 def check_fit(access: Access, question: questions.FitQuestion) -> FitAnswer:
     """Tell whether the job would start, preempt, wait or never fit. Raise BadField on bad input."""
+    answer = _check_one_cluster(access, question)
+    if answer.outcome == FitOutcome.NEVER:
+        return answer
+    return replace(
+        answer, notes=[*answer.notes, *_notes_from_workers(access, question, answer.queue)]
+    )
+
+
+def _notes_from_workers(
+    access: Access, question: questions.FitQuestion, queue: Queue
+) -> Iterator[str]:
+    """Say what the same queue would answer on each visible worker that this one dispatches to."""
+    if not queue.installation.setup.dispatch.workers_by_check:
+        return
+    parents = access.queues().filter(**queue.installation.columns, level=Level.CLUSTER_QUEUE)
+    parent = parents.filter(name=queue.parent).first()
+    for name, is_connected, _ in parent.workers if parent else ():
+        worker = access.links.worker_named(queue.cluster, name)
+        if is_connected is False:
+            yield f"The worker cluster {name} is disconnected."
+        elif worker and access.sees(worker, queue.namespace):
+            there = replace(question, cluster=worker.name, namespace=queue.namespace)
+            stale = " (stale)" if worker.is_stale else ""
+            # The worker may lack the queue, or a flavor or priority class that the question names.
+            with suppress(BadField):
+                answer = _check_one_cluster(access, there)
+                yield f"On the worker cluster {worker}{stale}: {answer.title}. {answer.verdict}"
+
+
+def _check_one_cluster(access: Access, question: questions.FitQuestion) -> FitAnswer:
     manifest = questions.read_manifest(question)
     queue = questions.find_queue(access, question, manifest)
     candidates = _other_queues(access, queue)

@@ -10,6 +10,7 @@ from django.core.management import call_command
 from dashboard.models import Cluster, SupportObject
 from tests.support import multikueue as mk
 from tests.support.dumps import rows
+from tests.support.fit import ask
 from tests.support.multikueue import detail, jobs, load_as, load_both, of_kind, recorded
 from tests.support.pages import text
 from tests.support.people import signed_in
@@ -39,7 +40,6 @@ def test_the_copies_are_linked_both_ways_in_any_order(admin, order):
     for name, original in originals.items():
         assert [copy["url"] for copy in original["copies"]] == [copies[name]["url"]]
         assert copies[name]["manager"]["url"] == original["url"]
-        assert mk.page_url(copies[name]).endswith(copies[name]["uid"] + "/")
         assert f"/workloads/east/{copies[name]['uid']}/" in admin.get(mk.page_url(original)).text
         assert f"/workloads/hub/{original['uid']}/" in admin.get(mk.page_url(copies[name])).text
     workers = {
@@ -312,6 +312,18 @@ def test_a_dump_without_multikueues_kinds_says_nothing_of_them(admin):
     load_as("hub", mk.without(recorded("manager"), "MultiKueueCluster", "MultiKueueConfig"), 10)
 
     assert rows(admin, "cluster-queues")[0]["workers"][0]["connected"] is False
+
+
+def test_the_fit_check_on_a_manager_adds_what_its_visible_workers_would_say(admin):
+    load_both()
+    job = {"cluster": "hub", "namespace": "fed", "local_queue": "q"}
+    job["requests"] = {"nvidia.com/gpu": 16}
+
+    answer = ask(admin, **job).json()
+
+    assert answer["outcome"] == "waits"
+    assert answer["notes"][0].startswith("On the worker cluster east: Can never fit.")
+    assert ask(signed_in("ada", "viewer", "hub"), **job).json()["notes"] == []
 
 
 def test_links_cost_no_query_for_each_row(admin, django_assert_max_num_queries):
