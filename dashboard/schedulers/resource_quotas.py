@@ -150,7 +150,7 @@ def _within(room: Decimal, counts: Sequence[int], amounts: Sequence[Decimal]) ->
     allowed = []
     for count, amount in zip(counts, amounts, strict=True):
         fits = not amount or count * amount <= room
-        allowed.append(count if fits else max(0, int(room // amount)))
+        allowed.append(count if fits else int(max(room, ZERO) // amount))
         room -= allowed[-1] * amount
     return allowed
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from difflib import get_close_matches
+from itertools import islice
 from typing import NamedTuple
 
 from dashboard.domain.workloads import PodResources, PodSet
@@ -12,6 +13,8 @@ from dashboard.schedulers.limit_ranges import NamespaceLimits
 from dashboard.schedulers.manifests.templates import PodSetTemplate, make_pod_set
 from dashboard.schedulers.priority_classes import pod_priorities
 from dashboard.schedulers.resource_quotas import NewPods, QuotaRoom, room_for
+
+_MAX_COMPARED_KEYS = 100
 
 
 class NamedQueue(NamedTuple):
@@ -70,7 +73,7 @@ def misspelling_of(key: str, given: Mapping[str, object] | None) -> str:
     name = key.rpartition("/")[2]
     alike = {
         other.lower(): other
-        for other in given or ()
+        for other in islice(given or (), _MAX_COMPARED_KEYS)
         if other != key and len(other) < 100
         if get_close_matches(name, [other.lower().rpartition("/")[2][-len(name) :]], cutoff=0.6)
     }

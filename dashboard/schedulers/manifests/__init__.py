@@ -86,9 +86,9 @@ def read_jobs(documents: Sequence[Any]) -> list[JobManifest]:
 
 def _with_pod(group: JobManifest, pod: PodSetTemplate) -> JobManifest:
     """Add a pod to its group, as one more of a role that is alike or else as a new role."""
-    roles, pod_set = list(group.templates), pod.pod_set
+    roles = list(group.templates)
     for index, role in enumerate(roles):
-        if role._replace(name=pod.name, size=1).pod_set == pod_set:
+        if role.template.spec == pod.template.spec:
             roles[index] = role._replace(size=role.size + 1)
             break
     else:

@@ -139,7 +139,7 @@ def test_what_an_operator_adds_and_an_unknown_release_are_listed_as_assumptions(
     assumptions = " ".join(check(member, autoscaled())["assumptions"])
 
     assert "adds the autoscaler" in assumptions
-    assert "Only some releases count the container of Ray's autoscaler" in assumptions
+    assert "Some releases of Kueue count the container of Ray's autoscaler" in assumptions
     assert "SidecarMode" not in assumptions
 
 
