@@ -51,7 +51,7 @@ class CountedRequests(NamedTuple):
     whole: WorkloadResources | None = None  # For an elastic job's slice, `resources` is its growth.
 
 
-class Coverage(NamedTuple):
+class UncoveredResources(NamedTuple):
     """Names the requested resources that a cluster queue has no quota for."""
 
     refused: Sequence[str] = ()
@@ -377,7 +377,7 @@ class RequestCounter:
             if group.scheduling_status.slice_name and group.state in HOLDING_STATES
         }
 
-    def coverage(self, group: WorkloadGroup) -> Coverage:
+    def coverage(self, group: WorkloadGroup) -> UncoveredResources:
         """Tell which of a workload's resources the queue lacks, and whether Kueue minds."""
         counted, cluster = self.count(group), self._cluster
         named = group.scheduling_status.refused_resources
@@ -388,7 +388,7 @@ class RequestCounter:
             if name not in self.covered and (amount or cluster.refuses_zero or name in named)
         }
         if not uncovered or cluster.ignores_undeclared:
-            return Coverage()
+            return UncoveredResources()
         refused, doubtful = [], []
         for name in sorted(uncovered):
             if name in named:
@@ -399,7 +399,7 @@ class RequestCounter:
                 doubtful.append(name)
             else:
                 refused.append(name)
-        return Coverage(refused, doubtful)
+        return UncoveredResources(refused, doubtful)
 
     def _may_be_rewritten(self, name: str, group: WorkloadGroup, counted: CountedRequests) -> bool:
         """Tell whether an uncovered resource may count as another, or not at all."""

@@ -81,11 +81,9 @@ def disputed(
 
 def _is_disputed(refusal: FlavorRefusal, pod_set: PodSet, flavor: FlavorRecord | None) -> bool:
     if flavor is None:
-        return True
-    placement = pod_set.placement
-    if label_mismatch(flavor, placement, flavor.node_labels) or untolerated_taint(
-        flavor, placement
-    ):
+        return False  # A flavor that is missing or unreadable is a cause by itself.
+    placement, labels = pod_set.placement, flavor.node_labels
+    if label_mismatch(flavor, placement, labels) or untolerated_taint(flavor, placement):
         return False
     if refusal.reason == RefusalReason.TAINT:
         return any(taint.key == refusal.taint and taint.repels for taint in flavor.taints)
