@@ -13,7 +13,7 @@ from dashboard.kube.kinds import Kind
 from dashboard.kube.packed_list import PackedList
 from dashboard.kube.sync import KindChanges
 from dashboard.models import Installation
-from dashboard.schedulers.base import Options, Source
+from dashboard.schedulers.base import Source
 
 T = TypeVar("T")
 
@@ -28,15 +28,12 @@ class NamedObjects:
         self._answers: dict[tuple[Kind, str, str], Raw | KubeError] = {}
         self._lock = Lock()
 
-    def options(self) -> Options:
-        """Return the scheduler's options, in which each object has the place where it really is."""
-        adapter = self._installation.adapter
-        options = self._installation.cluster.options(adapter)
-        return adapter.locate(options, self._get_if_allowed) if adapter.locate else options
-
     def place_of(self, source: Source) -> tuple[str, str] | None:
         """Return the namespace and name of the source's only object, if it has one."""
-        return source.only_object(self.options()) if source.named_by else None
+        options = self._installation.cluster.options(self._installation.adapter)
+        if source.locate and (option := source.named_by) and options[option.name] == option.default:
+            options[option.name] = source.locate(options, self._get_if_allowed)
+        return source.only_object(options)
 
     def read(
         self, kind: Kind, namespace: str, name: str, parse: Callable[[Raw], T]

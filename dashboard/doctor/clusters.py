@@ -85,10 +85,18 @@ def _check_right(client: Client, right: Right, purpose: str) -> Check:
     return limited(f"{state}: {right}. Lost without it: {purpose}.")
 
 
+def _located_options(objects: NamedObjects, installation: Installation) -> Options:
+    """Return the scheduler's options, with the places where polls find the objects."""
+    options = installation.cluster.options(installation.adapter)
+    for source in installation.adapter.sources:
+        if source.named_by and (place := _or_none(objects.place_of, source)):
+            options[source.named_by.name] = "/".join(place)
+    return options
+
+
 def _probe_sources(client: Client, installation: Installation, versions: _Versions) -> _Probes:
     """Try to read each kind that a poll would read, all at once."""
-    objects, futures = NamedObjects(client, installation), {}
-    options = _or_none(objects.options) or installation.cluster.options(installation.adapter)
+    options, futures = _located_options(NamedObjects(client, installation), installation), {}
     for source in installation.sources:
         named = source.only_object(options)
         if source.kind in versions and (named or not source.named_by):
@@ -262,7 +270,7 @@ def _check_installation(client: Client, installation: Installation, versions: _V
     apis = dict.fromkeys(f"{kind.group}/{versions[kind]}" for kind in custom if kind in versions)
     yield ok(f"{adapter.title} is installed, and serves {', '.join(apis)}.")
     objects, support = NamedObjects(client, installation), {}
-    options = _or_none(objects.options) or installation.cluster.options(adapter)
+    options = _located_options(objects, installation)
     for source in adapter.sources:
         if named := source.only_object(options):
             parse = partial(parse_object, adapter, source.kind)

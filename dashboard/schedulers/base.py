@@ -74,7 +74,9 @@ class Source:
     loss: str  # This says what is lost while the kind cannot be read.
     required: bool = False  # Where it is not served, the scheduler is not installed.
     named_by: Option | None = None  # Only one object is read, whose NAMESPACE/NAME this gives.
-    # While that option has its default, this tells the object in a dump, whatever its name.
+    # While that option has its default, the first of these finds the object's NAMESPACE/NAME on
+    # a cluster, and the second tells the object in a dump, whatever its name.
+    locate: Callable[[Options, GetObject], str] | None = None
     recognizes: Callable[[SupportRecord], bool] | None = None
     is_optional_in_dumps: bool = False  # A dump that has none of this kind says nothing about it.
     is_quiet: bool = False  # Only `doctor` tells when it cannot be read.
@@ -237,9 +239,6 @@ class Reader(Protocol):
         Callable[[WorkloadRecord, SchedulingStatus, Mapping[str, FlavorRecord]], WorkloadRecord]
         | None
     ) = None
-
-    # Gives the options with the places where the objects that they name really are.
-    locate: Callable[[Options, GetObject], Options] | None = None
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         """Parse any version of the kind. Raise ValueError for an object that makes no sense."""

@@ -142,17 +142,8 @@ def _mounted_config_map(manager: _Container, pod: _PodSpec) -> str | None:
     return None
 
 
-def locate(options: Options, get: GetObject) -> dict[str, str]:
-    """Return the options, with each default replaced by the place where the object really is."""
-    deployment, config_map = options[DEPLOYMENT_NAME.name], options[CONFIG_MAP_NAME.name]
-    if deployment == DEPLOYMENT_NAME.default:
-        deployment = _locate_deployment(get)
-    if config_map == CONFIG_MAP_NAME.default:
-        config_map = _locate_config_map(deployment, get)
-    return {**options, DEPLOYMENT_NAME.name: deployment, CONFIG_MAP_NAME.name: config_map}
-
-
-def _locate_deployment(get: GetObject) -> str:
+def locate_deployment(options: Options, get: GetObject) -> str:
+    """Return where Kueue's Deployment is, or the usual place if nothing tells."""
     for place in (DEPLOYMENT_NAME.default, _OPENSHIFT_DEPLOYMENT):
         if get(DEPLOYMENT, place):
             return place
@@ -165,7 +156,10 @@ def _locate_deployment(get: GetObject) -> str:
     return DEPLOYMENT_NAME.default
 
 
-def _locate_config_map(deployment: str, get: GetObject) -> str:
+def locate_config_map(options: Options, get: GetObject) -> str:
+    """Return the ConfigMap that the Deployment mounts, or else the usual one beside it."""
+    if (deployment := options[DEPLOYMENT_NAME.name]) == DEPLOYMENT_NAME.default:
+        deployment = locate_deployment(options, get)
     if "/" in deployment and (raw := get(DEPLOYMENT, deployment)):
         with suppress(DecodeError):
             if mounted := parse_deployment(raw).facts.get("config_map"):

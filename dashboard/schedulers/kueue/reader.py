@@ -99,11 +99,13 @@ _SOURCES = (
         Table.SETUP,
         "how Kueue rewrites requests, orders its queues and waits for pods",
         named_by=installation.CONFIG_MAP_NAME,
+        locate=installation.locate_config_map,
         recognizes=installation.is_own_config_map,
         is_quiet=True,
     ),
     replace(
         deployments.deployment_source(installation.DEPLOYMENT_NAME),
+        locate=installation.locate_deployment,
         recognizes=installation.is_own_deployment,
     ),
 )
@@ -138,7 +140,6 @@ class KueueReader(Reader):
     title = "Kueue"
     sources: tuple[Source, ...] = _SOURCES
     rulebook = RULEBOOK
-    locate = staticmethod(installation.locate)
     set_up = staticmethod(installation.set_up)
     implied_queue = staticmethod(_implied_cohort)
 
