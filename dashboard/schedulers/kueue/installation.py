@@ -234,7 +234,7 @@ def lint_setup(flag: str, found: Sequence[ConfigurationOrFault], support: object
     faults = [f"the one in the files {result}." for result in found if isinstance(result, str)]
     if any(other != readable[0] for other in readable):
         faults.append("the files have several that differ.")
-    setup = _setup_with([*faults, *readable][0], {}, None) if found else Setup()
+    setup = _setup_with(faults[0] if faults else readable[0], {}, None) if found else Setup()
     answers = {True} if flag else {configuration.shares_fairly for configuration in readable}
     if len(answers) != 1:
         return setup

@@ -166,7 +166,7 @@ def _from_text(text: str) -> ConfigurationOrFault | None:
     except DumpError as error:
         # The parser's own message could quote the text, which may hold credentials.
         return f"is not valid YAML at line {error.line}" if error.line else "is not valid YAML"
-    return _from_document(document) if _is_configuration(document) else None
+    return _from_document(document) if document and _is_configuration(document) else None
 
 
 def _from_document(document: Mapping[str, Any]) -> ConfigurationOrFault:
