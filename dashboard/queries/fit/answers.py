@@ -32,6 +32,7 @@ from dashboard.queries.workloads.explanations import (
 )
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
 from dashboard.schedulers.limit_ranges import NamespaceLimits
+from dashboard.schedulers.priority_classes import pod_priorities
 from dashboard.schedulers.stalls import obstacles_to_new_job
 from dashboard.schedulers.submissions import PodAdmission, Submission, admit_pods
 
@@ -160,6 +161,9 @@ def _check_one_cluster(access: Access, question: questions.FitQuestion) -> FitAn
         namespace = ""  # Nothing in the answer may then depend on that namespace's objects.
     if queue.adapter.counts_created_pods:
         job = job.with_defaults(NamespaceLimits(state, namespace))
+    has_limits = any(state.in_namespace(kind, namespace) for kind in (LIMIT_RANGE, RESOURCE_QUOTA))
+    if has_limits and not manifest:
+        job = job._replace(assumptions=["Each pod has one container, with limits as its requests."])
     check = _FitCheck(access, context, job, priority, namespace)
     return replace(
         check.answer(queue),
@@ -318,6 +322,8 @@ class _FitCheck:
         state, cluster = self.context.cluster_state, queue.cluster
         if self.priority.doubt:
             yield self.priority.doubt
+        elif self.priority.value == 0 and pod_priorities(state) is None:
+            yield "PriorityClasses were not read, so none is taken to be the global default."
         kinds = [RESOURCE_QUOTA]
         if queue.adapter.counts_created_pods:  # Kueue's model lists these kinds by itself.
             kinds.append(LIMIT_RANGE)

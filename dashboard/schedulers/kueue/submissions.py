@@ -17,8 +17,9 @@ from dashboard.domain.workloads import (
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds, releases
 from dashboard.schedulers.kueue.configuration import configuration_of
-from dashboard.schedulers.kueue.parsing.workloads import MessageHint
+from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.rounding import rounded
+from dashboard.schedulers.kueue.routing import queue_named_by
 from dashboard.schedulers.manifests import JobManifest, ray, spark
 from dashboard.schedulers.manifests.templates import JobPods, PodSetTemplate
 from dashboard.schedulers.priority_classes import pod_priorities
@@ -42,6 +43,11 @@ def read_job(manifest: JobManifest, cluster_state: ClusterState) -> Submission:
     if manifest.kind == "Deployment":
         own_class = own_class or manifest.templates[0].metadata.label(kinds.PRIORITY_CLASS_LABEL)
     policy_class = manifest.scheduling_policy.priority_class
+    doubts = []
+    if not own_class and "default" in priority_classes(cluster_state):
+        doubts.append(releases.DEFAULT_PRIORITY_CLASS.assumption(setup))
+    if queue_named_by(manifest).is_default:
+        doubts.append(releases.DEFAULT_LOCAL_QUEUE.assumption(setup))
     return Submission(
         tuple(_pod_set(role, fewest) for role in counted.templates),
         new_pods(created.templates, created.copies),
@@ -50,7 +56,7 @@ def read_job(manifest: JobManifest, cluster_state: ClusterState) -> Submission:
         priority=own_class or _default_class(cluster_state),
         pod_priority_class=policy_class or first_pod_priority_class(counted.templates),
         refusal=_refusal(manifest, setup),
-        assumptions=counted.assumptions,
+        assumptions=[*counted.assumptions, *filter(None, doubts)],
     )
 
 

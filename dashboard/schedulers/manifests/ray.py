@@ -24,7 +24,9 @@ GROUP = "ray.io"
 _SUBMITTER = CheckedContainer(
     CheckedResources({"cpu": "500m", "memory": "200Mi"}, {"cpu": "1", "memory": "1Gi"})
 )
-_AUTOSCALER = CheckedResources(*[{"cpu": "500m", "memory": "512Mi"}] * 2)
+_AUTOSCALER = CheckedResources(
+    {"cpu": "500m", "memory": "512Mi"}, {"cpu": "500m", "memory": "512Mi"}
+)
 _REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
 
 

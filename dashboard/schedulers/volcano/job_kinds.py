@@ -66,6 +66,7 @@ class _NewPodGroup(NamedTuple):
 def _pod_group(manifest: JobManifest) -> _NewPodGroup:
     metadata, spec, templates = manifest.metadata, manifest.spec, manifest.templates
     of_pods = next(filter(None, (role.metadata.annotation(QUEUE_NAME) for role in templates)), "")
+    minimum: tuple[int | None, Mapping[str, Quantity] | None]
     if pasted := _pasted_pod_group(manifest):
         name, minimum = pasted.priority_class_name, (pasted.min_member or 1, pasted.min_resources)
         return _NewPodGroup(pasted.queue, "the PodGroup's `spec.queue`", name, *minimum)
