@@ -7,7 +7,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from dashboard.domain.due_changes import DueTime
+from dashboard.domain.quantity import pluralize
 from dashboard.domain.queues import FlavorResource
+from dashboard.domain.workloads import WorkloadGroup
 
 
 class Who(StrEnum):
@@ -74,6 +76,16 @@ class Obstacle(NamedTuple):
     def remedies(self) -> list[Remedy]:
         texts = {Who.USER: self.cause.user, Who.ADMIN: self.cause.admin}
         return [Remedy(who, text.format_map(self.facts)) for who, text in texts.items() if text]
+
+
+@dataclass(frozen=True)
+class HoldingJobs:
+    """Stands in an obstacle's facts for the jobs in the way. A page names those that it may."""
+
+    groups: Sequence[WorkloadGroup]
+
+    def __str__(self) -> str:
+        return pluralize(sum(group.size for group in self.groups), "job")
 
 
 class ResourceFit(NamedTuple):

@@ -172,6 +172,10 @@ class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
     replaces_slice: str = ""  # The name of the slice that it is to replace.
     priority_class: str = ""  # It is set only where the scheduler looks the class up itself.
     gang: tuple[int, int] | None = None  # How many pods are on nodes, and how many it needs.
+    pods_state: str = ""  # A label for what has become of its pods, where that can stall a queue.
+    ruled_out_nodes: int = 0  # Its message says that this many nodes can never take its pod.
+    # These are the keys of `minResources` that only a ResourceQuota has, such as `limits.cpu`.
+    quota_entries: dict[str, Decimal] = {}
 
 
 class WorkloadRecord(Struct, frozen=True, kw_only=True):
@@ -226,6 +230,16 @@ class WorkloadGroup(Struct, frozen=True, gc=False):
     scheduling_status: SchedulingStatus = SchedulingStatus()
     scheduling_hash: int = 0  # It identifies the fields above but `size`. It is 0 unless they wait.
     sort_key: str = ""  # The smallest of their sort keys.
+
+
+class GroupMember(Struct, frozen=True, gc=False):
+    """Names one workload of a group."""
+
+    group: WorkloadGroup
+    uid: str
+    name: str
+    job_name: str
+    queued_object: str  # This is the name of the object that is queued for it, such as a PodGroup.
 
 
 def join_for_search(names: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ from dashboard.domain import workloads as workload_records
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import SupportRecord
-from dashboard.domain.workloads import HOLDING_STATES, UNFINISHED_STATES, WorkloadGroup
+from dashboard.domain.workloads import HOLDING_STATES, UNFINISHED_STATES, GroupMember, WorkloadGroup
 from dashboard.models.clusters import Installation
 from dashboard.models.fields import as_text
 from dashboard.models.queues import Queue
@@ -85,6 +85,26 @@ def _read_groups(workloads: QuerySet[Workload]) -> list[WorkloadGroup]:
         shared = decode_resources(resources), size, decode_status(status), scheduling_hash, first
         groups.append(WorkloadGroup(namespace, local_queue, queue, state, *shared))
     return groups
+
+
+def read_members(installation: Installation, groups: Sequence[WorkloadGroup]) -> list[GroupMember]:
+    """Name the workloads of these groups, the oldest first. No groups cost no query."""
+    if not groups:
+        return []
+    by_columns = {json.encode(attrgetter(*_GROUPED_BY)(group)): group for group in groups}
+    rows = Workload.objects.filter(
+        **installation.columns,
+        state__in={group.state for group in groups},
+        cluster_queue__in={group.cluster_queue for group in groups},
+    )
+    columns = ("uid", "name", "job_name", "progress", *_GROUPED_BY)
+    return [
+        GroupMember(group, uid, name, job_name, progress.member_of or name)
+        for uid, name, job_name, progress, *key in rows.order_by("created_at", "pk").values_list(
+            *columns
+        )
+        if (group := by_columns.get(json.encode(key)))
+    ]
 
 
 def read_holders(installation: Installation, workload_filter: Q) -> list[WorkloadInfo]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from dashboard.domain.queues import Hierarchy, Level, QueueRecord
 from dashboard.domain.records import Setup, SupportRecord
 from dashboard.domain.spelling import NameSuggester
 from dashboard.domain.stalls import StallReason, lasting
+from dashboard.domain.workloads import GroupMember, WorkloadGroup
 from dashboard.kube.kinds import CONFIG_MAP, DEPLOYMENT, NODE, Kind
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.wire import TYPE_WORDS
@@ -47,6 +49,9 @@ class RuleContext:
     unrendered_names: Mapping[str, re.Pattern[str]] = field(default_factory=dict)
     needed_flavors: Collection[str | None] = ()  # By workloads, or by queues that are not here.
     occupants: Sequence[QueuedObject] = ()  # At least those of cohorts and of closing queues.
+    # Only the rules about workloads get these two, and only on a cluster.
+    now: datetime | None = None
+    members_of: Callable[[Sequence[WorkloadGroup]], Sequence[GroupMember]] = lambda groups: ()
     _suggesters: dict[str, NameSuggester] = field(default_factory=dict)
 
     @cached_property
@@ -102,6 +107,7 @@ class Rule:
     stops_all: bool = False  # What it finds can hold up every queue.
     # It is given some cluster queues, their local queues and workloads. Others get all queues.
     reads_workloads: bool = False
+    marks_not_ready: bool = False  # A running workload that it finds is listed as not ready.
     check: _CheckFunction = lambda context: ()
 
     def __call__(self, check: _CheckFunction) -> "Rule":

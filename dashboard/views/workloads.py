@@ -256,7 +256,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
             context["room"] = explanation.available_now
             context["fit_link"] = fit_link(workload, named_queue, explanation)
             context["smaller_link"] = smaller_link(workload, named_queue, explanation)
-    if named_queue and named_queue.level == Level.COHORT:
+    if named_queue and Level.COHORT in workload.adapter.named_levels:
         context["own_findings"] = object_findings(access, workload)
     if queue and queue.is_named_by_jobs:
         filters = {"namespace": workload.namespace, "cluster_queue": queue.name}

@@ -1,6 +1,7 @@
 """Runs the rules on what is stored, and records which findings have come, changed and gone."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
@@ -13,7 +14,7 @@ from dashboard.domain.queues import Level, QueueKey, QueueState
 from dashboard.domain.records import storable
 from dashboard.domain.stats import QueueStats
 from dashboard.models import Finding, Queue, UnreadableObject, Workload
-from dashboard.models.cluster_state import read_cluster_state
+from dashboard.models.cluster_state import read_cluster_state, read_members
 from dashboard.models.fields import as_stored
 from dashboard.models.findings import UNSILENCED
 from dashboard.schedulers.cluster_state import ClusterState
@@ -53,7 +54,8 @@ def review_workloads(
     scope: PollScope, state: ClusterState, stats: _Stats, names: Collection[str] | None
 ) -> ChangeSet:
     """Run the rules about workloads on the cluster queues in `names`, or on all if that is None."""
-    context = RuleContext(state, occupants=_occupants(scope, stats))
+    occupants, members_of = _occupants(scope, stats), partial(read_members, scope)
+    context = RuleContext(state, occupants=occupants, now=scope.at, members_of=members_of)
     rules = _runnable_rules(scope, state, reads_workloads=True)
     current = [finding for rule in rules for finding in rule.findings(context)]
     return _store_findings(scope, rules, current, names)

@@ -8,7 +8,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet, TextField, Value
+from django.db.models.functions import Concat
+from django.db.models.lookups import In
 from django.utils import timezone
 
 from dashboard.domain.pending_queues import NOT_RETRIED, CauseTally, PendingCause
@@ -20,7 +22,7 @@ from dashboard.domain.workloads import (
     WAITING_STATES,
     WorkloadState,
 )
-from dashboard.models import Installation, PendingQueue, Queue, UnreadableObject, Workload
+from dashboard.models import Finding, Installation, PendingQueue, Queue, UnreadableObject, Workload
 from dashboard.models.queues import is_worrying
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_data_version
@@ -121,9 +123,24 @@ def _row_suggests(concern: str, installation: Installation) -> Q:
     if concern == Concern.LONG_WAIT:
         return Q(state__in=UNSTARTED_STATES, waiting_since__lt=now - long_wait())
     if concern == Concern.NOT_READY:
-        return Q(state=WorkloadState.ADMITTED, waiting_since__lt=now - UNREADY_AFTER)
+        is_unready = Q(waiting_since__lt=now - UNREADY_AFTER) | _found_not_ready(installation)
+        return Q(is_unready, state=WorkloadState.ADMITTED)
     # SQLite takes a partial index only if the query repeats its condition.
     return Q(state__in=COUNTED_STATES, eviction_count__gt=0, eviction_count__gte=MANY_EVICTIONS)
+
+
+def _found_not_ready(installation: Installation) -> Q:
+    """Select the workloads that a rule has found to lack pods, which their own rows do not show."""
+    rules = [rule.name for rule in installation.adapter.rulebook.rules if rule.marks_not_ready]
+    if not rules:
+        return Q(pk__in=[])
+    of_rules = Finding.objects.filter(**installation.columns, rule__in=rules)
+    confirmed = of_rules.filter(resolved_at=None, first_seen_at__isnull=False)
+    full_name = Concat("namespace", Value("/"), "name", output_field=TextField())
+    found = confirmed.annotate(full_name=full_name).values("full_name")
+    # A finding names the PodGroup, and that of a vcjob has the vcjob's uid after its name.
+    with_uid = Concat(full_name, Value("-"), "uid", output_field=TextField())
+    return Q(In(full_name, found)) | Q(In(with_uid, found))
 
 
 def count_concerns(access: Access, installation: Installation) -> Concerns:

@@ -17,7 +17,7 @@ from django.db.models import Q
 from msgspec import json
 
 from dashboard.domain.due_changes import DueTime
-from dashboard.domain.explanations import Bottleneck, Cause, Obstacle, Remedy, ResourceFit, Who
+from dashboard.domain.explanations import Bottleneck, Cause, HoldingJobs, Obstacle, Remedy, ResourceFit, Who
 from dashboard.domain.pending_queues import UNCONFIRMED, is_same_stage
 from dashboard.domain.quantity import ZERO, format_amount, format_number, join_all, pluralize
 from dashboard.domain.queues import Level, QueueKey
@@ -31,6 +31,7 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.models import Workload, past
+from dashboard.models.cluster_state import read_members
 from dashboard.models.fields import as_text
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import QueueContext
@@ -273,7 +274,8 @@ def build_explanation(
     access: Access, context: QueueContext, pending: PendingWorkload, hints: Sequence[Remedy] = ()
 ) -> Explanation:
     """Add the numbers, the competing workloads, the remedies and an estimate to the obstacles."""
-    queue, obstacles, position = pending.queue, pending.obstacles, pending.position
+    queue, position = pending.queue, pending.position
+    obstacles = [_with_holders_named(access, context, obstacle) for obstacle in pending.obstacles]
     words, cause = context.installation.adapter.words, obstacles[0].cause
     details = context.explainer.fit_details(pending.group)
     bottleneck = details.bottleneck
@@ -309,6 +311,21 @@ def build_explanation(
         notes=details.notes,
         start=estimate_start(context, pending, bottleneck),
     )
+
+
+def _with_holders_named(access: Access, context: QueueContext, obstacle: Obstacle) -> Obstacle:
+    """Name the jobs that an obstacle blames, as far as the user may see them."""
+    if not isinstance(holders := obstacle.facts.get("holders"), HoldingJobs):
+        return obstacle
+    cluster = context.installation.cluster
+    visible = [group for group in holders.groups if access.sees(cluster, group.namespace)]
+    members = read_members(context.installation, visible)
+    names = [f"{member.group.namespace}/{member.job_name}" for member in members[:MAX_NAMED]]
+    if more := len(members) - len(names):
+        names.append(f"{more:,} more")
+    if others := sum(group.size for group in holders.groups) - sum(group.size for group in visible):
+        names.append(f"{pluralize(others, 'job')} of other teams")
+    return obstacle._replace(facts={**obstacle.facts, "holders": join_all(names) or holders})
 
 
 def _typo_hints(access: Access, workload: Workload) -> list[Remedy]:

@@ -15,11 +15,13 @@ TITLES = {
     "scheduler-stalled": "All scheduling has stopped",
     "restarting": "Restarting",
     "no-pod-group": "Has no PodGroup",
+    "leftover-pod-group": "Left over from its job",
     "priority-class-missing": "No such priority class",
     "exceeds-cluster": "Too big for the cluster",
     "exceeds-capability": "Too big for the queue",
     "pod-too-large": "Pod fits on no node",
     "gang-too-large": "Pods never fit together",
+    "namespace-quota": "Namespace at its quota",
     "pods-not-created": "Pods cannot be created",
     "too-few-pods": "Fewer pods than it needs",
     "no-node-matches": "No node matches",
@@ -106,6 +108,36 @@ NO_POD_GROUP = Cause(
     admin="Check that Volcano's controller runs.",
     has_no_position=True,
 )
+_KEEPS_QUOTA = "Its PodGroup stays Inqueue, and keeps its quota from other jobs."
+OWNER_ENDED = Cause(
+    "leftover-pod-group",
+    f"Its vcjob has ended or is aborted. {_KEEPS_QUOTA}",
+    user="Delete the PodGroup.",
+    admin="Check that Volcano's controller runs, since it should have deleted the PodGroup.",
+    blocks=True,
+    has_no_position=True,
+)
+PODS_ENDED = replace(
+    OWNER_ENDED,
+    text=f"All the pods that it has left have ended, so its job has probably finished. "
+    f"{_KEEPS_QUOTA}",
+    user="Check that the job has ended or is suspended, and delete the PodGroup.",
+    admin="",
+)
+PODS_GONE = replace(
+    PODS_ENDED,
+    text=f"It has run, and its pods are gone, so its job has probably ended or is suspended. "
+    f"{_KEEPS_QUOTA}",
+)
+NEVER_HAD_PODS = replace(
+    PODS_ENDED,
+    label="pods-not-created",
+    text="Volcano has long had no pod of it to place. Its job is probably suspended or has ended, "
+    f"or a ResourceQuota or a policy of the namespace refuses its pods. {_KEEPS_QUOTA}",
+    user="If the job is suspended or has ended, delete the PodGroup. Otherwise look for "
+    "FailedCreate among its events.",
+    has_no_position=False,
+)
 NO_CLASS = Cause(
     "priority-class-missing",
     "It names the priority class “{name}”, which does not exist, so its pods cannot be created.",
@@ -146,7 +178,7 @@ GANG_TOO_LARGE = Cause(
 NO_PODS = Cause(
     "pods-not-created",
     "It has passed its queue's quota check, but Volcano has no pod of it to place. A ResourceQuota "
-    "or a policy of the namespace may refuse them.",
+    "or a policy of the namespace may refuse them, or its job may be suspended or have ended.",
     user="Look for FailedCreate among its events.",
 )
 FEW_PODS = Cause(
@@ -154,25 +186,60 @@ FEW_PODS = Cause(
     "It starts only with {needed} pods at once, and fewer exist.",
     user="Create the missing pods, or lower `minMember`. Its events show any that were refused.",
 )
+NAMESPACE_QUOTA = Cause(
+    "namespace-quota",
+    "{excess}",
+    user="Make it smaller, or end other pods of the namespace.",
+    admin="Raise that ResourceQuota.",
+)
+COUNTED_TWICE = replace(
+    NAMESPACE_QUOTA,
+    text="{excess} Volcano's resourcequota plugin counts its waiting pods twice, once as in use "
+    "and once as needed, so it never passes.",
+    user="Make it no larger than half of the ResourceQuota.",
+    admin="Raise that ResourceQuota to twice the job, or turn the resourcequota plugin off.",
+    blocks=True,
+)
+MAY_EXCEED_NAMESPACE_QUOTA = replace(
+    NAMESPACE_QUOTA,
+    text="{excess} That keeps it Pending if Volcano runs the resourcequota plugin, which is "
+    "unknown.",
+)
+NAMESPACE_QUOTA_UNREAD = Cause(
+    pending_queues.UNKNOWN,
+    "Its queue has room. Volcano runs the resourcequota plugin, so its namespace's ResourceQuota "
+    "may be what keeps it Pending, but Queuedeck has read none.",
+    user="Compare its requests with `kubectl describe resourcequota` in its namespace.",
+    admin="Let Queuedeck list resourcequotas, or add them to the dump.",
+)
+PODS_OVER_QUOTA = replace(
+    NAMESPACE_QUOTA, label=NO_PODS.label, text="Its pods cannot be created. {excess}"
+)
+SOME_PODS_OVER_QUOTA = replace(
+    NAMESPACE_QUOTA, label=FEW_PODS.label, text="Not all of its pods can be created. {excess}"
+)
 NO_NODE = Cause(
     "no-node-matches",
     "Volcano has found that where it may run, as by its node selector, affinity, tolerations or "
-    "volumes, rules out every node. {quote}",
+    "volumes, rules out every node.",
     user="Change where it asks to run.",
     admin="Add or label a node that suits it.",
+    quotes_message=True,
     blocks=True,
 )
-NO_LABEL = replace(NO_NODE, text="No node has the labels that it asks for ({wanted}).")
+NO_LABEL = replace(
+    NO_NODE, text="No node has the labels that it asks for ({wanted}).", quotes_message=False
+)
 NO_NODE_GROUP = replace(
     NO_NODE,
-    text="Volcano's nodegroup plugin gives its queue {name} no node that it can use. {quote}",
+    text="Volcano's nodegroup plugin gives its queue {name} no node that it can use.",
     user=_OTHER_QUEUE,
     admin="Give the queue {name} a `spec.affinity.nodeGroupAffinity` that names the label "
     "`volcano.sh/nodegroup-name` of some nodes.",
 )
 NO_DEVICE = replace(
     NO_NODE,
-    text="Volcano has found that no node has the devices that it asks for, even when idle. {quote}",
+    text="Volcano has found that no node has the devices that it asks for, even when idle.",
     user="Check the number and the kind of devices that each container asks for. One container "
     "gets at most one vGPU of each card.",
     admin="Check the device plugin and the labels of those nodes.",
@@ -180,7 +247,7 @@ NO_DEVICE = replace(
 NODES_UNAVAILABLE = replace(
     NO_NODE,
     text="The nodes that may suit it take no pod at present, as when they are cordoned or not "
-    "ready. {quote}",
+    "ready.",
     user="",
     admin="Bring those nodes back, or add others.",
     blocks=False,
@@ -236,6 +303,36 @@ OVERUSED = Cause(
     admin="Add nodes, or have the Inqueue jobs that cannot run fixed or deleted.",
     waits_for_capacity=True,
 )
+BEHIND_STUCK = replace(
+    RESERVED,
+    text="Needs {needed}; the queue {name} keeps {stuck} of its {maximum} for {holders}, which "
+    "cannot start ({why}). What is left is too little, even once every other job has ended.",
+    admin="Have those jobs fixed, or delete their PodGroups.",
+    blocks=True,
+)
+OVERUSED_BY_STUCK = replace(
+    BEHIND_STUCK,
+    label=OVERUSED.label,
+    text="Needs {needed}. Volcano books the cluster up to {maximum}, and keeps {stuck} of that for "
+    "{holders}, which cannot start ({why}). What is left is too little, even once every other job "
+    "has ended.",
+)
+BEHIND_DEADLOCK = replace(
+    BEHIND_STUCK,
+    label=AT_CAPABILITY.label,
+    text="Needs {needed}; the queue {name} has a cap of {maximum}, and {stuck} is kept for "
+    "{holders}, which cannot finish ({why}).",
+    admin="Delete some of those jobs, or raise the `capability` for {resource} of the queue "
+    "{name}.",
+)
+CLUSTER_DEADLOCKED = replace(
+    BEHIND_DEADLOCK,
+    label=OVERUSED.label,
+    text="Needs {needed}; the cluster allows {maximum}, and {stuck} is kept for {holders}, which "
+    "cannot finish ({why}).",
+    admin="Delete some of those jobs, or add nodes with {resource}.",
+)
+NODES_DEADLOCKED = replace(CLUSTER_DEADLOCKED, label="nodes-full")
 PARTLY_PLACED = Cause(
     "gang-does-not-fit",
     "It starts only with {needed} pods at once, and the nodes have room for just some of them.",
@@ -258,6 +355,8 @@ BEING_PLACED = Cause(
 )
 UNKNOWN = Cause(pending_queues.UNKNOWN, "The state does not tell why it waits: {what}.")
 UNRECOGNIZED = replace(
-    UNKNOWN, text="Volcano has refused its pod for a reason that Queuedeck cannot judge. {quote}"
+    UNKNOWN,
+    text="Volcano has refused its pod for a reason that Queuedeck cannot judge.",
+    quotes_message=True,
 )
 UNKNOWN_WITHOUT_POSITION = replace(UNKNOWN, has_no_position=True)

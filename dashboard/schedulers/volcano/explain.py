@@ -6,13 +6,12 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property
 from math import inf
-from typing import Any
 
 from dashboard.domain import explanations
 from dashboard.domain.explanations import AdmissionResult, Bottleneck, Cause, FitDetails, Obstacle
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import QueueOrder
-from dashboard.domain.quantity import ZERO, format_amount, format_number
+from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadGroup, WorkloadState
@@ -22,8 +21,11 @@ from dashboard.schedulers.volcano import admission, causes, kinds, placement, re
 from dashboard.schedulers.volcano.admission import ResourceCheck, Session, allocate_checks
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.hierarchy_check import certain_stall, possible_stall
+from dashboard.schedulers.volcano.holders import StuckQuota, missing_class_obstacle
+from dashboard.schedulers.volcano.limits import JobLimits, facts_of
 from dashboard.schedulers.volcano.model import JobInfo, from_volcano_units
-from dashboard.schedulers.volcano.nodes import EmptyNodes, stored_nodes
+from dashboard.schedulers.volcano.namespace_quotas import possible_quota_obstacle, quota_obstacle
+from dashboard.schedulers.volcano.nodes import stored_nodes
 from dashboard.schedulers.volcano.parsing.messages import MessageHint
 from dashboard.schedulers.volcano.parsing.workloads import PendingReason
 from dashboard.schedulers.volcano.snapshot import Snapshot
@@ -43,7 +45,11 @@ class VolcanoExplainer(PendingExplainer):
     def __init__(self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats]) -> None:
         self._cluster_state, self._setup = cluster_state, cluster_state.setup
         self._snapshot, self._trials = Snapshot(cluster_state), NewJobTrials(cluster_state)
-        self._session = Session(self._snapshot)
+        self._session, self._limits = (
+            Session(self._snapshot),
+            JobLimits(cluster_state, self._snapshot),
+        )
+        self._stuck_quota = StuckQuota(cluster_state, self._snapshot, self._limits)
         self._may_share_by_weight = self._setup.policy in (Policy.PROPORTION, None)
         self._priority_classes: defaultdict[str, set[str]] = defaultdict(set)  # By queue.
         self._queues_with_inqueue = set()
@@ -66,15 +72,21 @@ class VolcanoExplainer(PendingExplainer):
         if group.state not in UNSTARTED_STATES:
             return []
         obstacles = list(self._job_obstacles(group))
+        if leftover := self._stuck_quota.leftover(group):
+            return sorted([*obstacles, leftover], key=_precedence)
         if group.cluster_queue in self._snapshot.queues:
             job = self._snapshot.job_like(group)
             obstacles += self._queue_obstacles(group, job)
             if not any(obstacle.cause.is_pause for obstacle in obstacles):
-                obstacles += self._size_obstacles(group, job) or self._shortages(group, job)
+                obstacles += self._limits.obstacles(group) or self._shortages(group, job)
         elif self._cluster_state.may_hide(kinds.QUEUE, group.cluster_queue):
             obstacles.append(causes.UNKNOWN(what="its queue cannot be read"))
         else:
             obstacles.append(causes.NO_QUEUE(name=group.cluster_queue, is_sure=False))
+        if over_quota := quota_obstacle(self._cluster_state, group):
+            # It says more than the guess of the same label at why pods are missing.
+            others = [other for other in obstacles if other.cause.label != over_quota.cause.label]
+            obstacles = [*others, over_quota]
         return sorted(obstacles or [self._unexplained(group)], key=_precedence)
 
     def fit_details(self, group: WorkloadGroup) -> FitDetails:
@@ -109,7 +121,11 @@ class VolcanoExplainer(PendingExplainer):
             bottleneck = Bottleneck(scarcest.resource, (None,), *amounts, names, has_inqueue)
         is_left_to_nodes = not any(check.fails for check in to_enqueue + to_allocate)
         notes = list(self._notes(group, is_left_to_nodes))
-        return FitDetails(fits, bottleneck, notes=notes, assumptions=list(self._assumptions(group)))
+        details = FitDetails(fits, bottleneck, notes=notes, assumptions=[*self._assumptions(group)])
+        is_new = group.scheduling_status.message_hint == MessageHint.UNSUBMITTED
+        if is_new and (pods_ever := self._limits.pods_ever(group)) < group.resources.pods:
+            return details._replace(pods_ever=pods_ever)
+        return details
 
     def amount_of(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
         minimum = group.resources.minimum or {}
@@ -148,7 +164,10 @@ class VolcanoExplainer(PendingExplainer):
             notes.append("Volcano chooses the pods to evict, node by node.")
         elif self._may_share_by_weight:
             notes.append("Its queue's share by weight shrinks when other queues ask for more.")
-        return AdmissionResult(preempts=outcome.preempts, notes=notes)
+        pods = group.resources.pods
+        placed = min(pods - outcome.pods_left_out, self._limits.pods_ever(group))
+        pods_now = placed if placed < pods else None
+        return AdmissionResult(preempts=outcome.preempts, notes=notes, pods_now=pods_now)
 
     def _explain_refusal(
         self, group: WorkloadGroup, job: JobInfo, failed: Sequence[ResourceCheck], hint: str
@@ -163,8 +182,7 @@ class VolcanoExplainer(PendingExplainer):
 
     def _job_obstacles(self, group: WorkloadGroup) -> Iterator[Obstacle]:
         """Yield the job's own faults: its phase, or a missing PodGroup or PriorityClass."""
-        status, priorities = group.scheduling_status, self._setup.priorities
-        match status.pending_reason:
+        match group.scheduling_status.pending_reason:
             case PendingReason.ABORTED:
                 yield causes.ABORTED()
             case PendingReason.RESTARTING:
@@ -173,9 +191,8 @@ class VolcanoExplainer(PendingExplainer):
                 yield causes.NO_POD_GROUP(is_sure=False)
             case PendingReason.NO_POD_GROUP:
                 yield causes.UNKNOWN_WITHOUT_POSITION(what="PodGroups cannot be read")
-        lacks_pods = status.message_hint in ("", MessageHint.FEW_PODS)
-        if lacks_pods and priorities and status.subject not in ("", *priorities.by_class):
-            yield causes.NO_CLASS(name=status.subject, is_sure=False)
+        if missing_class := missing_class_obstacle(self._cluster_state, group):
+            yield missing_class
 
     def _queue_obstacles(self, group: WorkloadGroup, job: JobInfo) -> Iterator[Obstacle]:
         """Yield what stops the job's whole queue: it is closed, paused, a parent or stalled."""
@@ -195,21 +212,6 @@ class VolcanoExplainer(PendingExplainer):
             elif self._certain_stall:
                 yield self._certain_stall
 
-    def _size_obstacles(self, group: WorkloadGroup, job: JobInfo) -> list[Obstacle]:
-        """Return what would stop the job even if nothing else ran."""
-        by_resource = defaultdict(list)
-        for check in allocate_checks(self._snapshot, job):
-            if check.needed > check.maximum:
-                by_resource[check.resource].append(check)
-        obstacles = []
-        for exceeded in by_resource.values():
-            check = min(exceeded, key=lambda check: (check.queue is not None, check.maximum))
-            cause = causes.EXCEEDS_CAPABILITY if check.queue else causes.EXCEEDS_CLUSTER
-            obstacles.append(cause(**_facts(check)))
-        if not obstacles and (too_large := self._empty_nodes.obstacle(group)):
-            return [too_large]
-        return obstacles
-
     def _shortages(self, group: WorkloadGroup, job: JobInfo) -> list[Obstacle]:
         """Return what stops the job in its next action, with one obstacle for each cause."""
         if group.scheduling_status.pending_reason:
@@ -217,6 +219,9 @@ class VolcanoExplainer(PendingExplainer):
         at_enqueue = self._awaits_enqueue(group)
         action = "enqueue" if at_enqueue else "allocate"
         failed = self._session.try_admit(job, action, sums_only=True).failed_checks
+        behind = self._stuck_quota.at_enqueue if at_enqueue else self._stuck_quota.at_allocate
+        if blocked := next(filter(None, map(behind, failed)), None):
+            return [blocked]
         obstacles: dict[str, Obstacle] = {}
         for check in failed:
             if check.queue or at_enqueue:
@@ -244,12 +249,12 @@ class VolcanoExplainer(PendingExplainer):
             cause = causes.AT_NODES_TOTAL
         else:
             cause = causes.AT_CAPABILITY
-        return cause(**_facts(check))
+        return cause(**facts_of(check))
 
     def _cluster_full(self, job: JobInfo) -> Obstacle | None:
         for check in allocate_checks(self._snapshot, job):
             if check.queue is None and check.fails:
-                return causes.CLUSTER_FULL(**_facts(check))
+                return causes.CLUSTER_FULL(**facts_of(check))
         return None
 
     def _from_message(
@@ -267,7 +272,7 @@ class VolcanoExplainer(PendingExplainer):
             case MessageHint.BEING_PLACED:
                 return causes.BEING_PLACED()
             case _ if hint in _NODE_REFUSALS:
-                return _NODE_REFUSALS[hint](name=group.cluster_queue, quote="")
+                return _NODE_REFUSALS[hint](name=group.cluster_queue)
             case MessageHint.NODES_FULL:
                 return causes.NODES_FULL()
             case _ if is_at_capability:
@@ -302,7 +307,7 @@ class VolcanoExplainer(PendingExplainer):
         if self._possible_stall:  # A job that waits for no other reason suggests a stall.
             return self._possible_stall
         if self._awaits_enqueue(group):
-            return causes.UNKNOWN(
+            return possible_quota_obstacle(self._cluster_state, group) or causes.UNKNOWN(
                 what="it seems to pass every check. Pods of other schedulers may fill the nodes, "
                 "a plugin may hold it back, or Volcano's scheduler may be down",
                 is_sure=False,
@@ -338,10 +343,6 @@ class VolcanoExplainer(PendingExplainer):
         return group.state == WorkloadState.PENDING and "enqueue" in self._snapshot.actions
 
     @cached_property
-    def _empty_nodes(self) -> EmptyNodes:
-        return EmptyNodes(self._cluster_state)
-
-    @cached_property
     def _certain_stall(self) -> Obstacle | None:
         return certain_stall(self._cluster_state, self._snapshot.hierarchy)
 
@@ -352,23 +353,3 @@ class VolcanoExplainer(PendingExplainer):
 
 def _precedence(obstacle: Obstacle) -> float:
     return _PRECEDENCE.get(obstacle.cause.label, inf)
-
-
-def _facts(check: ResourceCheck) -> dict[str, Any]:
-    """Return the names and amounts that a cause's text takes."""
-    resource = check.resource
-    amounts = check.needed, check.maximum, check.used, check.inqueue
-    needed, maximum, used, inqueue = (from_volcano_units(resource, amount) for amount in amounts)
-    if check.queue is None and resource != "cpu":  # Overcommit gives parts of a device.
-        maximum //= 1
-    available = maximum - used - inqueue
-    return {
-        "name": check.queue.name if check.queue else "",
-        "resource": resource,
-        "needed": format_amount(resource, needed),
-        "available": format_number(resource, available) if available > 0 else "none",
-        "missing": format_number(resource, needed - available),
-        "booked": format_number(resource, used + inqueue),
-        "reserved": format_number(resource, inqueue),
-        "maximum": format_number(resource, maximum),
-    }

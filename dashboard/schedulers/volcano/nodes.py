@@ -172,10 +172,10 @@ class EmptyNodes:
         pod_sets = [pod_set for pod_set in resources.pod_sets if pod_set.count]
         if not (self._nodes and pod_sets):
             return None
-        fitting = [self._count_fitting_pods(pod_set) for pod_set in pod_sets]
+        fitting = [self.count_fitting_pods(pod_set) for pod_set in pod_sets]
         # A PodGroup gives only its pods' sum. If their mean fits nowhere, the largest does not.
         if sum(fitting) >= (1 if resources.is_minimum else min(needed, resources.pods)):
-            return None
+            return self._device_obstacle(group, pod_sets)
         if all(fitting):
             return causes.GANG_TOO_LARGE(needed=needed, most=sum(fitting))
         pod_set = pod_sets[fitting.index(0)]
@@ -188,6 +188,23 @@ class EmptyNodes:
         most = join_all(format_amounts({name: largest[name] for name in too_large}))
         pod = join_all(format_amounts(too_large or requests))
         return causes.POD_TOO_LARGE(needed=pod, most=f" The most is {most}." if most else "")
+
+    def _device_obstacle(self, group: WorkloadGroup, pod_sets: Sequence[PodSet]) -> Obstacle | None:
+        """Tell that the nodes which lack room now are just those that are always too small.
+
+        Volcano tries a node's resources first, so the nodes that it rules out are large enough."""
+        if not (ruled_out := group.scheduling_status.ruled_out_nodes):
+            return None
+        for pod_set in pod_sets:
+            requests, sizes = self._pod_requests(pod_set).items(), self._selected_sizes(Placement())
+            large_enough = (
+                nodes
+                for size, nodes in sizes
+                if all(amount <= size.get(name, ZERO) for name, amount in requests)
+            )
+            if sum(large_enough) > ruled_out:
+                return None
+        return causes.NO_DEVICE()
 
     def _pod_requests(self, pod_set: PodSet) -> dict[str, Decimal]:
         requests = pod_set.per_pod_requests
@@ -202,8 +219,10 @@ class EmptyNodes:
             ]
         return self._sizes[key]
 
-    def _count_fitting_pods(self, pod_set: PodSet) -> int:
+    def count_fitting_pods(self, pod_set: PodSet) -> int:
         """Count how many pods of the pod set would fit on the selected nodes, all empty."""
+        if not self._nodes:
+            return pod_set.count
         if (key := json.encode(pod_set)) not in self._fitting_pods:
             requests, count = self._pod_requests(pod_set).items(), 0
             for size, nodes in self._selected_sizes(pod_set.placement):

@@ -19,6 +19,7 @@ from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy
 from dashboard.schedulers.volcano.model import PODS, GangSpec, JobInfo, QueueAttr, Resources
 from dashboard.schedulers.volcano.nodes import NodePool
 from dashboard.schedulers.volcano.parsing.messages import UNPLACEABLE_HINTS, MessageHint
+from dashboard.schedulers.volcano.parsing.workloads import PodsState
 
 EVICTING_ACTIONS = ("preempt", "reclaim")
 MAX_PODS = 10_000  # The model leaves out any further pods of one job.
@@ -152,6 +153,9 @@ class Snapshot:
                     self._count_min_resources(queue, gang, group.state, job_count)
                     if group.state == WorkloadState.ADMITTED:
                         queue.allocated.add(_multiply(gang.minimum, job_count))
+            elif self.reserves_quota(group):
+                queue, gang = self.queues[group.cluster_queue], self.gang_of(group)
+                self._count_min_resources(queue, gang, WorkloadState.RESERVED, group.size)
         in_subtree: dict[QueueKey, Resources] = {}
         for key in reversed(self.hierarchy.top_down):
             queue, children = self.queues[key.name], self.hierarchy.children[key]
@@ -184,6 +188,12 @@ class Snapshot:
         """Return the queue of these workloads, if the scheduler sees them through a PodGroup."""
         is_seen = group.scheduling_status.gang is not None and group.state in COUNTED_STATES
         return self.queues.get(group.cluster_queue) if is_seen else None
+
+    def reserves_quota(self, group: WorkloadGroup) -> bool:
+        """Tell whether their PodGroups are Inqueue, as even that of an aborted vcjob can be."""
+        is_left_behind = group.scheduling_status.pods_state == PodsState.OWNER_ENDED
+        is_inqueue = group.state == WorkloadState.RESERVED or is_left_behind
+        return is_inqueue and group.cluster_queue in self.queues
 
     def gang_of(self, group: WorkloadGroup) -> GangSpec:
         """Return the GangSpec of a group. Groups that request the same share one object."""
@@ -223,11 +233,15 @@ class Snapshot:
                 requests.append((name, float(ceil(model.to_volcano_units(name, amounts[name])))))
         return tuple(requests)
 
-    def _task_spec(self, pod_set: PodSet) -> model.TaskSpec:
-        """Describe one pod of a pod set: what it takes from its queue, and from a node."""
+    def pod_requests(self, pod_set: PodSet) -> model.Requests:
+        """Return what one pod of a pod set takes from its queue."""
         totals = self._requests(pod_set.requests if pod_set.count else {})
         # Rounding down keeps the pods within their sum, where a PodGroup gives only that.
-        requests = tuple((name, total // pod_set.count or 1.0) for name, total in totals)
+        return tuple((name, total // pod_set.count or 1.0) for name, total in totals)
+
+    def _task_spec(self, pod_set: PodSet) -> model.TaskSpec:
+        """Describe one pod of a pod set: what it takes from its queue, and from a node."""
+        requests = self.pod_requests(pod_set)
         on_node = [(name, amount) for name, amount in requests if self.total[name] < inf]
         on_node.append((PODS, model.to_volcano_units(PODS, Decimal(1))))
         per_pod = pod_set.per_pod_requests | {PODS: Decimal(1)}

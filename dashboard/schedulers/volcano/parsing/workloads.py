@@ -30,7 +30,7 @@ from dashboard.schedulers import wire
 from dashboard.schedulers.base import StoredPart
 from dashboard.schedulers.pods import PodTemplate, placement_of, pod_requests
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
-from dashboard.schedulers.volcano.parsing.messages import read_message
+from dashboard.schedulers.volcano.parsing.messages import has_live_pods, read_message
 from dashboard.schedulers.wire import MAX_MESSAGE, Count, Wire, find_condition, in_utc
 
 DEFAULT_QUEUE = "default"
@@ -63,6 +63,8 @@ _VCJOB_EVENTS = {
 }
 # A Deployment's ReplicaSet ends in a 32-bit hash, each digit written as one of these characters.
 _REPLICA_SET_NAME = re.compile(r"(.+)-[4-9bcdf]{6,10}")
+_SPARK_SUBMIT_NAME = re.compile(r"spark-.+-podgroup")  # spark-submit names its PodGroups so.
+_QUOTA_PREFIXES = ("requests.", "limits.", "count/")
 
 
 class PendingReason(StrEnum):
@@ -71,6 +73,20 @@ class PendingReason(StrEnum):
     ABORTED = "aborted"
     RESTARTING = "restarting"
     NO_POD_GROUP = "no-pod-group"
+
+
+class PodsState(StrEnum):
+    """Says what has become of a job's pods, where its quota may be held for ever."""
+
+    # These are of an Inqueue PodGroup that has no pod to place.
+    OWNER_ENDED = "owner-ended"  # Its vcjob has ended or is aborted.
+    ENDED = "ended"
+    GONE = "gone"  # It has run before.
+    NONE_SEEN = "none-seen"
+    # These are of a running one.
+    ONLY_DRIVER = "only-driver"  # It is Spark's, and runs no executor.
+    ONLY_GANG = "only-gang"  # An operator made it, and no more than `minMember` pods run.
+    SOME_MISSING = "some-missing"  # Not all the pods of its vcjob have started.
 
 
 class _PodGroupSpec(Wire, frozen=True):
@@ -144,7 +160,7 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
     # This condition has the time of the last change of status, which is when the last pod ended.
     scheduled = find_condition(status.conditions or (), "Scheduled")
     changed_at = scheduled.last_transition_time if scheduled else None
-    minimum = None if spec.min_resources is None else _min_resources(spec.min_resources)
+    minimum, quota_entries = _min_resources(spec)
     progress = _group_progress(spec, status)
     message = _refusal(status).message if is_waiting else ""
     reading = read_message(message, spec.min_member)
@@ -174,6 +190,9 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
         occupies_queue=True,
         scheduling_status=SchedulingStatus(
             message_hint=reading.hint,
+            ruled_out_nodes=reading.ruled_out_nodes,
+            quota_entries=quota_entries if is_waiting else {},
+            pods_state="" if is_of_vcjob else _pods_state(metadata.name, owner, spec, status),
             priority_class=spec.priority_class_name if is_waiting else "",
             gang=(min(spec.min_member, max(status.running, at_least_placed)), spec.min_member),
         ),
@@ -194,13 +213,40 @@ def _owning_job(metadata: wire.OwnedMetadata) -> wire.OwnerReference:
     return owner
 
 
-def _min_resources(quantities: dict[str, wire.Quantity]) -> dict[str, Decimal]:
-    """Parse `minResources`, without its copies under the names that a ResourceQuota uses."""
-    return {
-        name: max(ZERO, amount)
-        for name, amount in sorted(wire.parse_amounts(quantities).items())
-        if name != "pods" and not name.startswith(("requests.", "limits.", "count/"))
-    }
+def _min_resources(spec: _PodGroupSpec) -> tuple[dict[str, Decimal] | None, dict[str, Decimal]]:
+    """Split `minResources` into resources, and the entries that only a ResourceQuota has."""
+    resources: dict[str, Decimal] = {}
+    quota_entries: dict[str, Decimal] = {}
+    for name, amount in sorted(wire.parse_amounts(spec.min_resources or {}).items()):
+        is_entry = name == "pods" or name.startswith(_QUOTA_PREFIXES)
+        (quota_entries if is_entry else resources)[name] = max(ZERO, amount)
+    return None if spec.min_resources is None else resources, quota_entries
+
+
+def _pods_state(
+    name: str, owner: wire.OwnerReference, spec: _PodGroupSpec, status: _PodGroupStatus
+) -> str:
+    """Return the `PodsState` of a PodGroup that is no vcjob's, or an empty string."""
+    if status.phase == "Running" and 0 < status.running <= spec.min_member:
+        is_spark = owner.kind == "SparkApplication" or _SPARK_SUBMIT_NAME.fullmatch(name)
+        if is_spark and status.running == 1:
+            return PodsState.ONLY_DRIVER
+        # Volcano's own controller gives these the `minResources` of just their gang.
+        return "" if name.startswith("podgroup-") else PodsState.ONLY_GANG
+    if status.phase != "Inqueue" or status.running:
+        return ""
+    # The gang plugin skips a job that has no pods, so its last message may be from before it ran.
+    refusal, scheduled = _refusal(status), find_condition(status.conditions or (), "Scheduled")
+    refused_at, ran_at = refusal.last_transition_time, scheduled and scheduled.last_transition_time
+    is_outdated = bool(refused_at and ran_at and refused_at < ran_at)
+    message = "" if is_outdated else refusal.message
+    if has_live_pods(message):
+        return ""
+    if status.succeeded or status.failed:
+        return PodsState.ENDED
+    if read_message(message, spec.min_member).hint:
+        return ""
+    return PodsState.GONE if scheduled and scheduled.holds else PodsState.NONE_SEEN
 
 
 def _group_progress(spec: _PodGroupSpec, status: _PodGroupStatus) -> WorkloadProgress:
@@ -310,14 +356,29 @@ def assemble(parts: Sequence[StoredPart], setup: Setup) -> WorkloadRecord:
 
 
 def _join_parts(job: WorkloadRecord, group: WorkloadRecord) -> WorkloadRecord:
-    """Take the state from the vcjob once that has ended, and until then from its PodGroup."""
+    """Take the state from the vcjob once that has ended, and until then from its PodGroup.
+
+    A PodGroup that is still Inqueue reserves quota, so its job does not count as finished yet."""
+    status = replace(group.scheduling_status, subject=job.scheduling_status.subject)
+    resources = _with_minimum(job.resources, group.resources)
     if job.state in (WorkloadState.FINISHED, WorkloadState.INACTIVE):
         progress = replace(job.progress, member_of=group.progress.member_of)
-        return replace(job, occupies_queue=True, progress=progress)
+        job = replace(job, occupies_queue=True, progress=progress)
+        if group.state != WorkloadState.RESERVED:
+            return job
+        if job.state == WorkloadState.INACTIVE:
+            status = replace(job.scheduling_status, pods_state=PodsState.OWNER_ENDED)
+            return replace(job, resources=resources, scheduling_status=status)
+        job, status = (
+            replace(job, finished_at=None),
+            replace(status, pods_state=PodsState.OWNER_ENDED),
+        )
     state, progress = group.state, group.progress
     if state == WorkloadState.FINISHED:  # Its placed pods have ended, but others may still wait.
         state, progress = WorkloadState.ADMITTED, replace(progress, detail="")
     gang = progress.gang and replace(progress.gang, size=job.resources.pods)
+    if state == WorkloadState.ADMITTED and gang and gang.started < job.resources.pods:
+        status = replace(status, pods_state=PodsState.SOME_MISSING)
     return replace(
         job,
         state=state,
@@ -325,8 +386,8 @@ def _join_parts(job: WorkloadRecord, group: WorkloadRecord) -> WorkloadRecord:
         priority_class=group.priority_class,
         progress=replace(progress, gang=gang),
         occupies_queue=True,
-        resources=_with_minimum(job.resources, group.resources),
-        scheduling_status=replace(group.scheduling_status, subject=job.scheduling_status.subject),
+        resources=resources,
+        scheduling_status=status,
         other_names=group.other_names,
     )
 
