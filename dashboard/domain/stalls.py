@@ -1,4 +1,4 @@
-"""Defines a stall, which is something that keeps a scheduler from starting work in any queue."""
+"""Defines a stall, which is something that keeps a scheduler from starting work in its queues."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -16,6 +16,9 @@ class StallReason(StrEnum):
     CONTROLLER_UNRESPONSIVE = "controller-unresponsive"
     UNREADY_WORKLOADS = "unready-workloads"
     BROKEN_HIERARCHY = "broken-hierarchy"
+    LEFTOVER_POD_GROUP = "leftover-pod-group"
+    NAMESPACE_QUOTA = "namespace-quota"
+    DEADLOCK = "deadlock"
 
 
 class StallingWorkload(Struct, frozen=True, array_like=True):

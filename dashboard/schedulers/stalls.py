@@ -13,7 +13,13 @@ from dashboard.domain.pending_queues import NOT_RETRIED, UNKNOWN
 from dashboard.domain.quantity import format_time, join_all, pluralize
 from dashboard.domain.records import DeploymentStatus
 from dashboard.domain.stalls import Stall, StallingWorkload, StallReason, lasting
-from dashboard.domain.workloads import QUEUED_STATES, WorkloadGroup, WorkloadProgress, WorkloadState
+from dashboard.domain.workloads import (
+    QUEUED_STATES,
+    GroupMember,
+    WorkloadGroup,
+    WorkloadProgress,
+    WorkloadState,
+)
 from dashboard.kube.kinds import DEPLOYMENT
 from dashboard.schedulers.cluster_state import ClusterState
 
@@ -51,6 +57,9 @@ class StallContext(Protocol):
 
     def quota_holders(self) -> Sequence[QuotaHolder]:
         """Return the workloads that hold quota, in every queue."""
+
+    def members_of(self, groups: Sequence[WorkloadGroup]) -> Sequence[GroupMember]:
+        """Name the workloads of these groups of `cluster_state`."""
 
     def last_sign_of_life(self) -> datetime | None:
         """Return when a workload last got quota, or a queue that has a status was last created."""

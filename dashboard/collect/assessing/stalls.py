@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from dashboard.collect.readings import ChangeSet, PollScope
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.stalls import Stall, lasting
-from dashboard.domain.workloads import HOLDING_STATES
+from dashboard.domain.workloads import HOLDING_STATES, GroupMember, WorkloadGroup
 from dashboard.models import Queue, Workload
+from dashboard.models.cluster_state import read_members
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.stalls import QuotaHolder, StallContext
 
@@ -23,6 +24,9 @@ class _PollStallContext(StallContext):
     def quota_holders(self) -> list[QuotaHolder]:
         rows = self._scope.rows(Workload).filter(deleted_at=None, state__in=HOLDING_STATES)
         return [QuotaHolder(*row) for row in rows.values_list(*QuotaHolder._fields)]
+
+    def members_of(self, groups: Sequence[WorkloadGroup]) -> list[GroupMember]:
+        return read_members(self._scope, groups)
 
     def last_sign_of_life(self) -> datetime | None:
         queues = self._scope.rows(Queue).filter(deleted_at=None).values_list("record", flat=True)

@@ -17,7 +17,15 @@ from django.db.models import Q
 from msgspec import json
 
 from dashboard.domain.due_changes import DueTime
-from dashboard.domain.explanations import Bottleneck, Cause, HoldingJobs, Obstacle, Remedy, ResourceFit, Who
+from dashboard.domain.explanations import (
+    Bottleneck,
+    Cause,
+    HoldingJobs,
+    Obstacle,
+    Remedy,
+    ResourceFit,
+    Who,
+)
 from dashboard.domain.pending_queues import UNCONFIRMED, is_same_stage
 from dashboard.domain.quantity import ZERO, format_amount, format_number, join_all, pluralize
 from dashboard.domain.queues import Level, QueueKey

@@ -15,7 +15,7 @@ from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import causes
-from dashboard.schedulers.volcano.admission import ResourceCheck
+from dashboard.schedulers.volcano.admission import ResourceCheck, enqueue_checks
 from dashboard.schedulers.volcano.deadlocks import Deadlock, find_deadlocks
 from dashboard.schedulers.volcano.limits import JobLimits, facts_of
 from dashboard.schedulers.volcano.model import Resources, from_volcano_units
@@ -87,7 +87,20 @@ class StuckQuota:
     def leftover(self, group: WorkloadGroup) -> Obstacle | None:
         return leftover_obstacle(self._cluster_state, group, self._latest_submission)
 
-    def holders_behind(self, check: ResourceCheck) -> list[StuckHolder]:
+    def holders_in_the_way(self) -> list[StuckHolder]:
+        """Return the stuck holders that some Pending job can never get past."""
+        snapshot, checks = self._snapshot, {}
+        if "enqueue" not in snapshot.actions or not self._holders_by_queue:
+            return []
+        for group in self._cluster_state.workloads:
+            if group.state == WorkloadState.PENDING and snapshot.queue_of(group):
+                for check in enqueue_checks(snapshot, snapshot.job_like(group)):
+                    if self._holders_behind(check) and not self._limits.obstacles(group):
+                        checks[check.queue, check.resource] = check
+        holders = (holder for check in checks.values() for holder in self._holders_behind(check))
+        return list({id(holder): holder for holder in holders}.values())
+
+    def _holders_behind(self, check: ResourceCheck) -> list[StuckHolder]:
         """Return the jobs that keep a check of the enqueue action from ever passing."""
         if check.queue is None and "overcommit" not in self._cluster_state.setup.tuning:
             return []  # The plugin may be off, or have a larger factor.
@@ -96,7 +109,7 @@ class StuckQuota:
 
     def at_enqueue(self, check: ResourceCheck) -> Obstacle | None:
         """Return the obstacle of a Pending job that waits for quota which is never freed."""
-        if not (holders := self.holders_behind(check)):
+        if not (holders := self._holders_behind(check)):
             return None
         if any(holder.obstacle is None for holder in holders):
             cause = causes.BEHIND_DEADLOCK if check.queue else causes.CLUSTER_DEADLOCKED

@@ -1,24 +1,110 @@
-"""Finds what keeps Volcano from starting anything: its scheduler, or a broken tree of queues."""
+"""Finds what stalls Volcano: its scheduler, a broken tree, or quota that is held for ever."""
 
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from dashboard.domain.stalls import Stall, StallReason
+from dashboard.domain.stalls import MAX_STORED_WORKLOADS, Stall, StallingWorkload, StallReason
+from dashboard.domain.workloads import WorkloadGroup, WorkloadState
+from dashboard.kube.kinds import RESOURCE_QUOTA
 from dashboard.schedulers import stalls
 from dashboard.schedulers.stalls import StallContext
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.hierarchy_check import certain_stall
+from dashboard.schedulers.volcano.holders import StuckQuota
 from dashboard.schedulers.volcano.kinds import ROOT
+from dashboard.schedulers.volcano.limits import JobLimits
 from dashboard.schedulers.volcano.quota import hierarchy_of
+from dashboard.schedulers.volcano.snapshot import Snapshot
 
 _NEXT_POLL = timedelta(microseconds=1)
 _EFFECT = "New jobs are accepted, and wait."
+_CANNOT_START = "Jobs behind it cannot start, even once every running job has ended."
+# Each has a title, a text, a fix, and the heading of the jobs that hold the quota.
+_HELD_QUOTA_TEXTS = {
+    StallReason.LEFTOVER_POD_GROUP: (
+        "A leftover PodGroup stalls a queue",
+        "A PodGroup reserves quota for a job that seems to have ended or to be suspended. "
+        f"{_CANNOT_START}",
+        "Check that its job has ended or is suspended, and delete the PodGroup.",
+        "Left over",
+    ),
+    StallReason.NAMESPACE_QUOTA: (
+        "A ResourceQuota stalls a queue",
+        "An Inqueue job reserves quota, but its namespace's ResourceQuota will never allow its "
+        f"pods. {_CANNOT_START}",
+        "Raise that ResourceQuota, or delete the job.",
+        "Stopped by a ResourceQuota",
+    ),
+    StallReason.DEADLOCK: (
+        "Running jobs block each other",
+        "Their first pods, such as Spark's drivers, leave no room for their other pods. So none "
+        "of them is likely to end, and to free quota for the jobs behind them.",
+        "Delete some of those jobs, or give their queue more room.",
+        "Waiting for their other pods",
+    ),
+}
 
 
 def find_stalls(context: StallContext) -> list[Stall]:
     """Return Volcano's stalls. The context has every queue and workload."""
     deployment = stalls.current_deployment(context.cluster_state)
     found = stalls.controller_down("Volcano", deployment, _EFFECT), _broken_hierarchy(context)
-    return [stall for stall in found if stall]
+    return [*filter(None, found), *_held_quota(context)]
+
+
+def _held_quota(context: StallContext) -> Iterator[Stall]:
+    """Yield a stall for each deadlock, and for each kind of Inqueue job that blocks another."""
+    cluster_state = context.cluster_state
+    if not any(
+        group.scheduling_status.pods_state
+        or (
+            group.state == WorkloadState.RESERVED
+            and cluster_state.in_namespace(RESOURCE_QUOTA, group.namespace)
+        )
+        for group in cluster_state.workloads
+    ):
+        return  # This spares most polls a second snapshot.
+    snapshot = Snapshot(cluster_state)
+    stuck = StuckQuota(cluster_state, snapshot, JobLimits(cluster_state, snapshot))
+    holders = stuck.holders_in_the_way()
+    groups_by_reason = {
+        StallReason.LEFTOVER_POD_GROUP: [holder.group for holder in holders if holder.is_leftover],
+        StallReason.NAMESPACE_QUOTA: [
+            holder.group for holder in holders if holder.is_over_namespace_quota
+        ],
+        StallReason.DEADLOCK: [group for deadlock in stuck.deadlocks for group in deadlock.groups],
+    }
+    for reason, groups in groups_by_reason.items():
+        if groups:
+            yield _stall_of(context, reason, groups)
+
+
+def _stall_of(context: StallContext, reason: StallReason, groups: Sequence[WorkloadGroup]) -> Stall:
+    title, text, fix, heading = _HELD_QUOTA_TEXTS[reason]
+    members = context.members_of(groups)
+    return Stall(
+        reason,
+        title,
+        text,
+        fix,
+        blocks=True,
+        is_modelled=True,
+        counts_from=None if _is_seen_again(context, reason) else context.now + _NEXT_POLL,
+        workloads=tuple(
+            StallingWorkload(member.uid, member.group.namespace, member.name, member.job_name)
+            for member in members[:MAX_STORED_WORKLOADS]
+        ),
+        workload_count=len(members),
+        workloads_heading=heading,
+        witnesses=(ROOT,),
+    )
+
+
+def _is_seen_again(context: StallContext, reason: StallReason) -> bool:
+    """Tell whether the last poll saw it too. Kinds are read moments apart, except in a dump."""
+    return context.is_dump or any(
+        stall.reason == reason for stall in context.cluster_state.setup.stalls
+    )
 
 
 def _broken_hierarchy(context: StallContext) -> Stall | None:
@@ -28,8 +114,7 @@ def _broken_hierarchy(context: StallContext) -> Stall | None:
     if not (obstacle := certain_stall(cluster_state, hierarchy_of(cluster_state.queues))):
         return None
     # Queues are read one change at a time, so a missing parent must be seen by a second poll.
-    was_seen = any(stall.reason == StallReason.BROKEN_HIERARCHY for stall in setup.stalls)
-    is_confirmed = obstacle.is_sure or was_seen or context.is_dump
+    is_confirmed = obstacle.is_sure or _is_seen_again(context, StallReason.BROKEN_HIERARCHY)
     title, text = "Volcano has stopped scheduling", obstacle.text
     if setup.policy is None:
         title = "Volcano may have stopped scheduling"

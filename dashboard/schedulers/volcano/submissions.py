@@ -18,7 +18,7 @@ from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.model import GangSpec
 from dashboard.schedulers.volcano.parsing.messages import MessageHint
 from dashboard.schedulers.volcano.parsing.workloads import WAITING_RANKS
-from dashboard.schedulers.volcano.snapshot import Snapshot
+from dashboard.schedulers.volcano.snapshot import MAX_PODS, Snapshot
 
 
 def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
@@ -51,6 +51,7 @@ class NewJobOutcome(NamedTuple):
     preempts: bool = False
     hint: str = ""  # What allocate would write in its PodGroup's message, if it waits.
     guesses_differ: bool = False
+    pods_left_out: int = 0  # If it starts, this many of its pods find no room.
 
 
 class NewJobTrials:
@@ -76,12 +77,16 @@ class NewJobTrials:
         if not starts:
             session = Session(run.snapshot, whole_gangs=True)
             hint = session.try_admit(run.snapshot.jobs[uid], "allocate").hint
+        job = run.snapshot.jobs[uid]
+        left_out = len(job.gang.tasks) - len(job.placed)
+        if left_out and len(job.gang.tasks) == MAX_PODS:  # Its further pods were not even tried.
+            left_out = workload.group.resources.pods - len(job.placed)
         for snapshot in self._snapshots:
             snapshot.remove_job(snapshot.jobs[uid])
         if any(other.evicts or other.starts.keys() - {uid} for other in runs):
             self._snapshots = []  # Other jobs have moved, so the snapshots cannot be used again.
         guesses_differ = any(other.outcome != run.outcome for other in runs)
-        return NewJobOutcome(starts, bool(run.evicts), hint, guesses_differ)
+        return NewJobOutcome(starts, bool(run.evicts), hint, guesses_differ, left_out)
 
     def allocate(self, workload: WorkloadInfo) -> NewJobOutcome:
         """Ask only allocate, which is quick and tells whether the job starts without evicting."""
