@@ -77,6 +77,11 @@ def priority_class(name, value, is_default=False):
     return _object(api, "PriorityClass", name, value=value, globalDefault=is_default)
 
 
+def resource_quota(entry, hard, used=0):
+    spec, status = {"hard": {entry: str(hard)}}, {"used": {entry: str(used)}}
+    return _object("v1", "ResourceQuota", "compute", "ours", spec=spec, status=status)
+
+
 def queue(name, parent="root", state="Open", allocated=None, guarantee=None, **spec):
     """With no state, it has no status."""
     spec |= {"parent": parent} if parent and name != "root" else {}

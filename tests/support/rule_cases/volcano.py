@@ -12,7 +12,39 @@ def gpus(count):
     return {GPU: str(count)}
 
 
+def driver(running):
+    owner, needs = ("sparkoperator.k8s.io/v1beta2", "SparkApplication", "etl"), {"cpu": "3"}
+    return v.pod_group("etl", "q", owner=owner, status={"running": running}, minResources=needs)
+
+
 _BELOW_ROOT = [
+    Case(
+        "leftover-podgroup",
+        [TREE, v.queue("q")],
+        [v.pod_group("left", "q", "Inqueue", status={"succeeded": 1}, minMember=3)],
+        [v.pod_group("left", "q", "Inqueue", status={"succeeded": 1, "running": 1}, minMember=3)],
+        [("warning", "left", "status.phase"), ("warning", "q", "metadata.name")],
+        "ended",
+        "cluster",
+    ),
+    Case(
+        "namespace-quota-stops-job",
+        [TREE, v.queue("q"), *v.with_group(v.vcjob("job", "q", "Pending"), "Inqueue")],
+        [v.resource_quota("requests.cpu", "500m")],
+        [v.resource_quota("requests.cpu", "1")],
+        [("warning", f"job-{v.vcjob('job', 'q')['metadata']['uid']}", "spec.minResources")],
+        "ResourceQuota compute",
+        "cluster",
+    ),
+    Case(
+        "pods-never-start",
+        [TREE, v.queue("q", capability={"cpu": "2"}, allocated={"cpu": "2"})],
+        [driver(running=1)],
+        [driver(running=2)],
+        [("error", "etl", "spec.minResources"), ("error", "q", "metadata.name")],
+        "other pods",
+        "cluster",
+    ),
     Case(
         "scheduler-stalled",
         [TREE, v.node(), v.deployment("v1.12.4")],

@@ -10,7 +10,7 @@ from dashboard.domain.records import Setup
 from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import CONFIG_MAP
 from dashboard.schedulers.rules import QueuedObject, Rule, RuleContext, full_name
-from dashboard.schedulers.volcano import hierarchy_check
+from dashboard.schedulers.volcano import hierarchy_check, releases
 from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP, QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import HIERARCHY
@@ -225,7 +225,8 @@ def _occupants_by_queue(context: RuleContext) -> defaultdict[str, list[QueuedObj
     "A field that the active plugin ignores",
     "Proportion ignores `deserved`, and capacity ignores `weight`. Only capacity with hierarchy "
     "enforces a parent's quota, and only nodegroup reads `affinity`. Nothing reads a capability of "
-    "`pods`, or `dequeueStrategy`. A `deserved` that Volcano demands beside a guarantee is fine.",
+    "`pods`, or `dequeueStrategy`. From v1.8 to v1.12, nothing reads one of vGPU memory or cores. "
+    "A `deserved` that Volcano demands beside a guarantee is fine.",
     "Remove the field, or switch to a plugin that reads it.",
     needs_once_read=(CONFIG_MAP,),
 )
@@ -233,6 +234,13 @@ def field_ignored(context: RuleContext) -> Iterator[FindingRecord]:
     for queue in non_root_queues(context):
         for path, message, fix in _ignored_fields(queue, context.cluster_state.setup):
             finding = FindingRecord(queue_ref(queue.name), path, message, fix, topic=str(path[-1]))
+        capped = releases.VGPU_RESOURCES.intersection(field_amounts(queue, "capability"))
+        if capped and context.is_live and releases.IGNORES_VGPU.applies(context.cluster_state):
+            for resource in sorted(capped):
+                path = quotas.amount_path("capability", resource)
+                message = f"This release of Volcano does not count {resource}, so no cap limits it."
+                fix = "Cap `volcano.sh/vgpu-number`, or upgrade Volcano to v1.13."
+                yield FindingRecord(queue_ref(queue.name), path, message, fix, topic=resource)
             if path[-1] == "deserved":
                 names = field_amounts(queue, "deserved")
                 guarantees = (quotas.amount_path("guarantee", name) for name in names)

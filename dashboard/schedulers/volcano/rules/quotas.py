@@ -16,6 +16,7 @@ from dashboard.schedulers.rules import (
     RuleContext,
     implausible_units,
 )
+from dashboard.schedulers.volcano import releases
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, Quantities, amounts_in
@@ -249,7 +250,8 @@ def _existing_resources(context: RuleContext) -> set[str]:
     # Devices from DRA are in no node's allocatable, so a resource that a queue holds exists too.
     allocations = (held for queue in context.queues() for held in queue.reported.allocated or ())
     offered = context.cluster_state.setup.capacity or ()
-    return {*offered, "pods", *(held.resource for held in allocations if held.amount)}
+    ignored = releases.ignored_resources(context.cluster_state)  # No node need list these.
+    return {*offered, *ignored, "pods", *(held.resource for held in allocations if held.amount)}
 
 
 @IMPLAUSIBLE_UNIT
