@@ -1,6 +1,7 @@
 """Reads the stalls of a cluster for one user. The workloads of other teams are only counted."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class VisibleStall(NamedTuple):
     text: str  # This names the workloads too.
     named: Sequence[StallingWorkload]
     others: int
+    first_eviction: datetime | None
 
 
 def visible_stalls(access: Access, cluster: Cluster) -> list[VisibleStall]:

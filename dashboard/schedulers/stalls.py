@@ -99,29 +99,29 @@ class VisibleWorkloads(NamedTuple):
 
     named: Sequence[StallingWorkload]
     others: int  # Those of other teams, and those that are too many to name.
+    first_eviction: datetime | None  # When the scheduler's timeout evicts the first named one.
 
 
 def visible_workloads(stall: Stall, sees: _Visibility) -> VisibleWorkloads:
     named = [workload for workload in stall.workloads if sees(workload.namespace)][:MAX_NAMED]
-    return VisibleWorkloads(named, stall.workload_count - len(named))
+    evictions = [workload.evicts_at for workload in named if workload.evicts_at]
+    return VisibleWorkloads(named, stall.workload_count - len(named), min(evictions, default=None))
 
 
 def describe(stall: Stall, sees: _Visibility) -> str:
     """Return the stall's text, followed by the workloads behind it."""
-    named, others = visible_workloads(stall, sees)
-    names = [_with_eviction(workload) for workload in named]
+    named, others, first_eviction = visible_workloads(stall, sees)
+    names = [f"{workload.namespace}/{workload.job_name}" for workload in named]
     if others and named:
         names.append(pluralize(others, "other job"))
     elif others:
         names.append(f"{pluralize(others, 'job')} of other teams")
-    return f"{stall.text} {stall.workloads_heading}: {join_all(names)}." if names else stall.text
-
-
-def _with_eviction(workload: StallingWorkload) -> str:
-    name = f"{workload.namespace}/{workload.job_name}"
-    if workload.evicts_at:
-        return f"{name} (to be evicted at {format_time(workload.evicts_at)})"
-    return name
+    sentences = [stall.text]
+    if names:
+        sentences.append(f"{stall.workloads_heading}: {join_all(names)}.")
+    if first_eviction:
+        sentences.append(f"An eviction by timeout is due at {format_time(first_eviction)}.")
+    return " ".join(sentences)
 
 
 def _stall_obstacles(stalls: Sequence[Stall], sees: _Visibility) -> Iterator[Obstacle]:
