@@ -256,9 +256,11 @@ class _FitCheck:
         if (outcome := _outcome_of_obstacles(obstacles)) != FitOutcome.NEVER:
             pending = pending._replace(position=_position(context, pending))
         doubts = [obstacle.text for obstacle in obstacles if obstacle.cause.label == UNKNOWN]
-        verdict = doubts[0] if outcome == FitOutcome.UNKNOWN else obstacles[0].text
+        explanation = build_explanation(self.access, context, pending)
+        verdict = doubts[0] if outcome == FitOutcome.UNKNOWN else explanation.text
         pods_ever = answer.pods if details.pods_ever is None else details.pods_ever
-        if outcome == FitOutcome.WAITS and cause.waits_for_capacity and self.priority.doubt:
+        may_go_first = cause.waits_for_capacity and not cause.blocks
+        if outcome == FitOutcome.WAITS and may_go_first and self.priority.doubt:
             outcome = FitOutcome.UNKNOWN
             verdict += " It may go first or preempt, since its priority is unknown."
         # A job that then waits for an admission check may have preempted others for its quota.
@@ -272,7 +274,7 @@ class _FitCheck:
             pods_now=None if outcome == FitOutcome.UNKNOWN else 0,
             pods_ever={FitOutcome.NEVER: 0, FitOutcome.WAITS: pods_ever}.get(outcome),
             position=pending.position,
-            explanation=build_explanation(self.access, context, pending),
+            explanation=explanation,
         )
 
     def _with_victims(

@@ -234,18 +234,22 @@ def field_ignored(context: RuleContext) -> Iterator[FindingRecord]:
     for queue in non_root_queues(context):
         for path, message, fix in _ignored_fields(queue, context.cluster_state.setup):
             finding = FindingRecord(queue_ref(queue.name), path, message, fix, topic=str(path[-1]))
-        capped = releases.VGPU_RESOURCES.intersection(field_amounts(queue, "capability"))
-        if capped and context.is_live and releases.IGNORES_VGPU.applies(context.cluster_state):
-            for resource in sorted(capped):
-                path = quotas.amount_path("capability", resource)
-                message = f"This release of Volcano does not count {resource}, so no cap limits it."
-                fix = "Cap `volcano.sh/vgpu-number`, or upgrade Volcano to v1.13."
-                yield FindingRecord(queue_ref(queue.name), path, message, fix, topic=resource)
             if path[-1] == "deserved":
                 names = field_amounts(queue, "deserved")
                 guarantees = (quotas.amount_path("guarantee", name) for name in names)
                 finding = finding._replace(rests_on=tuple(guarantees))
             yield finding
+        yield from _ignored_vgpu_caps(context, queue)
+
+
+def _ignored_vgpu_caps(context: RuleContext, queue: QueueRecord) -> Iterator[FindingRecord]:
+    capped = releases.VGPU_RESOURCES.intersection(field_amounts(queue, "capability"))
+    if capped and context.is_live and releases.IGNORES_VGPU.applies(context.cluster_state):
+        for resource in sorted(capped):
+            path = quotas.amount_path("capability", resource)
+            message = f"This release of Volcano does not count {resource}, so no cap limits it."
+            fix = "Cap `volcano.sh/vgpu-number`, or upgrade Volcano to v1.13."
+            yield FindingRecord(queue_ref(queue.name), path, message, fix, topic=resource)
 
 
 def _ignored_fields(queue: QueueRecord, setup: Setup) -> Iterator[tuple[FieldPath, str, str]]:
