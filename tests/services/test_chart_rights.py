@@ -32,7 +32,7 @@ EVERYTHING = {
 @pytest.fixture(scope="module")
 def release(plane):
     plane.install("volcano")
-    plane.create_namespaces("volcano-system")
+    plane.create_namespaces("volcano-system", "openshift-kueue-operator")
     crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/queues.scheduling.volcano.sh"
     versions = plane.call("GET", crd)["spec"]["versions"]
     with_status = [version | {"subresources": {"status": {}}} for version in versions]
@@ -48,6 +48,7 @@ def release(plane):
         workload,
         b.cohort("spare", b.quota(1)),
         b.kueue_object("WorkloadPriorityClass", "high", value=100),
+        b.kueue_config_map("openshift-kueue-operator/kueue-manager-config"),
         v.config_map("proportion"),
         v.node(),
         v.priority_class("high", 100),

@@ -53,7 +53,8 @@ def run(command):
 
 def test_granting_what_it_names_step_by_step_clears_every_line(plane, settings, transactional_db):
     plane.install("volcano")
-    plane.create_namespaces("volcano-system")
+    plane.create_namespaces("volcano-system", "kueue-system")
+    plane.create(b.kueue_config_map())
     settings.KUBECONFIG = str(plane.kubeconfig())
     settings.SCHEDULER_OPTIONS = {("volcano", "plugin"): {"": "capacity"}}
     until(lambda: run("doctor")[0])  # The server fills its caches.
@@ -97,6 +98,11 @@ def test_granting_what_it_names_step_by_step_clears_every_line(plane, settings, 
         ("batch.volcano.sh", "jobs", ["get", "patch", *READ]),
         ("scheduling.k8s.io", "priorityclasses", READ),
         ("", "nodes", READ),
+        ("", "limitranges", READ),
+        ("", "resourcequotas", READ),
+        ("node.k8s.io", "runtimeclasses", READ),
+        ("resource.k8s.io", "resourceclaimtemplates", READ),
+        ("", "configmaps", ["get"], "kueue-manager-config"),
         ("", "namespaces", READ),
         ("", "pods", ["list"]),
         ("", "events", ["list"]),
