@@ -72,7 +72,7 @@ class _ApplicationSpec(Wire, frozen=True):
         return self.setting(None, key).lower() == "true"
 
 
-class _Resources(NamedTuple):
+class _SparkResources(NamedTuple):
     requests: dict[str, Quantity]
     limits: dict[str, Quantity]
 
@@ -89,7 +89,7 @@ def pods_of(spec: Mapping[str, Any]) -> JobPods:
         memory = _memory_mib(application, role) * _MIB
         cores = application.setting(pod.cores, f"{role}.cores", "1")
         cpu = application.setting(pod.core_request, f"kubernetes.{role}.request.cores", cores)
-        resources = _Resources({"cpu": cpu, "memory": memory}, {"memory": memory})
+        resources = _SparkResources({"cpu": cpu, "memory": memory}, {"memory": memory})
         template = _template(pod, resources, application.node_selector)
         templates.append(PodSetTemplate(role, size, template))
     assumptions = []
@@ -114,7 +114,9 @@ def pods_from_fields(spec: Mapping[str, Any]) -> JobPods:
             requests["cpu"] = pod.core_request
         if pod.memory is not None or f"spark.{role}.memory" not in application.spark_conf:
             requests["memory"] = _in_bytes(pod.memory or "1g", 1)
-        templates.append(PodSetTemplate(role, size, _template(pod, _Resources(requests, {}), {})))
+        templates.append(
+            PodSetTemplate(role, size, _template(pod, _SparkResources(requests, {}), {}))
+        )
     assumption = "This Kueue counts neither Spark's `cores` nor its memory overhead as quota."
     return JobPods(templates, assumptions=[assumption])
 
@@ -127,7 +129,9 @@ def foreign_memory_size(spec: Mapping[str, Any]) -> str:
     return next((size for size in sizes if not _JAVA_SIZE.fullmatch(size.strip().lower())), "")
 
 
-def _template(pod: _RoleSpec, resources: _Resources, selector: dict[str, str]) -> CheckedTemplate:
+def _template(
+    pod: _RoleSpec, resources: _SparkResources, selector: dict[str, str]
+) -> CheckedTemplate:
     limits = dict(resources.limits)
     if pod.core_limit is not None:
         limits["cpu"] = pod.core_limit
