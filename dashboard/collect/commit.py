@@ -23,20 +23,32 @@ from dashboard.schedulers.registry import SCHEDULERS
 _REST_IS_FINE = "The rest is up to date."
 
 
-def commit(cluster: Cluster, readings: list[Reading], at: datetime, observed: bool = False) -> None:
+def commit(
+    cluster: Cluster,
+    readings: list[Reading],
+    at: datetime,
+    observed: bool = False,
+    is_dated: bool = True,
+) -> None:
     """Store a poll and save the cluster. With `observed`, no time since the last poll is a gap."""
-    store(cluster, readings, at, observed)
+    store(cluster, readings, at, observed, is_dated)
     cluster.save()
 
 
-def store(cluster: Cluster, readings: list[Reading], at: datetime, observed: bool = False) -> None:
+def store(
+    cluster: Cluster,
+    readings: list[Reading],
+    at: datetime,
+    observed: bool = False,
+    is_dated: bool = True,
+) -> None:
     """Store a poll, but leave the cluster's own row for the caller to save."""
     installed, earlier_facts = set(cluster.schedulers), ClusterFacts.of(cluster)
     every_reading, readings = readings, [reading for reading in readings if not reading.is_left_out]
     changes = ChangeSet()
     for scheduler in SCHEDULERS.values():
         if own_readings := [reading for reading in readings if reading.scheduler is scheduler]:
-            scope = PollScope(cluster, scheduler, at)
+            scope = PollScope(cluster, scheduler, at, is_dated)
             changes |= _poll_scheduler(scope, own_readings)
             required = [reading for reading in own_readings if reading.source.required]
             if required and not any(reading.is_served for reading in required):

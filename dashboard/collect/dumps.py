@@ -188,8 +188,12 @@ def _kind_named(name: str, readings: Sequence[Reading]) -> Kind:
 
 
 @transaction.atomic
-def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = False) -> Cluster:
-    """Store a dump. With `may_be_partial`, first check that it lacks no queues or workloads."""
+def store_dump(
+    name: str, dump: Dump, at: datetime, *, may_be_partial: bool = False, is_dated: bool = True
+) -> Cluster:
+    """Store a dump. With `may_be_partial`, first check that it lacks no queues or workloads.
+
+    `is_dated` says that the dump is known to have been made at that time."""
     cluster, _ = Cluster.objects.select_for_update().get_or_create(name=name)
     if not cluster.is_dump:
         raise DumpError(f"The cluster {name} is polled. Give the dump another name with --cluster.")
@@ -212,7 +216,7 @@ def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = Fa
                 if source.named_by and source not in given:
                     readings.append(Reading(scheduler, source, KindChanges(complete=True)))
     cluster.uid = max(dump.cluster_uids, default=cluster.uid)
-    commit(cluster, readings, at)
+    commit(cluster, readings, at, is_dated=is_dated)
     if mixes_clusters:
         cluster.warnings.append(
             "These dumps are of different clusters: their kube-system namespaces have different "

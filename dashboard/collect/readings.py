@@ -106,6 +106,7 @@ class PollScope(Installation):
     """Stands for one scheduler on one cluster, at the time of one poll."""
 
     at: datetime
+    is_dated: bool = True  # If False, `at` is only when a dump was loaded.
 
     def rows(self, model: type[M]) -> QuerySet[M]:
         """Select this scheduler's rows. A copy costs far less than building the filter anew."""

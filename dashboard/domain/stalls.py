@@ -6,6 +6,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from dashboard.domain.workloads import WorkloadGroup
+
 MAX_STORED_WORKLOADS = 100  # A stall names this many of the workloads behind it.
 
 
@@ -15,6 +17,7 @@ class StallReason(StrEnum):
     CONTROLLER_DOWN = "controller-down"
     CONTROLLER_UNRESPONSIVE = "controller-unresponsive"
     UNREADY_WORKLOADS = "unready-workloads"
+    STUCK_EVICTION = "stuck-eviction"
     BROKEN_HIERARCHY = "broken-hierarchy"
     LEFTOVER_POD_GROUP = "leftover-pod-group"
     NAMESPACE_QUOTA = "namespace-quota"
@@ -50,6 +53,8 @@ class Stall(Struct, frozen=True, omit_defaults=True):
     workloads_heading: str = ""  # This introduces their names.
     # These cluster queues show it, so each poll that looks for stalls must read them again.
     witnesses: tuple[str, ...] = ()
+    # The model takes the quota of these workloads as never freed. A poll may not read their queues.
+    holders: tuple[WorkloadGroup, ...] = ()
 
     @property
     def is_brief(self) -> bool:

@@ -168,6 +168,8 @@ class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
     refused_flavors: tuple[FlavorRefusal, ...] = ()
     refused_resources: tuple[str, ...] = ()  # Its message says that the queue does not cover these.
     check_messages: dict[str, str] = {}  # What each admission check that holds it back has said.
+    # If it is evicted and still holds quota, this is when its pods' grace period ends.
+    stops_by: datetime | None = None
     slice_name: str = ""  # Its own name, if it holds quota for an elastic job.
     replaces_slice: str = ""  # The name of the slice that it is to replace.
     priority_class: str = ""  # It is set only where the scheduler looks the class up itself.

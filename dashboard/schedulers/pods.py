@@ -55,6 +55,7 @@ class PodSpec(Wire, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: _Affinity = _Affinity()
     tolerations: tuple[Toleration, ...] = ()
+    termination_grace_period_seconds: int | None = None
 
 
 class PodTemplate(Wire, frozen=True):

@@ -54,6 +54,7 @@ class StallContext(Protocol):
     cluster_state: ClusterState
     now: datetime
     is_dump: bool
+    is_dated: bool  # If False, `now` is only when a dump was loaded, and it may be much older.
 
     def quota_holders(self) -> Sequence[QuotaHolder]:
         """Return the workloads that hold quota, in every queue."""

@@ -201,7 +201,16 @@ def update_hierarchy(scope: PollScope) -> ChangeSet:
 
 def refresh_all(scope: PollScope) -> ChangeSet:
     assessed = _assess(scope, AffectedQueues.whole(scope))
-    return stalls.update(scope, assessed.cluster_state) | _store_assessment(scope, assessed)
+    stall_changes = stalls.update(scope, assessed.cluster_state)
+    if _has_other_stuck_holders(scope, assessed):
+        assessed = _assess(scope, assessed.affected)
+    return stall_changes | _store_assessment(scope, assessed)
+
+
+def _has_other_stuck_holders(scope: PollScope, assessed: _Assessed) -> bool:
+    """Tell whether the stalls have changed what the model was given. That bears on every queue."""
+    given = assessed.cluster_state.setup.stalls
+    return stalls.stuck_holders(scope.setup.stalls) != stalls.stuck_holders(given)
 
 
 def refresh_trees(scope: PollScope, touched: set[QueueKey], changes: ChangeSet) -> ChangeSet:
@@ -221,7 +230,8 @@ def refresh_trees(scope: PollScope, touched: set[QueueKey], changes: ChangeSet) 
     earlier_effect = stalls.effect_on_causes(scope.setup.stalls)
     stall_changes = stalls.update(scope, assessed.cluster_state)
     has_new_effect = stalls.effect_on_causes(scope.setup.stalls) != earlier_effect
-    if has_new_effect and assessed.affected.cluster_queues is not None:
+    is_partial = assessed.affected.cluster_queues is not None
+    if (has_new_effect and is_partial) or _has_other_stuck_holders(scope, assessed):
         assessed = _assess(scope, AffectedQueues.whole(scope))
     elif invalidated := _invalidated_queues(scope, assessed):
         assessed = _assess(scope, trees.affected(touched | invalidated))

@@ -20,6 +20,7 @@ class _PollStallContext(StallContext):
     def __init__(self, scope: PollScope, cluster_state: ClusterState) -> None:
         self._scope, self.cluster_state = scope, cluster_state
         self.now, self.is_dump = _time_of_data(scope), scope.cluster.is_dump
+        self.is_dated = scope.is_dated
 
     def quota_holders(self) -> list[QuotaHolder]:
         rows = self._scope.rows(Workload).filter(deleted_at=None, state__in=HOLDING_STATES)
@@ -62,8 +63,14 @@ def update(scope: PollScope, cluster_state: ClusterState) -> ChangeSet:
     if current == earlier:
         return ChangeSet()
     scope.cluster.setups[scope.adapter.name] = replace(scope.setup, stalls=current)
-    changed = set(lasting(earlier)) ^ set(lasting(current))
+    before, after = lasting(earlier), lasting(current)
+    changed = (stall for stall in before + after if (stall in before) != (stall in after))
     return ChangeSet(stalls={stall.reason for stall in changed})
+
+
+def stuck_holders(stalls: Sequence[Stall]) -> list[WorkloadGroup]:
+    """Return the workloads whose quota the scheduler's model takes as never freed."""
+    return [group for stall in stalls for group in stall.holders]
 
 
 def effect_on_causes(stalls: Sequence[Stall]) -> set[tuple[str, bool, bool]]:

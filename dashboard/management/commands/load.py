@@ -54,7 +54,9 @@ class Command(DatabaseCommand):
         dump = read_dumps(files, kinds, options["cluster"])
         refuse_if_unreadable(dump)
         at = options["at"] or timezone.now()
-        cluster = store_dump(options["cluster"], dump, at, may_be_partial=kinds is None)
+        cluster = store_dump(
+            options["cluster"], dump, at, may_be_partial=kinds is None, is_dated=bool(options["at"])
+        )
         self.stdout.write(f"Loaded into {cluster}:")
         for reading in dump.readings:
             kind, count = reading.source.kind, len(reading.changes.present)

@@ -99,6 +99,13 @@ NO_LOCAL_QUEUE = _blocking_unqueued(
     user="Change the job's label `kueue.x-k8s.io/queue-name` to a queue that exists.",
     admin="Create that LocalQueue in {namespace}.",
 )
+NO_QUEUE_NAME = replace(
+    NO_LOCAL_QUEUE,
+    text="Kueue manages it, but it names no queue.",
+    user="Give the job the label `kueue.x-k8s.io/queue-name`, and submit it again.",
+    admin="To keep Kueue away from such jobs, switch `manageJobsWithoutQueueName` off, or narrow "
+    "`managedJobsNamespaceSelector`.",
+)
 LOCAL_QUEUE_STOPPED = _blocking_unqueued(
     "local-queue-stopped",
     "Its local queue {name} is paused: it accepts jobs, but starts none.",
@@ -163,6 +170,11 @@ INACTIVE_CHECK = _broken(
     "it asks for a check that is not active{names}.",
     "Start or repair the controller of the AdmissionCheck.",
 )
+CHECK_CANNOT_PASS = replace(
+    INACTIVE_CHECK,
+    text="That cannot happen while this check is not active: {names}.",
+    has_no_position=True,
+)
 NO_TOPOLOGY = _broken(
     "topology-missing",
     "one of its flavors names a topology that does not exist{names}.",
@@ -173,7 +185,7 @@ CYCLE = _broken(
     "the cohorts above it form a cycle.",
     "Change `spec.parentName` of one of those Cohorts.",
 )
-INACTIVE = _broken(UNKNOWN, "Kueue calls it inactive ({reason}).", "Repair the ClusterQueue.")
+INACTIVE = _broken(UNKNOWN, "Kueue calls it inactive ({reason}).{said}", "Repair the ClusterQueue.")
 NOT_SELECTED = _blocking(
     "namespace-mismatch",
     "Its cluster queue does not take jobs from the namespace {namespace}.",
@@ -216,6 +228,20 @@ NOT_COVERED = _blocking(
     "It asks for {names}, for which its queue has no quota at all.",
     user="Check the spelling, leave {names} out, or submit it to another queue.",
     admin="Give the ClusterQueue quota for {names}.",
+)
+ZERO_NOT_COVERED = replace(
+    NOT_COVERED,
+    text="Its queue has no quota for {names}, and this release of Kueue refuses even a request of "
+    "0 for such a resource.",
+    user="Leave {names} out of its requests and limits, and submit it again.",
+    admin="Give the ClusterQueue a quota of 0 for {names}, or upgrade Kueue.",
+)
+ADDITION_NOT_COVERED = replace(
+    NOT_COVERED,
+    text="Kueue adds {names} to its requests, and its queue has no quota for that. Such an "
+    "addition is a default of the namespace's LimitRange, a RuntimeClass's overhead, or the output "
+    "of a transformation.",
+    user=_OTHER_QUEUE,
 )
 TAINTED = _blocking(
     "untolerated-taint",
@@ -263,6 +289,14 @@ PREEMPTING = Cause(
     "Kueue is stopping other jobs to make room for it. It starts once their pods have gone.",
 )
 QUOTA = Cause("quota-exhausted", "{shortage}", waits_for_capacity=True)
+BEHIND_STUCK_EVICTION = replace(
+    QUOTA,
+    text="It needs quota that is still held by {holders}, long after an eviction. What is left is "
+    "too little, even once every other job has ended.",
+    admin="Look for pods of the evicted jobs that do not terminate. If there are none, delete "
+    "those Workloads.",
+    blocks=True,
+)
 BORROWING_LIMIT = replace(
     QUOTA,
     label="borrowing-limit",
@@ -321,6 +355,12 @@ BAD_TOPOLOGY_REQUEST = replace(
     user="Change the job's topology annotations, and submit it again.",
     blocks=True,
     quotes_message=True,
+)
+NO_TOPOLOGY_FLAVOR = replace(
+    NO_DOMAIN,
+    text="Kueue places each pod set in the topology of exactly one flavor, but {fault}.",
+    user="Have each pod set request resources of exactly one resource group with a topology.",
+    blocks=True,
 )
 UNRECOGNISED = Cause(
     UNKNOWN,

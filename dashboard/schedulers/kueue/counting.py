@@ -30,6 +30,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import releases
 from dashboard.schedulers.kueue.configuration import Configuration, configuration_of
 from dashboard.schedulers.kueue.parsing.pod_sets import pod_digest
+from dashboard.schedulers.kueue.parsing.workloads import PendingReason
 from dashboard.schedulers.kueue.refusals import RefusedFlavors
 from dashboard.schedulers.kueue.rounding import rounded
 from dashboard.schedulers.limit_ranges import NamespaceLimits
@@ -297,6 +298,17 @@ class RequestCounter:
             or pod.pod_level.limits
         )
 
+    @cached_property
+    def _refused_claims(self) -> set[tuple[str, tuple[str, ...]]]:
+        """Return the namespace and the claim templates of the pods that Kueue has set aside."""
+        return {
+            (group.namespace, pod_set.pod.claim_templates)
+            for group in self._groups
+            if group.scheduling_status.pending_reason == PendingReason.SET_ASIDE
+            for pod_set in group.resources.pod_sets
+            if pod_set.pod and pod_set.pod.claim_templates
+        }
+
     def _count_pod(self, written: PodResources, namespace: str) -> tuple[Amounts, "_PodFaults"]:
         cluster, limits = self._cluster, self._cluster.limits_in(namespace)
         pod = limits.with_defaults(written, limits_first=cluster.takes_limits_first)
@@ -313,6 +325,9 @@ class RequestCounter:
         if not cluster.setup.added_resources:
             requests = {name: requests[name] for name in requests.keys() - self._ignored_here}
         unknown = devices.unknown or self._unseen_additions(written, namespace)
+        if pod.claim_templates and (namespace, pod.claim_templates) in self._refused_claims:
+            # Kueue reads its mappings only when it starts, so the ConfigMap may be newer.
+            unknown = "Kueue has refused another job with the same DRA claims"
         return requests, _PodFaults(violation, devices.fault, unknown, is_guessed=True)
 
     @cached_property
@@ -338,11 +353,17 @@ class RequestCounter:
 
     @cached_property
     def _defaulted_resources(self) -> dict[str, list[str]]:
-        """Return the covered resources that Kueue has added to other pods of each namespace."""
+        """Return what Kueue has added to other pods of each namespace, if the queue minds it."""
         names: defaultdict[str, set[str]] = defaultdict(set)
         for group in self._groups:
-            names[group.namespace].update(group.scheduling_status.added_resources)
-        return {namespace: sorted(names[namespace] & self.covered.keys()) for namespace in names}
+            status = group.scheduling_status
+            names[group.namespace].update(
+                name
+                for name in status.added_resources
+                if name in self.covered
+                or (name in status.refused_resources and not _is_extended(name))
+            )
+        return {namespace: sorted(names[namespace]) for namespace in names}
 
     def _growth(self, counted: CountedRequests, namespace: str, name: str) -> CountedRequests:
         """Subtract what the slice that it replaces holds, and keep it on that one's flavors."""
@@ -385,7 +406,7 @@ class RequestCounter:
             name
             for pod_set in counted.resources.pod_sets
             for name, amount in pod_set.requests.items()
-            if name not in self.covered and (amount or cluster.refuses_zero or name in named)
+            if name not in self.covered and (amount or name in named or self._refuses_zero)
         }
         if not uncovered or cluster.ignores_undeclared:
             return UncoveredResources()
@@ -400,6 +421,26 @@ class RequestCounter:
             else:
                 refused.append(name)
         return UncoveredResources(refused, doubtful)
+
+    @cached_property
+    def _refuses_zero(self) -> bool:
+        """Tell whether a request of 0 needs quota. A refusal shows that on any release."""
+        return self._cluster.refuses_zero or any(
+            group.resources.requests.get(name) == 0
+            and all(pod_set.count and not pod_set.pod for pod_set in group.resources.pod_sets)
+            for group in self._groups
+            for name in group.scheduling_status.refused_resources
+        )
+
+    def added_resources(self, group: WorkloadGroup) -> set[str]:
+        """Return the resources that defaults, overhead or transformations add to a workload."""
+        added = set(group.scheduling_status.added_resources)
+        for written, counted in zip(
+            group.resources.pod_sets, self.resources(group).pod_sets, strict=True
+        ):
+            if written.pod and not written.pod.claim_templates:
+                added |= counted.requests.keys() - written.requests.keys()
+        return added
 
     def _may_be_rewritten(self, name: str, group: WorkloadGroup, counted: CountedRequests) -> bool:
         """Tell whether an uncovered resource may count as another, or not at all."""
@@ -466,7 +507,8 @@ class RequestCounter:
             yield "RuntimeClasses cannot be read, so its runtime is taken to add no overhead."
         behaviors = []
         requests = self.resources(group).requests
-        if any(not amount and name not in self.covered for name, amount in requests.items()):
+        has_zero = any(not amount and name not in self.covered for name, amount in requests.items())
+        if has_zero and self._refuses_zero == cluster.refuses_zero:  # Otherwise it was seen.
             behaviors.append(releases.REFUSES_ZERO_REQUEST)
         if any(pod.pod_level != ContainerResources() for pod in pods):
             behaviors += releases.POD_LEVEL_RESOURCES, releases.POD_LEVEL_DEFAULTS

@@ -71,7 +71,11 @@ class PendingWorkloads:
         """Count a workload that was queued at time `at`, and return its entry for the heaps."""
         resources = self.rules.counter.resources(group)
         topology_hint = self.rules.topology_hint(group)
-        is_refused = self.rules.is_refused(group) or topology_hint not in ("", MessageHint.TOPOLOGY)
+        is_refused = (
+            self.rules.is_refused(group)
+            or topology_hint not in ("", MessageHint.TOPOLOGY)
+            or bool(self.queue.resource_groups.placement_fault(resources.pod_sets))
+        )
         scheduling_hash = (b"!" if is_refused else b"") + shape_of(resources), priority
         turn = self.turns.get(f"{group.namespace}/{group.local_queue}", 0) if self.turns else 0
         self._size += 1

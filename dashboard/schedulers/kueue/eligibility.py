@@ -7,6 +7,7 @@ from msgspec import json
 
 from dashboard.domain.explanations import Cause, Obstacle
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
+from dashboard.domain.records import Setup
 from dashboard.domain.workloads import SchedulingStatus, WorkloadGroup, WorkloadResources
 from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.schedulers.cluster_state import ClusterState
@@ -31,9 +32,29 @@ _CAUSE_BY_PENDING_REASON: dict[str, Cause] = {
 }
 
 
-def status_obstacles(status: SchedulingStatus) -> Iterator[Obstacle]:
+def pending_reason_in_force(status: SchedulingStatus, setup: Setup) -> str:
+    """Return the workload's `PendingReason`, unless this release of Kueue takes no notice of it."""
+    lacks_pods = status.pending_reason == PendingReason.LACKS_PODS
+    if lacks_pods and not releases.WAITS_FOR_REPLACEMENT_PODS.is_assumed(setup):
+        return ""
+    return status.pending_reason
+
+
+def reservation_obstacles(status: SchedulingStatus, state: ClusterState) -> Iterator[Obstacle]:
+    """Yield what a workload that has its quota waits for, and the checks that cannot pass."""
+    yield from _status_obstacles(status, state.setup)
+    if status.pending_reason != PendingReason.CHECKS:
+        return
+    checks = state.support.get(kinds.ADMISSION_CHECK.name, {})
+    facts = {name: checks[name].facts for name in status.subject.split(", ") if name in checks}
+    inactive = [name for name in facts if facts[name].get("is_told") and not facts[name]["active"]]
+    if inactive:
+        yield causes.CHECK_CANNOT_PASS(names=", ".join(inactive))
+
+
+def _status_obstacles(status: SchedulingStatus, setup: Setup) -> Iterator[Obstacle]:
     """Yield what the Workload's own status shows to hold it back."""
-    if cause := _CAUSE_BY_PENDING_REASON.get(status.pending_reason):
+    if cause := _CAUSE_BY_PENDING_REASON.get(pending_reason_in_force(status, setup)):
         names = status.subject
         why = causes.WHY_DEACTIVATED.get(names, "")
         messages = status.check_messages.items()
@@ -45,8 +66,11 @@ def status_obstacles(status: SchedulingStatus) -> Iterator[Obstacle]:
 
 def queueing_obstacles(group: WorkloadGroup, cluster_state: ClusterState) -> Iterator[Obstacle]:
     """Yield what stops a workload on its way through its local queue to its cluster queue."""
-    yield from status_obstacles(group.scheduling_status)
+    yield from _status_obstacles(group.scheduling_status, cluster_state.setup)
     name, namespace = group.local_queue, group.namespace
+    if not name:
+        yield causes.NO_QUEUE_NAME()
+        return
     local_queue = cluster_state.queues.get(QueueKey(Level.LOCAL_QUEUE, name, namespace))
     is_confirmed = group.scheduling_status.message_hint == MessageHint.NO_QUEUE
     if local_queue is None:
@@ -94,7 +118,8 @@ def cluster_queue_obstacles(
     if queue.key in hierarchy.under_cycle:
         explained += ("CohortCycleDetected",)
     if is_active is False and reason not in explained:
-        yield causes.INACTIVE(reason=reason)
+        said = f" It says: “{queue.reported.message}”" if queue.reported.message else ""
+        yield causes.INACTIVE(reason=reason, said=said)
 
 
 def _broken_references(

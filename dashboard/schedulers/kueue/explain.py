@@ -3,15 +3,24 @@
 The state gives the cause, since Kueue's message is often absent or stale. The message outranks it
 where it tells of an obstacle that the state does not show."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 from math import inf
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dashboard.domain.explanations import AdmissionResult, Bottleneck, Cause, FitDetails, Obstacle
+from dashboard.domain.explanations import (
+    AdmissionResult,
+    Bottleneck,
+    Cause,
+    FitDetails,
+    HoldingJobs,
+    Obstacle,
+)
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import QueueOrder, RequestRange, key_priority
 from dashboard.domain.quantity import ZERO, join_all, pluralize
@@ -31,7 +40,9 @@ from dashboard.schedulers.kueue.counting import ClusterCounting
 from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, ResourceGroups, optional_pods
 from dashboard.schedulers.kueue.limits import (
     LimitKind,
+    QueueLimits,
     QuotaLimit,
+    could_fit,
     invalidated_queues,
     request_ranges,
 )
@@ -48,6 +59,7 @@ from dashboard.schedulers.kueue.snapshot import (
     Snapshot,
 )
 from dashboard.schedulers.kueue.stats import Stats, build_trees, is_usage_known, merge_siblings
+from dashboard.schedulers.kueue.stuck_evictions import trees_with_only
 
 _PRECEDENCE = {label: index for index, label in enumerate(causes.TITLES)}
 _LASTING_TOPOLOGY_CAUSES: dict[str, Cause] = {
@@ -56,6 +68,13 @@ _LASTING_TOPOLOGY_CAUSES: dict[str, Cause] = {
     MessageHint.BAD_TOPOLOGY_REQUEST: causes.BAD_TOPOLOGY_REQUEST,
 }
 _MAX_QUEUES_KEPT = 200  # A poll goes through thousands, one after another.
+
+
+class _StuckQuota(NamedTuple):
+    """Describes the evicted workloads of one tree that do not free their quota."""
+
+    holders: Sequence[WorkloadGroup]
+    trees: QuotaTrees  # Nothing else holds quota in these.
 
 
 class KueueExplainer(PendingExplainer):
@@ -69,6 +88,7 @@ class KueueExplainer(PendingExplainer):
         for group in cluster_state.workloads:
             self._groups[group.cluster_queue].append(group)
         self._snapshots: dict[QueueKey, Snapshot] = {}
+        self._stuck_by_root: dict[QueueKey, _StuckQuota | None] = {}
         self._explainers: dict[str, _QueueExplainer] = {}
         self._resource_groups: dict[FlavorResources, ResourceGroups] = {}  # All trees share them.
         self._counting = ClusterCounting(cluster_state)
@@ -84,7 +104,7 @@ class KueueExplainer(PendingExplainer):
         if group.state == WorkloadState.ADMITTED or is_on_hold:
             return []
         if group.state == WorkloadState.RESERVED:
-            return list(eligibility.status_obstacles(status))
+            return list(eligibility.reservation_obstacles(status, self._cluster_state))
         if explainer := self._explainer(group.cluster_queue):
             return sorted(explainer.obstacles(group, sort_key), key=_precedence)
         obstacles = eligibility.queueing_obstacles(group, self._cluster_state)
@@ -260,6 +280,20 @@ class KueueExplainer(PendingExplainer):
             self._snapshots[root].resource_groups = self._resource_groups
         return self._snapshots[root]
 
+    def _stuck_quota(self, root: QueueKey) -> _StuckQuota | None:
+        stalls = self._cluster_state.setup.stalls
+        if root not in self._stuck_by_root and any(stall.holders for stall in stalls):
+            stats = {key: self._stats[key] for key in self._hierarchy.below([root])}
+            holders = [
+                group
+                for stall in stalls
+                for group in stall.holders
+                if QueueKey(Level.CLUSTER_QUEUE, group.cluster_queue) in stats
+            ]
+            stuck = _StuckQuota(holders, trees_with_only(holders, stats)) if holders else None
+            self._stuck_by_root[root] = stuck
+        return self._stuck_by_root.get(root)
+
     def _explainer(self, name: str) -> "_QueueExplainer | None":
         key = QueueKey(Level.CLUSTER_QUEUE, name)
         if name not in self._explainers and (record := self._cluster_state.queues.get(key)):
@@ -269,7 +303,9 @@ class KueueExplainer(PendingExplainer):
             queue = ClusterQueueSnapshot(record, self._snapshot(root))
             knows_usage = is_usage_known(root, self._hierarchy, self._stats)
             rules = eligibility.QueueRules(record, self._groups[name], self._counting)
-            self._explainers[name] = _QueueExplainer(queue, rules, self._groups[name], knows_usage)
+            self._explainers[name] = _QueueExplainer(
+                queue, rules, self._groups[name], knows_usage, self._stuck_quota(root)
+            )
         return self._explainers.get(name)
 
 
@@ -314,7 +350,9 @@ class _QueueExplainer:
         rules: eligibility.QueueRules,
         groups: Sequence[WorkloadGroup],
         knows_usage: bool,
+        stuck: _StuckQuota | None,
     ) -> None:
+        self._stuck = stuck
         self.queue, self._groups, self.knows_usage = queue, groups, knows_usage
         snapshot = queue.snapshot
         self._cluster_state = state = snapshot.cluster_state
@@ -389,16 +427,47 @@ class _QueueExplainer:
                 yield causes.UNREAD(what="what its cohort has cannot be read")
             return
         assignment = self._try_admit(group, requests)
-        if limit := assignment.limit:
-            yield from self._quota_obstacles(group, requests, limit)
         hint, topology_hint = group.scheduling_status.message_hint, self.rules.topology_hint(group)
-        if hint == MessageHint.PREEMPTING and (limit or _needs_topology(self.queue, assignment)):
+        if limit := assignment.limit:
+            if holders := self._stuck_holders_in_the_way(requests):
+                cause = causes.BEHIND_STUCK_EVICTION
+                if hint == MessageHint.PREEMPTING:
+                    cause = dataclasses.replace(cause, label=causes.PREEMPTING.label)
+                yield cause(holders=HoldingJobs(holders))
+                return
+            yield from self._quota_obstacles(group, requests, limit)
+        if fault := self._placement_fault(group):
+            yield causes.NO_TOPOLOGY_FLAVOR(fault=fault)
+        elif topology_hint == MessageHint.UNPLACEABLE:
+            yield causes.BAD_TOPOLOGY_REQUEST()
+        elif hint == MessageHint.PREEMPTING and (limit or _needs_topology(self.queue, assignment)):
             yield causes.PREEMPTING()
         elif hint in TOPOLOGY_HINTS or (topology_hint and not limit):
             # The message is about one flavor. On another, the nodes may only be busy.
             has_choice = any(len(request.options) > 1 for request in requests)
             lasting = None if has_choice else _LASTING_TOPOLOGY_CAUSES.get(topology_hint)
             yield (lasting or causes.NO_DOMAIN)()
+
+    def _stuck_holders_in_the_way(self, requests: Sequence[FlavorRequest]) -> list[WorkloadGroup]:
+        """Return the evicted workloads without whose quota these requests can never fit."""
+        if not (self._stuck and could_fit(requests, self.queue.limits.maximum)):
+            return []
+        path = self.queue.snapshot.hierarchy.path(self.queue.record.key)
+        if could_fit(requests, QueueLimits(path, self._stuck.trees).available):
+            return []
+        wanted = {size.flavor_resource for size in request_ranges(requests)}
+        return [
+            group
+            for group in self._stuck.holders
+            if not wanted.isdisjoint(held_by_flavor_resource(group.resources.held))
+        ]
+
+    def _placement_fault(self, group: WorkloadGroup) -> str:
+        """Say why a pod set gets no topology, unless Kueue may count other requests than we do."""
+        counted = self.counter.count(group)
+        if counted.unknown or counted.is_guessed:
+            return ""
+        return self.queue.resource_groups.placement_fault(counted.resources.pod_sets)
 
     def _request_obstacles(self, group: WorkloadGroup) -> Iterator[Obstacle]:
         """Yield what is wrong with the workload's requests, however much quota is free."""
@@ -408,7 +477,16 @@ class _QueueExplainer:
         if counted.device_fault:
             yield causes.DEVICES_REFUSED(fault=counted.device_fault)
         if coverage.refused:
-            yield causes.NOT_COVERED(names=join_all(coverage.refused))
+            added, requests = self.counter.added_resources(group), counted.resources.requests
+            names_by_cause = defaultdict(list)
+            for name in coverage.refused:
+                if name in added:
+                    names_by_cause[causes.ADDITION_NOT_COVERED].append(name)
+                elif requests[name] or not all(pods.count for pods in counted.resources.pod_sets):
+                    names_by_cause[causes.NOT_COVERED].append(name)
+                else:
+                    names_by_cause[causes.ZERO_NOT_COVERED].append(name)
+            yield from (cause(names=join_all(names)) for cause, names in names_by_cause.items())
         elif coverage.doubtful:
             fault = self._cluster_state.setup.configuration_fault
             yield causes.MAYBE_NOT_COVERED(names=join_all(coverage.doubtful), fault=fault)

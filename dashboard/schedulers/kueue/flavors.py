@@ -117,6 +117,21 @@ class ResourceGroups:
                 requests.append(FlavorRequest(name, amounts, mismatches))
         return requests
 
+    def placement_fault(self, pod_sets: Sequence[PodSet]) -> str:
+        """Say which pod set needs a topology and cannot get exactly one flavor with it, if any."""
+        for pod_set in pod_sets:
+            is_placed = self._implies_topology or pod_set.topology is not None
+            if not (is_placed and pod_set.count and any(map(self.has_topology, self.flavors))):
+                continue
+            requested = with_pod_count(pod_set).keys() & self.covered.keys()
+            groups = {self.covered[resource] for resource in requested}
+            # A pod set in a group may get the flavor of the others.
+            if not (groups or pod_set.group):
+                return f"the pod set {pod_set.name} requests nothing that the queue covers"
+            if sum(all(map(self.has_topology, flavors)) for flavors in groups) > 1:
+                return f"the pod set {pod_set.name} gets one in each of several resource groups"
+        return ""
+
     def smallest_requests(self, resources: WorkloadResources) -> list[FlavorRequest]:
         """Return the requests for the fewest pods that the workload would start with."""
         if id(resources) not in self._smallest:

@@ -185,6 +185,9 @@ ELASTIC_JOBS = Behavior(
     since(0, 13),
     FeatureGate("ElasticJobsViaWorkloadSlices", since(0, 13), since(0, 18)),
 )
+WAITS_FOR_REPLACEMENT_PODS = Behavior(
+    "keep a pod group that lacks pods out of its queue", _backported(17, 7), since(0, 18, 3)
+)
 PARTIAL_ADMISSION = Behavior("admit a job with fewer pods", FeatureGate("PartialAdmission"))
 RAY_AUTOSCALER = Behavior("count the container of Ray's autoscaler", since(0, 19))
 RAY_SIDECAR_SUBMITTER = Behavior(

@@ -23,6 +23,7 @@ from dashboard.domain.queues import (
     QueueRecord,
     held_by_flavor_resource,
 )
+from dashboard.domain.records import Setup
 from dashboard.domain.workloads import (
     HOLDING_STATES,
     WorkloadGroup,
@@ -34,7 +35,7 @@ from dashboard.schedulers.kueue import causes
 from dashboard.schedulers.kueue.admission import Assignment
 from dashboard.schedulers.kueue.counting import ClusterCounting
 from dashboard.schedulers.kueue.cycles import PendingWorkloads, QueuedWorkload, SchedulingCycles
-from dashboard.schedulers.kueue.eligibility import QueueRules
+from dashboard.schedulers.kueue.eligibility import QueueRules, pending_reason_in_force
 from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.parsing.workloads import PendingReason
 from dashboard.schedulers.kueue.policies import DRAIN
@@ -52,7 +53,7 @@ _ROUND_SECONDS = 0.001  # What is admitted in a later round of one moment counts
 class SimulatedWorkload:
     """Holds the changing state of one workload. Times are in seconds."""
 
-    def __init__(self, info: WorkloadInfo) -> None:
+    def __init__(self, info: WorkloadInfo, setup: Setup) -> None:
         self.info = info  # This is the workload as it was given.
         self.group, self.state, self.priority = info.group, info.group.state, info.priority
         held = self.group.resources.held if self.state in HOLDING_STATES else ()
@@ -60,7 +61,7 @@ class SimulatedWorkload:
         self.reserved_at = _seconds(info.reserved_at)
         self.is_active, self.is_partial = self.state != INACTIVE, False
         # Nothing in its own status, such as a backoff, keeps it out of its queue.
-        pending_reason = self.group.scheduling_status.pending_reason
+        pending_reason = pending_reason_in_force(self.group.scheduling_status, setup)
         self.is_queueable = pending_reason in ("", PendingReason.DRAINED)
         self.is_evicted = info.is_stopping  # It still holds its quota.
         self.eviction = "", ""  # The reason, and the uid of its preemptor.
@@ -73,7 +74,8 @@ class SimulatedKueue(SimulatedScheduler):
 
     def __init__(self, cluster_state: ClusterState, workloads: Iterable[WorkloadInfo]) -> None:
         self.max_effort = inf  # It bounds the work in each tree, for each call of `schedule`.
-        self.workloads = {info.uid: SimulatedWorkload(info) for info in workloads}
+        setup = cluster_state.setup
+        self.workloads = {info.uid: SimulatedWorkload(info, setup) for info in workloads}
         self.trees: dict[QueueKey, SimulatedTree] = {}  # By root. Each is made on first use.
         self.clock, self.counting = 0.0, ClusterCounting(cluster_state)
         self._set_queues(cluster_state)
@@ -88,7 +90,8 @@ class SimulatedKueue(SimulatedScheduler):
         if local_queue := self.cluster_state.queues.get(local_queue_key(group)):
             group = structs.replace(group, cluster_queue=local_queue.parent)
         tree = self._tree(group.cluster_queue)
-        added = self.workloads[workload.uid] = SimulatedWorkload(workload._replace(group=group))
+        added = SimulatedWorkload(workload._replace(group=group), self.cluster_state.setup)
+        self.workloads[workload.uid] = added
         added.is_new = True
         if tree:
             tree.enqueue(added)

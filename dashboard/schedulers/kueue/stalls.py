@@ -13,6 +13,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.configuration import Configuration, configuration_of
 from dashboard.schedulers.kueue.parsing.messages import MessageHint
+from dashboard.schedulers.kueue.stuck_evictions import find_stuck_evictions
 from dashboard.schedulers.stalls import QuotaHolder, StallContext
 
 UNREADY_GRACE = timedelta(minutes=2)  # Pods normally take some time to become ready.
@@ -26,7 +27,7 @@ def find_stalls(context: StallContext) -> list[Stall]:
     down = stalls.controller_down("Kueue", deployment, _EFFECT)
     if down and not _works_all_the_same(context, deployment):
         return [down]
-    found = [_unready_workloads(context)]
+    found = [_unready_workloads(context), *find_stuck_evictions(context)]
     if deployment is None:
         found.append(_unresponsive_controller(context))
     return [stall for stall in found if stall]

@@ -17,6 +17,7 @@ class MessageHint(StrEnum):
     NO_NODE_MATCHES = "no-node-matches"  # The pods' selector, affinity or tolerations exclude all.
     BAD_TOPOLOGY_REQUEST = "bad-topology-request"
     TOPOLOGY = "topology"
+    UNPLACEABLE = "unplaceable"  # Kueue cannot even begin to look for a pod set's nodes.
     UNREADY_PODS = "unready-pods"
     NO_QUEUE = "no-queue"
     SKIPPED = "skipped"  # It fitted, until a head earlier in the cycle took or reserved the quota.
@@ -36,6 +37,7 @@ TOPOLOGY_HINTS = (
     MessageHint.NO_DOMAINS,
     MessageHint.NO_NODE_MATCHES,
     MessageHint.BAD_TOPOLOGY_REQUEST,
+    MessageHint.UNPLACEABLE,
     MessageHint.TOPOLOGY,
 )
 _HINT_PATTERNS = {
@@ -47,6 +49,9 @@ _HINT_PATTERNS = {
     MessageHint.NO_DOMAINS: "no topology domains",
     MessageHint.BAD_TOPOLOGY_REQUEST: (
         "no requested topology level|is above the podset topology|additional slice layer"
+    ),
+    MessageHint.UNPLACEABLE: (
+        "(no|more than one) (TAS )?flavor assigned|topology is not supported with ElasticJobs"
     ),
     MessageHint.TOPOLOGY: r'TopologyPlacementFailed|topology "\S+" .*to fit|TAS Balanced Placement',
     MessageHint.UNREADY_PODS: "waiting for all admitted workloads to be in PodsReady",

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import MAXYEAR, UTC, datetime, timedelta
 from enum import StrEnum
 
 from msgspec import Raw, field, json
@@ -69,6 +69,7 @@ _PREEMPTOR_UID = re.compile(r"Preempted to accommodate a workload \(UID: ([\w-]{
 _PREEMPTOR_DETAILS = re.compile(r" \(UID: [^()]*\)|; preemptor path: .*")
 # The cluster autoscaler writes this into a ProvisioningRequest, and Kueue copies the message.
 _ETA = re.compile(r"\bETA:? *(\d{4}-\d\d-\d\d[T ][\d:.]{5,18}(?:Z|[-+]\d\d:?\d\d)?)")
+_DEFAULT_GRACE_SECONDS = 30  # Kubernetes gives a pod this `terminationGracePeriodSeconds`.
 _MAX_SUBJECT = 300
 _MAX_CHECK_MESSAGE = 500
 
@@ -351,6 +352,8 @@ class _WorkloadParser:
             status = replace(status, check_messages=self._check_messages(reason))
         annotations = self.annotations
         if self.state in HOLDING_STATES:
+            if evicted_at := self.true_since.get("Evicted"):
+                status = replace(status, stops_by=self._end_of_grace_period(evicted_at))
             is_elastic = annotations.elastic_job == "true" or annotations.replacement_for
             return replace(status, slice_name=self.metadata.name) if is_elastic else status
         namespace, _, replaced = annotations.replacement_for.partition("/")
@@ -364,6 +367,16 @@ class _WorkloadParser:
         ):
             return self._with_refusal(status, refusal)
         return status
+
+    def _end_of_grace_period(self, evicted_at: datetime) -> datetime | None:
+        """Return when all its pods have had their time to terminate, or None if that is never."""
+        pods = (pod_set.template.spec for pod_set in self.spec.pod_sets)
+        periods = (pod.termination_grace_period_seconds or _DEFAULT_GRACE_SECONDS for pod in pods)
+        with suppress(OverflowError):
+            end = evicted_at + timedelta(seconds=max(periods, default=0))
+            if end.year < MAXYEAR:  # Later sums must not overflow either.
+                return end
+        return None
 
     def _with_refusal(self, status: SchedulingStatus, refusal: Condition) -> SchedulingStatus:
         """Add what Kueue's last message on a pending workload shows."""

@@ -35,3 +35,20 @@ def unready_job_blocks_admission(context: RuleContext) -> Iterator[FindingRecord
                 message += f" It is to be evicted at {format_time(workload.evicts_at)}."
             about = ObjectName(WORKLOAD.name, workload.namespace, workload.name)
             yield FindingRecord(about, ("status", "conditions"), message)
+
+
+@Rule(
+    "evicted-job-holds-quota",
+    Severity.ERROR,
+    "An evicted job keeps its quota",
+    "Only on a cluster. Kueue frees an evicted workload's quota once its job has no active pod. "
+    "This one still holds it 30 minutes after its pods' grace period has ended.",
+    "Look for pods of the job that do not terminate. If it has none, delete its Workload.",
+)
+def evicted_job_holds_quota(context: RuleContext) -> Iterator[FindingRecord]:
+    for stall in lasting(context.cluster_state.setup.stalls):
+        if stall.reason == StallReason.STUCK_EVICTION:
+            for workload in stall.workloads:
+                about = ObjectName(WORKLOAD.name, workload.namespace, workload.name)
+                message = "It was evicted long ago, but Kueue has not freed its quota."
+                yield FindingRecord(about, ("status", "conditions"), message)
