@@ -134,6 +134,15 @@ def test_only_newer_releases_keep_a_group_that_lacks_pods_out(viewer, release, p
     assert detail(viewer, "w")["position"] == position
 
 
+@pytest.mark.parametrize(("lost_at", "position"), [(-60, 1), (-10, None)])
+def test_a_refusal_after_its_pods_went_shows_that_a_group_is_in_line(viewer, lost_at, position):
+    refusal = told("couldn't assign flavors to pod set main: insufficient unused quota for cpu")
+    lost = b.condition("WaitingForReplacementPods", at=stamp(lost_at))
+    load(*one_queue(b.quota(1)), holds("runs", 1), asks("w", 1, conditions=[lost, *refusal]))
+
+    assert detail(viewer, "w")["position"] == position
+
+
 @pytest.mark.parametrize(("gpus", "outcome"), [("0", "never"), ("1", "starts")])
 def test_only_a_refused_zero_shows_that_zeros_are_refused(viewer, gpus, outcome):
     message = (

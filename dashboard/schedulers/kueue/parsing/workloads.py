@@ -428,11 +428,22 @@ class _WorkloadParser:
             return PendingReason.GATED, gates
         if why_not_requeued == "PodsReadyTimeout":
             return PendingReason.BACKOFF, ""
-        if "WaitingForReplacementPods" in self.true_since:
+        if "WaitingForReplacementPods" in self.true_since and not self._was_tried_without_pods():
             return PendingReason.LACKS_PODS, ""
         if why_not_requeued in ("Inadmissible", "DRAResourcesUnresolved"):
             return PendingReason.SET_ASIDE, ""
         return PendingReason.DRAINED if why_not_requeued else "", ""
+
+    def _was_tried_without_pods(self) -> bool:
+        """Tell whether Kueue has looked for its flavors since its pods went, as old releases do."""
+        refusal, lost_at = (
+            self.conditions.get("QuotaReserved"),
+            self.true_since["WaitingForReplacementPods"],
+        )
+        if not (refusal and refusal.message.startswith("couldn't assign flavors")):
+            return False
+        refused_since = in_utc(refusal.last_transition_time)
+        return bool(lost_at and refused_since and lost_at <= refused_since)
 
     def _checks_in(self, state: str) -> str:
         checks = self.status.admission_checks
