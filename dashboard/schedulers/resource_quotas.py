@@ -38,14 +38,14 @@ class _ResourceQuotaStatus(Wire, frozen=True):
     used: dict[str, Quantity] = {}
 
 
-class _ResourceQuota(Wire, frozen=True):
+class _NamespaceQuota(Wire, frozen=True):
     metadata: Metadata
     spec: _ResourceQuotaSpec = _ResourceQuotaSpec()
     status: _ResourceQuotaStatus = _ResourceQuotaStatus()
 
 
 def parse_resource_quota(raw: bytes | Raw) -> SupportRecord:
-    quota = json.decode(raw, type=_ResourceQuota)
+    quota = json.decode(raw, type=_NamespaceQuota)
     selected = (quota.spec.scope_selector or _ScopeSelector()).match_expressions or ()
     scopes = [*map(_Scope, quota.spec.scopes or ()), *selected]
     facts = {

@@ -82,7 +82,7 @@ class _DeploymentSpec(Wire, frozen=True):
     template: _Template = _Template()
 
 
-class _Deployment(Wire, frozen=True):
+class _KueueDeployment(Wire, frozen=True):
     metadata: Metadata
     spec: _DeploymentSpec = _DeploymentSpec()
 
@@ -93,7 +93,7 @@ def parse_deployment(raw: bytes | Raw) -> SupportRecord:
     metadata = json.decode(raw, type=_Named).metadata
     pod = _PodSpec()
     with suppress(DecodeError):
-        pod = json.decode(raw, type=_Deployment).spec.template.spec
+        pod = json.decode(raw, type=_KueueDeployment).spec.template.spec
     managers = [container for container in pod.containers if _runs_kueue(container)]
     if managers:
         facts["runs_kueue"] = True

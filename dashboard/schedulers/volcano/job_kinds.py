@@ -82,9 +82,9 @@ def _pod_group(manifest: JobManifest) -> _NewPodGroup:
         options = _fields(manifest.kind, spec.get("batchSchedulerOptions"))
         field, name = "`spec.batchSchedulerOptions.queue`", options.priority_class_name
         # Its `minMember` is 1, but by default enqueue wants room for all of its first pods.
-        minimum = (1, options.resources) if options.resources else (None, None)
-        scheduler = str(spec.get("batchScheduler") or "")
-        return _NewPodGroup(options.queue or of_pods, field, name, *minimum, scheduler)
+        min_member, min_resources = (1, options.resources) if options.resources else (None, None)
+        queue, scheduler = options.queue or of_pods, str(spec.get("batchScheduler") or "")
+        return _NewPodGroup(queue, field, name, min_member, min_resources, scheduler)
     if manifest.group == _KUBEFLOW:
         policy, field = manifest.scheduling_policy, "`spec.runPolicy.schedulingPolicy.queue`"
         of_job = metadata.annotation(QUEUE_NAME) if manifest.kind == "MPIJob" else ""
