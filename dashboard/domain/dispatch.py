@@ -1,10 +1,14 @@
 """Defines how a manager cluster dispatches workloads to worker clusters, as MultiKueue does."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from dashboard.domain.workloads import WorkloadProgress
+
+MAX_CLOCK_DIFFERENCE = timedelta(minutes=5)  # Between a manager and its workers.
 # This stands for the worker of a workload that none has taken yet. No object can have this name.
 NO_WORKER_YET = "?"
 
@@ -38,6 +42,20 @@ class DispatchSetup(Struct, frozen=True, omit_defaults=True):
     def workers_behind(self, checks: Iterable[str]) -> list[str]:
         """Return the workers to which these admission checks are known to dispatch."""
         return sorted({name for check in checks for name in self.workers_by_check.get(check) or ()})
+
+    def may_dispatch(self, progress: WorkloadProgress) -> bool:
+        """Tell whether a workload may be a manager's, of which workers have copies."""
+        if progress.origin:
+            return False
+        if progress.worker_cluster or progress.nominated_workers:
+            return True
+        return any(check not in self.other_checks for check in progress.checks)
+
+    def workers_for(self, progress: WorkloadProgress) -> list[str]:
+        """Return the worker that has taken a workload or, until one has, all that could."""
+        if progress.worker_cluster:
+            return [progress.worker_cluster]
+        return sorted({*self.workers_behind(progress.checks), *progress.nominated_workers})
 
     def statuses(self, names: Iterable[str]) -> list[WorkerStatus]:
         return [self.workers.get(name) or WorkerStatus(name) for name in names]

@@ -25,4 +25,5 @@ from dashboard.models.revisions import (
     WorkloadRevision,
 )
 from dashboard.models.support import DeletedNamespace, Flavor, SupportObject, UnreadableObject
+from dashboard.models.worker_links import WorkerLink
 from dashboard.models.workloads import Workload, WorkloadObject

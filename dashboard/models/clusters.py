@@ -126,6 +126,10 @@ class Cluster(TimeAwareModel):
         limit = timedelta(seconds=settings.STALE_SECONDS)
         return self.polled_at is not None and time - self.polled_at > limit
 
+    def is_outdated_beside(self, other: "Cluster") -> bool:
+        """Tell whether it is stale, or was last read well before the other cluster."""
+        return self.is_stale or bool(other.polled_at and self.was_silent_until(other.polled_at))
+
     def kind_state(self, scheduler: Scheduler, kind: Kind) -> KindState:
         return self.kinds.get(f"{scheduler.name}/{kind.name}", KindState())
 

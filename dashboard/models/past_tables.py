@@ -19,7 +19,7 @@ _READ_AS_THEY_ARE: tuple[type[Model], ...] = (
     # Rights are today's, even over the past.
     *(models.Grant, models.Identity, models.DeletedNamespace),
     # These describe the stored data itself.
-    *(models.DataVersion, models.Retention),
+    *(models.DataVersion, models.Retention, models.WorkerLink),
     # These are history, in which each row has its own time.
     *(models.WorkloadRevision, models.QueueRevision, models.PendingQueueRevision),
     *(models.ObjectRevision, models.Gap, models.Wait, models.Ending),

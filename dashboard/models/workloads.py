@@ -16,6 +16,10 @@ from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import lists_name, record_field
 from dashboard.models.planning import NewestFirst
 
+# SQLite takes the partial indexes of these rows only if a query repeats their conditions.
+IS_COPY = models.Q(origin__gt="")
+MAY_BE_DISPATCHED = models.Q(has_admission_checks=True, origin="")
+
 
 class WorkloadFacts(ClusterObject):
     """Has the columns that a workload shares with its revisions."""
@@ -207,20 +211,9 @@ class Workload(WorkloadFacts):
         return self.installation.setup.dispatch
 
     @property
-    def may_be_dispatched(self) -> bool:
-        """Tell whether it may be a manager's workload, of which workers have copies."""
-        if self.origin or not self.has_admission_checks:
-            return False
-        if self.worker_cluster or self.progress.nominated_workers:
-            return True
-        return not set(self.progress.checks) <= set(self.dispatch_setup.other_checks)
-
-    @property
     def is_outdated(self) -> bool:
         """Tell whether its cluster is stale or, for a copy, was read well before its manager."""
-        manager_read_at = self.manager.cluster.polled_at if self.manager else None
-        is_behind = manager_read_at and self.cluster.was_silent_until(manager_read_at)
-        return bool(is_behind or self.cluster.is_stale)
+        return self.cluster.is_outdated_beside((self.manager or self).cluster)
 
     @property
     def nominated_workers(self) -> tuple[str, ...]:
@@ -232,10 +225,7 @@ class Workload(WorkloadFacts):
         if not self.has_admission_checks or self.state not in HOLDING_STATES:
             return []
         dispatch = self.dispatch_setup
-        if self.worker_cluster:
-            return dispatch.statuses([self.worker_cluster])
-        names = {*dispatch.workers_behind(self.progress.checks), *self.nominated_workers}
-        return dispatch.statuses(sorted(names))
+        return dispatch.statuses(dispatch.workers_for(self.progress))
 
     @property
     def queue_path(self) -> QueuePath:

@@ -29,6 +29,7 @@ from dashboard.models import Cluster, Installation, Queue, Retention, history, h
 from dashboard.models.data_versions import changing_data_version
 from dashboard.models.history_records import last_before, observed_clock, read_changes, read_usage
 from dashboard.models.spans import ended_by
+from dashboard.models.worker_links import WorkerLinkKey, read_worker_links
 
 Series = dict[str, series.SeriesSummary]
 _Subject = tuple[str, Series]
@@ -228,6 +229,7 @@ def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Itera
         _fold(cluster, first, last, lease)
         lease.renew(folded_until=last)
         yield
+    _keep_worker_links(cluster, lease)
     # Readers stop using the rows before the first of them goes.
     limits = {"detail_from": detail_from, "hours_from": hours_from}
     lease.renew(folded_until=max(end, retention.folded_until), is_swept=False, **limits)
@@ -237,6 +239,20 @@ def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Itera
         lease.keep()
         yield from _delete_in_batches(rows, lease)
     lease.renew(is_swept=True)
+
+
+def _keep_worker_links(cluster: Cluster, lease: Lease) -> None:
+    """Store which managers and workers the cluster's workloads have shown it to be linked to."""
+    links = read_worker_links(list(Cluster.objects.all()))
+    rows = [
+        link._asdict() | {"jobs": jobs}
+        for link, jobs in sorted(links.items())
+        if cluster.pk in (link.manager_id, link.worker_id)
+    ]
+    if rows:
+        with transaction.atomic():
+            lease.renew()
+            upsert(models.WorkerLink, rows, unique=WorkerLinkKey._fields)
 
 
 def _spans_to_fold(cluster: Cluster, start: int, end: int) -> Iterator[tuple[int, int]]:

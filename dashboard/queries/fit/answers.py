@@ -135,10 +135,11 @@ def _notes_from_workers(
     parents = access.queues().filter(**queue.installation.columns, level=Level.CLUSTER_QUEUE)
     parent = parents.filter(name=queue.parent).first()
     for name, is_connected, _ in parent.workers if parent else ():
-        worker = access.links.worker_named(queue.cluster, name)
+        named = access.links.workers_named(queue.cluster, name)
+        worker = next((worker for worker in named if access.sees(worker, queue.namespace)), None)
         if is_connected is False:
             yield f"The worker cluster {name} is disconnected."
-        elif worker and access.sees(worker, queue.namespace):
+        elif worker:
             there = replace(question, cluster=worker.name, namespace=queue.namespace)
             stale = " (stale)" if worker.is_stale else ""
             # The worker may lack the queue, or a flavor or priority class that the question names.

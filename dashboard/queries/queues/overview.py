@@ -71,13 +71,10 @@ def summarise_clusters(
 
     A job that is on several of them counts once: on its worker if it runs, else on its manager."""
     duplicates: defaultdict[tuple[int, str], Counter[str]] = defaultdict(Counter)
-    dispatched: defaultdict[tuple[int, str], dict[FlavorResource, Decimal]] = defaultdict(dict)
     jobs = access.links.jobs_within(clusters)
     for duplicate in {row for job in jobs for row in job.duplicates}:
         duplicates[duplicate.cluster_id, duplicate.scheduler][duplicate.state] += 1
-    for original, _ in jobs:
-        held = held_by_flavor_resource(original.held)
-        add_into(dispatched[original.cluster_id, original.scheduler], held)
+    dispatched = _held_by(access, [job.original.pk for job in jobs])
     counted = access.workloads().filter(deleted_at=None, state__in=COUNTED_STATES)
     by_state = counted.filter(cluster__in=clusters).values_list("cluster", "scheduler", "state")
     totals = {tuple(key): size for *key, size in by_state.annotate(size=Count("*"))}
@@ -126,6 +123,19 @@ def summarise_clusters(
         )
 
     return {cluster: list(map(summary, cluster.installations)) for cluster in clusters}
+
+
+def _held_by(
+    access: Access, pks: Sequence[int]
+) -> defaultdict[tuple[int, str], dict[FlavorResource, Decimal]]:
+    """Add up the quota that these workloads hold, by cluster and scheduler."""
+    totals: defaultdict[tuple[int, str], dict[FlavorResource, Decimal]] = defaultdict(dict)
+    rows = access.workloads().filter(pk__in=sql_list(pks))
+    alike = rows.values_list("cluster", "scheduler", "resources").annotate(size=Count("*"))
+    for cluster, scheduler, resources, size in alike:
+        held = held_by_flavor_resource(resources.held)
+        add_into(totals[cluster, scheduler], {key: amount * size for key, amount in held.items()})
+    return totals
 
 
 def total_counts(cluster_summaries: Sequence[ClusterSummary]) -> WorkloadCounts:

@@ -238,7 +238,8 @@ class ReportPeriod:
             pk: (scheduler, scope)
             for pk, (scheduler, scope) in visible.items()
             if not any(
-                self.access.sees(manager, scope.namespace)
+                manager.namespace in ("", scope.namespace)
+                and self.access.sees(manager, scope.namespace)
                 for manager in managers.get(scope.origin, ())
             )
         }

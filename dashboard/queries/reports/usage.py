@@ -7,7 +7,14 @@ from itertools import chain
 from typing import NamedTuple
 
 from dashboard.domain.dispatch import NO_WORKER_YET
-from dashboard.domain.history.series import DAY, MICRO, QUARTER_HOUR, round_down, round_up
+from dashboard.domain.history.series import (
+    DAY,
+    MICRO,
+    QUARTER_HOUR,
+    ObservedTime,
+    round_down,
+    round_up,
+)
 from dashboard.domain.history.usage import UsageScope, UsageSums, hours, idle_hours
 from dashboard.domain.quantity import devices_first
 from dashboard.domain.queues import FlavorResource, Level
@@ -192,15 +199,18 @@ def _without_use_on_workers(
     A job that runs counts here only for the time in which the user does not see its worker."""
     kept = {entry: sums for entry, sums in usage.items() if entry[1].worker != NO_WORKER_YET}
     for name in sorted({scope.worker for _, scope, _ in kept if scope.worker}):
-        if not (worker := period.access.links.worker_named(period.cluster, name)):
+        named = period.access.links.workers_named(period.cluster, name)
+        # A cluster of which only one namespace is read has no usage.
+        if not (workers := [worker for worker in named if not worker.namespace]):
             continue
         on_worker = {
             entry
             for entry in kept
-            if entry[1].worker == name and period.access.sees(worker, entry[1].namespace)
+            if entry[1].worker == name
+            and all(period.access.sees(worker, entry[1].namespace) for worker in workers)
         }
         kept = {entry: sums for entry, sums in kept.items() if entry not in on_worker}
-        for start, end in _unobserved_spans(period, worker):
+        for start, end in _unobserved_spans(period, workers):
             for entry, sums in _read_usage(period, start, end).items():
                 if entry in on_worker:
                     kept[entry] = sums.plus(kept.get(entry, UsageSums()))
@@ -212,9 +222,10 @@ def _without_use_on_workers(
     return kept
 
 
-def _unobserved_spans(period: ReportPeriod, worker: Cluster) -> Iterator[tuple[int, int]]:
-    """Yield the parts of the period for which the worker has no usage of its own."""
-    observed = observed_clock(worker, period.kept_start, period.end).spans
+def _unobserved_spans(period: ReportPeriod, workers: list[Cluster]) -> Iterator[tuple[int, int]]:
+    """Yield the parts of the period for which none of these clusters has usage of its own."""
+    clocks = (observed_clock(worker, period.kept_start, period.end) for worker in workers)
+    observed = ObservedTime(sorted(span for clock in clocks for span in clock.spans)).spans
     bounds = [period.kept_start, *chain.from_iterable(observed), period.end]
     for start, end in zip(bounds[::2], bounds[1::2], strict=True):
         # That long ago, only whole quarters of an hour are left.

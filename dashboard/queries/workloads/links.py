@@ -1,41 +1,35 @@
-"""Links a manager cluster's workloads with their copies on worker clusters.
+"""Links a manager cluster's workloads with their copies on worker clusters, for one request.
 
-MultiKueue gives a copy the namespace and name of the manager's workload, and an origin label. The
-link is made on reading, among the rows that the user sees. So it depends neither on the clusters'
-names nor on the order in which they were read, and it holds for a past moment too."""
+The link is made on reading, among the rows that the user sees. So it depends neither on the
+clusters' names nor on the order in which they were read, and it holds for a past moment too."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from datetime import timedelta
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
 from django.db.models import Q, QuerySet, TextField, Value
 from django.db.models.functions import Concat
-from msgspec.structs import replace
 
 from dashboard.domain.pending_queues import CauseTally, PendingCause
-from dashboard.domain.workloads import COUNTED_STATES, ENDED_STATES, HOLDING_STATES, WorkloadState
+from dashboard.domain.workloads import ENDED_STATES, HOLDING_STATES, WorkloadState
 from dashboard.models import Cluster, Installation, Workload
+from dashboard.models.worker_links import WorkerLinkKey, read_worker_links, workers_by_name
+from dashboard.models.workloads import IS_COPY, MAY_BE_DISPATCHED
+from dashboard.queries.workloads.copies import BriefWorkload, link, read_briefly
 from dashboard.queries.workloads.pending_queues import attach_causes, sql_list
 
-# SQLite takes the partial indexes of these rows only if a query repeats their conditions.
-_IS_COPY = Q(origin__gt="")
-_MAY_BE_DISPATCHED = Q(has_admission_checks=True, origin="")
-_MAX_CLOCK_DIFFERENCE = timedelta(minutes=5)
-_MAX_SAMPLE = 200  # So many of the newest workloads tell which clusters belong together.
-_UNUSED_IN_COUNTS = ("timeline", "scheduling_status", "other_names")
-
-
+_NEVER = datetime.min.replace(tzinfo=UTC)
 _QueueTally = tuple[str, CauseTally]  # The first is a cluster queue.
 
 
 class DispatchedJob(NamedTuple):
-    original: Workload
-    copies: Sequence[Workload]
+    original: BriefWorkload
+    copies: Sequence[BriefWorkload]
 
     @property
-    def duplicates(self) -> list[Workload]:
+    def duplicates(self) -> list[BriefWorkload]:
         """Return all of its rows but one: the copy that runs, or else the manager's."""
         running = (copy for copy in self.copies if copy.state == WorkloadState.ADMITTED)
         counted = next(running, self.original)
@@ -57,7 +51,9 @@ class WorkloadLinks:
         """Set `manager` or `copies`, and give a waiting workload the cause that its worker has.
 
         The workloads must have their own causes already."""
-        linkable = [row for row in workloads if row.origin or row.may_be_dispatched]
+        linkable = [
+            row for row in workloads if row.origin or row.dispatch_setup.may_dispatch(row.progress)
+        ]
         if not linkable or len(self._clusters) < 2:
             return
         self.spans_clusters = True
@@ -67,55 +63,55 @@ class WorkloadLinks:
         )
         others = self._visible().filter(same_name).exclude(pk__in=[row.pk for row in linkable])
         # Each half of the union uses one partial index.
-        found = list(others.filter(_IS_COPY).union(others.filter(_MAY_BE_DISPATCHED), all=True))
-        self._link([*linkable, *self._with_causes(found)])
+        found = list(others.filter(IS_COPY).union(others.filter(MAY_BE_DISPATCHED), all=True))
+        for row in found:
+            row.cluster = self._clusters[row.cluster_id]
+        attach_causes(found)
+        link([*linkable, *found])
 
     def jobs_within(self, clusters: Sequence[Cluster]) -> list[DispatchedJob]:
         """Return the jobs that hold quota on one of these clusters, and have a copy on another."""
-        wanted = set(clusters)
-        if len(wanted) < 2 or not Workload.objects.filter(_IS_COPY).exists():
+        wanted = {cluster.pk for cluster in clusters}
+        if len(wanted) < 2 or not Workload.objects.filter(IS_COPY).exists():
             return []
         jobs = (
-            DispatchedJob(original, [copy for copy in original.copies if copy.cluster in wanted])
+            DispatchedJob(original, [copy for copy in original.copies if copy.cluster_id in wanted])
             for original in self._with_copies(*HOLDING_STATES)
         )
-        return [job for job in jobs if job.copies and job.original.cluster in wanted]
+        return [job for job in jobs if job.copies and job.original.cluster_id in wanted]
 
     def tally_corrections(self, manager: Installation) -> list[_QueueTally]:
         """Return the tallies that move each workload from its stored cause to its worker's."""
-        if manager not in self._managers:
+        if len(self._clusters) < 2 or manager not in self._managers:
             return []
-        return [
-            _tally(row, cause, size)
-            for row in self._waiting
-            if row.installation == manager and row.own_cause and row.pending_cause
-            for cause, size in ((row.own_cause, -1), (row.pending_cause, 1))
-        ]
+        reserved = self._visible().filter(MAY_BE_DISPATCHED, state=WorkloadState.RESERVED)
+        if not reserved.filter(**manager.columns).exists():
+            return []
+        waiting = _of_installation(manager, self._waiting)
+        explained = [row for row in waiting if row.explained_by]
+        own_causes = _tallies(((row, row.own_cause) for row in explained), sign=-1)
+        return own_causes + _tallies(((row, row.pending_cause) for row in explained), sign=1)
 
     def tallies_of_copies(self, worker: Installation) -> list[_QueueTally]:
         """Return the negative tallies that take out the copies of workloads which wait."""
-        copies = {copy for row in self._waiting for copy in row.copies}
-        return [
-            _tally(copy, copy.pending_cause, -1)
-            for copy in copies
-            if copy.installation == worker and copy.pending_cause
-        ]
+        copies = _of_installation(worker, {copy for row in self._waiting for copy in row.copies})
+        return _tallies(((copy, copy.pending_cause) for copy in copies), sign=-1)
 
     @cached_property
-    def _waiting(self) -> list[Workload]:
+    def _waiting(self) -> list[BriefWorkload]:
         """Return the managers' workloads that wait for a worker, and have a copy."""
         return self._with_copies(WorkloadState.RESERVED)
 
-    def _with_copies(self, *states: WorkloadState) -> list[Workload]:
+    def _with_copies(self, *states: WorkloadState) -> list[BriefWorkload]:
         if len(self._clusters) < 2:
             return []
-        present = self._visible().filter(deleted_at=None).defer(*_UNUSED_IN_COUNTS)
-        managers = present.filter(_MAY_BE_DISPATCHED, self._on_managers(), state__in=states)
-        if not (originals := self._with_causes(list(managers))):
+        present = self._visible().filter(deleted_at=None)
+        managers = present.filter(MAY_BE_DISPATCHED, self._on_managers(), state__in=states)
+        if not (originals := read_briefly(managers, self._clusters)):
             return []
         self.spans_clusters = True
-        copies = present.filter(_IS_COPY, name__in=managers.values("name"))
-        self._link([*originals, *self._with_causes(list(copies))])
+        copies = present.filter(IS_COPY, name__in=managers.values("name"))
+        link([*originals, *read_briefly(copies, self._clusters)])
         return [original for original in originals if original.copies]
 
     def with_worker_causes(self, by_own_cause: Q, is_wanted: Callable[[PendingCause], bool]) -> Q:
@@ -131,8 +127,8 @@ class WorkloadLinks:
         if len(self._clusters) < 2:
             return rows
         full_name = Concat("namespace", Value("/"), "name", output_field=TextField())
-        copies = Workload.objects.filter(_IS_COPY).alias(full_name=full_name)
-        originals = self._visible().filter(_MAY_BE_DISPATCHED, *of_managers)
+        copies = Workload.objects.filter(IS_COPY).alias(full_name=full_name)
+        originals = self._visible().filter(MAY_BE_DISPATCHED, *of_managers)
         for origin in {manager.setup.dispatch.origin for manager in self._managers}:
             names = originals.filter(self._on_managers(origin or "")).values(full_name=full_name)
             its_copies = copies if origin is None else copies.filter(origin=origin)
@@ -142,28 +138,26 @@ class WorkloadLinks:
             rows = rows.exclude(pk__in=present.values("pk")).exclude(pk__in=ended.values("pk"))
         return rows
 
-    def worker_named(self, manager: Cluster, name: str) -> Cluster | None:
-        """Return the cluster that the manager calls by this name, if a job there has shown it."""
-        originals = self._sample(_MAY_BE_DISPATCHED, cluster=manager, worker_cluster=name)
-        workers = Counter(
-            copy.cluster for row in originals for copy in row.copies if copy.reserved_at
-        )
-        return workers.most_common(1)[0][0] if workers else None
+    def workers_named(self, manager: Cluster, name: str) -> list[Cluster]:
+        """Return the clusters that the manager calls by this name, the last one read first.
+
+        There are several only if one worker has been read under several names."""
+        worker_ids = workers_by_name(self._worker_links, manager).get(name, ())
+        workers = [self._clusters[worker_id] for worker_id in worker_ids]
+        return sorted(workers, key=lambda worker: (worker.polled_at or _NEVER, worker.name))[::-1]
 
     def managers_of(self, worker: Cluster, origin: str) -> set[Cluster]:
         """Return the clusters whose workloads the worker's copies of this origin belong to."""
-        copies = self._sample(_IS_COPY, cluster=worker, origin=origin)
-        return {copy.manager.cluster for copy in copies if copy.manager}
+        return {
+            self._clusters[key.manager_id]
+            for key in self._worker_links
+            if (key.worker_id, key.origin) == (worker.pk, origin)
+        }
 
-    def _sample(self, role: Q, **columns: object) -> list[Workload]:
-        if len(self._clusters) < 2:
-            return []
+    @cached_property
+    def _worker_links(self) -> Counter[WorkerLinkKey]:
         self.spans_clusters = True
-        # One cluster may have been read further than the other, so the oldest are taken too.
-        rows = self._visible().filter(role, **columns)
-        sample = list({*rows.order_by("-pk")[:_MAX_SAMPLE], *rows.order_by("pk")[:_MAX_SAMPLE]})
-        self.attach(sample)
-        return sample
+        return read_worker_links(self._clusters.values())
 
     @cached_property
     def _managers(self) -> list[Installation]:
@@ -183,94 +177,20 @@ class WorkloadLinks:
                 condition |= Q(**manager.columns)
         return condition
 
-    def _with_causes(self, rows: list[Workload]) -> list[Workload]:
-        for row in rows:
-            row.cluster = self._clusters[row.cluster_id]
-        attach_causes(rows)
-        return rows
 
-    def _link(self, rows: Sequence[Workload]) -> None:
-        originals: defaultdict[tuple[str, str], list[Workload]] = defaultdict(list)
-        for row in rows:
-            if row.may_be_dispatched:
-                originals[row.namespace, row.name].append(row)
-        copies: defaultdict[Workload, list[Workload]] = defaultdict(list)
-        for copy in rows:
-            if copy.origin:
-                for original in _originals_of(copy, originals[copy.namespace, copy.name]):
-                    copy.manager = copy.manager or original
-                    copies[original].append(copy)
-        for original, its_copies in copies.items():
-            original.copies = _current_copies(original, its_copies)
-            _take_worker_cause(original)
+def _of_installation(
+    installation: Installation, rows: Iterable[BriefWorkload]
+) -> list[BriefWorkload]:
+    scope = installation.cluster.pk, installation.adapter.name
+    return [row for row in rows if (row.cluster_id, row.scheduler) == scope]
 
 
-def _tally(workload: Workload, cause: PendingCause, size: int) -> _QueueTally:
-    local_queue = workload.namespace, workload.local_queue
-    return workload.cluster_queue, CauseTally(*local_queue, cause.cause, cause.is_blocked, size)
-
-
-def _originals_of(copy: Workload, same_name: Sequence[Workload]) -> list[Workload]:
-    """Return the workload from which the copy was made, or none if that is ambiguous.
-
-    There are several only if one manager has been read under several names."""
-    candidates = [row for row in same_name if _could_have_made(row, copy)]
-    candidates = [row for row in candidates if row.dispatch_setup.origin] or candidates
-    # A name can be used again, as by a pod group. Each cluster's latest workload counts.
-    latest = {row.cluster_id: row for row in sorted(candidates, key=lambda row: row.pk)}
-    originals = sorted(latest.values(), key=lambda row: (row.cluster.is_dump, row.cluster.name))
-    if not copy.deleted_at:
-        originals = [row for row in originals if not row.deleted_at] or originals
-    return originals if len({row.uid for row in originals}) == 1 else []
-
-
-def _could_have_made(original: Workload, copy: Workload) -> bool:
-    if original.cluster_id == copy.cluster_id:
-        return False
-    if original.dispatch_setup.origin not in (None, copy.origin):
-        return False
-    if copy.deleted_at and original.created_at and copy.deleted_at < original.created_at:
-        return False
-    if not (original.created_at and copy.created_at):
-        return True
-    return original.created_at <= copy.created_at + _MAX_CLOCK_DIFFERENCE
-
-
-def _current_copies(original: Workload, copies: Sequence[Workload]) -> list[Workload]:
-    """Return the copies that exist or, once the job has ended, the one that ran last."""
-    if present := [copy for copy in copies if not copy.deleted_at]:
-        return sorted(present, key=lambda copy: copy.cluster.name)
-    if original.state in COUNTED_STATES:
-        return []
-    started = [(copy.admitted_at, copy.pk, copy) for copy in copies if copy.admitted_at]
-    return [max(started)[-1]] if started else []
-
-
-def _take_worker_cause(original: Workload) -> None:
-    """Give a workload that waits for a worker the cause of its most promising copy."""
-    own_cause, copies = original.pending_cause, original.copies
-    if original.state != WorkloadState.RESERVED or not own_cause or own_cause.is_blocked:
-        return
-    if {"Retry", "Rejected"} & set(original.progress.checks.values()):
-        return
-    if not copies or not all(copy.pending_cause for copy in copies):
-        return  # A worker has admitted it, and the manager is about to follow.
-    best = min(copies, key=_least_promising_last)
-    if best.pending_cause:
-        original.explained_by, original.own_cause = best, own_cause
-        is_blocked = _is_blocked_everywhere(original)
-        original.pending_cause = replace(best.pending_cause, is_blocked=is_blocked)
-
-
-def _least_promising_last(copy: Workload) -> tuple[bool, ...]:
-    return copy.is_blocked, copy.is_outdated, not copy.cause, not copy.reserved_at
-
-
-def _is_blocked_everywhere(original: Workload) -> bool:
-    """Tell whether each worker that could take the workload is known to have a blocked copy."""
-    if not (workers := original.workers):
-        return False
-    if any(not copy.is_blocked or copy.cluster.is_stale for copy in original.copies):
-        return False
-    # One worker that is read under two names has its copy twice.
-    return len({copy.uid for copy in original.copies}) >= len(workers)
+def _tallies(
+    causes: Iterable[tuple[BriefWorkload, PendingCause | None]], sign: int
+) -> list[_QueueTally]:
+    sizes = Counter(
+        (row.cluster_queue, row.namespace, row.local_queue, cause.cause, cause.is_blocked)
+        for row, cause in causes
+        if cause
+    )
+    return [(key[0], CauseTally(*key[1:], sign * size)) for key, size in sizes.items()]

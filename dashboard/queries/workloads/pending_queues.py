@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import count, groupby
 from math import inf
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from django.db import models
 from django.db.models import Case, Expression, F, OrderBy, Q, QuerySet, Value, When
@@ -32,6 +32,25 @@ _MAX_NAMED = 500  # For more queues than this, it is quicker to read all than to
 _POSITION = "position"
 Rows = QuerySet[Any]
 Cursor = Sequence[str | None] | None  # The sort values of the last row of the previous page.
+
+
+class _HasCause(Protocol):
+    """Names the columns by which a workload's stored cause is found."""
+
+    @property
+    def cluster_id(self) -> int: ...
+    @property
+    def scheduler(self) -> str: ...
+    @property
+    def cluster_queue(self) -> str: ...
+    @property
+    def state(self) -> str: ...
+    @property
+    def scheduling_hash(self) -> int: ...
+    @property
+    def sort_key(self) -> str: ...
+
+    pending_cause: PendingCause | None
 
 
 class OrderedWorkloads(NamedTuple):
@@ -138,10 +157,21 @@ def attach_causes_and_positions(workloads: Iterable[Workload], *, local_too: boo
     _set_causes_and_positions(waiting, records, ordered, local_queues)
 
 
-def attach_causes(workloads: Iterable[Workload]) -> None:
+def attach_causes(workloads: Iterable[_HasCause]) -> None:
     """Set each workload's `pending_cause`, without reading the order of its queue."""
     waiting = [workload for workload in workloads if workload.state in UNSTARTED_STATES]
-    _set_causes_and_positions(waiting, _read_records(map(_pending_queue_key, waiting)), {}, {})
+    _set_causes(waiting, _read_records(map(_pending_queue_key, waiting)))
+
+
+def _set_causes(workloads: Iterable[_HasCause], records: _Records) -> None:
+    no_record = PendingQueueRecord()
+    for workload in workloads:
+        record = records.get(_pending_queue_key(workload), no_record)
+        is_head = workload.sort_key == record.order.head != ""
+        has_cause = is_head or workload.scheduling_hash in record.causes_by_hash
+        # An inactive workload waits only if the last poll gave it a cause.
+        if has_cause or workload.state != WorkloadState.INACTIVE:
+            workload.pending_cause = record.cause_for(workload.scheduling_hash, workload.sort_key)
 
 
 def _set_causes_and_positions(
@@ -149,13 +179,8 @@ def _set_causes_and_positions(
 ) -> None:
     """Set causes and positions. Positions in local queues are counted only with `local_queues`."""
     by_pk = {workload.pk: workload for workload in workloads}
+    _set_causes(workloads, records)
     for workload in workloads:
-        record = records.get(_pending_queue_key(workload), PendingQueueRecord())
-        is_head = workload.sort_key == record.order.head != ""
-        has_cause = is_head or workload.scheduling_hash in record.causes_by_hash
-        # An inactive workload waits only if the last poll gave it a cause.
-        if has_cause or workload.state != WorkloadState.INACTIVE:
-            workload.pending_cause = record.cause_for(workload.scheduling_hash, workload.sort_key)
         if reported := _reported_position(workload):
             workload.position, workload.local_position = reported
     for key, (pks, scheduling_hashes) in ordered.items():
@@ -177,7 +202,7 @@ def _reported_position(workload: Workload) -> ReportedPosition | None:
     return workload.cluster.positions.get(workload.name) if is_pending else None
 
 
-def _pending_queue_key(workload: Workload) -> PendingQueueKey:
+def _pending_queue_key(workload: _HasCause) -> PendingQueueKey:
     return workload.cluster_id, workload.scheduler, workload.cluster_queue
 
 

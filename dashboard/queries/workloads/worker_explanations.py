@@ -11,6 +11,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.workloads import explanations
 from dashboard.queries.workloads.estimates import NoEstimate
 from dashboard.queries.workloads.explanations import Explanation
+from dashboard.schedulers.stalls import STALLED
 
 _DEPENDS_ON_OTHERS = NoEstimate("cause-unknown", "Another worker cluster may take it.")
 
@@ -23,7 +24,15 @@ def explain_with_workers(access: Access, workload: Workload) -> Explanation | No
         return own
     copy = workload.explained_by
     of_copy = explanations.explain(access, copy) if copy else None
-    explanation = _on_worker(workload, copy, of_copy) if copy and of_copy else own
+    explanation = own
+    if copy and of_copy:
+        explanation = _on_worker(workload, copy, of_copy)
+        # A worker may admit the copy, but only the manager's controller creates the job there.
+        if stalls := [
+            obstacle for obstacle in own.obstacles if obstacle.cause.label == STALLED.label
+        ]:
+            obstacles = [*explanation.obstacles, *stalls]
+            explanation = replace(explanation, obstacles=obstacles, start=own.start)
     first, *rest = explanation.obstacles
     if warning := disconnection_warning(workload):
         first = _reworded(first, f"{first.text} {warning}")

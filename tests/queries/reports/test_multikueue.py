@@ -1,14 +1,24 @@
 """Reports and metrics count a MultiKueue job once. In the recording, 8 GPUs are in use."""
 
+import json
 from collections import Counter
 
 import pytest
+from django.core.management import call_command
 from prometheus_client.parser import text_string_to_metric_families
 
 from dashboard.collect.history.retention import tidy
-from dashboard.models import Cluster, UsageDay
+from dashboard.models import Cluster, UsageDay, Workload
 from tests.support import builders as b
-from tests.support.multikueue import later, load_as, load_both, of_kind, recorded
+from tests.support.multikueue import (
+    later,
+    load_as,
+    load_both,
+    manager_of_two,
+    of_kind,
+    recorded,
+    without,
+)
 from tests.support.people import signed_in
 
 pytestmark = pytest.mark.also_on_postgresql
@@ -90,3 +100,56 @@ def test_a_sum_of_metrics_over_clusters_counts_each_waiting_job_once(client, set
     waiting = {key[1:]: total for key, total in sums.items() if key[0] == "waiting_workloads"}
     assert waiting == {("hub", "true"): 1, ("hub", "false"): 1}
     assert sums["queue_dispatches", "hub", None] == sums["worker_connected", "hub", None] == 1
+
+
+def test_each_job_counts_once_after_its_workloads_have_expired(admin, settings):
+    load_both()
+    load_both(3600)
+    for cluster, name in (("hub", "manager"), ("east", "worker")):
+        load_as(cluster, without(recorded(name), "Workload"), 3601)
+        load_as(cluster, without(recorded(name), "Workload"), 3 * 3600)
+    settings.DETAIL_DAYS = 0
+    for cluster in Cluster.objects.all():
+        tidy(cluster)
+    since_before = {"from": later(-3600).isoformat()}
+
+    assert not Workload.objects.exists()
+    assert gpu_hours(admin, 3)["hub"] == 0
+    outcomes = report(admin, "outcomes", 3, **since_before).json()["totals"]
+    assert [row["cluster"] for row in outcomes] == ["hub"]
+
+    call_command("forget", "east")
+
+    assert gpu_hours(admin, 3)["hub"] == pytest.approx(8, abs=0.01)
+
+
+def test_a_worker_that_is_read_under_one_name_after_another_counts_once(admin):
+    for hour in range(3):
+        load_as("hub", recorded("manager"), hour * 3600)
+    for name, hour in (("east", 0), ("east", 1), ("renamed", 1), ("renamed", 2)):
+        load_as(name, recorded("worker"), hour * 3600)
+
+    assert gpu_hours(admin, 2) == {"east": 8, "renamed": 8, "hub": 0}
+
+
+def test_a_copy_that_lost_its_job_to_an_unread_worker_is_not_taken_for_that_worker(admin):
+    """Both workers admit `runs`. The manager chooses the other one, and deletes this copy."""
+    manager = json.dumps(manager_of_two())
+    manager = json.loads(manager.replace('"clusterName": "worker1"', '"clusterName": "worker2"'))
+    finished = b.condition("Finished", True, "Succeeded", at=f"{later(3600):%FT%TZ}")
+    load_as("hub", manager)
+    load_as("east", recorded("worker"))
+    of_kind(manager, "Workload")[0]["status"]["conditions"].append(finished)
+    load_as("hub", manager, 3600)
+    for seconds in (1, 3600):
+        load_as("east", without(recorded("worker"), "Workload"), seconds)
+
+    assert gpu_hours(admin)["hub"] == 8
+
+
+def test_a_worker_of_which_one_namespace_is_read_leaves_the_use_on_the_manager(admin):
+    load_both()
+    load_both(3600)
+    Cluster.objects.filter(name="east").update(namespace="fed")
+
+    assert gpu_hours(admin, cluster="hub") == {"hub": 8}

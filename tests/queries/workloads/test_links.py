@@ -14,6 +14,7 @@ from tests.support.fit import ask
 from tests.support.multikueue import detail, jobs, load_as, load_both, of_kind, recorded
 from tests.support.pages import text
 from tests.support.people import signed_in
+from tests.support.stalls import KUEUE, running
 
 pytestmark = pytest.mark.also_on_postgresql
 
@@ -339,3 +340,17 @@ def test_links_cost_no_query_for_each_row(admin, django_assert_max_num_queries):
         listed = rows(admin, "workloads")
 
     assert [len(row["copies"]) for row in listed] == [1] * 33
+
+
+def test_a_stall_of_the_manager_stays_beside_the_workers_cause(admin):
+    manager = mk.without(recorded("manager"), "Deployment")
+    down = running(KUEUE, available=0)
+    down["status"]["conditions"][0]["lastTransitionTime"] = f"{mk.later(0):%FT%TZ}"
+    load_as("hub", [*manager, down])
+    load_as("east", recorded("worker"))
+
+    waits = detail(admin, "waits")
+
+    obstacles = [obstacle["cause"] for obstacle in waits["explanation"]["obstacles"]]
+    assert obstacles == ["quota-exhausted", "scheduler-stalled"]
+    assert waits["no_estimate"]["reason"] == "stalled"
