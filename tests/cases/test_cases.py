@@ -56,6 +56,11 @@ def findings(client, check):
     return sorted({row["rule"] for row in found if check["findings"] in ("*", row["name"])})
 
 
+def stalls(client, check):
+    clusters = (row for row in rows(client, "clusters") if check["stalls"] in ("*", row["name"]))
+    return sorted(stall["reason"] for cluster in clusters for stall in cluster["stalls"])
+
+
 def field_of(answer, check):
     for name, resource in re.findall(r"(\w+)(?:\[(.+?)\])?", check["field"]):
         answer = answer[name]
@@ -86,7 +91,7 @@ def meets(found, want):
 def test_a_case_is_answered_as_expected(admin, folder, at, check):
     for dump in sorted(set(folder.glob("*.json")) - {folder / "expect.json"}):
         load_bytes(dump.read_bytes(), dump.stem, datetime.fromisoformat(at))
-    questions = workload, attention, queue, fit, findings
+    questions = workload, attention, queue, fit, findings, stalls
     (question,) = (question for question in questions if question.__name__ in check)
 
     found = question(admin, check)
