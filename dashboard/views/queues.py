@@ -24,6 +24,7 @@ from dashboard.queries.filters import ChangeFilters
 from dashboard.queries.history.changes import attach_actions, change_feed, recent_changes
 from dashboard.queries.queues import cascade, first_workloads, overview, quotas
 from dashboard.queries.routes import object_url, route_filter
+from dashboard.queries.stalls import visible_stalls
 from dashboard.queries.times import BadParameters
 from dashboard.queries.workloads import attention
 from dashboard.schedulers.base import Table
@@ -143,7 +144,9 @@ def cluster_list(request: HttpRequest, access: Access) -> HttpResponse:
             schedulers.append((summary, bar, open_findings))
         row = {"cluster": cluster, "parts": schedulers, "sees_all": access.sees_all(cluster)}
         health = {"error": access.poll_error(cluster), "warnings": access.poll_warnings(cluster)}
-        rows.append(row | health)
+        stalls = visible_stalls(access, cluster)
+        is_stalled = any(shown.stall.is_certain for shown in stalls)
+        rows.append(row | health | {"stalls": stalls, "is_stalled": is_stalled})
     # Each row shows its own cluster's health, so the header needs the clusters only for the past.
     header_clusters = clusters if past.shown() else []
     return base.render_page(request, "clusters.html", header_clusters, {"rows": rows})

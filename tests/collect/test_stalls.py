@@ -134,7 +134,14 @@ def test_an_unready_job_is_evicted_by_the_timeout_that_applies_to_it(admin):
 def test_a_member_learns_only_the_number_of_other_teams_unready_jobs(admin, member):
     load(*QUEUES, BLOCKS, FITS, STUCK, admitted("mine", namespace="ours"))
     workload = details(admin, "fits")["url"]
-    paths = "/", "/findings/", "/workloads/", workload, workload.replace("/api/v1", "")
+    paths = (
+        "/",
+        "/clusters/",
+        "/findings/",
+        "/workloads/",
+        workload,
+        workload.replace("/api/v1", ""),
+    )
 
     for path in (*paths, "/api/v1/clusters/", "/api/v1/findings/"):
         assert "secret-stuck" in admin.get(path).text
@@ -144,6 +151,15 @@ def test_a_member_learns_only_the_number_of_other_teams_unready_jobs(admin, memb
         assert "1 other job" in shown
     assert "secret" not in str(fit(member, 1))
     assert details(member, "mine")["url"] in member.get("/api/v1/findings/").text
+
+
+def test_the_list_of_clusters_marks_a_stalled_one(admin):
+    load(*QUEUES, running(KUEUE, available=0))
+    load(*QUEUES, running(KUEUE), cluster="other")
+
+    page = admin.get("/clusters/").text
+
+    assert page.count("Stalled") == page.count("prod: Kueue is down") == 1
 
 
 def test_a_preview_promises_no_start_unless_the_change_ends_the_stall(admin):

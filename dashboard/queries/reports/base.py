@@ -1,5 +1,6 @@
 """Defines what all reports share: their parameters, and how much of their period is known."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
@@ -9,20 +10,23 @@ from typing import Any, Generic, TypeVar
 from zoneinfo import ZoneInfo
 
 from django import forms
-from django.db.models import QuerySet
+from django.db.models import Min, Q, QuerySet
 from django.utils import timezone
 from msgspec import json
 
+from dashboard.domain.dispatch import MAX_CLOCK_DIFFERENCE
 from dashboard.domain.history.series import (
+    MICRO,
     QUARTER_HOUR,
     ObservedTime,
     from_epoch,
+    micros,
     round_down,
     round_up,
     to_epoch,
 )
 from dashboard.domain.history.usage import UsageScope
-from dashboard.models import Cluster, Retention, UsageDimension
+from dashboard.models import Cluster, Retention, UsageDimension, Wait
 from dashboard.models.history_records import observed_clock
 from dashboard.queries.access import Access
 from dashboard.queries.filters import choice_options
@@ -228,24 +232,35 @@ class ReportPeriod:
 
     @cached_property
     def visible_dimensions(self) -> dict[int, tuple[str, UsageScope]]:
-        """Return the dimensions whose waits and endings count, which no other cluster's repeat."""
-        visible = {pk: pair for pk, pair in self.dimensions.items() if self.sees(pair[1])}
+        return {pk: pair for pk, pair in self.dimensions.items() if self.sees(pair[1])}
+
+    def counted_on_managers(self, time_column: str) -> Q:
+        """Select the waits or endings of copies that a manager's part of the report has too."""
+        condition = Q(pk__in=[])
+        for (first, last), dimension_ids in self._dimensions_of_copies.items():
+            condition |= Q(dimension__in=dimension_ids, **{f"{time_column}__range": (first, last)})
+        return condition
+
+    @cached_property
+    def _dimensions_of_copies(self) -> dict[tuple[int, int], list[int]]:
+        """Group the dimensions of copies by the span for which their manager has its own rows."""
         if self.is_alone:
-            return visible
-        origins = {scope.origin for _, scope in visible.values() if scope.origin}
-        managers = {name: self.access.links.managers_of(self.cluster, name) for name in origins}
-        counted = {
-            pk: (scheduler, scope)
-            for pk, (scheduler, scope) in visible.items()
-            if not any(
-                manager.namespace in ("", scope.namespace)
-                and self.access.sees(manager, scope.namespace)
-                for manager in managers.get(scope.origin, ())
-            )
-        }
-        if len(counted) < len(visible):
+            return {}
+        by_manager: defaultdict[Cluster, list[int]] = defaultdict(list)
+        for pk, (_, scope) in self.visible_dimensions.items():
+            if not scope.origin:
+                continue
+            for manager in self.access.links.managers_of(self.cluster, scope.origin):
+                is_read = manager.namespace in ("", scope.namespace)
+                if is_read and self.access.sees(manager, scope.namespace):
+                    by_manager[manager].append(pk)
+        if by_manager:
             self.notes.append("Jobs that a manager has dispatched here count on that manager.")
-        return counted
+        by_span: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+        for manager, dimension_ids in by_manager.items():
+            if span := _span_of_waits(manager):
+                by_span[span] += dimension_ids
+        return by_span
 
     def sees(self, scope: UsageScope) -> bool:
         """Tell whether the user sees this usage.
@@ -296,3 +311,16 @@ class Report(Generic[Row]):
         is_named = any(getattr(row, "group", "") for row in self.rows)
         if question.grouping == Grouping.LABEL and self.rows and not is_named:
             self.period.notes.append(f"No namespace in it had the label {question.label}.")
+
+
+def _span_of_waits(manager: Cluster) -> tuple[int, int] | None:
+    """Return from when until when a manager has its jobs' waits and endings, in microseconds.
+
+    Its first poll also finds the earlier ones of the workloads that still exist."""
+    if not (manager.first_polled_at and manager.polled_at):
+        return None
+    dimensions = UsageDimension.objects.filter(cluster=manager).values("pk")
+    first_wait = Wait.objects.filter(dimension__in=dimensions).aggregate(end=Min("until"))["end"]
+    first_poll = micros(manager.first_polled_at)
+    margin = int(MAX_CLOCK_DIFFERENCE.total_seconds()) * MICRO
+    return min(first_poll, first_wait or first_poll) - margin, micros(manager.polled_at)

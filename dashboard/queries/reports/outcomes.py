@@ -80,6 +80,7 @@ def outcome_report(period: ReportPeriod) -> Report[OutcomeRow]:
 
     start, end = period.kept_start * MICRO, period.end * MICRO
     endings = Ending.objects.filter(dimension__in=period.dimension_rows, at__gte=start, at__lt=end)
+    endings = endings.exclude(period.counted_on_managers("at"))
     counted = endings.filter(Ending.are_evictions(False)).values_list("dimension", "reason")
     for dimension_id, outcome, size in counted.annotate(size=Count("*")):
         for row in rows_of(dimension_id):

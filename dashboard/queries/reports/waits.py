@@ -85,7 +85,7 @@ def _add_ended(period: ReportPeriod, by_group: defaultdict[WaitGroup, _Waits]) -
         dimension__in=period.dimension_rows,
         until__gte=period.kept_start * MICRO,
         until__lt=period.end * MICRO,
-    )
+    ).exclude(period.counted_on_managers("until"))
     seconds = F("until") / MICRO - F("since") / MICRO
     alike: defaultdict[tuple[int, int, bool, int, bool], list[int]] = defaultdict(list)
     grouped_by = "dimension", "priority", "has_gpus", "size", "has_started"
@@ -117,7 +117,8 @@ def _open_waits(
     def size_of(resources: str) -> SizeClass:
         return SizeClass.of(json.decode(resources, type=WorkloadResources))
 
-    for wait in Wait.objects.filter(in_force_during(cluster.pk, last, last)):
+    ended_later = Wait.objects.filter(in_force_during(cluster.pk, last, last))
+    for wait in ended_later.exclude(period.counted_on_managers("until")):
         if wait.dimension_id in period.visible_dimensions:
             scheduler, scope = period.dimensions[wait.dimension_id]
             then = resolver(scheduler).scope(*scope[1:4])

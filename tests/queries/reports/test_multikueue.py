@@ -153,3 +153,15 @@ def test_a_worker_of_which_one_namespace_is_read_leaves_the_use_on_the_manager(a
     Cluster.objects.filter(name="east").update(namespace="fed")
 
     assert gpu_hours(admin, cluster="hub") == {"hub": 8}
+
+
+def test_a_job_that_ends_after_the_managers_last_dump_counts_on_the_worker(admin):
+    load_both()
+    worker = recorded("worker")
+    finished = b.condition("Finished", True, "Succeeded", at=f"{later(60):%FT%TZ}")
+    of_kind(worker, "Workload")[0]["status"]["conditions"].append(finished)
+    load_as("east", worker, 3600)
+
+    totals = report(admin, "outcomes").json()["totals"]
+
+    assert {row["cluster"]: row["outcomes"] for row in totals} == {"east": {"succeeded": 1}}
