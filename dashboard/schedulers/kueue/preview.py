@@ -240,7 +240,7 @@ class _TreePreview:
         """Yield what is uncertain about evictions. `stopped` has the uids that lose quota."""
         for workload in self._workloads:
             info = workload.info
-            if info.is_stopping:
+            if info.is_stopping and not workload.is_stuck:
                 yield UNDER_WAY
             elif info.uid not in stopped:
                 continue

@@ -64,6 +64,10 @@ class SimulatedWorkload:
         pending_reason = pending_reason_in_force(self.group.scheduling_status, setup)
         self.is_queueable = pending_reason in ("", PendingReason.DRAINED)
         self.is_evicted = info.is_stopping  # It still holds its quota.
+        # It was evicted long ago, and is taken never to free that quota.
+        self.is_stuck = info.is_stopping and any(
+            info.group in stall.holders for stall in setup.stalls
+        )
         self.eviction = "", ""  # The reason, and the uid of its preemptor.
         self.is_new = False  # Kueue has not tried it since it came, or since its queue was resumed.
         self.is_edited = False  # Kueue has not tried it since it was edited.
@@ -421,7 +425,7 @@ class SimulatedTree:
         self._admitted[uid] = AdmittedWorkload(uid, queue, workload.priority, *times, *held)
         self.snapshot.add_workload(self._admitted[uid])
         workload.is_new = workload.is_edited = False
-        if workload.is_evicted:
+        if workload.is_evicted and not workload.is_stuck:
             self._stopping[uid] = workload
 
     def _admit(self, uid: str, queue: ClusterQueueSnapshot, assignment: Assignment) -> None:

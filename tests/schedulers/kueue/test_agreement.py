@@ -37,7 +37,7 @@ from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.submissions import Submission
 from tests.support import builders as b
 from tests.support.acting import preview
-from tests.support.dumps import load, minute
+from tests.support.dumps import load, minute, stamp
 from tests.support.fit import ask
 from tests.support.waiting import asks, column, detail, holds, one_queue, told, with_spec
 
@@ -314,7 +314,7 @@ def workload_with_pod_sets(*cores, priority):
     return with_spec(asks("job", 1, priority=priority), podSets=pod_sets)
 
 
-STOPPING = [b.condition("Evicted", reason="Preempted")]
+STOPPING = [b.condition("Evicted", reason="Preempted", at=stamp(-1))]
 
 
 @pytest.mark.parametrize(

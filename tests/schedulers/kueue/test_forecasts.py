@@ -9,7 +9,7 @@ from dashboard.domain.queues import Level
 from dashboard.models import Workload
 from dashboard.schedulers.kueue import preview
 from tests.support import builders as b
-from tests.support.dumps import load, queue
+from tests.support.dumps import load, queue, stamp
 from tests.support.forecasts import simulate
 from tests.support.waiting import asks, created, holds, one_queue, told, with_spec, with_status
 
@@ -353,7 +353,7 @@ def test_quota_does_not_help_those_that_something_else_holds_back():
 
 
 def test_a_preemption_that_is_under_way_is_counted_in_but_not_as_an_eviction():
-    evicted = [b.condition("Evicted", reason="Preempted")]
+    evicted = [b.condition("Evicted", reason="Preempted", at=stamp(-1))]
     waits = told("Pending the preemption of 1 workload(s)")
     load(
         *one_queue(b.quota(2), **PREEMPTS),

@@ -6,6 +6,7 @@ import pytest
 from django.core.management import call_command
 
 from tests.support import builders as b
+from tests.support.acting import preview
 from tests.support.dumps import as_list, load, minute, rows, stamp
 from tests.support.fit import fit, kueue_release
 from tests.support.waiting import asks, detail, holds, one_queue, told, with_status
@@ -153,3 +154,13 @@ def test_only_a_refused_zero_shows_that_zeros_are_refused(viewer, gpus, outcome)
     load(*one_queue(b.quota(1)), with_status(tried, resourceRequests=totals))
 
     assert fit(viewer, None, requests={"cpu": "1", b.GPU: "0"})["outcome"] == outcome
+
+
+@pytest.mark.parametrize(("evicted_at", "starts"), [(-1, 1), (-60, 0)])
+def test_a_preview_frees_the_quota_of_an_eviction_unless_that_is_stuck(admin, evicted_at, starts):
+    paused = b.cluster_queue("cq", b.quota(0), cohort="all", stop="Hold")
+    load(*COHORT[:2], paused, *COHORT[3:], evicted(6, evicted_at), asks("w", 3))
+
+    resumed = preview(admin, "/api/v1/cluster-queues/prod/kueue/cq/", "resume")
+
+    assert len(resumed["starts"]) == starts
