@@ -12,7 +12,7 @@ from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import PodResources
 from dashboard.kube.kinds import LIMIT_RANGE, RUNTIME_CLASS
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.pods import Amounts, total_requests
+from dashboard.schedulers.pods import Amounts, total_limits, total_requests
 from dashboard.schedulers.wire import Metadata, Quantity, Wire, amounts_as_text
 
 
@@ -22,6 +22,7 @@ class _LimitRangeItem(Wire, frozen=True):
     min: dict[str, Quantity] = {}
     default: dict[str, Quantity] = {}
     default_request: dict[str, Quantity] = {}
+    max_limit_request_ratio: dict[str, Quantity] = {}
 
 
 class _LimitRangeSpec(Wire, frozen=True):
@@ -39,6 +40,8 @@ def parse_limit_range(raw: bytes | Raw) -> SupportRecord:
     for item in limit_range.spec.limits or ():
         fields = {"max": item.max, "min": item.min, "default": item.default}
         fields["default_request"] = item.default_request
+        if item.max_limit_request_ratio:
+            fields["max_ratio"] = item.max_limit_request_ratio
         limits.append(
             {"type": item.type} | {name: amounts_as_text(fields[name]) for name in fields}
         )
@@ -67,6 +70,7 @@ class _Limits(NamedTuple):
     min: Amounts
     default: Amounts
     default_request: Amounts
+    max_ratio: Amounts
 
 
 class NamespaceLimits:
@@ -95,7 +99,27 @@ class NamespaceLimits:
         return replace(pod, containers=tuple(containers), overhead=overhead)
 
     def violation(self, pod: PodResources) -> str:
-        """Say which bound a pod with its defaults breaks, or return an empty string."""
+        """Say which bound Kueue finds a pod with its defaults to break, or return ""."""
+        totals = total_requests(pod).items()
+        return self._container_violation(pod) or _out_of_bounds("a pod", totals, self._pod)
+
+    def refusal(self, pod: PodResources) -> str:
+        """Say why the API server would not create a pod with its defaults, or return "".
+
+        Unlike Kueue, it leaves the overhead out, and also checks ratios and the pod's limits."""
+        requests, limits = total_requests(replace(pod, overhead={})), total_limits(pod)
+        faults = [
+            self._container_violation(pod),
+            _out_of_bounds("a pod", [*requests.items(), *limits.items()], self._pod),
+            _unset_or_out_of_ratio("a pod", requests, limits, self._pod),
+            *(
+                _unset_or_out_of_ratio("a container", own.requests, own.limits, self._container)
+                for own in pod.containers
+            ),
+        ]
+        return next(filter(None, faults), "")
+
+    def _container_violation(self, pod: PodResources) -> str:
         for container in pod.containers:
             for name, request in container.requests.items():
                 if request > (limit := container.limits.get(name, request)):
@@ -104,12 +128,12 @@ class NamespaceLimits:
             written = [*container.requests.items(), *container.limits.items()]
             if fault := _out_of_bounds("a container", written, self._container):
                 return fault
-        return _out_of_bounds("a pod", total_requests(pod).items(), self._pod)
+        return ""
 
 
 def _summary(limit_ranges: Sequence[SupportRecord], limit_type: str) -> _Limits:
     """Keep the narrowest bounds, and the first default of each resource."""
-    summary = _Limits({}, {}, {}, {})
+    summary = _Limits({}, {}, {}, {}, {})
     items = (item for limit_range in limit_ranges for item in limit_range.facts["limits"])
     for item in (item for item in items if item["type"] == limit_type):
         highest, lowest = _decimals(item["max"]), _decimals(item["min"])
@@ -117,6 +141,8 @@ def _summary(limit_ranges: Sequence[SupportRecord], limit_type: str) -> _Limits:
             summary.max[name] = min(amount, summary.max.get(name, amount))
         for name, amount in lowest.items():
             summary.min[name] = max(amount, summary.min.get(name, amount))
+        for name, ratio in _decimals(item.get("max_ratio", {})).items():
+            summary.max_ratio[name] = min(ratio, summary.max_ratio.get(name, ratio))
         # The API server fills these in when a LimitRange is made, but a manifest lacks them.
         default = highest | _decimals(item["default"])
         for name, amount in default.items():
@@ -135,6 +161,21 @@ def _out_of_bounds(who: str, amounts: Iterable[tuple[str, Decimal]], limits: _Li
         else:
             continue
         return f"{who} asks for {format_amount(name, amount)}, and the LimitRange allows {bound}"
+    return ""
+
+
+def _unset_or_out_of_ratio(who: str, requests: Amounts, limits: Amounts, bounds: _Limits) -> str:
+    if unset := sorted(bounds.min.keys() - requests.keys()):
+        return f"the LimitRange has a minimum of {unset[0]}, so {who} must request that"
+    if unset := sorted(bounds.max.keys() - limits.keys()):
+        return f"the LimitRange has a maximum of {unset[0]}, so {who} must have a limit for that"
+    for name, ratio in bounds.max_ratio.items():
+        request, limit = requests.get(name), limits.get(name)
+        if not (request and limit) or limit > request * ratio:
+            needed = (
+                f"a request for {name}, and a limit of at most {ratio.normalize():f} times that"
+            )
+            return f"by the LimitRange, {who} must have {needed}"
     return ""
 
 

@@ -2,6 +2,8 @@
 
 from decimal import Decimal
 
+from msgspec.structs import replace
+
 from dashboard.domain.placement import Placement, Requirement, Toleration
 from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.workloads import ContainerResources, PodResources
@@ -105,6 +107,12 @@ def total_requests(pod: PodResources) -> Amounts:
         if name in ("cpu", "memory") or name.startswith("hugepages-"):
             peak[name] = amount
     return add_up([peak, pod.overhead])
+
+
+def total_limits(pod: PodResources) -> Amounts:
+    """Add up the limits in the same way, without the overhead."""
+    containers = tuple(replace(container, requests={}) for container in pod.containers)
+    return total_requests(PodResources(containers, replace(pod.pod_level, requests={})))
 
 
 def placement_of(pod: PodSpec) -> Placement:

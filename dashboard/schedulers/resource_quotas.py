@@ -7,12 +7,11 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from msgspec import Raw, json
-from msgspec.structs import replace
 
 from dashboard.domain.quantity import ZERO, format_number
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import PodResources
-from dashboard.schedulers.pods import Amounts, total_requests
+from dashboard.schedulers.pods import Amounts, total_limits, total_requests
 from dashboard.schedulers.wire import Metadata, Quantity, Wire, amounts_as_text, parse_amounts
 
 _COMPUTE = ("cpu", "memory")
@@ -162,9 +161,7 @@ def _usage(pod: PodResources) -> Amounts:
         usage[f"requests.{resource}"] = amount
         if "/" not in resource:  # An extended resource counts only under its prefix.
             usage[resource] = amount
-    containers = tuple(replace(container, requests={}) for container in pod.containers)
-    pod_level = replace(pod.pod_level, requests={})
-    limits = total_requests(PodResources(containers, pod_level))
+    limits = total_limits(pod)
     for resource in limits.keys() & {*_COMPUTE, "ephemeral-storage"}:
         usage[f"limits.{resource}"] = limits[resource] + pod.overhead.get(resource, ZERO)
     return usage

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from dashboard.domain.workloads import PodResources, PodSet
-from dashboard.kube.kinds import PRIORITY_CLASS, RESOURCE_QUOTA
+from dashboard.kube.kinds import PRIORITY_CLASS, RESOURCE_QUOTA, RUNTIME_CLASS
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.limit_ranges import NamespaceLimits
 from dashboard.schedulers.manifests.templates import PodSetTemplate, make_pod_set
@@ -89,13 +89,22 @@ class PodAdmission(NamedTuple):
     room: QuotaRoom
 
 
+def _lacks_runtime_class(cluster_state: ClusterState, name: str) -> bool:
+    if not name or name in cluster_state.support.get(RUNTIME_CLASS.name, {}):
+        return False
+    return not cluster_state.may_hide(RUNTIME_CLASS, name)
+
+
 def admit_pods(cluster_state: ClusterState, namespace: str, job: Submission) -> PodAdmission:
     limits, priorities = NamespaceLimits(cluster_state, namespace), pod_priorities(cluster_state)
     created, refusals = [], []
     for pods in (pods for pods in job.pods if pods.size):
         pod, name = limits.with_defaults(pods.pod, limits_first=True), pods.priority_class
-        if violation := limits.violation(pod):
+        if violation := limits.refusal(pod):
             refusals.append(f"Kubernetes would refuse its pods: {violation}.")
+        if _lacks_runtime_class(cluster_state, pod.runtime_class):
+            missing = f"there is no RuntimeClass {pod.runtime_class}"
+            refusals.append(f"Kubernetes would refuse its pods: {missing}.")
         is_missing = priorities and name and name not in priorities.by_class
         if is_missing and not cluster_state.may_hide(PRIORITY_CLASS, name):
             refusals.append(f"Kubernetes would refuse its pods: there is no PriorityClass {name}.")

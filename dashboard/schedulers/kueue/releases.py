@@ -165,6 +165,11 @@ TRANSFORMS_EXCLUDED = Behavior("transform a resource that is excluded", since(0,
 LIMIT_BEFORE_DEFAULT = Behavior(
     "take a missing request from the container's limit before a LimitRange's default", since(0, 20)
 )
+STATEFUL_SET_FROM_TEMPLATE = Behavior(
+    "make a StatefulSet's workload from its template, and not from its first pod",
+    _backported(15, 6),
+    since(0, 16, 2),
+)
 QUOTA_CHECK_STRATEGY = Behavior(
     "follow `quotaCheckStrategy`",
     since(0, 18),

@@ -8,6 +8,7 @@ from dashboard.domain.pending_queues import new_workload_key
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import Setup
 from dashboard.domain.workloads import (
+    PodResources,
     PodSet,
     SchedulingStatus,
     WorkloadGroup,
@@ -48,8 +49,11 @@ def read_job(manifest: JobManifest, cluster_state: ClusterState) -> Submission:
         doubts.append(releases.DEFAULT_PRIORITY_CLASS.assumption(setup))
     if queue_named_by(manifest).is_default:
         doubts.append(releases.DEFAULT_LOCAL_QUEUE.assumption(setup))
+    pod_sets = tuple(_pod_set(role, fewest) for role in counted.templates)
+    if _is_made_from_pods(manifest, setup):
+        pod_sets = tuple(map(_with_limits_as_requests, pod_sets))
     return Submission(
-        tuple(_pod_set(role, fewest) for role in counted.templates),
+        pod_sets,
         new_pods(created.templates, created.copies),
         created.copies,
         min_pods=1 if manifest.group == "batch" else None,  # A Job gets on with the pods it has.
@@ -58,6 +62,24 @@ def read_job(manifest: JobManifest, cluster_state: ClusterState) -> Submission:
         refusal=_refusal(manifest, setup),
         assumptions=[*counted.assumptions, *filter(None, doubts)],
     )
+
+
+def _is_made_from_pods(manifest: JobManifest, setup: Setup) -> bool:
+    """Tell whether Kueue makes the Workload from pods that exist, and not from a template."""
+    if manifest.kind == "StatefulSet":
+        # Where the release is unknown, this reading refuses no job that Kubernetes would take.
+        return not releases.STATEFUL_SET_FROM_TEMPLATE.applies(setup)
+    return manifest.kind in ("Pod", "Deployment")
+
+
+def _with_limits_as_requests(pod_set: PodSet) -> PodSet:
+    """Fill in missing requests as the API server does, before any default of a LimitRange."""
+    pod = pod_set.pod or PodResources()
+    containers = tuple(
+        replace(container, requests=container.limits | container.requests)
+        for container in pod.containers
+    )
+    return replace(pod_set, pod=replace(pod, containers=containers))
 
 
 def _number(text: str) -> int | None:

@@ -199,6 +199,74 @@ def test_a_default_limit_meets_a_quota_that_requires_one(member):
     assert check(member, batch_job(template(2), count=3))["pods_ever"] == 2
 
 
+def containers(*amounts, **more):
+    """Build a template whose containers each have a request and a limit of cpu, or None."""
+    resources = [
+        {"requests": {"cpu": request} if request else {}, "limits": {"cpu": limit} if limit else {}}
+        for request, limit in amounts
+    ]
+    return {"spec": {"containers": [{"resources": own} for own in resources], **more}}
+
+
+KATA = {
+    "apiVersion": "node.k8s.io/v1",
+    "kind": "RuntimeClass",
+    "metadata": {"name": "kata"},
+    "overhead": {"podFixed": {"cpu": "1"}},
+}
+POD_MAX, POD_MIN = {"type": "Pod", "max": {"cpu": "4"}}, {"type": "Pod", "min": {"cpu": "2"}}
+RATIO = {"type": "Container", "maxLimitRequestRatio": {"cpu": "2"}}
+
+
+@pytest.mark.parametrize(
+    ("limit", "pods", "refusal"),
+    [
+        (POD_MAX, containers(("1", None)), "must have a limit"),
+        (POD_MAX, containers(("1", "3"), ("1", "2")), "allows at most 4"),
+        (POD_MAX, containers(("1", "3"), ("1", None)), ""),
+        (POD_MAX, containers(("1", "4"), runtimeClassName="kata"), ""),
+        (POD_MIN, containers((None, None)), "must request"),
+        (POD_MIN, containers(("1", None), runtimeClassName="kata"), "no less than 2"),
+        (POD_MIN, containers(("1", "1"), ("1", None)), "no less than 2"),
+        (POD_MIN, containers(("1", None), ("1", None)), ""),
+        (RATIO, containers(("1", None)), "at most 2 times"),
+        (RATIO, containers(("0", "1")), "at most 2 times"),
+        (RATIO, containers(("1", "3")), "at most 2 times"),
+        (RATIO, containers(("1", "2")), ""),
+        (RATIO, containers(("1", "2"), runtimeClassName="kate"), "no RuntimeClass kate"),
+    ],
+)
+def test_a_job_that_kueue_admits_never_starts_if_its_pods_are_refused(member, limit, pods, refusal):
+    """The verdicts are those of kube-apiserver 1.34."""
+    load(*one_queue(b.quota(99)), KATA, in_namespace("LimitRange", limits=[limit]))
+
+    answer = check(member, batch_job(pods))
+
+    assert answer["outcome"] == ("never" if refusal else "starts")
+    assert refusal in answer["text"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "release", "outcome"),
+    [
+        ("Job", "v0.19.2", "never"),
+        ("Pod", "v0.19.2", "starts"),
+        ("Deployment", "v0.19.2", "starts"),
+        ("StatefulSet", "v0.19.2", "never"),
+        ("StatefulSet", "v0.11.9", "starts"),
+    ],
+)
+def test_a_low_limit_beats_a_default_request_where_kueue_sees_pods(member, kind, release, outcome):
+    defaults = {"type": "Container", "defaultRequest": {"cpu": "2"}}
+    limit_range = in_namespace("LimitRange", limits=[defaults])
+    load(*one_queue(b.quota(99)), kueue_release(release), limit_range)
+    pods, api = containers((None, "1")), {"Job": "batch/v1", "Pod": "v1"}.get(kind, "apps/v1")
+
+    answer = check(member, job(api, kind, pods["spec"] if kind == "Pod" else {"template": pods}))
+
+    assert answer["outcome"] == outcome
+
+
 class TestVolcano:
     @pytest.mark.parametrize(
         ("manifest", "words"),
