@@ -245,6 +245,11 @@ class FitAnswerSerializer(Serializer):
         allow_null=True, help_text="How many could run together if nothing else ran."
     )
     requests = serializers.DictField(child=Amount(allow_null=False), help_text="Of all pods.")
+    counted_requests = serializers.DictField(
+        child=Amount(allow_null=False),
+        allow_null=True,
+        help_text="What the queue is charged, after defaults, exclusions and transformations.",
+    )
     flavors = texts("Where it would start.")
     victims = CompetingWorkloadsSerializer(
         allow_null=True, help_text="Whom it would evict, where that is known."

@@ -133,6 +133,8 @@ class FitDetails(NamedTuple):
     assumptions: Sequence[str] = ()  # What the answer rests on, and could not be read.
     # This many of a new job's pods could run together if nothing else ran. None stands for all.
     pods_ever: int | None = None
+    # This is what the scheduler charges to the queue for one workload. None means unknown.
+    counted_requests: dict[str, Decimal] | None = None
 
 
 class AdmissionResult(NamedTuple):
@@ -143,3 +145,4 @@ class AdmissionResult(NamedTuple):
     victims: Sequence[str] = ()  # The uids of the workloads to preempt, where they are known.
     notes: Sequence[str] = ()
     pods_now: int | None = None  # How many of its pods start at once. None stands for all.
+    assumptions: Sequence[str] = ()  # These add to those of `FitDetails`.

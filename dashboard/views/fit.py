@@ -95,6 +95,7 @@ def _form_link(
     query = {
         "flavor": flavors[0] if has_unsuitable_flavor and len(flavors) == 1 else "",
         "queue": queue.pk,
+        "namespace": "" if queue.namespace else workload.namespace,
         "priority": workload.priority,
         "pods": pods,
         "gpus": quantities.pop(_gpu_resource(queue), ""),
@@ -113,6 +114,7 @@ def _text_field(label: str, placeholder: str, max_length: int = 300, **attrs: st
 class FitForm(forms.Form):
     queue = forms.ChoiceField(required=False, error_messages=_QUEUE_ERRORS)
     priority = _text_field("Priority", "Default", list="priority-classes")
+    namespace = _text_field("Namespace", "That of the queue or the manifest")
     pods = forms.IntegerField(required=False, min_value=1, max_value=questions.MAX_PODS)
     pods.widget.attrs["placeholder"] = "1"
     gpus = _text_field("GPUs", "0")
@@ -150,10 +152,13 @@ class FitForm(forms.Form):
         requests = self._requests(queue)
         if not (requests or data["manifest"].strip()):
             raise BadField("gpus", "Say what each pod asks for, or paste a manifest.")
-        fields = {name: data[name] for name in ("priority", "pods", "flavor", "manifest")}
+        names = ("namespace", "priority", "pods", "flavor", "manifest")
+        fields = {name: data[name] for name in names}
         if queue:
+            if queue.namespace and data["namespace"] not in ("", queue.namespace):
+                raise BadField("namespace", f"That queue takes jobs only from {queue.namespace}.")
             fields |= {"cluster": queue.cluster.name, "scheduler": queue.scheduler}
-            fields |= {"namespace": queue.namespace, "queue": queue.name}
+            fields |= {"namespace": queue.namespace or data["namespace"], "queue": queue.name}
         return questions.FitQuestion(requests=requests, **fields)
 
     def _requests(self, queue: Queue | None) -> dict[str, str]:

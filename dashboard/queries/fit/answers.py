@@ -1,6 +1,6 @@
 """Asks the scheduler's model about a job, and words the answer with all that it rests on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -47,6 +47,10 @@ _CLOSED = Cause(
 )
 # Only the fit check has these causes, since such a job never becomes a workload that shows them.
 _REFUSED, _RESOURCE_QUOTA, _SOME_PODS_WAIT = "job-refused", "namespace-quota", "some-pods-wait"
+_PASSES_ADMISSION = (
+    "Kubernetes accepts the rest of the manifest, and no other webhook changes it. "
+    "`kubectl create --dry-run=server` tells."
+)
 _PLURALS = {
     RESOURCE_QUOTA: "ResourceQuotas",
     LIMIT_RANGE: "LimitRanges",
@@ -80,6 +84,8 @@ class FitAnswer:
     outcome: FitOutcome
     verdict: str  # This says what happens once the job is in the queue.
     cause: str | None = None
+    # This is what the queue is charged, after the scheduler's own rules. None means unknown.
+    counted_requests: dict[str, Decimal] | None = None
     pods_now: int | None = 0  # How many of its pods start at once. None means unknown.
     pods_ever: int | None = None  # How many could run together if nothing else ran.
     warnings: Sequence[str] = ()  # Why the manifest, as it is written, would not reach the queue.
@@ -165,6 +171,8 @@ def _check_one_cluster(access: Access, question: questions.FitQuestion) -> FitAn
     has_limits = any(state.in_namespace(kind, namespace) for kind in (LIMIT_RANGE, RESOURCE_QUOTA))
     if has_limits and not manifest:
         job = job._replace(assumptions=["Each pod has one container, with limits as its requests."])
+    elif manifest:
+        job = job._replace(assumptions=[*job.assumptions, _PASSES_ADMISSION])
     check = _FitCheck(access, context, job, priority, namespace)
     return replace(
         check.answer(queue),
@@ -202,11 +210,13 @@ class _FitCheck:
             self.context, queue, job, self.priority.value, holders
         )
         details = self.context.explainer.fit_details(group)
-        requests = {name: amount * job.copies for name, amount in group.resources.requests.items()}
+        requests, counted = _times(group.resources.requests, job.copies), details.counted_requests
         assumptions = [*job.assumptions, *details.assumptions, *self._assumptions(queue)]
+        assumptions += admission.assumptions if admission else ()
         answer = FitAnswer(
             *(queue, job.pod_count, requests, self.priority.value, FitOutcome.NEVER, job.refusal),
             cause=_REFUSED,
+            counted_requests=None if counted is None else _times(counted, job.copies),
             pods_ever=0,
             notes=list(_notes_on_requests(group)),
             assumptions=list(dict.fromkeys(assumptions)),
@@ -338,6 +348,10 @@ class _FitCheck:
             yield f"{join_all(unread)} were not read, so none is taken to apply to its pods."
         if cluster.polled_at and (cluster.is_stale or cluster.is_dump):
             yield f"The cluster is still as it was at {format_time(cluster.polled_at)}."
+
+
+def _times(requests: Mapping[str, Decimal], copies: int) -> dict[str, Decimal]:
+    return {name: amount * copies for name, amount in requests.items()}
 
 
 def _notes_on_requests(group: WorkloadGroup) -> Iterator[str]:

@@ -23,7 +23,7 @@ from dashboard.domain.explanations import (
 )
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import QueueOrder, RequestRange, key_priority
-from dashboard.domain.quantity import ZERO, join_all, pluralize
+from dashboard.domain.quantity import ZERO, add_up, join_all, pluralize
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, held_by_flavor_resource
 from dashboard.domain.quota_tree import QuotaTrees
 from dashboard.domain.workloads import WAITING_STATES, PodSet, WorkloadGroup, WorkloadState
@@ -140,6 +140,9 @@ class KueueExplainer(PendingExplainer):
         assumptions = list(explainer.counter.assumptions(group))
         assumptions += release_assumptions(incoming, Attempts.WITHOUT_PREEMPTION)
         details = details._replace(assumptions=assumptions)
+        if not explainer.counter.count(group).unknown:
+            counted = add_up(pod_set.requests for pod_set in explainer.counter.demand(group))
+            details = details._replace(counted_requests=counted)
         if group.size > 1 and not group.scheduling_hash:  # These are the replicas of a new job.
             details = details._replace(pods_ever=self._pods_in_empty_cohort(explainer, group))
         if explainer.counter.count(group).whole:
@@ -209,12 +212,10 @@ class KueueExplainer(PendingExplainer):
             pods_now = replicas.number * group.resources.pods
         if checks := queue.admission.checks_on(flavors):
             return self._wait_for_checks(checks, victims)
-        notes = list(_notes(queue, assignment))
+        notes, assumptions = list(_notes(assignment)), [_node_assumption(queue, assignment)]
         if victims:  # `fit_details` lists the assumptions that do not depend on preemption.
-            listed = release_assumptions(incoming, Attempts.WITHOUT_PREEMPTION)
-            assumptions = release_assumptions(incoming, Attempts.ALL)
-            notes += [assumption for assumption in assumptions if assumption not in listed]
-        return AdmissionResult(flavors, bool(victims), victims, notes, pods_now)
+            assumptions += release_assumptions(incoming, Attempts.ALL)
+        return AdmissionResult(flavors, bool(victims), victims, notes, pods_now, assumptions)
 
     def _wait_for_checks(self, names: Sequence[str], victims: Sequence[str]) -> Obstacle:
         """Say what a new job would wait for once it has its quota."""
@@ -328,13 +329,20 @@ def _why_it_still_waits(assignment: Assignment, victims: Sequence[str]) -> Obsta
     return cause(victims=pluralize(len(victims), "running job")) if victims else causes.HELD_BACK()
 
 
-def _notes(queue: ClusterQueueSnapshot, assignment: Assignment) -> Iterator[str]:
+def _notes(assignment: Assignment) -> Iterator[str]:
     if assignment.is_partial:
         yield "It would start with fewer pods than it asks for."
     if any(target.is_evicted for target in assignment.targets):
         yield "It would first wait for the pods of jobs that are already being evicted."
+
+
+def _node_assumption(queue: ClusterQueueSnapshot, assignment: Assignment) -> str:
     if _needs_topology(queue, assignment):
-        yield "It also needs free nodes that are close enough together, which only Kueue knows."
+        return (
+            "Its flavor has free nodes that are close enough together. Only Kueue knows that, and "
+            "it admits the job only then."
+        )
+    return "The nodes have room for its pods. Only quota is checked."
 
 
 def _needs_topology(queue: ClusterQueueSnapshot, assignment: Assignment) -> bool:

@@ -122,6 +122,9 @@ class VolcanoExplainer(PendingExplainer):
         is_left_to_nodes = not any(check.fails for check in to_enqueue + to_allocate)
         notes = list(self._notes(group, is_left_to_nodes))
         details = FitDetails(fits, bottleneck, notes=notes, assumptions=[*self._assumptions(group)])
+        requests, ignored = group.resources.requests, snapshot.ignored_resources
+        counted = {name: amount for name, amount in requests.items() if name not in ignored}
+        details = details._replace(counted_requests=counted)
         is_new = group.scheduling_status.message_hint == MessageHint.UNSUBMITTED
         if is_new and (pods_ever := self._limits.pods_ever(group)) < group.resources.pods:
             return details._replace(pods_ever=pods_ever)
@@ -327,7 +330,9 @@ class VolcanoExplainer(PendingExplainer):
             yield placement.NOT_STORED
 
     def _assumptions(self, group: WorkloadGroup) -> Iterator[str]:
-        """Yield what the model takes for granted about a release that is unknown."""
+        """Yield what the model takes for granted about plugins or a release that are unknown."""
+        if self._setup.policy is None:
+            yield "Volcano's plugins could not be read, so each of its checks is taken to be on."
         state, queue = self._cluster_state, self._snapshot.queues[group.cluster_queue]
         asks_for_vgpu = not releases.VGPU_RESOURCES.isdisjoint(group.resources.requests)
         if asks_for_vgpu and releases.ignores_vgpu(state) is None:
