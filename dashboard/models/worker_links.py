@@ -1,7 +1,7 @@
 """Finds out which cluster a MultiKueue manager's name for a worker stands for, and keeps that.
 
 Only a job that is on both clusters shows it. Reports reach back further than workloads are kept,
-so what the jobs have shown is stored before they are deleted."""
+so what the jobs have shown is stored each time that a cluster's history is summed up."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -13,8 +13,10 @@ from django.db.models.functions import Coalesce
 from django.db.models.lookups import IsNull, LessThanOrEqual
 
 from dashboard.domain.dispatch import MAX_CLOCK_DIFFERENCE
+from dashboard.domain.history.series import from_epoch
 from dashboard.models.clusters import Cluster, Installation
 from dashboard.models.fields import Epoch
+from dashboard.models.history import Retention
 from dashboard.models.past import TimeAwareModel
 from dashboard.models.workloads import IS_COPY, MAY_BE_DISPATCHED, Workload
 
@@ -78,14 +80,25 @@ def workers_by_name(links: Mapping[WorkerLinkKey, int], manager: Cluster) -> dic
     return workers
 
 
+def _changed_since_stored(manager: Cluster, clusters: Collection[Cluster]) -> Q:
+    """Select the other clusters' workloads, less those whose links have been stored already."""
+    folded_until = dict(Retention.objects.values_list("cluster", "folded_until"))
+    condition = Q(pk__in=[])
+    for worker in clusters:
+        if worker != manager:
+            stored_until = min(folded_until.get(manager.pk, 0), folded_until.get(worker.pk, 0))
+            condition |= Q(cluster=worker, changed_at__gte=from_epoch(stored_until))
+    return condition
+
+
 def _shown_by_workloads(
     manager: Installation, clusters: Collection[Cluster]
 ) -> Iterator[tuple[WorkerLinkKey, int]]:
-    """Count the kept copies of the manager's workloads, by the link that each of them shows."""
+    """Count the recent copies of the manager's workloads, by the link that each of them shows."""
     originals = Workload.objects.filter(MAY_BE_DISPATCHED, **manager.columns)
     if not originals.exists():
         return
-    copies = Workload.objects.filter(IS_COPY, cluster__in=clusters).exclude(cluster=manager.cluster)
+    copies = Workload.objects.filter(IS_COPY, _changed_since_stored(manager.cluster, clusters))
     if origin := manager.setup.dispatch.origin:
         copies = copies.filter(origin=origin)
     margin = int(MAX_CLOCK_DIFFERENCE.total_seconds())
@@ -104,7 +117,9 @@ def _shown_by_workloads(
         is_of_last_reservation, namespace=OuterRef("namespace"), name=OuterRef("name")
     )
     names = its_originals.values_list(name_if_run)
-    named = copies.annotate(worker_name=Subquery(names.order_by("-created_at")[:1]))
+    # To order by the column itself, SQLite would scan that column's index once for each copy.
+    latest_first = names.order_by(Epoch("created_at").desc())
+    named = copies.annotate(worker_name=Subquery(latest_first[:1]))
     counts = named.values_list("cluster", "origin", "worker_name").annotate(jobs=Count("*"))
     for worker_id, origin, name, jobs in counts:
         if name is not None:

@@ -224,12 +224,12 @@ def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Itera
     horizons = _retention_limits(cluster, polled_at)
     detail_from, hours_from = map(max, horizons, (retention.detail_from, retention.hours_from))
     end = round_down(to_epoch(polled_at), HOUR)
+    _keep_worker_links(cluster, lease)
     for first, last in _spans_to_fold(cluster, max(retention.folded_until, hours_from), end):
         lease.keep()
         _fold(cluster, first, last, lease)
         lease.renew(folded_until=last)
         yield
-    _keep_worker_links(cluster, lease)
     # Readers stop using the rows before the first of them goes.
     limits = {"detail_from": detail_from, "hours_from": hours_from}
     lease.renew(folded_until=max(end, retention.folded_until), is_swept=False, **limits)
