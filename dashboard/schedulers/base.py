@@ -325,9 +325,9 @@ class Scheduler(Reader, Model, Protocol):
         """Return the queue that a job's manifest asks for. Raise ValueError for an invalid job."""
 
     def routing_faults(
-        self, manifest: JobManifest, queue: QueueKey, state: ClusterState
+        self, manifest: JobManifest | None, queue: QueueKey, state: ClusterState
     ) -> Iterable[str]:
-        """Return each reason why the manifest, as it is written, would not reach this queue."""
+        """Return each reason why a job, with this manifest if any, would not reach the queue."""
 
     def read_job(self, manifest: JobManifest, cluster_state: ClusterState) -> Submission:
         """Read what a job would request. Raise ValueError if the scheduler would not take it."""

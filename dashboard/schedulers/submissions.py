@@ -12,7 +12,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.limit_ranges import NamespaceLimits
 from dashboard.schedulers.manifests.templates import PodSetTemplate, make_pod_set
 from dashboard.schedulers.priority_classes import pod_priorities
-from dashboard.schedulers.resource_quotas import NewPods, QuotaRoom, room_for
+from dashboard.schedulers.resource_quotas import NewPods, QuotaRoom, excess_of, room_for
 
 _MAX_COMPARED_KEYS = 100
 
@@ -37,6 +37,7 @@ class Submission(NamedTuple):
     enqueue_minimum: dict[str, Decimal] | None = None  # Volcano's, if not that of `min_pods`.
     refusal: str = ""  # Why the job would be refused, or could run in no queue.
     assumptions: Sequence[str] = ()
+    quota_entries: Sequence[str] = ()  # These count the object itself, as `count/jobs.batch` does.
 
     @property
     def pod_count(self) -> int:
@@ -69,13 +70,14 @@ def first_pod_priority_class(templates: Iterable[PodSetTemplate]) -> str:
 
 def misspelling_of(key: str, given: Mapping[str, object] | None) -> str:
     """Return the one among a manifest's labels or annotations that was meant to be this key."""
-    # A near miss must resemble the name too, since unrelated keys share long prefixes.
+    # A near miss must resemble the name too, since unrelated keys share long prefixes. The cutoff
+    # lies between `group-name`, which is another key, and a bare `queue`.
     name = key.rpartition("/")[2]
     alike = {
         other.lower(): other
         for other in islice(given or (), _MAX_COMPARED_KEYS)
         if other != key and len(other) < 100
-        if get_close_matches(name, [other.lower().rpartition("/")[2][-len(name) :]], cutoff=0.6)
+        if get_close_matches(name, [other.lower().rpartition("/")[2][-len(name) :]], cutoff=0.65)
     }
     if name in alike:
         return alike[name]
@@ -83,32 +85,33 @@ def misspelling_of(key: str, given: Mapping[str, object] | None) -> str:
 
 
 class PodAdmission(NamedTuple):
-    """Tells whether the API server would create a job's pods in a namespace."""
+    """Tells whether the API server would create a job and its pods in a namespace."""
 
-    refusal: str  # Why some pod could never be created, whatever the ResourceQuotas.
+    refusal: str  # Why it would refuse the job itself, or some pod however much room there is.
     room: QuotaRoom
-
-
-def _lacks_runtime_class(cluster_state: ClusterState, name: str) -> bool:
-    if not name or name in cluster_state.support.get(RUNTIME_CLASS.name, {}):
-        return False
-    return not cluster_state.may_hide(RUNTIME_CLASS, name)
 
 
 def admit_pods(cluster_state: ClusterState, namespace: str, job: Submission) -> PodAdmission:
     limits, priorities = NamespaceLimits(cluster_state, namespace), pod_priorities(cluster_state)
+    quotas = cluster_state.in_namespace(RESOURCE_QUOTA, namespace)
+    runtime_classes = cluster_state.support.get(RUNTIME_CLASS.name, {})
     created, refusals = [], []
+    if excess := excess_of(quotas, dict.fromkeys(job.quota_entries, Decimal(1))):
+        refusals.append(f"Kubernetes would refuse to create it. {excess.text}")
     for pods in (pods for pods in job.pods if pods.size):
         pod, name = limits.with_defaults(pods.pod, limits_first=True), pods.priority_class
         if violation := limits.refusal(pod):
             refusals.append(f"Kubernetes would refuse its pods: {violation}.")
-        if _lacks_runtime_class(cluster_state, pod.runtime_class):
-            missing = f"there is no RuntimeClass {pod.runtime_class}"
-            refusals.append(f"Kubernetes would refuse its pods: {missing}.")
-        is_missing = priorities and name and name not in priorities.by_class
-        if is_missing and not cluster_state.may_hide(PRIORITY_CLASS, name):
-            refusals.append(f"Kubernetes would refuse its pods: there is no PriorityClass {name}.")
+        missing = []
+        if priorities and name and name not in priorities.by_class:
+            missing.append((PRIORITY_CLASS, name))
+        if pod.runtime_class and pod.runtime_class not in runtime_classes:
+            missing.append((RUNTIME_CLASS, pod.runtime_class))
+        refusals += (
+            f"Kubernetes would refuse its pods: there is no {kind.name} {class_name}."
+            for kind, class_name in missing
+            if not cluster_state.may_hide(kind, class_name)
+        )
         default_class = priorities.default_class if priorities else ""
         created.append(pods._replace(pod=pod, priority_class=name or default_class))
-    room = room_for(cluster_state.in_namespace(RESOURCE_QUOTA, namespace), created)
-    return PodAdmission(next(iter(refusals), ""), room)
+    return PodAdmission(next(iter(refusals), ""), room_for(quotas, created))

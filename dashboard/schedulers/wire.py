@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, field, json
 
+from dashboard.domain.placement import Requirement
 from dashboard.domain.quantity import parse_quantity
 from dashboard.domain.records import SupportRecord, storable
 from dashboard.kube.kinds import Name, Time
@@ -42,6 +43,24 @@ _ARGO_OWNERS = ("argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance")
 
 class Wire(Struct, rename="camel", frozen=True, gc=False):
     """A subclass lists the fields to decode from Kubernetes' JSON, where they are camelCase."""
+
+
+def without_nulls(value: Any) -> Any:
+    """Drop the keys that have no value, which Kubernetes takes as unset."""
+    if isinstance(value, dict):
+        return {key: without_nulls(child) for key, child in value.items() if child is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
+
+
+class LabelSelector(Wire, frozen=True):
+    match_labels: dict[str, str] | None = None
+    match_expressions: tuple[Requirement, ...] | None = None
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        labels = sorted((self.match_labels or {}).items())
+        by_label = tuple(Requirement(key, "In", (value,)) for key, value in labels)
+        return by_label + (self.match_expressions or ())
 
 
 class Metadata(Wire, frozen=True):

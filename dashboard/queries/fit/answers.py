@@ -176,7 +176,7 @@ def _check_one_cluster(access: Access, question: questions.FitQuestion) -> FitAn
     check = _FitCheck(access, context, job, priority, namespace)
     return replace(
         check.answer(queue),
-        warnings=questions.routing_faults(question, manifest, queue, state) if manifest else (),
+        warnings=questions.routing_faults(question, manifest, queue, state),
         other_queues=list(filter(check.starts_in, candidates)),
     )
 

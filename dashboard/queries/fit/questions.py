@@ -83,7 +83,8 @@ def read_job(
     """Return the job, from the manifest or else from the fields. Raise BadField."""
     if manifest:
         with _blaming_manifest():
-            return queue.adapter.read_job(manifest, cluster_state)
+            job = queue.adapter.read_job(manifest, cluster_state)
+        return job._replace(quota_entries=manifest.quota_entries)
     if not 0 < len(question.requests) <= MAX_RESOURCES:
         raise BadField("requests", f"Give from 1 to {MAX_RESOURCES} resources, or a manifest.")
     requests = {name: read_amount(name, text) for name, text in question.requests.items()}
@@ -221,11 +222,11 @@ def _named_queues(question: FitQuestion, manifest: JobManifest | None) -> dict[s
 
 
 def routing_faults(
-    question: FitQuestion, manifest: JobManifest, queue: Queue, cluster_state: ClusterState
+    question: FitQuestion, manifest: JobManifest | None, queue: Queue, cluster_state: ClusterState
 ) -> list[str]:
-    """Return each reason why the manifest, as it is written, would not reach the queue."""
+    """Return each reason why the job, as it is written, would not reach the queue."""
     faults = list(queue.adapter.routing_faults(manifest, queue.key, cluster_state))
-    written, chosen = manifest.metadata.namespace, question.namespace
+    written, chosen = manifest and manifest.metadata.namespace, question.namespace
     if written and chosen and written != chosen:
         faults.insert(0, f"The manifest is for the namespace {written}. Change that to {chosen}.")
     return faults

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct, json
 
+from dashboard.domain.placement import Requirement
 from dashboard.domain.queues import Level
 from dashboard.domain.records import Setup
 from dashboard.schedulers.cluster_state import ClusterState
@@ -41,6 +42,7 @@ class Configuration(Struct, frozen=True, omit_defaults=True):
     feature_gates: dict[str, bool] = {}  # Only those that are set, here or in the Deployment.
     frameworks: tuple[str, ...] = ()  # The integrations that are switched on.
     manages_jobs_without_queue_name: bool = False
+    managed_namespaces: tuple[Requirement, ...] = ()  # This is `managedJobsNamespaceSelector`.
     multikueue_origin: str = "multikueue"
 
 

@@ -29,7 +29,7 @@ from dashboard.domain.quota_tree import QuotaTrees
 from dashboard.domain.workloads import WAITING_STATES, PodSet, WorkloadGroup, WorkloadState
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import causes, eligibility, kinds
+from dashboard.schedulers.kueue import causes, eligibility, kinds, routing
 from dashboard.schedulers.kueue.admission import (
     Assignment,
     Attempts,
@@ -139,6 +139,9 @@ class KueueExplainer(PendingExplainer):
         incoming = IncomingWorkload(explainer.queue, (), pod_sets=pod_sets)
         assumptions = list(explainer.counter.assumptions(group))
         assumptions += release_assumptions(incoming, Attempts.WITHOUT_PREEMPTION)
+        assumptions += filter(
+            None, [routing.namespace_assumption(group.namespace, self._cluster_state)]
+        )
         details = details._replace(assumptions=assumptions)
         if not explainer.counter.count(group).unknown:
             counted = add_up(pod_set.requests for pod_set in explainer.counter.demand(group))

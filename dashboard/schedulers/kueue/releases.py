@@ -203,6 +203,17 @@ RAY_CLEANUP = Behavior(
 )
 SPARK_REQUESTS = Behavior("count a SparkApplication's `cores` and memory overhead", since(0, 20))
 
+# Which jobs Kueue takes.
+TEN_POD_SETS = Behavior("allow a Workload 10 pod sets, and not only 8", since(0, 18))
+EIGHTEEN_POD_SETS = Behavior("allow a Workload 18 pod sets", since(0, 19))
+IGNORES_UNMANAGED_NAMESPACE = Behavior(
+    "ignore every kind of job outside `managedJobsNamespaceSelector`, and not only pods",
+    since(0, 13),
+    FeatureGate(
+        "ManagedJobsNamespaceSelectorAlwaysRespected", since(0, 13) & before(0, 19), since(0, 15)
+    ),
+)
+
 # What a job gets without asking.
 DEFAULT_LOCAL_QUEUE = Behavior(
     "send a job with no queue label to the LocalQueue `default`",

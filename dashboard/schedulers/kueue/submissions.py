@@ -20,7 +20,7 @@ from dashboard.schedulers.kueue import kinds, releases
 from dashboard.schedulers.kueue.configuration import configuration_of
 from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.rounding import rounded
-from dashboard.schedulers.kueue.routing import queue_named_by
+from dashboard.schedulers.kueue.routing import queue_named_by, queue_of_plain_pods
 from dashboard.schedulers.manifests import JobManifest, ray, spark
 from dashboard.schedulers.manifests.templates import JobPods, PodSetTemplate
 from dashboard.schedulers.priority_classes import pod_priorities
@@ -35,16 +35,17 @@ def read_job(manifest: JobManifest, cluster_state: ClusterState) -> Submission:
     if manifest.group == "batch.volcano.sh":
         raise ValueError("Kueue does not queue Volcano's Jobs. Choose one of Volcano's queues.")
     setup, metadata = cluster_state.setup, manifest.metadata
-    created = _whole_group(manifest) if manifest.pod_group_name else manifest.pods
+    created = _workload_pods(manifest)
     counted = _as_counted(manifest, created, setup)
     fewest = _number(metadata.annotation(f"{_PREFIX}job-min-parallelism"))
     if manifest.group != "batch" or not releases.PARTIAL_ADMISSION.is_assumed(setup):
         fewest = None
     own_class = metadata.label(kinds.PRIORITY_CLASS_LABEL)
-    if manifest.kind == "Deployment":
+    if manifest.kind == "Deployment" or queue_of_plain_pods(manifest):
         own_class = own_class or manifest.templates[0].metadata.label(kinds.PRIORITY_CLASS_LABEL)
     policy_class = manifest.scheduling_policy.priority_class
-    doubts = []
+    too_many, doubt = _check_pod_set_count(len(counted.templates), setup)
+    doubts = [doubt]
     if not own_class and "default" in priority_classes(cluster_state):
         doubts.append(releases.DEFAULT_PRIORITY_CLASS.assumption(setup))
     if queue_named_by(manifest).is_default:
@@ -59,17 +60,17 @@ def read_job(manifest: JobManifest, cluster_state: ClusterState) -> Submission:
         min_pods=1 if manifest.group == "batch" else None,  # A Job gets on with the pods it has.
         priority=own_class or _default_class(cluster_state),
         pod_priority_class=policy_class or first_pod_priority_class(counted.templates),
-        refusal=_refusal(manifest, setup),
+        refusal=_refusal(manifest, setup) or too_many,
         assumptions=[*counted.assumptions, *filter(None, doubts)],
     )
 
 
 def _is_made_from_pods(manifest: JobManifest, setup: Setup) -> bool:
     """Tell whether Kueue makes the Workload from pods that exist, and not from a template."""
-    if manifest.kind == "StatefulSet":
+    if manifest.kind == "StatefulSet" and not queue_of_plain_pods(manifest):
         # Where the release is unknown, this reading refuses no job that Kubernetes would take.
         return not releases.STATEFUL_SET_FROM_TEMPLATE.applies(setup)
-    return manifest.kind in ("Pod", "Deployment")
+    return manifest.kind in ("Pod", "Deployment", "StatefulSet")
 
 
 def _with_limits_as_requests(pod_set: PodSet) -> PodSet:
@@ -84,6 +85,27 @@ def _with_limits_as_requests(pod_set: PodSet) -> PodSet:
 
 def _number(text: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 10 else None
+
+
+def _workload_pods(manifest: JobManifest) -> JobPods:
+    """Return the job's pods, divided into workloads as Kueue divides them."""
+    if manifest.pod_group_name:
+        return _whole_group(manifest)
+    if queue_of_plain_pods(manifest):
+        (role,) = manifest.templates
+        return JobPods([role._replace(size=1)], role.size * manifest.pods.copies)
+    return manifest.pods
+
+
+def _check_pod_set_count(count: int, setup: Setup) -> tuple[str, str]:
+    """Return why a Workload cannot have this many pod sets, and what that answer assumes."""
+    most, assumption = 8, ""
+    for behavior, raised in ((releases.TEN_POD_SETS, 10), (releases.EIGHTEEN_POD_SETS, 18)):
+        if count > most and behavior.is_assumed(setup):
+            most, assumption = raised, behavior.assumption(setup)
+    if count <= most:
+        return "", assumption
+    return f"Kueue would refuse it: it has {count} pod sets, and a Workload may have {most}.", ""
 
 
 def _whole_group(manifest: JobManifest) -> JobPods:
@@ -117,8 +139,12 @@ def _as_counted(manifest: JobManifest, created: JobPods, setup: Setup) -> JobPod
                 behaviors.append(addition)
     elif manifest.group == spark.GROUP:
         behaviors.append(releases.SPARK_REQUESTS)
+        fields = spark.without_template_specs(manifest.spec)
         is_exact = releases.SPARK_REQUESTS.is_assumed(setup)
-        counted = created if is_exact else spark.pods_from_fields(manifest.spec)
+        counted = spark.pods_of(fields) if is_exact else spark.pods_from_fields(fields)
+        if fields != manifest.spec:
+            ignored = "Kueue counts nothing that is in a Spark role's `template.spec`."
+            counted = counted._replace(assumptions=[*counted.assumptions, ignored])
     else:
         return created
     doubts = filter(None, (behavior.assumption(setup) for behavior in behaviors))

@@ -10,7 +10,7 @@ import msgspec
 from dashboard.kube.kinds import Name
 from dashboard.schedulers.manifests import job_kinds
 from dashboard.schedulers.manifests.templates import JobPods, ManifestMetadata, PodSetTemplate
-from dashboard.schedulers.wire import TYPE_WORDS, Count, Quantity, Wire
+from dashboard.schedulers.wire import TYPE_WORDS, Count, Quantity, Wire, without_nulls
 
 KINDS = (
     "Job, CronJob, JobSet, Pod, Deployment, StatefulSet, LeaderWorkerSet, RayJob, RayCluster, "
@@ -25,11 +25,16 @@ class _Object(Wire, frozen=True):
     api_version: Name
     kind: Name
     spec: dict[str, Any] = {}
-    metadata: ManifestMetadata | None = None
+    metadata: ManifestMetadata = ManifestMetadata()
 
 
 class _JobTemplate(Wire, frozen=True):
-    metadata: ManifestMetadata | None = None
+    spec: dict[str, Any]
+    metadata: ManifestMetadata = ManifestMetadata()
+
+
+class _CronJobSpec(Wire, frozen=True):
+    job_template: _JobTemplate
 
 
 class SchedulingPolicy(Wire, frozen=True):
@@ -48,7 +53,7 @@ class _RunPolicy(Wire, frozen=True):
 class JobManifest(NamedTuple):
     group: str
     kind: str
-    metadata: ManifestMetadata  # For a CronJob, this is what its Jobs get.
+    metadata: ManifestMetadata  # For a CronJob, this and `spec` are what its Jobs get.
     spec: Mapping[str, Any]
     pods: JobPods
     cron_job: ManifestMetadata | None = None  # This is a CronJob's own metadata.
@@ -57,6 +62,12 @@ class JobManifest(NamedTuple):
     @property
     def templates(self) -> Sequence[PodSetTemplate]:
         return self.pods.templates
+
+    @property
+    def quota_entries(self) -> list[str]:
+        """Return the entries of a ResourceQuota that count this object, unless it is a Pod."""
+        kinds = [self.kind, "Job"] if self.cron_job else [self.kind]
+        return [f"count/{kind.lower()}s.{self.group}" for kind in kinds if self.group]
 
     @property
     def scheduling_policy(self) -> SchedulingPolicy:
@@ -102,21 +113,21 @@ def read_manifest(document: object) -> JobManifest | None:
     if not isinstance(document, dict):
         raise ValueError("This is no Kubernetes object: it needs `apiVersion`, `kind` and `spec`.")
     with validating(str(document.get("kind", "object"))[:60]):
-        job = msgspec.convert(document, _Object)
-        group, metadata = job.api_version.rpartition("/")[0], job.metadata or ManifestMetadata()
-        if (pods := job_kinds.pods_of(group, job.kind, job.spec, metadata)) is None:
+        job = msgspec.convert(without_nulls(document), _Object)
+        group = job.api_version.rpartition("/")[0]
+        kind, metadata, spec, cron_job = job.kind, job.metadata, job.spec, None
+        if kind == "CronJob" and group in ("batch", "batch.volcano.sh"):
+            made = msgspec.convert(spec, _CronJobSpec).job_template
+            kind, spec, cron_job = "Job", made.spec, metadata
+            metadata = msgspec.structs.replace(made.metadata, namespace=metadata.namespace)
+        if (pods := job_kinds.pods_of(group, kind, spec, metadata)) is None:
             return None
-        manifest = JobManifest(group, job.kind, metadata, job.spec, pods)
-        if job.kind == "CronJob":
-            given = msgspec.convert(job.spec["jobTemplate"], _JobTemplate).metadata
-            of_jobs = msgspec.structs.replace(
-                given or ManifestMetadata(), namespace=metadata.namespace
-            )
-            manifest = manifest._replace(metadata=of_jobs, cron_job=metadata)
+    if cron_job:
+        pods = pods._replace(assumptions=["The CronJob makes one Job, and does so now."])
     _check_number(pods.templates)
     if not (pods.copies and any(template.size for template in pods.templates)):
         raise ValueError("It has no pods: every count in it is 0.")
-    return manifest
+    return JobManifest(group, job.kind, metadata, spec, pods, cron_job)
 
 
 def _check_number(templates: Sequence[PodSetTemplate]) -> None:

@@ -26,9 +26,25 @@ _WRAPPED_KINDS = ("Job", "JobSet", "Pod", "Deployment", "StatefulSet", "PyTorchJ
 
 class _Replicas(Wire, frozen=True):
     template: CheckedTemplate
-    name: Name = "main"
     replicas: Count = 1
-    min_available: Count | None = None  # Only the tasks of a Volcano Job have this.
+
+
+class _PartitionPolicy(Wire, frozen=True):
+    partition_size: Count = 0
+    min_partitions: Count = 0
+
+
+class _VolcanoTask(_Replicas, frozen=True):
+    name: Name = ""
+    min_available: Count | None = None
+    partition_policy: _PartitionPolicy = _PartitionPolicy()
+
+    def as_template(self, index: int) -> PodSetTemplate:
+        """Return the task with the name and the minimum that Volcano's webhook fills in."""
+        minimum, partitions = self.min_available, self.partition_policy
+        if minimum is None and partitions.min_partitions:
+            minimum = partitions.min_partitions * partitions.partition_size
+        return PodSetTemplate(self.name or f"default{index}", self.replicas, self.template, minimum)
 
 
 class _BatchJobSpec(Wire, frozen=True):
@@ -47,10 +63,6 @@ class _BatchJobTemplate(Wire, frozen=True):
     spec: _BatchJobSpec
 
 
-class _CronJobSpec(Wire, frozen=True):
-    job_template: _BatchJobTemplate
-
-
 class _ReplicatedJob(Wire, frozen=True):
     name: Name
     template: _BatchJobTemplate
@@ -62,7 +74,7 @@ class _JobSetSpec(Wire, frozen=True):
 
 
 class _TasksSpec(Wire, frozen=True):
-    tasks: tuple[_Replicas, ...]
+    tasks: tuple[_VolcanoTask, ...]
 
 
 class _LeaderWorkerTemplate(Wire, frozen=True):
@@ -98,10 +110,6 @@ def pods_of(
         case "batch", "Job":
             job = convert(spec, _BatchJobSpec)
             return JobPods([PodSetTemplate("main", job.pod_count, job.template)])
-        case "batch", "CronJob":
-            job = convert(spec, _CronJobSpec).job_template.spec
-            templates = [PodSetTemplate("main", job.pod_count, job.template)]
-            return JobPods(templates, assumptions=["The CronJob makes one Job, and does so now."])
         case "", "Pod":
             template = CheckedTemplate(convert(spec, CheckedPodSpec), metadata)
             return JobPods([PodSetTemplate("main", 1, template)])
@@ -125,12 +133,7 @@ def pods_of(
             return _kubeflow_pods(spec)
         case "batch.volcano.sh", "Job":
             tasks = convert(spec, _TasksSpec).tasks
-            return JobPods(
-                [
-                    PodSetTemplate(task.name, task.replicas, task.template, task.min_available)
-                    for task in tasks
-                ]
-            )
+            return JobPods([task.as_template(index) for index, task in enumerate(tasks)])
     return None
 
 

@@ -4,12 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from msgspec import convert, field
+from msgspec import convert, field, to_builtins
 
 from dashboard.kube.kinds import Name
 from dashboard.schedulers.manifests.templates import (
     CheckedTemplate,
     JobPods,
+    ManifestMetadata,
     PodSetTemplate,
     parse_request,
 )
@@ -20,6 +21,7 @@ _MIB = 2**20
 _JAVA_SIZE = re.compile(r"([0-9]{1,18})(b|[kmgtp]b?)?")
 _MIN_OVERHEAD_MIB = 384
 _ROLES = ("driver", "executor")
+_SPARK_CONTAINERS = ("spark-kubernetes-driver", "spark-kubernetes-executor")
 
 
 class _Gpu(Wire, frozen=True):
@@ -27,7 +29,34 @@ class _Gpu(Wire, frozen=True):
     quantity: Count = 0
 
 
+class _TemplateResources(Wire, frozen=True):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class _TemplateContainer(Wire, frozen=True):
+    name: Name = ""
+    resources: _TemplateResources = _TemplateResources()
+
+
+class _RolePodSpec(Wire, frozen=True):
+    containers: tuple[_TemplateContainer, ...] = ()
+    init_containers: tuple[Any, ...] = ()
+    node_selector: dict[str, str] = {}
+    affinity: dict[str, Any] = {}
+    tolerations: tuple[Any, ...] = ()
+    priority_class_name: Name = ""
+    scheduler_name: Name = ""
+    runtime_class_name: Name = ""
+
+
+class _RoleTemplate(Wire, frozen=True):
+    metadata: ManifestMetadata = ManifestMetadata()
+    spec: _RolePodSpec = _RolePodSpec()
+
+
 class _RoleSpec(Wire, frozen=True):
+    template: _RoleTemplate = _RoleTemplate()
     instances: Count | None = None
     cores: Count | None = None
     core_request: Quantity | None = None
@@ -121,6 +150,16 @@ def pods_from_fields(spec: Mapping[str, Any]) -> JobPods:
     return JobPods(templates, assumptions=[assumption])
 
 
+def without_template_specs(spec: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a valid spec with only the metadata of each role's `template`."""
+    trimmed = dict(spec)
+    for role in _ROLES:
+        if template := spec[role].get("template"):
+            kept = {key: value for key, value in template.items() if key != "spec"}
+            trimmed[role] = spec[role] | {"template": kept}
+    return trimmed
+
+
 def foreign_memory_size(spec: Mapping[str, Any]) -> str:
     """Return a memory size that is not in Java's units, such as 512Mi, or an empty string."""
     application = convert(spec, _ApplicationSpec)
@@ -132,24 +171,32 @@ def foreign_memory_size(spec: Mapping[str, Any]) -> str:
 def _template(
     pod: _RoleSpec, resources: _SparkResources, selector: dict[str, str]
 ) -> CheckedTemplate:
-    limits = dict(resources.limits)
+    """Build a role's pod template. Its fields outrank what its own `template` has."""
+    base, others = pod.template.spec, list(pod.template.spec.containers)
+    named = (index for index, other in enumerate(others) if other.name in _SPARK_CONTAINERS)
+    given = others.pop(next(named, 0)).resources if others else _TemplateResources()
+    requests, limits = given.requests | resources.requests, given.limits | resources.limits
     if pod.core_limit is not None:
         limits["cpu"] = pod.core_limit
     if pod.memory_limit is not None:
         limits["memory"] = _in_bytes(pod.memory_limit, 1)
     if pod.gpu.name and pod.gpu.quantity:
         limits[pod.gpu.name] = pod.gpu.quantity
-    spark = {"name": "spark", "resources": {"requests": resources.requests, "limits": limits}}
+    spark = {"name": "spark", "resources": {"requests": requests, "limits": limits}}
     spec = {
-        "containers": [spark, *pod.sidecars],
-        "initContainers": pod.init_containers,
-        "nodeSelector": selector | pod.node_selector,
-        "affinity": pod.affinity,
-        "tolerations": pod.tolerations,
-        "priorityClassName": pod.priority_class_name,
-        "schedulerName": pod.scheduler_name,
+        "containers": [spark, *to_builtins(others), *pod.sidecars],
+        "initContainers": base.init_containers + pod.init_containers,
+        "nodeSelector": base.node_selector | selector | pod.node_selector,
+        "affinity": pod.affinity or base.affinity,
+        "tolerations": base.tolerations + pod.tolerations,
+        "priorityClassName": pod.priority_class_name or base.priority_class_name,
+        "schedulerName": pod.scheduler_name or base.scheduler_name,
+        "runtimeClassName": base.runtime_class_name,
     }
-    metadata = {"labels": pod.labels, "annotations": pod.annotations}
+    metadata = {
+        "labels": (pod.template.metadata.labels or {}) | pod.labels,
+        "annotations": (pod.template.metadata.annotations or {}) | pod.annotations,
+    }
     return convert({"metadata": metadata, "spec": spec}, CheckedTemplate)
 
 

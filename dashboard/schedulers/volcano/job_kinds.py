@@ -3,6 +3,7 @@
 Volcano's controller makes the PodGroups of vcjobs and of Kubernetes' own kinds. KubeRay, the
 Spark operator, Kubeflow's operators and LeaderWorkerSet make their own, from other fields."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
@@ -52,6 +53,27 @@ class _GroupFields(Wire, frozen=True):
     min_available: Count | None = None
     min_resources: dict[str, Quantity] | None = None
     resources: dict[str, Quantity] | None = None
+
+
+class _DependsOn(Wire, frozen=True):
+    name: tuple[Name, ...] = ()
+
+
+class _LifecyclePolicy(Wire, frozen=True):
+    event: Name = ""
+    events: tuple[Name, ...] = ()
+
+
+class _TaskRules(Wire, frozen=True):
+    policies: tuple[_LifecyclePolicy, ...] = ()
+    depends_on: _DependsOn = _DependsOn()
+
+
+class _JobRules(Wire, frozen=True):
+    """Holds the fields of a vcjob that can stop it, though they ask for no resources."""
+
+    tasks: tuple[_TaskRules, ...]
+    policies: tuple[_LifecyclePolicy, ...] = ()
 
 
 class _NewPodGroup(NamedTuple):
@@ -148,11 +170,17 @@ def _printable(name: object) -> str:
     return ascii(str(name)[:300])[1:-1]
 
 
-def routing_faults(manifest: JobManifest, queue: QueueKey, state: ClusterState) -> Iterator[str]:
+def routing_faults(
+    manifest: JobManifest | None, queue: QueueKey, state: ClusterState
+) -> Iterator[str]:
     """Yield each reason why the manifest, as it is written, would not reach this queue."""
+    if manifest is None:
+        return
     named, group = queue_named_by(manifest), _pod_group(manifest)
     joins_unknown_group = _joined_group(manifest) and not _pasted_pod_group(manifest)
-    if named.fault:
+    # A name that is not read does no harm if it is that of the queue which the job gets anyway.
+    is_harmless = not named.is_default and named.name == queue.name == DEFAULT_QUEUE
+    if named.fault and not is_harmless:
         yield named.fault
     elif (group.queue or DEFAULT_QUEUE) != queue.name and not joins_unknown_group:
         goes = f"names the queue “{named.name}”" if group.queue else "names no queue"
@@ -185,6 +213,8 @@ def read_job(manifest: JobManifest, cluster_state: ClusterState) -> Submission:
         roles[-1] = roles[-1]._replace(size=roles[-1].size + min_member - pasted)
         assumptions.append("The group's pods that were not pasted are like the last one that is.")
     refusal = _refusal(manifest, roles, min_member)
+    if manifest.group == JOB.group and not refusal:
+        refusal = _vcjob_refusal(manifest, min_member, cluster_state)
     if min_member >= sum(role.minimum for role in roles):
         roles = _minimums_first(roles)
     pod_sets = tuple(role.pod_set for role in roles)
@@ -227,6 +257,30 @@ def _refusal(manifest: JobManifest, roles: Sequence[PodSetTemplate], min_member:
     field = "`minAvailable`" if has_min_available else "`minMember`"
     fate = "Volcano would refuse it" if manifest.group == JOB.group else "It could never start"
     return f"{fate}: its {field} is {min_member:,}, but it has only {total:,} replicas in all."
+
+
+def _vcjob_refusal(manifest: JobManifest, min_member: int, cluster_state: ClusterState) -> str:
+    """Say why a vcjob's task names, policies or dependencies stop it, or return an empty string."""
+    with validating(manifest.kind):
+        job = convert(manifest.spec, _JobRules)
+    names = Counter(role.name for role in manifest.templates)
+    if repeated := [name for name, count in names.items() if count > 1]:
+        return f"Volcano would refuse it: two tasks have the name “{repeated[0]}”."
+    for policies in (job.policies, *(task.policies for task in job.tasks)):
+        events = Counter(event for rule in policies for event in {rule.event, *rule.events} - {""})
+        if repeated := [event for event, count in events.items() if count > 1]:
+            return f"Volcano would refuse it: two of its `policies` have the event {repeated[0]}."
+    tasks = list(zip(manifest.templates, job.tasks, strict=True))
+    if unknown := [name for _, task in tasks for name in task.depends_on.name if name not in names]:
+        return f"Volcano would refuse it: `dependsOn` names “{unknown[0]}”, which is no task."
+    first_pods = sum(role.size for role, task in tasks if not task.depends_on.name)
+    has_gang_plugin = "gang" in cluster_state.setup.tuning.get("plugins", "").split()
+    if has_gang_plugin and first_pods < min_member:
+        return (
+            f"It could never start: its `minAvailable` is {min_member:,}, but until some of its "
+            f"pods run, `dependsOn` lets only {first_pods:,} be created."
+        )
+    return ""
 
 
 def _minimums_first(roles: Sequence[PodSetTemplate]) -> list[PodSetTemplate]:

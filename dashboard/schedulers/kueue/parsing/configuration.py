@@ -13,7 +13,14 @@ from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import Name
 from dashboard.schedulers.kueue.configuration import Configuration, Transformation
-from dashboard.schedulers.wire import Metadata, Quantity, Wire, parse_amounts
+from dashboard.schedulers.wire import (
+    LabelSelector,
+    Metadata,
+    Quantity,
+    Wire,
+    parse_amounts,
+    without_nulls,
+)
 
 # This holds a Configuration, or the end of a sentence that says why it cannot be read.
 ConfigurationOrFault = Configuration | str
@@ -86,6 +93,7 @@ class _WaitForPodsReady(Wire, frozen=True):
 
 class _Integrations(Wire, frozen=True):
     frameworks: tuple[Name, ...] = ()
+    external_frameworks: tuple[Any, ...] = ()  # The OpenShift operator has mappings here.
 
 
 class _MultiKueue(Wire, frozen=True):
@@ -93,6 +101,7 @@ class _MultiKueue(Wire, frozen=True):
 
 
 class _Configuration(Wire, frozen=True):
+    managed_jobs_namespace_selector: LabelSelector | None = None
     resources: _Resources = _Resources()
     fair_sharing: _FairSharing | None = None
     admission_fair_sharing: _AdmissionFairSharing | None = None
@@ -174,7 +183,7 @@ def _from_document(document: Mapping[str, Any]) -> ConfigurationOrFault:
     if version not in _VERSIONS:
         return f"has a Configuration in another version than {' and '.join(_VERSIONS)}"
     try:
-        written = msgspec.convert(_without_nulls(document), _Configuration)
+        written = msgspec.convert(without_nulls(document), _Configuration)
         return _with_defaults(written, is_v1beta1=version == "v1beta1")
     except msgspec.ValidationError as error:
         field = str(error).rpartition("`$.")[2].rstrip("`")
@@ -183,11 +192,11 @@ def _from_document(document: Mapping[str, Any]) -> ConfigurationOrFault:
         return "has an output in resources.transformations that is no quantity"
 
 
-def _without_nulls(value: Any) -> Any:
-    """Drop the keys that have no value, which Kueue takes as unset."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(child) for key, child in value.items() if child is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+def _frameworks(integrations: _Integrations) -> tuple[str, ...]:
+    """Name the external frameworks, which are written KIND.VERSION.GROUP, as the others are."""
+    parts = (str(name).lower().split(".", 2) for name in integrations.external_frameworks)
+    external = (f"{name[2]}/{name[0]}" for name in parts if len(name) == 3)
+    return *(integrations.frameworks or ("batch/job",)), *external
 
 
 def _with_defaults(written: _Configuration, *, is_v1beta1: bool) -> Configuration:
@@ -219,10 +228,12 @@ def _with_defaults(written: _Configuration, *, is_v1beta1: bool) -> Configuratio
             for device_class in mapping.device_class_names
         ),
         feature_gates=written.feature_gates,
-        frameworks=written.integrations.frameworks or ("batch/job",),
+        frameworks=_frameworks(written.integrations),
         manages_jobs_without_queue_name=written.manage_jobs_without_queue_name,
         multikueue_origin=written.multi_kueue.origin or Configuration().multikueue_origin,
     )
+    if selector := written.managed_jobs_namespace_selector:
+        configuration = replace(configuration, managed_namespaces=selector.requirements)
     if fair_sharing and is_on(fair_sharing):
         strategies = fair_sharing.preemption_strategies
         configuration = replace(configuration, shares_fairly=True, preemption_strategies=strategies)
@@ -320,7 +331,7 @@ def _from_operator(config: Mapping[str, Any]) -> ConfigurationOrFault:
     """Return the Configuration that the OpenShift operator writes for its `Kueue` object."""
     try:
         # The operator takes weights as strings, so the conversion is not strict.
-        given = msgspec.convert(_without_nulls(config), _OperatorConfig, strict=False)
+        given = msgspec.convert(without_nulls(config), _OperatorConfig, strict=False)
     except msgspec.ValidationError as error:
         field = str(error).rpartition("`$.")[2].rstrip("`")
         return f"has a value that the operator does not accept in spec.config.{field}"

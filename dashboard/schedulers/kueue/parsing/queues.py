@@ -7,7 +7,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from msgspec import MsgspecError, Raw, json, to_builtins
 from msgspec.structs import astuple
 
-from dashboard.domain.placement import Requirement
 from dashboard.domain.queues import (
     AdmissionPolicy,
     Allocation,
@@ -23,7 +22,14 @@ from dashboard.schedulers import wire
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.rounding import parse_rounded
 from dashboard.schedulers.rules import suspect_unit
-from dashboard.schedulers.wire import Condition, Count, ManagedMetadata, Quantity, Wire
+from dashboard.schedulers.wire import (
+    Condition,
+    Count,
+    LabelSelector,
+    ManagedMetadata,
+    Quantity,
+    Wire,
+)
 
 
 class VersionedField(NamedTuple):
@@ -89,11 +95,6 @@ class _ResourceGroup(Wire, frozen=True):
     flavors: tuple[_PerFlavor[_ResourceQuota], ...] = ()
 
 
-class _LabelSelector(Wire, frozen=True):
-    match_labels: dict[str, str] | None = None
-    match_expressions: tuple[Requirement, ...] | None = None
-
-
 class _AdmissionCheckRule(Wire, frozen=True):
     name: str
     on_flavors: tuple[str, ...] | None = None
@@ -126,7 +127,7 @@ class _QueueSpec(Wire, frozen=True):
     queueing_strategy: str | None = None
     preemption: dict[str, Any] | None = None
     fair_sharing: dict[str, Any] | None = None
-    namespace_selector: _LabelSelector | None = None
+    namespace_selector: LabelSelector | None = None
     admission_checks: tuple[str, ...] | None = None  # v1beta1
     admission_checks_strategy: _AdmissionChecksStrategy | None = None
     admission_scope: _AdmissionScope | None = None
@@ -239,11 +240,7 @@ def _quotas(groups: tuple[_ResourceGroup, ...] | None) -> Iterator[Quota]:
 
 
 def _admission_policy(spec: _QueueSpec) -> AdmissionPolicy:
-    namespaces = None
-    if selector := spec.namespace_selector:
-        labels = sorted((selector.match_labels or {}).items())
-        by_label = tuple(Requirement(key, "In", (value,)) for key, value in labels)
-        namespaces = by_label + (selector.match_expressions or ())
+    namespaces = spec.namespace_selector.requirements if spec.namespace_selector else None
     checks = (spec.admission_checks_strategy or _AdmissionChecksStrategy()).admission_checks
     mode = (spec.admission_scope or _AdmissionScope()).admission_mode
     fungibility = spec.flavor_fungibility or _FlavorFungibility()
