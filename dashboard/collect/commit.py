@@ -167,8 +167,12 @@ def _work_out_setup(scope: PollScope, options: dict[str, str]) -> Setup:
     }
     setup = scope.adapter.set_up(options, records)
     if not setup.configuration:  # Only workloads show these, and they may have gone since.
-        ignored, added = scope.setup.ignored_resources, scope.setup.added_resources
-        setup = replace(setup, ignored_resources=ignored, added_resources=added)
+        setup = replace(
+            setup,
+            ignored_resources=scope.setup.ignored_resources,
+            added_resources=scope.setup.added_resources,
+            unchanged_resources=scope.setup.unchanged_resources,
+        )
     setup = replace(setup, due_changes=scope.setup.due_changes)
     setup = replace(setup, stalls=scope.setup.stalls)
     return replace(setup, options=options, api_versions=scope.api_versions)

@@ -57,6 +57,7 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     # While it is unknown, these are the resources that the scheduler was seen to ignore and to add.
     ignored_resources: tuple[str, ...] = ()
     added_resources: tuple[str, ...] = ()
+    unchanged_resources: tuple[str, ...] = ()  # It adds some, but was seen to add none for these.
     deployment: DeploymentStatus | None = None
     stalls: tuple[Stall, ...] = ()  # Polls find these, and `set_up` leaves them out.
 

@@ -65,17 +65,28 @@ def note_rewritten_resources(cluster_state: ClusterState) -> Setup:
     That holds for the whole cluster, and also after those workloads have gone."""
     setup = cluster_state.setup
     if setup.configuration:
-        return replace(setup, ignored_resources=(), added_resources=())
+        return replace(setup, ignored_resources=(), added_resources=(), unchanged_resources=())
     ignored, added = set(setup.ignored_resources), set(setup.added_resources)
     for group in cluster_state.workloads:
         if (status := group.scheduling_status).counted_pods or status.ignored_resources:
             ignored.update(status.ignored_resources)
             added.update(filter(_is_extended, status.added_resources))
+    unchanged = {*setup.unchanged_resources, *_seen_unchanged(cluster_state)} if added else set()
     return replace(
         setup,
         ignored_resources=tuple(sorted(ignored)[:_MAX_REMEMBERED_NAMES]),
         added_resources=tuple(sorted(added)[:_MAX_REMEMBERED_NAMES]),
+        unchanged_resources=tuple(sorted(unchanged - ignored)[:_MAX_REMEMBERED_NAMES]),
     )
+
+
+def _seen_unchanged(cluster_state: ClusterState) -> Iterator[str]:
+    """Yield the resources of the pods that Kueue has counted exactly as they are written."""
+    for group in cluster_state.workloads:
+        if not group.scheduling_status.counted_pods:
+            for pod_set in group.resources.pod_sets:
+                if pod_set.count and not pod_set.pod:
+                    yield from (name for name, amount in pod_set.requests.items() if amount)
 
 
 def _is_extended(resource: str) -> bool:
@@ -324,7 +335,11 @@ class RequestCounter:
         requests = add_up([cluster.pod_requests(pod), devices.amounts])
         if not cluster.setup.added_resources:
             requests = {name: requests[name] for name in requests.keys() - self._ignored_here}
-        unknown = devices.unknown or self._unseen_additions(written, namespace)
+        unknown = (
+            devices.unknown
+            or self._unseen_transformation(pod)
+            or self._unseen_default(written, namespace)
+        )
         if pod.claim_templates and (namespace, pod.claim_templates) in self._refused_claims:
             # Kueue reads its mappings only when it starts, so the ConfigMap may be newer.
             unknown = "Kueue has refused another job with the same DRA claims"
@@ -341,10 +356,23 @@ class RequestCounter:
         unread = self._state.unread
         return LIMIT_RANGE in unread or (bool(pod.runtime_class) and RUNTIME_CLASS in unread)
 
-    def _unseen_additions(self, pod: PodResources, namespace: str) -> str:
-        """Say why Kueue may add to this pod what it has added to others, if it may."""
-        if added := [name for name in self._cluster.setup.added_resources if name in self.covered]:
-            return f"Kueue counts {join_all(added)} for some jobs, by rules that cannot be read"
+    def _unseen_transformation(self, pod: PodResources) -> str:
+        """Say why Kueue may add to this pod what it has added to others, if it may.
+
+        An output that the queue does not cover would stop the pod too. That is feared only of an
+        extended resource, since a transformation of cpu or memory would make the queue useless."""
+        setup = self._cluster.setup
+        if not (added := setup.added_resources):
+            return ""
+        inputs = total_requests(pod).keys() - setup.unchanged_resources
+        covered = [name for name in added if name in self.covered]
+        if not (inputs if covered else any(map(_is_extended, inputs))):
+            return ""
+        names = join_all(covered or added)
+        return f"Kueue counts {names} for some jobs, by rules that cannot be read"
+
+    def _unseen_default(self, pod: PodResources, namespace: str) -> str:
+        """Say why the pod may get a default that others of its namespace have got, if it may."""
         if LIMIT_RANGE in self._state.unread:
             for name in self._defaulted_resources.get(namespace, ()):
                 if any(name not in container.requests for container in pod.containers):

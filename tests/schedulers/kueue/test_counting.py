@@ -241,3 +241,21 @@ def test_a_slice_stays_on_the_flavor_of_the_running_one(viewer):
     load(*queue, b.flavor("spare"), other, elastic("old", 6, admitted_in="cq"), elastic("new", 7))
 
     assert detail(viewer, "new")["cause"] == "quota-exhausted"
+
+
+@pytest.mark.parametrize(
+    ("requests", "outcome"), [({"cpu": "1"}, "starts"), ({"cpu": "1", b.GPU: "1"}, "unknown")]
+)
+@pytest.mark.parametrize("covers_output", [True, False])
+def test_under_unread_rules_a_job_starts_only_with_resources_that_were_seen_unchanged(
+    viewer, requests, outcome, covers_output
+):
+    """Kueue adds credits to the GPU, and refuses it in a queue that covers none."""
+    quotas = [b.quota(9), b.quota(9, b.GPU), *([b.quota(99, CREDITS)] if covers_output else [])]
+    cluster = *one_queue(*quotas), limit_range(namespace="theirs")
+    retained = charged("retained", {b.GPU: "1"}, {b.GPU: "1", CREDITS: "2"})
+    load(*cluster, retained, b.workload("plain", requests={"cpu": "2"}, admitted_in="cq"))
+
+    answer = ask(viewer, namespace="ours", local_queue="main", requests=requests)
+
+    assert answer.json()["outcome"] == outcome
