@@ -17,20 +17,45 @@ def pytest_addoption(parser):
         required=True,
         help="of a throw-away cluster: the tests make and delete objects in its current context",
     )
+    parser.addoption(
+        "--live-worker-kubeconfig",
+        type=Path,
+        help="of a second one with Kueue, which the MultiKueue tests make a worker of the first",
+    )
+
+
+def _kubeconfig(pytestconfig, option):
+    path = pytestconfig.getoption(option).expanduser().resolve()
+    if not path.is_file():
+        pytest.exit(f"{option}: {path} is no file.", pytest.ExitCode.USAGE_ERROR)
+    return path
+
+
+def _connect(kubeconfig, tmp_path_factory):
+    client = config.new_client_from_config(str(kubeconfig), persist_config=False)
+    return dynamic.DynamicClient(client, cache_file=tmp_path_factory.mktemp("kubernetes") / "apis")
 
 
 @pytest.fixture(scope="session")
 def kubeconfig(pytestconfig):
-    path = pytestconfig.getoption("--live-kubeconfig").expanduser().resolve()
-    if not path.is_file():
-        pytest.exit(f"--live-kubeconfig: {path} is no file.", pytest.ExitCode.USAGE_ERROR)
-    return path
+    return _kubeconfig(pytestconfig, "--live-kubeconfig")
 
 
 @pytest.fixture(scope="session")
 def kubernetes(kubeconfig, tmp_path_factory):
-    client = config.new_client_from_config(str(kubeconfig), persist_config=False)
-    return dynamic.DynamicClient(client, cache_file=tmp_path_factory.mktemp("kubernetes") / "apis")
+    return _connect(kubeconfig, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def worker_kubeconfig(pytestconfig):
+    if not pytestconfig.getoption("--live-worker-kubeconfig"):
+        pytest.skip("it needs a second cluster, in --live-worker-kubeconfig")
+    return _kubeconfig(pytestconfig, "--live-worker-kubeconfig")
+
+
+@pytest.fixture(scope="session")
+def worker_kubernetes(worker_kubeconfig, tmp_path_factory):
+    return _connect(worker_kubeconfig, tmp_path_factory)
 
 
 @pytest.fixture

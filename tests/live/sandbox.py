@@ -1,14 +1,17 @@
 """Gives each test its own part of the cluster."""
 
+import json
 import secrets
 import time
 from contextlib import ExitStack, suppress
 
+import yaml
 from kubernetes.dynamic.exceptions import NotFoundError, ResourceNotFoundError
 
 from tests.support.processes import until
 
 LABEL = "queuedeck-live"
+_RBAC = "rbac.authorization.k8s.io"
 _QUIET_SECONDS = 3  # Both schedulers work in rounds of up to a second.
 _PLAIN = {"serializer": lambda _, answer: answer}
 
@@ -16,9 +19,9 @@ _PLAIN = {"serializer": lambda _, answer: answer}
 class Sandbox:
     """A sandbox has its own namespace. On exit it deletes all that it made, the newest first."""
 
-    def __init__(self, kubernetes):
+    def __init__(self, kubernetes, namespace=None):
         self.kubernetes = kubernetes
-        self.namespace = f"live-{secrets.token_hex(3)}"
+        self.namespace = namespace or f"live-{secrets.token_hex(3)}"
         self._made = ExitStack()
 
     def __enter__(self):
@@ -38,42 +41,76 @@ class Sandbox:
         except ResourceNotFoundError:
             return False
 
-    def create(self, version, kind, name, labels=None, annotations=None, **fields):
+    def create(self, version, kind, name, labels=None, annotations=None, namespace=None, **fields):
         metadata = {"name": name, "labels": (labels or {}) | {LABEL: self.namespace}}
         metadata |= {"annotations": annotations} if annotations else {}
         body = {"apiVersion": version, "kind": kind, "metadata": metadata, **fields}
         api = self._api(version, kind)
-        made = api.create(body, namespace=self.namespace, **_PLAIN)
-        self.delete_on_leaving(version, kind, name)
+        made = api.create(body, namespace=namespace or self.namespace, **_PLAIN)
+        self.delete_on_leaving(version, kind, name, namespace)
         return made
 
-    def delete_on_leaving(self, version, kind, name):
-        self._made.callback(self.delete, version, kind, name)
+    def create_object(self, manifest):
+        metadata = manifest["metadata"]
+        identity = manifest["apiVersion"], manifest["kind"], metadata["name"]
+        labels, annotations = metadata.get("labels"), metadata.get("annotations")
+        return self.create(*identity, labels, annotations, spec=manifest["spec"])
 
-    def get(self, version, kind, name):
+    def delete_on_leaving(self, version, kind, name, namespace=None):
+        self._made.callback(self.delete, version, kind, name, namespace)
+
+    def on_leaving(self, callback):
+        self._made.callback(callback)
+
+    def get(self, version, kind, name, namespace=None):
         """Return the object, or None if there is none."""
         with suppress(NotFoundError):
-            return self._api(version, kind).get(name, self.namespace, **_PLAIN)
+            return self._api(version, kind).get(name, namespace or self.namespace, **_PLAIN)
 
     def list(self, version, kind):
         return self._api(version, kind).get(namespace=self.namespace, **_PLAIN)["items"]
+
+    def list_in(self, namespaces, version, kind):
+        """List the objects of many namespaces, in one request."""
+        found = self._api(version, kind).get(**_PLAIN)["items"]
+        return [item for item in found if item["metadata"]["namespace"] in namespaces]
 
     def patch(self, version, kind, name, **fields):
         api = self._api(version, kind)
         api = api.status if "status" in fields else api
         api.patch(fields, name, self.namespace, content_type="application/merge-patch+json")
 
-    def delete(self, version, kind, name):
+    def delete(self, version, kind, name, namespace=None):
+        api = self._api(version, kind)
         with suppress(NotFoundError):
-            self._api(version, kind).delete(name, self.namespace, propagation_policy="Background")
-        if not self._api(version, kind).namespaced and kind != "Namespace":
+            api.delete(name, namespace or self.namespace, propagation_policy="Background")
+        if not api.namespaced and kind != "Namespace":
             until(lambda: not self.get(version, kind, name))
+
+    def readers_kubeconfig(self, admins, folder, role_kind, groups, resources):
+        """Write a kubeconfig of a user who may only read these, through a Role or a ClusterRole."""
+        name = self.unique("reader")
+        rule = {"apiGroups": groups, "resources": resources, "verbs": ["get", "list", "watch"]}
+        self.create(f"{_RBAC}/v1", role_kind, name, rules=[rule])
+        self.create(
+            f"{_RBAC}/v1",
+            f"{role_kind}Binding",
+            name,
+            roleRef={"apiGroup": _RBAC, "kind": role_kind, "name": name},
+            subjects=[{"apiGroup": _RBAC, "kind": "User", "name": name}],
+        )
+        config = yaml.safe_load(admins.read_text())
+        for entry in config["users"]:
+            entry["user"]["as"] = name
+        path = folder / "kubeconfig"
+        path.write_text(json.dumps(config))
+        return path
 
     def _api(self, version, kind):
         return self.kubernetes.resources.get(api_version=version, kind=kind)
 
 
-def at_rest(look):
+def at_rest(look, pause=0.2):
     """Return what `look` gives once that is not None and has stopped changing."""
     seen, since = None, time.monotonic()
 
@@ -83,5 +120,5 @@ def at_rest(look):
             seen, since = now, time.monotonic()
         return time.monotonic() - since > _QUIET_SECONDS
 
-    until(has_rested)
+    until(has_rested, pause=pause)
     return seen

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.live.kueue.controller import BY_PRIORITY, RECLAIMS, effects, gpus
-from tests.support.builders import API, GPU
+from tests.support.builders import GPU
 from tests.support.processes import program
 
 
@@ -119,7 +119,9 @@ def test_a_drain_reaches_a_resumed_local_queue_by_the_next_change_of_its_workloa
     assert kueue.queuedeck.outcome(entry) == "succeeded"
     kueue.rest()
     workload = kueue.workloads()["guest"]["metadata"]["name"]
-    kueue.sandbox.patch(API, "Workload", workload, metadata={"annotations": {"changed": "yes"}})
+    kueue.sandbox.patch(
+        kueue.api, "Workload", workload, metadata={"annotations": {"changed": "yes"}}
+    )
 
     assert kueue.foreseen(preview) == kueue.changes_since(before) == effects(evicts=["guest"])
     assert any("when each workload next changes" in caveat for caveat in preview["doubts"])
@@ -163,6 +165,7 @@ def test_a_lower_quota_turns_jobs_into_borrowers_that_a_peer_reclaims(kueue):
 
 
 def test_a_higher_priority_moves_a_job_up_the_queue_and_then_preempts(kueue):
+    kueue.skip_before(0, 12, 0, lacks="way to change a job's priority class")
     kueue.queue("main", gpus(2), preemption=BY_PRIORITY)
     kueue.start("running", "main", 2, priority=100)
     kueue.submit("first", "main", 2, priority=10)
@@ -197,7 +200,9 @@ def test_what_kueue_would_refuse_or_another_has_changed_is_not_applied(kueue):
     kueue.rest()
     queue = kueue.our_queue("main")
     planned = kueue.queuedeck.preview(queue, "pause")
-    kueue.sandbox.patch(API, "ClusterQueue", queue["name"], spec={"stopPolicy": "HoldAndDrain"})
+    kueue.sandbox.patch(
+        kueue.api, "ClusterQueue", queue["name"], spec={"stopPolicy": "HoldAndDrain"}
+    )
 
     overtaken = kueue.queuedeck.ask(queue, "pause", expected=planned["expected"])
     refused = kueue.queuedeck.ask(queue, "set-quota", resource=GPU, nominal="2")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.live.kueue.controller import BY_PRIORITY, RECLAIMS, gpus
+from tests.live.kueue.controller import BY_PRIORITY, RECLAIMS, gpus, maximum_in
 from tests.support.builders import GPU
 
 SPOT = {"key": "spot", "value": "true", "effect": "NoSchedule"}
@@ -43,13 +43,14 @@ def test_each_lack_of_quota_is_told_apart_where_kueue_has_one_message(kueue):
     assert_causes(
         kueue,
         full=("quota-exhausted", short),
-        huge=("exceeds-maximum", "maximum capacity (2)"),
+        huge=("exceeds-maximum", "maximum capacity"),
         limited=("borrowing-limit", short),
         lent=("lent-to-cohort", short),
         withheld=("lending-limit", short),
         head=("quota-exhausted", short),
         behind=("behind-strict-fifo-head", ""),
     )
+    assert maximum_in(kueue.message("huge")) == 2
 
 
 def test_what_a_broken_or_unsuitable_queue_does_to_a_job_is_named(kueue):

@@ -1,15 +1,9 @@
 """Tests what is asked of the cluster beside the poll: a job's pods and events, and positions."""
 
-import json
-
-import yaml
-
 from tests.live.client import QueuedeckClient
 from tests.live.kueue.controller import gpus
 from tests.support.builders import GPU
 from tests.support.processes import Installation
-
-RBAC = "rbac.authorization.k8s.io"
 
 
 def test_a_pod_leads_to_its_job_whose_panel_has_kueues_events(kueue):
@@ -37,31 +31,6 @@ def test_a_job_that_kueue_makes_no_workload_for_says_why(kueue):
         assert [told["reason"] for told in found["reasons"]] == [reason]
 
 
-def researchers_kubeconfig(sandbox, admins, folder):
-    """Write a kubeconfig with the rights to read a namespace that Kueue's role batch-user gives."""
-    rules = [
-        {
-            "apiGroups": ["kueue.x-k8s.io", "visibility.kueue.x-k8s.io"],
-            "resources": ["localqueues", "workloads", "localqueues/pendingworkloads"],
-            "verbs": ["get", "list", "watch"],
-        }
-    ]
-    sandbox.create(f"{RBAC}/v1", "Role", "reader", rules=rules)
-    sandbox.create(
-        f"{RBAC}/v1",
-        "RoleBinding",
-        "reader",
-        roleRef={"apiGroup": RBAC, "kind": "Role", "name": "reader"},
-        subjects=[{"apiGroup": RBAC, "kind": "User", "name": sandbox.namespace}],
-    )
-    config = yaml.safe_load(admins.read_text())
-    for entry in config["users"]:
-        entry["user"]["as"] = sandbox.namespace
-    path = folder / "kubeconfig"
-    path.write_text(json.dumps(config))
-    return path
-
-
 def test_with_one_namespaces_rights_the_places_are_the_visibility_apis(kueue, kubeconfig, tmp_path):
     kueue.queue("main", gpus(1))
     kueue.local_queue("other", "main")
@@ -69,7 +38,10 @@ def test_with_one_namespaces_rights_the_places_are_the_visibility_apis(kueue, ku
     for priority, (job, queue) in enumerate([("c", "main"), ("b", "other"), ("a", "main")]):
         kueue.submit(job, queue, priority=priority)
     kueue.rest()
-    own = researchers_kubeconfig(kueue.sandbox, kubeconfig, tmp_path)
+    # These are the rights to read a namespace that Kueue's role batch-user gives.
+    groups = ["kueue.x-k8s.io", "visibility.kueue.x-k8s.io"]
+    resources = ["localqueues", "workloads", "localqueues/pendingworkloads"]
+    own = kueue.sandbox.readers_kubeconfig(kubeconfig, tmp_path, "Role", groups, resources)
     installation = Installation(tmp_path, KUBECONFIG=own, QUEUEDECK_POLL_SECONDS=1)
 
     with QueuedeckClient.serving(installation, "--namespace", kueue.namespace) as queuedeck:

@@ -5,7 +5,6 @@ import random
 import pytest
 
 from tests.live.kueue.controller import gpus
-from tests.support.builders import API
 
 QUEUES = ("vision", "speech", "robots")
 
@@ -42,7 +41,7 @@ def test_the_stats_of_a_busy_tree_are_kueues(kueue, seed):
         if row["position"]
     }
     for name, ours in [(name, kueue.our_queue(name)) for name in QUEUES]:
-        status = kueue.sandbox.get(API, "ClusterQueue", ours["name"])["status"]
+        status = kueue.sandbox.get(kueue.api, "ClusterQueue", ours["name"])["status"]
         (quota,) = ours["quotas"]
         assert ours["pending"] == status["pendingWorkloads"]
         assert ours["admitted"] == status["admittedWorkloads"]
