@@ -27,10 +27,13 @@ _FileObject = tuple[DocumentPath, dict[str, Any]]
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _DOCS_AND_CODE = re.compile(
-    r"^(readme|notes|changelog)\b|\.(md|mdx|markdown|rst|adoc|html?|ipynb|log|diff|patch)(\.|$)"
+    r"^(readme|notes|changelog)(\.|$)|\.(md|mdx|markdown|rst|adoc|html?|ipynb)(\.|$)"
+    r"|\.(log|diff|patch)(\.\d+)?$"
     r"|\.(go|py|[cm]?[jt]sx?|java|kt|scala|rs|rb|cs|c|cc|cpp|h|php|proto|rego|snap|map)$",
     re.IGNORECASE,
 )
+# Only what follows a manifest's extension tells what a file is, as in `notes.yaml.j2`.
+_UP_TO_SUFFIX = re.compile(r"^.*\.(ya?ml|json)(?=\.)", re.IGNORECASE)
 _TOOL_FOLDERS = re.compile(r"node_modules|\.(git|hg|svn|venv|tox|terraform|.*cache)")
 _GROUPS = {source.kind.group for reader in READERS for source in reader.sources if source.required}
 _QUEUE_API = re.compile(rf"""apiVersion["']?:\s*["']?(?:{"|".join(map(re.escape, _GROUPS))})/""")
@@ -118,7 +121,7 @@ def _files_in(root: str) -> Iterator[File]:
             if is_manifest and not reason:
                 if not path.is_fifo():
                     yield File(str(path), path, is_named=False)
-            elif is_manifest or not _DOCS_AND_CODE.search(path.name):
+            elif is_manifest or not _DOCS_AND_CODE.search(_UP_TO_SUFFIX.sub("", path.name)):
                 reason = reason if is_manifest else "skipped for its extension"
                 yield File(str(path), path, is_named=False, skipped=reason)
     for error in errors:
@@ -168,7 +171,7 @@ def _read(file: File) -> None:
         _note_problem(file, error)
     if not (file.objects or file.problem or file.skipped):
         # To YAML, a file in another language may be one long string.
-        file.sightings = list(sightings_in_text(re.sub(r"(?m)^[ \t]*#.*", "", file.text)))
+        file.sightings = list(sightings_in_text(file.text))
         file.skipped = "no Kubernetes manifest" if file.sightings else ""
 
 

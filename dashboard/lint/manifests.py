@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 import msgspec
@@ -140,7 +141,7 @@ def _is_made_map(key: str, value: Any) -> bool:
 
 
 def _identity_fault(manifest: LintedManifest, source: Source) -> FindingRecord | None:
-    """Return what is wrong with the object's kind, API version or name, if anything."""
+    """Return what is wrong with the object's kind, API version, name or `spec` key, if anything."""
     about, kind = manifest.key, source.kind
     api, written_kind = str(manifest.content.get("apiVersion") or ""), manifest.content.get("kind")
     group, _, version = api.rpartition("/")
@@ -154,6 +155,11 @@ def _identity_fault(manifest: LintedManifest, source: Source) -> FindingRecord |
     if group != kind.group or not about.name:
         lacking = f"API group, which is {kind.group}" if about.name else "name"
         return unreadable(about, f"it has no {lacking}", is_live=False)
+    if manifest.is_queue_object and "spec" not in manifest.content:
+        keys = {key.lower(): key for key in manifest.content if len(key) < 10}
+        if nearest := get_close_matches("spec", keys, n=1, cutoff=0.75):
+            why = f"it has `{keys[nearest[0]]}` in place of `spec`"
+            return unreadable(about, why, is_live=False)._replace(path=(keys[nearest[0]],))
     if version not in kind.versions:
         known = join_all(kind.versions)
         message = f"It is not checked: Queuedeck reads {known}, and not {version}."

@@ -112,6 +112,7 @@ def sightings_in_text(text: str) -> Iterator[Sighting]:
     keys = [
         _KeyInText(match[1], match[2], number, match.start())
         for number, line in enumerate(text.split("\n"), 1)
+        if not line.lstrip().startswith("#")
         for match in _KEY.finditer(line)
     ]
     schedulers = {name for name in SCHEDULER_OF.values() if name in text}

@@ -39,6 +39,9 @@ UNREAD = {
     "body.tf": f"yaml_body = {json.dumps(OTHER)}\n",
     "q.jsonnet": JSONNET,
     "queue": OTHER,
+    "notes.yaml.tpl": OTHER,
+    "notes-team.tftpl": OTHER,
+    "team.patch.yaml.j2": OTHER,
     "apply.sh": f"kubectl apply -f - <<EOF\n{OTHER}EOF\n",
     ".deploy/q.yaml": OTHER,
     "policy.yaml": holder("Policy", spec={"object-templates": [{"objectDefinition": OBJECT}]}),
@@ -110,6 +113,8 @@ def test_what_only_mentions_queues_makes_no_noise(run):
         "logo.png": b"\x89PNG\0\0" + OTHER.encode(),
         "test.yaml": 'pattern: "kind: ClusterQueue\\\\s+metadata: .*"\n',
         "old.yaml": indent(OTHER, "# "),
+        "old.yaml.j2": indent(OTHER, "# "),
+        "queue.yaml.patch": indent(OTHER, "+"),
         "policy.yaml": holder("ValidatingAdmissionPolicy", spec={"paramKind": reference}),
         "flux.yaml": holder("Kustomization", spec={"patches": [{"patch": OTHER}]}),
         "crd.yaml": holder("CustomResourceDefinition", spec={"names": {"kind": "ClusterQueue"}}),
@@ -230,3 +235,11 @@ def test_a_namespaces_limits_may_stand_among_the_queues(run, kind):
     limits = f"---\napiVersion: v1\nkind: {kind}\nmetadata: {{name: limits}}\nspec: {{}}\n"
 
     assert as_json(run, {"q.yaml": CLEAN + limits})[:2] == (0, [])
+
+
+@pytest.mark.parametrize("key", ["Spec", "specs", "sepc"])
+def test_a_queue_whose_spec_is_misspelt_is_not_passed_as_an_empty_one(run, key):
+    status, output, _ = run(".", files={"q.yaml": OTHER.replace("\nspec:", f"\n{key}:")})
+
+    assert status == 1
+    assert f"`{key}` in place of `spec`" in output
