@@ -230,8 +230,6 @@ class _FitCheck:
             judged = self._pending(answer, group, obstacles, details)
         if judged.outcome != FitOutcome.NEVER:
             judged = self._within_namespace(judged, refused=answer)
-        if any(pod_set.min_count for pod_set in job.pod_sets) and judged.pods_now:
-            return replace(judged, pods_now=None, pods_ever=None)  # Kueue may admit fewer pods.
         return replace(judged, verdict=f"{judged.verdict} {_describe_counts(judged)}".strip())
 
     def _admitted(

@@ -46,6 +46,7 @@ class Assignment(NamedTuple):
     targets: Sequence[AdmittedWorkload] = ()  # The workloads that it preempts.
     is_partial: bool = False  # It gets fewer pods than it asks for.
     limit: QuotaLimit | None = None  # The limit that failed. One cycle does not look for it.
+    pods: int | None = None  # How many pods it gets, if it is partial.
 
     @property
     def is_admissible(self) -> bool:
@@ -146,7 +147,8 @@ def _nominate(workload: IncomingWorkload, may_preempt: bool) -> Assignment:
         workload.queue.snapshot.effort += 8
         smaller = assigner.assign(workload.queue.resource_groups.requests(pod_sets))
         if smaller.is_admissible:
-            best, high = smaller._replace(is_partial=True), dropped
+            pods = sum(pod_set.count for pod_set in pod_sets)
+            best, high = smaller._replace(is_partial=True, pods=pods), dropped
         else:
             low = dropped + 1
     return best

@@ -146,7 +146,8 @@ class KueueExplainer(PendingExplainer):
         if not explainer.counter.count(group).unknown:
             counted = add_up(pod_set.requests for pod_set in explainer.counter.demand(group))
             details = details._replace(counted_requests=counted)
-        if group.size > 1 and not group.scheduling_hash:  # These are the replicas of a new job.
+        may_start_in_part = group.size > 1 or any(optional_pods(pod_sets))
+        if may_start_in_part and not group.scheduling_hash:  # Only a new job has no hash.
             details = details._replace(pods_ever=self._pods_in_empty_cohort(explainer, group))
         if explainer.counter.count(group).whole:
             note = "It grows a job that runs, so it needs only what that does not hold yet."
@@ -160,8 +161,12 @@ class KueueExplainer(PendingExplainer):
         root = explainer.queue.path[-1].record.key
         empty = Snapshot.empty(root, self._hierarchy, self._cluster_state)
         queue = empty.cluster_queues[group.cluster_queue]
-        requests = queue.resource_groups.requests(explainer.counter.resources(group).pod_sets)
-        incoming = IncomingWorkload(queue, requests)
+        pod_sets = explainer.counter.resources(group).pod_sets
+        incoming = IncomingWorkload(
+            queue, queue.resource_groups.requests(pod_sets), 0, pod_sets=pod_sets
+        )
+        if pods := try_admit(incoming, Attempts.WITHOUT_PREEMPTION).pods:
+            return pods
         replicas = admit_replicas(incoming, group.size, Attempts.WITHOUT_PREEMPTION)
         return replicas.number * group.resources.pods
 
@@ -209,7 +214,7 @@ class KueueExplainer(PendingExplainer):
         elif not assignment.is_admissible:
             return _why_it_still_waits(assignment, victims)
         flavors = list(dict.fromkeys(flavor or "" for flavor, _ in assignment.usage))
-        pods_now = None
+        pods_now = assignment.pods if assignment.is_partial else None
         if group.size > 1 and (replicas := admit_replicas(incoming, group.size, attempts)).number:
             flavors, victims = replicas.flavors, list(dict.fromkeys(victims + replicas.victims))
             pods_now = replicas.number * group.resources.pods

@@ -28,6 +28,7 @@ from dashboard.schedulers.submissions import Submission, first_pod_priority_clas
 
 _PREFIX = "kueue.x-k8s.io/"
 _ELASTIC_JOB = f"{_PREFIX}elastic-job"
+_MIN_PARALLELISM = f"{_PREFIX}job-min-parallelism"
 _TOPOLOGY_REQUESTS = ("required", "preferred", "slice-required")
 
 
@@ -37,7 +38,7 @@ def read_job(manifest: JobManifest, cluster_state: ClusterState) -> Submission:
     setup, metadata = cluster_state.setup, manifest.metadata
     created = _workload_pods(manifest)
     counted = _as_counted(manifest, created, setup)
-    fewest = _number(metadata.annotation(f"{_PREFIX}job-min-parallelism"))
+    fewest = _number(metadata.annotation(_MIN_PARALLELISM))
     if manifest.group != "batch" or not releases.PARTIAL_ADMISSION.is_assumed(setup):
         fewest = None
     own_class = metadata.label(kinds.PRIORITY_CLASS_LABEL)
@@ -170,6 +171,10 @@ def _refusal(manifest: JobManifest, setup: Setup) -> str:
             fault = f"`dynamicAllocation` needs {elastic}"
         elif size and releases.SPARK_REQUESTS.applies(setup):
             fault = f"the memory size {size} must be in Java's units, such as 512m or 2g"
+    elif manifest.group == "batch" and (fewest := metadata.annotation(_MIN_PARALLELISM)):
+        pods = manifest.templates[0].size
+        if not 0 < (_number(fewest) or 0) < pods:
+            fault = f"`{_MIN_PARALLELISM}` must be above 0, and below its {pods:,} pods"
     elif manifest.kind == "Pod":
         name, size = kinds.POD_GROUP_LABEL, metadata.annotation(kinds.POD_GROUP_SIZE)
         has_name = metadata.label(name) or metadata.annotation(name)

@@ -6,7 +6,7 @@ from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load
 from tests.support.fit import LABEL, check, fit, job, kueue_release, pod, template
-from tests.support.waiting import one_queue
+from tests.support.waiting import holds, one_queue
 
 BATCH_JOB = job("batch/v1", "Job", {"template": template(1)})
 CRON_JOB = job("batch/v1", "CronJob", {"jobTemplate": BATCH_JOB})
@@ -126,6 +126,26 @@ def test_a_quota_on_the_number_of_jobs_refuses_one_more(member, manifest, used, 
     load(*one_queue(b.quota(4)), v.resource_quota("count/jobs.batch", 2, used))
 
     assert check(member, manifest)["cause"] == cause
+
+
+@pytest.mark.parametrize(
+    ("count", "fewest", "expected"),
+    [
+        (3, "1", ("starts", 3, 3)),
+        (9, "1", ("starts", 3, 4)),
+        (9, "4", ("waits", 0, 4)),
+        (3, "3", ("never", 0, 0)),
+        (3, "0", ("never", 0, 0)),
+    ],
+)
+def test_partial_admission_where_three_of_four_cores_are_free(member, count, fewest, expected):
+    load(*one_queue(b.quota(4)), holds("running", 1))
+    minimum = {"kueue.x-k8s.io/job-min-parallelism": fewest}
+    spec = {"parallelism": count, "template": template(1)}
+
+    answer = check(member, job("batch/v1", "Job", spec, annotations=minimum))
+
+    assert (answer["outcome"], answer["pods_now"], answer["pods_ever"]) == expected
 
 
 def test_kueue_reads_only_the_metadata_of_a_spark_roles_template(member):
