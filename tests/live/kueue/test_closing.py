@@ -92,6 +92,8 @@ def test_deployments_and_stateful_sets_in_a_closed_queue_still_get_their_pods(ku
     close(kueue, "main")
 
     for pod in kueue.sandbox.list("v1", "Pod"):
+        # Older releases of Kueue let go of a StatefulSet's pod only once it has ended.
+        kueue.sandbox.patch("v1", "Pod", pod["metadata"]["name"], status={"phase": "Failed"})
         kueue.sandbox.delete("v1", "Pod", pod["metadata"]["name"])
     for app in apps:
         assert until(lambda app=app: kueue.ungated(app) - first[app])

@@ -44,6 +44,11 @@ def worker(kueue, worker_kubernetes, worker_kubeconfig):
         kueue.queue("main", gpus(8), check="worker")
         until(lambda: is_active(kueue, "ClusterQueue", "main"))
         yield worker
+        # The worker's queue goes only once it is empty, and the manager would copy its jobs again.
+        for cluster in (kueue, worker):
+            for version, kind in [("batch/v1", "Job"), (cluster.api, "Workload")]:
+                for left in cluster.sandbox.list(version, kind):
+                    cluster.sandbox.delete(version, kind, left["metadata"]["name"])
 
 
 def is_active(kueue, kind, name):
