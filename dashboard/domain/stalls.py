@@ -53,7 +53,8 @@ class Stall(Struct, frozen=True, omit_defaults=True):
     workloads_heading: str = ""  # This introduces their names.
     # These cluster queues show it, so each poll that looks for stalls must read them again.
     witnesses: tuple[str, ...] = ()
-    # The model takes the quota of these workloads as never freed. A poll may not read their queues.
+    # Once it counts, the model takes the quota of these workloads as never freed. A poll may not
+    # read their queues.
     holders: tuple[WorkloadGroup, ...] = ()
 
     @property

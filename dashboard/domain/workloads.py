@@ -83,6 +83,7 @@ class WorkloadResources(Struct, frozen=True, omit_defaults=True, gc=False):
     knows_requests: bool = True  # If False, the requests are unknown, not zero.
     knows_held: bool = True  # If False, what it holds is unknown, not zero.
     is_minimum: bool = False  # The requests are only a lower bound.
+    covers_later_pods: bool = False  # `minimum` may also be for pods that its gang creates.
     minimum: dict[str, Decimal] | None = None  # What its gang needs to start: minResources.
     final_flavors: tuple[str, ...] = field(default=(), name="ran_on")  # Set once it has finished.
     time_limit: int | None = None  # In seconds.
@@ -242,6 +243,7 @@ class GroupMember(Struct, frozen=True, gc=False):
     name: str
     job_name: str
     queued_object: str  # This is the name of the object that is queued for it, such as a PodGroup.
+    last_event_at: datetime | None  # It is of the last step in its timeline that is not vague.
 
 
 def join_for_search(names: Iterable[str]) -> str:

@@ -97,14 +97,14 @@ def read_members(installation: Installation, groups: Sequence[WorkloadGroup]) ->
         state__in={group.state for group in groups},
         cluster_queue__in={group.cluster_queue for group in groups},
     )
-    columns = ("uid", "name", "job_name", "progress", *_GROUPED_BY)
-    return [
-        GroupMember(group, uid, name, job_name, progress.member_of or name)
-        for uid, name, job_name, progress, *key in rows.order_by("created_at", "pk").values_list(
-            *columns
-        )
-        if (group := by_columns.get(json.encode(key)))
-    ]
+    columns = ("uid", "name", "job_name", "progress", "timeline", *_GROUPED_BY)
+    oldest_first, members = rows.order_by("created_at", "pk").values_list(*columns), []
+    for uid, name, job_name, progress, timeline, *key in oldest_first:
+        if group := by_columns.get(json.encode(key)):
+            names = name, job_name, progress.member_of or name
+            last_event_at = max((step.at for step in timeline if not step.is_vague), default=None)
+            members.append(GroupMember(group, uid, *names, last_event_at))
+    return members
 
 
 def read_holders(installation: Installation, workload_filter: Q) -> list[WorkloadInfo]:

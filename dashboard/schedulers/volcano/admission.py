@@ -48,7 +48,7 @@ def enqueue_checks(snapshot: Snapshot, job: JobInfo) -> Iterator[ResourceCheck]:
     if snapshot.checks_every_resource and job.gang.min_resources is not None:
         requests |= {resource: 0 for resource in snapshot.total if resource not in requests}
     for resource, needed in requests.items():
-        for queue in reversed(job.queue.path):
+        for queue in reversed(job.queue.path) if snapshot.enqueue_heeds_caps else ():
             if (capability := queue.real_capability[resource]) < inf:
                 used, inqueue = queue.inelastic[resource], queue.inqueue[resource]
                 yield ResourceCheck(resource, needed, capability, used, inqueue, queue.key)

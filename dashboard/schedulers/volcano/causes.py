@@ -200,6 +200,11 @@ COUNTED_TWICE = replace(
     admin="Raise that ResourceQuota to twice the job, or turn the resourcequota plugin off.",
     blocks=True,
 )
+COUNTED_TWICE_FOR_NOW = replace(
+    NAMESPACE_QUOTA,
+    text="{excess} Volcano's resourcequota plugin counts its waiting pods twice, once as in use "
+    "and once as needed.",
+)
 MAY_EXCEED_NAMESPACE_QUOTA = replace(
     NAMESPACE_QUOTA,
     text="{excess} That keeps it Pending if Volcano runs the resourcequota plugin, which is "
@@ -317,6 +322,17 @@ OVERUSED_BY_STUCK = replace(
     "{holders}, which cannot start ({why}). What is left is too little, even once every other job "
     "has ended.",
 )
+STUCK_ELSEWHERE = replace(
+    BEHIND_STUCK,
+    text="The queue {name} has a cap of {maximum} for {resource}, and keeps {stuck} for {holders}, "
+    "which cannot start ({why}). Before v1.10, that keeps every job Pending, even one that asks "
+    "for none.",
+)
+OVERUSED_BY_STUCK_ELSEWHERE = replace(
+    OVERUSED_BY_STUCK,
+    text="Volcano books {resource} up to {maximum}, and keeps {stuck} for {holders}, which cannot "
+    "start ({why}). Before v1.10, that keeps every job Pending, even one that asks for none.",
+)
 BEHIND_DEADLOCK = replace(
     BEHIND_STUCK,
     label=AT_CAPABILITY.label,
@@ -354,6 +370,19 @@ BEING_PLACED = Cause(
     "being-placed", "Volcano has found nodes for its pods. Any pods in their way must stop first."
 )
 UNKNOWN = Cause(pending_queues.UNKNOWN, "The state does not tell why it waits: {what}.")
+NOT_TRIED = replace(
+    UNKNOWN,
+    text="Its queue has room, and yet Volcano has tried no node. A task may have fewer pods than "
+    "`minTaskMember` asks for, as when it `dependsOn` another, or its pods may have scheduling "
+    "gates, or ask for more than the PodGroup says.",
+)
+REASON_ONLY_ON_PODS = replace(
+    UNKNOWN,
+    text="No job of Volcano's uses what it needs, and before v1.10 a PodGroup does not say why it "
+    "has no node. A taint, a volume or a device may rule the nodes out, other schedulers' pods may "
+    "fill them, or a task may have fewer pods than `minTaskMember` asks for.",
+    user="Look for FailedScheduling among its pods' events.",
+)
 UNRECOGNIZED = replace(
     UNKNOWN,
     text="Volcano has refused its pod for a reason that Queuedeck cannot judge.",

@@ -43,7 +43,10 @@ _TUNING_KEYS = (
     "preempt",
     "reclaim",
     "drf",
+    "skipped_at_enqueue",
 )
+# Each of these permits or rejects every job, where others may abstain.
+_DECIDING_AT_ENQUEUE = frozenset(["overcommit", "proportion", "capacity", "resourcequota"])
 _POLICY_TITLES = {
     Policy.PROPORTION: "proportion",
     Policy.CAPACITY_TREE: "capacity, with hierarchy",
@@ -64,6 +67,7 @@ class _ConfigMap(Wire, frozen=True):
 class _Plugin(Wire, frozen=True):
     name: str
     enable_hierarchy: bool | None = None
+    enable_job_enqueued: bool | None = None
     enable_job_order: bool | None = None
     enable_predicate: bool | None = None
     enable_preemptable: bool | None = None
@@ -130,6 +134,16 @@ def lint_setup(
     return Setup(policy=flag or config.get("policy"), capacity=capacity, tuning=_tuning_in(config))
 
 
+def has_gang_plugin(setup: Setup) -> bool:
+    """Tell whether Volcano runs the gang plugin, as it does by default."""
+    return "gang" in setup.tuning.get("plugins", "gang").split()
+
+
+def is_skipped_at_enqueue(setup: Setup, *plugins: str) -> bool:
+    """Tell whether one of these plugins is configured, but has no say in the enqueue action."""
+    return not set(plugins).isdisjoint(setup.tuning.get("skipped_at_enqueue", "").split())
+
+
 def _total_allocatable(nodes: Iterable[SupportRecord]) -> dict[str, Decimal] | None:
     offers = ({name: Decimal(amount) for name, amount in node.facts.items()} for node in nodes)
     return {name: total for name, total in add_up(offers).items() if total} or None
@@ -171,6 +185,8 @@ def _parse_conf(text: str | None) -> dict[str, str]:
     }
     if "drf" in plugins and plugins["drf"].enable_hierarchy:
         facts["drf"] = "hierarchy"
+    if skipped := (_DECIDING_AT_ENQUEUE & plugins.keys()) - _asked_at_enqueue(config):
+        facts["skipped_at_enqueue"] = " ".join(sorted(skipped))
     if "nodegroup" in plugins:
         facts["nodegroup"] = _nodegroup_options(plugins["nodegroup"])
     match plugins.get("capacity"), "proportion" in plugins:
@@ -187,6 +203,17 @@ def _enabled_plugins(config: _SchedulerConf, is_on: Callable[[_Plugin], bool | N
         " ".join(plugin.name for plugin in tier.plugins or () if is_on(plugin) is not False)
         for tier in config.tiers
     )[:500]
+
+
+def _asked_at_enqueue(config: _SchedulerConf) -> set[str]:
+    """Return the plugins of the first tier that decides. Volcano asks no tier after that one."""
+    for tier in config.tiers:
+        enabled = (
+            plugin for plugin in tier.plugins or () if plugin.enable_job_enqueued is not False
+        )
+        if deciding := {plugin.name for plugin in enabled} & _DECIDING_AT_ENQUEUE:
+            return deciding
+    return set()
 
 
 def _nodegroup_options(plugin: _Plugin) -> str:

@@ -5,13 +5,14 @@ Pods are not stored, so this compares those minimums with what the queue's statu
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from math import inf
 from typing import NamedTuple
 
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano.model import Resources, to_volcano_units
+from dashboard.schedulers.volcano.model import PODS, Resources, to_volcano_units
 from dashboard.schedulers.volcano.parsing.workloads import PodsState
 from dashboard.schedulers.volcano.snapshot import Snapshot
 
@@ -30,6 +31,8 @@ class Deadlock(NamedTuple):
     maximum: float
     allocated: float
     needed: float  # This is the sum of their `minResources`.
+    # All are Spark's drivers, and nothing is left. Otherwise it rests on a guess at other pods.
+    is_certain: bool
 
 
 def find_deadlocks(cluster_state: ClusterState, snapshot: Snapshot) -> list[Deadlock]:
@@ -52,7 +55,8 @@ def find_deadlocks(cluster_state: ClusterState, snapshot: Snapshot) -> list[Dead
     under_cap[None], caps[None] = running, snapshot.total
     deadlocks, seen = [], set[int]()
     for key, cap in caps.items():
-        for deadlock in _deadlocks_under(snapshot, key, cap, under_cap[key]):
+        found = _deadlocks_under(snapshot, key, cap, under_cap[key])
+        for deadlock in sorted(found, key=lambda deadlock: not deadlock.is_certain):
             if groups := [group for group in deadlock.groups if id(group) not in seen]:
                 deadlocks.append(deadlock._replace(groups=groups))
                 seen.update(map(id, groups))
@@ -75,6 +79,13 @@ def _deadlocks_under(
     for group, minimum in zip(groups, minimums, strict=True):
         needed.add(minimum.items(), group.size)
     jobs = sum(group.size for group in groups)
+    first_pods = sum(group.size * (group.scheduling_status.gang or (1, 1))[1] for group in groups)
+    # From v1.9 a queue counts its placed pods, including those that still pull their images.
+    if allocated[PODS] > to_volcano_units(PODS, Decimal(first_pods)):
+        return
+    are_drivers = all(
+        group.scheduling_status.pods_state == PodsState.ONLY_DRIVER for group in groups
+    )
     for resource, total in needed.items():
         in_use, maximum = allocated[resource], cap[resource]
         if not (0 < in_use < total and maximum < inf):
@@ -88,4 +99,5 @@ def _deadlocks_under(
         smallest_executor = _SMALLEST_EXECUTOR.get(resource, _ONE_DEVICE)
         smallest_pod = min(smallest_executor, in_use / jobs, (total - in_use) / jobs)
         if are_all_short and maximum - in_use < smallest_pod:
-            yield Deadlock(groups, key, resource, maximum, in_use, total)
+            is_certain = are_drivers and in_use >= maximum
+            yield Deadlock(groups, key, resource, maximum, in_use, total, is_certain)

@@ -72,7 +72,7 @@ class VolcanoExplainer(PendingExplainer):
         if group.state not in UNSTARTED_STATES:
             return []
         obstacles = list(self._job_obstacles(group))
-        if leftover := self._stuck_quota.leftover(group):
+        if leftover := self._stuck_quota.leftovers.obstacle(group):
             return sorted([*obstacles, leftover], key=_precedence)
         if group.cluster_queue in self._snapshot.queues:
             job = self._snapshot.job_like(group)
@@ -289,20 +289,39 @@ class VolcanoExplainer(PendingExplainer):
             case MessageHint.NOT_TRIED | MessageHint.UNDETERMINED if not self._certain_stall:
                 if not group.resources.knows_requests and self._setup.policy != Policy.PROPORTION:
                     return causes.AT_SOME_CAP()
-                if self._may_share_by_weight:
+                if self._may_be_at_share(job):
                     return causes.AT_SHARE(name=group.cluster_queue)
+                return causes.NOT_TRIED() if self._may_share_by_weight else None
         return None
+
+    def _may_be_at_share(self, job: JobInfo) -> bool:
+        """Tell whether the job may take its queue above its part by weight, which it deserves."""
+        if not self._may_share_by_weight:
+            return False
+        if not (job.gang.knows_requests and self._setup.capacity):
+            return True
+        queue, needed = job.queue, dict(job.gang.minimum)
+        part = queue.weight / max(queue.weight, self._active_weight)
+        for resource, total in self._snapshot.total.items():
+            deserved = min(total * part, queue.real_capability[resource])
+            allocated = queue.allocated[resource]
+            # A PodGroup may leave out a resource that its pods ask for.
+            if allocated + needed.get(resource, 0) > deserved or allocated >= deserved > 0:
+                return True
+        return False
 
     def _nodes_full_or_at_share(self, job: JobInfo) -> Obstacle:
         """Blame full nodes for an unplaced job, unless its queue's share may be the cause.
 
         From v1.7 to v1.9, the message does not say whether nodes were tried."""
         has_competitors = self._queues_with_inqueue - {job.queue.key.name}
-        is_clear = releases.SAYS_UNDETERMINED.applies(self._cluster_state) or self._cluster_full(
-            job
-        )
+        were_tried = releases.SAYS_UNDETERMINED.applies(self._cluster_state)
+        is_clear = were_tried or self._cluster_full(job)
         if self._may_share_by_weight and has_competitors and not is_clear:
             return causes.UNKNOWN(what="its queue may be at its share, or no node may have room")
+        in_use = [self._snapshot.used[resource] for resource, _ in job.gang.minimum]
+        if in_use and not any(in_use):
+            return causes.REASON_ONLY_ON_PODS()
         return causes.NODES_FULL()
 
     def _unexplained(self, group: WorkloadGroup) -> Obstacle:
@@ -346,6 +365,10 @@ class VolcanoExplainer(PendingExplainer):
 
     def _awaits_enqueue(self, group: WorkloadGroup) -> bool:
         return group.state == WorkloadState.PENDING and "enqueue" in self._snapshot.actions
+
+    @cached_property
+    def _active_weight(self) -> float:
+        return sum(queue.weight for queue in self._snapshot.queues.values() if queue.pod_groups)
 
     @cached_property
     def _certain_stall(self) -> Obstacle | None:

@@ -4,12 +4,11 @@ An Inqueue PodGroup reserves its `minResources` until it starts or is deleted, a
 displaces it. So one that can never start holds them for ever, as do the jobs of a deadlock."""
 
 from collections import defaultdict
-from datetime import timedelta
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from dashboard.domain.explanations import HoldingJobs, Obstacle
-from dashboard.domain.pending_queues import key_timestamp
+from dashboard.domain.explanations import Cause, HoldingJobs, Obstacle
 from dashboard.domain.quantity import format_number
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
@@ -17,39 +16,15 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import causes
 from dashboard.schedulers.volcano.admission import ResourceCheck, enqueue_checks
 from dashboard.schedulers.volcano.deadlocks import Deadlock, find_deadlocks
+from dashboard.schedulers.volcano.leftovers import LEFTOVER_CAUSES, Leftovers
 from dashboard.schedulers.volcano.limits import JobLimits, facts_of
 from dashboard.schedulers.volcano.model import Resources, from_volcano_units
 from dashboard.schedulers.volcano.namespace_quotas import quota_obstacle
 from dashboard.schedulers.volcano.parsing.messages import NO_NODE_HINTS, MessageHint
-from dashboard.schedulers.volcano.parsing.workloads import PodsState
 from dashboard.schedulers.volcano.snapshot import Snapshot
 
-# An operator creates its pods within seconds of the PodGroup's becoming Inqueue.
-_WITHOUT_PODS_AFTER = timedelta(minutes=10)
-_LEFTOVER_CAUSES = {
-    PodsState.OWNER_ENDED.value: causes.OWNER_ENDED,
-    PodsState.ENDED.value: causes.PODS_ENDED,
-    PodsState.GONE.value: causes.PODS_GONE,
-    PodsState.NONE_SEEN.value: causes.NEVER_HAD_PODS,
-}
-
-
-def leftover_obstacle(
-    cluster_state: ClusterState, group: WorkloadGroup, now: float
-) -> Obstacle | None:
-    """Tell that an Inqueue PodGroup's job has ended or is suspended. `now` is a timestamp."""
-    pods_state = group.scheduling_status.pods_state
-    if not (cause := _LEFTOVER_CAUSES.get(pods_state)):
-        return None
-    if pods_state in (PodsState.GONE, PodsState.NONE_SEEN) and quota_obstacle(cluster_state, group):
-        return None
-    if pods_state == PodsState.NONE_SEEN:
-        plugins = cluster_state.setup.tuning.get("plugins", "gang").split()
-        age = now - key_timestamp(group.sort_key) if group.sort_key else 0
-        # Only the gang plugin's silence shows that there is no pod.
-        if "gang" not in plugins or age < _WITHOUT_PODS_AFTER.total_seconds():
-            return None
-    return cause(is_sure=False)
+_DEADLOCKED = "they run, but their first pods leave no room for their others"
+_Limit = tuple[QueueKey | None, str]  # A queue, or None for the cluster, and a resource.
 
 
 def missing_class_obstacle(cluster_state: ClusterState, group: WorkloadGroup) -> Obstacle | None:
@@ -66,11 +41,20 @@ class StuckHolder(NamedTuple):
 
     @property
     def is_leftover(self) -> bool:
-        return bool(self.obstacle and self.obstacle.cause in _LEFTOVER_CAUSES.values())
+        return bool(self.obstacle and self.obstacle.cause in LEFTOVER_CAUSES.values())
 
     @property
     def is_over_namespace_quota(self) -> bool:
         return bool(self.obstacle and "excess" in self.obstacle.facts)
+
+
+class _HeldQuota(NamedTuple):
+    """Describes how much of one limit is held for ever, and by whom."""
+
+    amount: float
+    holders: Sequence[StuckHolder]
+    jobs: HoldingJobs
+    why: str
 
 
 class StuckQuota:
@@ -78,87 +62,77 @@ class StuckQuota:
 
     def __init__(self, cluster_state: ClusterState, snapshot: Snapshot, limits: JobLimits) -> None:
         self._cluster_state, self._snapshot, self._limits = cluster_state, snapshot, limits
-        self._by_check: dict[tuple[QueueKey | None, str], tuple[float, list[StuckHolder]]] = {}
+        self.leftovers = Leftovers(cluster_state)
+        self._by_limit: dict[_Limit, _HeldQuota] = {}
 
     @cached_property
     def deadlocks(self) -> list[Deadlock]:
         return find_deadlocks(self._cluster_state, self._snapshot)
 
-    def leftover(self, group: WorkloadGroup) -> Obstacle | None:
-        return leftover_obstacle(self._cluster_state, group, self._latest_submission)
-
     def holders_in_the_way(self) -> list[StuckHolder]:
         """Return the stuck holders that some Pending job can never get past."""
-        snapshot, checks = self._snapshot, {}
+        snapshot, in_the_way = self._snapshot, dict[_Limit, _HeldQuota]()
         if "enqueue" not in snapshot.actions or not self._holders_by_queue:
             return []
         for group in self._cluster_state.workloads:
             if group.state == WorkloadState.PENDING and snapshot.queue_of(group):
                 for check in enqueue_checks(snapshot, snapshot.job_like(group)):
-                    if self._holders_behind(check) and not self._limits.obstacles(group):
-                        checks[check.queue, check.resource] = check
-        holders = (holder for check in checks.values() for holder in self._holders_behind(check))
+                    limit = check.queue, check.resource
+                    held = limit not in in_the_way and self._held_against(check)
+                    if held and not self._limits.obstacles(group):
+                        in_the_way[limit] = held
+        holders = (holder for held in in_the_way.values() for holder in held.holders)
         return list({id(holder): holder for holder in holders}.values())
 
-    def _holders_behind(self, check: ResourceCheck) -> list[StuckHolder]:
-        """Return the jobs that keep a check of the enqueue action from ever passing."""
+    def _held_against(self, check: ResourceCheck) -> _HeldQuota | None:
+        """Return the held quota, if it keeps a check of the enqueue action from ever passing."""
         if check.queue is None and "overcommit" not in self._cluster_state.setup.tuning:
-            return []  # The plugin may be off, or have a larger factor.
-        amount, holders = self._held(check)
-        return holders if check.needed <= check.maximum < check.needed + amount else []
+            return None  # The plugin may be off, or have a larger factor.
+        held = self._held(check)
+        return held if check.needed <= check.maximum < check.needed + held.amount else None
 
     def at_enqueue(self, check: ResourceCheck) -> Obstacle | None:
         """Return the obstacle of a Pending job that waits for quota which is never freed."""
-        if not (holders := self._holders_behind(check)):
+        if not (held := self._held_against(check)):
             return None
-        if any(holder.obstacle is None for holder in holders):
+        if not check.needed:
+            cause = causes.STUCK_ELSEWHERE if check.queue else causes.OVERUSED_BY_STUCK_ELSEWHERE
+        elif _DEADLOCKED in held.why:
             cause = causes.BEHIND_DEADLOCK if check.queue else causes.CLUSTER_DEADLOCKED
         else:
             cause = causes.BEHIND_STUCK if check.queue else causes.OVERUSED_BY_STUCK
-        amount, _ = self._held(check)
-        reasons = sorted({_why_stuck(holder) for holder in holders})
-        return cause(
-            **facts_of(check),
-            stuck=format_number(check.resource, from_volcano_units(check.resource, amount)),
-            holders=HoldingJobs([holder.group for holder in holders]),
-            why="; ".join(reasons),
-            is_sure=False,
-        )
+        return _behind(cause, check, held.amount, held.jobs, held.why)
 
     def at_allocate(self, check: ResourceCheck) -> Obstacle | None:
         """Return the obstacle of an Inqueue job whose pods find no room beside a deadlock."""
-        if self._snapshot.evicting_actions:
+        deadlock = self._certain_deadlocks.get((check.queue, check.resource))
+        if not deadlock or self._snapshot.evicting_actions:
             return None
-        for deadlock in self.deadlocks:
-            is_same_cap = deadlock.queue == check.queue and deadlock.resource == check.resource
-            if is_same_cap and check.needed > deadlock.maximum - deadlock.allocated:
-                cause = causes.BEHIND_DEADLOCK if check.queue else causes.NODES_DEADLOCKED
-                amount = from_volcano_units(check.resource, deadlock.allocated)
-                return cause(
-                    **facts_of(check),
-                    stuck=format_number(check.resource, amount),
-                    holders=HoldingJobs(deadlock.groups),
-                    why=_why_stuck(StuckHolder(deadlock.groups[0], None)),
-                    is_sure=False,
-                )
-        return None
+        cause = causes.BEHIND_DEADLOCK if check.queue else causes.NODES_DEADLOCKED
+        return _behind(cause, check, deadlock.allocated, HoldingJobs(deadlock.groups), _DEADLOCKED)
 
-    def _held(self, check: ResourceCheck) -> tuple[float, list[StuckHolder]]:
-        """Return how much of the check's limit is held for ever, and by whom."""
-        if (key := (check.queue, check.resource)) not in self._by_check:
+    def _held(self, check: ResourceCheck) -> _HeldQuota:
+        if (key := (check.queue, check.resource)) not in self._by_limit:
             total, holders = 0.0, []
             for holder in self._holders_by_queue.get(check.queue, ()):
                 reserved = Resources(self._snapshot.gang_of(holder.group).min_resources or ())
                 if amount := reserved[check.resource]:
                     total += amount * holder.group.size
                     holders.append(holder)
-            self._by_check[key] = total, holders
-        return self._by_check[key]
+            jobs = HoldingJobs([holder.group for holder in holders])
+            why = "; ".join(sorted(set(map(_why_stuck, holders))))
+            self._by_limit[key] = _HeldQuota(total, holders, jobs, why)
+        return self._by_limit[key]
+
+    @cached_property
+    def _certain_deadlocks(self) -> dict[_Limit, Deadlock]:
+        return {(lock.queue, lock.resource): lock for lock in self.deadlocks if lock.is_certain}
 
     @cached_property
     def _holders_by_queue(self) -> dict[QueueKey | None, list[StuckHolder]]:
         """List the holders under each queue that counts them, and all of them under None."""
-        holders = [StuckHolder(group, None) for lock in self.deadlocks for group in lock.groups]
+        deadlocks = self._certain_deadlocks.values()
+        holders = [StuckHolder(group, None) for lock in deadlocks for group in lock.groups]
         for group in self._cluster_state.workloads:
             if self._snapshot.reserves_quota(group) and (obstacle := self._never_starts(group)):
                 holders.append(StuckHolder(group, obstacle))
@@ -170,7 +144,7 @@ class StuckQuota:
         return by_queue
 
     def _never_starts(self, group: WorkloadGroup) -> Obstacle | None:
-        if leftover := self.leftover(group):
+        if leftover := self.leftovers.obstacle(group):
             return leftover
         if group.state != WorkloadState.RESERVED:
             return None
@@ -181,17 +155,18 @@ class StuckQuota:
         candidates = (*obstacles, *self._limits.obstacles(group))
         return next((obstacle for obstacle in candidates if obstacle and obstacle.blocks), None)
 
-    @cached_property
-    def _latest_submission(self) -> int:
-        """Stand in for the clock, which causes must not read, since only a change renews them."""
-        keys = (group.sort_key for group in self._cluster_state.workloads if group.sort_key)
-        return max(map(key_timestamp, keys), default=0)
+
+def _behind(
+    cause: Cause, check: ResourceCheck, amount: float, holders: HoldingJobs, why: str
+) -> Obstacle:
+    stuck = format_number(check.resource, from_volcano_units(check.resource, amount))
+    return cause(**facts_of(check), stuck=stuck, holders=holders, why=why, is_sure=False)
 
 
 def _why_stuck(holder: StuckHolder) -> str:
     """Word the reason so that it tells nothing of another team's job but its kind."""
     if holder.obstacle is None:
-        return "they run, but their first pods leave no room for their others"
+        return _DEADLOCKED
     if holder.is_leftover:
         return "left over from a job that seems to have ended or to be suspended"
     if holder.is_over_namespace_quota:

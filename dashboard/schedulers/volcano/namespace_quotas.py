@@ -14,6 +14,7 @@ from dashboard.kube.kinds import RESOURCE_QUOTA
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.resource_quotas import QuotaExcess, excess_of
 from dashboard.schedulers.volcano import causes
+from dashboard.schedulers.volcano.configuration import has_gang_plugin, is_skipped_at_enqueue
 from dashboard.schedulers.volcano.parsing.messages import MessageHint
 
 PLUGIN = "resourcequota"
@@ -21,13 +22,16 @@ PLUGIN = "resourcequota"
 
 def quota_obstacle(cluster_state: ClusterState, group: WorkloadGroup) -> Obstacle | None:
     """Return the ResourceQuota that stops the job, unless they cannot be read at present."""
-    quotas = cluster_state.in_namespace(RESOURCE_QUOTA, group.namespace)
+    setup, quotas = cluster_state.setup, cluster_state.in_namespace(RESOURCE_QUOTA, group.namespace)
     is_queued = group.state in QUEUED_STATES and group.scheduling_status.gang
     if not (quotas and is_queued) or RESOURCE_QUOTA in cluster_state.outdated:
         return None
-    if group.state == WorkloadState.PENDING and _has_plugin(cluster_state):
-        return _at_enqueue(quotas, group) or _at_pod_creation(quotas, group)
-    return _at_pod_creation(quotas, group)
+    is_asked = group.state == WorkloadState.PENDING and _has_plugin(cluster_state)
+    if is_asked and (obstacle := _at_enqueue(quotas, group)):
+        return obstacle
+    # Without the gang plugin, no message tells whether its own pods are in the quota's use.
+    obstacle = _at_pod_creation(quotas, group)
+    return obstacle if obstacle and (obstacle.blocks or has_gang_plugin(setup)) else None
 
 
 def possible_quota_obstacle(cluster_state: ClusterState, group: WorkloadGroup) -> Obstacle | None:
@@ -46,8 +50,10 @@ def possible_quota_obstacle(cluster_state: ClusterState, group: WorkloadGroup) -
 
 
 def _has_plugin(cluster_state: ClusterState) -> bool | None:
-    plugins = cluster_state.setup.tuning.get("plugins")
-    return None if plugins is None else PLUGIN in plugins.split()
+    """Tell whether the enqueue action asks the plugin, or return None if that is unknown."""
+    if (plugins := cluster_state.setup.tuning.get("plugins")) is None:
+        return None
+    return PLUGIN in plugins.split() and not is_skipped_at_enqueue(cluster_state.setup, PLUGIN)
 
 
 def _min_resources(group: WorkloadGroup) -> dict[str, Decimal]:
@@ -71,6 +77,7 @@ def _at_enqueue(quotas: Sequence[SupportRecord], group: WorkloadGroup) -> Obstac
         if twice and twice.is_permanent and twice.used >= amounts[twice.entry]:
             text = twice._replace(needed=amounts[twice.entry]).text
             return causes.COUNTED_TWICE(excess=text, is_sure=False)
+        return causes.COUNTED_TWICE_FOR_NOW(excess=excess.text, is_sure=False)
     return _obstacle(causes.NAMESPACE_QUOTA, excess)
 
 

@@ -170,7 +170,7 @@ class EmptyNodes:
         resources, gang = group.resources, group.scheduling_status.gang
         _, needed = gang or (0, resources.pods)
         pod_sets = [pod_set for pod_set in resources.pod_sets if pod_set.count]
-        if not (self._nodes and pod_sets):
+        if not (self._nodes and pod_sets) or resources.covers_later_pods:
             return None
         fitting = [self.count_fitting_pods(pod_set) for pod_set in pod_sets]
         # A PodGroup gives only its pods' sum. If their mean fits nowhere, the largest does not.

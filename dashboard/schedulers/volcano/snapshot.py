@@ -15,7 +15,11 @@ from dashboard.domain.queues import Level, QueueKey, QueueRecord, ResourceBounds
 from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import configuration, model, quota, releases, specs
-from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy
+from dashboard.schedulers.volcano.configuration import (
+    CAPACITY_POLICIES,
+    Policy,
+    is_skipped_at_enqueue,
+)
 from dashboard.schedulers.volcano.model import PODS, GangSpec, JobInfo, QueueAttr, Resources
 from dashboard.schedulers.volcano.nodes import NodePool
 from dashboard.schedulers.volcano.parsing.messages import UNPLACEABLE_HINTS, MessageHint
@@ -72,7 +76,9 @@ class Snapshot:
         self.evicting_actions = [action for action in self.actions if action in EVICTING_ACTIONS]
         self.plugins = tuning["plugins"].split()
         self.has_gang_plugin = "gang" in self.plugins
-        self.overcommit_factor = float(tuning["overcommit"] or 0)
+        skips_overcommit = is_skipped_at_enqueue(self.setup, "overcommit")
+        self.overcommit_factor = 0.0 if skips_overcommit else float(tuning["overcommit"] or 0)
+        self.enqueue_heeds_caps = not is_skipped_at_enqueue(self.setup, "proportion", "capacity")
         self._orders_by_priority = tuning["priority"] != "off"
         self.policy = likely_policy(cluster_state)
         self.is_tree = self.policy == Policy.CAPACITY_TREE

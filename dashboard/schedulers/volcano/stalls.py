@@ -1,7 +1,10 @@
 """Finds what stalls Volcano: its scheduler, a broken tree, or quota that is held for ever."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+
+from msgspec.structs import replace
 
 from dashboard.domain.stalls import MAX_STORED_WORKLOADS, Stall, StallingWorkload, StallReason
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
@@ -12,6 +15,7 @@ from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.hierarchy_check import certain_stall
 from dashboard.schedulers.volcano.holders import StuckQuota
 from dashboard.schedulers.volcano.kinds import ROOT
+from dashboard.schedulers.volcano.leftovers import WITHOUT_PODS, WITHOUT_PODS_AFTER
 from dashboard.schedulers.volcano.limits import JobLimits
 from dashboard.schedulers.volcano.quota import hierarchy_of
 from dashboard.schedulers.volcano.snapshot import Snapshot
@@ -64,19 +68,40 @@ def _held_quota(context: StallContext) -> Iterator[Stall]:
         for group in cluster_state.workloads
     ):
         return  # This spares most polls a second snapshot.
+    recent = tuple(_recently_without_pods(context))
+    yield from recent
+    setup = replace(cluster_state.setup, stalls=recent)
+    cluster_state = dataclasses.replace(cluster_state, setup=setup)
     snapshot = Snapshot(cluster_state)
     stuck = StuckQuota(cluster_state, snapshot, JobLimits(cluster_state, snapshot))
     holders = stuck.holders_in_the_way()
+    deadlocks = (deadlock for deadlock in stuck.deadlocks if deadlock.is_certain)
     groups_by_reason = {
         StallReason.LEFTOVER_POD_GROUP: [holder.group for holder in holders if holder.is_leftover],
         StallReason.NAMESPACE_QUOTA: [
             holder.group for holder in holders if holder.is_over_namespace_quota
         ],
-        StallReason.DEADLOCK: [group for deadlock in stuck.deadlocks for group in deadlock.groups],
+        StallReason.DEADLOCK: [group for deadlock in deadlocks for group in deadlock.groups],
     }
     for reason, groups in groups_by_reason.items():
         if groups:
             yield _stall_of(context, reason, groups)
+
+
+def _recently_without_pods(context: StallContext) -> Iterator[Stall]:
+    """Yield a brief stall with the Inqueue PodGroups whose pods may be about to be created."""
+    workloads, reason = context.cluster_state.workloads, StallReason.LEFTOVER_POD_GROUP
+    groups = [group for group in workloads if group.scheduling_status.pods_state in WITHOUT_PODS]
+    recent, times = {}, []
+    for member in context.members_of(groups):
+        since = member.last_event_at
+        if since and (time := stalls.counts_from(since, WITHOUT_PODS_AFTER, context.now)):
+            recent[member.group.scheduling_hash] = member.group
+            times.append(time)
+    if recent:
+        title, text, fix, _ = _HELD_QUOTA_TEXTS[reason]
+        stall = Stall(reason, title, text, fix, is_modelled=True, witnesses=(ROOT,))
+        yield replace(stall, counts_from=min(times), holders=tuple(recent.values()))
 
 
 def _stall_of(context: StallContext, reason: StallReason, groups: Sequence[WorkloadGroup]) -> Stall:

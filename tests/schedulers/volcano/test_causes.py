@@ -155,6 +155,6 @@ def test_the_messages_of_old_releases_name_no_node(
     status = {} if reports_allocation else {"status": {"state": "Open"}}
     queues = [v.queue(name, parent="") | status for name in ("q", "other")]
     groups = group("w", 2, "Inqueue", status=unschedulable(message)), group("r", 2, rival, "other")
-    load(v.config_map("proportion"), v.node(), *queues, *groups)
+    load(v.config_map("proportion"), v.node(), *queues, *groups, group("runs", 7, "Running"))
 
     assert column(viewer, "cause").get("w") == cause

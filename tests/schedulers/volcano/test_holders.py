@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import volcano as v
-from tests.support.dumps import load, rows, stamp
+from tests.support.dumps import load, minute, rows, stamp
 from tests.support.fit import ask, check, job, template
 from tests.support.waiting import detail, page
 
@@ -11,6 +11,7 @@ RAY_JOB = ("ray.io/v1", "RayJob", "done")
 ENDED = v.unschedulable("3/1 tasks in gang: not ready, 1 Succeeded") | {"succeeded": 1}
 NO_NODE = v.unschedulable("Origin reason is p: 0/1 nodes are unavailable: 1 had taint {a: b}.")
 NOT_TRIED = v.unschedulable("1/1 tasks in gang: not ready, 1 Pending; Pending: 1 Unschedulable")
+NO_ROOM = v.unschedulable("Origin reason is p: 0/2 nodes are unavailable: 2 Insufficient cpu.")
 RAN = {"type": "Scheduled", "status": "True", "lastTransitionTime": stamp(-20)}
 REFUSED_EARLIER = NOT_TRIED["conditions"][0] | {"lastTransitionTime": stamp(-30)}
 REFUSED_LATER = REFUSED_EARLIER | {"lastTransitionTime": stamp(-10)}
@@ -25,13 +26,13 @@ def group(name, cpu, phase="Pending", minutes=-1, **more):
     return made
 
 
-def cluster(*objects, used=0, cap=10, config=None):
-    held = {"cpu": str(used)}
+def cluster(*objects, used=0, cap=10, config=None, pods=0, at=0):
+    held = {"cpu": str(used), "pods": str(pods)}
     queues = (
         v.queue("root", allocated=held),
         v.queue("q", capability={"cpu": str(cap)}, allocated=held),
     )
-    load(v.config_map(text=config), v.node(), *queues, *objects)
+    load(v.config_map(text=config), v.node(), *queues, *objects, at=minute(at))
 
 
 def stalls(client):
@@ -56,7 +57,7 @@ def test_a_wait_is_blocked_only_if_the_stuck_holder_alone_leaves_too_little(
 
 
 def test_another_teams_holder_is_only_counted(member):
-    cluster(group("secret", 6, "Inqueue", namespace="theirs", status=ENDED), group("w", 5))
+    cluster(group("secret", 6, "Inqueue", -60, namespace="theirs", status=ENDED), group("w", 5))
 
     assert "1 job of other teams" in detail(member, "w")["explanation"]["text"]
     assert "secret" not in page(member, "w").text + str(rows(member, "findings"))
@@ -65,14 +66,15 @@ def test_another_teams_holder_is_only_counted(member):
 @pytest.mark.parametrize(
     ("status", "minutes", "is_left_over"),
     [
-        (ENDED, -1, True),
-        ({"conditions": [REFUSED_EARLIER, RAN]}, -1, True),
+        (ENDED, -60, True),
+        (ENDED, -2, False),
+        ({"conditions": [REFUSED_EARLIER, RAN]}, -60, True),
         ({}, -60, True),
         ({}, -2, False),
         ({"conditions": [REFUSED_LATER, RAN]}, -60, False),
         (NOT_TRIED | {"succeeded": 1}, -60, False),
     ],
-    ids=["ended", "pods gone", "never had pods", "new", "has new pods", "some pods wait"],
+    ids=["ended", "may retry", "pods gone", "never had pods", "new", "new pods", "some pods wait"],
 )
 def test_a_leftover_pod_group_stalls_its_queue(viewer, status, minutes, is_left_over):
     cluster(group("pg", 6, "Inqueue", minutes, owner=RAY_JOB, status=status), group("w", 5))
@@ -84,6 +86,47 @@ def test_a_leftover_pod_group_stalls_its_queue(viewer, status, minutes, is_left_
     assert (answer["outcome"], "ours/done" in answer["text"]) == ("waits", is_left_over)
     assert stalls(viewer) == (["leftover-pod-group"] if is_left_over else [])
     assert (("leftover-podgroup", "pg") in findings(viewer)) == is_left_over
+
+
+@pytest.mark.parametrize("earlier_phase", ["Pending", "Running"])
+def test_an_old_pod_group_has_ten_minutes_from_becoming_inqueue(viewer, earlier_phase):
+    for at, phase, is_left_over in (0, earlier_phase, 0), (1, "Inqueue", 0), (12, "Inqueue", 1):
+        cluster(group("pg", 6, phase, -60, owner=RAY_JOB), group("w", 5), at=at)
+
+        assert detail(viewer, "w")["blocked"] == is_left_over
+        assert len(stalls(viewer)) == is_left_over
+        assert (("leftover-podgroup", "pg") in findings(viewer)) == is_left_over
+
+
+@pytest.mark.parametrize(
+    ("tiers", "cause"),
+    [
+        ("plugins: [name: capacity, name: overcommit]", "queue-at-capability"),
+        ("plugins: [name: sla], plugins: [name: capacity]", "queue-at-capability"),
+        ("plugins: [name: overcommit], plugins: [name: capacity]", None),
+        ("plugins: [{name: capacity, enableJobEnqueued: false}]", None),
+    ],
+)
+def test_only_the_first_tier_that_decides_keeps_a_job_pending(viewer, tiers, cause):
+    config = f"actions: enqueue\ntiers: [{tiers}]"
+    cluster(group("runs", 6, "Running"), group("w", 5), used=6, config=config)
+
+    assert detail(viewer, "w")["cause"] == cause
+
+
+@pytest.mark.parametrize(
+    ("owner", "status", "is_too_large"),
+    [
+        (("v1", "Pod", "w"), {}, True),
+        (("sparkoperator.k8s.io/v1beta2", "SparkApplication", "w"), NO_ROOM, False),
+        (None, NOT_TRIED, False),
+        (None, NO_ROOM, True),
+    ],
+)
+def test_min_resources_are_not_always_those_of_one_pod(viewer, owner, status, is_too_large):
+    cluster(v.node("other"), group("w", 150, "Inqueue", owner=owner, status=status), cap=200)
+
+    assert (detail(viewer, "w")["cause"] == "pod-too-large") == is_too_large
 
 
 @pytest.mark.parametrize("phase", ["Aborted", "Completed"])
@@ -133,12 +176,11 @@ def driver(name, running=1, kind="SparkApplication"):
     ("third", "used", "cap", "is_deadlock"),
     [
         (driver("c"), 3, 3, True),
-        (driver("c"), 3, 3.5, True),
         (driver("c"), 3, 4, False),
         (driver("c", running=2), 4, 4, False),
         (group("plain", 1, "Running", status={"running": 1}), 3, 3, False),
     ],
-    ids=["full", "half a core", "room for an executor", "one has an executor", "one will end"],
+    ids=["full", "room for an executor", "one has an executor", "one will end"],
 )
 def test_drivers_that_fill_their_queue_never_end(viewer, third, used, cap, is_deadlock):
     cluster(driver("a"), driver("b"), third, group("w", 1), used=used, cap=cap)
@@ -151,6 +193,28 @@ def test_drivers_that_fill_their_queue_never_end(viewer, third, used, cap, is_de
     assert ("The first pods of 3 running jobs" in page(viewer, "a").text) == is_deadlock
 
 
+@pytest.mark.parametrize(
+    ("running", "used", "cap"),
+    [([driver("a"), driver("b"), driver("c")], 3, 3.5), ([driver("a", kind="Other")], 2, 2)],
+    ids=["an executor may be small", "it may have no other pods"],
+)
+def test_a_guess_at_other_pods_blocks_nobody(viewer, running, used, cap):
+    cluster(*running, group("w", 1), used=used, cap=cap)
+
+    assert "there may be no room for its other pods" in page(viewer, "a").text
+    assert (detail(viewer, "w")["blocked"], stalls(viewer)) == (False, [])
+
+
+@pytest.mark.also_on_postgresql
+@pytest.mark.parametrize(("pods", "not_ready"), [(2, 2), (4, 0)])
+def test_executors_that_still_pull_their_images_are_no_deadlock(viewer, pods, not_ready):
+    cluster(driver("a"), driver("b"), used=4, cap=4, pods=pods)
+
+    assert len(rows(viewer, "workloads", attention="not-ready")) == not_ready
+    assert bool(stalls(viewer)) == bool(not_ready)
+
+
+@pytest.mark.also_on_postgresql
 @pytest.mark.parametrize(("cpu", "not_ready"), [("11", ["train"]), ("10", [])])
 def test_a_running_vcjob_with_a_task_above_the_cap_is_not_ready(viewer, cpu, not_ready):
     vcjob = v.vcjob("train", "q")

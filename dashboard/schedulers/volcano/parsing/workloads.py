@@ -30,7 +30,7 @@ from dashboard.schedulers import wire
 from dashboard.schedulers.base import StoredPart
 from dashboard.schedulers.pods import PodTemplate, placement_of, pod_requests
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
-from dashboard.schedulers.volcano.parsing.messages import has_live_pods, read_message
+from dashboard.schedulers.volcano.parsing.messages import MessageHint, has_live_pods, read_message
 from dashboard.schedulers.wire import MAX_MESSAGE, Count, Wire, find_condition, in_utc
 
 DEFAULT_QUEUE = "default"
@@ -184,6 +184,7 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
             knows_requests=minimum is not None,
             knows_held=False,
             is_minimum=minimum is not None,
+            covers_later_pods=is_waiting and _covers_later_pods(group, owner, reading.hint),
             minimum=minimum,
         ),
         progress=replace(progress, member_of=metadata.name, leaves_at_end=is_of_vcjob),
@@ -223,13 +224,25 @@ def _min_resources(spec: _PodGroupSpec) -> tuple[dict[str, Decimal] | None, dict
     return None if spec.min_resources is None else resources, quota_entries
 
 
+def _is_spark(name: str, owner: wire.OwnerReference) -> bool:
+    return owner.kind == "SparkApplication" or bool(_SPARK_SUBMIT_NAME.fullmatch(name))
+
+
+def _covers_later_pods(group: _PodGroup, owner: wire.OwnerReference, hint: str) -> bool:
+    """Tell whether `minResources` may be for more than the gang, as for Spark's executors."""
+    if _is_spark(group.metadata.name, owner):
+        return True
+    # Flink's users write such a PodGroup by hand. Once the nodes refuse its pod, that is large.
+    is_for_one_pod = bool(group.spec and group.spec.min_member <= 1)
+    return is_for_one_pod and not group.metadata.owner_references and hint != MessageHint.NODES_FULL
+
+
 def _pods_state(
     name: str, owner: wire.OwnerReference, spec: _PodGroupSpec, status: _PodGroupStatus
 ) -> str:
     """Return the `PodsState` of a PodGroup that is no vcjob's, or an empty string."""
     if status.phase == "Running" and 0 < status.running <= spec.min_member:
-        is_spark = owner.kind == "SparkApplication" or _SPARK_SUBMIT_NAME.fullmatch(name)
-        if is_spark and status.running == 1:
+        if _is_spark(name, owner) and status.running == 1:
             return PodsState.ONLY_DRIVER
         # Volcano's own controller gives these the `minResources` of just their gang.
         return "" if name.startswith("podgroup-") else PodsState.ONLY_GANG

@@ -10,8 +10,8 @@ from dashboard.kube.kinds import CONFIG_MAP, NODE, RESOURCE_QUOTA
 from dashboard.schedulers.rules import Rule, RuleContext, full_name
 from dashboard.schedulers.volcano import causes
 from dashboard.schedulers.volcano.deadlocks import WITH_FIRST_PODS_ONLY, Deadlock, find_deadlocks
-from dashboard.schedulers.volcano.holders import leftover_obstacle
 from dashboard.schedulers.volcano.kinds import POD_GROUP, QUEUE
+from dashboard.schedulers.volcano.leftovers import Leftovers
 from dashboard.schedulers.volcano.limits import JobLimits
 from dashboard.schedulers.volcano.model import from_volcano_units
 from dashboard.schedulers.volcano.namespace_quotas import quota_obstacle
@@ -29,17 +29,17 @@ _ON_A_CLUSTER = "Files are not checked for this."
     "A PodGroup reserves quota for a job that has ended or is suspended",
     "An Inqueue PodGroup keeps its `minResources` from later jobs until it is deleted, and some "
     "operators leave theirs behind. That is certain if its vcjob has ended or is aborted. It is "
-    "likely if its pods have all ended or gone, or if it has had none in ten minutes. Its queue "
+    "likely once it has been Inqueue for ten minutes and has no pod that runs or waits. Its queue "
     f"gets a finding too. {_ON_A_CLUSTER}",
     "Check that its job has ended or is suspended, and delete the PodGroup.",
     needs=(QUEUE, POD_GROUP),
     reads_workloads=True,
 )
 def leftover_podgroup(context: RuleContext) -> Iterator[FindingRecord]:
-    if context.now is None:
+    if not context.is_live:
         return
-    state, now = context.cluster_state, context.now.timestamp()
-    found = ((group, leftover_obstacle(state, group, now)) for group in state.workloads)
+    leftovers = Leftovers(context.cluster_state)
+    found = ((group, leftovers.obstacle(group)) for group in context.cluster_state.workloads)
     texts = [(group, obstacle.text) for group, obstacle in found if obstacle]
     findings = _about_pod_groups(context, texts, ("status", "phase"))
     yield from findings
@@ -117,14 +117,15 @@ def pods_never_start(context: RuleContext) -> Iterator[FindingRecord]:
         return
     snapshot = Snapshot(state)
     deadlocks = find_deadlocks(state, snapshot)
-    texts = [(group, _describe(lock)) for lock in deadlocks for group in lock.groups]
+    described = ((deadlock.groups, _describe(deadlock)) for deadlock in deadlocks)
+    texts = [(group, text) for groups, text in described for group in groups]
     findings = _about_pod_groups(context, texts, _MIN_RESOURCES)
     yield from findings
     yield from _about_queues(
         context,
         findings,
-        "The first pods of its running jobs leave no room for their other pods, so none of those "
-        "jobs is likely to end.",
+        "The first pods of its running jobs seem to leave no room for their other pods, so none of "
+        "those jobs is likely to end.",
     )
     limits, texts = JobLimits(state, snapshot), []
     for group in running:
@@ -147,11 +148,12 @@ def _describe(deadlock: Deadlock) -> str:
     allocated, maximum, needed = (from_volcano_units(resource, amount) for amount in amounts)
     limit = "its queue may have" if deadlock.queue else "the nodes have"
     jobs = pluralize(sum(group.size for group in deadlock.groups), "running job")
+    verb = "is" if deadlock.is_certain else "may be"
     return (
-        f"It runs, but there is no room for its other pods, such as Spark's executors. The first "
-        f"pods of {jobs} take {format_amount(resource, allocated)} of the "
+        f"It runs, but there {verb} no room for its other pods, such as Spark's executors. The "
+        f"first pods of {jobs} take {format_amount(resource, allocated)} of the "
         f"{format_number(resource, maximum)} that {limit}, and their `minResources` come to "
-        f"{format_number(resource, needed)}. No job there is likely to end and free any."
+        f"{format_number(resource, needed)}. A job ends only once it has those pods."
     )
 
 
