@@ -14,6 +14,7 @@ from dashboard.domain.queues import QueueRecord
 from dashboard.domain.records import Setup, SupportRecord
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
+from dashboard.models.cluster_state import read_finished_statuses
 from dashboard.models.data_versions import renew_data_version
 from dashboard.models.planning import refresh_statistics
 from dashboard.models.revisions import ClusterFacts
@@ -100,10 +101,9 @@ def _store_readings(scope: PollScope, readings: list[Reading]) -> ChangeSet:
     """Store each kind's objects and cursor, then update the scheduler's setup and workloads."""
     changes = ChangeSet()
     new_namespaces: list[SupportRecord] = []
-    # Workloads come last, since they need to know where their local queues lead.
-    for reading in sorted(readings, key=lambda reading: reading.source.is_workload):
+    for reading in readings:
         changes |= _advance_cursor(scope, reading)
-        if reading.changes:
+        if reading.changes and not reading.source.is_workload:
             if reading.source.kind == NAMESPACE:
                 new_namespaces = objects.note_deleted_namespaces(scope, reading)
             changes |= objects.store_unreadable(scope, reading)
@@ -112,12 +112,24 @@ def _store_readings(scope: PollScope, readings: list[Reading]) -> ChangeSet:
     is_current = (scope.setup.options, scope.setup.api_versions) == (options, scope.api_versions)
     if changes.may_affect_setup or not is_current:
         scope.cluster.setups[scope.adapter.name] = _work_out_setup(scope, options)
+    # Workloads come last, since they need the setup, and to know where their local queues lead.
+    for reading in readings:
+        if reading.changes and reading.source.is_workload:
+            changes |= objects.store_unreadable(scope, reading) | _store_objects(scope, reading)
+    if any(source.is_workload for source in changes.listed):
+        _learn_from_finished(scope)
     if scope.setup != earlier_setup:
         changes.shared_objects.add("setup")
     changes |= workloads.assemble(scope, changes, earlier_setup.priorities)
     changes |= workloads.follow_requeuing_order(scope, changes, earlier_setup)
     objects.note_recreated_namespaces(scope, new_namespaces)
     return changes
+
+
+def _learn_from_finished(scope: PollScope) -> None:
+    """Add to the setup what finished workloads show of it. Assessing reads only the others."""
+    if (observed_setup := scope.adapter.observed_setup) and not scope.setup.configuration:
+        scope.cluster.setups[scope.adapter.name] = observed_setup(read_finished_statuses(scope))
 
 
 def _store_objects(scope: PollScope, reading: Reading) -> ChangeSet:

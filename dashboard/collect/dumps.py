@@ -21,6 +21,7 @@ from dashboard.domain.workloads import COUNTED_STATES, HOLDING_STATES, WorkloadP
 from dashboard.kube.documents import DumpedObject, read_dump
 from dashboard.kube.errors import DumpError, one_line
 from dashboard.kube.kinds import NAMESPACE, RESOURCE_CLAIM_TEMPLATE, Kind
+from dashboard.kube.packed_list import PackedList
 from dashboard.kube.sync import KindChanges
 from dashboard.models import Cluster, Installation, Queue, SupportObject, Workload
 from dashboard.schedulers.base import Scheduler, Source, Table
@@ -58,6 +59,7 @@ def read_dumps(
             ignored += _read_file(path, readings, seen, uids, Cluster(name=cluster))
         except DumpError as error:
             raise DumpError(f"{path} {error}.") from error
+    ignored += _drop_teams_copies(readings, Cluster(name=cluster))
     # Built-in kinds such as namespaces are no sign of a scheduler.
     own = (reading for reading in readings if not reading.source.kind.is_built_in)
     given = (reading for reading in own if reading.changes.present or reading.source.kind in named)
@@ -78,6 +80,28 @@ def read_dumps(
         if reading.source.kind not in kept_kinds:
             ignored += Counter({reading.source.kind.name: len(reading.changes.present)})
     return Dump([reading for reading in kept if reading.changes], ignored, uids)
+
+
+def _drop_teams_copies(readings: Sequence[Reading], cluster: Cluster) -> Counter[str]:
+    """Drop, and count by kind, what only looks like the scheduler's ConfigMap or Deployment.
+
+    A namespace with local queues is a team's, which may put anything there. An object in such a
+    namespace counts only if a setting names it."""
+    queues = (queue for reading in readings for queue in reading.changes.present.of(QueueRecord))
+    team_namespaces = {queue.namespace for queue in queues}
+    dropped: Counter[str] = Counter()
+    for reading in readings:
+        if not reading.source.recognizes:
+            continue
+        named = reading.source.only_object(cluster.options(reading.scheduler))
+        records, reading.changes.present = reading.changes.present, PackedList()
+        for record in records:
+            namespace, _, name = record.name.rpartition("/")
+            if namespace and namespace in team_namespaces and (namespace, name) != named:
+                dropped[reading.source.kind.name] += 1
+            else:
+                reading.changes.present.append(record)
+    return dropped
 
 
 def refuse_if_unreadable(dump: Dump) -> None:

@@ -110,6 +110,7 @@ class FlavorRecord(Struct, frozen=True, omit_defaults=True):
     taints: tuple[Taint, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     topology: str = ""
+    was_edited: bool = False  # Its spec has changed since it was created.
 
 
 class SupportRecord(Struct, frozen=True, omit_defaults=True):

@@ -168,6 +168,8 @@ class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
     counted_pods: dict[str, dict[str, Decimal]] = {}
     refused_flavors: tuple[FlavorRefusal, ...] = ()
     refused_resources: tuple[str, ...] = ()  # Its message says that the queue does not cover these.
+    invalid_pods: tuple[PodResources, ...] = ()  # Its pods, if it says that they break a limit.
+    has_old_totals: bool = False  # The workload may have changed since the scheduler counted it.
     check_messages: dict[str, str] = {}  # What each admission check that holds it back has said.
     # If it is evicted and still holds quota, this is when its pods' grace period ends.
     stops_by: datetime | None = None

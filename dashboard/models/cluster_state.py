@@ -87,6 +87,15 @@ def _read_groups(workloads: QuerySet[Workload]) -> list[WorkloadGroup]:
     return groups
 
 
+def read_finished_statuses(installation: Installation) -> ClusterState:
+    """Read a state with one empty group for each scheduling status that finished workloads have."""
+    state, resources = workload_records.WorkloadState.FINISHED, workload_records.WorkloadResources()
+    finished = Workload.objects.filter(**installation.columns, state=state)
+    statuses = finished.values_list("scheduling_status", flat=True).order_by().distinct()
+    groups = [WorkloadGroup("", "", "", state, resources, 1, status) for status in statuses]
+    return ClusterState({}, groups, setup=installation.setup)
+
+
 def read_members(installation: Installation, groups: Sequence[WorkloadGroup]) -> list[GroupMember]:
     """Name the workloads of these groups, the oldest first. No groups cost no query."""
     if not groups:

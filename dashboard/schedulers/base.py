@@ -236,7 +236,9 @@ class Reader(Protocol):
     level_of: Callable[[bool], Level] | None = None
     # Gives a workload those parts of its stored status that have only flapped, given the flavors.
     steadied: (
-        Callable[[WorkloadRecord, SchedulingStatus, Mapping[str, FlavorRecord]], WorkloadRecord]
+        Callable[
+            [WorkloadRecord, SchedulingStatus, Mapping[str, FlavorRecord], Setup], WorkloadRecord
+        ]
         | None
     ) = None
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 from msgspec.structs import replace
 
 from dashboard.domain.placement import Placement, Requirement, Toleration
-from dashboard.domain.quantity import ZERO, add_up
+from dashboard.domain.quantity import ZERO, add_into, add_up
 from dashboard.domain.workloads import ContainerResources, PodResources
 from dashboard.kube.kinds import Name
 from dashboard.schedulers.wire import Quantity, Wire, parse_amounts
@@ -93,16 +93,15 @@ def total_requests(pod: PodResources) -> Amounts:
 
     A limit stands in for a missing request."""
     running: Amounts = {}
-    init_phases = []
+    init_peak: Amounts = {}  # An init container runs beside the sidecars that come before it.
     for container in pod.containers:
-        with_container = add_up([running, container.limits | container.requests])
-        if container.is_init:
-            init_phases.append(with_container)
+        requests = container.limits | container.requests
         if container.is_sidecar or not container.is_init:
-            running = with_container
-    peak = dict(running)
-    for phase in init_phases:
-        peak |= {name: max(amount, peak.get(name, ZERO)) for name, amount in phase.items()}
+            add_into(running, requests)
+            continue
+        for name, amount in requests.items():
+            init_peak[name] = max(running.get(name, ZERO) + amount, init_peak.get(name, ZERO))
+    peak = running | {name: max(init_peak[name], running.get(name, ZERO)) for name in init_peak}
     for name, amount in (pod.pod_level.limits | pod.pod_level.requests).items():
         if name in ("cpu", "memory") or name.startswith("hugepages-"):
             peak[name] = amount

@@ -9,6 +9,7 @@ from tests.support import builders as b
 from tests.support.dumps import load, minute, rows
 from tests.support.fake_cluster import refuse
 from tests.support.two_teams import RESEARCH
+from tests.support.waiting import one_queue
 
 API_SERVICE = Kind("apiregistration.k8s.io", "APIService", "apiservices", ("v1",))
 USUAL, OPENSHIFT = "kueue-system/kueue", "openshift-kueue-operator/kueue"
@@ -191,3 +192,29 @@ def test_a_setting_counts_only_while_its_gate_is_on(db, tag, gates, is_followed)
     load(*b.two_teams(), config_map, deployment)
 
     assert configuration_of(setup()).ignores_undeclared == is_followed
+
+
+@pytest.mark.parametrize("name", ["theirs/experiment", "theirs/kueue-manager-config"])
+def test_a_teams_own_copy_in_a_dump_is_not_taken_for_kueues(db, name):
+    copies = excluding("cpu", name), manager("theirs/kueue", image="example.com/kueue:v0.11.0")
+
+    load(*one_queue(b.quota(1)), *copies)
+
+    assert (excluded(), setup().release) == (None, None)
+    assert not SupportObject.objects.filter(name__startswith="theirs/").exists()
+
+
+def test_the_setting_can_name_one_beside_local_queues(db, settings):
+    settings.SCHEDULER_OPTIONS = {("kueue", "configmap"): {"": "ours/own"}}
+
+    load(*one_queue(b.quota(1)), excluding("own/", "ours/own"))
+
+    assert excluded() == ("own/",)
+
+
+def test_one_in_another_namespace_than_the_deployment_is_not_kueues(db):
+    kueue = b.deployment(("manager", "example.com/kueue:v0.19.2"))
+
+    load(*b.two_teams(), kueue, excluding("cpu", "ci/fixture"))
+
+    assert excluded() is None

@@ -362,7 +362,7 @@ def _only_flapped(
     return [
         row.uid
         for record, row in candidates
-        if digest_of(steadied(record, row.scheduling_status, flavors)) == row.digest
+        if digest_of(steadied(record, row.scheduling_status, flavors, scope.setup)) == row.digest
     ]
 
 

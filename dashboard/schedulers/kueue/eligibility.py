@@ -9,11 +9,12 @@ from dashboard.domain.explanations import Cause, Obstacle
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.domain.records import Setup
 from dashboard.domain.workloads import SchedulingStatus, WorkloadGroup, WorkloadResources
-from dashboard.kube.kinds import NAMESPACE, Kind
+from dashboard.kube.kinds import LIMIT_RANGE, NAMESPACE, Kind
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes, kinds, releases
+from dashboard.schedulers.kueue.adjustments import ClusterCounting
 from dashboard.schedulers.kueue.configuration import Configuration, configuration_of
-from dashboard.schedulers.kueue.counting import ClusterCounting, RequestCounter
+from dashboard.schedulers.kueue.coverage import ResourceCoverage
 from dashboard.schedulers.kueue.parsing.messages import TOPOLOGY_HINTS, MessageHint
 from dashboard.schedulers.kueue.parsing.workloads import PendingReason
 from dashboard.schedulers.kueue.policies import weight_of
@@ -60,8 +61,6 @@ def _status_obstacles(status: SchedulingStatus, setup: Setup) -> Iterator[Obstac
         messages = status.check_messages.items()
         said = " ".join(f"The check {check} says: “{message}”" for check, message in messages)
         yield cause(names=names, in_brackets=f" ({names})" if names else "", why=why, said=said)
-    if status.message_hint == MessageHint.LIMIT_RANGE:
-        yield causes.LIMIT_RANGE()
 
 
 def queueing_obstacles(group: WorkloadGroup, cluster_state: ClusterState) -> Iterator[Obstacle]:
@@ -157,7 +156,8 @@ class QueueRules:
     ) -> None:
         self._queue, self._groups, self._cluster_state = queue, groups, counting.cluster_state
         self.is_strict = queue.policies.get("queueingStrategy") == "StrictFIFO"
-        self.counter = RequestCounter(queue.quotas, groups, counting)
+        self._counting, self.coverage = counting, ResourceCoverage(queue.quotas, groups, counting)
+        self.counter = self.coverage.counter
         # Kueue tries the first of several equal workloads, and leaves the rest without a message.
         failed = (
             group for group in groups if group.scheduling_status.message_hint in TOPOLOGY_HINTS
@@ -165,6 +165,11 @@ class QueueRules:
         self._topology_hints = {
             shape_of(self.counter.resources(group)): group.scheduling_status.message_hint
             for group in sorted(failed, key=lambda group: group.sort_key, reverse=True)
+        }
+        self._refused_for_unknown_reasons = {
+            shape_of(self.counter.resources(group))
+            for group in groups
+            if group.scheduling_status.message_hint == MessageHint.UNRECOGNISED
         }
         self._namespace_obstacles: dict[str, Obstacle | None] = {}
 
@@ -193,9 +198,41 @@ class QueueRules:
 
     def is_refused(self, group: WorkloadGroup) -> bool:
         """Tell whether Kueue refuses the workload's requests, however much quota is free."""
-        counted, hint = self.counter.count(group), group.scheduling_status.message_hint
-        is_invalid = hint == MessageHint.LIMIT_RANGE or counted.violation or counted.device_fault
-        return bool(is_invalid or self.counter.coverage(group).refused)
+        is_invalid = self.limit_range_obstacle(group) or self.counter.count(group).device_fault
+        return bool(is_invalid or self.coverage.uncovered(group).refused)
+
+    def limit_range_obstacle(self, group: WorkloadGroup) -> Obstacle | None:
+        """Return the obstacle if the workload breaks a LimitRange, or did when Kueue last tried it.
+
+        Kueue does not try it again merely because a bound was relaxed or deleted."""
+        status = group.scheduling_status
+        if status.message_hint != MessageHint.LIMIT_RANGE:
+            violation = self.counter.count(group).violation
+            return causes.OUTSIDE_LIMIT_RANGE(violation=violation) if violation else None
+        limits = self._counting.limits_in(group.namespace)
+        still_breaks = any(
+            limits.violation(limits.with_defaults(pod, limits_first=limits_first))
+            for pod in status.invalid_pods
+            for limits_first in (False, True)
+        )
+        if still_breaks or not status.invalid_pods or self._may_hide_limits(group.namespace):
+            return causes.LIMIT_RANGE()
+        if limits.has_limit_ranges:
+            what = "it is within its namespace's LimitRanges, but was not when Kueue last tried it"
+            return causes.UNREAD(what=what)
+        return None
+
+    def _may_hide_limits(self, namespace: str) -> bool:
+        state = self._cluster_state
+        unparsed = {(kind, its_namespace) for kind, its_namespace, _ in state.unreadable}
+        return LIMIT_RANGE in state.outdated or (LIMIT_RANGE.name, namespace) in unparsed
+
+    def reason_for_doubt(self, group: WorkloadGroup) -> str:
+        """Say why Kueue may refuse the workload although our model finds no obstacle, if so."""
+        counted, refused = self.counter.count(group), self._refused_for_unknown_reasons
+        if refused and shape_of(counted.resources) in refused:
+            return "Kueue has refused a job like it, for a reason that Queuedeck does not know"
+        return counted.unknown
 
     def topology_hint(self, group: WorkloadGroup) -> str:
         """Return why Kueue has found no nodes for this workload or an equal one, if it has not."""

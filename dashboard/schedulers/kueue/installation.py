@@ -194,7 +194,13 @@ def set_up(options: Options, objects: Mapping[Kind, Sequence[SupportRecord]]) ->
     """Build the setup of a cluster. `objects` lacks the kinds that have not been read."""
     deployment = own_deployment(options, objects.get(DEPLOYMENT, ()))
     facts = deployment.facts if deployment else {}
-    found = _own_configuration(options, facts.get("config_map"), objects.get(CONFIG_MAP))
+    config_maps = objects.get(CONFIG_MAP)
+    is_named = options[CONFIG_MAP_NAME.name] != CONFIG_MAP_NAME.default
+    if config_maps and deployment and "/" in deployment.name and not is_named:
+        # A pod can mount only the ConfigMaps of its own namespace.
+        prefix = deployment.name.partition("/")[0] + "/"
+        config_maps = [record for record in config_maps if record.name.startswith(prefix)]
+    found = _own_configuration(options, facts.get("config_map"), config_maps)
     setup = _setup_with(found, facts.get("feature_gates", {}), facts.get("release"))
     origin = found.multikueue_origin if isinstance(found, Configuration) else None
     status = deployments.status_of(deployment)

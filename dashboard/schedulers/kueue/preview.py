@@ -14,7 +14,7 @@ from dashboard.domain.workloads import HOLDING_STATES, PodSet, WorkloadGroup, Wo
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.counting import RequestCounter
+from dashboard.schedulers.kueue.coverage import ResourceCoverage
 from dashboard.schedulers.kueue.flavors import Amounts, with_pod_count
 from dashboard.schedulers.kueue.limits import could_fit
 from dashboard.schedulers.kueue.parsing.workloads import PendingReason
@@ -143,14 +143,14 @@ def _summed_up(kueue: SimulatedKueue) -> list[WorkloadGroup]:
             pending_by_id[id(workload.group)].append(workload.group)
         else:
             add_into(usage[queue, state], workload.usage)
-    counters = {}
+    coverages = {}
     for queue, members in by_queue.items():
         record = kueue.cluster_state.queues.get(QueueKey(Level.CLUSTER_QUEUE, queue))
         quotas = record.quotas if record else ()
-        counters[queue] = RequestCounter(quotas, list(members.values()), kueue.counting)
+        coverages[queue] = ResourceCoverage(quotas, list(members.values()), kueue.counting)
     for copies in pending_by_id.values():
         queue, size = copies[0].cluster_queue, len(copies)
-        for pod_set in counters[queue].demand(copies[0]):
+        for pod_set in coverages[queue].demand(copies[0]):
             templates[key := json.encode((pod_set.placement, pod_set.refused_flavors))] = pod_set
             pods[queue, key] += pod_set.count * size
             total = {resource: amount * size for resource, amount in pod_set.requests.items()}
@@ -259,8 +259,8 @@ class _TreePreview:
 
     def _has_unknown_requests(self, workload: SimulatedWorkload) -> bool:
         group = workload.group
-        counter = self._tree.pending[group.cluster_queue].rules.counter
-        return bool(counter.count(group).unknown or counter.coverage(group).doubtful)
+        rules = self._tree.pending[group.cluster_queue].rules
+        return bool(rules.counter.count(group).unknown or rules.coverage.uncovered(group).doubtful)
 
     def _returns_from_drain(self, workload: SimulatedWorkload) -> bool:
         if workload.info.group.scheduling_status.pending_reason != PendingReason.DRAINED:

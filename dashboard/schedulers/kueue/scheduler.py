@@ -11,8 +11,8 @@ from dashboard.kube.kinds import Kind, ObjectIdentity
 from dashboard.schedulers.base import FairSharing, Scheduler
 from dashboard.schedulers.kueue import fair_sharing, kinds, preview, routing, stats, submissions
 from dashboard.schedulers.kueue.actions import KueueActor
+from dashboard.schedulers.kueue.adjustments import note_rewritten_resources
 from dashboard.schedulers.kueue.configuration import configuration_of
-from dashboard.schedulers.kueue.counting import note_rewritten_resources
 from dashboard.schedulers.kueue.explain import KueueExplainer
 from dashboard.schedulers.kueue.flavors import flavor_deletion
 from dashboard.schedulers.kueue.installation import CONFIG_MAP_NAME, DEPLOYMENT_NAME

@@ -32,8 +32,8 @@ from dashboard.domain.workloads import (
 )
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes
+from dashboard.schedulers.kueue.adjustments import ClusterCounting
 from dashboard.schedulers.kueue.admission import Assignment
-from dashboard.schedulers.kueue.counting import ClusterCounting
 from dashboard.schedulers.kueue.cycles import PendingWorkloads, QueuedWorkload, SchedulingCycles
 from dashboard.schedulers.kueue.eligibility import QueueRules, pending_reason_in_force
 from dashboard.schedulers.kueue.parsing.messages import MessageHint

@@ -33,7 +33,8 @@ from dashboard.domain.stats import (
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.counting import ClusterCounting, RequestCounter
+from dashboard.schedulers.kueue.adjustments import ClusterCounting
+from dashboard.schedulers.kueue.coverage import ResourceCoverage
 from dashboard.schedulers.kueue.flavors import Amounts, ResourceGroups, with_pod_count
 from dashboard.schedulers.kueue.policies import DRAIN, quotas_in_force
 from dashboard.schedulers.kueue.releases import assumed_behaviors
@@ -183,7 +184,7 @@ class _QueueTotals:
         add_into(self.demand_by_resource, stats.demand or {})
 
     def add_group(
-        self, group: WorkloadGroup, counter: RequestCounter, resource_groups: ResourceGroups
+        self, group: WorkloadGroup, coverage: ResourceCoverage, resource_groups: ResourceGroups
     ) -> None:
         """Add equal workloads. Pending ones are demand on every flavor that matches them."""
         size = group.size
@@ -192,8 +193,8 @@ class _QueueTotals:
             held = held_by_flavor_resource(group.resources.held)
             add_into(self.allocated, {key: amount * size for key, amount in held.items()})
             return
-        quotas, covers_pods = counter.quotas, "pods" in counter.covered
-        for pod_set in counter.demand(group):
+        quotas, covers_pods = coverage.counter.quotas, "pods" in coverage.covered
+        for pod_set in coverage.demand(group):
             requests = with_pod_count(pod_set) if covers_pods else pod_set.requests
             total = {resource: amount * size for resource, amount in requests.items()}
             add_into(self.demand_by_resource, total)
@@ -217,17 +218,17 @@ def _add_up(cluster_state: ClusterState, hierarchy: Hierarchy) -> dict[QueueKey,
         by_queue[group.cluster_queue].append(group)
         is_pending = group.state == WorkloadState.PENDING
         by_route[group.cluster_queue, group.namespace, group.local_queue, is_pending].append(group)
-    counting, counters, resource_groups = ClusterCounting(cluster_state), {}, {}
+    counting, coverages, resource_groups = ClusterCounting(cluster_state), {}, {}
     behaviors = assumed_behaviors(cluster_state.setup)
     for name, groups in by_queue.items():
         queue = cluster_state.queues.get(QueueKey(Level.CLUSTER_QUEUE, name))
         quotas = queue.quotas if queue else ()
-        counters[name] = RequestCounter(quotas, groups, counting)
+        coverages[name] = ResourceCoverage(quotas, groups, counting)
         resource_groups[name] = ResourceGroups(quotas, cluster_state, behaviors)
     for (name, namespace, local_name, is_pending), groups in by_route.items():
         key, subtotal = QueueKey(Level.CLUSTER_QUEUE, name), _QueueTotals()
         for group in groups:
-            subtotal.add_group(group, counters[name], resource_groups[name])
+            subtotal.add_group(group, coverages[name], resource_groups[name])
         # The two count apart, as a workload keeps its quota when its local queue is deleted.
         totals[key].add(subtotal)
         local_key = QueueKey(Level.LOCAL_QUEUE, local_name, namespace)

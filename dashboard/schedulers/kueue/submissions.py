@@ -202,7 +202,7 @@ def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
 def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
     resources = WorkloadResources(tuple(map(_rounded, job.pod_sets)))
     route = queue.namespace, queue.name, parent
-    status = SchedulingStatus(message_hint=MessageHint.OTHER)
+    status = SchedulingStatus(message_hint=MessageHint.NOT_TRIED)
     key = new_workload_key(priority)
     return WorkloadGroup(*route, WorkloadState.PENDING, resources, job.copies, status, sort_key=key)
 

@@ -21,7 +21,9 @@ class MessageHint(StrEnum):
     UNREADY_PODS = "unready-pods"
     NO_QUEUE = "no-queue"
     SKIPPED = "skipped"  # It fitted, until a head earlier in the cycle took or reserved the quota.
-    OTHER = "other"  # It says what the stored state shows too, or once showed.
+    # The next two say what the stored state shows too, or once showed.
+    NO_FLAVOR = "other"  # Kueue has tried the queue's flavors, and has found none with room.
+    NOT_TRIED = "not-tried"  # It is about something else, such as a stopped queue or an eviction.
     UNRECOGNISED = "unrecognised"
 
 
@@ -40,6 +42,8 @@ TOPOLOGY_HINTS = (
     MessageHint.UNPLACEABLE,
     MessageHint.TOPOLOGY,
 )
+# With these, Kueue has compared the workload with the queue's resources and flavors.
+FLAVOR_HINTS = (MessageHint.NO_FLAVOR, MessageHint.PREEMPTING, MessageHint.SKIPPED, *TOPOLOGY_HINTS)
 _HINT_PATTERNS = {
     MessageHint.PREEMPTING: (
         "WaitingForPreemptedWorkloads|Pending the preemption of|after these preemptions complete"
@@ -57,11 +61,14 @@ _HINT_PATTERNS = {
     MessageHint.UNREADY_PODS: "waiting for all admitted workloads to be in PodsReady",
     MessageHint.NO_QUEUE: r"Queue \S* doesn't exist",
     MessageHint.SKIPPED: "no longer fits after processing another workload",
-    MessageHint.OTHER: (
+    MessageHint.NO_FLAVOR: (
         "insufficient (unused )?quota|unavailable in ClusterQueue|doesn't match node affinity"
         r'|untolerated taint|Flavor "\S+" (does not|supports only)|flavor \S+ not found'
-        r"|Queue \S* (is inactive|is stopped|is terminating|not found)|has failed admission checks"
-        "|overlapping preemption targets|deactivated|Preempted to accommodate|AdmissionGated"
+        "|overlapping preemption targets"
+    ),
+    MessageHint.NOT_TRIED: (
+        r"Queue \S* (is inactive|is stopped|is terminating|not found)|has failed admission checks"
+        "|deactivated|Preempted to accommodate|AdmissionGated"
         "|waiting for quota reservation|^[A-Za-z]* $"
     ),
 }

@@ -12,9 +12,9 @@ from dashboard.domain.queues import Allocation
 from dashboard.domain.workloads import PodResources, PodSet, SchedulingStatus, WorkloadResources
 from dashboard.schedulers.kueue.rounding import parse_rounded, rounded, smallest_unit
 from dashboard.schedulers.pods import (
+    Amounts,
     PodTemplate,
     placement_of,
-    pod_requests,
     resources_of,
     total_requests,
 )
@@ -81,11 +81,28 @@ def count_resources(encoded_fields: bytes) -> tuple[WorkloadResources, Schedulin
     fields = json.decode(encoded_fields, type=PodSetFields)
     finished = {pods.name: pods.count for pods in fields.reclaimable}
     left = {spec.name: max(0, spec.count - finished.get(spec.name, 0)) for spec in fields.pod_sets}
-    if fields.assignments is None:
-        resources = WorkloadResources(tuple(_requested(fields, left)), time_limit=fields.time_limit)
-    else:
+    if fields.assignments is not None:
         resources = _assigned(fields, left)
+        return resources, _adjustments(fields, resources)
+    resources = WorkloadResources(tuple(_requested(fields, left)), time_limit=fields.time_limit)
+    # Totals from before an edit, or from before pods finished, would pass for an adjustment.
+    if fields.totals and (any(finished.values()) or not fields.are_totals_current):
+        return resources, SchedulingStatus(has_old_totals=True)
     return resources, _adjustments(fields, resources)
+
+
+def pod_set_totals(per_pod: Amounts, count: int) -> Amounts:
+    """Return what that many pods request together. Kueue rounds each pod's amounts first."""
+    return {
+        name: rounded(name, rounded(name, amount) * count)
+        for name, amount in sorted(per_pod.items())
+        if name != "pods"
+    }
+
+
+def is_extended(resource: str) -> bool:
+    """Tell the resources that a transformation adds from those that defaults and overhead do."""
+    return resource not in ("cpu", "memory", "ephemeral-storage")
 
 
 def _requested(fields: PodSetFields, pods_left: dict[str, int]) -> Iterator[PodSet]:
@@ -93,11 +110,9 @@ def _requested(fields: PodSetFields, pods_left: dict[str, int]) -> Iterator[PodS
     totals = {entry.name: entry.resources for entry in fields.totals}
     for spec in fields.pod_sets:
         pod, count = spec.template.spec, pods_left[spec.name]
-        requests = {
-            name: rounded(name, rounded(name, amount) * count)
-            for name, amount in sorted(pod_requests(pod).items())
-        }
-        written: PodResources | None = resources_of(pod)
+        pod_resources = resources_of(pod)
+        requests = pod_set_totals(total_requests(pod_resources), count)
+        written: PodResources | None = pod_resources
         if (reported := totals.get(spec.name)) is not None:
             by_kueue = {name: parse_rounded(name, total) for name, total in reported.items()}
             agrees = all(by_kueue.get(name, amount) == amount for name, amount in requests.items())
@@ -150,10 +165,13 @@ def _adjustments(fields: PodSetFields, resources: WorkloadResources) -> Scheduli
         written = {name: rounded(name, amount) for name, amount in requests if amount > 0}
         if written != counted:
             counted_pods[pod_digest(pod)] = counted
-            ignored |= written.keys() - counted.keys()
-            # A claim or a runtime explains an addition, and tells nothing about other pods.
-            if not (pod.claim_templates or pod.runtime_class):
-                added.update(name for name in counted if counted[name] > written.get(name, 0))
+            missing = written.keys() - counted.keys()
+            ignored |= missing
+            more = {name for name in counted if counted[name] > written.get(name, 0)}
+            # Devices and overhead are this pod's own, and tell nothing about other pods. But what
+            # has come in place of a missing resource may be the output of a transformation.
+            if missing or not pod.claim_templates:
+                added.update(filter(is_extended, more) if pod.runtime_class else more)
     return SchedulingStatus(
         ignored_resources=tuple(sorted(ignored)),
         added_resources=tuple(sorted(added)),

@@ -30,6 +30,7 @@ def parse_flavor(raw: bytes | Raw) -> FlavorRecord:
         taints=spec.node_taints,
         tolerations=spec.tolerations,
         topology=spec.topology_name,
+        was_edited=flavor.metadata.generation > 1,
     )
 
 

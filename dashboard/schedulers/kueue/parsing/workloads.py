@@ -21,6 +21,7 @@ from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing import messages, multikueue, pod_sets
 from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.parsing.pod_sets import PodSetSpec
+from dashboard.schedulers.pods import resources_of
 from dashboard.schedulers.wire import Condition, Count, OwnerReference, Priority, Wire, in_utc
 
 
@@ -57,6 +58,13 @@ _REFUSAL_REASONS = (
 )
 # These evictions send a workload to the back of its priority. After any other, it keeps its place.
 _LOSES_PLACE = ("PodsReadyTimeout", "AdmissionCheck")
+# An edit of the workload may have ended what these hints tell of, so a weaker one stands in.
+_HINTS_AFTER_EDIT = {
+    MessageHint.NO_FLAVOR: MessageHint.NOT_TRIED,
+    MessageHint.UNRECOGNISED: MessageHint.NOT_TRIED,
+    MessageHint.NO_NODE_MATCHES: MessageHint.TOPOLOGY,
+    MessageHint.BAD_TOPOLOGY_REQUEST: MessageHint.TOPOLOGY,
+}
 _ENDINGS = {"Succeeded": "succeeded", "Failed": "failed", "WorkloadSliceReplaced": "replaced"}
 _EVENTS_OF_A_RUN = {
     "QuotaReserved": TimelineEvent.RESERVED,
@@ -342,8 +350,10 @@ class _WorkloadParser:
         return sort_key(self.spec.priority or 0, queued_at, self.metadata.uid)
 
     def _scheduling_status(self, adjustments: SchedulingStatus) -> SchedulingStatus:
-        if self.state in domain.ENDED_STATES:
-            return SchedulingStatus()
+        if self.state in domain.ENDED_STATES:  # It still shows that requests are rewritten here.
+            added = tuple(filter(pod_sets.is_extended, adjustments.added_resources))
+            ignored = adjustments.ignored_resources
+            return SchedulingStatus(ignored_resources=ignored, added_resources=added)
         reason, subject = self._pending_reason()
         status = replace(
             adjustments, pending_reason=reason, subject=storable(subject, _MAX_SUBJECT)
@@ -384,11 +394,15 @@ class _WorkloadParser:
         hint = messages.hint_in(refusal.reason, message)
         # An eviction leaves its own message behind. After an edit, a refusal may no longer hold.
         is_eviction = self.eviction_reason and refusal.message == self.conditions["Evicted"].message
-        is_outdated = refusal.observed_generation not in (None, self.metadata.generation)
-        if hint == MessageHint.UNRECOGNISED and (is_eviction or is_outdated):
-            hint = MessageHint.OTHER
+        generation = self.metadata.generation
+        is_outdated = (refusal.observed_generation or generation) < generation
+        if hint == MessageHint.UNRECOGNISED and is_eviction:
+            hint = MessageHint.NOT_TRIED
+        elif hint == MessageHint.LIMIT_RANGE:
+            pods = (resources_of(pod_set.template.spec) for pod_set in self.spec.pod_sets)
+            status = replace(status, invalid_pods=tuple(pods))
         if is_outdated:
-            return replace(status, message_hint=hint)
+            return replace(status, message_hint=_HINTS_AFTER_EDIT.get(hint, hint))
         return replace(
             status,
             message_hint=hint,

@@ -10,8 +10,9 @@ from dashboard.domain.spelling import NameSuggester, find_typo_pairs
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.schedulers import rules
 from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.adjustments import ClusterCounting
 from dashboard.schedulers.kueue.configuration import Configuration, configuration_of
-from dashboard.schedulers.kueue.counting import ClusterCounting, RequestCounter
+from dashboard.schedulers.kueue.coverage import ResourceCoverage
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.rules import paths
 from dashboard.schedulers.kueue.rules.paths import object_name, parent_path
@@ -231,12 +232,12 @@ def resource_not_covered(context: RuleContext) -> Iterator[FindingRecord]:
     for name, groups in groups_by_queue.items():
         if not (queue := state.queues.get(QueueKey(Level.CLUSTER_QUEUE, name))):
             continue
-        counter = RequestCounter(queue.quotas, groups, counting)
+        coverage = ResourceCoverage(queue.quotas, groups, counting)
         local_queues: defaultdict[str, set[str]] = defaultdict(set)
         for group in (group for group in groups if group.state == WorkloadState.PENDING):
-            for resource in counter.coverage(group).refused:
+            for resource in coverage.uncovered(group).refused:
                 local_queues[resource].add(full_name(group.namespace, group.local_queue))
-        suggester = NameSuggester(counter.covered)
+        suggester = NameSuggester(coverage.covered)
         for resource, names in local_queues.items():
             hint = f" It does cover {similar}." if (similar := suggester.nearest(resource)) else ""
             yield FindingRecord(
