@@ -3,13 +3,13 @@
 The ranges come from the source of each tag from v0.10.0 to v0.20.0. No other module compares
 releases."""
 
-from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from dashboard.domain.records import Releases, Setup, Version, before, releases_for_tag, since
+from dashboard.domain.records import Releases, Setup, before, releases_for_tag, since
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.configuration import feature_gates
+from dashboard.schedulers.releases import FeatureGate, ReleaseBehavior
 
 _FOLLOWED = since(0, 10)  # An older release is considered only if the cluster surely runs one.
 _NO_RELEASE = before(0, 0)
@@ -35,27 +35,12 @@ def possible_releases(setup: Setup) -> Releases:
     return releases
 
 
-class FeatureGate(NamedTuple):
-    name: str
-    switchable: Releases = Releases()  # In other releases, the behavior does not depend on it.
-    on_by_default: Releases = Releases()
-
-    def allows(self, release: Version, settings: Mapping[str, bool]) -> bool:
-        if not _contains(self.switchable, release):
-            return True
-        return settings.get(self.name, _contains(self.on_by_default, release))
-
-
-class Behavior:
+class Behavior(ReleaseBehavior):
     """Describes something that only some releases of Kueue do, or only under a feature gate."""
 
     def __init__(self, description: str, *parts: Releases | FeatureGate) -> None:
-        """Take the words that follow "Some releases", the releases that can do so, and the gates.
-
-        Making a behavior adds it to `BEHAVIORS`."""
-        self.description = description
-        self.releases = [part for part in parts if isinstance(part, Releases)] or [Releases()]
-        self.gates = [part for part in parts if isinstance(part, FeatureGate)]
+        """Making a behavior adds it to `BEHAVIORS`."""
+        super().__init__(description, *parts)
         BEHAVIORS.append(self)
 
     def applies(self, setup: Setup) -> bool | None:
@@ -75,26 +60,7 @@ class Behavior:
         Pass `only_if_known` if the model follows this behavior only where it surely `applies`."""
         if self.applies(setup) is not None:
             return ""
-        verdict = "does" if self.is_assumed(setup) and not only_if_known else "does not"
-        return (
-            f"Some releases of Kueue {self.description}. This answer assumes that yours {verdict}, "
-            "because the release could not be read from Kueue's Deployment."
-        )
-
-    def answers(self, possible: Releases, settings: Mapping[str, bool]) -> list[bool]:
-        """Return the answer for each stretch of the possible releases, from the oldest."""
-        ranges = list(self.releases)
-        for gate in self.gates:
-            ranges += [gate.switchable, gate.on_by_default]
-            if gate.name in settings:  # Kueue does not start with a gate that it does not know.
-                possible = possible & Releases(first=gate.switchable.first) or possible
-        edges = {edge for span in ranges for edge in (span.first, span.end)}
-        return [
-            any(_contains(span, release) for span in self.releases)
-            and all(gate.allows(release, settings) for gate in self.gates)
-            for release in sorted({possible.first, *edges})
-            if _contains(possible, release)
-        ]
+        return self.word_assumption("Kueue", self.is_assumed(setup) and not only_if_known)
 
 
 Behaviors = frozenset[Behavior]
@@ -130,10 +96,6 @@ def _decide(
         frozenset(behavior for behavior in BEHAVIORS if answers[behavior][-1]),
         frozenset(behavior for behavior in BEHAVIORS if len(set(answers[behavior])) > 1),
     )
-
-
-def _contains(releases: Releases, release: Version) -> bool:
-    return releases.first <= release < releases.end
 
 
 def _backported(minor: int, patch: int) -> Releases:

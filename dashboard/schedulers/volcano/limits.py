@@ -99,7 +99,7 @@ class JobLimits:
                 else allowed.allows(None)
             )
 
-        by_queue = allowed_nodes(self._cluster_state, releases.NODEGROUP_HAS_OPTIONS.releases)
+        by_queue = allowed_nodes(self._cluster_state, releases.NODEGROUP_HAS_OPTIONS.span)
         without_node = {allowed for allowed in set(by_queue.values()) if not has_node(allowed)}
         return {name for name, allowed in by_queue.items() if allowed in without_node}
 

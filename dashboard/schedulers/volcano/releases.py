@@ -4,11 +4,11 @@ The ranges come from the source of each tag from v1.7.0 to v1.15.1. No other mod
 releases. A test keeps the table in docs/volcano.md equal to this one."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import Releases, before, releases_for_tag, since
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.releases import ReleaseBehavior
 from dashboard.schedulers.volcano.kinds import ROOT
 
 VGPU_RESOURCES = frozenset(
@@ -16,87 +16,82 @@ VGPU_RESOURCES = frozenset(
 )
 
 
-@dataclass(frozen=True)
-class ReleaseBehavior:
-    """Describes something that only some releases of Volcano do."""
+class VolcanoBehavior(ReleaseBehavior):
+    """Describes something that one unbroken range of Volcano's releases does."""
 
-    description: str  # This is a clause whose subject is those releases.
-    releases: Releases
+    def __init__(self, description: str, span: Releases) -> None:
+        super().__init__(description, span)
+        self.span = span
 
     def applies(self, cluster_state: ClusterState) -> bool | None:
         """Tell whether Volcano does this, or return None if its possible releases disagree."""
         return self.applies_in(possible_releases(cluster_state))
 
     def applies_in(self, possible: Releases) -> bool | None:
-        if possible.is_within(self.releases):
-            return True
-        return None if possible & self.releases else False
+        answers = set(self.answers(possible, {}))
+        return answers.pop() if len(answers) == 1 else None
 
     def assumption(self, is_assumed: bool) -> str:
-        return (
-            f"Volcano's release is unknown. Only some releases {self.description}, and this answer "
-            f"takes that to be {'true' if is_assumed else 'false'} here. Let Queuedeck read the "
-            "scheduler's Deployment to be sure."
-        )
+        return self.word_assumption("Volcano", is_assumed)
 
 
 # What is counted against a queue.
-REPORTS_ALLOCATED = ReleaseBehavior("write a Queue's `status.allocated`", since(1, 7))
-IGNORES_VGPU = ReleaseBehavior(
+REPORTS_ALLOCATED = VolcanoBehavior("write a Queue's `status.allocated`", since(1, 7))
+IGNORES_VGPU = VolcanoBehavior(
     "leave vGPU memory and cores out of every sum", since(1, 8) & before(1, 13)
 )
-ENQUEUE_CHECKS_EVERY_RESOURCE = ReleaseBehavior(
+ENQUEUE_CHECKS_EVERY_RESOURCE = VolcanoBehavior(
     "keep a job Pending while a resource that it does not request is overbooked", before(1, 10)
 )
-HAS_CAPACITY_PLUGIN = ReleaseBehavior("have the capacity plugin and `spec.deserved`", since(1, 9))
-HAS_QUEUE_TREE = ReleaseBehavior(
+HAS_CAPACITY_PLUGIN = VolcanoBehavior("have the capacity plugin and `spec.deserved`", since(1, 9))
+HAS_QUEUE_TREE = VolcanoBehavior(
     "make the `root` queue, and leave the counts out of a Queue's status", since(1, 11)
 )
-WRITES_ROOT_DESERVED = ReleaseBehavior(
+WRITES_ROOT_DESERVED = VolcanoBehavior(
     "write the root's `spec.deserved`, and cap the root at the nodes' total",
     since(1, 11) & before(1, 14, 2),
 )
-READS_GROUP_MIN_MEMBER = ReleaseBehavior(
+READS_GROUP_MIN_MEMBER = VolcanoBehavior(
     "take `minMember` from the annotation `group-min-member`", since(1, 12)
 )
 
 # What the scheduler does, and what it says.
-SAYS_IF_NODES_WERE_TRIED = ReleaseBehavior(
+SAYS_IF_NODES_WERE_TRIED = VolcanoBehavior(
     "tell in a PodGroup's message why the nodes refused its pod", since(1, 10)
 )
-SAYS_UNDETERMINED = ReleaseBehavior(
+SAYS_UNDETERMINED = VolcanoBehavior(
     "call a pod `Undetermined` if no node was tried for it", before(1, 7)
 )
-HAS_NODEGROUP_PLUGIN = ReleaseBehavior("have the nodegroup plugin", since(1, 9))
-NODEGROUP_HAS_OPTIONS = ReleaseBehavior(
+HAS_NODEGROUP_PLUGIN = VolcanoBehavior("have the nodegroup plugin", since(1, 9))
+NODEGROUP_HAS_OPTIONS = VolcanoBehavior(
     "follow the nodegroup plugin's `strict` and `enableHierarchy`", since(1, 13)
 )
-RECLAIMS_FOR_ANY_POD = ReleaseBehavior(
+RECLAIMS_FOR_ANY_POD = VolcanoBehavior(
     "reclaim for any pending pod, even if its gang is ready", before(1, 11)
 )
-HEEDS_CLOSING = ReleaseBehavior("start no waiting job in a Closing or Closed queue", since(1, 12))
-REOPENS_CLOSING = ReleaseBehavior("open a queue that is still Closing", since(1, 11))
+HEEDS_CLOSING = VolcanoBehavior("start no waiting job in a Closing or Closed queue", since(1, 12))
+REOPENS_CLOSING = VolcanoBehavior("open a queue that is still Closing", since(1, 11))
 
 # How the capacity plugin checks the tree of queues.
-STALLS_ON_BAD_QUOTA = ReleaseBehavior(
+STALLS_ON_BAD_QUOTA = VolcanoBehavior(
     "stop all scheduling if a quota is above its parent's", since(1, 11) & before(1, 14)
 )
-TREE_CHECK_GOES_BY_DEMAND = ReleaseBehavior(
+TREE_CHECK_GOES_BY_DEMAND = VolcanoBehavior(
     "cut `deserved` to what a queue's pods request before that check", since(1, 11) & before(1, 12)
 )
-TREE_CHECK_DROPS_ZEROES = ReleaseBehavior(
+TREE_CHECK_DROPS_ZEROES = VolcanoBehavior(
     "take a parent's `deserved` of 0 as unlisted in that check", since(1, 11) & before(1, 12, 3)
 )
-TREE_CHECK_INHERITS_ALL = ReleaseBehavior(
+TREE_CHECK_INHERITS_ALL = VolcanoBehavior(
     "let a child inherit all of its parent's caps in that check", since(1, 13) & before(1, 14)
 )
 
 # What the webhook refuses in a Queue.
-WEBHOOK_COMPARES_FIELDS = ReleaseBehavior(
+WEBHOOK_COMPARES_FIELDS = VolcanoBehavior(
     "refuse a Queue unless guarantee ≤ deserved ≤ capability", since(1, 13)
 )
-WEBHOOK_CHECKS_TREE = ReleaseBehavior("refuse a quota that is above its parent's", since(1, 14))
-WEBHOOK_CHECKS_EACH_RESOURCE = ReleaseBehavior(
+WEBHOOK_CHECKS_TREE = VolcanoBehavior("refuse a quota that is above its parent's", since(1, 14))
+WEBHOOK_CHECKS_EACH_RESOURCE = VolcanoBehavior(
     "make both of the webhook's checks resource by resource", since(1, 14, 2)
 )
 
@@ -114,11 +109,11 @@ def webhook_releases() -> list[Releases]:
     return _split(WEBHOOK_COMPARES_FIELDS, [WEBHOOK_CHECKS_TREE, WEBHOOK_CHECKS_EACH_RESOURCE])
 
 
-def _split(whole: ReleaseBehavior, details: Iterable[ReleaseBehavior]) -> list[Releases]:
-    spans = [behavior.releases for behavior in (whole, *details)]
+def _split(whole: VolcanoBehavior, details: Iterable[VolcanoBehavior]) -> list[Releases]:
+    spans = [behavior.span for behavior in (whole, *details)]
     edges = sorted({edge for span in spans for edge in (span.first, span.end)})
     parts = map(Releases, edges, edges[1:])
-    return [part for part in parts if part.is_within(whole.releases)]
+    return [part for part in parts if part.is_within(whole.span)]
 
 
 def ignores_vgpu(cluster_state: ClusterState) -> bool | None:
@@ -145,10 +140,10 @@ def possible_releases(cluster_state: ClusterState) -> Releases:
     if root := queues.get(QueueKey(Level.COHORT, ROOT)):
         return _releases_by_root_queue(root, cluster_state)
     if has_tree(queues.values()):
-        return HAS_QUEUE_TREE.releases
+        return HAS_QUEUE_TREE.span
     if all(queue.reported.allocated is None for queue in queues.values()):
-        return Releases(end=REPORTS_ALLOCATED.releases.first)
-    return Releases(REPORTS_ALLOCATED.releases.first, HAS_QUEUE_TREE.releases.first)
+        return Releases(end=REPORTS_ALLOCATED.span.first)
+    return Releases(REPORTS_ALLOCATED.span.first, HAS_QUEUE_TREE.span.first)
 
 
 def has_tree(queues: Iterable[QueueRecord]) -> bool:
@@ -163,7 +158,7 @@ def _releases_by_root_queue(root: QueueRecord, cluster_state: ClusterState) -> R
     leaves the value in place, so it rules out no later release."""
     deserved = [bounds.deserved for bounds in root.bounds if bounds.deserved is not None]
     if not deserved and root.reported.allocated is not None:
-        return Releases(first=WRITES_ROOT_DESERVED.releases.end)
+        return Releases(first=WRITES_ROOT_DESERVED.span.end)
     if deserved and cluster_state.setup.capacity and not any(deserved):
         return since(1, 13)  # Before that it is always the nodes' total.
-    return HAS_QUEUE_TREE.releases
+    return HAS_QUEUE_TREE.span

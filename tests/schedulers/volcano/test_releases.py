@@ -31,10 +31,10 @@ def as_text(span):
 def test_the_manual_has_the_same_table():
     manual = (Path(__file__).parents[3] / "docs/volcano.md").read_text()
     section = manual.partition("## Releases")[2].partition("\n## ")[0]
-    behaviors = (item for item in vars(releases).values() if type(item) is releases.ReleaseBehavior)
+    behaviors = (item for item in vars(releases).values() if type(item) is releases.VolcanoBehavior)
 
     assert [line for line in section.splitlines() if line.startswith("|")][2:] == [
-        f"| {as_text(behavior.releases)} | {behavior.description} |" for behavior in behaviors
+        f"| {as_text(behavior.span)} | {behavior.description} |" for behavior in behaviors
     ]
 
 
