@@ -39,14 +39,19 @@ class _TemplateContainer(Wire, frozen=True):
     resources: _TemplateResources = _TemplateResources()
 
 
-class _RolePodSpec(Wire, frozen=True):
-    containers: tuple[_TemplateContainer, ...] = ()
+class _SharedPodFields(Wire, frozen=True):
+    """Holds the fields that both a role and its `template.spec` have."""
+
     init_containers: tuple[Any, ...] = ()
     node_selector: dict[str, str] = {}
     affinity: dict[str, Any] = {}
     tolerations: tuple[Any, ...] = ()
     priority_class_name: Name = ""
     scheduler_name: Name = ""
+
+
+class _RolePodSpec(_SharedPodFields, frozen=True):
+    containers: tuple[_TemplateContainer, ...] = ()
     runtime_class_name: Name = ""
 
 
@@ -55,7 +60,7 @@ class _RoleTemplate(Wire, frozen=True):
     spec: _RolePodSpec = _RolePodSpec()
 
 
-class _RoleSpec(Wire, frozen=True):
+class _RoleSpec(_SharedPodFields, frozen=True):
     template: _RoleTemplate = _RoleTemplate()
     instances: Count | None = None
     cores: Count | None = None
@@ -66,12 +71,6 @@ class _RoleSpec(Wire, frozen=True):
     memory_limit: Quantity | None = None
     gpu: _Gpu = _Gpu()
     sidecars: tuple[Any, ...] = ()
-    init_containers: tuple[Any, ...] = ()
-    node_selector: dict[str, str] = {}
-    affinity: dict[str, Any] = {}
-    tolerations: tuple[Any, ...] = ()
-    priority_class_name: Name = ""
-    scheduler_name: Name = ""
     labels: dict[str, Name] = {}
     annotations: dict[str, Any] = {}
 
