@@ -1,8 +1,10 @@
 """Quota that waiting does not free: stuck and leftover PodGroups, ResourceQuotas and deadlocks."""
 
 import pytest
+from django.utils import timezone
 
 from tests.support import volcano as v
+from tests.support.clocks import every_clock_off_by
 from tests.support.dumps import load, minute, rows, stamp
 from tests.support.fit import ask, check, job, template
 from tests.support.waiting import detail, page
@@ -96,6 +98,20 @@ def test_an_old_pod_group_has_ten_minutes_from_becoming_inqueue(viewer, earlier_
         assert detail(viewer, "w")["blocked"] == is_left_over
         assert len(stalls(viewer)) == is_left_over
         assert (("leftover-podgroup", "pg") in findings(viewer)) == is_left_over
+
+
+@pytest.mark.also_on_postgresql
+def test_a_poll_finds_a_leftover_although_only_the_time_has_changed(volcano, viewer):
+    suspended = group("pg", 6, "Inqueue", owner=RAY_JOB)
+    suspended["metadata"]["creationTimestamp"] = timezone.now().isoformat()
+    volcano.put(v.queue("q", capability={"cpu": "10"}), suspended, group("w", 5))
+    volcano.settle()
+    assert (detail(viewer, "w")["blocked"], stalls(viewer)) == (False, [])
+
+    with every_clock_off_by(minutes=11):
+        volcano.settle()
+        assert (detail(viewer, "w")["blocked"], stalls(viewer)) == (True, ["leftover-pod-group"])
+        assert rows(viewer, "findings", rule="leftover-podgroup", status="open")
 
 
 @pytest.mark.parametrize(
