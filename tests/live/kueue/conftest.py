@@ -8,7 +8,7 @@ from tests.live.kueue.controller import Kueue, served_version
 
 @pytest.fixture
 def kueue(sandbox, queuedeck):
-    if not served_version(sandbox, "ClusterQueue"):
+    if not served_version(sandbox.kubernetes, "ClusterQueue"):
         pytest.skip("the cluster has no Kueue")
     return Kueue(sandbox, queuedeck)
 

@@ -2,14 +2,14 @@
 
 import json
 import re
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import pytest
 import yaml
 from kubernetes.utils import parse_quantity
 
-from tests.live.sandbox import LABEL, at_rest
+from tests.live.sandbox import LABEL, Sandbox, at_rest
 from tests.support.builders import GPU, condition
 from tests.support.processes import until
 
@@ -35,10 +35,13 @@ def effects(starts=(), evicts=(), releases=()):
     return {"starts": set(starts), "evicts": set(evicts), "releases": set(releases)}
 
 
-def served_version(sandbox, kind):
+@cache  # After each miss, the client discovers all APIs again, which is slow and not thread-safe.
+def served_version(kubernetes, kind):
     """Return the newest API version of one of Kueue's kinds, or None if the cluster has none."""
     versions = (f"{GROUP}/{version}" for version in ("v1beta2", "v1beta1", "v1alpha1"))
-    return next((version for version in versions if sandbox.serves(version, kind)), None)
+    return next(
+        (version for version in versions if Sandbox(kubernetes).serves(version, kind)), None
+    )
 
 
 def pod_spec(requests=None, **fields):
@@ -74,7 +77,8 @@ class Kueue:
         self.sandbox, self.queuedeck, self.namespace = sandbox, queuedeck, sandbox.namespace
         self.unique = sandbox.unique
         self._priorities = set()
-        self.api = served_version(sandbox, "ClusterQueue")
+        self.api = served_version(sandbox.kubernetes, "ClusterQueue")
+        self.cohort_api = served_version(sandbox.kubernetes, "Cohort")
         self.is_v1beta1 = self.api.endswith("/v1beta1")
         self.flavor("a100")
 
@@ -106,7 +110,7 @@ class Kueue:
         self.sandbox.create(self.api, "ResourceFlavor", self.unique(name), spec=spec)
 
     def cohort(self, name, *quotas, parent=None, **spec):
-        version, spec = served_version(self.sandbox, "Cohort"), self._quotas(quotas) | spec
+        version, spec = self.cohort_api, self._quotas(quotas) | spec
         if parent:
             spec["parent" if version.endswith("/v1alpha1") else "parentName"] = self.unique(parent)
         self.sandbox.create(version, "Cohort", self.unique(name), spec=spec)
@@ -316,8 +320,12 @@ class Kueue:
 
 def _job_name(metadata):
     """Return the name of a Workload's owner. A pod group has many owners, and a name of its own."""
-    is_group = f"{GROUP}/is-group-workload" in metadata.get("annotations", {})
-    return (metadata if is_group else metadata.get("ownerReferences", [metadata])[0])["name"]
+    if f"{GROUP}/is-group-workload" in metadata.get("annotations", {}):
+        return metadata["name"]
+    if owners := metadata.get("ownerReferences"):
+        return owners[0]["name"]
+    # A MultiKueue worker gets the Job only once it has admitted the Workload, job-NAME-HASH.
+    return metadata["name"].removeprefix("job-").rpartition("-")[0]
 
 
 def is_let_start(pod):

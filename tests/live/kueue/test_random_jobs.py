@@ -22,7 +22,6 @@ from tests.live.kueue.controller import (
     is_let_start,
     is_stopping,
     scheduling_status,
-    served_version,
 )
 from tests.live.kueue.random_objects import RandomJob, RandomTeam
 from tests.live.sandbox import Sandbox, at_rest
@@ -190,8 +189,8 @@ def try_alone(kueue, trials):
 def describe(trial, path):
     """Write all that is needed to understand a wrong answer into a file."""
     kueue, sandbox = trial.team.kueue, trial.team.kueue.sandbox
-    kinds = "ClusterQueue", "ResourceFlavor", "Cohort"
-    shared = (item for kind in kinds for item in sandbox.list(served_version(sandbox, kind), kind))
+    shared = sandbox.list(kueue.api, "ClusterQueue") + sandbox.list(kueue.api, "ResourceFlavor")
+    shared += sandbox.list(kueue.cohort_api, "Cohort")
     objects = [item for item in shared if item["metadata"]["name"].startswith(kueue.namespace)]
     objects += [*sandbox.list("v1", "LimitRange"), *sandbox.list("v1", "ResourceQuota")]
     facts = vars(trial) | {"team": objects, "job": trial.job.objects}
