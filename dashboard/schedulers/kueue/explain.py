@@ -169,7 +169,7 @@ class KueueExplainer(PendingExplainer):
         explainer = self._explainer(group.cluster_queue)
         if not (explainer and explainer.knows_usage) or explainer.is_behind(group, group.sort_key):
             return None
-        if explainer.rules.topology_hint(group) or explainer.rules.reason_for_doubt(group):
+        if explainer.rules.topology_hint(group):
             return None
         queue = self._with_candidates(explainer.queue, holders) if holders else explainer.queue
         pod_sets = explainer.counter.resources(group).pod_sets
@@ -180,6 +180,8 @@ class KueueExplainer(PendingExplainer):
         victims = [target.uid for target in assignment.targets if not target.is_evicted]
         if not (assignment.is_admissible or victims):
             return None
+        if doubt := explainer.rules.reason_for_doubt(group):
+            return causes.UNREAD(what=f"it may preempt other jobs, but {doubt}")
         strict = self._other_strict_queues(queue)
         if holders is None and any(other.head_may_reserve(assignment.usage) for other in strict):
             return None  # Only whole cycles tell who goes first, so this is no sure start.
