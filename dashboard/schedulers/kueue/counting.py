@@ -27,6 +27,7 @@ from dashboard.schedulers.kueue import releases, slices
 from dashboard.schedulers.kueue.adjustments import (
     ClaimedDevices,
     ClusterCounting,
+    is_in_some_release,
 )
 from dashboard.schedulers.kueue.parsing.messages import FLAVOR_HINTS
 from dashboard.schedulers.kueue.parsing.pod_sets import is_extended, pod_digest, pod_set_totals
@@ -204,7 +205,7 @@ class RequestCounter:
         if self._counted_pods and lacks_inputs:
             counted = self._counted_pods.get((namespace, pod_digest(written)))
             if counted is not None:
-                return counted, _PodFaults(violation)
+                return counted, _PodFaults(violation, unknown=self._newly_covered(pod))
         requests = add_up([cluster.pod_requests(pod), devices.amounts])
         if not cluster.setup.added_resources:
             requests = {
@@ -212,6 +213,7 @@ class RequestCounter:
             }
         unknown = (
             devices.unknown
+            or self._newly_covered(pod)
             or self._unseen_transformation(pod)
             or self._unseen_default(written, namespace)
         )
@@ -230,6 +232,27 @@ class RequestCounter:
     def ignored_for_unknown_reasons(self) -> set[str]:
         """Return what this queue was seen not to count, while the configuration is unknown."""
         return set() if self._cluster.configuration else self._seen_ignored
+
+    def _newly_covered(self, pod: PodResources) -> str:
+        """Say why Kueue may count a resource of this pod that it has left out for running jobs."""
+        if names := sorted(self._ignored_only_on_admission & total_requests(pod).keys()):
+            return (
+                f"Kueue has not counted {join_all(names)} for running jobs, which may only be "
+                "because the queue had no quota for that then"
+            )
+        return ""
+
+    @cached_property
+    def _ignored_only_on_admission(self) -> set[str]:
+        """Return the covered resources that `IgnoreUndeclared` alone may have left uncounted.
+
+        Under that strategy the totals of a pending workload list every resource, so one that they
+        lack is excluded."""
+        if not is_in_some_release(releases.QUOTA_CHECK_STRATEGY, self._cluster.setup):
+            return set()
+        pending = (group for group in self._groups if group.state == WorkloadState.PENDING)
+        excluded = {name for group in pending for name in group.scheduling_status.ignored_resources}
+        return (self.ignored_for_unknown_reasons & self.covered.keys()) - excluded
 
     def _has_unread_inputs(self, pod: PodResources) -> bool:
         unread = self._state.unread

@@ -190,3 +190,14 @@ def test_a_finished_job_also_shows_that_requests_are_rewritten(viewer):
 
     assert not detail(viewer, "w")["blocked"]
     assert fit(viewer, 0, requests={SLICE: "1"})["outcome"] == "unknown"
+
+
+@pytest.mark.parametrize(("is_seen_pending", "outcome"), [(False, "unknown"), (True, "starts")])
+def test_only_a_pending_workloads_totals_prove_that_a_covered_resource_is_excluded(
+    viewer, is_seen_pending, outcome
+):
+    running = charged("running", WITH_RDMA, {"cpu": "1"})
+    pending = with_totals(refused("w", SHORT, requests=WITH_RDMA | {"cpu": "9"}), {"cpu": "9"})
+    load(*one_queue(b.quota(9), b.quota(0, RDMA)), running, *([pending] if is_seen_pending else []))
+
+    assert fit(viewer, 1, requests=WITH_RDMA)["outcome"] == outcome

@@ -1,8 +1,6 @@
 """Parses Workloads, in both API versions."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import MAXYEAR, UTC, datetime, timedelta
 from enum import StrEnum
@@ -13,7 +11,6 @@ from msgspec.structs import replace
 from dashboard.domain import workloads as domain
 from dashboard.domain.pending_queues import sort_key
 from dashboard.domain.records import storable
-from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import HOLDING_STATES, SchedulingStatus, WorkloadState
 from dashboard.kube.kinds import Name, Time
 from dashboard.schedulers import wire
@@ -21,6 +18,7 @@ from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing import messages, multikueue, pod_sets
 from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.parsing.pod_sets import PodSetSpec
+from dashboard.schedulers.kueue.parsing.timeline import timeline_of
 from dashboard.schedulers.pods import resources_of
 from dashboard.schedulers.wire import Condition, Count, OwnerReference, Priority, Wire, in_utc
 
@@ -66,13 +64,6 @@ _HINTS_AFTER_EDIT = {
     MessageHint.BAD_TOPOLOGY_REQUEST: MessageHint.TOPOLOGY,
 }
 _ENDINGS = {"Succeeded": "succeeded", "Failed": "failed", "WorkloadSliceReplaced": "replaced"}
-_EVENTS_OF_A_RUN = {
-    "QuotaReserved": TimelineEvent.RESERVED,
-    "Admitted": TimelineEvent.ADMITTED,
-    "PodsReady": TimelineEvent.PODS_READY,
-    "WaitingForReplacementPods": TimelineEvent.PODS_LOST,
-}
-_PREEMPTOR_UID = re.compile(r"Preempted to accommodate a workload \(UID: ([\w-]{1,100})")
 # A preemption's message identifies the preemptor, which may be another team's.
 _PREEMPTOR_DETAILS = re.compile(r" \(UID: [^()]*\)|; preemptor path: .*")
 # The cluster autoscaler writes this into a ProvisioningRequest, and Kueue copies the message.
@@ -208,7 +199,7 @@ class _WorkloadParser:
             progress=self._progress(),
             scheduling_status=self._scheduling_status(adjustments),
             sort_key=self._sort_key() if self.state == WorkloadState.PENDING else "",
-            timeline=self._timeline(),
+            timeline=timeline_of(metadata.creation_timestamp, self.conditions, self._evictions()),
             other_names=domain.join_for_search(self._other_names(job)),
         )
 
@@ -265,10 +256,14 @@ class _WorkloadParser:
         )
         return json.encode(fields)
 
-    def _progress(self) -> domain.WorkloadProgress:
-        evictions: Counter[str] = Counter()
+    def _evictions(self) -> dict[str, int]:
+        """Return how often it was evicted, by reason. Kueue may list a reason more than once."""
+        counts: dict[str, int] = {}
         for eviction in self.status.scheduling_stats.evictions:
-            evictions[eviction.reason] += eviction.count
+            counts[eviction.reason] = counts.get(eviction.reason, 0) + eviction.count
+        return counts
+
+    def _progress(self) -> domain.WorkloadProgress:
         if self.state == WorkloadState.FINISHED:
             quoted = self.conditions.get("Finished")
         elif self.state in HOLDING_STATES:
@@ -281,7 +276,7 @@ class _WorkloadParser:
         is_recovering = ready and ready.reason == "WaitForRecovery" and not ready.holds
         return domain.WorkloadProgress(
             detail=self._state_detail(),
-            evictions=dict(evictions),
+            evictions=self._evictions(),
             has_ready_pods="PodsReady" in self.true_since,
             recovering_since=in_utc(ready.last_transition_time)
             if ready and is_recovering
@@ -462,46 +457,3 @@ class _WorkloadParser:
     def _checks_in(self, state: str) -> str:
         checks = self.status.admission_checks
         return ", ".join(check.name for check in checks if check.state == state)
-
-    def _timeline(self) -> tuple[TimelineEntry, ...]:
-        """Return what the conditions still tell: the current run, and the last eviction."""
-        times = {name: at for name, at in self.true_since.items() if at}
-        created = in_utc(self.metadata.creation_timestamp)
-        entries = [TimelineEntry(TimelineEvent.SUBMITTED, created)] if created else []
-        events = _EVENTS_OF_A_RUN.items()
-        run = [TimelineEntry(event, times[name]) for name, event in events if name in times]
-        eviction = list(self._last_eviction(times))
-        is_stopping = "Evicted" in times and "QuotaReserved" in times
-        entries += run + eviction if is_stopping else eviction + run
-        if ended := times.get("Finished"):
-            reason = self.conditions["Finished"].reason
-            entries.append(TimelineEntry(TimelineEvent.FINISHED, ended, reason=reason))
-        return tuple(entries)
-
-    def _last_eviction(self, times: dict[str, datetime]) -> Iterator[TimelineEntry]:
-        """Yield the last eviction and its requeue. `times` says when conditions became true."""
-        evicted = self.conditions.get("Evicted")
-        if not (evicted and (at := in_utc(evicted.last_transition_time))):
-            return
-        evictions = self.status.scheduling_stats.evictions
-        number = sum(eviction.count for eviction in evictions)
-        preemptor = match[1] if (match := _PREEMPTOR_UID.search(evicted.message)) else ""
-        if evicted.holds:
-            is_final = evicted.reason.startswith(("Deactivated", "InactiveWorkload"))
-            details = evicted.reason, preemptor, number
-            yield TimelineEntry(TimelineEvent.EVICTED, at, True, *details, deactivates=is_final)
-            if "Requeued" in times and "QuotaReserved" not in times:
-                # After a second preemption Requeued is still true from the first.
-                refusal = self.conditions.get("QuotaReserved")
-                released = in_utc(refusal.last_transition_time) if refusal else None
-                requeued = max(at, times["Requeued"], released or at)
-                yield TimelineEntry(TimelineEvent.REQUEUED, requeued, eviction=number)
-        elif number:
-            # It has quota again, and Evicted has lost its reason and its time.
-            reasons = {"Preempted"} if preemptor else {eviction.reason for eviction in evictions}
-            reason = reasons.pop() if len(reasons) == 1 else ""
-            is_exact = number == 1 and "Requeued" in times
-            at = min(at, times["Requeued"]) if is_exact else at
-            yield TimelineEntry(TimelineEvent.EVICTED, at, False, reason, preemptor, number)
-            event = TimelineEvent.REQUEUED
-            yield TimelineEntry(event, at, is_exact, eviction=number, is_vague=not is_exact)

@@ -1,0 +1,70 @@
+"""Reads a Workload's timeline from its conditions."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+from dashboard.domain.timeline import TimelineEntry, TimelineEvent
+from dashboard.schedulers.wire import Condition, in_utc
+
+_EVENTS_OF_A_RUN = {
+    "QuotaReserved": TimelineEvent.RESERVED,
+    "Admitted": TimelineEvent.ADMITTED,
+    "PodsReady": TimelineEvent.PODS_READY,
+    "WaitingForReplacementPods": TimelineEvent.PODS_LOST,
+}
+_PREEMPTOR_UID = re.compile(r"Preempted to accommodate a workload \(UID: ([\w-]{1,100})")
+
+
+def timeline_of(
+    created_at: datetime | None, conditions: Mapping[str, Condition], evictions: Mapping[str, int]
+) -> tuple[TimelineEntry, ...]:
+    """Return what the conditions still tell: the current run, and the last eviction.
+
+    `conditions` are by type, and `evictions` are counted by reason."""
+    times = {
+        name: at
+        for name, condition in conditions.items()
+        if condition.holds and (at := in_utc(condition.last_transition_time))
+    }
+    created = in_utc(created_at)
+    entries = [TimelineEntry(TimelineEvent.SUBMITTED, created)] if created else []
+    events = _EVENTS_OF_A_RUN.items()
+    run = [TimelineEntry(event, times[name]) for name, event in events if name in times]
+    eviction = list(_last_eviction(conditions, times, evictions))
+    is_stopping = "Evicted" in times and "QuotaReserved" in times
+    entries += run + eviction if is_stopping else eviction + run
+    if ended := times.get("Finished"):
+        reason = conditions["Finished"].reason
+        entries.append(TimelineEntry(TimelineEvent.FINISHED, ended, reason=reason))
+    return tuple(entries)
+
+
+def _last_eviction(
+    conditions: Mapping[str, Condition], times: Mapping[str, datetime], evictions: Mapping[str, int]
+) -> Iterator[TimelineEntry]:
+    """Yield the last eviction and its requeue. `times` says when conditions became true."""
+    evicted = conditions.get("Evicted")
+    if not (evicted and (at := in_utc(evicted.last_transition_time))):
+        return
+    number = sum(evictions.values())
+    preemptor = match[1] if (match := _PREEMPTOR_UID.search(evicted.message)) else ""
+    if evicted.holds:
+        is_final = evicted.reason.startswith(("Deactivated", "InactiveWorkload"))
+        details = evicted.reason, preemptor, number
+        yield TimelineEntry(TimelineEvent.EVICTED, at, True, *details, deactivates=is_final)
+        if "Requeued" in times and "QuotaReserved" not in times:
+            # After a second preemption Requeued is still true from the first.
+            refusal = conditions.get("QuotaReserved")
+            released = in_utc(refusal.last_transition_time) if refusal else None
+            requeued = max(at, times["Requeued"], released or at)
+            yield TimelineEntry(TimelineEvent.REQUEUED, requeued, eviction=number)
+    elif number:
+        # It has quota again, and Evicted has lost its reason and its time.
+        reasons = {"Preempted"} if preemptor else set(evictions)
+        reason = reasons.pop() if len(reasons) == 1 else ""
+        is_exact = number == 1 and "Requeued" in times
+        at = min(at, times["Requeued"]) if is_exact else at
+        yield TimelineEntry(TimelineEvent.EVICTED, at, False, reason, preemptor, number)
+        event = TimelineEvent.REQUEUED
+        yield TimelineEntry(event, at, is_exact, eviction=number, is_vague=not is_exact)
