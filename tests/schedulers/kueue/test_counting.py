@@ -264,8 +264,8 @@ def test_under_unread_rules_a_job_starts_only_with_resources_that_were_seen_unch
 @pytest.mark.parametrize(("priority", "outcome"), [("0", "waits"), ("1", "unknown")])
 def test_under_unread_rules_a_job_that_may_preempt_is_not_told_to_wait(viewer, priority, outcome):
     preempts = {"withinClusterQueue": "LowerPriority"}
-    cluster = one_queue(b.quota(1, b.GPU), b.quota(99, CREDITS), preemption=preempts)
-    load(*cluster, charged("retained", {b.GPU: "1"}, {b.GPU: "1", CREDITS: "2"}))
+    cluster = one_queue(b.quota(2, b.GPU), b.quota(99, CREDITS), preemption=preempts)
+    load(*cluster, charged("retained", {b.GPU: "2"}, {b.GPU: "2", CREDITS: "4"}))
 
     answer = fit(viewer, None, requests={b.GPU: "1"}, priority=priority)
 
