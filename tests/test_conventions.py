@@ -38,3 +38,10 @@ def test_every_path_in_the_architecture_guide_exists(scheduler):
 
     assert "collect/commit.py" in paths
     assert {path for path in paths if not any((base / path).exists() for base in bases)} == set()
+
+
+def test_no_test_module_imports_another():
+    modules = Path(__file__).parent.rglob("*.py")
+    pattern = re.compile(r"^from tests[\w.]*\.test_\w+ import", re.MULTILINE)
+
+    assert [module.name for module in modules if pattern.search(module.read_text())] == []

@@ -1,54 +1,30 @@
 """Tests that requests are counted as Kueue's `resources.go` and `workload.go` count them."""
 
-import json
-
 import pytest
 
 from tests.support import builders as b
-from tests.support.dumps import load, rows
+from tests.support.dumps import load
 from tests.support.fit import ask, fit
-from tests.support.waiting import column, detail, one_queue, with_status
+from tests.support.kueue_requests import (
+    CLAIM,
+    CREDITS,
+    SLICE,
+    built_in,
+    charged,
+    configured,
+    containers,
+    demand,
+    limit_range,
+)
+from tests.support.waiting import column, detail, one_queue
 
-CREDITS, SLICE = "example.com/credits", "nvidia.com/mig-3g.40gb"
 TRANSFORMS = {"input": SLICE, "strategy": "Replace", "outputs": {CREDITS: 3}}
-CLAIM = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "two"}]}
-
-
-def built_in(api_version, kind, name, namespace="ours", **fields):
-    metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
-
-
-def configured(**resources):
-    kind = {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}
-    data = {"controller_manager_config.yaml": json.dumps(kind | {"resources": resources})}
-    return built_in("v1", "ConfigMap", "kueue-manager-config", "kueue-system", data=data)
-
-
-def limit_range(name="limits", namespace="ours", **item):
-    spec = {"limits": [{"type": "Container"} | item]}
-    return built_in("v1", "LimitRange", name, namespace, spec=spec)
 
 
 def claim_template(device_class="gpu.example.com"):
     request = {"name": "gpu", "exactly": {"deviceClassName": device_class, "count": 2}}
     spec = {"spec": {"devices": {"requests": [request]}}}
     return built_in("resource.k8s.io/v1", "ResourceClaimTemplate", "two", spec=spec)
-
-
-def containers(*resources):
-    return {"containers": [{"name": f"c{n}", "resources": its} for n, its in enumerate(resources)]}
-
-
-def charged(name, written, counted, **more):
-    """Build a running workload that Kueue has charged otherwise than it is written."""
-    status = b.workload(name, requests=counted, admitted_in="cq")["status"]
-    return with_status(b.workload(name, requests=written, **more), **status)
-
-
-def demand(client):
-    (queue,) = rows(client, "cluster-queues")
-    return queue["demand"]
 
 
 @pytest.mark.parametrize(

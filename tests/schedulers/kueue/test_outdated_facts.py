@@ -2,28 +2,26 @@
 
 import pytest
 
-from tests.schedulers.kueue.test_counting import (
+from tests.support import builders as b
+from tests.support.dumps import load, minute
+from tests.support.fit import fit
+from tests.support.kueue_requests import (
+    AFFINITY,
     CLAIM,
     CREDITS,
+    NO_ROOM,
+    SELECTS,
     SLICE,
+    SPOT,
+    TAINT,
     charged,
     configured,
     containers,
     demand,
     limit_range,
-)
-from tests.schedulers.kueue.test_refusals import (
-    AFFINITY,
-    NO_ROOM,
-    SELECTS,
-    SPOT,
-    TAINT,
     refused,
     verdict,
 )
-from tests.support import builders as b
-from tests.support.dumps import load, minute
-from tests.support.fit import fit
 from tests.support.waiting import detail, one_queue, with_status
 
 RDMA = "rdma/ib"

@@ -5,24 +5,10 @@ import pytest
 from tests.support import builders as b
 from tests.support.dumps import load, minute, rows_written
 from tests.support.fit import fit
+from tests.support.kueue_requests import AFFINITY, NO_ROOM, SELECTS, SPOT, TAINT, refused, verdict
 from tests.support.waiting import column, detail, one_queue, with_spec, with_status
 
-SELECTS = {"nodeSelector": {"net": "eth"}}
-AFFINITY = "flavor default doesn't match node affinity"
 SHORT = "insufficient unused quota for cpu in flavor spare, 1 more needed"
-SPOT = {"key": "spot", "effect": "NoSchedule"}
-TAINT = "untolerated taint {spot  NoSchedule <nil>} in flavor default"
-NO_ROOM = 'topology "tree" doesn\'t allow to fit any of 1 pod(s). Total nodes: 4; excluded: '
-
-
-def refused(name, *reasons, prefix="couldn't assign flavors to pod set main: ", **more):
-    refusal = b.condition("QuotaReserved", False, "Pending", prefix + ", ".join(reasons))
-    return b.workload(name, conditions=[refusal], **more)
-
-
-def verdict(client, name="w"):
-    workload = detail(client, name)
-    return workload["cause"], workload["blocked"]
 
 
 @pytest.mark.parametrize("free", [0, 1])

@@ -10,11 +10,11 @@ from dashboard.schedulers.kueue import releases
 from dashboard.schedulers.kueue.actions import KueueActor
 from dashboard.schedulers.kueue.configuration import FEATURE_GATES
 from dashboard.schedulers.kueue.policies import settings_of
-from tests.schedulers.kueue.test_forecasts import outcome, resized, runs, team, uid
 from tests.support import builders as b
 from tests.support.dumps import load, queue
 from tests.support.fit import ask, fit
 from tests.support.forecasts import simulate
+from tests.support.kueue_forecasts import outcome, resized, runs, team, uid
 from tests.support.processes import ROOT
 from tests.support.waiting import asks, column, detail, holds, with_spec, with_status
 
