@@ -8,12 +8,12 @@ import os
 import random
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 import pytest
-from kubernetes.dynamic.exceptions import ForbiddenError, UnprocessibleEntityError
+from kubernetes.dynamic.exceptions import ForbiddenError, NotFoundError, UnprocessibleEntityError
 
 from tests.live.client import QueuedeckClient
 from tests.live.kueue.controller import (
@@ -129,6 +129,8 @@ def remove(team, jobs):
         ]
         for identity in left:
             sandbox.delete(*identity)
+            with suppress(NotFoundError):  # Older releases may keep a pod that has not ended.
+                sandbox.patch(*identity, metadata={"finalizers": None})
         return not left
 
     until(are_gone, pause=1)
