@@ -35,6 +35,7 @@ class Cause:
     user: str = ""  # What the job's owner can do about it.
     admin: str = ""  # What an admin can do about it.
     refusal: str = ""  # It replaces `text` if a new job would be rejected on submission.
+    if_new: str = ""  # It replaces `text` for a job that has not been submitted.
     for_now: str = ""  # It replaces a `text` that says "never", if the cause is due to end.
     blocks: bool = False  # The workload cannot start until someone changes something.
     has_no_position: bool = False  # The scheduler does not try it, so it has no queue position.
@@ -63,6 +64,9 @@ class Obstacle(NamedTuple):
         refusal = cause.refusal and f"{cause.refusal} {end}"
         cause = replace(cause, text=text, refusal=refusal, admin="", blocks=False)
         return self._replace(cause=cause, ends=time)
+
+    def for_new_job(self) -> "Obstacle":
+        return self._replace(cause=replace(self.cause, text=self.cause.if_new or self.cause.text))
 
     @property
     def blocks(self) -> bool:

@@ -262,7 +262,8 @@ def _unused_configurations(
 
 
 def _downgrade_patched(finding: FindingRecord) -> FindingRecord:
-    if finding.severity != Severity.ERROR:
+    # A patch finds its object by kind and API group, so it does not correct those.
+    if finding.severity != Severity.ERROR or finding.path in (("kind",), ("apiVersion",)):
         return finding
     aside = f"{finding.aside} A Kustomize patch may mend it: check the output of `kustomize build`."
     return finding._replace(severity=Severity.WARNING, aside=aside.lstrip())

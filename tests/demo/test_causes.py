@@ -1,8 +1,10 @@
 from dashboard.demo.clusters import CLUSTERS
 from dashboard.demo.past import WEEK, poll_times
 from dashboard.schedulers.registry import SCHEDULERS
+from tests.support.builders import GPU
 from tests.support.dumps import START, load
-from tests.support.waiting import column
+from tests.support.fit import ask
+from tests.support.waiting import column, detail
 
 
 def test_the_demo_opens_on_the_common_causes(viewer):
@@ -18,3 +20,6 @@ def test_the_demo_opens_on_the_common_causes(viewer):
         *("exceeds-maximum", "local-queue-missing", "node-affinity-mismatch", "flavor-missing"),
         *("deactivated", "exceeds-capability", "queue-closed"),
     }
+    assert detail(viewer, "long-context-pilot")["check_eta"] > START.isoformat()
+    answer = ask(viewer, namespace="vision", local_queue="training", requests={GPU: 1}).json()
+    assert answer["counted_requests"] == {GPU: 1, "cpu": 1, "memory": 4 * 2**30}

@@ -97,6 +97,17 @@ def test_what_a_patch_may_mend_is_only_a_warning(run, patch, severity):
     assert in_brief(run, files) == [("base/q.yaml", severity, "namespace-selector-missing")]
 
 
+@pytest.mark.parametrize("typo", [{"kind": "Clusterqueue"}, {"apiVersion": "kueue.k8s.io/v1beta2"}])
+def test_no_patch_mends_a_misspelt_kind_or_group(run, typo):
+    patch = {"patch": "[]", "target": {"kind": "ClusterQueue"}}
+    files = {
+        "q.yaml": [FLAVOR, cq(), MAIN, cq() | {"metadata": {"name": "other"}} | typo],
+        "kustomization.yaml": [{"resources": ["q.yaml"], "patches": [patch]}],
+    }
+
+    assert ("q.yaml", "error", "unreadable-object") in in_brief(run, files)
+
+
 @pytest.mark.parametrize("layout", ["{area}/{cluster}/q.yaml", "{cluster}-{area}.yaml"])
 @pytest.mark.parametrize(("asked", "errors"), [("80", 0), ("81", 1)])
 def test_the_parts_of_a_cluster_are_paired_by_name(run, layout, asked, errors):

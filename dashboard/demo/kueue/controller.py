@@ -24,7 +24,6 @@ from dashboard.schedulers.simulation import Simulation, Transition
 _KUEUE = SCHEDULERS["kueue"]
 _KINDS = {source.kind.name: source.kind for source in _KUEUE.sources}
 _STEP = timedelta(minutes=30)  # New jobs reach Kueue at least this often.
-_CHECK_TAKES = timedelta(minutes=4)
 _BROKEN_FOR = timedelta(hours=7)  # That long before today, a queue came to list a missing flavor.
 
 
@@ -125,7 +124,7 @@ class KueueController:
             group = WorkloadGroup(*route, record.state, record.resources, 1, status)
             self._groups[group_key] = group
         group, key = self._groups[group_key], sort_key(job.priority, job.created_at, job.uid)
-        check_time = _CHECK_TAKES if job.team.is_checked else timedelta()
+        check_time = job.check_takes if job.team.is_checked else timedelta()
         info = WorkloadInfo(job.uid, group, key, job.priority, at, at, at + check_time, False)
         run_time = timedelta(seconds=round(job.runtime.total_seconds()))
         if at < self._today - timedelta(days=1):

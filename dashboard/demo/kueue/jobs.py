@@ -57,6 +57,7 @@ class Job:
     flaw: Flaw | None = None
     is_active: bool = True
     is_relay: bool = False
+    check_takes: timedelta = timedelta(minutes=4)  # It counts only if its team has a check.
     put_back_at: datetime | None = None  # When someone last sent it back to its queue.
 
     @property
@@ -174,12 +175,15 @@ def _showcase_jobs(today: datetime) -> list[Job]:
     borrower.priority_class = lender.priority_class = "batch"
     switched_off = job("ads/models", "bid-forecast-q3", 2, 12)
     switched_off.is_active = False
+    awaits_nodes = job("pretraining/ablations", "long-context-pilot", 8, 14)
+    awaits_nodes.priority_class, awaits_nodes.check_takes = "urgent", timedelta(hours=20)
     return [
         job("vision/training", "video-encoder-xl", 48, 9, Flaw.TOO_BIG),
         job("vision/trainig", "detector-retry", 4, 2, Flaw.QUEUE_TYPO),
         job("vision/notebooks", "label-studio", 1, 19, Flaw.BAD_IMAGE),
         job("speech/training", "vocoder-h200", 8, 4, Flaw.WRONG_POOL),
         switched_off,
+        awaits_nodes,
         job("vision/training", "segmentation-full", 32, 1.5),
         lender,
         job("robotics/simulation", "world-model", 48, 0.6),

@@ -123,6 +123,8 @@ def fixed_objects(at: datetime) -> Iterator[Json]:
         for name in team.local_queues:
             spec = {"clusterQueue": team.name, "stopPolicy": "None"}
             yield _object("LocalQueue", name, team.name, spec=spec)
+    defaults = {"type": "Container", "defaultRequest": {"cpu": "1", "memory": "4Gi"}}
+    yield manifest("v1", "LimitRange", "defaults", "vision", spec={"limits": [defaults]})
 
 
 def _closing_policy(level: str, refused: dict[str, list[str]], verbs: list[str]) -> Iterator[Json]:
@@ -230,8 +232,11 @@ def _workload_status(job: Job) -> Json:
         assignment = {"name": "main", "count": job.pods, "flavors": flavors, "resourceUsage": usage}
         status["admission"] = {"clusterQueue": job.team.name, "podSetAssignments": [assignment]}
     if job.team.is_checked:
-        state = "Ready" if job.admitted_at else "Pending"
-        status["admissionChecks"] = [{"name": CHECK, "state": state}]
+        check = {"name": CHECK, "state": "Ready" if job.admitted_at else "Pending"}
+        if job.reserved_at and not job.admitted_at:
+            eta = timestamp(job.reserved_at + job.check_takes)
+            check["message"] = f"Waiting for resources. ETA: {eta}"
+        status["admissionChecks"] = [check]
     return status
 
 

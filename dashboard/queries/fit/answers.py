@@ -104,9 +104,13 @@ class FitAnswer:
         title = "Would be refused" if is_refused else _TITLES[self.outcome]
         if self.outcome != FitOutcome.PREEMPTS and 0 < (self.pods_now or 0) < self.pods:
             title = "Starts in part"
-        if self.warnings and self.outcome not in (FitOutcome.NEVER, FitOutcome.UNKNOWN):
-            return f"{title}, but only once corrected"
-        return title
+        if self.outcome == FitOutcome.WAITS and self.explanation and self.explanation.is_blocked:
+            title = "Waits until someone acts"
+        if not self.warnings or self.outcome in (FitOutcome.NEVER, FitOutcome.UNKNOWN):
+            return title
+        if self.outcome == FitOutcome.WAITS and not self.pods_now:
+            return f"{title}, even once corrected"
+        return f"{title}, but only once corrected"
 
     @property
     def text(self) -> str:
@@ -259,6 +263,7 @@ class _FitCheck:
         obstacles: Sequence[Obstacle],
         details: FitDetails,
     ) -> FitAnswer:
+        obstacles = [obstacle.for_new_job() for obstacle in obstacles]
         context, cause = self.context, obstacles[0].cause
         pending_queue = StoredPendingQueue(context.installation, group.cluster_queue)
         pending = PendingWorkload(group, answer.priority, context.now, pending_queue, obstacles)

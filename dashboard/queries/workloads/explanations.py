@@ -304,7 +304,9 @@ def build_explanation(
             groups = context.cluster_state.workloads
             firsts = (group.sort_key for group in groups if group.scheduling_hash in hashes_ahead)
             in_same_stage = (is_same_stage(first, pending.group.sort_key) for first in firsts)
-            if cause.waits_for_capacity and any(in_same_stage):
+            # Going first does not help against quota that is never freed.
+            is_order_decisive = cause.waits_for_capacity and (is_behind_head or not cause.blocks)
+            if is_order_decisive and any(in_same_stage):
                 remedies.append(_RAISE_PRIORITY)
     return Explanation(
         title=words.cause(cause.label),

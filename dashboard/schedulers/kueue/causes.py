@@ -229,6 +229,11 @@ NOT_COVERED = _blocking(
     user="Check the spelling, leave {names} out, or submit it to another queue.",
     admin="Give the ClusterQueue quota for {names}.",
 )
+STANDARD_NOT_COVERED = replace(
+    NOT_COVERED,
+    user="Submit it to a queue that has quota for {names}. Or leave that out of all its pods, "
+    "including any that an operator adds.",
+)
 ZERO_NOT_COVERED = replace(
     NOT_COVERED,
     text="Its queue has no quota for {names}, and this release of Kueue refuses even a request of "
@@ -374,5 +379,9 @@ NOT_RETRIED = Cause(
     user="Submit it again: a new job is tried at once.",
     admin="Any edit of the queue's quota wakes what waits. If not, check that Kueue runs.",
 )
-UNREAD = Cause(UNKNOWN, "The state does not tell why it waits: {what}.")
+UNREAD = Cause(
+    UNKNOWN,
+    "The state does not tell why it waits: {what}.",
+    if_new="The state does not tell whether it would start: {what}.",
+)
 UNPLACED = replace(UNREAD, has_no_position=True)

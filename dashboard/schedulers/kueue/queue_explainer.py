@@ -200,10 +200,12 @@ class QueueExplainer:
             for name in coverage.refused:
                 if name in added:
                     names_by_cause[causes.ADDITION_NOT_COVERED].append(name)
-                elif requests.get(name) != 0 or has_empty_pod_set:
-                    names_by_cause[causes.NOT_COVERED].append(name)
-                else:
+                elif requests.get(name) == 0 and not has_empty_pod_set:
                     names_by_cause[causes.ZERO_NOT_COVERED].append(name)
+                elif {"cpu", "memory"}.issuperset(coverage.refused):  # Nothing is misspelt.
+                    names_by_cause[causes.STANDARD_NOT_COVERED].append(name)
+                else:
+                    names_by_cause[causes.NOT_COVERED].append(name)
             yield from (cause(names=join_all(names)) for cause, names in names_by_cause.items())
         elif coverage.doubtful:
             fault = self._cluster_state.setup.configuration_fault

@@ -11,7 +11,7 @@ from dashboard.schedulers.kueue.kinds import QUEUE_LABEL
 from dashboard.schedulers.manifests import JobManifest
 from dashboard.schedulers.submissions import NamedQueue, misspelling_of
 
-_DEFAULT_QUEUE = "default"
+DEFAULT_QUEUE = "default"
 _NAME_LABEL = "kubernetes.io/metadata.name"
 _SELECTOR = "`managedJobsNamespaceSelector`"
 # Each of these integrations also switches on the one for pods.
@@ -21,7 +21,7 @@ _BUILT_ON_PODS = {"deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderw
 def queue_named_by(manifest: JobManifest) -> NamedQueue:
     if name := manifest.metadata.label(QUEUE_LABEL) or queue_of_plain_pods(manifest):
         return NamedQueue(name)
-    return NamedQueue(_DEFAULT_QUEUE, is_default=True, fault=_unread_label(manifest))
+    return NamedQueue(DEFAULT_QUEUE, is_default=True, fault=_unread_label(manifest))
 
 
 def queue_of_plain_pods(manifest: JobManifest) -> str:
@@ -88,12 +88,12 @@ def _manifest_faults(manifest: JobManifest, queue: QueueKey, state: ClusterState
     if not named.is_default:
         if named.name != queue.name:
             yield f"The manifest's label names the queue “{named.name}”. Change it to {label}."
-    elif queue.name != _DEFAULT_QUEUE or not releases.DEFAULT_LOCAL_QUEUE.is_assumed(state.setup):
+    elif queue.name != DEFAULT_QUEUE or not releases.DEFAULT_LOCAL_QUEUE.is_assumed(state.setup):
         fate = "run outside every queue"
         if configuration and configuration.manages_jobs_without_queue_name:
             fate = "stay suspended"
         if releases.DEFAULT_LOCAL_QUEUE.is_assumed(state.setup):
-            fate += f", or go to the queue “{_DEFAULT_QUEUE}” if its namespace has one"
+            fate += f", or go to the queue “{DEFAULT_QUEUE}” if its namespace has one"
         yield named.fault or f"The manifest lacks the label {label}, so the job would {fate}."
     elif named.fault:
         yield named.fault

@@ -20,7 +20,7 @@ from dashboard.schedulers.kueue import kinds, releases
 from dashboard.schedulers.kueue.configuration import configuration_of
 from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.rounding import rounded
-from dashboard.schedulers.kueue.routing import queue_named_by, queue_of_plain_pods
+from dashboard.schedulers.kueue.routing import DEFAULT_QUEUE, queue_named_by, queue_of_plain_pods
 from dashboard.schedulers.manifests import JobManifest, ray, spark
 from dashboard.schedulers.manifests.templates import JobPods, PodSetTemplate
 from dashboard.schedulers.priority_classes import pod_priorities
@@ -49,7 +49,8 @@ def read_job(manifest: JobManifest, cluster_state: ClusterState) -> Submission:
     doubts = [doubt]
     if not own_class and "default" in priority_classes(cluster_state):
         doubts.append(releases.DEFAULT_PRIORITY_CLASS.assumption(setup))
-    if queue_named_by(manifest).is_default:
+    local_queues = {key.name for key in cluster_state.queues if key.namespace}
+    if queue_named_by(manifest).is_default and DEFAULT_QUEUE in local_queues:
         doubts.append(releases.DEFAULT_LOCAL_QUEUE.assumption(setup))
     pod_sets = tuple(_pod_set(role, fewest) for role in counted.templates)
     if _is_made_from_pods(manifest, setup):

@@ -369,7 +369,11 @@ AT_SHARE = Cause(
 BEING_PLACED = Cause(
     "being-placed", "Volcano has found nodes for its pods. Any pods in their way must stop first."
 )
-UNKNOWN = Cause(pending_queues.UNKNOWN, "The state does not tell why it waits: {what}.")
+UNKNOWN = Cause(
+    pending_queues.UNKNOWN,
+    "The state does not tell why it waits: {what}.",
+    if_new="The state does not tell whether it would start: {what}.",
+)
 NOT_TRIED = replace(
     UNKNOWN,
     text="Its queue has room, and yet Volcano has tried no node. A task may have fewer pods than "

@@ -139,3 +139,6 @@ def test_a_pending_check_is_quoted_with_its_eta(viewer, message, eta):
     assert column(viewer, "cause") == {"w": "admission-check-pending"}
     assert message in shown["explanation"]["text"]
     assert shown["check_eta"] == eta
+    html = viewer.get(shown["url"].replace("/api/v1", "")).text
+    assert ("Only a wait for quota or nodes can be estimated.</small>" in html) == (eta is None)
+    assert ("own ETA" in html) == (eta is not None)
