@@ -20,15 +20,15 @@ class QueuedeckClient:
             yield cls(site)
 
     def catch_up(self):
-        """Wait for two polls that began after now: some causes need two that agree."""
+        """Wait for two polls of each cluster that began after now: some causes need two that agree."""
         for _ in range(3):
             last = self._polled_at()
-            until(lambda last=last: self._polled_at() != last)
+            until(lambda last=last: self._polled_at().isdisjoint(last))
 
     def _polled_at(self):
         clusters = self.site.rows("clusters")
         assert not any(cluster["error"] for cluster in clusters), clusters
-        return [cluster["polled_at"] for cluster in clusters]
+        return {(cluster["name"], cluster["polled_at"]) for cluster in clusters}
 
     def get(self, url):
         answer = self.site.request(url)
