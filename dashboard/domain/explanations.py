@@ -139,6 +139,7 @@ class FitDetails(NamedTuple):
     pods_ever: int | None = None
     # This is what the scheduler charges to the queue for one workload. None means unknown.
     counted_requests: dict[str, Decimal] | None = None
+    uncovered: Sequence[tuple[str, Decimal]] = ()  # Its requests for what the queue has no quota.
 
 
 class AdmissionResult(NamedTuple):

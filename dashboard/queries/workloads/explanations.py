@@ -182,6 +182,7 @@ class Explanation:
     title: str
     obstacles: Sequence[Obstacle]  # The first is the cause.
     fits: Sequence[ResourceFit]
+    uncovered: Sequence[tuple[str, Decimal]]
     bottleneck: Bottleneck | None
     holders: CompetingWorkloads | None
     ahead: CompetingWorkloads | None  # None unless it has a known position.
@@ -312,6 +313,7 @@ def build_explanation(
         title=words.cause(cause.label),
         obstacles=obstacles,
         fits=details.fits,
+        uncovered=details.uncovered,
         bottleneck=bottleneck,
         holders=holders,
         ahead=ahead,

@@ -120,7 +120,13 @@ class KueueExplainer(PendingExplainer):
         assumptions += filter(
             None, [routing.namespace_assumption(group.namespace, self._cluster_state)]
         )
-        details = details._replace(assumptions=assumptions)
+        requests = explainer.counter.resources(group).requests
+        uncovered = [
+            (name, requests[name])
+            for name in explainer.coverage.uncovered(group).refused
+            if name in requests
+        ]
+        details = details._replace(assumptions=assumptions, uncovered=uncovered)
         if not explainer.counter.count(group).unknown:
             counted = add_up(pod_set.requests for pod_set in explainer.coverage.demand(group))
             details = details._replace(counted_requests=counted)

@@ -1,7 +1,11 @@
 """Tests that requests are counted as Kueue's `resources.go` and `workload.go` count them."""
 
+import re
+
 import pytest
 
+from dashboard.models import Workload
+from dashboard.queries.routes import object_url
 from tests.support import builders as b
 from tests.support.dumps import load
 from tests.support.fit import ask, fit
@@ -174,6 +178,14 @@ def test_a_resource_that_kueue_has_refused_blocks_whatever_it_rewrites(viewer):
     load(*one_queue(b.quota(9)), refused, *other_queue_that_transforms())
 
     assert column(viewer, "cause")["w"] == "resource-not-covered"
+
+
+def test_the_page_lists_an_uncovered_resource_among_those_that_fit(viewer):
+    load(*one_queue(b.quota(9)), b.workload("w", requests={"cpu": "1", b.GPU: "3"}))
+
+    page = viewer.get(object_url(Workload.objects.get())).text
+
+    assert re.search(rf"{b.GPU}</td>\s*<td[^>]*>3</td>.*?No quota.*?>cpu<.*?Fits", page, re.DOTALL)
 
 
 def test_a_fit_check_does_not_say_starts_where_kueue_may_add_a_covered_resource(viewer):
