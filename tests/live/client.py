@@ -20,7 +20,7 @@ class QueuedeckClient:
             yield cls(site)
 
     def catch_up(self):
-        """Wait for two polls of each cluster that began after now: some causes need two that agree."""
+        """Wait for two new polls of each cluster: some causes need two that agree."""
         for _ in range(3):
             last = self._polled_at()
             until(lambda last=last: self._polled_at().isdisjoint(last))

@@ -200,6 +200,10 @@ class RequestCounter:
         pod = limits.with_defaults(written, limits_first=cluster.takes_limits_first)
         devices = cluster.devices(pod, namespace) if pod.claim_templates else ClaimedDevices({})
         violation = limits.violation(pod)
+        forgets_defaults = violation and releases.FORGETS_DEFAULTS.applies(cluster.setup)
+        if forgets_defaults and not limits.violation(written):
+            doubt = f"this release of Kueue may or may not refuse it, since {violation}"
+            return cluster.pod_requests(pod), _PodFaults(unknown=doubt, is_guessed=True)
         # Another pod's count may be older than the namespace's defaults, so it is the last resort.
         lacks_inputs = cluster.rewrites_unseen or devices.unknown or self._has_unread_inputs(pod)
         if self._counted_pods and lacks_inputs:

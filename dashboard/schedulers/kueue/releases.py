@@ -127,6 +127,11 @@ TRANSFORMS_EXCLUDED = Behavior("transform a resource that is excluded", since(0,
 LIMIT_BEFORE_DEFAULT = Behavior(
     "take a missing request from the container's limit before a LimitRange's default", since(0, 20)
 )
+FORGETS_DEFAULTS = Behavior(
+    "leave out a LimitRange's defaults when they try a workload again",
+    before(0, 15, 7),
+    since(0, 16) & before(0, 16, 4),
+)
 STATEFUL_SET_FROM_TEMPLATE = Behavior(
     "make a StatefulSet's workload from its template, and not from its first pod",
     _backported(15, 6),

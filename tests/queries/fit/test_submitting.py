@@ -250,6 +250,7 @@ def test_a_job_that_kueue_admits_never_starts_if_its_pods_are_refused(member, li
     ("kind", "release", "outcome"),
     [
         ("Job", "v0.19.2", "never"),
+        ("Job", "v0.11.9", "unknown"),  # It refuses the job at first, and admits it on a retry.
         ("Pod", "v0.19.2", "starts"),
         ("Deployment", "v0.19.2", "starts"),
         ("StatefulSet", "v0.19.2", "never"),
