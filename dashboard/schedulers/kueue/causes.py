@@ -223,6 +223,11 @@ MAYBE_TOO_BIG = replace(
     text="It asks for more {resource} than its queue can ever get. Kueue may ignore that, or count "
     "it as another resource, by settings that Queuedeck cannot read. {fault}",
 )
+REFUSED_AT_FIRST = Cause(
+    UNKNOWN,
+    "With what its namespace or runtime adds, it needs more {names} than its queue can ever get. "
+    "This release of Kueue refuses it at first, but may leave that out when it tries again.",
+)
 NOT_COVERED = _blocking(
     "resource-not-covered",
     "It asks for {names}, for which its queue has no quota at all.",

@@ -237,6 +237,15 @@ class RequestCounter:
         """Return what this queue was seen not to count, while the configuration is unknown."""
         return set() if self._cluster.configuration else self._seen_ignored
 
+    def may_forget_default(self, group: WorkloadGroup, resource: str) -> bool:
+        """Tell whether an untried workload has a default that Kueue leaves out on a second try."""
+        limits = self._cluster.limits_in(group.namespace)
+        for pod in filter(None, (pod_set.pod for pod_set in group.resources.pod_sets)):
+            with_defaults = total_requests(limits.with_defaults(pod, limits_first=False))
+            if with_defaults.get(resource, 0) > total_requests(pod).get(resource, 0):
+                return bool(releases.FORGETS_DEFAULTS.applies(self._cluster.setup))
+        return False
+
     def _newly_covered(self, pod: PodResources) -> str:
         """Say why Kueue may count a resource of this pod that it has left out for running jobs."""
         if names := sorted(self._ignored_only_on_admission & total_requests(pod).keys()):

@@ -198,7 +198,9 @@ class QueueExplainer:
             has_empty_pod_set = not all(pods.count for pods in counted.resources.pod_sets)
             names_by_cause = defaultdict(list)
             for name in coverage.refused:
-                if name in added:
+                if name in added and self.counter.may_forget_default(group, name):
+                    names_by_cause[causes.REFUSED_AT_FIRST].append(name)
+                elif name in added:
                     names_by_cause[causes.ADDITION_NOT_COVERED].append(name)
                 elif requests.get(name) == 0 and not has_empty_pod_set:
                     names_by_cause[causes.ZERO_NOT_COVERED].append(name)
@@ -226,6 +228,8 @@ class QueueExplainer:
             if obstacle.blocks and not self.coverage.is_counted_for_sure(group, resource):
                 fault = self._cluster_state.setup.configuration_fault
                 yield causes.MAYBE_TOO_BIG(resource=resource, fault=fault)
+            elif obstacle.blocks and self.counter.may_forget_default(group, resource):
+                yield causes.REFUSED_AT_FIRST(names=resource)
             else:
                 yield obstacle
 

@@ -268,6 +268,17 @@ def test_a_low_limit_beats_a_default_request_where_kueue_sees_pods(member, kind,
     assert answer["outcome"] == outcome
 
 
+@pytest.mark.parametrize(("release", "outcome"), [("v0.16.4", "never"), ("v0.16.3", "unknown")])
+@pytest.mark.parametrize("default", [{"cpu": "100"}, {"ephemeral-storage": "1Gi"}])
+def test_a_default_that_a_retry_leaves_out_does_not_mean_never(member, default, release, outcome):
+    limit_range = in_namespace(
+        "LimitRange", limits=[{"type": "Container", "defaultRequest": default}]
+    )
+    load(*one_queue(b.quota(99)), kueue_release(release), limit_range)
+
+    assert check(member, batch_job(containers((None, None))))["outcome"] == outcome
+
+
 class TestVolcano:
     @pytest.mark.parametrize(
         ("manifest", "words"),
