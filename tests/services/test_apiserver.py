@@ -89,7 +89,7 @@ def test_real_rbac_switches_off_one_kind_and_refuses_an_action(plane, settings, 
 
     until(lambda: not polled("real").error)
 
-    assert polled("real").warnings[0].startswith("Cannot read namespaces.")
+    assert polled("real").warnings[0].startswith("Cannot read namespaces, limitranges, ")
     answer = admin.post(
         "/api/v1/cluster-queues/real/kueue/research/actions/", {"action": "pause", "reason": "x"}
     )

@@ -10,6 +10,7 @@ from threading import Event
 import pytest
 import urllib3
 from django.urls import reverse
+from redis import Redis
 
 from tests.support import builders as b
 from tests.support import servers
@@ -141,6 +142,9 @@ def test_a_worker_says_in_json_that_its_pool_was_killed(installed, redis):
     log = installed.folder / "worker.log"
     with celery(installed, "worker") as worker:
         until((installed.folder / "home" / "worker-alive").exists)
+        # Celery gives up if it loses a process before it has begun to wait for tasks.
+        with Redis("127.0.0.1", redis.port) as client:
+            until(lambda: any(entry["cmd"] == "brpop" for entry in client.client_list()))
         os.kill(descendants(worker.pid)[0], signal.SIGKILL)
         until(lambda: "SIGKILL" in log.read_text())
 
