@@ -11,9 +11,23 @@ from dashboard.domain.quantity import format_amount
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import PodResources
 from dashboard.kube.kinds import LIMIT_RANGE, RUNTIME_CLASS
+from dashboard.schedulers.base import Source, Table
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.pods import Amounts, total_limits, total_requests
 from dashboard.schedulers.wire import Metadata, Quantity, Wire, amounts_as_text
+
+LIMIT_RANGE_SOURCE = Source(
+    LIMIT_RANGE,
+    Table.SUPPORT,
+    "the default and the allowed requests of a namespace",
+    is_optional_in_dumps=True,
+)
+RUNTIME_CLASS_SOURCE = Source(
+    RUNTIME_CLASS,
+    Table.SUPPORT,
+    "what a runtime adds to a pod's requests",
+    is_optional_in_dumps=True,
+)
 
 
 class _LimitRangeItem(Wire, frozen=True):

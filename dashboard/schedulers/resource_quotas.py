@@ -11,8 +11,17 @@ from msgspec import Raw, json
 from dashboard.domain.quantity import ZERO, format_number
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import PodResources
+from dashboard.kube.kinds import RESOURCE_QUOTA
+from dashboard.schedulers.base import Source, Table
 from dashboard.schedulers.pods import Amounts, total_limits, total_requests
 from dashboard.schedulers.wire import Metadata, Quantity, Wire, amounts_as_text, parse_amounts
+
+RESOURCE_QUOTA_SOURCE = Source(
+    RESOURCE_QUOTA,
+    Table.SUPPORT,
+    "whether a namespace has room for a job's pods",
+    is_optional_in_dumps=True,
+)
 
 _COMPUTE = ("cpu", "memory")
 

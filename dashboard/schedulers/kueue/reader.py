@@ -49,24 +49,9 @@ _SOURCES = (
     Source(kinds.PRIORITY_CLASS, Table.SUPPORT, "priority classes in the fit check"),
     Source(kinds.TOPOLOGY, Table.SUPPORT, "which topology breaks a queue"),
     Source(NAMESPACE, Table.SUPPORT, "whether a queue selects a namespace, and reports by label"),
-    Source(
-        LIMIT_RANGE,
-        Table.SUPPORT,
-        "the default and the allowed requests of a namespace",
-        is_optional_in_dumps=True,
-    ),
-    Source(
-        RUNTIME_CLASS,
-        Table.SUPPORT,
-        "what a runtime adds to a pod's requests",
-        is_optional_in_dumps=True,
-    ),
-    Source(
-        RESOURCE_QUOTA,
-        Table.SUPPORT,
-        "whether a namespace has room for a job's pods",
-        is_optional_in_dumps=True,
-    ),
+    limit_ranges.LIMIT_RANGE_SOURCE,
+    limit_ranges.RUNTIME_CLASS_SOURCE,
+    resource_quotas.RESOURCE_QUOTA_SOURCE,
     Source(
         PRIORITY_CLASS,
         Table.SUPPORT,

@@ -35,24 +35,9 @@ _SOURCES = (
     Source(PRIORITY_CLASS, Table.SETUP, "the priority of jobs"),
     Source(NODE, Table.SETUP, "maximum, available and lent"),
     Source(NAMESPACE, Table.SUPPORT, "reports by label"),
-    Source(
-        LIMIT_RANGE,
-        Table.SUPPORT,
-        "the default and the allowed requests of a namespace",
-        is_optional_in_dumps=True,
-    ),
-    Source(
-        RUNTIME_CLASS,
-        Table.SUPPORT,
-        "what a runtime adds to a pod's requests",
-        is_optional_in_dumps=True,
-    ),
-    Source(
-        RESOURCE_QUOTA,
-        Table.SUPPORT,
-        "whether a namespace has room for a job's pods",
-        is_optional_in_dumps=True,
-    ),
+    limit_ranges.LIMIT_RANGE_SOURCE,
+    limit_ranges.RUNTIME_CLASS_SOURCE,
+    resource_quotas.RESOURCE_QUOTA_SOURCE,
     Source(
         CONFIG_MAP,
         Table.SETUP,
