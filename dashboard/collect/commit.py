@@ -1,5 +1,6 @@
 """Stores the readings of one poll, and recomputes what follows, in the caller's transaction."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -10,12 +11,14 @@ from dashboard.collect.assessing.due_changes import store_due_changes
 from dashboard.collect.history import revisions
 from dashboard.collect.readings import PARSER_VERSION, ChangeSet, PollScope, Reading
 from dashboard.collect.storing import objects, workloads
+from dashboard.collect.storing.nodes import store_nodes, store_pods
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.records import Setup, SupportRecord
-from dashboard.kube.kinds import NAMESPACE
+from dashboard.kube.kinds import NAMESPACE, NODE, POD
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
 from dashboard.models.cluster_state import read_finished_statuses
 from dashboard.models.data_versions import renew_data_version
+from dashboard.models.nodes import cluster_nodes
 from dashboard.models.planning import refresh_statistics
 from dashboard.models.revisions import ClusterFacts
 from dashboard.schedulers.base import Table
@@ -46,16 +49,28 @@ def store(
     """Store a poll, but leave the cluster's own row for the caller to save."""
     installed, earlier_facts = set(cluster.schedulers), ClusterFacts.of(cluster)
     every_reading, readings = readings, [reading for reading in readings if not reading.is_left_out]
-    changes = ChangeSet()
-    for scheduler in SCHEDULERS.values():
-        if own_readings := [reading for reading in readings if reading.scheduler is scheduler]:
-            scope = PollScope(cluster, scheduler, at, is_dated)
-            changes |= _poll_scheduler(scope, own_readings)
-            required = [reading for reading in own_readings if reading.source.required]
-            if required and not any(reading.is_served for reading in required):
-                installed.discard(scheduler.name)
-            elif scope.was_read or not required:
-                installed.add(scheduler.name)
+    scopes = [
+        (PollScope(cluster, scheduler, at, is_dated), own_readings)
+        for scheduler in SCHEDULERS.values()
+        if (own_readings := [reading for reading in readings if reading.scheduler is scheduler])
+    ]
+    # A scheduler's setup needs the nodes, pods need their workloads, and assessing needs all.
+    shared = {reading.source.kind: reading for reading in readings if reading.source.is_shared}
+    changes = _advance_shared_cursors(cluster, shared.values(), at)
+    if (nodes := shared.get(NODE)) and nodes.changes:
+        changes |= store_nodes(cluster, nodes.changes, at)
+    stored = [_store_scheduler(scope, own_readings, changes) for scope, own_readings in scopes]
+    has_new_workloads = any(own_changes.workload_queues for own_changes in stored)
+    pod_changes = ChangeSet()
+    if (pods := shared.get(POD)) and (pods.changes or has_new_workloads) and not pods.refusal:
+        pod_changes = store_pods(cluster, pods.changes, has_new_workloads)
+    for (scope, own_readings), own_changes in zip(scopes, stored, strict=True):
+        changes |= _assess_scheduler(scope, own_changes | pod_changes)
+        required = [reading for reading in own_readings if reading.source.required]
+        if required and not any(reading.is_served for reading in required):
+            installed.discard(scope.adapter.name)
+        elif scope.was_read or not required:
+            installed.add(scope.adapter.name)
     cluster.schedulers = sorted(installed)
     cluster.has_unconfirmed = bool(changes.unconfirmed_queues)
     if (facts := ClusterFacts.of(cluster)) != earlier_facts:
@@ -67,10 +82,21 @@ def store(
     _record_health(cluster, every_reading, at, observed)
 
 
-def _poll_scheduler(scope: PollScope, readings: list[Reading]) -> ChangeSet:
-    """Store one scheduler's readings, then update its hierarchy, history, stats and actions."""
+def _advance_shared_cursors(
+    cluster: Cluster, readings: Iterable[Reading], at: datetime
+) -> ChangeSet:
+    """Move the cursors of nodes and pods for every scheduler, since all share their rows."""
+    changes = ChangeSet()
+    for reading in readings:
+        for scheduler in SCHEDULERS.values():
+            changes |= _advance_cursor(PollScope(cluster, scheduler, at), reading)
+    return changes
+
+
+def _store_scheduler(scope: PollScope, readings: list[Reading], shared: ChangeSet) -> ChangeSet:
+    """Store one scheduler's readings, then update its hierarchy and history."""
     never_read = {kind.name for kind in scope.unread_kinds}
-    changes = _store_readings(scope, readings)
+    changes = _store_readings(scope, readings, shared)
     if changes.moved_queues:
         changes |= queues.update_hierarchy(scope)
     if changes.reconfigured_queues:
@@ -78,6 +104,11 @@ def _poll_scheduler(scope: PollScope, readings: list[Reading]) -> ChangeSet:
         edits = revisions.revise_queues(scope)
         real_edits = [edit for edit in edits if edit.queue.record.uid not in only_reparsed]
         revisions.note_settings(scope, real_edits, never_read)
+    return changes
+
+
+def _assess_scheduler(scope: PollScope, changes: ChangeSet) -> ChangeSet:
+    """Update one scheduler's stats, causes, findings and actions."""
     changes |= store_due_changes(scope)
     changes |= _reassess(scope, changes)
     changes |= observe_poll(scope, changes.edited_queues)
@@ -97,12 +128,14 @@ def _only_read_anew(readings: list[Reading], changes: ChangeSet) -> set[str]:
     return uids
 
 
-def _store_readings(scope: PollScope, readings: list[Reading]) -> ChangeSet:
-    """Store each kind's objects and cursor, then update the scheduler's setup and workloads."""
-    changes = ChangeSet()
+def _store_readings(scope: PollScope, readings: list[Reading], changes: ChangeSet) -> ChangeSet:
+    """Store each kind's objects and cursor, then update the scheduler's setup and workloads.
+
+    The result includes `changes`, which are those of the nodes."""
     new_namespaces: list[SupportRecord] = []
     for reading in readings:
-        changes |= _advance_cursor(scope, reading)
+        if not reading.source.is_shared:
+            changes |= _advance_cursor(scope, reading)
         if reading.changes and not reading.source.is_workload:
             if reading.source.kind == NAMESPACE:
                 new_namespaces = objects.note_deleted_namespaces(scope, reading)
@@ -146,6 +179,8 @@ def _store_objects(scope: PollScope, reading: Reading) -> ChangeSet:
             return objects.store_by_name(scope, reading, Flavor)
         case Table.SUPPORT | Table.SETUP:
             return objects.store_by_name(scope, reading, SupportObject)
+        case Table.NODES | Table.PODS:
+            return ChangeSet()  # These are stored once for all schedulers.
 
 
 def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
@@ -178,6 +213,8 @@ def _work_out_setup(scope: PollScope, options: dict[str, str]) -> Setup:
         if source.table == Table.SETUP and scope.state_of(source.kind).is_usable
     }
     setup = scope.adapter.set_up(options, records)
+    if with_nodes := scope.adapter.with_nodes:
+        setup = with_nodes(setup, [node.record for node in cluster_nodes(scope).all])
     if not setup.configuration:  # Only workloads show these, and they may have gone since.
         setup = replace(
             setup,

@@ -1,6 +1,8 @@
 """Asks a cluster which schedulers it has, and what has changed since the last poll."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -152,21 +154,36 @@ def fetch(
             return Reading(scheduler, source, refusal=str(error))
 
     # All are read at once: each may wait seconds for a bookmark, and they should show one moment.
+    shared: dict[Kind, Future[Reading]] = {}
+
+    def begin(scheduler: Scheduler, source: Source) -> Future[Reading]:
+        """Begin to read a kind, unless another scheduler that shares it has begun already."""
+        if not source.is_shared:
+            return in_thread(read, scheduler, source)
+        if source.kind not in shared:
+            shared[source.kind] = in_thread(read, scheduler, source)
+        first = shared[source.kind]
+        return in_thread(
+            lambda: dataclasses.replace(first.result(), scheduler=scheduler, source=source)
+        )
+
     futures = {}
     for scheduler in SCHEDULERS.values():
         is_known = scheduler in served or scheduler.name in cluster.schedulers
         if is_known and scheduler not in left_out:
             sources = Installation(cluster, scheduler).sources
-            futures[scheduler] = [in_thread(partial(read, scheduler, source)) for source in sources]
+            if scheduler not in cluster.wanted:  # Its own rows go, but the shared ones stay.
+                sources = [source for source in sources if not source.is_shared]
+            futures[scheduler] = {source: begin(scheduler, source) for source in sources}
     readings: list[Reading] = []
     failures, outages = [], []
     for scheduler, reads in futures.items():
         try:
-            readings += [future.result() for future in reads]
+            readings += [future.result() for future in reads.values()]
         except KubeError as error:  # Nothing of it is stored, but the other scheduler goes on.
             failures.append(error)
             installation = Installation(cluster, scheduler)
-            for source, future in zip(installation.sources, reads, strict=True):
+            for source, future in reads.items():
                 if source.required:
                     readings.append(Reading(scheduler, source, refusal=str(error)))
                 elif source.kind == DEPLOYMENT and _tells_of_outage(installation, future.result()):

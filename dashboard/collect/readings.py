@@ -71,6 +71,11 @@ class ChangeSet:
     namespaces_with_new_limits: set[str] = field(default_factory=set)
     # These objects, such as flavors or the scheduler's configuration, can bear on any queue.
     shared_objects: set[str] = field(default_factory=set)
+    nodes: set[str] = field(default_factory=set)  # These came, went, or changed in themselves.
+    nodes_with_new_usage: set[str] = field(default_factory=set)
+    # A pod of the workloads with these uids, or in these namespaces, came, changed or went.
+    workloads_with_new_pods: set[str] = field(default_factory=set)
+    namespaces_with_new_pods: set[str] = field(default_factory=set)
     # An object of these kinds can no longer be parsed, or can be again.
     parse_errors: set[Source] = field(default_factory=set)
     # These kinds have become readable, or have ceased to be.
@@ -93,7 +98,7 @@ class ChangeSet:
     @property
     def may_affect_setup(self) -> bool:
         """Tell whether the scheduler's `Setup`, and so any queue, may have changed."""
-        return bool(self.shared_objects or self.readability or self.reparsed)
+        return bool(self.shared_objects or self.nodes or self.readability or self.reparsed)
 
     @property
     def has_writes(self) -> bool:

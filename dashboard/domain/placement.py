@@ -64,6 +64,9 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     affinity: tuple[tuple[Requirement, ...], ...] = ()  # A node must match one whole term.
     tolerations: tuple[Toleration, ...] = ()
 
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
+
     def selects(self, labels: Mapping[str, str]) -> bool:
         terms = (all(requirement.matches(labels) for requirement in term) for term in self.affinity)
         return self.node_selector.items() <= labels.items() and (not self.affinity or any(terms))

@@ -8,8 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from dashboard.domain.autoscaling import Autoscaling
 from dashboard.domain.dispatch import DispatchSetup
 from dashboard.domain.due_changes import DueChange
+from dashboard.domain.nodes import NodeRecord, PodRecord
 from dashboard.domain.placement import Taint, Toleration
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.stalls import Stall
@@ -59,6 +61,7 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     added_resources: tuple[str, ...] = ()
     unchanged_resources: tuple[str, ...] = ()  # It adds some, but was seen to add none for these.
     deployment: DeploymentStatus | None = None
+    autoscaling: Autoscaling = Autoscaling()
     stalls: tuple[Stall, ...] = ()  # Polls find these, and `set_up` leaves them out.
 
 
@@ -118,7 +121,6 @@ class SupportRecord(Struct, frozen=True, omit_defaults=True):
 
     name: str
     facts: dict[str, Any] = {}  # The values that the scheduler's parser took from it.
-    labels: dict[str, str] | None = None  # Only nodes have these.
 
 
 class UnparsedObject(Struct, frozen=True):
@@ -130,7 +132,15 @@ class UnparsedObject(Struct, frozen=True):
     message: str
 
 
-Record = QueueRecord | WorkloadRecord | WorkloadPart | FlavorRecord | SupportRecord
+Record = (
+    QueueRecord
+    | WorkloadRecord
+    | WorkloadPart
+    | FlavorRecord
+    | SupportRecord
+    | NodeRecord
+    | PodRecord
+)
 
 
 def storable(text: str, most: int | None = None) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from dashboard.domain.findings import FindingRecord, ObjectName, Severity
+from dashboard.domain.nodes import ClusterNodes, NodeRecord
 from dashboard.domain.quantity import join_few, pluralize
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import FlavorRecord, SupportRecord
@@ -53,7 +54,7 @@ def _rule_context(
     reader: Reader, manifests: Manifests, flag: str, repository: RepositoryFacts
 ) -> RuleContext:
     """Build what the rules see of one cluster from its manifests, as a poll would from objects."""
-    flavors, queue_records, workloads, settings = {}, [], [], []
+    flavors, queue_records, workloads, settings, nodes = {}, [], [], [], []
     support: defaultdict[str, dict[str, SupportRecord]] = defaultdict(dict)
     parts_by_uid: defaultdict[str, list[tuple[LintedManifest, WorkloadRecord]]] = defaultdict(list)
     for manifest in manifests:
@@ -64,13 +65,17 @@ def _rule_context(
                 queue_records.append(record)
             case WorkloadRecord():
                 workloads.append(record)
+            case NodeRecord():
+                nodes.append(record)
             case SupportRecord():
                 support[manifest.about.kind][record.name] = record
             case WorkloadPart():
                 parts_by_uid[record.workload.uid].append((manifest, record.workload))
             case None if not manifest.source:
                 settings += reader.rulebook.settings_in(manifest.content)
-    setup = reader.rulebook.configure(flag, settings, support)
+    setup = reader.rulebook.configure(flag, settings)
+    if reader.with_nodes:
+        setup = reader.with_nodes(setup, nodes)
     occupants = []
     for parts in parts_by_uid.values():
         assert reader.assemble  # Only a reader that has this gives parts.
@@ -90,7 +95,15 @@ def _rule_context(
     admitted = (workload for workload in workloads if workload.state in HOLDING_STATES)
     held_flavors = {holding.flavor for workload in admitted for holding in workload.resources.held}
     return RuleContext(
-        ClusterState(queues, groups, flavors, support, setup, unreadable=unreadable),
+        ClusterState(
+            queues,
+            groups,
+            flavors,
+            support,
+            setup,
+            unreadable=unreadable,
+            nodes=ClusterNodes.of(nodes),
+        ),
         is_live=False,
         unseen={*absent_kinds, *unnamed_kinds, *repository.hidden_kinds},
         defined_in=repository.defined_in,

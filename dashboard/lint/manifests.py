@@ -18,7 +18,7 @@ from dashboard.kube.documents import DocumentPath
 from dashboard.lint.files import File
 from dashboard.lint.placeholders import UnknownFields, is_unrendered, placeholders_in, strings_in
 from dashboard.lint.recognition import meant_kind
-from dashboard.schedulers.base import Reader, Source
+from dashboard.schedulers.base import Reader, Source, Table
 from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.rules import UNREADABLE, UNRENDERED, UNSTATED, unreadable
 
@@ -64,7 +64,8 @@ Manifests = Sequence[LintedManifest]
 
 def manifests_in(files: Iterable[File], reader: Reader) -> Iterator[LintedManifest]:
     """Yield the manifests that concern this scheduler, parsed as a cluster's objects are."""
-    sources = {source.kind.name: source for source in reader.sources if not source.named_by}
+    checked = (source for source in reader.sources if source.table != Table.PODS)
+    sources = {source.kind.name: source for source in checked if not source.named_by}
     namesakes: Counter[ObjectName] = Counter()
     for file, (path, content) in ((origin, entry) for origin in files for entry in origin.objects):
         metadata = content["metadata"] if isinstance(content.get("metadata"), dict) else {}

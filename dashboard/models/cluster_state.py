@@ -16,6 +16,7 @@ from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import HOLDING_STATES, UNFINISHED_STATES, GroupMember, WorkloadGroup
 from dashboard.models.clusters import Installation
 from dashboard.models.fields import as_text
+from dashboard.models.nodes import cluster_nodes
 from dashboard.models.queues import Queue
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload
@@ -46,7 +47,7 @@ def read_cluster_state(
 
 
 def read_shared_objects(installation: Installation) -> ClusterState:
-    """Read a state that has only the flavors, and the supporting and unreadable objects."""
+    """Read a state that has only flavors, nodes, and the supporting and unreadable objects."""
     columns = installation.columns
     support: defaultdict[str, dict[str, SupportRecord]] = defaultdict(dict)
     for kind, record in SupportObject.objects.filter(**columns).values_list("kind", "record"):
@@ -54,7 +55,11 @@ def read_shared_objects(installation: Installation) -> ClusterState:
     flavors = Flavor.objects.filter(**columns).values_list("name", "record")
     unreadable = UnreadableObject.objects.filter(**columns).values_list("kind", "namespace", "name")
     return ClusterState(
-        {}, flavors=dict(flavors), support=dict(support), unreadable=frozenset(unreadable)
+        {},
+        flavors=dict(flavors),
+        support=dict(support),
+        unreadable=frozenset(unreadable),
+        nodes=cluster_nodes(installation),
     )
 
 

@@ -9,6 +9,7 @@ from django.db.models import Model
 
 from dashboard import models
 from dashboard.domain.history.series import micros
+from dashboard.kube.kinds import NODE
 from dashboard.models.past import Past, Select
 from dashboard.models.revisions import CLUSTER, WORKLOAD_COLUMNS
 from dashboard.models.spans import cells
@@ -78,13 +79,22 @@ def past_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> Past:
             [],
         ),
         models.Flavor: (f"{objects} IN ({flavors})", _FLAVOR_KINDS),
-        models.SupportObject: (f"{objects} NOT IN (%s, {flavors})", [CLUSTER, *_FLAVOR_KINDS]),
+        models.SupportObject: (
+            f"{objects} NOT IN (%s, %s, {flavors})",
+            [CLUSTER, NODE.name, *_FLAVOR_KINDS],
+        ),
+        models.Node: (
+            "SELECT id, cluster_id, name, record, '{}' AS usage "
+            f"FROM {in_force(models.ObjectRevision)} AND kind = %s",
+            [NODE.name],
+        ),
         models.QueueSnapshot: rows(models.QueueSnapshot, "at <= %s", time),
         models.QueueChange: rows(models.QueueChange, "at <= %s", time),
         # The audit trail has the actions that had begun by then, each with how it has ended.
         models.AuditEntry: rows(models.AuditEntry, '"when" <= %s', time),
         models.ActionStep: rows(models.ActionStep, f"entry_id IN ({entries})", time),
         # Pages say that these are of the present alone.
+        models.Pod: rows(models.Pod, "1 = 0"),
         models.Finding: rows(models.Finding, "1 = 0"),
         models.UnreadableObject: rows(models.UnreadableObject, "1 = 0"),
     }

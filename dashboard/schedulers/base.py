@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
     from dashboard.domain.history.queue_settings import QueueSetting
     from dashboard.domain.intents import SettingKey
+    from dashboard.domain.nodes import NodeRecord
     from dashboard.domain.pending_queues import QueueOrder, ReportedPosition, RequestRange
     from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
@@ -63,6 +64,8 @@ class Table(Enum):
     FLAVORS = auto()
     SUPPORT = auto()
     SETUP = auto()
+    NODES = auto()
+    PODS = auto()
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,11 @@ class Source:
     @property
     def is_workload(self) -> bool:
         return self.table in (Table.WORKLOADS, Table.WORKLOAD_PARTS)
+
+    @property
+    def is_shared(self) -> bool:
+        """Tell whether the kind is read and stored once for all schedulers of a cluster."""
+        return self.table in (Table.NODES, Table.PODS)
 
     @property
     def affects_stats(self) -> bool:
@@ -234,6 +242,8 @@ class Reader(Protocol):
     implied_queue: Callable[[QueueKey], QueueRecord | None] | None = None
     # Gives a queue's level by whether it has children, where one kind serves for two levels.
     level_of: Callable[[bool], Level] | None = None
+    # Adds to the setup what the scheduler derives from the nodes.
+    with_nodes: Callable[[Setup, Sequence[NodeRecord]], Setup] | None = None
     # Gives a workload those parts of its stored status that have only flapped, given the flavors.
     steadied: (
         Callable[

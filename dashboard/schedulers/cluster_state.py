@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from dashboard.domain.nodes import ClusterNodes
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.domain.records import FlavorRecord, Setup, SupportRecord
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup
@@ -31,6 +32,7 @@ class ClusterState:
     # These cluster queues of the trees are left out with their workloads, as neither has changed.
     # Only a queue that has a `quota_root` can be among them.
     unchanged: Mapping[QueueKey, QueueStats] = field(default_factory=dict)
+    nodes: ClusterNodes = field(default_factory=ClusterNodes)
 
     @property
     def counted(self) -> list[WorkloadGroup]:

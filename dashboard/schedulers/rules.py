@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from dashboard.domain.findings import FieldPath, FindingRecord, ObjectName, Severity
 from dashboard.domain.quantity import format_number, is_in_bytes, parse_quantity
 from dashboard.domain.queues import Hierarchy, Level, QueueRecord
-from dashboard.domain.records import Setup, SupportRecord
+from dashboard.domain.records import Setup
 from dashboard.domain.spelling import NameSuggester
 from dashboard.domain.stalls import StallReason, lasting
 from dashboard.domain.workloads import GroupMember, WorkloadGroup
@@ -139,8 +139,7 @@ class Rulebook(NamedTuple):
     rules: tuple[Rule, ...]
     flag: Flag
     settings_in: Callable[[Any], list[Any]]  # This finds the scheduler's configuration in YAML.
-    # This makes a setup from the flag's value, those configurations, and `ClusterState.support`.
-    configure: Callable[[str, Sequence[Any], Mapping[str, Mapping[str, SupportRecord]]], Setup]
+    configure: Callable[[str, Sequence[Any]], Setup]  # It takes the flag's value, and those.
 
 
 def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:

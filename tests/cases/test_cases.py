@@ -51,6 +51,12 @@ def fit(client, check):
     return field_of(ask(client, **question).json(), check)
 
 
+def capacity(client, check):
+    listed = rows(client, "capacity")
+    (row,) = (row for row in listed if [row["flavor"], row["resource"]] == check["capacity"])
+    return field_of(row, check)
+
+
 def findings(client, check):
     found = rows(client, "findings")
     return sorted({row["rule"] for row in found if check["findings"] in ("*", row["name"])})
@@ -91,7 +97,7 @@ def meets(found, want):
 def test_a_case_is_answered_as_expected(admin, folder, at, check):
     for dump in sorted(set(folder.glob("*.json")) - {folder / "expect.json"}):
         load_bytes(dump.read_bytes(), dump.stem, datetime.fromisoformat(at))
-    questions = workload, attention, queue, fit, findings, stalls
+    questions = workload, attention, queue, fit, capacity, findings, stalls
     (question,) = (question for question in questions if question.__name__ in check)
 
     found = question(admin, check)

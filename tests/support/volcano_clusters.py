@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from msgspec.structs import replace
 
 from dashboard.domain.forecasts import WorkloadInfo
+from dashboard.domain.nodes import ClusterNodes
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.base import StoredPart
 from dashboard.schedulers.cluster_state import ClusterState
@@ -83,6 +84,7 @@ def parse_cluster(objects):
         records[kind].append(VOLCANO.parse(kinds[kind], json.dumps(manifest).encode()))
     options = {option.name: option.default for option in VOLCANO.options}
     setup = VOLCANO.set_up(options, {kinds[name]: parsed for name, parsed in records.items()})
+    setup = VOLCANO.with_nodes(setup, records["Node"])
     parents = {queue.parent for queue in records["Queue"]}
     queues = [
         replace(queue, level=VOLCANO.level_of(queue.name in parents)) for queue in records["Queue"]
@@ -95,7 +97,7 @@ def parse_cluster(objects):
     cluster_state = ClusterState(
         {queue.key: queue for queue in queues},
         [workload.group for workload in workloads.values()],
-        support={"Node": {node.name: node for node in records["Node"]}},
+        nodes=ClusterNodes.of(records["Node"]),
         setup=setup,
     )
     return cluster_state, workloads

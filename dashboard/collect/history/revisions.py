@@ -15,6 +15,7 @@ from dashboard.domain.history.series import micros
 from dashboard.domain.queues import QueueRecord, QueueState
 from dashboard.domain.records import storable
 from dashboard.domain.stats import QueueStats
+from dashboard.kube.kinds import NODE
 from dashboard.models import Cluster, ObjectRevision, PendingQueueRevision, Queue, QueueRevision
 from dashboard.models.fields import as_stored, name_list
 from dashboard.models.revisions import CLUSTER, WORKLOAD_COLUMNS, ClusterFacts
@@ -81,8 +82,17 @@ def revise_pending_queues(scope: PollScope, changed: list[_Columns], gone: list[
 
 def revise_objects(scope: PollScope, kind: str, records: Mapping[str, object]) -> None:
     """Begin a revision of each record, by its name. None ends that of an object that has gone."""
+    _revise_records(scope.columns | {"kind": kind}, scope.at, records)
+
+
+def revise_nodes(cluster: Cluster, records: Mapping[str, object], at: datetime) -> None:
+    columns = {"cluster_id": cluster.pk, "scheduler": CLUSTER, "kind": NODE.name}
+    _revise_records(columns, at, records)
+
+
+def _revise_records(shared: _Columns, at: datetime, records: Mapping[str, object]) -> None:
     new = {name: {"record": as_stored(value)} if value else None for name, value in records.items()}
-    _revise_by_name(ObjectRevision, scope.columns | {"kind": kind}, scope.at, new)
+    _revise_by_name(ObjectRevision, shared, at, new)
 
 
 def revise_cluster(cluster: Cluster, facts: ClusterFacts, at: datetime) -> None:

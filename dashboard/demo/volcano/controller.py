@@ -14,6 +14,7 @@ from dashboard.demo.store import Json, Store
 from dashboard.demo.volcano import manifests, organisation
 from dashboard.demo.volcano.organisation import PRIORITIES, QUEUES, ROOT, DemoJob, PodGroupOwner
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
+from dashboard.domain.nodes import ClusterNodes
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.schedulers.base import StoredPart, Table
@@ -112,9 +113,10 @@ class VolcanoController:
             if source.table == Table.SETUP
         }
         options = {option.name: option.default for option in _VOLCANO.options}
-        self._setup = _VOLCANO.set_up(options, records)
-        nodes = {node.name: node for node in records[_KINDS["Node"]]}
-        empty = ClusterState(self._edited_queues(), support={"Node": nodes}, setup=self._setup)
+        nodes = [_parse(manifest) for manifest in self.store.all("Node")[0]]
+        assert _VOLCANO.with_nodes
+        self._setup = _VOLCANO.with_nodes(_VOLCANO.set_up(options, records), nodes)
+        empty = ClusterState(self._edited_queues(), setup=self._setup, nodes=ClusterNodes.of(nodes))
         scheduler = _VOLCANO.simulated_scheduler(empty, [])
         self._simulation = Simulation(scheduler, start)
 

@@ -234,7 +234,7 @@ def _own_configuration(
     return f"the ConfigMap {first.name} {fault}. Mend it, or name another in {_VARIABLE}."
 
 
-def lint_setup(flag: str, found: Sequence[ConfigurationOrFault], support: object) -> Setup:
+def lint_setup(flag: str, found: Sequence[ConfigurationOrFault]) -> Setup:
     """Build the setup for `lint`, from `--fair-sharing` and the configurations in the files."""
     readable = [result for result in found if isinstance(result, Configuration)]
     faults = [f"the one in the files {result}." for result in found if isinstance(result, str)]

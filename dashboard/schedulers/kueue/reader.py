@@ -19,7 +19,7 @@ from dashboard.kube.kinds import (
     RUNTIME_CLASS,
     Kind,
 )
-from dashboard.schedulers import deployments, limit_ranges, priority_classes, resource_quotas
+from dashboard.schedulers import deployments, limit_ranges, nodes, priority_classes, resource_quotas
 from dashboard.schedulers.base import Reader, Source, Table
 from dashboard.schedulers.kueue import installation, kinds
 from dashboard.schedulers.kueue.parsing import (
@@ -49,6 +49,8 @@ _SOURCES = (
     Source(kinds.PRIORITY_CLASS, Table.SUPPORT, "priority classes in the fit check"),
     Source(kinds.TOPOLOGY, Table.SUPPORT, "which topology breaks a queue"),
     Source(NAMESPACE, Table.SUPPORT, "whether a queue selects a namespace, and reports by label"),
+    nodes.NODE_SOURCE,
+    nodes.POD_SOURCE,
     limit_ranges.LIMIT_RANGE_SOURCE,
     limit_ranges.RUNTIME_CLASS_SOURCE,
     resource_quotas.RESOURCE_QUOTA_SOURCE,
@@ -106,6 +108,7 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.MULTIKUEUE_CLUSTER: multikueue.parse_cluster,
     kinds.MULTIKUEUE_CONFIG: multikueue.parse_config,
     NAMESPACE: parse_namespace,
+    **nodes.PARSERS,
     LIMIT_RANGE: limit_ranges.parse_limit_range,
     RUNTIME_CLASS: limit_ranges.parse_runtime_class,
     RESOURCE_QUOTA: resource_quotas.parse_resource_quota,

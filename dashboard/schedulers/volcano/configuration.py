@@ -1,18 +1,19 @@
 """Reads Volcano's setup: its release, plugins and actions, and the nodes and priority classes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
 import msgspec
 from msgspec import Raw, json
+from msgspec.structs import replace
 
+from dashboard.domain.nodes import NodeRecord
 from dashboard.domain.quantity import add_up
 from dashboard.domain.records import Priorities, Setup, SupportRecord
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
-from dashboard.kube.kinds import CONFIG_MAP, NODE, PRIORITY_CLASS, Kind
+from dashboard.kube.kinds import CONFIG_MAP, PRIORITY_CLASS, Kind
 from dashboard.schedulers.base import NAMED_OBJECT, Option, Options
 from dashboard.schedulers.deployments import named_deployment, release_in, status_of
 from dashboard.schedulers.wire import Metadata, Wire
@@ -102,15 +103,11 @@ def set_up(options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> S
         f"Volcano's plugin is unknown: {config['fault']}. QUEUEDECK_VOLCANO_PLUGIN can name "
         "the plugin, and QUEUEDECK_VOLCANO_CONFIGMAP another ConfigMap."
     )
-    capacity = _total_allocatable(found.get(NODE, ()))
-    listed = {resource for node in found.get(NODE, ()) for resource in node.facts}
     return Setup(
         release=release_in(options, found),
         deployment=status_of(named_deployment(options, found)),
         policy=policy,
         policy_fault="" if policy else fault,
-        capacity=capacity,
-        listed_at_zero=tuple(sorted(listed.difference(capacity or ()))),
         priorities=_priorities(found[PRIORITY_CLASS]) if PRIORITY_CLASS in found else None,
         tuning=_tuning_in(config),
         facts={name: text for name, text in facts.items() if text},
@@ -125,13 +122,10 @@ def configs_in_manifest(manifest: Any) -> list[dict[str, str]]:
     return []
 
 
-def lint_setup(
-    flag: str, configs: Sequence[dict[str, str]], support: Mapping[str, Mapping[str, SupportRecord]]
-) -> Setup:
+def lint_setup(flag: str, configs: Sequence[dict[str, str]]) -> Setup:
     """Build the setup for `lint`. Configurations that differ from each other are not used."""
     config = configs[0] if configs and configs.count(configs[0]) == len(configs) else {}
-    capacity = _total_allocatable(support.get(NODE.name, {}).values())
-    return Setup(policy=flag or config.get("policy"), capacity=capacity, tuning=_tuning_in(config))
+    return Setup(policy=flag or config.get("policy"), tuning=_tuning_in(config))
 
 
 def has_gang_plugin(setup: Setup) -> bool:
@@ -144,9 +138,13 @@ def is_skipped_at_enqueue(setup: Setup, *plugins: str) -> bool:
     return not set(plugins).isdisjoint(setup.tuning.get("skipped_at_enqueue", "").split())
 
 
-def _total_allocatable(nodes: Iterable[SupportRecord]) -> dict[str, Decimal] | None:
-    offers = ({name: Decimal(amount) for name, amount in node.facts.items()} for node in nodes)
-    return {name: total for name, total in add_up(offers).items() if total} or None
+def with_nodes(setup: Setup, nodes: Sequence[NodeRecord]) -> Setup:
+    totals = add_up(node.allocatable for node in nodes)
+    return replace(
+        setup,
+        capacity={name: total for name, total in totals.items() if total} or None,
+        listed_at_zero=tuple(sorted(name for name, total in totals.items() if not total)),
+    )
 
 
 def _tuning_in(config: Mapping[str, str]) -> dict[str, str]:

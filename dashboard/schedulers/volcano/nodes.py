@@ -12,11 +12,10 @@ from random import Random
 from msgspec import json
 
 from dashboard.domain.explanations import Obstacle
+from dashboard.domain.nodes import NodeRecord
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import ZERO, format_amounts, join_all
-from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import PodSet, WorkloadGroup
-from dashboard.kube.kinds import NODE
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import causes, releases
 from dashboard.schedulers.volcano.model import PODS, Resources, TaskInfo, TaskSpec, to_volcano_units
@@ -27,14 +26,8 @@ _SCORED = ("cpu", "memory")
 _NodeSizes = list[tuple[Mapping[str, Decimal], int]]
 
 
-def stored_nodes(cluster_state: ClusterState) -> list[SupportRecord]:
-    nodes = cluster_state.support.get(NODE.name, {}) if cluster_state.setup.capacity else {}
-    return [nodes[name] for name in sorted(nodes)]
-
-
-def _selects(placement: Placement, node: SupportRecord) -> bool:
-    """Tell whether a pod's selectors allow the node. One with unknown labels is allowed."""
-    return node.labels is None or placement.selects(node.labels)
+def stored_nodes(cluster_state: ClusterState) -> list[NodeRecord]:
+    return [node.record for node in cluster_state.nodes.all] if cluster_state.setup.capacity else []
 
 
 def nodes_in(bits: int) -> Iterator[int]:
@@ -91,11 +84,11 @@ class NodePool(IdleResources):
 
         With it, a pod takes the node with the best score. Up to `noise` points are added to each
         score, for the pods that have come and gone since."""
-        self._records = stored_nodes(state) or [SupportRecord("", state.setup.capacity or {})]
+        self._records = stored_nodes(state) or [NodeRecord("", state.setup.capacity or {})]
         self._allocatable = [Resources({PODS: inf}) for _ in self._records]
         for record, allocatable in zip(self._records, self._allocatable, strict=True):
-            for resource, amount in record.facts.items():
-                allocatable[resource] = to_volcano_units(resource, Decimal(amount))
+            for resource, amount in record.allocatable.items():
+                allocatable[resource] = to_volcano_units(resource, amount)
         super().__init__(self._allocatable)
         self.tasks: list[dict[TaskInfo, None]] = [{} for _ in self._records]
         self.random, self._noise = random, noise
@@ -108,7 +101,7 @@ class NodePool(IdleResources):
             self._selections.clear()
         key = json.encode((placement.node_selector, placement.affinity))
         if key not in self._selections:
-            matches = [_selects(placement, record) for record in self._records]
+            matches = [record.is_selected_by(placement) for record in self._records]
             self._selections[key] = sum(1 << node for node in range(len(matches)) if matches[node])
         return self._selections[key]
 
@@ -212,11 +205,9 @@ class EmptyNodes:
 
     def _selected_sizes(self, placement: Placement) -> _NodeSizes:
         if (key := json.encode(placement)) not in self._sizes:
-            selected = [node for node in self._nodes if _selects(placement, node)]
-            self._sizes[key] = [
-                ({name: Decimal(amount) for name, amount in size}, count)
-                for size, count in Counter(tuple(node.facts.items()) for node in selected).items()
-            ]
+            selected = (node for node in self._nodes if node.is_selected_by(placement))
+            sizes = Counter(tuple(node.allocatable.items()) for node in selected)
+            self._sizes[key] = [(dict(size), count) for size, count in sizes.items()]
         return self._sizes[key]
 
     def count_fitting_pods(self, pod_set: PodSet) -> int:

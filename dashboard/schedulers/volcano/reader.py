@@ -18,12 +18,12 @@ from dashboard.kube.kinds import (
     RUNTIME_CLASS,
     Kind,
 )
-from dashboard.schedulers import limit_ranges, priority_classes, resource_quotas
+from dashboard.schedulers import limit_ranges, nodes, priority_classes, resource_quotas
 from dashboard.schedulers.base import Reader, Source, Table
 from dashboard.schedulers.deployments import deployment_option, deployment_source, parse_deployment
 from dashboard.schedulers.volcano import configuration
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP, QUEUE
-from dashboard.schedulers.volcano.parsing import queues, support, workloads
+from dashboard.schedulers.volcano.parsing import queues, workloads
 from dashboard.schedulers.volcano.rules import RULEBOOK
 from dashboard.schedulers.wire import parse_namespace
 
@@ -33,7 +33,8 @@ _SOURCES = (
     Source(POD_GROUP, Table.WORKLOAD_PARTS, "counts and demand", required=True),
     Source(JOB, Table.WORKLOAD_PARTS, "finished vcjobs, and what a vcjob asks beyond its gang"),
     Source(PRIORITY_CLASS, Table.SETUP, "the priority of jobs"),
-    Source(NODE, Table.SETUP, "maximum, available and lent"),
+    Source(NODE, Table.NODES, "capacity, and maximum, available and lent"),
+    nodes.POD_SOURCE,
     Source(NAMESPACE, Table.SUPPORT, "reports by label"),
     limit_ranges.LIMIT_RANGE_SOURCE,
     limit_ranges.RUNTIME_CLASS_SOURCE,
@@ -51,7 +52,7 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     POD_GROUP: workloads.parse_pod_group,
     JOB: workloads.parse_vcjob,
     PRIORITY_CLASS: priority_classes.parse_priority_class,
-    NODE: support.parse_node,
+    **nodes.PARSERS,
     NAMESPACE: parse_namespace,
     LIMIT_RANGE: limit_ranges.parse_limit_range,
     RUNTIME_CLASS: limit_ranges.parse_runtime_class,
@@ -72,6 +73,7 @@ class VolcanoReader(Reader):
     rulebook = RULEBOOK
 
     set_up = staticmethod(configuration.set_up)
+    with_nodes = staticmethod(configuration.with_nodes)
     assemble = staticmethod(workloads.assemble)
     level_of = staticmethod(_queue_level)
 

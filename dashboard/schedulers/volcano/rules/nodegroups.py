@@ -49,7 +49,7 @@ def nodegroup_gives_no_node(context: RuleContext) -> Iterator[FindingRecord]:
 
 def _groups_of_nodes(context: RuleContext) -> set[str] | None:
     """Return the groups that have a node, with "" for no group, or None if that is unknown."""
-    nodes = context.cluster_state.support.get(NODE.name, {}).values()
+    nodes = [node.record for node in context.cluster_state.nodes.all]
     if not context.has_all(NODE) or any(node.labels is None for node in nodes):
         return None
     return {(node.labels or {}).get(NODE_GROUP_LABEL, "") for node in nodes}

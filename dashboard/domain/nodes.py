@@ -1,0 +1,166 @@
+"""Defines nodes and pods, which are the same under every scheduler."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+from enum import StrEnum
+from functools import cached_property
+
+from msgspec import Struct, field, json
+
+from dashboard.domain.placement import Placement, Taint
+from dashboard.domain.quantity import ZERO
+
+PODS = "pods"  # A node offers this resource, and each pod takes one of it.
+HOSTNAME = "kubernetes.io/hostname"
+# Kubernetes adds these taints within seconds. Until then, we assume them.
+_CORDONED = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+_NOT_READY = Taint("node.kubernetes.io/not-ready", "", "NoSchedule")
+_UNREACHABLE_KEY = "node.kubernetes.io/unreachable"
+_MAX_SELECTIONS = 500  # The cache starts afresh at this size.
+
+
+class NodeState(StrEnum):
+    READY = "ready"
+    CORDONED = "cordoned"
+    NOT_READY = "not-ready"
+
+
+class NodeRecord(Struct, frozen=True, omit_defaults=True):
+    name: str
+    allocatable: dict[str, Decimal] = field(default_factory=dict, name="facts")
+    labels: dict[str, str] | None = None  # Only a record of an earlier release can lack them.
+    taints: tuple[Taint, ...] = ()
+    is_ready: bool = True
+    is_cordoned: bool = False
+    # These devices are in its capacity but not allocatable, because their plugin reports a fault.
+    unhealthy: dict[str, Decimal] = {}
+
+    @property
+    def state(self) -> NodeState:
+        if not self.is_ready:
+            return NodeState.NOT_READY
+        return NodeState.CORDONED if self.is_cordoned else NodeState.READY
+
+    @property
+    def repelling_taints(self) -> list[Taint]:
+        """Return the taints that a new pod must tolerate, with those that its state implies."""
+        taints = [taint for taint in self.taints if taint.repels]
+        keys = {taint.key for taint in taints}
+        if self.is_cordoned and _CORDONED.key not in keys:
+            taints.append(_CORDONED)
+        if not self.is_ready and keys.isdisjoint([_NOT_READY.key, _UNREACHABLE_KEY]):
+            taints.append(_NOT_READY)
+        return taints
+
+    def is_selected_by(self, placement: Placement) -> bool:
+        return self.labels is None or placement.selects(self.labels)
+
+    def untolerated_taints(self, placement: Placement) -> list[Taint]:
+        return [taint for taint in self.repelling_taints if not placement.tolerates(taint)]
+
+
+class NodeUsage(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Sums the requests of the unfinished pods on a node. `pods` is their number."""
+
+    requested: dict[str, Decimal] = {}
+    outside_queues: dict[str, Decimal] = {}  # This part of it is from pods of no workload.
+
+
+class NodeInfo(Struct, frozen=True, gc=False):
+    """Describes a node with what runs on it."""
+
+    record: NodeRecord
+    usage: NodeUsage = NodeUsage()  # It is empty while pods are unknown.
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def free(self) -> dict[str, Decimal]:
+        requested = self.usage.requested
+        return {
+            name: max(ZERO, amount - requested.get(name, ZERO))
+            for name, amount in self.record.allocatable.items()
+        }
+
+
+class PodRecord(Struct, frozen=True, gc=False):
+    """Holds the little that we keep of a pod."""
+
+    namespace: str
+    name: str
+    node: str  # It is empty until the pod is bound.
+    requests: dict[str, Decimal]
+    phase: str
+    is_ready: bool = False
+    is_terminating: bool = False
+    # These name what may be its workload, the surest first. See `schedulers/pod_owners.py`.
+    owners: str = ""
+    pod_set: str = ""  # The name of its pod set or task, if it has that label.
+    refusal: str = ""  # This is why the scheduler has found no node for it.
+    refused_at: datetime | None = None
+    workload_uid: str = ""  # Storing finds it from `owners`.
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+
+ReadPods = Callable[[Collection[str] | None], Sequence[PodRecord]]
+
+
+class ClusterNodes:
+    """Gives a cluster's nodes and pods, which are read only if something asks for them.
+
+    It is false while the nodes are unknown. A cluster with no node at all counts as unknown too,
+    since a control plane without nodes is used for trials, and as a MultiKueue manager."""
+
+    def __init__(
+        self,
+        read_nodes: Callable[[], Sequence[NodeInfo]] = tuple,
+        read_pods: ReadPods | None = None,
+    ) -> None:
+        """Without `read_pods`, the pods are unknown."""
+        self._read_nodes, self._read_pods = read_nodes, read_pods
+        self._selections: dict[bytes, list[NodeInfo]] = {}
+
+    @classmethod
+    def of(cls, records: Sequence[NodeRecord]) -> "ClusterNodes":
+        """Return these nodes, with unknown pods."""
+        return cls(lambda: [NodeInfo(record) for record in records])
+
+    def __bool__(self) -> bool:
+        return bool(self.all)
+
+    @cached_property
+    def all(self) -> Sequence[NodeInfo]:
+        return sorted(self._read_nodes(), key=lambda node: node.name)
+
+    @cached_property
+    def by_name(self) -> Mapping[str, NodeInfo]:
+        return {node.name: node for node in self.all}
+
+    @property
+    def knows_pods(self) -> bool:
+        return self._read_pods is not None
+
+    def pods(self, workload_uids: Collection[str] | None = None) -> Sequence[PodRecord]:
+        """Read the unfinished pods of these workloads or, with None, of every workload."""
+        return self._read_pods(workload_uids) if self._read_pods else ()
+
+    def selected_by(self, placement: Placement) -> Sequence[NodeInfo]:
+        """Return the nodes that a pod's selector and affinity allow, whatever their taints."""
+        key = json.encode((placement.node_selector, placement.affinity), order="sorted")
+        if (selected := self._selections.get(key)) is None:
+            if len(self._selections) >= _MAX_SELECTIONS:
+                self._selections.clear()
+            selected = [node for node in self.all if node.record.is_selected_by(placement)]
+            self._selections[key] = selected
+        return selected
+
+    def open_to(self, placement: Placement) -> list[NodeInfo]:
+        """Return the nodes on which such a pod may be placed now, if they have room."""
+        selected = self.selected_by(placement)
+        return [node for node in selected if not node.record.untolerated_taints(placement)]
