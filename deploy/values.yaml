@@ -76,6 +76,8 @@ volcano:
   deployment: volcano-system/volcano-scheduler  # It tells the release. Or none.
   configMap: volcano-system/volcano-scheduler-configmap  # The scheduler's, or none.
   commandNamespace: default  # Where the Commands that close and open queues are made.
+# The cluster autoscaler keeps its status in this ConfigMap, in its own namespace. Or none.
+autoscalerStatus: kube-system/cluster-autoscaler-status
 
 rbac:
   create: true

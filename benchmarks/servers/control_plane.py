@@ -102,7 +102,7 @@ class ControlPlane:
 
     def install(self, scheduler: str, *, old_versions: bool = True, status: bool = False) -> None:
         """Add CRDs with no schema. Without `status`, a status is written with its object."""
-        kinds = [kind for kind in served_kinds(scheduler) if not kind.is_built_in]
+        kinds = [kind for kind in served_kinds(scheduler) if not kind.is_generic]
         self.define(kinds, old_versions=old_versions, status=status)
 
     def define(

@@ -21,6 +21,7 @@ from dashboard.models.data_versions import renew_data_version
 from dashboard.models.nodes import cluster_nodes
 from dashboard.models.planning import refresh_statistics
 from dashboard.models.revisions import ClusterFacts
+from dashboard.schedulers.autoscalers import autoscaling_in
 from dashboard.schedulers.base import Table
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -212,7 +213,11 @@ def _work_out_setup(scope: PollScope, options: dict[str, str]) -> Setup:
         for source in scope.adapter.sources
         if source.table == Table.SETUP and scope.state_of(source.kind).is_usable
     }
+    forbidden = [
+        source.kind for source in scope.sources if scope.state_of(source.kind).is_forbidden
+    ]
     setup = scope.adapter.set_up(options, records)
+    setup = replace(setup, autoscaling=autoscaling_in(records, forbidden))
     if with_nodes := scope.adapter.with_nodes:
         setup = with_nodes(setup, [node.record for node in cluster_nodes(scope).all])
     if not setup.configuration:  # Only workloads show these, and they may have gone since.

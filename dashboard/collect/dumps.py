@@ -61,7 +61,7 @@ def read_dumps(
             raise DumpError(f"{path} {error}.") from error
     ignored += _drop_teams_copies(readings, Cluster(name=cluster))
     # Built-in kinds such as namespaces are no sign of a scheduler.
-    own = (reading for reading in readings if not reading.source.kind.is_built_in)
+    own = (reading for reading in readings if not reading.source.kind.is_generic)
     given = (reading for reading in own if reading.changes.present or reading.source.kind in named)
     schedulers = {reading.scheduler.name for reading in given}
     if not schedulers:
@@ -107,7 +107,7 @@ def _drop_teams_copies(readings: Sequence[Reading], cluster: Cluster) -> Counter
 def refuse_if_unreadable(dump: Dump) -> None:
     """Raise DumpError if no object is readable. Namespaces and the like make up for nothing."""
     present = [reading for reading in dump.readings if reading.changes.present]
-    given = [reading for reading in present if not reading.source.kind.is_built_in] or present
+    given = [reading for reading in present if not reading.source.kind.is_generic] or present
     faults = [
         f"{reading.source.kind.name} {record.name!r}: {record.message}"
         for reading in given
@@ -126,7 +126,7 @@ def dump_commands() -> str:
     for scheduler in SCHEDULERS.values():
         listed = (source.kind for source in scheduler.sources if not source.named_by)
         # kubectl fails on a kind that the cluster does not serve.
-        kinds = (kind for kind in listed if kind != RESOURCE_CLAIM_TEMPLATE)
+        kinds = (kind for kind in listed if kind != RESOURCE_CLAIM_TEMPLATE and not kind.is_add_on)
         typed = ",".join(kind.plural if kind.is_built_in else kind.full_plural for kind in kinds)
         commands.append(f"`kubectl get {typed} -A -o json`")
     return " or ".join(commands)
@@ -170,7 +170,10 @@ def _hint_at_option(ignored: Counter[str], readings: Sequence[Reading]) -> str:
 
 def _wants(reading: Reading, dumped: DumpedObject, cluster: Cluster) -> bool:
     source = reading.source
-    if (source.kind.group, source.kind.name) != (dumped.group, dumped.kind):
+    if (source.kind.group, source.kind.real_name or source.kind.name) != (
+        dumped.group,
+        dumped.kind,
+    ):
         return False
     if not (option := source.named_by):
         return True
@@ -365,7 +368,7 @@ class _SchedulerDump:
         return (
             len(self.namespaces) == 1
             and bool(self.queues)
-            and all(kind.namespaced for kind in kinds if not kind.is_built_in)
+            and all(kind.namespaced for kind in kinds if not kind.is_generic)
             and not self.stored_queues.exclude(namespace__in=self.namespaces).exists()
         )
 

@@ -31,7 +31,7 @@ def served_kinds(*schedulers: str) -> dict[Kind, str]:
     kinds = [NAMESPACE]
     for scheduler in (SCHEDULERS[name] for name in schedulers):
         options = {option.name: option.default for option in scheduler.options}
-        kinds += [source.kind for source in scheduler.sources]
+        kinds += [source.kind for source in scheduler.sources if not source.kind.real_name]
         kinds += [right.kind for right in scheduler.actor.rights(options)]
     return {kind: kind.versions[0] for kind in kinds}
 

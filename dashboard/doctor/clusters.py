@@ -266,7 +266,7 @@ def _check_permissions(
 def _check_installation(client: Client, installation: Installation, versions: _Versions) -> _Checks:
     """Report a scheduler's API versions, release and configuration."""
     adapter = installation.adapter
-    custom = (source.kind for source in adapter.sources if not source.kind.is_built_in)
+    custom = (source.kind for source in adapter.sources if not source.kind.is_generic)
     apis = dict.fromkeys(f"{kind.group}/{versions[kind]}" for kind in custom if kind in versions)
     yield ok(f"{adapter.title} is installed, and serves {', '.join(apis)}.")
     objects, support = NamedObjects(client, installation), {}

@@ -1,7 +1,7 @@
 """Defines kinds of object, their API paths, and the metadata that every object has."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Annotated, NamedTuple
 from urllib.parse import quote
@@ -23,6 +23,15 @@ class Kind:
     plural: str
     versions: tuple[str, ...]  # Those that we can read, newest first.
     namespaced: bool = False
+    is_add_on: bool = False  # It has a CRD, which belongs to no scheduler.
+    # Objects that are kept apart from the others of their kind have a `name` of their own. This
+    # is then the kind that they really have.
+    real_name: str = ""
+
+    @property
+    def is_generic(self) -> bool:
+        """Tell whether a cluster may have this kind without any scheduler."""
+        return self.is_built_in or self.is_add_on
 
     @property
     def is_built_in(self) -> bool:
@@ -57,6 +66,8 @@ def api_path(group: str, version: str) -> str:
 NAMESPACE = Kind("", "Namespace", "namespaces", ("v1",))
 NODE = Kind("", "Node", "nodes", ("v1",))
 CONFIG_MAP = Kind("", "ConfigMap", "configmaps", ("v1",), namespaced=True)
+AUTOSCALER_STATUS = replace(CONFIG_MAP, name="AutoscalerStatus", real_name=CONFIG_MAP.name)
+NODE_POOL = Kind("karpenter.sh", "NodePool", "nodepools", ("v1", "v1beta1"), is_add_on=True)
 POD = Kind("", "Pod", "pods", ("v1",), namespaced=True)
 EVENT = Kind("", "Event", "events", ("v1",), namespaced=True)
 BATCH_JOB = Kind("batch", "Job", "jobs", ("v1",), namespaced=True)

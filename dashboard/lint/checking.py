@@ -26,6 +26,7 @@ from dashboard.lint.files import File
 from dashboard.lint.manifests import LintedManifest, Manifests, manifests_in
 from dashboard.lint.placeholders import is_unrendered, name_pattern
 from dashboard.lint.recognition import SCHEDULER_OF, Sighting, may_have_queues, sightings_inside
+from dashboard.schedulers import autoscalers
 from dashboard.schedulers.base import Reader, StoredPart
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.readers import READERS
@@ -73,7 +74,10 @@ def _rule_context(
                 parts_by_uid[record.workload.uid].append((manifest, record.workload))
             case None if not manifest.source:
                 settings += reader.rulebook.settings_in(manifest.content)
+    kinds_of_signs = (source.kind for source in autoscalers.SOURCES)
+    signs = {kind: list(support[kind.name].values()) for kind in kinds_of_signs}
     setup = reader.rulebook.configure(flag, settings)
+    setup = replace(setup, autoscaling=autoscalers.autoscaling_in(signs))
     if reader.with_nodes:
         setup = reader.with_nodes(setup, nodes)
     occupants = []

@@ -157,7 +157,7 @@ def _none_overridden(
 def _by_name(manifests: Manifests) -> ManifestsByName:
     """Let the last definition win, but drop a Namespace or Node that is defined in two ways."""
     last = {manifest.key: manifest for manifest in manifests}
-    built_in = (other for other in manifests if other.source and other.source.kind.is_built_in)
+    built_in = (other for other in manifests if other.source and other.source.kind.is_generic)
     ambiguous = {other.key for other in built_in if other.record != last[other.key].record}
     return {key: manifest for key, manifest in last.items() if key not in ambiguous}
 
@@ -168,7 +168,7 @@ def _conflicting_files(manifests: Manifests) -> Iterator[set[File]]:
     The folders of one cluster may each have an equal copy of a flavor, but not of a queue."""
     namesakes: defaultdict[ObjectName, list[LintedManifest]] = defaultdict(list)
     for manifest in manifests:
-        if not ((source := manifest.source) and (source.kind.is_built_in or source.is_workload)):
+        if not ((source := manifest.source) and (source.kind.is_generic or source.is_workload)):
             namesakes[manifest.key].append(manifest)
     for first, *later_ones in namesakes.values():
         record = first.record

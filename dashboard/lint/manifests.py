@@ -15,9 +15,11 @@ from dashboard.domain.quantity import NOT_A_QUANTITY, join_all, join_few
 from dashboard.domain.records import Record, SupportRecord, UnparsedObject
 from dashboard.domain.workloads import WorkloadPart
 from dashboard.kube.documents import DocumentPath
+from dashboard.kube.kinds import CONFIG_MAP
 from dashboard.lint.files import File
 from dashboard.lint.placeholders import UnknownFields, is_unrendered, placeholders_in, strings_in
 from dashboard.lint.recognition import meant_kind
+from dashboard.schedulers import autoscalers
 from dashboard.schedulers.base import Reader, Source, Table
 from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.rules import UNREADABLE, UNRENDERED, UNSTATED, unreadable
@@ -46,7 +48,7 @@ class LintedManifest:
 
     @property
     def is_queue_object(self) -> bool:
-        return self.source is not None and not self.source.kind.is_built_in
+        return self.source is not None and not self.source.kind.is_generic
 
     @property
     def is_unreadable(self) -> bool:
@@ -89,6 +91,9 @@ def manifests_in(files: Iterable[File], reader: Reader) -> Iterator[LintedManife
 def _source_of(content: dict[str, Any], sources: dict[str, Source]) -> Source | None:
     """Return the source that an object is for, even if its kind or API group is misspelt."""
     group = str(content.get("apiVersion") or "").rpartition("/")[0]
+    match content:
+        case {"kind": CONFIG_MAP.name, "metadata": {"name": autoscalers.STATUS_NAME}}:
+            return autoscalers.STATUS_SOURCE
     source = sources.get(str(content.get("kind")))
     if source and (group == source.kind.group or (source.required and not group)):
         return source
@@ -101,7 +106,7 @@ def _parse(manifest: LintedManifest, source: Source, reader: Reader) -> None:
     """Set the manifest's `record`, its `fault`, or both if only some fields are placeholders."""
     about, kind, content = manifest.key, source.kind, _normalize(manifest.content)
     metadata = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
-    used_keys = ("name", "namespace", "labels") if kind.is_built_in else ("name", "namespace")
+    used_keys = ("name", "namespace", "labels") if kind.is_generic else ("name", "namespace")
     used = {key: content.get(key) for key in ("apiVersion", "kind", "metadata", "spec", "value")}
     used["metadata"] = {key: metadata[key] for key in used_keys if key in metadata}
     unrendered = next(placeholders_in(used), None)

@@ -16,7 +16,7 @@ SCHEDULER_OF = {
     source.kind: reader.name
     for reader in READERS
     for source in reader.sources
-    if not (source.kind.is_built_in or source.is_workload)
+    if not (source.kind.is_generic or source.is_workload)
 }
 _BY_NAME = {kind.name.lower(): kind for kind in SCHEDULER_OF}
 _MAX_NAME_LENGTH = 100

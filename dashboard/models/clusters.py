@@ -206,7 +206,7 @@ class Installation:
         return {
             source.kind.name: self.cluster.api_version(self.adapter, source.kind)
             for source in self.adapter.sources
-            if not source.kind.is_built_in and self.state_of(source.kind).cursor
+            if not source.kind.is_generic and self.state_of(source.kind).cursor
         }
 
     @property

@@ -10,7 +10,9 @@
 {{- $kueueDeployments := list .kueue.deployment -}}
 {{- $volcanoDeployments := list .volcano.deployment -}}
 {{- $commandNamespaces := list .volcano.commandNamespace -}}
+{{- $autoscalers := list .autoscalerStatus -}}
 {{- range $cluster := .clusters -}}
+  {{- with .autoscalerStatus }}{{ $autoscalers = append $autoscalers (print $cluster.name "=" .) }}{{ end -}}
   {{- $kubeconfigs = append $kubeconfigs (print .name "=/kubeconfigs/" .name) -}}
   {{- with (.volcano).configMap }}{{ $configMaps = append $configMaps (print $cluster.name "=" .) }}{{ end -}}
   {{- with (.kueue).configMap }}{{ $kueueConfigMaps = append $kueueConfigMaps (print $cluster.name "=" .) }}{{ end -}}
@@ -31,6 +33,8 @@
   "QUEUEDECK_VOLCANO_DEPLOYMENT" (list "volcano.deployment" (join "," $volcanoDeployments))
   "QUEUEDECK_VOLCANO_CONFIGMAP" (list "volcano.configMap" (join "," $configMaps))
   "QUEUEDECK_VOLCANO_COMMAND_NAMESPACE" (list "volcano.commandNamespace" (join "," $commandNamespaces))
+  "QUEUEDECK_KUEUE_AUTOSCALER" (list "autoscalerStatus" (join "," $autoscalers))
+  "QUEUEDECK_VOLCANO_AUTOSCALER" (list "autoscalerStatus" (join "," $autoscalers))
   "QUEUEDECK_ALLOW_ACTIONS" (list "actions.enabled" (toString .actions.enabled))
   "QUEUEDECK_OIDC_ISSUER" (list "oidc.issuer" .oidc.issuer)
   "QUEUEDECK_OIDC_CLIENT_ID" (list "oidc.clientId" .oidc.clientId)

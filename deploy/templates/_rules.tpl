@@ -20,7 +20,8 @@
 {{- range without (list .Values.kueue.deployment .Values.volcano.deployment) "none" }}
 - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ base . | quote }}], verbs: [get]}
 {{- end }}
-{{- range without (list .Values.kueue.configMap .Values.volcano.configMap) "none" }}
+- {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
+{{- range without (list .Values.kueue.configMap .Values.volcano.configMap .Values.autoscalerStatus) "none" }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ base . | quote }}], verbs: [get]}
 {{- end }}
 {{- end -}}

@@ -38,7 +38,7 @@ class Cluster:
     def kinds(self) -> list[Kind]:
         """Return the kinds that a poll lists."""
         sources = SCHEDULERS[self.manifests.scheduler].sources
-        return [source.kind for source in sources if not source.named_by]
+        return [source.kind for source in sources if not (source.named_by or source.kind.is_add_on)]
 
     def count(self, kind: str) -> int:
         page = self.plane.call("GET", f"{_path(KINDS[kind])}?limit=1")

@@ -19,7 +19,14 @@ from dashboard.kube.kinds import (
     RUNTIME_CLASS,
     Kind,
 )
-from dashboard.schedulers import deployments, limit_ranges, nodes, priority_classes, resource_quotas
+from dashboard.schedulers import (
+    autoscalers,
+    deployments,
+    limit_ranges,
+    nodes,
+    priority_classes,
+    resource_quotas,
+)
 from dashboard.schedulers.base import Reader, Source, Table
 from dashboard.schedulers.kueue import installation, kinds
 from dashboard.schedulers.kueue.parsing import (
@@ -51,6 +58,7 @@ _SOURCES = (
     Source(NAMESPACE, Table.SUPPORT, "whether a queue selects a namespace, and reports by label"),
     nodes.NODE_SOURCE,
     nodes.POD_SOURCE,
+    *autoscalers.SOURCES,
     limit_ranges.LIMIT_RANGE_SOURCE,
     limit_ranges.RUNTIME_CLASS_SOURCE,
     resource_quotas.RESOURCE_QUOTA_SOURCE,
@@ -109,6 +117,7 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.MULTIKUEUE_CONFIG: multikueue.parse_config,
     NAMESPACE: parse_namespace,
     **nodes.PARSERS,
+    **autoscalers.PARSERS,
     LIMIT_RANGE: limit_ranges.parse_limit_range,
     RUNTIME_CLASS: limit_ranges.parse_runtime_class,
     RESOURCE_QUOTA: resource_quotas.parse_resource_quota,

@@ -8,6 +8,7 @@ from dashboard.domain.pending_queues import ReportedPosition
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.domain.records import Setup
 from dashboard.kube.kinds import Kind, ObjectIdentity
+from dashboard.schedulers import autoscalers
 from dashboard.schedulers.base import FairSharing, Scheduler
 from dashboard.schedulers.kueue import fair_sharing, kinds, preview, routing, stats, submissions
 from dashboard.schedulers.kueue.actions import KueueActor
@@ -62,7 +63,7 @@ class Kueue(KueueReader, Scheduler):
     words = WORDS
     lookups = KueueLookups()
     actor = KueueActor()
-    options = (CONFIG_MAP_NAME, DEPLOYMENT_NAME)
+    options = (CONFIG_MAP_NAME, DEPLOYMENT_NAME, autoscalers.STATUS_OPTION)
     deployment = DEPLOYMENT_NAME
     named_levels = (Level.LOCAL_QUEUE,)
     positions_api = VisibilityApi()

@@ -18,7 +18,7 @@ from dashboard.kube.kinds import (
     RUNTIME_CLASS,
     Kind,
 )
-from dashboard.schedulers import limit_ranges, nodes, priority_classes, resource_quotas
+from dashboard.schedulers import autoscalers, limit_ranges, nodes, priority_classes, resource_quotas
 from dashboard.schedulers.base import Reader, Source, Table
 from dashboard.schedulers.deployments import deployment_option, deployment_source, parse_deployment
 from dashboard.schedulers.volcano import configuration
@@ -36,6 +36,7 @@ _SOURCES = (
     Source(NODE, Table.NODES, "capacity, and maximum, available and lent"),
     nodes.POD_SOURCE,
     Source(NAMESPACE, Table.SUPPORT, "reports by label"),
+    *autoscalers.SOURCES,
     limit_ranges.LIMIT_RANGE_SOURCE,
     limit_ranges.RUNTIME_CLASS_SOURCE,
     resource_quotas.RESOURCE_QUOTA_SOURCE,
@@ -53,6 +54,7 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     JOB: workloads.parse_vcjob,
     PRIORITY_CLASS: priority_classes.parse_priority_class,
     **nodes.PARSERS,
+    **autoscalers.PARSERS,
     NAMESPACE: parse_namespace,
     LIMIT_RANGE: limit_ranges.parse_limit_range,
     RUNTIME_CLASS: limit_ranges.parse_runtime_class,

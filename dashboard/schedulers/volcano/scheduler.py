@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
+from dashboard.schedulers import autoscalers
 from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.volcano import job_kinds, quota, releases, submissions
 from dashboard.schedulers.volcano.actions import VolcanoActor, closing
@@ -21,7 +22,13 @@ class Volcano(VolcanoReader, Scheduler):
     words = WORDS
     lookups = VolcanoLookups()
     actor = VolcanoActor()
-    options = (PLUGIN, CONFIG_MAP_NAME, DEPLOYMENT_NAME, closing.COMMAND_NAMESPACE)
+    options = (
+        PLUGIN,
+        CONFIG_MAP_NAME,
+        DEPLOYMENT_NAME,
+        closing.COMMAND_NAMESPACE,
+        autoscalers.STATUS_OPTION,
+    )
     deployment = DEPLOYMENT_NAME
     counts_created_pods = True
     named_levels = (Level.CLUSTER_QUEUE, Level.COHORT)
