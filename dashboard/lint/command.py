@@ -16,8 +16,8 @@ from dashboard.domain.quantity import join_few, pluralize
 from dashboard.domain.spelling import NameSuggester
 from dashboard.lint.checking import LintResult, LocatedFinding, check_files
 from dashboard.lint.files import STDIN, File, read_files
-from dashboard.schedulers.readers import READERS, RULES, TITLES
-from dashboard.schedulers.rules import COMMON_RULES, UNREAD_QUEUE
+from dashboard.schedulers.readers import COMMON_RULES, READERS, RULES, TITLES
+from dashboard.schedulers.rules import UNREAD_QUEUE
 
 _FLAGS = [reader.rulebook.flag for reader in READERS]
 _PATCH_NOTE = "skipped, as it is a Kustomize patch: check the output of `kustomize build`."

@@ -6,11 +6,13 @@ from dashboard.domain.records import Record, UnparsedObject, storable
 from dashboard.kube.kinds import Kind, ObjectIdentity, PartialObjectMetadata
 from dashboard.schedulers.base import Reader
 from dashboard.schedulers.kueue.reader import KueueReader
-from dashboard.schedulers.rules import COMMON_RULES
+from dashboard.schedulers.node_rules import NODE_RULES
+from dashboard.schedulers.rules import GENERAL_RULES
 from dashboard.schedulers.volcano.reader import VolcanoReader
 
 READERS: list[Reader] = [KueueReader(), VolcanoReader()]
 TITLES = " or ".join(reader.title for reader in READERS)
+COMMON_RULES = (*NODE_RULES, *GENERAL_RULES)
 _SCHEDULER_RULES = [rule for reader in READERS for rule in reader.rulebook.rules]
 RULES = {rule.name: rule for rule in (*_SCHEDULER_RULES, *COMMON_RULES)}
 

@@ -227,7 +227,7 @@ CONTROLLER_DOWN = Rule(
     "Kueue has long ignored a new queue or workload.",
     "Scale the Deployment up, or look at its pods and events.",
 )
-COMMON_RULES = (
+GENERAL_RULES = (
     CONTROLLER_DOWN,
     IMPLAUSIBLE_UNIT,
     MISSPELT_RESOURCE,

@@ -25,8 +25,8 @@ _AFFINITY = ("spec", "affinity")
     "affinity, or with only a required anti-affinity, starts no job. From v1.13, `strict: false` "
     "gives a queue with no affinity the nodes that are in no group, and `enableHierarchy` its "
     "nearest ancestor's affinity. It is a warning for the queue `default`, which may be unused, "
-    "and if the allowed groups only have no node at present. Files tell that only if they have "
-    "Nodes.",
+    "and if the allowed groups only have no node at present and no autoscaler could add one. Files "
+    "tell that only if they have Nodes.",
     f"List a value of the nodes' label `{NODE_GROUP_LABEL}` under "
     "`spec.affinity.nodeGroupAffinity`.",
     needs=(QUEUE,),
@@ -43,8 +43,13 @@ def nodegroup_gives_no_node(context: RuleContext) -> Iterator[FindingRecord]:
             continue
         if not nodes.groups:
             yield _allowed_no_group(queue, nodes)
-        elif existing and nodes.groups.isdisjoint(existing):
+        elif existing and nodes.groups.isdisjoint(existing) and not _can_be_added(context, nodes):
             yield _groups_without_nodes(context, queue, nodes, existing)
+
+
+def _can_be_added(context: RuleContext, nodes: AllowedNodes) -> bool:
+    labels = ({NODE_GROUP_LABEL: group} if group else {} for group in nodes.groups)
+    return any(map(context.cluster_state.setup.autoscaling.could_add_nodes, labels))
 
 
 def _groups_of_nodes(context: RuleContext) -> set[str] | None:

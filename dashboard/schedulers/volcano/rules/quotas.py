@@ -191,6 +191,9 @@ def guarantees_beyond_cluster(context: RuleContext) -> Iterator[FindingRecord]:
         offered = (setup.capacity or {}).get(name)
         if offered is None or total <= offered or setup.policy == Policy.NEITHER:
             continue
+        # Under a flat plugin, this also keeps jobs from making the pods that would add nodes.
+        if not is_flat and setup.autoscaling.could_add_nodes({}, name):
+            continue
         message = (
             f"The queues' guarantees for {name} add up to {as_quantity(name, total)}, and all "
             f"nodes have {as_quantity(name, offered)}. They cannot all be kept{harm}."
@@ -205,7 +208,8 @@ def guarantees_beyond_cluster(context: RuleContext) -> Iterator[FindingRecord]:
     Severity.WARNING,
     "A quota for a resource that no node has",
     "It limits and promises nothing. If the name is misspelt, the resource that was meant has no "
-    "limit. A capability of 0 is left alone. Files tell this only if they have Nodes.",
+    "limit. A capability of 0 is left alone, and so is a well-spelt resource that an autoscaler "
+    "could add. Files tell this only if they have Nodes.",
     "Correct the name or remove it. If its nodes are only scaled to zero, nothing is wrong.",
     needs=(NODE,),
 )
@@ -227,6 +231,8 @@ def resource_on_no_node(context: RuleContext) -> Iterator[FindingRecord]:
             aside = context.suggestion("resource", name, offered)
             if meant := names.meant_by(name):
                 aside = f"Did you mean {meant}?"
+            elif context.cluster_state.setup.autoscaling.could_add_nodes({}, name):
+                continue
             yield _amount_finding(queue, field, name, message)._replace(aside=aside, topic=name)
 
 
