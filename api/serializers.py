@@ -234,6 +234,12 @@ class GangSerializer(Serializer):
     needed = IntegerField(help_text="The PodGroup's minMember.")
 
 
+class PodCountsSerializer(Serializer):
+    wanted = IntegerField(help_text="Until it has ended, without those that have succeeded.")
+    placed = count(help_text="Those that have a node. Null if its pods are unknown, or it ended.")
+    ready = count()
+
+
 class LinkedWorkloadSerializer(Serializer):
     url = ObjectUrl()
     cluster = CharField(source="cluster.name")
@@ -262,7 +268,7 @@ class WorkloadSerializer(ObjectSerializer):
     local_position = count(help_text="The same, among those of its local queue.")
     cause = OptionalText(help_text="Why it waits. Null if it does not, or the state does not tell.")
     blocked = BooleanField(source="is_blocked", help_text="Waiting alone will never start it.")
-    pods = IntegerField(source="resources.pods")
+    pods = PodCountsSerializer(source="pod_counts")
     requests = DictField(child=Amount(allow_null=False), allow_null=True)
     holds = HoldingSerializer(
         source="known_held", many=True, allow_null=True, help_text="The quota that it takes now."

@@ -33,6 +33,7 @@ from dashboard.queries.queues.first_workloads import load_workloads
 from dashboard.queries.routes import object_url
 from dashboard.queries.workloads import explanations
 from dashboard.queries.workloads.pending_queues import attach_causes_and_positions
+from dashboard.queries.workloads.pod_counts import attach_pod_counts
 from dashboard.queries.workloads.worker_explanations import (
     disconnection_warning,
     explain_with_workers,
@@ -200,6 +201,7 @@ class WorkloadsViewSet(TimeTravelViewSet):
         else:
             attach_causes_and_positions(rows, local_too=True)
             self.access.links.attach(rows)
+        attach_pod_counts(rows)
 
 
 class FitRequestSerializer(StrictSerializer):
@@ -405,6 +407,7 @@ class JobsView(APIView):
         if workload := search.workload:
             attach_causes_and_positions([workload], local_too=True)
             access.links.attach([workload])
+            attach_pod_counts([workload])
             job = {
                 "cluster": workload.cluster.name,
                 "namespace": workload.namespace,

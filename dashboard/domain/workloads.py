@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -119,6 +120,14 @@ class Gang(Struct, frozen=True, array_like=True):
         return f"{self.started} of {size} {'pod' if size == 1 else 'pods'}{minimum}"
 
 
+class PodCounts(NamedTuple):
+    """Counts a workload's pods, without those that have succeeded. None is unknown."""
+
+    wanted: int
+    placed: int | None = None  # These have a node.
+    ready: int | None = None
+
+
 class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
     """Describes the details of a workload's status that pages show."""
 
@@ -141,6 +150,12 @@ class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
     worker_cluster: str = ""  # The manager's name for the worker cluster that has taken it.
     nominated_workers: tuple[str, ...] = ()  # Until then, the workers that are offered a copy.
     origin: str = ""  # Only a worker's copy has one. It tells which manager made the copy.
+    succeeded_pods: int = 0  # So many of the pods that its resources count have succeeded.
+
+    @property
+    def reports_running_pods(self) -> bool:
+        """Tell whether the scheduler says that some of the workload's pods run."""
+        return self.has_ready_pods or bool(self.gang and self.gang.started > self.succeeded_pods)
 
 
 class FlavorRefusal(Struct, frozen=True, array_like=True, gc=False):

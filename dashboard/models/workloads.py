@@ -76,6 +76,7 @@ class Workload(WorkloadFacts):
     copies: Sequence["Workload"] = ()
     explained_by: "Workload | None" = None  # The copy from which `pending_cause` is taken.
     own_cause: PendingCause | None = None  # The cause that this has replaced.
+    pod_counts: workloads.PodCounts | None = None  # `queries.workloads.pod_counts` sets it.
 
     class Meta:
         constraints = (

@@ -196,7 +196,7 @@ class _WorkloadParser:
             admitted_at=self.true_since.get("Admitted"),
             finished_at=self.true_since.get("Finished"),
             resources=resources,
-            progress=self._progress(),
+            progress=self._progress(resources),
             scheduling_status=self._scheduling_status(adjustments),
             sort_key=self._sort_key() if self.state == WorkloadState.PENDING else "",
             timeline=timeline_of(metadata.creation_timestamp, self.conditions, self._evictions()),
@@ -263,7 +263,15 @@ class _WorkloadParser:
             counts[eviction.reason] = counts.get(eviction.reason, 0) + eviction.count
         return counts
 
-    def _progress(self) -> domain.WorkloadProgress:
+    def _succeeded_pods(self, resources: domain.WorkloadResources) -> int:
+        """Count the pods that it was admitted with and no longer needs, which Kueue reclaims."""
+        if not self.status.reclaimable_pods:
+            return 0
+        reclaimed = sum(pods.count for pods in self.status.reclaimable_pods)
+        left = max(0, sum(pod_set.count for pod_set in self.spec.pod_sets) - reclaimed)
+        return max(0, resources.pods - left)
+
+    def _progress(self, resources: domain.WorkloadResources) -> domain.WorkloadProgress:
         if self.state == WorkloadState.FINISHED:
             quoted = self.conditions.get("Finished")
         elif self.state in HOLDING_STATES:
@@ -291,6 +299,7 @@ class _WorkloadParser:
             worker_cluster=self._worker_cluster(),
             nominated_workers=tuple(sorted(self.status.nominated_cluster_names or ())),
             origin=self.metadata.labels.origin if self.metadata.labels else "",
+            succeeded_pods=self._succeeded_pods(resources),
         )
 
     def _worker_cluster(self) -> str:

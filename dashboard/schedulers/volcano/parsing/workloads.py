@@ -269,7 +269,9 @@ def _group_progress(spec: _PodGroupSpec, status: _PodGroupStatus) -> WorkloadPro
     gang = Gang(status.running + status.succeeded, spec.min_member)
     refusal = _refusal(status)
     message = refusal.message[:MAX_MESSAGE]
-    return WorkloadProgress(detail, reason=refusal.reason, message=message, gang=gang)
+    return WorkloadProgress(
+        detail, reason=refusal.reason, message=message, gang=gang, succeeded_pods=status.succeeded
+    )
 
 
 def _refusal(status: _PodGroupStatus) -> wire.Condition:
