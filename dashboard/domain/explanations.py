@@ -140,6 +140,9 @@ class FitDetails(NamedTuple):
     # This is what the scheduler charges to the queue for one workload. None means unknown.
     counted_requests: dict[str, Decimal] | None = None
     uncovered: Sequence[tuple[str, Decimal]] = ()  # Its requests for what the queue has no quota.
+    # The nodes have room now for this many pods of all of a new job's workloads, whatever the
+    # quota, and with nobody preempted. None means unknown.
+    placeable_pods: int | None = None
 
 
 class AdmissionResult(NamedTuple):
@@ -151,3 +154,6 @@ class AdmissionResult(NamedTuple):
     notes: Sequence[str] = ()
     pods_now: int | None = None  # How many of its pods start at once. None stands for all.
     assumptions: Sequence[str] = ()  # These add to those of `FitDetails`.
+    placeable_pods: int | None = None  # If set, it replaces that of `FitDetails`, for `flavors`.
+    # It gets its quota, but for this reason only `pods_now` of its pods then find a node.
+    lack_of_nodes: Obstacle | None = None

@@ -1,15 +1,16 @@
 """Counts the pods that nodes have room for, as the filters of kube-scheduler decide it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from decimal import Decimal
+from decimal import ROUND_CEILING, Decimal
 
 from msgspec import Struct
 
 from dashboard.domain.nodes import PODS, ClusterNodes
 from dashboard.domain.placement import Placement
-from dashboard.domain.quantity import ZERO, devices_first
+from dashboard.domain.quantity import MAX_QUANTITY, ZERO, devices_first
 
 _Amounts = Mapping[str, Decimal]
+_MILLI = Decimal("0.001")
 
 
 class PodsToPlace(Struct, frozen=True):
@@ -18,6 +19,15 @@ class PodsToPlace(Struct, frozen=True):
     count: int
     requests: dict[str, Decimal]  # Of one pod.
     placement: Placement = Placement()  # It includes what a flavor adds.
+
+
+def as_scheduler_counts(requests: _Amounts) -> dict[str, Decimal]:
+    """Round a pod's requests up, cpu to thousandths and the rest to whole units, and drop zeros."""
+    return {
+        name: min(amount, MAX_QUANTITY).quantize(_MILLI if name == "cpu" else 1, ROUND_CEILING)
+        for name, amount in requests.items()
+        if amount > 0 and name != PODS
+    }
 
 
 def pods_that_fit(room: _Amounts, requests: _Amounts, most: int) -> int:

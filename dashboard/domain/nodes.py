@@ -6,7 +6,7 @@ from decimal import Decimal
 from enum import StrEnum
 from functools import cached_property
 
-from msgspec import Struct, field, json
+from msgspec import Struct, field
 
 from dashboard.domain.placement import Placement, Taint
 from dashboard.domain.quantity import ZERO
@@ -17,6 +17,8 @@ HOSTNAME = "kubernetes.io/hostname"
 _CORDONED = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _NOT_READY = Taint("node.kubernetes.io/not-ready", "", "NoSchedule")
 _UNREACHABLE_KEY = "node.kubernetes.io/unreachable"
+# The API server gives every pod a toleration of these for five minutes.
+_ALWAYS_TOLERATED = Taint(_NOT_READY.key, "", "NoExecute"), Taint(_UNREACHABLE_KEY, "", "NoExecute")
 _MAX_SELECTIONS = 500  # The cache starts afresh at this size.
 
 
@@ -45,7 +47,7 @@ class NodeRecord(Struct, frozen=True, omit_defaults=True):
     @property
     def repelling_taints(self) -> list[Taint]:
         """Return the taints that a new pod must tolerate, with those that its state implies."""
-        taints = [taint for taint in self.taints if taint.repels]
+        taints = [taint for taint in self.taints if taint.repels and taint not in _ALWAYS_TOLERATED]
         keys = {taint.key for taint in taints}
         if self.is_cordoned and _CORDONED.key not in keys:
             taints.append(_CORDONED)
@@ -54,7 +56,7 @@ class NodeRecord(Struct, frozen=True, omit_defaults=True):
         return taints
 
     def is_selected_by(self, placement: Placement) -> bool:
-        return self.labels is None or placement.selects(self.labels)
+        return self.labels is None or placement.selects(self.labels, self.name)
 
     def untolerated_taints(self, placement: Placement) -> list[Taint]:
         return [taint for taint in self.repelling_taints if not placement.tolerates(taint)]
@@ -152,7 +154,7 @@ class ClusterNodes:
 
     def selected_by(self, placement: Placement) -> Sequence[NodeInfo]:
         """Return the nodes that a pod's selector and affinity allow, whatever their taints."""
-        key = json.encode((placement.node_selector, placement.affinity), order="sorted")
+        key = placement.selection_key
         if (selected := self._selections.get(key)) is None:
             if len(self._selections) >= _MAX_SELECTIONS:
                 self._selections.clear()

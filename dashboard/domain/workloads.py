@@ -68,6 +68,10 @@ class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):
     pod: PodResources | None = None
     # It cannot have these flavors, though it may match them. Each has the reason, or a taint.
     refused_flavors: dict[str, str | Taint] = {}
+    # This takes the place of `pod` if `requests` are the scheduler's count, and a node's differs.
+    written_pod: PodResources | None = None
+    # It holds quota on these flavors. They are left out if the workload has no other pod set.
+    flavors: tuple[str, ...] = ()
 
     @property
     def per_pod_requests(self) -> dict[str, Decimal]:

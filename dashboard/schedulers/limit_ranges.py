@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from msgspec import Raw, json
+from msgspec import Raw, convert, json, to_builtins
 from msgspec.structs import replace
 
+from dashboard.domain.placement import Placement, Toleration
 from dashboard.domain.quantity import format_amount
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import PodResources
@@ -66,15 +67,24 @@ class _Overhead(Wire, frozen=True):
     pod_fixed: dict[str, Quantity] = {}
 
 
+class _Scheduling(Wire, frozen=True):
+    node_selector: dict[str, str] | None = None
+    tolerations: tuple[Toleration, ...] | None = None
+
+
 class _RuntimeClass(Wire, frozen=True):
     metadata: Metadata
+    scheduling: _Scheduling | None = None
     overhead: _Overhead | None = None
 
 
 def parse_runtime_class(raw: bytes | Raw) -> SupportRecord:
     runtime_class = json.decode(raw, type=_RuntimeClass)
     overhead = (runtime_class.overhead or _Overhead()).pod_fixed
-    return SupportRecord(runtime_class.metadata.name, {"overhead": amounts_as_text(overhead)})
+    facts = {"overhead": amounts_as_text(overhead)}
+    if runtime_class.scheduling:
+        facts["scheduling"] = to_builtins(runtime_class.scheduling)
+    return SupportRecord(runtime_class.metadata.name, facts)
 
 
 class _Limits(NamedTuple):
@@ -111,6 +121,14 @@ class NamespaceLimits:
         if not overhead and (runtime_class := self._runtime_classes.get(pod.runtime_class)):
             overhead = _decimals(runtime_class.facts["overhead"])
         return replace(pod, containers=tuple(containers), overhead=overhead)
+
+    def with_runtime(self, placement: Placement, pod: PodResources) -> Placement:
+        """Add the node selector and the tolerations that the pod's RuntimeClass gives it."""
+        runtime_class = self._runtime_classes.get(pod.runtime_class)
+        if not (runtime_class and "scheduling" in runtime_class.facts):
+            return placement
+        scheduling = convert(runtime_class.facts["scheduling"], _Scheduling)
+        return placement.extended(scheduling.node_selector or {}, scheduling.tolerations or ())
 
     def violation(self, pod: PodResources) -> str:
         """Say which bound Kueue finds a pod with its defaults to break, or return ""."""

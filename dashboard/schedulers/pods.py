@@ -4,7 +4,13 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from dashboard.domain.placement import Placement, Requirement, Toleration
+from dashboard.domain.placement import (
+    NODE_NAME_FIELD,
+    Placement,
+    Requirement,
+    Toleration,
+    Unmodelled,
+)
 from dashboard.domain.quantity import ZERO, add_into, add_up
 from dashboard.domain.workloads import ContainerResources, PodResources
 from dashboard.kube.kinds import Name
@@ -22,13 +28,28 @@ class ResourceRequirements(Wire, frozen=True):
         return parse_amounts(self.limits | self.requests)
 
 
+class _Present(Wire, frozen=True):
+    """Stands for an object of which it only matters that it is there."""
+
+
+class _Port(Wire, frozen=True):
+    host_port: int | None = None
+
+
 class Container(Wire, frozen=True):
     resources: ResourceRequirements = ResourceRequirements()
     restart_policy: str = ""
+    ports: tuple[_Port, ...] | None = None
 
 
 class _NodeSelectorTerm(Wire, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] | None = None  # The only field is the node's name.
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        on_name = (replace(rule, key=NODE_NAME_FIELD) for rule in self.match_fields or ())
+        return (*self.match_expressions, *on_name)
 
 
 class _NodeSelector(Wire, frozen=True):
@@ -39,8 +60,26 @@ class _NodeAffinity(Wire, frozen=True):
     required_during_scheduling_ignored_during_execution: _NodeSelector = _NodeSelector()
 
 
+class _PodAffinity(Wire, frozen=True):
+    required_during_scheduling_ignored_during_execution: tuple[_Present, ...] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.required_during_scheduling_ignored_during_execution)
+
+
 class _Affinity(Wire, frozen=True):
     node_affinity: _NodeAffinity = _NodeAffinity()
+    pod_affinity: _PodAffinity | None = None
+    pod_anti_affinity: _PodAffinity | None = None
+
+
+class _SpreadConstraint(Wire, frozen=True):
+    when_unsatisfiable: str = ""
+
+
+class _Volume(Wire, frozen=True):
+    persistent_volume_claim: _Present | None = None
+    ephemeral: _Present | None = None
 
 
 class _PodResourceClaim(Wire, frozen=True):
@@ -57,6 +96,10 @@ class PodSpec(Wire, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: _Affinity = _Affinity()
     tolerations: tuple[Toleration, ...] = ()
+    node_name: Name | None = None
+    host_network: bool | None = None
+    topology_spread_constraints: tuple[_SpreadConstraint, ...] | None = None
+    volumes: tuple[_Volume, ...] | None = None
     termination_grace_period_seconds: int | None = None
 
 
@@ -116,5 +159,22 @@ def total_limits(pod: PodResources) -> Amounts:
 
 def placement_of(pod: PodSpec) -> Placement:
     required = pod.affinity.node_affinity.required_during_scheduling_ignored_during_execution
-    terms = tuple(term.match_expressions for term in required.node_selector_terms)
-    return Placement(pod.node_selector, terms, pod.tolerations)
+    terms = tuple(term.requirements for term in required.node_selector_terms)
+    node_name = pod.node_name or ""
+    return Placement(pod.node_selector, terms, pod.tolerations, node_name, _unmodelled_in(pod))
+
+
+def _unmodelled_in(pod: PodSpec) -> tuple[Unmodelled, ...]:
+    containers = (*pod.init_containers, *pod.containers)
+    ports = (port for container in containers for port in container.ports or ())
+    spreads = (rule.when_unsatisfiable for rule in pod.topology_spread_constraints or ())
+    claims = (volume.persistent_volume_claim or volume.ephemeral for volume in pod.volumes or ())
+    found = {
+        Unmodelled.POD_AFFINITY: pod.affinity.pod_affinity,
+        Unmodelled.POD_ANTI_AFFINITY: pod.affinity.pod_anti_affinity,
+        Unmodelled.TOPOLOGY_SPREAD: "DoNotSchedule" in spreads,
+        Unmodelled.HOST_PORTS: any(port.host_port or pod.host_network for port in ports),
+        Unmodelled.VOLUMES: any(claims),
+        Unmodelled.RESOURCE_CLAIMS: pod.resource_claims,
+    }
+    return tuple(constraint for constraint, is_there in found.items() if is_there)

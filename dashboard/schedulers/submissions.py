@@ -48,7 +48,8 @@ class Submission(NamedTuple):
         pod_sets = []
         for pod_set in self.pod_sets:
             pod = limits.with_defaults(pod_set.pod or PodResources(), limits_first=True)
-            pod_sets.append(make_pod_set(pod_set.name, pod_set.count, pod, pod_set.placement))
+            placement = limits.with_runtime(pod_set.placement, pod)
+            pod_sets.append(make_pod_set(pod_set.name, pod_set.count, pod, placement))
         return self._replace(pod_sets=tuple(pod_sets))
 
 

@@ -46,7 +46,13 @@ class Assignment(NamedTuple):
     targets: Sequence[AdmittedWorkload] = ()  # The workloads that it preempts.
     is_partial: bool = False  # It gets fewer pods than it asks for.
     limit: QuotaLimit | None = None  # The limit that failed. One cycle does not look for it.
-    pods: int | None = None  # How many pods it gets, if it is partial.
+    pod_counts: Sequence[int] = ()  # How many pods each pod set gets, if it is partial.
+    flavors: Sequence[tuple[str, str]] = ()  # Each is a pod set, or a group of them, and a flavor.
+
+    @property
+    def pods(self) -> int | None:
+        """Return how many pods it gets, if it is partial."""
+        return sum(self.pod_counts) if self.is_partial else None
 
     @property
     def is_admissible(self) -> bool:
@@ -147,8 +153,8 @@ def _nominate(workload: IncomingWorkload, may_preempt: bool) -> Assignment:
         workload.queue.snapshot.effort += 8
         smaller = assigner.assign(workload.queue.resource_groups.requests(pod_sets))
         if smaller.is_admissible:
-            pods = sum(pod_set.count for pod_set in pod_sets)
-            best, high = smaller._replace(is_partial=True, pods=pods), dropped
+            counts = [pod_set.count for pod_set in pod_sets]
+            best, high = smaller._replace(is_partial=True, pod_counts=counts), dropped
         else:
             low = dropped + 1
     return best
@@ -180,6 +186,7 @@ class _FlavorAssigner:
         usage: Amounts = {}
         lacking: list[FlavorResource] = []
         next_flavors: list[int] = []
+        chosen: list[tuple[str, str]] = []
         mode, borrowing, starts = _FIT, 0, self._workload.next_flavors
         for index, request in enumerate(requests):
             start = starts[index] if index < len(starts) else 0
@@ -190,6 +197,8 @@ class _FlavorAssigner:
                 earlier = tuple(next_flavors[: pod_set_names.index(request.pod_set)])
                 return Assignment(_NO_FIT, {}, 0, earlier) if any(earlier) else NO_FIT
             usage |= fit.usage
+            flavor, _ = next(iter(fit.usage))
+            chosen.append((request.pod_set, flavor or ""))
             lacking += fit.lacking
             next_flavors.append(next_flavor)
             mode, borrowing = min(mode, fit.mode), max(borrowing, fit.borrowing)
@@ -198,7 +207,7 @@ class _FlavorAssigner:
         if self._may_preempt and lacking and (mode is not _NO_CANDIDATES or len(lacking) > 1):
             targets = find_targets(self._workload, usage, tuple(dict.fromkeys(lacking)))
         resume_at = tuple(next_flavors) if any(next_flavors) else ()
-        return Assignment(mode, usage, borrowing, resume_at, targets)
+        return Assignment(mode, usage, borrowing, resume_at, targets, flavors=chosen)
 
     def _find_flavor(
         self, request: FlavorRequest, assigned: Amounts, start: int

@@ -128,7 +128,8 @@ class RequestCounter:
             if pod_set.pod:
                 per_pod, fault = self._count_pod(pod_set.pod, group.namespace)
                 totals = pod_set_totals(per_pod, pod_set.count)
-                pod_sets.append(replace(pod_set, requests=totals, pod=None))
+                counted = replace(pod_set, requests=totals, pod=None, written_pod=pod_set.pod)
+                pod_sets.append(counted)
                 faults.append(fault)
             else:
                 pod_sets.append(pod_set)

@@ -5,8 +5,8 @@ from functools import lru_cache
 from hashlib import blake2b
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
-from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Allocation
 from dashboard.domain.workloads import PodResources, PodSet, SchedulingStatus, WorkloadResources
@@ -121,7 +121,16 @@ def _requested(fields: PodSetFields, pods_left: dict[str, int]) -> Iterator[PodS
         requests.pop("pods", None)
         level, group = spec.topology_request.level, spec.topology_request.pod_set_group_name
         placement = placement_of(pod)
-        yield PodSet(spec.name, count, requests, placement, spec.min_count, level, group, written)
+        pods = PodSet(spec.name, count, requests, placement, spec.min_count, level, group, written)
+        yield pods if written else _with_written_pod(pods, pod_resources)
+
+
+def _with_written_pod(pod_set: PodSet, pod: PodResources) -> PodSet:
+    """Keep the pod beside Kueue's totals, unless those tell all that it needs of a node."""
+    as_written = pod_set_totals(total_requests(pod), pod_set.count)
+    if as_written == pod_set.requests and not pod.runtime_class:
+        return pod_set
+    return replace(pod_set, written_pod=pod)
 
 
 def _assigned(fields: PodSetFields, pods_left: dict[str, int]) -> WorkloadResources:
@@ -134,8 +143,13 @@ def _assigned(fields: PodSetFields, pods_left: dict[str, int]) -> WorkloadResour
         totals = assignment.resource_usage.items()
         usage = {name: parse_rounded(name, total) for name, total in totals}
         requests = {name: amount for name, amount in usage.items() if name != "pods"}
-        placement = placement_of(spec.template.spec) if spec and fields.holds_quota else Placement()
-        pod_sets.append(PodSet(assignment.name, count, requests, placement))
+        pod_set = PodSet(assignment.name, count, requests)
+        if spec and fields.holds_quota:
+            pod_set = replace(pod_set, placement=placement_of(spec.template.spec))
+            pod_set = _with_written_pod(pod_set, resources_of(spec.template.spec))
+            if len(specs) > 1:
+                pod_set = replace(pod_set, flavors=tuple(sorted({*assignment.flavors.values()})))
+        pod_sets.append(pod_set)
         # The admission does not shrink as pods finish, but the quota that it takes does.
         if (running := pods_left.get(assignment.name, 0)) < count:
             for name, amount in usage.items():

@@ -1,0 +1,56 @@
+"""Tells what the pods of a Kueue workload need of a node, which may not be what Kueue counts."""
+
+from collections.abc import Iterable, Sequence
+
+from dashboard.domain.node_fit import PodsToPlace, as_scheduler_counts
+from dashboard.domain.workloads import PodSet, WorkloadGroup
+from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.kueue.admission import Assignment
+from dashboard.schedulers.limit_ranges import NamespaceLimits
+from dashboard.schedulers.pods import total_requests
+
+
+def pods_to_place(
+    pod_set: PodSet, flavors: Iterable[str], namespace: str, state: ClusterState
+) -> PodsToPlace:
+    """Return a pod set's pods as they are once Kueue has admitted them on these flavors.
+
+    They have their namespace's defaults and their runtime's overhead. Kueue's exclusions and
+    transformations change only what quota is charged, so they do not apply."""
+    placement, requests = pod_set.placement, pod_set.per_pod_requests
+    if pod := pod_set.pod or pod_set.written_pod:
+        limits = NamespaceLimits(state, namespace)
+        requests = total_requests(limits.with_defaults(pod, limits_first=True))
+        placement = limits.with_runtime(placement, pod)
+    for flavor in filter(None, map(state.flavors.get, flavors)):
+        placement = placement.extended(flavor.node_labels, flavor.tolerations)
+    return PodsToPlace(pod_set.count, as_scheduler_counts(requests), placement)
+
+
+def held_pods(group: WorkloadGroup, state: ClusterState) -> list[PodsToPlace]:
+    """Return the pods of each pod set of one workload that holds quota."""
+    return [
+        pods_to_place(pod_set, held_flavors(group, pod_set), group.namespace, state)
+        for pod_set in group.resources.pod_sets
+    ]
+
+
+def held_flavors(group: WorkloadGroup, pod_set: PodSet) -> Sequence[str]:
+    """Return the flavors on which one of a workload's pod sets holds quota."""
+    if len(group.resources.pod_sets) > 1:
+        return pod_set.flavors
+    return list(dict.fromkeys(held.flavor or "" for held in group.resources.held))
+
+
+def assigned_pods(
+    pod_sets: Sequence[PodSet], assignment: Assignment, namespace: str, state: ClusterState
+) -> list[PodsToPlace]:
+    """Return the pods of each pod set, on the flavors and in the numbers that `try_admit` gave."""
+    counts = assignment.pod_counts or [pod_set.count for pod_set in pod_sets]
+    placed = []
+    for pod_set, count in zip(pod_sets, counts, strict=True):
+        owner = pod_set.group or pod_set.name
+        flavors = [flavor for name, flavor in assignment.flavors if name == owner]
+        pods = pods_to_place(pod_set, flavors, namespace, state)
+        placed.append(PodsToPlace(count, pods.requests, pods.placement))
+    return placed
