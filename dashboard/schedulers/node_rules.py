@@ -110,11 +110,12 @@ def unavailable_nodes(
     )
     devices = {name: amount for name, amount in lost.items() if is_gpu(name)}
     words = {NodeState.CORDONED: "cordoned", NodeState.NOT_READY: "not ready"}
-    faults = Counter(words.get(node.state, "with unhealthy devices") for node in broken)
-    counts = join_all(f"{count:,} {fault}" for fault, count in sorted(faults.items()))
-    message = (
-        f"Of {pluralize(len(staying), 'node')}, jobs cannot use all of {len(broken):,}: {counts}."
+    faults = Counter(words.get(node.state, "short of healthy devices") for node in broken)
+    counts = join_all(
+        f"{count:,} {'is' if count == 1 else 'are'} {fault}"
+        for fault, count in sorted(faults.items())
     )
+    message = f"Of {pluralize(len(staying), 'node')}, {counts}."
     if amounts := format_amounts(devices):
         message += f" That takes away {join_all(amounts)}."
     if len(down) == len(nodes) and not can_grow:
@@ -138,7 +139,8 @@ def gpus_outside(
         holding = [node for node in nodes if node.usage.outside_queues.get(name)]
         if holding:
             held = sum((node.usage.outside_queues[name] for node in holding), ZERO)
-            message = f"Pods that are in no queue hold {format_amount(name, held)} that quota takes for free."
+            amount = format_amount(name, held)
+            message = f"Pods that are in no queue hold {amount}, which quota counts as free."
             aside = say_nodes(node.name for node in holding)
             # A poll may read a pod a moment before its workload.
             yield FindingRecord(about, path, message, aside=aside, topic=name, is_sure=False)

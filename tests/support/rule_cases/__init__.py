@@ -4,6 +4,7 @@ from tests.support.rule_cases import (
     kueue_references,
     kueue_settings,
     nodegroups,
+    nodes,
     resources,
     stalls,
     volcano,
@@ -15,5 +16,6 @@ CASES = [
     *volcano.CASES,
     *stalls.CASES,
     *nodegroups.CASES,
+    *nodes.CASES,
     *resources.CASES,
 ]
