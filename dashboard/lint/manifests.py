@@ -151,7 +151,7 @@ def _identity_fault(manifest: LintedManifest, source: Source) -> FindingRecord |
     about, kind = manifest.key, source.kind
     api, written_kind = str(manifest.content.get("apiVersion") or ""), manifest.content.get("kind")
     group, _, version = api.rpartition("/")
-    if written_kind != kind.name:
+    if written_kind != (kind.real_name or kind.name):
         why = f"{kind.group} has no kind `{written_kind}`" if written_kind else "it has no kind"
         fix = f"Write the kind that is meant, such as `{kind.name}`."
         return unreadable(about, why, is_live=False)._replace(path=("kind",), fix=fix)
