@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from dashboard.domain.due_changes import DueTime
+from dashboard.domain.node_shortage import NodeShortage
 from dashboard.domain.quantity import pluralize
 from dashboard.domain.queues import FlavorResource
 from dashboard.domain.workloads import WorkloadGroup
@@ -42,6 +43,9 @@ class Cause:
     is_pause: bool = False  # A queue has been stopped, and resuming it removes the cause.
     waits_for_capacity: bool = False  # It ends as others finish, so the wait can be estimated.
     quotes_message: bool = False  # The workload's page adds the scheduler's message to the text.
+    is_about_quota: bool = False  # Its remedies are no use while the nodes have no room.
+    # It lasts until nodes are added or repaired, however much quota is free and whatever ends.
+    needs_other_nodes: bool = False
 
     def __call__(self, *, is_sure: bool = True, **facts: object) -> "Obstacle":
         return Obstacle(self, facts, is_sure)
@@ -140,6 +144,7 @@ class FitDetails(NamedTuple):
     # This is what the scheduler charges to the queue for one workload. None means unknown.
     counted_requests: dict[str, Decimal] | None = None
     uncovered: Sequence[tuple[str, Decimal]] = ()  # Its requests for what the queue has no quota.
+    node_shortage: NodeShortage | None = None  # Why the nodes have no room for it now.
     # The nodes have room now for this many pods of all of a new job's workloads, whatever the
     # quota, and with nobody preempted. None means unknown.
     placeable_pods: int | None = None

@@ -1,17 +1,20 @@
-"""Says in numbers why the nodes have no room for some pods. No text names a node."""
+"""Says in numbers why the nodes have no room for some pods.
+
+Members read these texts, so none names a node or gives the value of a taint."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum, auto
 from typing import NamedTuple
 
+from msgspec import json
+
 from dashboard.domain.node_fit import NodeRoom, PodsToPlace, pods_that_fit
-from dashboard.domain.nodes import PODS, NodeInfo, NodeState
+from dashboard.domain.nodes import PODS, ClusterNodes, NodeInfo, NodeRecord, NodeState
 from dashboard.domain.quantity import (
     ZERO,
     add_up,
-    devices_first,
     format_amount,
     format_amounts,
     format_number,
@@ -19,6 +22,11 @@ from dashboard.domain.quantity import (
     join_all,
     pluralize,
 )
+
+_Amounts = Mapping[str, Decimal]
+_MAX_CACHED = 5000  # Each cache starts afresh at this size.
+_MAX_TAINTS = 2  # In one text.
+_CORDONED, _NOT_READY, _UNHEALTHY = "cordoned", "not ready", "short of healthy devices"
 
 
 class NodeFault(Enum):
@@ -42,16 +50,97 @@ class NodeShortage(NamedTuple):
     fitting: int = 0  # This many of the pods fit all the same.
 
 
+class _NodeShape(NamedTuple):
+    """Stands for a number of nodes that differ only in their names, labels and pods."""
+
+    record: NodeRecord
+    number: int
+
+
 def lasting_shortage(selected: Sequence[NodeInfo], pods: PodsToPlace) -> NodeShortage | None:
     """Return why the pods would not fit on the nodes that they select, even if all were empty.
 
     Broken nodes and devices count as repaired, and taints as removed."""
-    if not selected:
+    return _lasting_shortage([_NodeShape(node.record, 1) for node in selected], pods)
+
+
+def present_shortage(room: NodeRoom, pods: PodsToPlace) -> NodeShortage | None:
+    """Return why the pods do not all fit now, or None if they do.
+
+    While pods are unknown, this finds only what the nodes themselves tell."""
+    fitting = sum(room.find(pods).values())
+    if fitting >= pods.count:
+        return None
+    shapes = _shapes_of(room.nodes.selected_by(pods.placement))
+    if shortage := _shortage_if_idle(shapes, pods):
+        return shortage._replace(fitting=fitting)
+    usable = room.nodes.open_to(pods.placement)
+    fault, text = _lack_of_room([room.free(node.name) for node in usable], pods)
+    if closed := _closed_nodes(_large_enough(shapes, pods), pods):
+        text += f"; {_say_closed(closed, 'other ')}"
+    return NodeShortage(fault, _after_fitting(fitting, pods, text), fitting)
+
+
+class NodeShortages:
+    """Answers the same for many workloads, of which most have equal pods or equal nodes."""
+
+    def __init__(self, nodes: ClusterNodes) -> None:
+        self._nodes, self._room = nodes, NodeRoom(nodes)
+        self._shapes: dict[bytes, list[_NodeShape]] = {}
+        self._present: dict[bytes, NodeShortage | None] = {}
+
+    def lasting(self, pods: PodsToPlace) -> NodeShortage | None:
+        return _lasting_shortage(self._shapes_for(pods), pods)
+
+    def if_idle(self, pods: PodsToPlace) -> NodeShortage | None:
+        """Return why the pods would not fit if every other pod ended, and no node were repaired."""
+        return _shortage_if_idle(self._shapes_for(pods), pods)
+
+    def present(self, pods: PodsToPlace) -> NodeShortage | None:
+        if (key := json.encode(pods, order="sorted")) not in self._present:
+            if len(self._present) >= _MAX_CACHED:
+                self._present.clear()
+            self._present[key] = present_shortage(self._room, pods)
+        return self._present[key]
+
+    def _shapes_for(self, pods: PodsToPlace) -> list[_NodeShape]:
+        if (key := json.encode(pods.placement, order="sorted")) not in self._shapes:
+            if len(self._shapes) >= _MAX_CACHED:
+                self._shapes.clear()
+            self._shapes[key] = _shapes_of(self._nodes.selected_by(pods.placement))
+        return self._shapes[key]
+
+
+def scarcest_first(resource: str) -> tuple[bool, ...]:
+    """Return a sort key for the order in which a lack is told: GPUs, devices, cpu and memory."""
+    is_device = "/" in resource
+    return not is_gpu(resource), not is_device, resource != "cpu", resource != "memory"
+
+
+def _shapes_of(nodes: Iterable[NodeInfo]) -> list[_NodeShape]:
+    alike: dict[bytes, list[NodeRecord]] = {}
+    for node in nodes:
+        record = node.record
+        shape = record.allocatable, record.unhealthy, record.taints, record.state
+        alike.setdefault(json.encode(shape), []).append(record)
+    return [_NodeShape(records[0], len(records)) for records in alike.values()]
+
+
+def _lasting_shortage(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> NodeShortage | None:
+    if not pods.count:
+        return None
+    if not shapes:
         selector = ", ".join(map("=".join, pods.placement.node_selector.items()))
-        wanted = "matches its node affinity" if pods.placement.affinity else f"has {selector}"
+        wanted = f"has {selector}" if selector else "suits it"
+        if pods.placement.affinity:
+            wanted = f"{wanted} and matches" if selector else "matches"
+            wanted += " its node affinity"
         return NodeShortage(NodeFault.NONE_SELECTED, f"no node {wanted}")
-    sizes = [_repaired_size(node, pods) for node in selected]
-    fitting = sum(pods_that_fit(size, pods.requests, pods.count) for size in sizes)
+    sizes = _repaired_sizes(shapes, pods)
+    fitting = sum(
+        shape.number * pods_that_fit(size, pods.requests, pods.count)
+        for shape, size in zip(shapes, sizes, strict=True)
+    )
     if fitting >= pods.count:
         return None
     if fitting:
@@ -69,104 +158,130 @@ def lasting_shortage(selected: Sequence[NodeInfo], pods: PodsToPlace) -> NodeSho
     return NodeShortage(NodeFault.POD_TOO_LARGE, f"one of its pods needs {needed}, and {limit}")
 
 
-def _repaired_size(node: NodeInfo, pods: PodsToPlace) -> Mapping[str, Decimal]:
-    """Return what a node would offer if it were sound.
+def _repaired_sizes(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> list[_Amounts]:
+    """Return what each node would offer if it were sound.
 
-    A node whose device plugin is down lists the resource as 0, and may have any number of it."""
-    record = node.record
-    size = (
+    A node whose device plugin is down lists the device as 0. If it is not ready, it is taken to
+    have as many as the largest other node. If no node has any, they may have any number."""
+    records = [shape.record for shape in shapes]
+    sizes: list[_Amounts] = [
         add_up([record.allocatable, record.unhealthy]) if record.unhealthy else record.allocatable
+        for record in records
+    ]
+    for name in (name for name in pods.requests if "/" in name):
+        largest = max((size.get(name, ZERO) for size in sizes), default=ZERO)
+        for index, record in enumerate(records):
+            if sizes[index].get(name) == 0 and not (largest and record.is_ready):
+                sizes[index] = {**sizes[index], name: largest or pods.requests[name] * pods.count}
+    return sizes
+
+
+def _large_enough(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> list[_NodeShape]:
+    sizes = zip(shapes, _repaired_sizes(shapes, pods), strict=True)
+    return [shape for shape, size in sizes if pods_that_fit(size, pods.requests, 1)]
+
+
+def _shortage_if_idle(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> NodeShortage | None:
+    fitting = sum(
+        number * pods_that_fit(record.allocatable, pods.requests, pods.count)
+        for record, number in shapes
+        if not record.untolerated_taints(pods.placement)
     )
-    unknown = {name for name in pods.requests if "/" in name and size.get(name) == 0}
-    if record.is_ready or not unknown:
-        return size
-    return size | {name: pods.requests[name] for name in unknown}
-
-
-def present_shortage(room: NodeRoom, pods: PodsToPlace) -> NodeShortage | None:
-    """Return why the pods do not all fit now, or None if they do.
-
-    While pods are unknown, this finds only what the nodes themselves tell."""
-    selected = room.nodes.selected_by(pods.placement)
-    if (lasting := lasting_shortage(selected, pods)) and not lasting.fitting:
-        return lasting
-    fitting = sum(room.find(pods).values())
     if fitting >= pods.count:
         return None
-    large = [
-        node for node in selected if pods_that_fit(_repaired_size(node, pods), pods.requests, 1)
-    ]
-    closed = [node for node in large if _why_closed(node, pods)]
-    if len(closed) == len(large):
-        return NodeShortage(NodeFault.UNAVAILABLE, _say_closed(closed, pods, of_all=True))
-    if lasting:
+    lasting = _lasting_shortage(shapes, pods)
+    if lasting and (fitting or not lasting.fitting):
         return lasting._replace(fitting=fitting)
-    usable = room.nodes.open_to(pods.placement)
-    if_empty = (
-        pods_that_fit(node.record.allocatable, pods.requests, pods.count) for node in usable
-    )
-    if sum(if_empty) < pods.count:
-        fault, text = NodeFault.UNAVAILABLE, _say_closed(closed, pods, of_all=False)
-    else:
-        fault, text = _lack_of_room([room.free(node.name) for node in usable], pods)
-        if closed:
-            text += f"; {_say_closed(closed, pods, of_all=False)}"
+    large = _large_enough(shapes, pods)
+    closed = _closed_nodes(large, pods)
     if fitting:
-        text = f"the nodes have room for only {fitting:,} of {pluralize(pods.count, 'pod')}: {text}"
-    return NodeShortage(fault, text, fitting)
+        text = _say_closed(closed) if closed else "some of their devices are unhealthy"
+        return NodeShortage(NodeFault.UNAVAILABLE, _after_fitting(fitting, pods, text), fitting)
+    text = f"all {_say_closed(closed)}"
+    if closed.total() == 1:
+        text = f"its only node is {next(iter(closed))}"
+    if len(large) < len(shapes):
+        text += ", and no other node is large enough"
+    return NodeShortage(NodeFault.UNAVAILABLE, text)
 
 
-def _why_closed(node: NodeInfo, pods: PodsToPlace) -> str:
-    """Say what keeps the pods off a node that is large enough, or return an empty string."""
-    record = node.record
-    if taints := record.untolerated_taints(pods.placement):
-        words = {NodeState.NOT_READY: "not ready", NodeState.CORDONED: "cordoned"}
-        return words.get(record.state) or f"tainted with {taints[0]}"
-    return "" if pods_that_fit(record.allocatable, pods.requests, 1) else "short of healthy devices"
+def _after_fitting(fitting: int, pods: PodsToPlace, text: str) -> str:
+    if not fitting:
+        return text
+    return f"the nodes have room for only {fitting:,} of {pods.count:,} pods, as {text}"
 
 
-def _say_closed(closed: Sequence[NodeInfo], pods: PodsToPlace, *, of_all: bool) -> str:
-    reasons = Counter(_why_closed(node, pods) for node in closed)
-    why = join_all(sorted(reason for reason, _ in reasons.most_common(3)), "or")
-    if not closed:
-        return "some of their devices are unhealthy"
-    if len(closed) == 1:
-        return f"its only node is {why}" if of_all else f"1 node is {why}"
-    return f"{'all ' if of_all else ''}{len(closed):,} nodes are {why}"
+def _closed_nodes(large: Sequence[_NodeShape], pods: PodsToPlace) -> Counter[str]:
+    """Count the nodes that are large enough but take none of the pods, by what is wrong."""
+    closed: Counter[str] = Counter()
+    for record, number in large:
+        if taints := record.untolerated_taints(pods.placement):
+            states = {NodeState.NOT_READY: _NOT_READY, NodeState.CORDONED: _CORDONED}
+            closed[states.get(record.state) or f"tainted with {taints[0].key}"] += number
+        elif not pods_that_fit(record.allocatable, pods.requests, 1):
+            closed[_UNHEALTHY] += number
+    return closed
 
 
-def _lack_of_room(
-    free: Sequence[Mapping[str, Decimal]], pods: PodsToPlace
-) -> tuple[NodeFault, str]:
-    """Find the first resource, devices before the others, that the pods lack on these nodes."""
-    requests = {name: amount for name, amount in pods.requests.items() if amount > 0} | {PODS: 1}
-    names = sorted(requests, key=lambda name: (name == PODS, devices_first(name)))
+def _say_closed(closed: Counter[str], adjective: str = "") -> str:
+    if closed.total() == 1:
+        return f"1 {adjective}node is {next(iter(closed))}"
+    nodes = f"{closed.total():,} {adjective}nodes are"
+    states = [state for state in (_CORDONED, _NOT_READY) if state in closed]
+    if len(states) == len(closed):
+        sizes = ", ".join(f"{closed[state]:,} {state}" for state in states)
+        return f"{nodes} {_CORDONED} or {_NOT_READY} ({sizes})"
+    taints = sorted(closed.keys() - {*states, _UNHEALTHY})
+    reasons = [*states, *(taints if len(taints) <= _MAX_TAINTS else ["tainted"])]
+    if _UNHEALTHY in closed:
+        reasons.append(_UNHEALTHY)
+    return f"{nodes} {join_all(reasons, 'or')}"
+
+
+def _lack_of_room(free: Sequence[_Amounts], pods: PodsToPlace) -> tuple[NodeFault, str]:
+    """Say which resource the pods lack, given what is free on each node that takes them."""
+    requests = {name: amount for name, amount in pods.requests.items() if amount > 0}
+    first, *others = *sorted(requests, key=scarcest_first), PODS
+    requests[PODS] = Decimal(1)
     free = [{PODS: Decimal(pods.count), **room} for room in free]
-    first = names[0]
-    amounts = [max(ZERO, room.get(first, ZERO)) for room in free]
-    if sum(int(amount / requests[first]) for amount in amounts) < pods.count:
-        total, largest = sum(amounts, ZERO), max(amounts)
-        are_free = f"{format_amount(first, total)} {'is' if total == 1 else 'are'} free"
-        if not total:
-            return NodeFault.FULL, f"its nodes have no {_noun(first)} free"
-        if largest == total or total < requests[first]:
-            return NodeFault.FULL, f"only {are_free}"
-        if largest < requests[first]:
-            most = format_number(first, largest) if "/" in first else format_amount(first, largest)
-            return NodeFault.FRAGMENTED, f"{are_free}, but at most {most} on one node"
-        if total < requests[first] * pods.count:
-            return NodeFault.FULL, f"only {are_free}"
-        each_pod = format_amount(first, Decimal(requests[first]))
-        return NodeFault.FRAGMENTED, f"{are_free}, but too few nodes have {each_pod} together"
-    # The first resource would do, so the nodes that have it lack another.
+    # Free devices that cannot be used are worth telling, even where all nodes lack cpu.
+    for name in [first] if "/" in first else [first, *others]:
+        amounts = [max(ZERO, room.get(name, ZERO)) for room in free]
+        if sum(int(amount / requests[name]) for amount in amounts) < pods.count:
+            return _lack_of_one_resource(name, amounts, requests[name], pods.count)
     lacking: Counter[str] = Counter()
-    for room, amount in zip(free, amounts, strict=True):
-        by_first = min(pods.count, int(amount / requests[first]))
-        lacking.update(name for name in names if room.get(name, ZERO) < requests[name] * by_first)
-    ((other, _),) = lacking.most_common(1)
-    left = "no room for more pods" if other == PODS else f"no {_noun(other)} left for it"
+    for room in free:
+        by_first = min(pods.count, int(room.get(first, ZERO) / requests[first]))
+        if by_first > 0:
+            lacking.update(name for name in others if room.get(name, 0) < requests[name] * by_first)
+    other = max(others, key=lacking.__getitem__)
+    left = f"no {_noun(other)} left for a pod of {format_amount(other, requests[other])}"
+    if other == PODS:
+        left = "no room for another pod"
     verb = "are" if is_gpu(first) else "is"
     return NodeFault.STRANDED, f"the free {_noun(first)} {verb} on nodes with {left}"
+
+
+def _lack_of_one_resource(
+    name: str, amounts: Sequence[Decimal], request: Decimal, count: int
+) -> tuple[NodeFault, str]:
+    total, largest = sum(amounts, ZERO), max(amounts)
+    if name == PODS:
+        more = f"only {pluralize(int(total), 'more pod')}" if total else "no more pods"
+        return NodeFault.FULL, f"its nodes may run {more}"
+    if not total:
+        return NodeFault.FULL, f"its nodes have no {_noun(name)} free"
+    amount = format_amount(name, total)
+    are_free = f"{amount} {'is' if total == 1 else 'are'} free"
+    if name == "memory":
+        are_free = f"{amount} of memory is free"
+    if largest < request <= total:
+        most = format_amount(name, largest) if name == "cpu" else format_number(name, largest)
+        return NodeFault.FRAGMENTED, f"{are_free}, but at most {most} on one node"
+    if total < request * count:
+        return NodeFault.FULL, f"only {are_free}"
+    each_pod = format_amount(name, request)
+    return NodeFault.FRAGMENTED, f"{are_free}, but too few nodes have {each_pod} together"
 
 
 def _noun(resource: str) -> str:
