@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dashboard.schedulers.kueue.admission import Attempts, try_admit
+from dashboard.schedulers.kueue.admission import Assignment, Attempts, try_admit
 from dashboard.schedulers.kueue.flavors import Amounts
 from dashboard.schedulers.kueue.snapshot import AdmittedWorkload, IncomingWorkload
 
@@ -13,12 +13,14 @@ class AdmittedReplicas(NamedTuple):
     number: int
     flavors: list[str]
     victims: list[str]  # The uids of the running workloads that they preempt.
+    batches: list[tuple[Assignment, int]]  # Each has the number of copies that are admitted so.
 
 
 def admit_replicas(workload: IncomingWorkload, wanted: int, attempts: Attempts) -> AdmittedReplicas:
     """Tell how many of the wanted copies get quota. The snapshot is left as it was."""
     queue, number = workload.queue, 0
     charges: list[Amounts] = []
+    batches = []
     targets: list[AdmittedWorkload] = []
     while number < wanted and len(charges) < _MAX_ROUNDS:
         assignment = try_admit(workload, attempts)
@@ -35,6 +37,7 @@ def admit_replicas(workload: IncomingWorkload, wanted: int, attempts: Attempts) 
         queue.add_usage(charges[-1])
         queue.snapshot.next_generation()
         number += batch
+        batches.append((assignment, batch))
     for charge in charges:
         queue.remove_usage(charge)
     for target in targets:
@@ -42,4 +45,4 @@ def admit_replicas(workload: IncomingWorkload, wanted: int, attempts: Attempts) 
     queue.snapshot.next_generation()
     flavors = dict.fromkeys(flavor or "" for charge in charges for flavor, _ in charge)
     victims = [target.uid for target in targets if not target.is_evicted]
-    return AdmittedReplicas(number, list(flavors), victims)
+    return AdmittedReplicas(number, list(flavors), victims, batches)

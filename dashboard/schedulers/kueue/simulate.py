@@ -58,6 +58,7 @@ class SimulatedWorkload:
         self.group, self.state, self.priority = info.group, info.group.state, info.priority
         held = self.group.resources.held if self.state in HOLDING_STATES else ()
         self.usage = held_by_flavor_resource(held)
+        self.assignment: Assignment | None = None  # How the simulation has last admitted it.
         self.reserved_at = _seconds(info.reserved_at)
         self.is_active, self.is_partial = self.state != INACTIVE, False
         # Nothing in its own status, such as a backoff, keeps it out of its queue.
@@ -432,7 +433,7 @@ class SimulatedTree:
         workload = self.kueue.workloads[uid]
         self._dequeue(uid)
         workload.usage, workload.is_partial = assignment.usage, assignment.is_partial
-        workload.reserved_at = self.kueue.clock
+        workload.assignment, workload.reserved_at = assignment, self.kueue.clock
         self._hold_quota(workload, queue)
         checks = queue.admission.checks_on(flavor for flavor, _ in assignment.usage)
         self.kueue.set_state(workload, RESERVED if checks else ADMITTED)
