@@ -7,7 +7,7 @@ from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from api import lists
+from api import capacity, lists
 from api.actions import (
     AccessChangesViewSet,
     AuditActionsViewSet,
@@ -33,6 +33,8 @@ _VIEWSETS: dict[str, type[VisibleRowsViewSet]] = {
     Level.LOCAL_QUEUE.value: lists.LocalQueuesViewSet,
     "workload": WorkloadsViewSet,
     "flavor": lists.FlavorsViewSet,
+    "capacity-row": capacity.CapacityViewSet,
+    "node": capacity.NodesViewSet,
     "finding": FindingsViewSet,
     "audit-entry": AuditViewSet,
     "change": ChangesViewSet,

@@ -129,6 +129,7 @@ def _dated_rows(cluster: Cluster) -> Iterator[_DatedRows]:
     yield _DatedRows(rows(models.WorkloadRevision), _WORKLOAD_TIMES, _SPAN)
     for model in models.QueueRevision, models.PendingQueueRevision, models.ObjectRevision:
         yield _DatedRows(rows(model), microseconds=_SPAN)
+    yield _DatedRows(rows(models.CapacityRevision), microseconds=_SPAN)
     yield _DatedRows(rows(models.Wait, "dimension__cluster"), microseconds=_SPAN)
     yield _DatedRows(rows(models.Ending, "dimension__cluster"), microseconds=("at",))
 

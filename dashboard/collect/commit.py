@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from dashboard.collect.assessing import findings, queues, stalls
 from dashboard.collect.assessing.action_outcomes import observe_poll
+from dashboard.collect.assessing.capacity import store_capacity
 from dashboard.collect.assessing.due_changes import store_due_changes
 from dashboard.collect.history import revisions
 from dashboard.collect.readings import PARSER_VERSION, ChangeSet, PollScope, Reading
@@ -66,12 +67,13 @@ def store(
     if (pods := shared.get(POD)) and (pods.changes or has_new_workloads) and not pods.refusal:
         pod_changes = store_pods(cluster, pods.changes, has_new_workloads)
     for (scope, own_readings), own_changes in zip(scopes, stored, strict=True):
-        changes |= _assess_scheduler(scope, own_changes | pod_changes)
+        assessed = _assess_scheduler(scope, own_changes | pod_changes)
         required = [reading for reading in own_readings if reading.source.required]
         if required and not any(reading.is_served for reading in required):
             installed.discard(scope.adapter.name)
         elif scope.was_read or not required:
             installed.add(scope.adapter.name)
+        changes |= assessed | store_capacity(scope, assessed, scope.adapter.name in installed)
     cluster.schedulers = sorted(installed)
     cluster.has_unconfirmed = bool(changes.unconfirmed_queues)
     if (facts := ClusterFacts.of(cluster)) != earlier_facts:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from django.db.models import Model, QuerySet
 
+from dashboard.domain.nodes import NodeUsage
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import Record, UnparsedObject
 from dashboard.kube.sync import Cursor, KindChanges
@@ -73,6 +74,7 @@ class ChangeSet:
     shared_objects: set[str] = field(default_factory=set)
     nodes: set[str] = field(default_factory=set)  # These came, went, or changed in themselves.
     nodes_with_new_usage: set[str] = field(default_factory=set)
+    earlier_node_usage: dict[str, NodeUsage] = field(default_factory=dict)  # Of the same nodes.
     # A pod of the workloads with these uids, or in these namespaces, came, changed or went.
     workloads_with_new_pods: set[str] = field(default_factory=set)
     namespaces_with_new_pods: set[str] = field(default_factory=set)
@@ -83,6 +85,7 @@ class ChangeSet:
 
     # The stats or pending causes of these queues were written.
     reassessed_queues: set[QueueKey] = field(default_factory=set)
+    capacity_rows: set[str] = field(default_factory=set)  # By name.
     findings: set[str] = field(default_factory=set)  # By digest.
     stalls: set[str] = field(default_factory=set)  # Lasting ones that came, changed or went.
     observed_steps: set[int] = field(default_factory=set)  # Their outcomes or intents changed.

@@ -5,6 +5,7 @@
 # mypy: implicit-reexport
 from dashboard.models.accounts import AccessChange, ApiToken, Grant, Identity, Role, SignInLinkSalt
 from dashboard.models.audit import ActionLease, ActionOutcome, ActionStep, AuditEntry
+from dashboard.models.capacity import Capacity, CapacityRevision
 from dashboard.models.clusters import Cluster, Gap, Installation, KindState
 from dashboard.models.data_versions import DataVersion
 from dashboard.models.findings import Finding

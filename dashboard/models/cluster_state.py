@@ -1,16 +1,17 @@
 """Reads rows into the plain records that a scheduler's functions take."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
-from operator import attrgetter
+from functools import cache, reduce
+from operator import attrgetter, or_
 
 from django.db.models import Count, Min, Q, QuerySet
 from msgspec import json
 
 from dashboard.domain import workloads as workload_records
 from dashboard.domain.forecasts import WorkloadInfo
+from dashboard.domain.nodes import NodeInfo, NodeUsage
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import HOLDING_STATES, UNFINISHED_STATES, GroupMember, WorkloadGroup
@@ -61,6 +62,24 @@ def read_shared_objects(installation: Installation) -> ClusterState:
         unreadable=frozenset(unreadable),
         nodes=cluster_nodes(installation),
     )
+
+
+def read_nodes_with_assignments(
+    installation: Installation, shared: ClusterState
+) -> Mapping[str, NodeInfo] | None:
+    """Return each node by name, with what topology assignments put on it as its usage.
+
+    Return None where pods are known, since they tell more, or where nothing tells."""
+    assigned_usage = installation.adapter.assigned_usage
+    if not assigned_usage or shared.nodes.knows_pods or not installation.knows_workloads:
+        return None
+    on_topology = [name for name, flavor in shared.flavors.items() if flavor.topology]
+    holders = reduce(or_, map(Workload.holds_quota_on, on_topology), Q(pk__in=[]))
+    usage = assigned_usage(with_queues(shared, installation, (), holders))
+    return {
+        node.name: NodeInfo(node.record, NodeUsage(usage.get(node.name, {})))
+        for node in shared.nodes.all
+    }
 
 
 def with_queues(

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from decimal import Decimal
 from functools import cache, partial
+from typing import NamedTuple
 
 from django.db import models
 from msgspec import json
@@ -13,6 +14,7 @@ from dashboard.models import past
 from dashboard.models.clusters import Cluster, Installation
 from dashboard.models.fields import as_text, record_field
 from dashboard.models.past import TimeAwareModel
+from dashboard.models.workloads import Workload
 
 POD_COLUMNS = PodRecord.__struct_fields__
 _MAX_UIDS = 500  # In one query.
@@ -24,6 +26,11 @@ class Node(TimeAwareModel):
     record = record_field(NodeRecord)
     usage = record_field(NodeUsage, default=NodeUsage)
 
+    # These are not stored. `queries.capacity` sets them.
+    flavors: list[str]
+    info: NodeInfo | None  # It is None while pods are unknown.
+    pods: "list[PodOnNode] | None"
+
     class Meta:
         constraints = (
             models.UniqueConstraint(fields=("cluster", "name"), name="one_node_per_name"),
@@ -31,6 +38,22 @@ class Node(TimeAwareModel):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def requested(self) -> dict[str, Decimal] | None:
+        return self._of_every_resource(self.usage.requested)
+
+    @property
+    def outside_queues(self) -> dict[str, Decimal] | None:
+        return self._of_every_resource(self.usage.outside_queues)
+
+    def _of_every_resource(self, amounts: dict[str, Decimal]) -> dict[str, Decimal] | None:
+        return dict.fromkeys(self.record.allocatable, Decimal(0)) | amounts if self.info else None
+
+
+class PodOnNode(NamedTuple):
+    pod: PodRecord
+    workload: Workload | None
 
 
 class Pod(TimeAwareModel):

@@ -24,7 +24,7 @@ _READ_AS_THEY_ARE: tuple[type[Model], ...] = (
     # These are history, in which each row has its own time.
     *(models.WorkloadRevision, models.QueueRevision, models.PendingQueueRevision),
     *(models.ObjectRevision, models.Gap, models.Wait, models.Ending),
-    *(models.UsageDimension, models.UsageDay, models.ChartDay),
+    *(models.UsageDimension, models.UsageDay, models.ChartDay, models.CapacityRevision),
 )
 # The columns of a cluster whose values differ in the past, with those of one that is not known.
 _UNKNOWN_CLUSTER: dict[str, Any] = {
@@ -87,6 +87,11 @@ def past_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> Past:
             "SELECT id, cluster_id, name, record, '{}' AS usage "
             f"FROM {in_force(models.ObjectRevision)} AND kind = %s",
             [NODE.name],
+        ),
+        models.Capacity: (
+            f"SELECT id, {_NAMES}, flavor, resource, record "
+            f"FROM {in_force(models.CapacityRevision)}",
+            [],
         ),
         models.QueueSnapshot: rows(models.QueueSnapshot, "at <= %s", time),
         models.QueueChange: rows(models.QueueChange, "at <= %s", time),

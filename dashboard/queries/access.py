@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property, reduce
 from operator import or_
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from django.conf import settings
 from django.contrib.auth.models import User
@@ -20,12 +20,14 @@ from dashboard.kube.discovery import UserInfo
 from dashboard.models import (
     AccessChange,
     AuditEntry,
+    Capacity,
     Cluster,
     DeletedNamespace,
     Finding,
     Flavor,
     Grant,
     Installation,
+    Node,
     Queue,
     QueueChange,
     Role,
@@ -33,6 +35,7 @@ from dashboard.models import (
     Workload,
 )
 from dashboard.models.clusters import ClusterObject
+from dashboard.models.nodes import knows_nodes
 from dashboard.queries import rbac
 from dashboard.queries.namespaces import granted_namespaces
 from dashboard.queries.queue_index import QueueIndex, hierarchy_above, queue_index
@@ -246,7 +249,21 @@ class Access:
         return self._visible_rows(UnreadableObject)
 
     def flavors(self) -> QuerySet[Flavor]:
-        return self._visible_rows(Flavor, self._member_flavors)
+        return self._visible_rows(Flavor, self._of_member_flavors("name"))
+
+    def capacity(self) -> QuerySet[Capacity]:
+        return self._visible_rows(Capacity, self._of_member_flavors("flavor"))
+
+    def nodes(self) -> QuerySet[Node]:
+        """Return the nodes that are known. A member sees none, since all teams share them."""
+        clusters = {
+            cluster.pk: cluster
+            for cluster in self.visible_clusters
+            if self.sees_all(cluster) and any(map(knows_nodes, cluster.installations))
+        }
+        rows: Any = Node.objects.filter(cluster__in=clusters)
+        rows._known_related_objects = {Node._meta.get_field("cluster"): clusters}
+        return cast(QuerySet[Node], rows)
 
     def findings(self) -> QuerySet[Finding]:
         return self._findings.all()
@@ -352,17 +369,20 @@ class Access:
         memberships = self._memberships.items()
         return any_of(Q(cluster=cluster, namespace__in=names) for cluster, names in memberships)
 
+    def _of_member_flavors(self, column: str) -> Q:
+        return any_of(
+            Q(cluster=cluster, scheduler=scheduler, **{f"{column}__in": flavors})
+            for (cluster, scheduler), flavors in self._member_flavors.items()
+        )
+
     @cached_property
-    def _member_flavors(self) -> Q:
-        """Select the flavors of the cluster queues above a member's workloads."""
-        flavor_names: defaultdict[tuple[int, str], set[str | None]] = defaultdict(set)
+    def _member_flavors(self) -> Mapping[tuple[int, str], set[str]]:
+        """Name the flavors of the cluster queues above a member's workloads."""
+        flavor_names: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
         queues = Queue.objects.filter(pk__in=self._ancestor_ids, level=Level.CLUSTER_QUEUE)
         for cluster, scheduler, stats in queues.values_list("cluster", "scheduler", "stats"):
-            flavor_names[cluster, scheduler] |= {usage.flavor for usage in stats.usage}
-        return any_of(
-            Q(cluster=cluster, scheduler=scheduler, name__in=flavors)
-            for (cluster, scheduler), flavors in flavor_names.items()
-        )
+            flavor_names[cluster, scheduler] |= {usage.flavor or "" for usage in stats.usage}
+        return flavor_names
 
     @cached_property
     def _ancestor_ids(self) -> set[int]:

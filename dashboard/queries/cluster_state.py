@@ -49,14 +49,14 @@ def competing_queue_keys(
     return in_trees | {key for key in children if key.level == Level.CLUSTER_QUEUE}
 
 
-_cached_shared_state = per_data_version(read_shared_objects)
+cached_shared_state = per_data_version(read_shared_objects)
 
 
 def cached_cluster_state(
     installation: Installation, queues: Iterable[Queue], workloads: Q
 ) -> ClusterState:
     """Build the cluster state of these queues, with flavors and the like taken from a cache."""
-    return with_queues(_cached_shared_state(installation), installation, queues, workloads)
+    return with_queues(cached_shared_state(installation), installation, queues, workloads)
 
 
 class QueueContext:

@@ -6,17 +6,20 @@ from typing import Any
 
 import django_filters as filters
 from django import forms
+from django.core.validators import RegexValidator
 from django.db.models import F, OrderBy, Q, QuerySet, Value
 from django.db.models.lookups import IContains
 
 from dashboard.domain.findings import Severity
 from dashboard.domain.history.queue_settings import SettingTopic
+from dashboard.domain.nodes import NodeState
 from dashboard.domain.pending_queues import NO_CAUSES, PendingCause
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import ActionOutcome, Cluster, Finding, Installation, PendingQueue, Workload
 from dashboard.models.fields import Bytewise
 from dashboard.models.findings import FindingStatus
+from dashboard.queries import capacity
 from dashboard.queries.access import Access, any_of
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
@@ -114,6 +117,45 @@ _QUEUE_ORDER = ("name", "scheduler", "state", "pending", "reserved", "admitted")
 class FlavorFilters(_ObjectFilters):
     search = Search("name")
     ordering = Ordering("name", "scheduler", **_CLUSTER)
+
+
+class CapacityFilters(filters.FilterSet):
+    cluster = filters.CharFilter("cluster__name")
+    scheduler = filters.CharFilter()
+    flavor = filters.CharFilter()
+    resource = filters.CharFilter()
+    search = Search("flavor", "resource")
+    ordering = Ordering("scheduler", "flavor", "resource", **_CLUSTER)
+
+
+class NodeFilters(filters.FilterSet):
+    cluster = filters.CharFilter("cluster__name")
+    name = filters.CharFilter()
+    state = _any_of_choices(NodeState, method="is_in_state")
+    flavor = filters.CharFilter(method="is_of_flavor", help_text="That flavor selects it.")
+    labels = filters.CharFilter(
+        method="has_labels",
+        help_text="It has all these: KEY=VALUE, separated by commas.",
+        validators=[RegexValidator(r"\A[^=,]+=[^=,]*(,[^=,]+=[^=,]*)*\Z", "Write KEY=VALUE.")],
+    )
+    search = Search("name")
+    ordering = Ordering("name", **_CLUSTER)
+
+    def is_in_state(self, nodes: Rows, _: str, states: list[str]) -> Rows:
+        return nodes.filter(capacity.in_states(self._clusters(nodes), states))
+
+    def is_of_flavor(self, nodes: Rows, _: str, flavor: str) -> Rows:
+        return nodes.filter(capacity.of_flavor(self._clusters(nodes), flavor))
+
+    def has_labels(self, nodes: Rows, _: str, text: str) -> Rows:
+        parts = (pair.partition("=") for pair in text.split(","))
+        pairs = {(key.strip(), value.strip()) for key, _, value in parts}
+        if len(labels := dict(pairs)) < len(pairs):
+            return nodes.none()  # No node has two values of one label.
+        return nodes.filter(capacity.with_labels(self._clusters(nodes), labels))
+
+    def _clusters(self, nodes: Rows) -> list[Cluster]:
+        return list(Cluster.objects.filter(pk__in=nodes.order_by().values("cluster")))
 
 
 class QueueFilters(_ObjectFilters):

@@ -9,7 +9,8 @@ from dashboard import models
 from dashboard.domain.queues import Level
 
 _Numbered = models.AuditEntry | models.Finding | models.QueueChange | models.AccessChange
-Addressable = models.Cluster | models.Queue | models.Workload | models.Flavor | _Numbered
+_Named = models.Queue | models.Flavor | models.Capacity | models.Node
+Addressable = models.Cluster | models.Workload | _Named | _Numbered
 
 _SHARED = "<name:cluster>/<name:scheduler>"
 ROUTES = {
@@ -18,6 +19,8 @@ ROUTES = {
     Level.LOCAL_QUEUE.value: f"local-queues/{_SHARED}/<name:namespace>/<name:name>/",
     "workload": "workloads/<name:cluster>/<name:uid>/",
     "flavor": f"flavors/{_SHARED}/<name:name>/",
+    "capacity-row": f"capacity/{_SHARED}/<name:name>/",
+    "node": "nodes/<name:cluster>/<name:name>/",
     "audit-entry": "audit/<int:id>/",
     "finding": "findings/<int:id>/",
     "change": "changes/<int:id>/",
@@ -56,6 +59,10 @@ def object_url(target: Addressable, prefix: str = "", suffix: str = "") -> str:
         route, segments = _NUMBERED_ROUTES[type(target)], [str(target.pk)]
     elif isinstance(target, models.Workload):
         route, segments = "workload", [target.cluster.name, target.uid]
+    elif isinstance(target, models.Node):
+        route, segments = "node", [target.cluster.name, target.name]
+    elif isinstance(target, models.Capacity):
+        route, segments = "capacity-row", [target.cluster.name, target.scheduler, target.name]
     else:
         route = target.level if isinstance(target, models.Queue) else "flavor"
         names = target.cluster.name, target.scheduler, target.namespace, target.name

@@ -322,6 +322,14 @@ class Scheduler(Reader, Model, Protocol):
     observed_setup: Callable[[ClusterState], Setup] | None = None
     # Says what deleting a flavor would do, given the queues that list or hold it.
     flavor_deletion: Callable[[FlavorRecord, Mapping[QueueKey, QueueStats]], str] | None = None
+    # Gives all quota of each resource, where that is not the nominal quota of the trees' roots.
+    total_quota: Callable[[Mapping[QueueKey, QueueStats], Setup], dict[str, Decimal]] | None = None
+    # Tells whether a cluster queue's jobs may run on the nodes of other clusters.
+    runs_elsewhere: Callable[[QueueRecord, ClusterState], bool] | None = None
+    # Gives the node labels of a flavor's topology, from the widest level to the narrowest.
+    topology_levels: Callable[[FlavorRecord, ClusterState], Sequence[str]] | None = None
+    # Sums, by node, what the workloads that hold quota have been assigned there.
+    assigned_usage: Callable[[ClusterState], Mapping[str, dict[str, Decimal]]] | None = None
     # Says why numbers in a queue's quota table are unknown, or are not what they seem.
     quota_notes: Callable[[QueueKey, Sequence[QuotaRow], Setup], list[str]] | None = None
 

@@ -1,27 +1,29 @@
 """Joins each flavor to its nodes, and adds up what they have. Flavors can share nodes, so the
 amounts of different flavors must never be added."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import NamedTuple
 
-from dashboard.domain.nodes import ClusterNodes, NodeInfo, NodeRecord
+from msgspec.structs import replace
+
+from dashboard.domain.capacity import NodeAmounts
+from dashboard.domain.nodes import PODS, ClusterNodes, NodeInfo, NodeRecord, NodeState
 from dashboard.domain.placement import Placement
-from dashboard.domain.quantity import ZERO
+from dashboard.domain.quantity import ZERO, is_gpu
 from dashboard.domain.records import FlavorRecord
+from dashboard.schedulers.base import Reader, Table
+from dashboard.schedulers.pool_taints import blocking_taints
 
 NO_FLAVOR = FlavorRecord("")  # It stands for all nodes, under a scheduler that has no flavors.
+# A free GPU counts as stranded if its node has less than this left to go with it.
+LEAST_FOR_A_GPU = {"cpu": Decimal(1), "memory": Decimal(2**30)}
+
+_SUMS = ("requested", "outside_queues", "free", "stranded")
+_POD_SIZE = ("cpu", "memory")
 
 
-class NodeAmounts(NamedTuple):
-    """Says how much of one resource a flavor's nodes have. None is unknown."""
-
-    installed: Decimal
-    usable: Decimal  # This is on the nodes that take the flavor's new pods, as are the free ones.
-    requested: Decimal | None
-    outside_queues: Decimal | None
-    free: Decimal | None
-    largest_free: Decimal | None
+def has_flavors(scheduler: Reader) -> bool:
+    return any(source.table == Table.FLAVORS for source in scheduler.sources)
 
 
 def nodes_of(flavor: FlavorRecord, nodes: ClusterNodes) -> Sequence[NodeInfo]:
@@ -30,31 +32,117 @@ def nodes_of(flavor: FlavorRecord, nodes: ClusterNodes) -> Sequence[NodeInfo]:
 
 
 def takes_new_pods(node: NodeRecord, flavor: FlavorRecord) -> bool:
-    """Tell whether the flavor's pods can be expected to tolerate all of a node's taints.
+    """Tell whether the flavor's pods can be expected to start on the node.
 
-    They tolerate what the flavor adds a toleration for, and what it lists as its own taints. A
-    taint that is named after a device of the node only keeps away the pods that need none."""
-    added = Placement(tolerations=flavor.tolerations)
-    return all(
-        added.tolerates(taint) or taint in flavor.taints or taint.key in node.allocatable
-        for taint in node.repelling_taints
-    )
+    `pool_taints.with_pool_taints` gives a flavor the taints that its users tolerate themselves."""
+    return node.state == NodeState.READY and not (node.taints and blocking_taints(node, flavor))
 
 
-def amounts_on_nodes(flavor: FlavorRecord, resource: str, nodes: ClusterNodes) -> NodeAmounts:
+def devices_on(nodes: Iterable[NodeRecord]) -> set[str]:
+    """Return the extended resources that these nodes have some of, healthy or not."""
+    sizes = (size for node in nodes for size in (node.allocatable, node.unhealthy))
+    return {name for size in sizes for name, amount in size.items() if "/" in name and amount}
+
+
+def free_on(node: NodeInfo, resource: str) -> Decimal:
+    free = node.record.allocatable.get(resource, ZERO) - node.usage.requested.get(resource, ZERO)
+    return free if free > 0 else ZERO
+
+
+def stranded_on(node: NodeInfo, resource: str) -> Decimal:
+    """Return how many of a node's free GPUs lack the cpu, the memory or the room for a pod."""
+    if not is_gpu(resource) or not (free := free_on(node, resource)):
+        return ZERO
+    offered, fed = node.record.allocatable, free
+    if PODS in offered and not free_on(node, PODS):
+        return free
+    for name, least in LEAST_FOR_A_GPU.items():
+        # A node that offers many slices of a GPU may have less than that for each when it is empty.
+        if offered.get(name, ZERO) >= least * offered[resource]:
+            fed = min(fed, free_on(node, name) // least)
+    return free - fed
+
+
+def amounts_on_nodes(
+    flavor: FlavorRecord,
+    resource: str,
+    nodes: ClusterNodes,
+    assigned: Mapping[str, NodeInfo] | None = None,
+) -> NodeAmounts:
+    """Add up what the flavor's nodes have of one resource.
+
+    While pods are unknown, `assigned` may give each node with its topology assignments as usage."""
+    if not _is_on_nodes(resource, nodes):
+        return NodeAmounts()
     its_nodes = nodes_of(flavor, nodes)
-    usable = [node for node in its_nodes if takes_new_pods(node.record, flavor)]
-    installed = sum((node.record.allocatable.get(resource, ZERO) for node in its_nodes), ZERO)
-    on_usable = sum((node.record.allocatable.get(resource, ZERO) for node in usable), ZERO)
-    if not nodes.knows_pods:
-        nothing = None if on_usable else ZERO
-        return NodeAmounts(installed, on_usable, None, None, nothing, nothing)
-    free = [node.free.get(resource, ZERO) for node in usable]
+    if nodes.knows_pods:
+        return _add_up(flavor, resource, its_nodes)
+    if assigned is not None:
+        amounts = _add_up(flavor, resource, [assigned[node.name] for node in its_nodes])
+        return replace(
+            amounts, requested=None, outside_queues=None, stranded=None, is_upper_bound=True
+        )
+    amounts = _add_up(flavor, resource, its_nodes)
+    nothing = None if amounts.usable else ZERO
+    return NodeAmounts(amounts.installed, amounts.usable, free=nothing, largest_free=nothing)
+
+
+def _is_on_nodes(resource: str, nodes: ClusterNodes) -> bool:
+    """Tell whether nodes are what offers a resource. Kueue's configuration can make one up."""
+    is_hardware = is_gpu(resource) or "/" not in resource or resource.startswith("nvidia.com/")
+    return is_hardware or any(resource in node.record.allocatable for node in nodes.all)
+
+
+def _add_up(flavor: FlavorRecord, resource: str, nodes: Sequence[NodeInfo]) -> NodeAmounts:
+    installed = usable = requested = outside = free = stranded = ZERO
+    most_free, largest_pod = (ZERO, ""), (ZERO, ZERO, ZERO, "")
+    for node in nodes:
+        record, usage = node.record, node.usage
+        offered = record.allocatable.get(resource, ZERO)
+        installed += offered
+        requested += usage.requested.get(resource, ZERO)
+        outside += usage.outside_queues.get(resource, ZERO)
+        if offered and takes_new_pods(record, flavor):
+            its_free, its_stranded = free_on(node, resource), stranded_on(node, resource)
+            usable, free, stranded = usable + offered, free + its_free, stranded + its_stranded
+            most_free = max(most_free, (its_free, record.name))
+            has_slot = PODS not in record.allocatable or free_on(node, PODS)
+            if has_slot and (fitting := its_free - its_stranded) and fitting >= largest_pod[0]:
+                room = fitting, free_on(node, "cpu"), free_on(node, "memory"), record.name
+                largest_pod = max(largest_pod, room)
+    fitting, cpu, memory, best_node = largest_pod
     return NodeAmounts(
-        installed,
-        on_usable,
-        sum((node.usage.requested.get(resource, ZERO) for node in its_nodes), ZERO),
-        sum((node.usage.outside_queues.get(resource, ZERO) for node in its_nodes), ZERO),
-        sum(free, ZERO),
-        max(free, default=ZERO),
+        *(installed, usable, requested, outside, free, most_free[0], stranded),
+        largest_pod={"cpu": cpu, "memory": memory, resource: fitting},
+        roomiest_nodes=(most_free[1], best_node),
     )
+
+
+def with_new_usage(
+    amounts: NodeAmounts,
+    flavor: FlavorRecord,
+    resource: str,
+    before: Sequence[NodeInfo],
+    now: Sequence[NodeInfo],
+) -> NodeAmounts | None:
+    """Correct the amounts by the change on some nodes, which must include the roomiest ones.
+
+    Return None if one of those has lost room, since any other node may then have the most."""
+    selector = Placement(flavor.node_labels)
+    old, new = (
+        _add_up(flavor, resource, [node for node in nodes if node.record.is_selected_by(selector)])
+        for nodes in (before, now)
+    )
+    ranks = zip(_ranks(new, resource), _ranks(amounts, resource), strict=True)
+    if amounts.requested is None or any(best < earlier for best, earlier in ranks):
+        return None
+    sums = {
+        name: getattr(amounts, name) + getattr(new, name) - getattr(old, name) for name in _SUMS
+    }
+    return replace(new, installed=amounts.installed, usable=amounts.usable, **sums)
+
+
+def _ranks(amounts: NodeAmounts, resource: str) -> list[tuple[list[Decimal], str]]:
+    """Return the keys by which the two roomiest nodes were chosen."""
+    pod = [(amounts.largest_pod or {}).get(name, ZERO) for name in (resource, *_POD_SIZE)]
+    return list(zip(([amounts.largest_free or ZERO], pod), amounts.roomiest_nodes, strict=True))

@@ -26,9 +26,10 @@ from dashboard.domain.history.usage import UsageScope, UsageSums
 from dashboard.domain.queues import Level
 from dashboard.kube.kinds import RESOURCE_QUOTA
 from dashboard.models import Cluster, Installation, Queue, Retention, history, history_records
+from dashboard.models.capacity import capacity_readings, capacity_subject
 from dashboard.models.data_versions import changing_data_version
 from dashboard.models.history_records import last_before, observed_clock, read_changes, read_usage
-from dashboard.models.spans import ended_by
+from dashboard.models.spans import ended_by, in_force_during
 from dashboard.models.worker_links import WorkerLinkKey, read_worker_links
 
 Series = dict[str, series.SeriesSummary]
@@ -59,7 +60,7 @@ def _fold(cluster: Cluster, start: int, end: int, lease: Lease) -> None:
 
 
 def _hourly_series(installation: Installation, start: int, end: int) -> Iterator[_Subject]:
-    """Yield the chart subject of each queue and flavor, with its hourly means and peaks."""
+    """Yield the chart subject of each queue, flavor and capacity row, with its hourly sums."""
     clock = observed_clock(installation.cluster, start, end, with_lone_polls=True)
     edges = range(start, end + 1, HOUR)
     by_queue: defaultdict[int, list[series.StatsChange]] = defaultdict(list)
@@ -79,6 +80,15 @@ def _hourly_series(installation: Installation, start: int, end: int) -> Iterator
         of_users = (change for change in non_local if change.queue in users)
         hours = series.summarise(series.flavor_readings(of_users, flavor), edges, clock)
         yield history.flavor_subject(installation.adapter.name, flavor), hours
+    revisions = models.CapacityRevision.objects.filter(**installation.columns)
+    in_force = revisions.filter(
+        in_force_during(installation.cluster.pk, start * MICRO, end * MICRO)
+    )
+    for name in sorted(in_force.values_list("name", flat=True).distinct()):
+        hours = series.summarise(
+            capacity_readings(in_force.filter(name=name), start, end), edges, clock
+        )
+        yield capacity_subject(installation.adapter.name, name), hours
 
 
 def _chart_days(cluster: Cluster, new: Mapping[str, Series], start: int) -> list[dict[str, Any]]:
@@ -153,7 +163,7 @@ def _details_before(cluster: Cluster, second: int) -> Iterator[Rows]:
     kept = models.QueueSnapshot.objects.filter(pk__in=in_force)
     for queue, at in list(kept.values_list("queue", "at")):
         yield models.QueueSnapshot.objects.filter(queue=queue, at__lt=at)
-    for model in models.WorkloadRevision, models.PendingQueueRevision:
+    for model in models.WorkloadRevision, models.PendingQueueRevision, models.CapacityRevision:
         yield from map(model.objects.filter, ended_by(cluster.pk, second * MICRO))
     # A ResourceQuota's use changes with every pod, so its revisions last as long as a workload's.
     of_quotas = models.ObjectRevision.objects.filter(kind=RESOURCE_QUOTA.name)

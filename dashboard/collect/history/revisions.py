@@ -21,7 +21,7 @@ from dashboard.models.fields import as_stored, name_list
 from dashboard.models.revisions import CLUSTER, WORKLOAD_COLUMNS, ClusterFacts
 from dashboard.models.spans import open_cell, span_columns
 
-Revisions = type[QueueRevision | PendingQueueRevision | ObjectRevision]
+Revisions = type[QueueRevision | PendingQueueRevision | ObjectRevision | models.CapacityRevision]
 _Columns = dict[str, Any]
 _Starts = list[tuple[int, int]]  # Each revision's primary key, and when it began.
 PENDING_COLUMNS = ("record", "tallies", "needs_attention")  # Those that a revision keeps.
@@ -78,6 +78,11 @@ def revise_pending_queues(scope: PollScope, changed: list[_Columns], gone: list[
     new = {row["name"]: {column: row[column] for column in PENDING_COLUMNS} for row in changed}
     shared = scope.columns | {"kind": ""}
     _revise_by_name(PendingQueueRevision, shared, scope.at, dict.fromkeys(gone) | new)
+
+
+def revise_capacity(scope: PollScope, rows: Mapping[str, _Columns | None]) -> None:
+    """Begin a revision of each capacity row, by its name. None ends that of a row that has gone."""
+    _revise_by_name(models.CapacityRevision, scope.columns | {"kind": ""}, scope.at, rows)
 
 
 def revise_objects(scope: PollScope, kind: str, records: Mapping[str, object]) -> None:

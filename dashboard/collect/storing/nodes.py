@@ -68,7 +68,8 @@ def store_pods(
             writer.delete(names)
         if has_new_workloads and not changes.complete:
             writer.link_strays()
-    writer.changes.nodes_with_new_usage = sum_requests(cluster, writer.nodes - {""})
+    writer.changes.earlier_node_usage = sum_requests(cluster, writer.nodes - {""})
+    writer.changes.nodes_with_new_usage = set(writer.changes.earlier_node_usage)
     writer.changes.workloads_with_new_pods.discard("")
     return writer.changes
 
@@ -144,10 +145,10 @@ def _with_workloads(cluster: Cluster, pods: Sequence[PodRecord]) -> list[PodReco
     return linked
 
 
-def sum_requests(cluster: Cluster, nodes: Collection[str]) -> set[str]:
-    """Store the usage of these nodes, and return the names of those on which it has changed."""
+def sum_requests(cluster: Cluster, nodes: Collection[str]) -> dict[str, NodeUsage]:
+    """Store the usage of these nodes. Return the earlier usage of those on which it has changed."""
     decode = cache(json.Decoder(dict[str, Decimal]).decode)
-    changed: set[str] = set()
+    changed: dict[str, NodeUsage] = {}
     for names in batched(nodes):
         pods = Pod.objects.filter(cluster=cluster, node__in=names)
         alike = pods.annotate(is_outside=Q(workload_uid=""))
@@ -165,8 +166,7 @@ def sum_requests(cluster: Cluster, nodes: Collection[str]) -> set[str]:
         for row in rows:
             usage = NodeUsage(add_up(requested[row.name]), add_up(outside[row.name]))
             if usage != row.usage:
-                row.usage = usage
+                changed[row.name], row.usage = row.usage, usage
                 outdated.append(row)
         Node.objects.bulk_update(outdated, ["usage"])
-        changed.update(row.name for row in outdated)
     return changed

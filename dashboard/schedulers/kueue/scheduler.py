@@ -18,6 +18,7 @@ from dashboard.schedulers.kueue.explain import KueueExplainer
 from dashboard.schedulers.kueue.flavors import flavor_deletion
 from dashboard.schedulers.kueue.installation import CONFIG_MAP_NAME, DEPLOYMENT_NAME
 from dashboard.schedulers.kueue.lookups import KueueLookups
+from dashboard.schedulers.kueue.node_scope import runs_elsewhere
 from dashboard.schedulers.kueue.policies import settings_of
 from dashboard.schedulers.kueue.reader import KueueReader
 from dashboard.schedulers.kueue.refusals import with_steady_refusals
@@ -83,6 +84,7 @@ class Kueue(KueueReader, Scheduler):
     priority_classes = staticmethod(submissions.priority_classes)
     workload_for = staticmethod(submissions.workload_for)
     flavor_deletion = staticmethod(flavor_deletion)
+    runs_elsewhere = staticmethod(runs_elsewhere)
     simulate = staticmethod(preview.simulate)
     simulated_scheduler = staticmethod(SimulatedKueue)
 

@@ -113,6 +113,18 @@ def totals(stats: Mapping[QueueKey, QueueStats], setup: Setup) -> list[QuotaRow]
     return [QuotaRow.of(usage, Headroom(maximum=offered.get(usage.resource))) for usage in usages]
 
 
+def total_deserved(stats: Mapping[QueueKey, QueueStats], setup: Setup) -> dict[str, Decimal]:
+    """Add up what the queues deserve under the capacity plugin, of the resources that they list.
+
+    The proportion plugin has no quota: it shares out whatever the nodes have."""
+    total: dict[str, Decimal] = {}
+    for key, queue in stats.items() if setup.policy in CAPACITY_POLICIES else ():
+        is_in_parent = setup.policy == Policy.CAPACITY_TREE and queue.parent not in ("", ROOT)
+        if key.name != ROOT and not is_in_parent:
+            add_into(total, {row.resource: row.nominal for row in queue.usage if row.nominal})
+    return total
+
+
 def quota_rows(
     stats: Mapping[QueueKey, QueueStats], wanted: Iterable[QueueKey], setup: Setup
 ) -> dict[QueueKey, list[QuotaRow]]:

@@ -38,6 +38,7 @@ class Volcano(VolcanoReader, Scheduler):
     quota_rows = staticmethod(quota.quota_rows)
     totals = staticmethod(quota.totals)
     quota_notes = staticmethod(quota.quota_notes)
+    total_quota = staticmethod(quota.total_deserved)
     explainer = staticmethod(VolcanoExplainer)
     find_stalls = staticmethod(find_stalls)
     queue_named_by = staticmethod(job_kinds.queue_named_by)
