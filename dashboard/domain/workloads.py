@@ -56,6 +56,22 @@ class PodResources(Struct, frozen=True, omit_defaults=True, gc=False):
     claim_templates: tuple[str, ...] = ()
 
 
+class TopologyRequest(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Says how close together a pod set's pods must be. By default they may be anywhere."""
+
+    is_required: bool = False  # They must all be in one domain of the requested level.
+    is_preferred: bool = False
+    # Each is a level and a number: every so many pods must share a domain of that level.
+    slices: tuple[tuple[str, int], ...] = ()
+
+
+class TopologyAssignment(Struct, frozen=True, gc=False):
+    """Says where in a topology the scheduler has put a pod set's pods."""
+
+    levels: tuple[str, ...]  # These are node labels.
+    pods: dict[str, int]  # By domain, which is the values of those labels, joined with commas.
+
+
 class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str
     count: int
@@ -72,6 +88,8 @@ class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):
     written_pod: PodResources | None = None
     # It holds quota on these flavors. They are left out if the workload has no other pod set.
     flavors: tuple[str, ...] = ()
+    topology_request: TopologyRequest = TopologyRequest()
+    topology_assignment: TopologyAssignment | None = None  # It is kept while it holds quota.
 
     @property
     def per_pod_requests(self) -> dict[str, Decimal]:

@@ -267,6 +267,7 @@ def shape_of(resources: WorkloadResources) -> bytes:
                 pods.requests,
                 pods.placement,
                 pods.topology,
+                pods.topology_request,
                 pods.group,
                 pods.refused_flavors,
             )

@@ -19,6 +19,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds, releases
 from dashboard.schedulers.kueue.configuration import configuration_of
 from dashboard.schedulers.kueue.parsing.messages import MessageHint
+from dashboard.schedulers.kueue.parsing.topology import request_in_annotations, with_request
 from dashboard.schedulers.kueue.rounding import rounded
 from dashboard.schedulers.kueue.routing import DEFAULT_QUEUE, queue_named_by, queue_of_plain_pods
 from dashboard.schedulers.manifests import JobManifest, ray, spark
@@ -29,7 +30,6 @@ from dashboard.schedulers.submissions import Submission, first_pod_priority_clas
 _PREFIX = "kueue.x-k8s.io/"
 _ELASTIC_JOB = f"{_PREFIX}elastic-job"
 _MIN_PARALLELISM = f"{_PREFIX}job-min-parallelism"
-_TOPOLOGY_REQUESTS = ("required", "preferred", "slice-required")
 
 
 def read_job(manifest: JobManifest, cluster_state: ClusterState) -> Submission:
@@ -219,9 +219,5 @@ def _rounded(pod_set: PodSet) -> PodSet:
 
 
 def _pod_set(pods: PodSetTemplate, min_count: int | None) -> PodSet:
-    annotations = pods.metadata.annotations or {}
-    levels = (annotations.get(f"{_PREFIX}podset-{kind}-topology") for kind in _TOPOLOGY_REQUESTS)
-    any_level = "" if f"{_PREFIX}podset-unconstrained-topology" in annotations else None
-    topology = next((str(level) for level in levels if level), any_level)
-    group = str(annotations.get(f"{_PREFIX}podset-group-name", ""))
-    return replace(pods.pod_set, min_count=min_count, topology=topology, group=group)
+    pod_set = replace(pods.pod_set, min_count=min_count)
+    return with_request(pod_set, request_in_annotations(pods.metadata.annotation))

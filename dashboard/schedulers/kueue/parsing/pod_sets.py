@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Allocation
 from dashboard.domain.workloads import PodResources, PodSet, SchedulingStatus, WorkloadResources
+from dashboard.schedulers.kueue.parsing import topology
 from dashboard.schedulers.kueue.rounding import parse_rounded, rounded, smallest_unit
 from dashboard.schedulers.pods import (
     Amounts,
@@ -21,26 +22,12 @@ from dashboard.schedulers.pods import (
 from dashboard.schedulers.wire import Count, Quantity, Wire
 
 
-class _TopologyRequest(Wire, frozen=True):
-    required: str | None = None
-    preferred: str | None = None
-    unconstrained: bool | None = None
-    pod_set_slice_required_topology: str | None = None
-    pod_set_group_name: str = ""
-
-    @property
-    def level(self) -> str | None:
-        """Return the level that is named, "" for any level, or None if none is requested."""
-        named = self.required or self.preferred or self.pod_set_slice_required_topology
-        return named or (None if self.unconstrained is None else "")
-
-
 class PodSetSpec(Wire, frozen=True):
     name: str = "main"
     count: Count = 1
     min_count: Count | None = None
     template: PodTemplate = PodTemplate()
-    topology_request: _TopologyRequest = _TopologyRequest()
+    topology_request: topology.RequestSpec = topology.RequestSpec()
 
 
 class AssignedPodSet(Wire, frozen=True):
@@ -48,6 +35,7 @@ class AssignedPodSet(Wire, frozen=True):
     count: Count | None = None
     flavors: dict[str, str] = {}
     resource_usage: dict[str, Quantity] = {}
+    topology_assignment: topology.AssignmentSpec | None = None
     delayed_topology_request: str | None = None
 
 
@@ -119,9 +107,8 @@ def _requested(fields: PodSetFields, pods_left: dict[str, int]) -> Iterator[PodS
             if fields.are_totals_current or agrees:
                 requests, written = by_kueue, None
         requests.pop("pods", None)
-        level, group = spec.topology_request.level, spec.topology_request.pod_set_group_name
-        placement = placement_of(pod)
-        pods = PodSet(spec.name, count, requests, placement, spec.min_count, level, group, written)
+        pods = PodSet(spec.name, count, requests, placement_of(pod), spec.min_count, pod=written)
+        pods = topology.with_request(pods, spec.topology_request)
         yield pods if written else _with_written_pod(pods, pod_resources)
 
 
@@ -147,6 +134,9 @@ def _assigned(fields: PodSetFields, pods_left: dict[str, int]) -> WorkloadResour
         if spec and fields.holds_quota:
             pod_set = replace(pod_set, placement=placement_of(spec.template.spec))
             pod_set = _with_written_pod(pod_set, resources_of(spec.template.spec))
+            pod_set = topology.with_request(pod_set, spec.topology_request)
+            if domains := assignment.topology_assignment:
+                pod_set = replace(pod_set, topology_assignment=topology.parse_assignment(domains))
             if len(specs) > 1:
                 pod_set = replace(pod_set, flavors=tuple(sorted({*assignment.flavors.values()})))
         pod_sets.append(pod_set)
