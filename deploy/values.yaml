@@ -66,6 +66,7 @@ clusters: []
 #  - name: lab
 #    kubeconfig: {name: lab-kubeconfig, key: kubeconfig}
 #    volcano: {configMap: batch/lab-scheduler-configmap}  # Where it differs from those below.
+#    readPods: true  # Likewise.
 #    userRbac: {groupsPrefix: "lab:"}  # Or from that above.
 # These are found in any namespace. Set both if their names differ, as under a Helm release that
 # is not called kueue, since the rights are granted by name.
@@ -83,6 +84,9 @@ rbac:
   create: true
 serviceAccount:
   annotations: {}
+# Polls read every pod, to tell what is free on each node and which jobs' pods have no node. It gives
+# the right to list and watch pods. Whoever has that can read their env, which Queuedeck never stores.
+readPods: false
 # The live panel, and finding jobs that have no workload. Whoever may list pods can read their env.
 lookups:
   enabled: false

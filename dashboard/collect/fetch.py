@@ -21,7 +21,7 @@ from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.client import Client
 from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError, NotConfigured, NotFound
-from dashboard.kube.kinds import DEPLOYMENT, Kind, Right
+from dashboard.kube.kinds import DEPLOYMENT, POD, Kind, Right
 from dashboard.kube.sync import KindChanges, KindReader
 from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster, Installation, Queue
@@ -132,6 +132,8 @@ def fetch(
                 return Reading(scheduler, source, refusal=refusal)
             # An older release of the scheduler may well lack the kind.
             return Reading(scheduler, source, KindChanges(complete=True), is_served=False)
+        if kind == POD and not cluster.reads_pods:
+            return without_pods(cluster, scheduler, source, "QUEUEDECK_READ_PODS is false.")
         parse: Callable[[Raw], Any] = partial(parse_object, scheduler, kind)
         if source in drafters and not cursor:  # A first list builds its rows as pages arrive.
             parse = partial(_parse_to_draft, parse, drafters[source])
@@ -143,10 +145,15 @@ def fetch(
             if source.named_by:  # The setting that names its one object says `none`.
                 return Reading(scheduler, source, KindChanges(complete=True))
             reader = KindReader(client, kind, versions[kind], parse, cluster.namespace)
+            if kind == POD and not cursor:
+                # Live look-ups need `list` alone, and that right is no consent to storing pods.
+                reader.require_watch()
             return Reading(scheduler, source, *reader.read(cursor, now, at_least.get(kind, 0)))
         except Forbidden as error:
             right = single_object and Right("get", kind, *single_object)
             refusal = _say_missing_right(cluster, error, right)
+            if kind == POD:
+                return without_pods(cluster, scheduler, source, refusal)
             return Reading(scheduler, source, refusal=refusal, is_forbidden=True)
         except KubeError as error:
             if source.affects_stats:
@@ -199,6 +206,12 @@ def fetch(
         for scheduler, refused in left_out.items()
         for source, error in refused.items()
     ]
+
+
+def without_pods(cluster: Cluster, scheduler: Scheduler, source: Source, why: str) -> Reading:
+    """Return a reading that leaves the pods unknown, and deletes any that are stored."""
+    changes = KindChanges[Parsed](complete=cluster.kind_state(scheduler, POD).was_read)
+    return Reading(scheduler, source, changes, refusal=why, is_forbidden=True)
 
 
 def _tells_of_outage(installation: Installation, reading: Reading) -> bool:

@@ -97,6 +97,11 @@ class Client:
             *lines, partial_line = (partial_line + chunk).split(b"\n")
             yield from filter(None, lines)
 
+    def open_and_close(self, path: str, query: Query) -> None:
+        """Raise what a request for this stream would raise, without waiting for its lines."""
+        with closing(self._send("GET", path, query)) as chunks:
+            next(chunks)
+
     def write(self, method: str, path: str, query: Query, body: Body, content_type: str) -> None:
         b"".join(self._send(method, path, query, body, content_type))
 
@@ -145,6 +150,7 @@ class Client:
         retries = _MAX_RETRIES if retry else 0
         try:
             with self._retrying(attempt, method == "GET", retries) as response:
+                yield b""  # The server has accepted the request.
                 while chunk := response.read1(_CHUNK_BYTES, decode_content=True):
                     self._check_deadline()
                     yield chunk

@@ -20,6 +20,7 @@ T = TypeVar("T")
 PAGE_SIZE = 500
 RELIST_AFTER = timedelta(hours=1)
 WATCH_SECONDS = 3  # On a shorter watch, the server sends no bookmark.
+_NO_OBJECTS: Query = {"resourceVersion": 0, "fieldSelector": "metadata.name=queuedeck-probe"}
 
 
 @dataclass
@@ -96,13 +97,17 @@ class KindReader(Generic[T]):
                 return full_list, listed_cursor
         return changes, replace(cursor, resource_version=reached)
 
+    def require_watch(self) -> None:
+        """Raise Forbidden unless the kind may be watched. This reads no object."""
+        query: Query = {"watch": "true", "timeoutSeconds": 1, **_NO_OBJECTS}
+        self.client.open_and_close(self._path, query)
+
     def _cached_version(self, *, retry: bool) -> int:
         """Return the resourceVersion of the server's watch cache, from a list that is empty."""
         namespace = (self.namespace or "default") if self.kind.namespaced else ""
         path = self.kind.collection_path(self.api_version, namespace)
-        query: Query = {"resourceVersion": 0, "fieldSelector": "metadata.name=queuedeck-probe"}
         try:
-            page = self.client.get_on_shared_connection(ListPage, path, query, retry)
+            page = self.client.get_on_shared_connection(ListPage, path, _NO_OBJECTS, retry)
         except Forbidden:
             return self._newest_version()  # If that is refused too, its message makes more sense.
         return self._parse_version(page.metadata.resource_version)

@@ -157,6 +157,11 @@ class Cluster(TimeAwareModel):
         name = self.setting(settings.SCHEDULER)
         return [SCHEDULERS[name]] if name in SCHEDULERS else list(SCHEDULERS.values())
 
+    @property
+    def reads_pods(self) -> bool:
+        """Tell whether this process's settings let a poll read pods."""
+        return self.setting(settings.READ_PODS) != "false"
+
     def options(self, scheduler: Scheduler) -> dict[str, str]:
         """Return the scheduler's options for this cluster, as this process's settings have them."""
         options = {}

@@ -97,6 +97,42 @@ def knows_pods(installation: Installation) -> bool:
     return installation.state_of(POD).is_current and not past.shown()
 
 
+def why_unknown(installation: Installation) -> str:
+    """Say why the nodes, or else the pods, are unknown, and how to make them known.
+
+    The text is empty if both are known. This makes no query."""
+    cluster = installation.cluster
+    if knows_nodes(installation) and knows_pods(installation):
+        return ""
+    kind = POD if knows_nodes(installation) else NODE
+    state, unknown = installation.state_of(kind), f"{kind.name}s are unknown"
+    if past.shown():
+        why = "no history of them is kept" if kind == POD else "they were not read at that time"
+        return f"{unknown}, since {why}."
+    if cluster.is_dump:
+        lacking = "nodes" if kind == NODE else "pods of all namespaces"
+        return (
+            f"{unknown}, since the dump does not have the {lacking}. Load it together with the "
+            "output of `kubectl get nodes,pods -A -o json`."
+        )
+    if kind == NODE and cluster.namespace:
+        return f"{unknown}, since only the namespace {cluster.namespace} is read."
+    if kind == POD and not cluster.reads_pods:
+        return (
+            f"{unknown}, since reading them is switched off. Set the chart's value "
+            "`readPods=true` or, without the chart, `QUEUEDECK_READ_PODS=true`."
+        )
+    if state.is_forbidden:
+        by_chart = "the chart's value `readPods=true`" if kind == POD else "the chart"
+        return (
+            f"{unknown}, since Queuedeck may not read them. Grant it list and watch on "
+            f"{kind.plural}, as {by_chart} does."
+        )
+    if state.refused_since:
+        return f"{unknown}, since the last poll could not read them. `queuedeck doctor` says why."
+    return f"{unknown} until the next poll has read them."
+
+
 def cluster_nodes(installation: Installation) -> ClusterNodes:
     """Return the cluster's nodes and pods. This makes no query until they are used."""
     cluster_id, has_pods = installation.cluster.pk, knows_pods(installation)

@@ -11,7 +11,9 @@
 {{- $volcanoDeployments := list .volcano.deployment -}}
 {{- $commandNamespaces := list .volcano.commandNamespace -}}
 {{- $autoscalers := list .autoscalerStatus -}}
+{{- $readPods := list (toString (.readPods | default false)) -}}
 {{- range $cluster := .clusters -}}
+  {{- if hasKey . "readPods" }}{{ $readPods = append $readPods (print .name "=" (toString .readPods)) }}{{ end -}}
   {{- with .autoscalerStatus }}{{ $autoscalers = append $autoscalers (print $cluster.name "=" .) }}{{ end -}}
   {{- $kubeconfigs = append $kubeconfigs (print .name "=/kubeconfigs/" .name) -}}
   {{- with (.volcano).configMap }}{{ $configMaps = append $configMaps (print $cluster.name "=" .) }}{{ end -}}
@@ -35,6 +37,7 @@
   "QUEUEDECK_VOLCANO_COMMAND_NAMESPACE" (list "volcano.commandNamespace" (join "," $commandNamespaces))
   "QUEUEDECK_KUEUE_AUTOSCALER" (list "autoscalerStatus" (join "," $autoscalers))
   "QUEUEDECK_VOLCANO_AUTOSCALER" (list "autoscalerStatus" (join "," $autoscalers))
+  "QUEUEDECK_READ_PODS" (list "readPods" (join "," $readPods))
   "QUEUEDECK_ALLOW_ACTIONS" (list "actions.enabled" (toString .actions.enabled))
   "QUEUEDECK_OIDC_ISSUER" (list "oidc.issuer" .oidc.issuer)
   "QUEUEDECK_OIDC_CLIENT_ID" (list "oidc.clientId" .oidc.clientId)

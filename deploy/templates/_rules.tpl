@@ -12,7 +12,9 @@
 - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [get, list, watch]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
-- {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, list, watch]}
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaimtemplates, resourceclaims, resourceslices, deviceclasses]
+  verbs: [get, list, watch]
 - apiGroups: [apiregistration.k8s.io]
   resources: [apiservices]
   resourceNames: [v1beta2.visibility.kueue.x-k8s.io, v1beta1.visibility.kueue.x-k8s.io]
@@ -24,6 +26,10 @@
 {{- range without (list .Values.kueue.configMap .Values.volcano.configMap .Values.autoscalerStatus) "none" }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ base . | quote }}], verbs: [get]}
 {{- end }}
+{{- end -}}
+
+{{- define "queuedeck.rules.pods" -}}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 {{- end -}}
 
 {{- define "queuedeck.rules.lookups" -}}

@@ -12,6 +12,9 @@ automountServiceAccountToken: false
 {{- $grants := dict }}
 {{- if and .Values.rbac.create .Values.ownCluster.enabled }}
   {{- $_ := set $grants "read" (list "") }}
+  {{- if .Values.readPods }}
+    {{- $_ := set $grants "pods" (list "") }}
+  {{- end }}
   {{- if .Values.lookups.enabled }}
     {{- $_ := set $grants "lookups" (.Values.lookups.namespaces | default (list "")) }}
   {{- end }}

@@ -113,7 +113,7 @@ class TestRights:
 
         assert (cluster.error, cluster.schedulers) == ("", ["kueue"])
         assert "Volcano is left out" in cluster.warnings[0]
-        assert not both.asked("/nodes")
+        assert not both.asked("batch.volcano.sh/v1alpha1/jobs")
 
         both.faults.clear()
         assert (both.poll().warnings, queue("models").admitted) == ([], 2)
