@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from dashboard.collect.assessing import findings, queues, stalls
+from dashboard.collect.assessing import findings, pod_changes, queues, stalls
 from dashboard.collect.assessing.action_outcomes import observe_poll
 from dashboard.collect.assessing.capacity import store_capacity
 from dashboard.collect.assessing.due_changes import store_due_changes
@@ -63,11 +63,11 @@ def store(
         changes |= store_nodes(cluster, nodes.changes, at)
     stored = [_store_scheduler(scope, own_readings, changes) for scope, own_readings in scopes]
     has_new_workloads = any(own_changes.workload_queues for own_changes in stored)
-    pod_changes = ChangeSet()
+    changed_pods = ChangeSet()
     if (pods := shared.get(POD)) and (pods.changes or has_new_workloads) and not pods.refusal:
-        pod_changes = store_pods(cluster, pods.changes, has_new_workloads)
+        changed_pods = store_pods(cluster, pods.changes, has_new_workloads)
     for (scope, own_readings), own_changes in zip(scopes, stored, strict=True):
-        assessed = _assess_scheduler(scope, own_changes | pod_changes)
+        assessed = _assess_scheduler(scope, own_changes | changed_pods)
         required = [reading for reading in own_readings if reading.source.required]
         if required and not any(reading.is_served for reading in required):
             installed.discard(scope.adapter.name)
@@ -200,7 +200,12 @@ def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     touched |= workloads.queues_with_unstarted(scope, changes.namespaces_with_new_limits)
     touched |= queues.with_unconfirmed_causes(scope) | findings.queues_behind(scope, suspected)
     touched |= stalls.queues_to_read_again(scope, has_changes=bool(touched))
-    results = queues.refresh_trees(scope, touched, changes) if touched else ChangeSet()
+    if touched:
+        results = queues.refresh_trees(scope, touched, changes)
+    elif pod_changes.outdate_causes(scope, changes):
+        results = queues.refresh_all(scope)
+    else:
+        results = pod_changes.refresh_usage(scope, changes)
     # The rules that compare queues are costly, so a change of counts alone does not run them.
     rules_have_new_input = changes.reconfigured_queues or changes.parse_errors or changes.listed
     if rules_have_new_input or relabelled or suspected or results.findings or results.stalls:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from dashboard.domain.nodes import NodeTotals
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import WorkloadGroup
@@ -46,3 +47,4 @@ class Forecast:
     unwoken: Sequence[str] = ()  # These would fit, but the scheduler may not requeue them.
     caveats: Sequence[str] = ()  # What is uncertain. These texts name no workload or namespace.
     is_cut_short: bool = False  # The simulation stopped before the scheduler would have.
+    node_totals: NodeTotals | None = None  # They are set where available quota depends on them.

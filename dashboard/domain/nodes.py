@@ -5,13 +5,15 @@ from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from dashboard.domain.placement import Placement, Taint
-from dashboard.domain.quantity import ZERO
+from dashboard.domain.quantity import ZERO, add_up
 
 PODS = "pods"  # A node offers this resource, and each pod takes one of it.
+HOW_TO_READ_PODS = "The chart's value `readPods` lets Queuedeck read pods."
 HOSTNAME = "kubernetes.io/hostname"
 # Kubernetes adds these taints within seconds. Until then, we assume them.
 _CORDONED = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
@@ -88,6 +90,14 @@ class NodeInfo(Struct, frozen=True, gc=False):
         }
 
 
+class NodeTotals(NamedTuple):
+    """Holds sums over all of a cluster's nodes."""
+
+    requested: dict[str, Decimal]  # By all pods, whoever has scheduled them.
+    free: dict[str, Decimal]  # On the nodes that are ready and not cordoned.
+    not_ready: dict[str, Decimal]  # What the nodes offer that are not ready.
+
+
 class PodRecord(Struct, frozen=True, gc=False):
     """Holds the little that we keep of a pod."""
 
@@ -147,6 +157,17 @@ class ClusterNodes:
     @property
     def knows_pods(self) -> bool:
         return self._read_pods is not None
+
+    @cached_property
+    def totals(self) -> NodeTotals | None:
+        """Return the sums over all nodes, or None unless both nodes and pods are known."""
+        if not (self.knows_pods and self):
+            return None
+        return NodeTotals(
+            add_up(node.usage.requested for node in self.all),
+            add_up(node.free for node in self.all if node.record.state == NodeState.READY),
+            add_up(node.record.allocatable for node in self.all if not node.record.is_ready),
+        )
 
     def pods(self, workload_uids: Collection[str] | None = None) -> Sequence[PodRecord]:
         """Read the unfinished pods of these workloads or, with None, of every workload."""

@@ -102,7 +102,10 @@ class PendingQueueRecord(Struct, frozen=True, omit_defaults=True):
 
 
 class RequestRange(Struct, frozen=True, array_like=True, order=True):
-    """Describes what a workload requests of a flavor and resource."""
+    """Describes what a workload requests of a flavor and resource.
+
+    Where queues are charged for pods, it bounds what all pods may request of the nodes before a
+    pending cause must be worked out again."""
 
     flavor_resource: FlavorResource
     least: Decimal  # The request of its smallest pod set.

@@ -59,6 +59,14 @@ class QuotaRow(ResourceUsage, frozen=True):
         return cls(*astuple(usage) + headroom)
 
 
+class QueuePods(Struct, frozen=True, array_like=True):
+    """Sums the requests of a queue's own pods, without those of the queues below it."""
+
+    has_workloads: bool = False  # Even one that has finished makes it share in the nodes.
+    allocated: dict[str, Decimal] = {}  # By its pods that are on nodes.
+    unbound: dict[str, Decimal] = {}
+
+
 class QueueStats(Struct, frozen=True, omit_defaults=True):
     """Describes what a poll computes for a queue, and what history keeps of it."""
 
@@ -73,6 +81,9 @@ class QueueStats(Struct, frozen=True, omit_defaults=True):
     causes: dict[str, int] | None = None  # The number of pending workloads for each cause.
     # The state rests on a reference that one poll found missing; the next poll must look again.
     unconfirmed: bool = False
+    # This is set where the scheduler charges queues for pods, and those are known.
+    pods: QueuePods | None = None
+    weight: int = 1  # Its weight, if its nominal quota is a share by weight.
 
     @property
     def lends_all(self) -> bool:

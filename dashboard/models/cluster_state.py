@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from operator import attrgetter, or_
 
 from django.db.models import Count, Min, Q, QuerySet
@@ -18,6 +18,7 @@ from dashboard.domain.workloads import HOLDING_STATES, UNFINISHED_STATES, GroupM
 from dashboard.models.clusters import Installation
 from dashboard.models.fields import as_text
 from dashboard.models.nodes import cluster_nodes
+from dashboard.models.queue_pods import counts_pods, read_queue_pods
 from dashboard.models.queues import Queue
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload
@@ -55,12 +56,14 @@ def read_shared_objects(installation: Installation) -> ClusterState:
         support[kind][record.name] = record
     flavors = Flavor.objects.filter(**columns).values_list("name", "record")
     unreadable = UnreadableObject.objects.filter(**columns).values_list("kind", "namespace", "name")
+    queue_pods = cache(partial(read_queue_pods, installation))
     return ClusterState(
         {},
         flavors=dict(flavors),
         support=dict(support),
         unreadable=frozenset(unreadable),
         nodes=cluster_nodes(installation),
+        queue_pods=queue_pods if counts_pods(installation) else None,
     )
 
 

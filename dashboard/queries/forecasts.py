@@ -104,8 +104,9 @@ def forecast_change(
     is_current = all(record == stored[key].record for key, record in fresh.items())
     stored_stats = ((key, queue.stats) for key, queue in stored.items())
     stats = dict(stored_stats) if is_current else adapter.assess(state)
-    before = adapter.quota_rows(stats, visible_keys, installation.setup)
-    after = adapter.quota_rows(forecast.stats, visible_keys, installation.setup)
+    node_totals = state.nodes.totals if state.queue_pods else None
+    before = adapter.quota_rows(stats, visible_keys, state.setup, node_totals)
+    after = adapter.quota_rows(forecast.stats, visible_keys, state.setup, forecast.node_totals)
     quota_changes: list[QuotaChange] = []
     for key in visible_keys:
         stored[key].cluster = cluster

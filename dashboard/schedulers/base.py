@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
     from dashboard.domain.history.queue_settings import QueueSetting
     from dashboard.domain.intents import SettingKey
-    from dashboard.domain.nodes import NodeRecord
+    from dashboard.domain.nodes import NodeRecord, NodeTotals
     from dashboard.domain.pending_queues import QueueOrder, ReportedPosition, RequestRange
     from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
@@ -269,12 +269,17 @@ class Model(Protocol):
         """Return the top of the queues that compete with this one, or None if all queues do."""
 
     def quota_rows(
-        self, stats: Mapping[QueueKey, QueueStats], wanted: Iterable[QueueKey], setup: Setup
+        self,
+        stats: Mapping[QueueKey, QueueStats],
+        wanted: Iterable[QueueKey],
+        setup: Setup,
+        nodes: NodeTotals | None = None,
     ) -> dict[QueueKey, list[QuotaRow]]:
         """Add what is available, the maximum and what is lent to the usage of the wanted queues.
 
         `stats` has those, and every cohort and cluster queue. It may lack a cluster queue that
-        has a `quota_root`, has no lending limit, and is above no wanted queue."""
+        has a `quota_root`, has no lending limit, and is above no wanted queue. `nodes` is given
+        only to a scheduler that has `follow_pods`."""
 
     def totals(self, stats: Mapping[QueueKey, QueueStats], setup: Setup) -> list[QuotaRow]:
         """Return what these whole trees have allocated, with what there is in all as `maximum`.
@@ -331,7 +336,13 @@ class Scheduler(Reader, Model, Protocol):
     # Sums, by node, what the workloads that hold quota have been assigned there.
     assigned_usage: Callable[[ClusterState], Mapping[str, dict[str, Decimal]]] | None = None
     # Says why numbers in a queue's quota table are unknown, or are not what they seem.
-    quota_notes: Callable[[QueueKey, Sequence[QuotaRow], Setup], list[str]] | None = None
+    quota_notes: (
+        Callable[[QueueKey, Sequence[QuotaRow], Setup, NodeTotals | None], list[str]] | None
+    ) = None
+    # Updates all queues' stats from `queue_pods`. With this, a workload holds what its pods do.
+    follow_pods: (
+        Callable[[ClusterState, Mapping[QueueKey, QueueStats]], dict[QueueKey, QueueStats]] | None
+    ) = None
 
     def counted_workloads(self, queues: Collection[QueueRecord]) -> Mapping[QueueKey, int | None]:
         """Return how many workloads each queue has at least, by its status, where that tells.

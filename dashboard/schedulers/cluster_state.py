@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup
 from dashboard.kube.kinds import Kind
 
 if TYPE_CHECKING:  # `lint` starts sooner without it.
-    from dashboard.domain.stats import QueueStats
+    from dashboard.domain.stats import QueuePods, QueueStats
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class ClusterState:
     # Only a queue that has a `quota_root` can be among them.
     unchanged: Mapping[QueueKey, QueueStats] = field(default_factory=dict)
     nodes: ClusterNodes = field(default_factory=ClusterNodes)
+    # This reads the sums of each queue's pods, if those are known and the scheduler counts them.
+    queue_pods: Callable[[], Mapping[str, QueuePods]] | None = None
 
     @property
     def counted(self) -> list[WorkloadGroup]:

@@ -195,7 +195,7 @@ def update_hierarchy(scope: PollScope) -> ChangeSet:
     relevelled = _update_levels(scope)
     _store_implied_queues(scope)
     gone = scope.rows(Queue).exclude(deleted_at=None).exclude(stats=QueueStats())
-    _write_stats(scope, dict.fromkeys(gone))  # A snapshot of None ends a deleted queue's history.
+    write_stats(scope, dict.fromkeys(gone))  # A snapshot of None ends a deleted queue's history.
     return ChangeSet(shared_objects=relevelled)  # A new level changes the shape of the tree.
 
 
@@ -296,7 +296,7 @@ def _store_assessment(scope: PollScope, assessed: _Assessed) -> ChangeSet:
         if stats != row.stats:
             changed[row] = stats
             changes.reassessed_queues.add(row.key)
-    _write_stats(scope, changed)
+    write_stats(scope, changed)
     names = assessed.affected.cluster_queues
     return changes | review_workloads(scope, assessed.cluster_state, new_stats, names)
 
@@ -312,7 +312,7 @@ def _withhold_unconfirmed(scope: PollScope, stats: QueueStats, earlier: QueueSta
     return replace(stats, state=QueueState.UNKNOWN, state_reason="The next poll will tell.")
 
 
-def _write_stats(scope: PollScope, changed: dict[Queue, QueueStats | None]) -> None:
+def write_stats(scope: PollScope, changed: dict[Queue, QueueStats | None]) -> None:
     """Store new stats and a snapshot of each. None stands for a queue that was deleted."""
     note_states(scope, changed)
     save_stats(scope, {row: stats or QueueStats() for row, stats in changed.items()})

@@ -8,11 +8,14 @@ from typing import NamedTuple
 from django.db.models import Case, Exists, Min, OuterRef, Q, When
 from msgspec.structs import replace
 
+from dashboard.domain.nodes import NodeTotals
 from dashboard.domain.quantity import ZERO, Values, sum_columns
 from dashboard.domain.queues import Hierarchy, Level, QueueKey
 from dashboard.domain.stats import FairShare, QuotaRow, ResourceUsage
 from dashboard.models import Flavor, Installation, PendingQueue, Queue, QueueRevision, Workload
 from dashboard.models.fields import lists_name
+from dashboard.models.nodes import cluster_nodes
+from dashboard.models.queue_pods import counts_pods
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import cached_cluster_state, competing_queue_keys
 from dashboard.queries.consistency import per_data_version
@@ -111,11 +114,17 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
         stats = {key: row.stats for key, row in needed.items()}
         stats |= {queue.key: queue.stats for queue in group}
         adapter, setup = installation.adapter, installation.setup
-        rows = adapter.quota_rows(stats, (queue.key for queue in group), setup)
+        nodes = _node_totals(installation) if counts_pods(installation) else None
+        rows = adapter.quota_rows(stats, (queue.key for queue in group), setup, nodes)
         for queue in group:
             queue.quotas, queue.quota_notes = rows[queue.key], []
             if adapter.quota_notes:
-                queue.quota_notes = adapter.quota_notes(queue.key, queue.quotas, setup)
+                queue.quota_notes = adapter.quota_notes(queue.key, queue.quotas, setup, nodes)
+
+
+@per_data_version
+def _node_totals(installation: Installation) -> NodeTotals | None:
+    return cluster_nodes(installation).totals
 
 
 @per_data_version

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from dashboard.domain.nodes import NodeTotals
 from dashboard.domain.quantity import ZERO, add_into
 from dashboard.domain.queues import (
     FlavorResource,
@@ -335,7 +336,7 @@ def totals(stats: Stats, setup: Setup) -> list[QuotaRow]:
 
 
 def quota_rows(
-    stats: Stats, wanted: Iterable[QueueKey], setup: Setup
+    stats: Stats, wanted: Iterable[QueueKey], setup: Setup, nodes: NodeTotals | None = None
 ) -> dict[QueueKey, list[QuotaRow]]:
     """Add to the usage of the wanted queues what is available, what is lent, and the maximum."""
     wanted = list(wanted)

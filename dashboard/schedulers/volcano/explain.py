@@ -22,6 +22,7 @@ from dashboard.schedulers.volcano.admission import ResourceCheck, Session, alloc
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.hierarchy_check import certain_stall, possible_stall
 from dashboard.schedulers.volcano.holders import StuckQuota, missing_class_obstacle
+from dashboard.schedulers.volcano.invalidation import NodeUsageRanges
 from dashboard.schedulers.volcano.limits import JobLimits, facts_of
 from dashboard.schedulers.volcano.model import JobInfo, from_volcano_units
 from dashboard.schedulers.volcano.namespace_quotas import possible_quota_obstacle, quota_obstacle
@@ -50,6 +51,7 @@ class VolcanoExplainer(PendingExplainer):
             JobLimits(cluster_state, self._snapshot),
         )
         self._stuck_quota = StuckQuota(cluster_state, self._snapshot, self._limits)
+        self.invalidation = NodeUsageRanges(cluster_state, self._snapshot)
         self._may_share_by_weight = self._setup.policy in (Policy.PROPORTION, None)
         self._priority_classes: defaultdict[str, set[str]] = defaultdict(set)  # By queue.
         self._queues_with_inqueue = set()

@@ -1,10 +1,13 @@
 """Computes each queue's state, counts and usage, and its maximum, available and lent quota."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from decimal import Decimal
-from functools import cache
+from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from dashboard.domain.nodes import PODS, NodeTotals
 from dashboard.domain.quantity import ENDLESS, ZERO, add_into
 from dashboard.domain.queues import (
     Hierarchy,
@@ -17,6 +20,7 @@ from dashboard.domain.queues import (
 from dashboard.domain.records import Setup
 from dashboard.domain.stats import (
     Headroom,
+    QueuePods,
     QueueStats,
     QuotaRow,
     ResourceUsage,
@@ -28,6 +32,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import releases, specs
 from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy
 from dashboard.schedulers.volcano.kinds import POD_GROUP, ROOT
+from dashboard.schedulers.volcano.proportion import ProportionShares
 from dashboard.schedulers.volcano.specs import Amounts
 from dashboard.schedulers.volcano.words import WORDS
 
@@ -42,8 +47,6 @@ _SHUT_STATES = {
     "Closed": (QueueState.CLOSED, "It refuses new jobs."),
 }
 _PAUSED = "It accepts jobs and starts none. Running ones carry on."
-_SAVED_QUOTA = "It is paused. This is its saved quota, which is in force again once it is resumed."
-_QUOTA_LOST = "These caps of next to nothing are what pauses it. Its earlier quota was not saved."
 
 
 def hierarchy_of(queues: Mapping[QueueKey, QueueStats | QueueRecord]) -> Hierarchy:
@@ -126,36 +129,103 @@ def total_deserved(stats: Mapping[QueueKey, QueueStats], setup: Setup) -> dict[s
 
 
 def quota_rows(
-    stats: Mapping[QueueKey, QueueStats], wanted: Iterable[QueueKey], setup: Setup
+    stats: Mapping[QueueKey, QueueStats],
+    wanted: Iterable[QueueKey],
+    setup: Setup,
+    nodes: NodeTotals | None = None,
 ) -> dict[QueueKey, list[QuotaRow]]:
     """Return each wanted queue's usage by resource, with its maximum, available and lent."""
-    hierarchy = hierarchy_of(stats)
-    usages = {key: {usage.resource: usage for usage in stats[key].usage} for key in stats}
-    paused = {key for key in stats if any(usage.is_capped_by_pause for usage in stats[key].usage)}
+    quotas = _QuotasByResource(stats, setup, nodes)
+    return {
+        key: [QuotaRow.of(usage, quotas.headroom(key, usage)) for usage in stats[key].usage]
+        for key in wanted
+    }
 
-    @cache
-    def maximum_and_available(resource: str) -> tuple[AmountByQueue, AmountByQueue]:
+
+class _ResourceQuotas(NamedTuple):
+    """Holds what all queues have and may have of one resource."""
+
+    maximums: AmountByQueue
+    unused: AmountByQueue  # What is left under the maximums, if other queues' pods were all.
+    shares: ProportionShares | None
+
+
+class _QuotasByResource:
+    """Computes the figures that depend on all queues, once for each resource."""
+
+    def __init__(
+        self, stats: Mapping[QueueKey, QueueStats], setup: Setup, nodes: NodeTotals | None
+    ) -> None:
+        self._stats, self._setup, self._nodes = stats, setup, nodes
+        self._hierarchy = hierarchy_of(stats)
+        self._usages = {key: {usage.resource: usage for usage in stats[key].usage} for key in stats}
+        self._paused = {
+            key for key in stats if any(usage.is_capped_by_pause for usage in stats[key].usage)
+        }
+        self._has_shares = setup.policy == Policy.PROPORTION and all(
+            queue.pods for queue in stats.values()
+        )
+        self._quotas: dict[str, _ResourceQuotas] = {}
+
+    def headroom(self, key: QueueKey, usage: ResourceUsage) -> Headroom:
+        maximums, unused, shares = self.of(usage.resource)
+        if (available := unused.get(key)) is None or usage.allocated is None:
+            return Headroom(maximum=maximums.get(key))
+        if available and shares and key.level == Level.CLUSTER_QUEUE:
+            available = min(available, max(ZERO, shares.most(key) - usage.allocated))
+        lent = None
+        if usage.nominal is not None:  # What it lacks for other reasons than queues is not lent.
+            lent = max(ZERO, usage.nominal - usage.allocated - available)
+        if self._nodes:
+            available = min(available, self._nodes.free.get(usage.resource, ZERO))
+        return Headroom(available, maximums.get(key), lent)
+
+    def of(self, resource: str) -> _ResourceQuotas:
+        if resource not in self._quotas:
+            self._quotas[resource] = self._compute(resource)
+        return self._quotas[resource]
+
+    def _compute(self, resource: str) -> _ResourceQuotas:
+        hierarchy, policy = self._hierarchy, self._setup.policy
         absent = ResourceUsage(None, resource, ZERO)
-        usage = {key: by_resource.get(resource, absent) for key, by_resource in usages.items()}
-        total = nodes_total(setup, resource, any(row.allocated for row in usage.values()))
+        usage = {key: listed.get(resource, absent) for key, listed in self._usages.items()}
+        total = nodes_total(self._setup, resource, any(row.allocated for row in usage.values()))
         is_uncounted = all(row.allocated is None for row in usage.values() if row is not absent)
         if total is None or (resource in releases.VGPU_RESOURCES and is_uncounted):
-            return {}, {}
+            return _ResourceQuotas({}, {}, None)
         bounds = {
             key: ResourceBounds(resource, row.own_nominal, row.capability, row.guarantee or ZERO)
             for key, row in usage.items()
         }
-        maximums = _maximums(hierarchy, bounds, paused, total, setup.policy)
-        return maximums, _available(hierarchy, usage, maximums, total, setup.policy)
+        maximums = _maximums(hierarchy, bounds, self._paused, total, policy)
+        if policy not in CAPACITY_POLICIES and not self._has_shares:
+            return _ResourceQuotas(maximums, {}, None)
+        shares = self._shares(resource, bounds, total) if self._has_shares else None
+        return _ResourceQuotas(maximums, _unused(hierarchy, usage, maximums, total, policy), shares)
 
-    def quota_row(key: QueueKey, usage: ResourceUsage) -> QuotaRow:
-        maximum, available = (amounts.get(key) for amounts in maximum_and_available(usage.resource))
-        lent = None
-        if available is not None and usage.nominal is not None and usage.allocated is not None:
-            lent = max(ZERO, usage.nominal - usage.allocated - available)
-        return QuotaRow.of(usage, Headroom(available, maximum, lent))
+    def _shares(
+        self, resource: str, bounds: Mapping[QueueKey, ResourceBounds], total: Decimal
+    ) -> ProportionShares:
+        """Divide the nodes that Volcano counts by the proportion plugin's rules."""
+        possible = releases.by_tag_or_root(self._setup, has_root=_ROOT in self._hierarchy)
+        if self._nodes and releases.SKIPS_UNREADY_NODES.applies_in(possible):
+            total -= self._nodes.not_ready.get(resource, ZERO)
+        capabilities = real_capabilities(
+            self._hierarchy, bounds, self._paused, total, Policy.PROPORTION
+        )
+        drops_unlisted = releases.CAPS_UNLISTED_DEVICES.applies_in(possible)
+        for key, listed in self._usages.items():
+            is_paused = resource in listed and listed[resource].is_capped_by_pause
+            if is_paused or (drops_unlisted and _is_left_out_of_capability(resource, listed)):
+                capabilities[key] = ZERO
+        guarantees = {key: bounds[key].guarantee for key in bounds if key not in self._paused}
+        return ProportionShares(resource, total, self._stats, capabilities, guarantees)
 
-    return {key: [quota_row(key, usage) for usage in stats[key].usage] for key in wanted}
+
+def _is_left_out_of_capability(resource: str, usages: Mapping[str, ResourceUsage]) -> bool:
+    """Tell whether a capability lists some resource besides cpu and memory, but not this one."""
+    capped = {name for name, usage in usages.items() if usage.capability is not None}
+    return resource not in (*specs.ALWAYS_LISTED, *capped) and bool(capped - {*specs.ALWAYS_LISTED})
 
 
 def _maximums(
@@ -178,7 +248,7 @@ def _maximums(
     return {key: min(amount, total) for key, amount in maximums.items()}
 
 
-def _available(
+def _unused(
     hierarchy: Hierarchy,
     usage: Mapping[QueueKey, ResourceUsage],
     maximums: AmountByQueue,
@@ -187,7 +257,7 @@ def _available(
 ) -> AmountByQueue:
     """Return what is left under each queue's maximum, under its ancestors', and on the nodes."""
     in_top_queues = [usage[key].allocated for key in top_queues(hierarchy)]
-    if policy not in CAPACITY_POLICIES or all(amount is None for amount in in_top_queues):
+    if all(amount is None for amount in in_top_queues):
         return {}
     idle = total - sum(filter(None, in_top_queues))
     is_tree = policy == Policy.CAPACITY_TREE and _ROOT in hierarchy
@@ -201,73 +271,13 @@ def _available(
     return available
 
 
-def quota_notes(key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
-    """Say why numbers in a queue's quota table are unknown, or are not what they seem."""
-    policy, notes = setup.policy, []
-    if any(row.is_capped_by_pause for row in rows):
-        notes.append(_SAVED_QUOTA)
-    if specs.PAUSED_CAPABILITY.items() <= {row.resource: row.capability for row in rows}.items():
-        notes.append(_QUOTA_LOST)
-    unreported = {row.resource for row in rows if row.allocated is None}
-    if uncounted := unreported & releases.VGPU_RESOURCES:
-        notes.append(
-            f"Allocated and maximum are unknown for {', '.join(sorted(uncounted))}: Volcano v1.8 "
-            "to v1.12 leaves vGPU memory and cores out of every sum, so no quota limits them."
-        )
-    if unreported - uncounted:
-        notes.append(
-            "Allocated is unknown: Volcano reports it from v1.7, once its scheduler has seen the "
-            "queue."
-        )
-    if policy is None:
-        notes.append(
-            "Deserved, borrowed, lent and available are unknown, and so is a maximum that depends "
-            f"on the plugin. {setup.policy_fault}"
-        )
-    elif policy == Policy.PROPORTION:
-        notes.append(
-            "Deserved, borrowed, lent and available are unknown: the proportion plugin shares the "
-            "nodes by weight and demand anew in every cycle, and writes the result to no object. "
-            "It ignores `spec.deserved`."
-        )
-    elif policy == Policy.NEITHER:
-        notes.append(
-            "Deserved, borrowed, lent and available are unknown: with neither the proportion nor "
-            "the capacity plugin, Volcano enforces no capability or guarantee."
-        )
-    undeserved = ", ".join(row.resource for row in rows if row.nominal is None)
-    if key.level == Level.COHORT and policy in (Policy.PROPORTION, Policy.CAPACITY_FLAT):
-        if key.name != ROOT:
-            notes.append(
-                "A parent's quota limits nothing here: only the capacity plugin, with hierarchy, "
-                "enforces the tree."
-            )
-    elif policy in CAPACITY_POLICIES and undeserved:
-        notes.append(
-            f"Deserved, borrowed and lent are unknown for {undeserved}: Volcano compares only what "
-            "`spec.deserved` lists."
-        )
-    if policy == Policy.CAPACITY_FLAT and key.name == ROOT:
-        notes.append("The root has no share of its own.")
-    counted = [row for row in rows if row.resource not in uncounted]
-    unlimited = ", ".join(row.resource for row in counted if row.maximum is None)
-    if setup.capacity is None:
-        notes.append("Maximum, available and lent are unknown: no nodes could be read.")
-    elif policy and unlimited:
-        notes.append(
-            f"Maximum, available and lent are unknown for {unlimited}: no node offers it, or the "
-            "queue is cut off from the root."
-        )
-    return notes
-
-
 def assess(cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
     """Return each queue's state, job counts, usage and pending demand."""
     queues = cluster_state.queues
     hierarchy = Hierarchy.of(queues)
     counts, demands = _counts_and_demands(cluster_state, hierarchy)
     is_counted = POD_GROUP not in cluster_state.unread
-    ignored, stats = releases.ignored_resources(cluster_state), {}
+    stats = {}
     for key, queue in queues.items():
         state, reason = _state(queue, hierarchy)
         demand = dict(sorted(demands[key].items())) if is_counted else None
@@ -278,10 +288,72 @@ def assess(cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
             state_reason=reason,
             is_inherited=state == QueueState.CLOSED and queue.follows_parent,
             counts=WorkloadCounts(*numbers),
-            usage=tuple(_usage(queue, demand, cluster_state.setup, ignored)),
-            demand=demand and {name: demand[name] for name in demand if name != "pods"},
+            demand=demand and {name: demand[name] for name in demand if name != PODS},
         )
-    return stats
+    return _with_usage(cluster_state, stats, demands if is_counted else {})
+
+
+def follow_pods(
+    cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats]
+) -> dict[QueueKey, QueueStats]:
+    """Return the stats as they are once pods have changed, and no PodGroup or Queue has."""
+    demands = {
+        key: {usage.resource: usage.demand for usage in queue.usage if usage.demand is not None}
+        for key, queue in stats.items()
+    }
+    return _with_usage(cluster_state, stats, demands)
+
+
+def _with_usage(
+    cluster_state: ClusterState,
+    stats: Mapping[QueueKey, QueueStats],
+    demands: Mapping[QueueKey, Amounts],
+) -> dict[QueueKey, QueueStats]:
+    """Give each queue its usage, the sums of its pods and, under proportion, its deserved share."""
+    setup, queues = cluster_state.setup, cluster_state.queues
+    ignored = releases.ignored_resources(cluster_state)
+    pods: dict[QueueKey, QueuePods] = {}
+    if cluster_state.queue_pods and POD_GROUP not in cluster_state.unread:
+        by_name = cluster_state.queue_pods()
+        pods = {key: by_name.get(key.name, QueuePods()) for key in queues}
+    on_nodes = _allocated_in_subtrees(hierarchy_of(queues), pods) if pods else {}
+    shares_by_weight = bool(pods) and setup.policy == Policy.PROPORTION
+    with_usage = {}
+    for key, queue in queues.items():
+        usage = _usage(queue, demands.get(key), on_nodes.get(key), setup, ignored)
+        weight = max(1, queue.weight or 1) if shares_by_weight else 1
+        with_usage[key] = replace(stats[key], usage=tuple(usage), pods=pods.get(key), weight=weight)
+    return _with_shares(with_usage, cluster_state) if shares_by_weight else with_usage
+
+
+def _allocated_in_subtrees(
+    hierarchy: Hierarchy, pods: Mapping[QueueKey, QueuePods]
+) -> dict[QueueKey, dict[str, Decimal]]:
+    allocated = {key: dict(sums.allocated) for key, sums in pods.items()}
+    for key in reversed(hierarchy.top_down):
+        if parent := hierarchy.parent.get(key):
+            add_into(allocated[parent], allocated[key])
+    return allocated
+
+
+def _with_shares(
+    stats: Mapping[QueueKey, QueueStats], cluster_state: ClusterState
+) -> dict[QueueKey, QueueStats]:
+    """Set what each queue deserves under proportion, and has borrowed. A parent has no share."""
+    quotas = _QuotasByResource(stats, cluster_state.setup, cluster_state.nodes.totals)
+
+    def with_share(key: QueueKey, usage: ResourceUsage) -> ResourceUsage:
+        if not (shares := quotas.of(usage.resource).shares) or usage.allocated is None:
+            return usage
+        deserved = shares.deserved(key)
+        return replace(usage, nominal=deserved, borrowed=max(ZERO, usage.allocated - deserved))
+
+    return {
+        key: replace(queue, usage=tuple(with_share(key, usage) for usage in queue.usage))
+        if key.level == Level.CLUSTER_QUEUE
+        else queue
+        for key, queue in stats.items()
+    }
 
 
 def _counts_and_demands(
@@ -332,18 +404,28 @@ def _state(queue: QueueRecord, hierarchy: Hierarchy) -> tuple[QueueState, str]:
 
 
 def _usage(
-    queue: QueueRecord, demand: Amounts | None, setup: Setup, ignored: Container[str]
+    queue: QueueRecord,
+    demand: Amounts | None,
+    on_nodes: Amounts | None,
+    setup: Setup,
+    ignored: Container[str],
 ) -> Iterator[ResourceUsage]:
-    """Yield the queue's quota and allocation for each resource that matters to it."""
+    """Yield the queue's quota and allocation for each resource that matters to it.
+
+    `on_nodes` is the sum of its bound pods, which the Queue's status may not have yet."""
     listed = {bounds.resource: bounds for bounds in queue.bounds}
     held = {entry.resource: entry.amount for entry in queue.reported.allocated or ()}
     devices = (name for name in setup.capacity or () if "/" in name)
-    resources = {"cpu", "memory", *listed, *held, *devices, *(set(demand or ()) - {"pods"})}
+    of_pods = {*(demand or ()), *(on_nodes or ())} - {PODS}
+    resources = {"cpu", "memory", *listed, *held, *devices, *of_pods}
+    for resource, amount in (on_nodes or {}).items():
+        held[resource] = max(amount, held.get(resource, ZERO))
+    knows_allocated = queue.reported.allocated is not None or on_nodes is not None
     shows_saved_quota = specs.shows_saved_quota(queue)
     for resource in sorted(resources, key=lambda name: (name == "pods", name)):
         bounds = listed.get(resource, ResourceBounds(resource))
-        is_reported = queue.reported.allocated is not None and resource not in ignored
-        allocated = held.get(resource, ZERO) if is_reported else None
+        is_known = knows_allocated and resource not in ignored
+        allocated = held.get(resource, ZERO) if is_known else None
         nominal = _nominal(queue, bounds, setup.policy)
         borrowed = None if nominal is None or allocated is None else max(ZERO, allocated - nominal)
         yield ResourceUsage(

@@ -6,7 +6,7 @@ releases. A test keeps the table in docs/volcano.md equal to this one."""
 from collections.abc import Iterable
 
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.records import Releases, before, releases_for_tag, since
+from dashboard.domain.records import Releases, Setup, before, releases_for_tag, since
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.releases import ReleaseBehavior
 from dashboard.schedulers.volcano.kinds import ROOT
@@ -42,6 +42,13 @@ IGNORES_VGPU = VolcanoBehavior(
 )
 ENQUEUE_CHECKS_EVERY_RESOURCE = VolcanoBehavior(
     "keep a job Pending while a resource that it does not request is overbooked", before(1, 10)
+)
+SKIPS_UNREADY_NODES = VolcanoBehavior(
+    "leave the nodes that are not ready out of what queues share", before(1, 11)
+)
+CAPS_UNLISTED_DEVICES = VolcanoBehavior(
+    "give a queue no share of a device if its `capability` lists only other devices",
+    before(1, 8, 2),
 )
 HAS_CAPACITY_PLUGIN = VolcanoBehavior("have the capacity plugin and `spec.deserved`", since(1, 9))
 HAS_QUEUE_TREE = VolcanoBehavior(
@@ -144,6 +151,13 @@ def possible_releases(cluster_state: ClusterState) -> Releases:
     if all(queue.reported.allocated is None for queue in queues.values()):
         return Releases(end=REPORTS_ALLOCATED.span.first)
     return Releases(REPORTS_ALLOCATED.span.first, HAS_QUEUE_TREE.span.first)
+
+
+def by_tag_or_root(setup: Setup, has_root: bool) -> Releases:
+    """Return the releases that may be running, where the Queues' records are not at hand."""
+    if tagged := releases_for_tag(setup.release):
+        return tagged
+    return HAS_QUEUE_TREE.span if has_root else Releases(end=HAS_QUEUE_TREE.span.first)
 
 
 def has_tree(queues: Iterable[QueueRecord]) -> bool:

@@ -11,6 +11,7 @@ from dashboard.schedulers.volcano.configuration import CONFIG_MAP_NAME, PLUGIN
 from dashboard.schedulers.volcano.explain import VolcanoExplainer
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
+from dashboard.schedulers.volcano.quota_notes import quota_notes
 from dashboard.schedulers.volcano.reader import DEPLOYMENT_NAME, VolcanoReader
 from dashboard.schedulers.volcano.settings import settings_of
 from dashboard.schedulers.volcano.simulate import simulate, simulated_scheduler
@@ -37,7 +38,8 @@ class Volcano(VolcanoReader, Scheduler):
     settings_of = staticmethod(settings_of)
     quota_rows = staticmethod(quota.quota_rows)
     totals = staticmethod(quota.totals)
-    quota_notes = staticmethod(quota.quota_notes)
+    quota_notes = staticmethod(quota_notes)
+    follow_pods = staticmethod(quota.follow_pods)
     total_quota = staticmethod(quota.total_deserved)
     explainer = staticmethod(VolcanoExplainer)
     find_stalls = staticmethod(find_stalls)

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
@@ -12,8 +12,10 @@ from typing import NamedTuple
 from msgspec import structs
 
 from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
-from dashboard.domain.quantity import ZERO, add_into, pluralize
+from dashboard.domain.nodes import NodeTotals
+from dashboard.domain.quantity import ZERO, add_into, add_up, pluralize
 from dashboard.domain.queues import Allocation, QueueKey, QueueRecord
+from dashboard.domain.stats import QueuePods
 from dashboard.domain.workloads import QUEUED_STATES, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.simulation import SimulatedScheduler, Transition
@@ -27,6 +29,7 @@ from dashboard.schedulers.volcano.nodes import EmptyNodes, NodePool
 from dashboard.schedulers.volcano.quota import assess, hierarchy_of
 from dashboard.schedulers.volcano.snapshot import MAX_SEARCHES, Snapshot, likely_policy
 
+_Amounts = dict[str, Decimal]
 _MAX_CYCLES = 12  # In one call of `schedule`.
 _STATE_AFTER = {"enqueue": WorkloadState.RESERVED, "backfill": WorkloadState.ADMITTED}
 _MODELLED = {
@@ -190,6 +193,7 @@ class GuessedRun(NamedTuple):
     evicts: list[str]
     earlier_tasks: Mapping[str, tuple[int, ...]]  # What each job that has moved had placed before.
     is_cut_short: bool
+    had_pods: Container[str]  # These jobs had their pods before.
 
     @property
     def outcome(self) -> tuple[frozenset[tuple[str, str]], bool]:
@@ -205,6 +209,7 @@ def run_cycles(state: ClusterState, snapshot: Snapshot, change: ProposedChange) 
     """Apply the change, run cycles until all is quiet, and return who starts or is evicted."""
     jobs = snapshot.jobs
     before = {uid: (job.state, tuple(job.placed)) for uid, job in jobs.items()}
+    had_pods = {uid for uid, job in jobs.items() if job.has_pods}
     scheduler = SimulatedVolcano(state, snapshot)
     scheduler.apply(change)
     starts, evicts, earlier_tasks = {}, {}, {}
@@ -216,7 +221,9 @@ def run_cycles(state: ClusterState, snapshot: Snapshot, change: ProposedChange) 
             starts[step.uid] = last_state
         if step.eviction_reason and earlier_tasks[step.uid]:
             evicts[step.uid] = True  # The dict serves as an ordered set.
-    return GuessedRun(snapshot, starts, list(evicts), earlier_tasks, scheduler.is_cut_short)
+    return GuessedRun(
+        snapshot, starts, list(evicts), earlier_tasks, scheduler.is_cut_short, had_pods
+    )
 
 
 def most_typical(runs: Sequence[GuessedRun]) -> GuessedRun:
@@ -236,7 +243,8 @@ def simulate(
     """Preview what Volcano would do after a change, and say where that is unsure."""
     changed = replace(cluster_state, queues={**cluster_state.queues, **change.queues})
     stranded = _stranded(cluster_state, changed, workloads) if change.queues else []
-    forecast, hierarchy = partial(Forecast, stranded=stranded), hierarchy_of(cluster_state.queues)
+    forecast = partial(Forecast, stranded=stranded, node_totals=cluster_state.nodes.totals)
+    hierarchy = hierarchy_of(cluster_state.queues)
     is_tree = likely_policy(cluster_state) == Policy.CAPACITY_TREE
     if is_tree and (stall := certain_stall(changed, hierarchy)):
         return forecast(assess(changed), [], [], caveats=[stall.text])
@@ -252,20 +260,62 @@ def simulate(
     elif possible_stall(cluster_state):
         caveats.append("If a quota has stalled Volcano, this repairs it, and more may start.")
     groups = _with_new_states(cluster_state.workloads, workloads, run)
-    stats = assess(replace(changed, queues=_with_allocations(changed, run), workloads=groups))
-    starts = list(run.starts)
-    return forecast(stats, starts, run.evicts, caveats=caveats, is_cut_short=run.is_cut_short)
+    after = replace(changed, queues=_with_allocations(changed, run), workloads=groups)
+    if cluster_state.queue_pods:
+        queue_pods = _queue_pods_after(cluster_state.queue_pods(), run)
+        after = replace(after, queue_pods=lambda: queue_pods)
+    return forecast(
+        assess(after),
+        list(run.starts),
+        run.evicts,
+        caveats=caveats,
+        is_cut_short=run.is_cut_short,
+        node_totals=_node_totals_after(cluster_state.nodes.totals, run),
+    )
+
+
+def _gains(run: GuessedRun, *, of_unbound: bool = False) -> defaultdict[QueueKey, _Amounts]:
+    """Return what the run adds to each queue's own pods that are on nodes, or to those on none."""
+
+    def tasks_of(job: JobInfo, placed: tuple[int, ...], has_pods: bool) -> tuple[int, ...]:
+        if not of_unbound:
+            return placed
+        return tuple(set(range(len(job.gang.tasks))).difference(placed)) if has_pods else ()
+
+    gains: defaultdict[QueueKey, _Amounts] = defaultdict(dict)
+    for uid, earlier_tasks in run.earlier_tasks.items():
+        job = run.snapshot.jobs[uid]
+        now = tasks_of(job, tuple(job.placed), job.has_pods)
+        for sign, tasks in (1, now), (-1, tasks_of(job, earlier_tasks, uid in run.had_pods)):
+            gain = {held.resource: held.amount * sign for held in _held_by(job.gang, tasks)}
+            add_into(gains[job.queue.key], gain)
+    return gains
+
+
+def _plus(amounts: _Amounts, gain: _Amounts) -> _Amounts:
+    return {name: max(ZERO, total) for name, total in add_up([amounts, gain]).items()}
+
+
+def _queue_pods_after(before: Mapping[str, QueuePods], run: GuessedRun) -> dict[str, QueuePods]:
+    after, bound, unbound = dict(before), _gains(run), _gains(run, of_unbound=True)
+    for key in bound:
+        pods = before.get(key.name, QueuePods())
+        sums = _plus(pods.allocated, bound[key]), _plus(pods.unbound, unbound[key])
+        after[key.name] = QueuePods(True, *sums)
+    return after
+
+
+def _node_totals_after(before: NodeTotals | None, run: GuessedRun) -> NodeTotals | None:
+    if not before:
+        return None
+    gain = add_up(_gains(run).values())
+    free = _plus(before.free, {name: -amount for name, amount in gain.items()})
+    return before._replace(requested=_plus(before.requested, gain), free=free)
 
 
 def _with_allocations(state: ClusterState, run: GuessedRun) -> dict[QueueKey, QueueRecord]:
     """Return the queues with the `status.allocated` that they have after the run."""
-    gains: defaultdict[QueueKey, dict[str, Decimal]] = defaultdict(dict)
-    for uid, earlier_tasks in run.earlier_tasks.items():
-        job = run.snapshot.jobs[uid]
-        for sign, tasks in (1, tuple(job.placed)), (-1, earlier_tasks):
-            gain = {held.resource: held.amount * sign for held in _held_by(job.gang, tasks)}
-            add_into(gains[job.queue.key], gain)
-    hierarchy, queues = run.snapshot.hierarchy, dict(state.queues)
+    hierarchy, queues, gains = run.snapshot.hierarchy, dict(state.queues), _gains(run)
     for key in reversed(hierarchy.top_down):
         status, amounts = queues[key].reported, gains[key]
         if parent := hierarchy.parent.get(key):

@@ -24,11 +24,11 @@ from dashboard.schedulers.volcano.model import PODS, GangSpec, JobInfo, QueueAtt
 from dashboard.schedulers.volcano.nodes import NodePool
 from dashboard.schedulers.volcano.parsing.messages import UNPLACEABLE_HINTS, MessageHint
 from dashboard.schedulers.volcano.parsing.workloads import PodsState
+from dashboard.schedulers.volcano.proportion import QueueRequest, WeightedShares
 
 EVICTING_ACTIONS = ("preempt", "reclaim")
 MAX_PODS = 10_000  # The model leaves out any further pods of one job.
 MAX_SEARCHES = 1500  # It gives up after searching this many nodes for victims.
-_MAX_ROUNDS = 200
 _CRITICAL_PRIORITY = 2_000_000_000  # Kubernetes' own pods have this one or more.
 _DEFAULT_CONFIGURATION = {
     "actions": "enqueue, allocate, backfill",
@@ -52,7 +52,9 @@ class Snapshot:
         self.nodes, self._has_nodes = nodes or NodePool(ClusterState({})), nodes is not None
         self.jobs: dict[str, JobInfo] = {}
         self.total = Resources()  # What the nodes offer. It is infinite where that is unknown.
-        self.used = Resources()  # By all queues. Pods of other schedulers are not in it.
+        self.used = Resources()  # By all queues and, where pods are known, by `outside`.
+        self.outside = Resources()  # By the other pods on the nodes, such as other schedulers'.
+        self._unshared = Resources()  # The part of `total` that proportion does not see.
         self.inqueue = Resources()
         self.searches_left = MAX_SEARCHES
         self._gangs: WeakValueDictionary[bytes, GangSpec] = WeakValueDictionary()
@@ -68,6 +70,7 @@ class Snapshot:
             queue.path = [self.queues[key.name] for key in reversed(path)]
         self.set_queues(self.records)
         self._count_workloads(cluster_state)
+        self._count_pods(cluster_state)
 
     def _read_configuration(self, cluster_state: ClusterState) -> None:
         """Set the actions, plugins and tiers from the scheduler's configuration or defaults."""
@@ -177,6 +180,22 @@ class Snapshot:
                 queue.allocated = allocated
         for key in quota.top_queues(self.hierarchy) or self.hierarchy.roots:
             self.used.add(in_subtree[key].items())
+
+    def _count_pods(self, cluster_state: ClusterState) -> None:
+        """Add what only nodes and pods tell, if they are known."""
+        if not (totals := cluster_state.nodes.totals):
+            return
+        for resource in totals.requested.keys() - self.ignored_resources - {PODS}:
+            requested = model.to_volcano_units(resource, totals.requested[resource])
+            self.outside[resource] = max(0, requested - self.used[resource])
+        self.used.add(self.outside.items())
+        if releases.SKIPS_UNREADY_NODES.applies(cluster_state):
+            for resource, amount in totals.not_ready.items():
+                self._unshared[resource] = model.to_volcano_units(resource, amount)
+        if self._has_nodes and cluster_state.queue_pods and self.policy == Policy.PROPORTION:
+            # A queue takes part in the shares even if all of its PodGroups have completed.
+            for name in cluster_state.queue_pods().keys() & self.queues.keys():
+                self.queues[name].pod_groups = max(1, self.queues[name].pod_groups)
 
     def _count_min_resources(
         self, queue: QueueAttr, gang: GangSpec, state: str, jobs: float
@@ -369,42 +388,28 @@ class Snapshot:
         part = queue.weight / sum([other.weight for other in active])
         queue.allocatable = queue.real_capability
         for name, amount in job.gang.minimum:
-            if queue.allocated[name] + amount > self.total[name] * part:
+            total = self.total[name] - self._unshared[name]
+            if queue.allocated[name] + amount > total * part:
                 wanted = sum([other.request[name] + other.guarantee[name] for other in active])
-                if wanted >= self.total[name]:
+                if wanted >= total:
                     self._share_by_weight()
                     return
 
     def _share_by_weight(self) -> None:
-        """Set `deserved` as the proportion plugin does.
-
-        What a queue cannot use is shared again, round by round, among the queues that want more."""
-        remaining: Mapping[str, float] = self.total
-        queues, ceilings = [queue for queue in self.queues.values() if queue.pod_groups], {}
+        """Set `deserved` as the proportion plugin does."""
+        queues = [queue for queue in self.queues.values() if queue.pod_groups]
         for queue in queues:
-            queue.allocatable = queue.deserved = Resources(dict.fromkeys(remaining, 0.0))
-            ceilings[queue] = {
-                name: 0 if name in queue.paused_resources else min(most, queue.request[name])
-                for name, most in queue.real_capability.items()
-            }
-        for _ in range(_MAX_ROUNDS):
-            total_weight = sum(queue.weight for queue in queues)
-            given, unmet_queues = Resources(), []
+            queue.allocatable = queue.deserved = Resources()
+        for resource, total in self.total.items():
+            requests = {}
             for queue in queues:
-                deserved, part, has_grown = queue.deserved, queue.weight / total_weight, False
-                for name, ceiling in ceilings[queue].items():
-                    old = deserved[name]
-                    new = max(queue.guarantee[name], min(old + remaining[name] * part, ceiling))
-                    if new != old:
-                        deserved[name], has_grown = new, True
-                        given[name] += new - old
-                if has_grown and queue.request.exceeds(deserved):
-                    unmet_queues.append(queue)
-            left = {name: max(0, amount - given[name]) for name, amount in remaining.items()}
-            is_stuck = left == remaining and inf not in left.values()
-            if not unmet_queues or max(left.values()) < Resources.TOLERANCE or is_stuck:
-                return
-            queues, remaining = unmet_queues, left
+                capability = queue.real_capability[resource]
+                is_paused = resource in queue.paused_resources
+                ceiling = 0 if is_paused else min(capability, queue.request[resource])
+                requests[queue] = QueueRequest(queue.weight, queue.guarantee[resource], ceiling)
+            shares = WeightedShares(total - self._unshared[resource], requests)
+            for queue in queues:
+                queue.deserved[resource] = shares.deserved(queue)
 
     def update_share(self, queue: QueueAttr) -> None:
         """Set the queue's share: its highest ratio of allocated to deserved over all resources."""
