@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_CEILING, Decimal
+from heapq import heapify, heappop, heappush
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from dashboard.domain.nodes import PODS, ClusterNodes
 from dashboard.domain.placement import Placement
@@ -11,6 +12,7 @@ from dashboard.domain.quantity import MAX_QUANTITY, ZERO, devices_first
 
 _Amounts = Mapping[str, Decimal]
 _MILLI = Decimal("0.001")
+_SCORED = "cpu", "memory"  # By default, kube-scheduler looks at nothing else to choose a node.
 
 
 class PodsToPlace(Struct, frozen=True):
@@ -45,6 +47,15 @@ class NodeRoom:
     def __init__(self, nodes: ClusterNodes) -> None:
         self.nodes = nodes
         self._free: dict[str, dict[str, Decimal]] = {}  # Only of the nodes that were asked about.
+        self._open: dict[bytes, frozenset[str]] = {}
+        # For each kind of pod, this is a heap of the nodes that may have room, the emptiest first.
+        self._heaps: dict[bytes, list[tuple[float, str]]] = {}
+
+    def open_to(self, placement: Placement) -> frozenset[str]:
+        """Return the names of the nodes that take such a pod, if they have room."""
+        if (key := json.encode(placement)) not in self._open:
+            self._open[key] = frozenset(node.name for node in self.nodes.open_to(placement))
+        return self._open[key]
 
     def free(self, node: str) -> dict[str, Decimal]:
         """Return what is free on a node. An amount is negative if its pods request too much."""
@@ -60,6 +71,8 @@ class NodeRoom:
     def add(self, node: str, requests: _Amounts, count: int = 1) -> None:
         """Put pods on a node or, with a negative count, take them off."""
         free = self.free(node)
+        if count < 0:
+            self._heaps.clear()
         for name, amount in (*requests.items(), (PODS, Decimal(1))):
             if name in free:
                 free[name] -= amount * count
@@ -81,6 +94,46 @@ class NodeRoom:
             self.add(node, pods.requests, count)
         return by_node
 
+    def add_all(self, by_node: Mapping[str, int], requests: _Amounts, sign: int = 1) -> None:
+        """Put equal pods on several nodes or, with a negative sign, take them off."""
+        for node, count in by_node.items():
+            self.add(node, requests, sign * count)
+
+    def pack(self, pod_sets: Sequence[PodsToPlace]) -> list[tuple[PodsToPlace, dict[str, int]]]:
+        """Find nodes for as many of a job's pods as fit together. This changes nothing.
+
+        It tries the largest pods first, and then those that have the fewest nodes to choose from."""
+        by_size = hardest_first(pod_sets)
+        by_choice = sorted(by_size, key=lambda pods: len(self.open_to(pods.placement)))
+        attempts = []
+        for order in [by_size] if by_size == by_choice else [by_size, by_choice]:
+            attempts.append([(pods, self.place(pods)) for pods in order])
+            for pods, by_node in attempts[-1]:
+                self.add_all(by_node, pods.requests, -1)
+        return max(attempts, key=lambda packed: sum(sum(nodes.values()) for _, nodes in packed))
+
+    def spread(self, pods: PodsToPlace) -> int:
+        """Put each pod on the emptiest node, as kube-scheduler does, and count those that fit."""
+        if (key := json.encode((pods.requests, pods.placement))) not in self._heaps:
+            self._heaps[key] = [(self._load(node), node) for node in self.open_to(pods.placement)]
+            heapify(self._heaps[key])
+        heap, left = self._heaps[key], pods.count
+        while left and heap:
+            earlier_load, node = heappop(heap)
+            # Where there are many more pods than nodes, a node takes its share in one step.
+            share = max(1, left // (len(heap) + 1))
+            if count := pods_that_fit(self.free(node), pods.requests, share):
+                if self._load(node) == earlier_load:
+                    self.add(node, pods.requests, count)
+                    left -= count
+                heappush(heap, (self._load(node), node))
+        return pods.count - left
+
+    def _load(self, node: str) -> float:
+        """Add up the fractions of a node's cpu and memory that are requested."""
+        free, size = self.free(node), self.nodes.by_name[node].record.allocatable
+        return sum(1 - float(free[name] / size[name]) for name in _SCORED if size.get(name))
+
 
 def hardest_first(pod_sets: Iterable[PodsToPlace]) -> list[PodsToPlace]:
     """Order pod sets so that small pods do not take the room that only large ones need."""
@@ -97,6 +150,5 @@ def placeable_pods(nodes: ClusterNodes, pod_sets: Sequence[PodsToPlace]) -> int 
     """Count how many of a job's pods the nodes have room for now, or return None if unknown."""
     if not nodes:
         return None
-    room = NodeRoom(nodes)
-    count = sum(sum(room.place(pods).values()) for pods in hardest_first(pod_sets))
+    count = sum(sum(by_node.values()) for _, by_node in NodeRoom(nodes).pack(pod_sets))
     return count if nodes.knows_pods or not count else None
