@@ -32,6 +32,7 @@ from dashboard.queries.lookups.panel import live_panel
 from dashboard.queries.queues.first_workloads import load_workloads
 from dashboard.queries.routes import object_url
 from dashboard.queries.workloads import explanations
+from dashboard.queries.workloads.holdings import attach_holdings
 from dashboard.queries.workloads.pending_queues import attach_causes_and_positions
 from dashboard.queries.workloads.pod_counts import attach_pod_counts
 from dashboard.queries.workloads.worker_explanations import (
@@ -202,6 +203,7 @@ class WorkloadsViewSet(TimeTravelViewSet):
             attach_causes_and_positions(rows, local_too=True)
             self.access.links.attach(rows)
         attach_pod_counts(rows)
+        attach_holdings(rows)
 
 
 class FitRequestSerializer(StrictSerializer):
@@ -408,6 +410,7 @@ class JobsView(APIView):
             attach_causes_and_positions([workload], local_too=True)
             access.links.attach([workload])
             attach_pod_counts([workload])
+            attach_holdings([workload])
             job = {
                 "cluster": workload.cluster.name,
                 "namespace": workload.namespace,

@@ -13,7 +13,6 @@ from dashboard.domain.placement import Placement, Taint
 from dashboard.domain.quantity import ZERO, add_up
 
 PODS = "pods"  # A node offers this resource, and each pod takes one of it.
-HOW_TO_READ_PODS = "The chart's value `readPods` lets Queuedeck read pods."
 HOSTNAME = "kubernetes.io/hostname"
 # Kubernetes adds these taints within seconds. Until then, we assume them.
 _CORDONED = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")

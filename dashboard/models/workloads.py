@@ -9,6 +9,7 @@ from django.db import models
 from dashboard.domain import workloads
 from dashboard.domain.dispatch import DispatchSetup, WorkerStatus
 from dashboard.domain.pending_queues import NO_CAUSES, PendingCause
+from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Allocation, QueuePath
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import HOLDING_STATES, WorkloadGroup, WorkloadRecord, WorkloadState
@@ -77,6 +78,7 @@ class Workload(WorkloadFacts):
     explained_by: "Workload | None" = None  # The copy from which `pending_cause` is taken.
     own_cause: PendingCause | None = None  # The cause that this has replaced.
     pod_counts: workloads.PodCounts | None = None  # `queries.workloads.pod_counts` sets it.
+    held_by_pods: tuple[Allocation, ...] | None = None  # `queries.workloads.holdings` sets it.
 
     class Meta:
         constraints = (
@@ -153,12 +155,19 @@ class Workload(WorkloadFacts):
 
     @property
     def held(self) -> tuple[Allocation, ...]:
+        if self.held_by_pods is not None:
+            return self.held_by_pods
         return self.resources.held if self.state in HOLDING_STATES else ()
+
+    @property
+    def held_amounts(self) -> dict[str, Decimal]:
+        return add_up({allocation.resource: allocation.amount} for allocation in self.held)
 
     @property
     def known_held(self) -> tuple[Allocation, ...] | None:
         """Return what it holds, or None if that is unknown."""
-        return self.held if self.resources.knows_held or self.state not in HOLDING_STATES else None
+        is_known = self.resources.knows_held or self.held_by_pods is not None
+        return self.held if is_known or self.state not in HOLDING_STATES else None
 
     @property
     def requests(self) -> dict[str, Decimal] | None:

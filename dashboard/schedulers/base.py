@@ -336,9 +336,8 @@ class Scheduler(Reader, Model, Protocol):
     # Sums, by node, what the workloads that hold quota have been assigned there.
     assigned_usage: Callable[[ClusterState], Mapping[str, dict[str, Decimal]]] | None = None
     # Says why numbers in a queue's quota table are unknown, or are not what they seem.
-    quota_notes: (
-        Callable[[QueueKey, Sequence[QuotaRow], Setup, NodeTotals | None], list[str]] | None
-    ) = None
+    # Its last argument says why nodes or pods are unknown, if they are.
+    quota_notes: Callable[[QueueKey, Sequence[QuotaRow], Setup, str], list[str]] | None = None
     # Updates all queues' stats from `queue_pods`. With this, a workload holds what its pods do.
     follow_pods: (
         Callable[[ClusterState, Mapping[QueueKey, QueueStats]], dict[QueueKey, QueueStats]] | None

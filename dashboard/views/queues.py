@@ -1,7 +1,9 @@
 """Shows the clusters, the cascade (one cluster's tree of queues), queues, flavors and changes."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from django.utils.safestring import SafeString
 
 from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.history.series import flavor_resource_id
+from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey, QueueState
 from dashboard.domain.stats import QuotaRow, WorkloadCounts
 from dashboard.domain.workloads import COUNTED_STATES, HOLDING_STATES, UNSTARTED_STATES
@@ -77,10 +80,12 @@ def tree_rows(
                 fold = _folding_link(query, row_id, is_open) if can_open else ""
                 counts = queue.stats.counts
                 rows.append(TreeRow(depth, row_id, queue, counts, is_open, fold, bar=bar))
-            case cascade.NamespaceRow(depth, row_id, queue, namespace, counts, is_open):
+            case cascade.NamespaceRow(depth, row_id, queue, namespace, counts, is_open, allocated):
                 fold = _folding_link(query, row_id, is_open)
                 link = workloads_link(installation, namespace=namespace, cluster_queue=queue.name)
-                rows.append(TreeRow(depth, row_id, queue, counts, is_open, fold, link, namespace))
+                bar = _namespace_bar(allocated, bars.get(queue.key))
+                place = depth, row_id, queue, counts
+                rows.append(TreeRow(*place, is_open, fold, link, namespace, bar))
             case cascade.WorkloadRow(depth, workload):
                 rows.append(TreeRow(depth, workload=workload))
             case cascade.MoreWorkloads(depth, hidden, place):
@@ -109,6 +114,16 @@ def _queue_bar(queue: Queue, chosen_id: str, parent_bar: CapacityBar | None) -> 
     row = choose_quota_row(queue.quotas, quota_id)
     scale = parent_bar.scale if parent_bar else None
     return capacity_bar(row, scale, queue.quotas) if row else None
+
+
+def _namespace_bar(
+    allocated: Mapping[str, Decimal] | None, queue_bar: CapacityBar | None
+) -> CapacityBar | None:
+    """Return the bar of a namespace's part of a queue, with that queue's resource and scale."""
+    if allocated is None or queue_bar is None:
+        return None
+    resource = queue_bar.row.resource
+    return capacity_bar(QuotaRow(None, resource, allocated.get(resource, ZERO)), queue_bar.scale)
 
 
 def _row_ids(query: QueryDict, name: str) -> frozenset[str]:

@@ -28,6 +28,7 @@ from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.queries.routes import object_url, route_filter
 from dashboard.queries.workloads import explanations, pending_queues
 from dashboard.queries.workloads.explanations import Explanation
+from dashboard.queries.workloads.holdings import attach_holdings
 from dashboard.queries.workloads.worker_explanations import (
     disconnection_warning,
     explain_with_workers,
@@ -212,6 +213,7 @@ def redirect_to_job(request: HttpRequest) -> HttpResponse:
 def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     """Show a workload, its queues and timeline and, if it waits, the cause and the remedies."""
     workload = get_object_or_404(access.workloads(), **route_filter(parts))
+    attach_holdings([workload])
     parents = ancestors(access, workload)
     # This is the queue that the job's spec names.
     named_queue = next((queue for queue in reversed(parents) if queue.is_named_by_jobs), None)

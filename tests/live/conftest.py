@@ -22,6 +22,10 @@ def pytest_addoption(parser):
         type=Path,
         help="of a second one with Kueue, which the MultiKueue tests make a worker of the first",
     )
+    parser.addoption(
+        "--live-volcano-metrics",
+        help="the URL of the /metrics of Volcano's scheduler, as `kubectl port-forward` gives it",
+    )
 
 
 def _kubeconfig(pytestconfig, option):

@@ -1,8 +1,9 @@
 """Lays out the collapsible tree from cohorts down to workloads, as the rows that are in view."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import partial
 from itertools import product, takewhile
 from typing import Any, NamedTuple
@@ -13,10 +14,12 @@ from dashboard.domain.queues import Hierarchy, Level, QueueKey
 from dashboard.domain.stats import WorkloadCounts
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.models import Installation, Queue, Workload
+from dashboard.models.queue_pods import allocated_by_namespace, counts_pods
 from dashboard.queries.access import Access
 from dashboard.queries.queue_index import QueueIndex, hierarchy_above, queue_copies
 from dashboard.queries.queues.first_workloads import load_workloads
 from dashboard.queries.queues.quotas import attach_quotas
+from dashboard.queries.workloads.holdings import attach_holdings
 from dashboard.queries.workloads.pending_queues import LARGE_QUEUE, attach_causes_and_positions
 
 ROW_BUDGET = 60  # Rows open by themselves only while the tree stays this short.
@@ -78,6 +81,7 @@ class NamespaceRow(NamedTuple):
     namespace: str
     counts: WorkloadCounts
     is_open: bool
+    allocated: Mapping[str, Decimal] | None  # What its pods hold. It is None if they are unknown.
 
 
 class WorkloadRow(NamedTuple):
@@ -216,6 +220,8 @@ def read_cascade(
     filters = {key: nodes[key].workload_filter(key) for key in opened}
     counts = {workload_filter: nodes[key].counts for key, workload_filter in filters.items()}
     workloads = _first_workloads(access, counted, counts)
+    namespaces = [key for _, key, _ in plan if key and nodes[key].namespace]
+    allocated = _allocated_in(installation, namespaces)
 
     rows: list[Row] = []
     for depth, key, hidden in plan:
@@ -227,7 +233,8 @@ def read_cascade(
         can_open = bool(total or layout.hierarchy.children[key] or key in layout.unread)
         queue = queue_by_pk[node.pk]
         if node.namespace:
-            rows.append(NamespaceRow(depth, node.id, queue, node.namespace, node.counts, is_open))
+            place = depth, node.id, queue, node.namespace
+            rows.append(NamespaceRow(*place, node.counts, is_open, allocated.get(key)))
         else:
             rows.append(QueueRow(depth, node.id, queue, can_open, can_open and is_open))
         if key in filters and (listed := workloads.get(filters[key])):
@@ -235,6 +242,21 @@ def read_cascade(
             if total > len(listed):
                 rows.append(MoreWorkloads(depth + 1, total - len(listed), filters[key]))
     return rows
+
+
+def _allocated_in(
+    installation: Installation, keys: Collection[QueueKey]
+) -> dict[QueueKey, Mapping[str, Decimal]]:
+    """Return what the pods of each namespace hold in its queue, or nothing if that is unknown."""
+    if not (keys and counts_pods(installation)):
+        return {}
+    workloads = Workload.objects.filter(
+        **installation.columns,
+        cluster_queue__in={key.name for key in keys},
+        namespace__in={key.namespace for key in keys},
+    )
+    sums = allocated_by_namespace(installation, workloads)
+    return {key: sums.get((key.name, key.namespace), {}) for key in keys}
 
 
 def _lay_out_from_cohorts(
@@ -348,6 +370,7 @@ def _first_workloads(
     first = load_workloads(access, list(dict.fromkeys(pks)))
     attach_causes_and_positions(first)
     access.links.attach(first)
+    attach_holdings(first)
     by_queue: defaultdict[WorkloadListFilter, list[Workload]] = defaultdict(list)
     for row in sorted(first, key=lambda row: COUNTED_STATES.index(WorkloadState(row.state))):
         by_queue[WorkloadListFilter(row.namespace, row.local_queue, row.cluster_queue)].append(row)

@@ -14,7 +14,7 @@ from dashboard.domain.queues import Hierarchy, Level, QueueKey
 from dashboard.domain.stats import FairShare, QuotaRow, ResourceUsage
 from dashboard.models import Flavor, Installation, PendingQueue, Queue, QueueRevision, Workload
 from dashboard.models.fields import lists_name
-from dashboard.models.nodes import cluster_nodes
+from dashboard.models.nodes import cluster_nodes, why_unknown
 from dashboard.models.queue_pods import counts_pods
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import cached_cluster_state, competing_queue_keys
@@ -116,10 +116,11 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
         adapter, setup = installation.adapter, installation.setup
         nodes = _node_totals(installation) if counts_pods(installation) else None
         rows = adapter.quota_rows(stats, (queue.key for queue in group), setup, nodes)
+        why = why_unknown(installation)
         for queue in group:
             queue.quotas, queue.quota_notes = rows[queue.key], []
             if adapter.quota_notes:
-                queue.quota_notes = adapter.quota_notes(queue.key, queue.quotas, setup, nodes)
+                queue.quota_notes = adapter.quota_notes(queue.key, queue.quotas, setup, why)
 
 
 @per_data_version

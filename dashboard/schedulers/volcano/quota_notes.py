@@ -1,8 +1,7 @@
 """Says why figures in a queue's quota table are unknown, or are not what they seem."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from dashboard.domain.nodes import HOW_TO_READ_PODS, NodeTotals
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import Setup
 from dashboard.domain.stats import QuotaRow
@@ -15,7 +14,7 @@ _QUOTA_LOST = "These caps of next to nothing are what pauses it. Its earlier quo
 
 
 def quota_notes(
-    key: QueueKey, rows: Sequence[QuotaRow], setup: Setup, nodes: NodeTotals | None
+    key: QueueKey, rows: Sequence[QuotaRow], setup: Setup, why_no_pods: str
 ) -> list[str]:
     policy, notes = setup.policy, []
     if any(row.is_capped_by_pause for row in rows):
@@ -39,7 +38,7 @@ def quota_notes(
             f"on the plugin. {setup.policy_fault}"
         )
     elif policy == Policy.PROPORTION:
-        notes.append(_proportion_note(key, rows, nodes))
+        notes += _proportion_notes(key, rows, why_no_pods)
     elif policy == Policy.NEITHER:
         notes.append(
             "Deserved, borrowed, lent and available are unknown: with neither the proportion nor "
@@ -71,20 +70,21 @@ def quota_notes(
     return notes
 
 
-def _proportion_note(key: QueueKey, rows: Sequence[QuotaRow], nodes: NodeTotals | None) -> str:
+def _proportion_notes(key: QueueKey, rows: Sequence[QuotaRow], why_no_pods: str) -> Iterator[str]:
     if all(row.available is None for row in rows):
-        remedy = "" if nodes else f" {HOW_TO_READ_PODS}"
-        return (
+        yield (
             "Deserved, borrowed, lent and available are unknown: the proportion plugin shares the "
-            "nodes by weight and by what pods request, so this needs nodes, pods and PodGroups. "
-            f"It ignores `spec.deserved`.{remedy}"
-        )
+            "nodes by weight and by what the PodGroups' pods request. It ignores `spec.deserved`. "
+            f"{why_no_pods}"
+        ).strip()
+        return
     if key.level == Level.COHORT:
-        return (
-            "A parent has no deserved: the proportion plugin shares the nodes among its children."
+        yield "A parent has no deserved: the proportion plugin shares the nodes among its children."
+    else:
+        yield (
+            "Deserved follows demand: the proportion plugin shares the nodes by weight, and gives "
+            "no queue more than its pods request or its guarantee. It ignores `spec.deserved`. "
+            "Available is how much more this queue would get if it asked."
         )
-    return (
-        "Deserved follows demand: the proportion plugin shares the nodes by weight, and gives no "
-        "queue more than its pods request, beyond its guarantee. It ignores `spec.deserved`. "
-        "Available is what this queue would get if it asked for more."
-    )
+    if why_no_pods:  # The sums of its pods are from a past moment.
+        yield f"Available does not subtract the pods of other schedulers. {why_no_pods}"

@@ -72,6 +72,9 @@ class Volcano:
         spec |= {field: {self.gpu: gpus} for field, gpus in amounts.items() if gpus is not None}
         spec |= {"guarantee": {"resource": {self.gpu: guarantee}}} if guarantee else {}
         spec |= {"parent": self.unique(parent)} if parent else {}
+        self.queue_with(name, **spec)
+
+    def queue_with(self, name, **spec):
         self.sandbox.create(SCHEDULING, "Queue", self.unique(name), spec={"weight": 1} | spec)
         until(lambda: self.status(name).get("state") == "Open")
 
