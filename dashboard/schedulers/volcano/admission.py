@@ -120,6 +120,8 @@ class Session:
         """Evict the victims, whose jobs sit out this cycle, and put the pods on their nodes."""
         for victim in attempt.victims:
             self._snapshot.unassign(victim)
+            if traits := victim.job.pods.get(victim.number):  # A new pod replaces it.
+                victim.job.pods[victim.number] = traits._replace(created=inf, is_starting=False)
             self._snapshot.update_share(victim.job.queue)
             for waiting in victim.job.queue.waiting.values():
                 waiting.discard(victim.job)

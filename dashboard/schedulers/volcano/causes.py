@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from dashboard.domain import pending_queues
 from dashboard.domain.explanations import Cause
+from dashboard.schedulers import node_causes
+from dashboard.schedulers.volcano.parsing.messages import MessageHint
 
 # Where several apply, the first is the cause.
 TITLES = {
@@ -25,10 +27,12 @@ TITLES = {
     "pods-not-created": "Pods cannot be created",
     "too-few-pods": "Fewer pods than it needs",
     "no-node-matches": "No node matches",
+    "nodes-unavailable": node_causes.PASSING_TITLES["nodes-unavailable"],
     "queue-at-capability": "Queue at its cap",
     "parent-at-capability": "Parent queue at its cap",
     "cluster-overused": "Cluster overbooked",
     "reserved-by-inqueue": "Quota kept for Inqueue jobs",
+    "waiting-for-autoscaler": node_causes.PASSING_TITLES["waiting-for-autoscaler"],
     "queue-at-share": "Queue at its share",
     "gang-does-not-fit": "Only some pods fit",
     "nodes-full": "Waiting for a node",
@@ -151,6 +155,19 @@ EXCEEDS_CLUSTER = Cause(
     user="Make it smaller.",
     admin="Add nodes with {resource}.",
     blocks=True,
+    needs_other_nodes=True,
+)
+DEVICES_DOWN = replace(
+    node_causes.NODES_UNAVAILABLE,
+    text="Needs {needed}; all nodes together offer {maximum} at present, since some nodes are not "
+    "ready or their devices are unhealthy.",
+)
+AWAITS_AUTOSCALER = replace(
+    node_causes.AWAITS_AUTOSCALER, text="{obstacle} Such nodes may be added by {autoscaler}."
+)
+UNSEEN_BY_AUTOSCALER = (
+    "{obstacle} No nodes are added for it by {autoscaler}, which reacts only to unschedulable "
+    "pods: Volcano keeps the job Pending until the nodes are there."
 )
 EXCEEDS_CAPABILITY = Cause(
     "exceeds-capability",
@@ -163,10 +180,11 @@ EXCEEDS_CAPABILITY = Cause(
 )
 POD_TOO_LARGE = Cause(
     "pod-too-large",
-    "One of its pods needs {needed}, and no node that it may use has that much.{most}",
+    "It cannot be placed: {reason}.",
     user="Split the work into smaller pods.",
     admin="Add a larger node.",
     blocks=True,
+    needs_other_nodes=True,
 )
 GANG_TOO_LARGE = Cause(
     "gang-too-large",
@@ -174,6 +192,7 @@ GANG_TOO_LARGE = Cause(
     user="Make its pods smaller, or lower `minAvailable`.",
     admin="Add nodes.",
     blocks=True,
+    needs_other_nodes=True,
 )
 NO_PODS = Cause(
     "pods-not-created",
@@ -231,10 +250,9 @@ NO_NODE = Cause(
     admin="Add or label a node that suits it.",
     quotes_message=True,
     blocks=True,
+    needs_other_nodes=True,
 )
-NO_LABEL = replace(
-    NO_NODE, text="No node has the labels that it asks for ({wanted}).", quotes_message=False
-)
+NO_LABEL = replace(NO_NODE, text="It cannot be placed: {reason}.", quotes_message=False)
 NO_NODE_GROUP = replace(
     NO_NODE,
     text="Volcano's nodegroup plugin gives its queue {name} no node that it can use.",
@@ -250,24 +268,24 @@ NO_DEVICE = replace(
     admin="Check the device plugin and the labels of those nodes.",
 )
 NODES_UNAVAILABLE = replace(
-    NO_NODE,
+    node_causes.NODES_UNAVAILABLE,
     text="The nodes that may suit it take no pod at present, as when they are cordoned or not "
     "ready.",
-    user="",
-    admin="Bring those nodes back, or add others.",
-    blocks=False,
+    quotes_message=True,
 )
 AT_CAPABILITY = Cause(
     "queue-at-capability",
     "Needs {needed}; your queue's cap of {maximum} leaves {available}, so {missing} must free up.",
     admin="Raise the `capability` for {resource} of the queue {name}.",
     waits_for_capacity=True,
+    is_about_quota=True,
 )
 AT_NODES_TOTAL = replace(
     AT_CAPABILITY,
     text="Needs {needed}; your queue may book the {maximum} that all nodes have, which leaves "
     "{available}, so {missing} must free up.",
     admin="Add nodes with {resource}.",
+    is_about_quota=False,
 )
 AT_PARENTS_CAPABILITY = replace(
     AT_CAPABILITY,
@@ -365,9 +383,13 @@ AT_SHARE = Cause(
     "each asks for.",
     admin="Raise the `weight` of the queue {name}.",
     waits_for_capacity=True,
+    is_about_quota=True,
 )
 BEING_PLACED = Cause(
     "being-placed", "Volcano has found nodes for its pods. Any pods in their way must stop first."
+)
+AWAITS_TERMINATING = replace(
+    BEING_PLACED, text="The nodes have room for it once some terminating pods have stopped."
 )
 UNKNOWN = Cause(
     pending_queues.UNKNOWN,
@@ -393,3 +415,11 @@ UNRECOGNIZED = replace(
     quotes_message=True,
 )
 UNKNOWN_WITHOUT_POSITION = replace(UNKNOWN, has_no_position=True)
+# These are for a message that rules out every node.
+NODE_REFUSALS: dict[str, Cause] = {
+    MessageHint.NO_NODE: NO_NODE,
+    MessageHint.NO_NODE_GROUP: NO_NODE_GROUP,
+    MessageHint.NO_DEVICE: NO_DEVICE,
+    MessageHint.NODES_UNAVAILABLE: NODES_UNAVAILABLE,
+    MessageHint.UNRECOGNIZED: UNRECOGNIZED,
+}

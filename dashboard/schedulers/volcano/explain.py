@@ -8,7 +8,7 @@ from functools import cached_property
 from math import inf
 
 from dashboard.domain import explanations
-from dashboard.domain.explanations import AdmissionResult, Bottleneck, Cause, FitDetails, Obstacle
+from dashboard.domain.explanations import AdmissionResult, Bottleneck, FitDetails, Obstacle
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import QueueOrder
 from dashboard.domain.quantity import ZERO
@@ -33,13 +33,11 @@ from dashboard.schedulers.volcano.snapshot import Snapshot
 from dashboard.schedulers.volcano.submissions import NewJobOutcome, NewJobTrials
 
 _PRECEDENCE = {label: rank for rank, label in enumerate(causes.TITLES)}
-_NODE_REFUSALS: dict[str, Cause] = {
-    MessageHint.NO_NODE: causes.NO_NODE,
-    MessageHint.NO_NODE_GROUP: causes.NO_NODE_GROUP,
-    MessageHint.NO_DEVICE: causes.NO_DEVICE,
-    MessageHint.NODES_UNAVAILABLE: causes.NODES_UNAVAILABLE,
-    MessageHint.UNRECOGNIZED: causes.UNRECOGNIZED,
-}
+# The nodes' state says more than a message with one of these hints, and does not contradict it.
+_REFINED_BY_NODES = (
+    *(MessageHint.NOT_TRIED, MessageHint.UNDETERMINED, MessageHint.NODES_UNAVAILABLE),
+    *(MessageHint.NODES_FULL, MessageHint.PARTLY_PLACED, MessageHint.UNSUBMITTED),
+)
 
 
 class VolcanoExplainer(PendingExplainer):
@@ -52,6 +50,7 @@ class VolcanoExplainer(PendingExplainer):
         )
         self._stuck_quota = StuckQuota(cluster_state, self._snapshot, self._limits)
         self.invalidation = NodeUsageRanges(cluster_state, self._snapshot)
+        self._nodes = self._limits.nodes
         self._may_share_by_weight = self._setup.policy in (Policy.PROPORTION, None)
         self._priority_classes: defaultdict[str, set[str]] = defaultdict(set)  # By queue.
         self._queues_with_inqueue = set()
@@ -80,7 +79,7 @@ class VolcanoExplainer(PendingExplainer):
             job = self._snapshot.job_like(group)
             obstacles += self._queue_obstacles(group, job)
             if not any(obstacle.cause.is_pause for obstacle in obstacles):
-                obstacles += self._limits.obstacles(group) or self._shortages(group, job)
+                obstacles += self._limits_and_shortages(group, job)
         elif self._cluster_state.may_hide(kinds.QUEUE, group.cluster_queue):
             obstacles.append(causes.UNKNOWN(what="its queue cannot be read"))
         else:
@@ -126,9 +125,14 @@ class VolcanoExplainer(PendingExplainer):
         details = FitDetails(fits, bottleneck, notes=notes, assumptions=[*self._assumptions(group)])
         requests, ignored = group.resources.requests, snapshot.ignored_resources
         counted = {name: amount for name, amount in requests.items() if name not in ignored}
-        details = details._replace(counted_requests=counted)
-        is_new = group.scheduling_status.message_hint == MessageHint.UNSUBMITTED
-        if is_new and (pods_ever := self._limits.pods_ever(group)) < group.resources.pods:
+        shortage = self._nodes.present(group)
+        if shortage and not is_left_to_nodes and snapshot.evicting_actions:
+            shortage = shortage if shortage.fault.outlasts_jobs else None  # It may evict for room.
+        details = details._replace(counted_requests=counted, node_shortage=shortage)
+        if group.scheduling_status.message_hint != MessageHint.UNSUBMITTED:
+            return details
+        details = details._replace(placeable_pods=self._nodes.placeable_pods(group))
+        if (pods_ever := self._limits.pods_ever(group)) < group.resources.pods:
             return details._replace(pods_ever=pods_ever)
         return details
 
@@ -154,15 +158,19 @@ class VolcanoExplainer(PendingExplainer):
             outcome = self._trials.allocate(workload)
         else:
             outcome = self._trials.run(workload, holders)
-        caveats = [placement.GUESSES_DIFFER] if outcome.guesses_differ else []
+        caveats = [placement.why_runs_differ(self._cluster_state)] if outcome.guesses_differ else []
         if not outcome.starts:
             obstacle = self._explain_refusal(group, job, by_sums.failed_checks, outcome.hint)
             text = " ".join([obstacle.cause.text, *caveats])
             return obstacle._replace(cause=replace(obstacle.cause, text=text))
+        if outcome.awaits_terminating and not outcome.preempts and self._nodes.present(group):
+            return causes.AWAITS_TERMINATING()
         if self._possible_stall:
             return self._possible_stall._replace(cause=causes.MAY_NOT_START)
         if self._setup.capacity is None:
             notes = ["Its queue has room. The nodes cannot be read, and may be full."]
+        elif placement.knows_placement(self._cluster_state):
+            notes = caveats
         else:
             notes = [placement.NOT_STORED, *caveats]
         if outcome.preempts:
@@ -178,8 +186,12 @@ class VolcanoExplainer(PendingExplainer):
         self, group: WorkloadGroup, job: JobInfo, failed: Sequence[ResourceCheck], hint: str
     ) -> Obstacle:
         """Return why allocate would refuse a new job."""
-        if failed:
+        if lack_of_nodes := self._idle_obstacles(group):
+            return lack_of_nodes[0]
+        if any(check.queue for check in failed):
             return min((self._obstacle_for(check, job, False) for check in failed), key=_precedence)
+        if failed:
+            return self._nodes.with_numbers(self._obstacle_for(failed[0], job, False), group)
         if hint == MessageHint.NOT_TRIED and self._may_share_by_weight:
             return causes.AT_SHARE(name=group.cluster_queue)
         obstacle = self._from_message(group, job, hint, is_at_capability=False)
@@ -217,6 +229,22 @@ class VolcanoExplainer(PendingExplainer):
             elif self._certain_stall:
                 yield self._certain_stall
 
+    def _limits_and_shortages(self, group: WorkloadGroup, job: JobInfo) -> list[Obstacle]:
+        """Return what stops the job even on an idle cluster, and any other wait before that."""
+        if not (limits := self._idle_obstacles(group)):
+            return self._shortages(group, job)
+        if self._awaits_enqueue(group) and not any(obstacle.blocks for obstacle in limits):
+            return limits + self._shortages(group, job)
+        return limits
+
+    def _idle_obstacles(self, group: WorkloadGroup) -> list[Obstacle]:
+        """Return what would stop the job if nothing else ran, on the nodes as they are."""
+        if limits := self._limits.obstacles(group):
+            return limits
+        if self._awaits_enqueue(group) or group.scheduling_status.message_hint in _REFINED_BY_NODES:
+            return list(filter(None, [self._nodes.unavailable(group)]))
+        return []
+
     def _shortages(self, group: WorkloadGroup, job: JobInfo) -> list[Obstacle]:
         """Return what stops the job in its next action, with one obstacle for each cause."""
         if group.scheduling_status.pending_reason:
@@ -237,6 +265,8 @@ class VolcanoExplainer(PendingExplainer):
             obstacles.setdefault(reported.cause.label, reported)
         is_short = any(obstacle.cause.waits_for_capacity for obstacle in obstacles.values())
         if is_short and (cluster_full := self._cluster_full(job)):
+            if not at_enqueue:
+                cluster_full = self._nodes.with_numbers(cluster_full, group)
             obstacles[cluster_full.cause.label] = cluster_full
         return list(obstacles.values())
 
@@ -276,18 +306,19 @@ class VolcanoExplainer(PendingExplainer):
                 return causes.FEW_PODS(needed=needed, is_sure=False)
             case MessageHint.BEING_PLACED:
                 return causes.BEING_PLACED()
-            case _ if hint in _NODE_REFUSALS:
-                return _NODE_REFUSALS[hint](name=group.cluster_queue)
+            case _ if hint in causes.NODE_REFUSALS:
+                refusal = causes.NODE_REFUSALS[hint](name=group.cluster_queue)
+                return self._limits.with_autoscaler(refusal, group)
             case MessageHint.NODES_FULL:
-                return causes.NODES_FULL()
+                return self._nodes.with_numbers(causes.NODES_FULL(), group)
             case _ if is_at_capability:
                 return None
             case MessageHint.PARTLY_PLACED:
-                return causes.PARTLY_PLACED(needed=needed)
+                return self._nodes.with_numbers(causes.PARTLY_PLACED(needed=needed), group)
             case MessageHint.NOT_TRIED if not releases.SAYS_IF_NODES_WERE_TRIED.applies(
                 self._cluster_state
             ):
-                return self._nodes_full_or_at_share(job)
+                return self._nodes_full_or_at_share(group, job)
             case MessageHint.NOT_TRIED | MessageHint.UNDETERMINED if not self._certain_stall:
                 if not group.resources.knows_requests and self._setup.policy != Policy.PROPORTION:
                     return causes.AT_SOME_CAP()
@@ -312,7 +343,7 @@ class VolcanoExplainer(PendingExplainer):
                 return True
         return False
 
-    def _nodes_full_or_at_share(self, job: JobInfo) -> Obstacle:
+    def _nodes_full_or_at_share(self, group: WorkloadGroup, job: JobInfo) -> Obstacle:
         """Blame full nodes for an unplaced job, unless its queue's share may be the cause.
 
         From v1.7 to v1.9, the message does not say whether nodes were tried."""
@@ -324,7 +355,7 @@ class VolcanoExplainer(PendingExplainer):
         in_use = [self._snapshot.used[resource] for resource, _ in job.gang.minimum]
         if in_use and not any(in_use):
             return causes.REASON_ONLY_ON_PODS()
-        return causes.NODES_FULL()
+        return self._nodes.with_numbers(causes.NODES_FULL(), group)
 
     def _unexplained(self, group: WorkloadGroup) -> Obstacle:
         """Return the best guess at why a job waits although no check stops it."""
@@ -347,8 +378,12 @@ class VolcanoExplainer(PendingExplainer):
             yield self._possible_stall.text
         if group.resources.minimum:
             yield "Each job's amount is for the fewest pods that it runs with. It may use more."
-        if is_left_to_nodes and len(stored_nodes(self._cluster_state)) > 1:
+        state = self._cluster_state
+        if is_left_to_nodes and not state.nodes.knows_pods and len(stored_nodes(state)) > 1:
             yield placement.NOT_STORED
+        is_held = not is_left_to_nodes and self._awaits_enqueue(group)
+        if is_held and self._setup.autoscaling and self._nodes.autoscaler(group):
+            yield "An autoscaler adds no node for a job while Volcano keeps it Pending."
 
     def _assumptions(self, group: WorkloadGroup) -> Iterator[str]:
         """Yield what the model takes for granted about plugins or a release that are unknown."""

@@ -79,7 +79,7 @@ class StuckQuota:
                 for check in enqueue_checks(snapshot, snapshot.job_like(group)):
                     limit = check.queue, check.resource
                     held = limit not in in_the_way and self._held_against(check)
-                    if held and not self._limits.obstacles(group):
+                    if held and not any(other.blocks for other in self._limits.obstacles(group)):
                         in_the_way[limit] = held
         holders = (holder for held in in_the_way.values() for holder in held.holders)
         return list({id(holder): holder for holder in holders}.values())
@@ -148,10 +148,11 @@ class StuckQuota:
             return leftover
         if group.state != WorkloadState.RESERVED:
             return None
-        if group.scheduling_status.message_hint in NO_NODE_HINTS:
-            return causes.NO_NODE()
-        state = self._cluster_state
-        obstacles = missing_class_obstacle(state, group), quota_obstacle(state, group)
+        state, refusal = self._cluster_state, None
+        if (hint := group.scheduling_status.message_hint) in NO_NODE_HINTS:
+            by_message = causes.NODE_REFUSALS[hint](name=group.cluster_queue)
+            refusal = self._limits.with_autoscaler(by_message, group)
+        obstacles = refusal, missing_class_obstacle(state, group), quota_obstacle(state, group)
         candidates = (*obstacles, *self._limits.obstacles(group))
         return next((obstacle for obstacle in candidates if obstacle and obstacle.blocks), None)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from heapq import heappop, heappush
+from math import inf
 from typing import NamedTuple
 
 from dashboard.domain.queues import QueueKey
@@ -62,7 +63,23 @@ class TaskSpec:
     amounts: Mapping[str, Decimal]  # What it adds to its queue's `status.allocated`.
     requests: Requests
     node_requests: Requests  # What it takes from a node, which also counts its pods.
-    selected_nodes: int  # One bit for each node that its selector and affinity allow.
+    selected_nodes: int  # One bit for each node that its selector, affinity and queue allow.
+    open_nodes: int  # Of those, the nodes that take it now: it tolerates their taints.
+
+
+class PodTraits(NamedTuple):
+    """Holds what decides whether a pod is evicted, and before which others."""
+
+    priority: int
+    index_in_task: int
+    created: float = inf  # In seconds since 1970. A pod that is yet to be created is the newest.
+    is_preemptable: bool = True
+    is_starting: bool = False  # It is bound but not Running, so reclaim passes over it.
+
+    @property
+    def order(self) -> tuple[float, ...]:
+        """Return a key by which pods are placed first to last, and evicted last to first."""
+        return -self.priority, self.index_in_task, self.created
 
 
 @dataclass(eq=False)
@@ -176,6 +193,7 @@ class JobInfo:
     has_pods: bool = False  # A vcjob gets its pods only once it is Inqueue.
     allocated: Resources = field(default_factory=Resources)
     placed: dict[int, int] = field(default_factory=dict)  # The node of each pod that has one.
+    pods: dict[int, PodTraits] = field(default_factory=dict)  # Of those that have been read.
     lacking_resource: str = ""  # What the nodes lacked when they were last tried.
     lacks_priority_class: bool = False  # Its pods cannot be created for that reason.
     # These are false where something that the model does not see holds the job back.
@@ -209,3 +227,7 @@ class TaskInfo(NamedTuple):
     @property
     def spec(self) -> TaskSpec:
         return self.job.gang.tasks[self.number]
+
+    @property
+    def traits(self) -> PodTraits:
+        return self.job.pods.get(self.number) or PodTraits(self.job.priority, self.number)

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from dashboard.domain.placement import Placement, Requirement
 from dashboard.domain.queues import Hierarchy, QueueRecord
 from dashboard.domain.records import Releases
 from dashboard.schedulers.cluster_state import ClusterState
@@ -24,6 +27,14 @@ class AllowedNodes(NamedTuple):
         if labels is None:
             return bool(self.groups)
         return labels.get(NODE_GROUP_LABEL, "") in self.groups
+
+    def restrict(self, placement: Placement) -> Placement:
+        """Return the placement with a node affinity that also keeps its pod to these nodes."""
+        choices = [Requirement(NODE_GROUP_LABEL, "In", tuple(sorted(self.groups)))]
+        if "" in self.groups:
+            choices.append(Requirement(NODE_GROUP_LABEL, "DoesNotExist"))
+        terms = ((*term, choice) for term in placement.affinity or [()] for choice in choices)
+        return replace(placement, affinity=tuple(terms))
 
 
 def allowed_nodes(cluster_state: ClusterState, releases: Releases) -> dict[str, AllowedNodes]:

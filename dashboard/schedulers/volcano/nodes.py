@@ -1,29 +1,25 @@
-"""Finds nodes for pods, by their selectors and resources.
+"""Keeps what is idle on each node, and chooses nodes for pods as Volcano's plugins score them."""
 
-Taints are left out: a pod can gain tolerations as it is created, which its job does not show."""
-
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from functools import partial
+from functools import cached_property, partial
+from itertools import islice
 from math import inf
 from random import Random
 
 from msgspec import json
 
-from dashboard.domain.explanations import Obstacle
-from dashboard.domain.nodes import NodeRecord
+from dashboard.domain.nodes import NodeInfo, NodeRecord
 from dashboard.domain.placement import Placement
-from dashboard.domain.quantity import ZERO, format_amounts, join_all
-from dashboard.domain.workloads import PodSet, WorkloadGroup
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import causes, releases
+from dashboard.schedulers.volcano import releases
 from dashboard.schedulers.volcano.model import PODS, Resources, TaskInfo, TaskSpec, to_volcano_units
+from dashboard.schedulers.volcano.pod_placements import PodPlacements, is_out_of_service
 
 _MAX_REMEMBERED = 500  # A cache starts afresh at this size, so that a long replay does not grow.
+_MAX_FEASIBLE = 100  # Volcano scores at least this many of the nodes that have room for a pod.
+_MAX_SCORES = 30_000  # After scoring this many nodes, a pool takes the first that has room.
 _SCORED = ("cpu", "memory")
-# Each item has what a node offers, and the number of nodes that offer just that.
-_NodeSizes = list[tuple[Mapping[str, Decimal], int]]
 
 
 def stored_nodes(cluster_state: ClusterState) -> list[NodeRecord]:
@@ -50,14 +46,17 @@ class IdleResources:
         idle = self.idle[node]
         return all(amount < idle[name] + idle.TOLERANCE for name, amount in task.node_requests)
 
-    def first_fit(self, task: TaskSpec, among: int = -1) -> int | None:
-        """Return the first node with room for the pod. `among` has a bit for each node to try."""
+    def first_fit(self, task: TaskSpec, among: int | None = None) -> int | None:
+        return next(self.with_room(task, among), None)
+
+    def with_room(self, task: TaskSpec, among: int | None = None) -> Iterator[int]:
+        """Yield the nodes with room for the pod, of those in `among` or else those open to it."""
         if len(self._lacking) > _MAX_REMEMBERED:
             self._lacking.clear()
         if self._freed:
             self._lacking = {key: nodes & ~self._freed for key, nodes in self._lacking.items()}
             self._freed = 0
-        lacking, candidates = self._lacking, task.selected_nodes & among
+        lacking, candidates = self._lacking, task.open_nodes if among is None else among
         for request in task.node_requests:
             candidates &= ~lacking.get(request, 0)
         for node in nodes_in(candidates):
@@ -67,8 +66,7 @@ class IdleResources:
                     lacking[request] = lacking.get(request, 0) | 1 << node
                     break
             else:
-                return node
-        return None
+                yield node
 
     def scarcest_resource(self, task: TaskSpec) -> str:
         """Return the resource that the most nodes lack for a pod."""
@@ -77,32 +75,64 @@ class IdleResources:
 
 
 class NodePool(IdleResources):
-    """Keeps the pods of each node, and chooses a node for another pod."""
+    """Keeps the pods of each node, and chooses a node for another pod.
 
-    def __init__(self, state: ClusterState, random: Random | None = None, noise: float = 0) -> None:
+    It starts with the room that all known pods leave, whoever scheduled them."""
+
+    def __init__(
+        self,
+        state: ClusterState,
+        random: Random | None = None,
+        noise: float = 0,
+        *,
+        keeps_order: bool = False,
+    ) -> None:
         """Without `random`, a pod takes the first node that has room.
 
         With it, a pod takes the node with the best score. Up to `noise` points are added to each
-        score, for the pods that have come and gone since."""
-        self._records = stored_nodes(state) or [NodeRecord("", state.setup.capacity or {})]
-        self._allocatable = [Resources({PODS: inf}) for _ in self._records]
-        for record, allocatable in zip(self._records, self._allocatable, strict=True):
-            for resource, amount in record.allocatable.items():
-                allocatable[resource] = to_volcano_units(resource, amount)
+        score, for the pods that have come and gone since. With `keeps_order`, Volcano is taken to
+        list the nodes by name, as it does after a restart."""
+        nodes = state.nodes.all if state.setup.capacity else ()
+        nodes = nodes or [NodeInfo(NodeRecord("", state.setup.capacity or {}))]
+        self.records = [node.record for node in nodes]
+        self.numbers = {record.name: number for number, record in enumerate(self.records)}
+        self._allocatable = [
+            Resources({PODS: inf} | _in_volcano_units(record.allocatable))
+            for record in self.records
+        ]
         super().__init__(self._allocatable)
-        self.tasks: list[dict[TaskInfo, None]] = [{} for _ in self._records]
-        self.random, self._noise = random, noise
+        self.requested = Resources()  # By the known pods that have not been taken off again.
+        for node, idle in zip(nodes, self.idle, strict=True):
+            requested = _in_volcano_units(node.usage.requested).items()
+            idle.add(requested, -1)
+            self.requested.add(requested)
+        self.tasks: list[dict[TaskInfo, None]] = [{} for _ in nodes]
+        self.releasing = 0  # The nodes on which some room is free only once a pod has stopped.
+        self.placements = PodPlacements(state)
+        self.random, self._noise, self.keeps_order = random, noise, keeps_order
+        self._scores_left = _MAX_SCORES
+        self._unseen = 0  # Volcano does not try these nodes, whatever a pod tolerates.
+        unready = _bits([not record.is_ready for record in self.records])
+        if unready and releases.SKIPS_UNREADY_NODES.applies(state):
+            self._unseen = unready
         self._binpacks = "binpack" in state.setup.tuning.get("plugins", "binpack").split()
-        self._selections: dict[bytes, int] = {}
+        self._selections: dict[bytes, tuple[int, int]] = {}
 
-    def selected_by(self, placement: Placement) -> int:
-        """Return a bit for each node that a pod's node selector and affinity allow."""
+    @cached_property
+    def out_of_service(self) -> int:
+        return _bits([is_out_of_service(record) for record in self.records])
+
+    def has_releasing(self, nodes: Iterable[int]) -> bool:
+        return any(self.releasing >> node & 1 for node in nodes)
+
+    def nodes_for(self, placement: Placement) -> tuple[int, int]:
+        """Return the nodes that a pod selects, and those of them whose taints it tolerates."""
         if len(self._selections) > _MAX_REMEMBERED:
             self._selections.clear()
-        key = json.encode((placement.node_selector, placement.affinity))
-        if key not in self._selections:
-            matches = [record.is_selected_by(placement) for record in self._records]
-            self._selections[key] = sum(1 << node for node in range(len(matches)) if matches[node])
+        if (key := json.encode(placement)) not in self._selections:
+            selected = _bits([record.is_selected_by(placement) for record in self.records])
+            repelling = [bool(record.untolerated_taints(placement)) for record in self.records]
+            self._selections[key] = selected, selected & ~(_bits(repelling) | self._unseen)
         return self._selections[key]
 
     def add_task(self, node: int, task: TaskInfo) -> None:
@@ -114,15 +144,23 @@ class NodePool(IdleResources):
         self.idle[node].add(task.spec.node_requests)
         self._freed |= 1 << node
 
-    def choose(self, task: TaskSpec) -> int | None:
-        if self.random is None:
-            return self.first_fit(task)
-        feasible = [node for node in nodes_in(task.selected_nodes) if self.has_room(node, task)]
+    def take_off(self, node: int, task: TaskSpec) -> None:
+        """Free the room of a pod that was in the node's usage from the start."""
+        self.idle[node].add(task.node_requests)
+        self.requested.add(task.requests, -1)
+        self._freed |= 1 << node
+
+    def choose(self, task: TaskSpec, among: int | None = None) -> int | None:
+        """Return the best node with room, of those in `among` or else those open to the pod."""
+        if self.random is None or self._scores_left < 0:
+            return self.first_fit(task, among)
+        feasible = list(islice(self.with_room(task, among), _MAX_FEASIBLE))
         return self.best_first(task, feasible)[0] if feasible else None
 
     def best_first(self, task: TaskSpec, nodes: list[int]) -> list[int]:
-        if (random := self.random) is None or len(nodes) < 2:
+        if (random := self.random) is None or len(nodes) < 2 or self._scores_left < 0:
             return nodes
+        self._scores_left -= len(nodes)
         score = partial(self._score, dict(task.requests))
         return sorted(nodes, key=lambda node: -score(node) - random.random() * self._noise)
 
@@ -144,80 +182,13 @@ class NodePool(IdleResources):
         return score
 
 
+def _bits(flags: Sequence[bool]) -> int:
+    return sum(1 << node for node, flag in enumerate(flags) if flag)
+
+
+def _in_volcano_units(amounts: Mapping[str, Decimal]) -> dict[str, float]:
+    return {name: to_volcano_units(name, amount) for name, amount in amounts.items()}
+
+
 def _balance_score(used_parts: Mapping[str, float]) -> int:
     return int((1 - abs(min(1, used_parts["cpu"]) - min(1, used_parts["memory"])) / 2) * 100)
-
-
-class EmptyNodes:
-    """Tells whether a gang would fit on the nodes that it selects if nothing else ran there."""
-
-    def __init__(self, cluster_state: ClusterState) -> None:
-        self._nodes = stored_nodes(cluster_state)
-        ignored = releases.ignored_resources(cluster_state)
-        self._offered = set(cluster_state.setup.capacity or ()) - ignored
-        self._sizes: dict[bytes, _NodeSizes] = {}
-        self._fitting_pods: dict[bytes, int] = {}
-
-    def obstacle(self, group: WorkloadGroup) -> Obstacle | None:
-        """Return why the gang can never be placed, or None if it can."""
-        resources, gang = group.resources, group.scheduling_status.gang
-        _, needed = gang or (0, resources.pods)
-        pod_sets = [pod_set for pod_set in resources.pod_sets if pod_set.count]
-        if not (self._nodes and pod_sets) or resources.covers_later_pods:
-            return None
-        fitting = [self.count_fitting_pods(pod_set) for pod_set in pod_sets]
-        # A PodGroup gives only its pods' sum. If their mean fits nowhere, the largest does not.
-        if sum(fitting) >= (1 if resources.is_minimum else min(needed, resources.pods)):
-            return self._device_obstacle(group, pod_sets)
-        if all(fitting):
-            return causes.GANG_TOO_LARGE(needed=needed, most=sum(fitting))
-        pod_set = pod_sets[fitting.index(0)]
-        placement, requests = pod_set.placement, self._pod_requests(pod_set)
-        if not (sizes := self._selected_sizes(placement)):
-            selector = ", ".join(map("=".join, placement.node_selector.items()))
-            return causes.NO_LABEL(wanted="node affinity" if placement.affinity else selector)
-        largest = {name: max(size.get(name, ZERO) for size, _ in sizes) for name in requests}
-        too_large = {name: amount for name, amount in requests.items() if amount > largest[name]}
-        most = join_all(format_amounts({name: largest[name] for name in too_large}))
-        pod = join_all(format_amounts(too_large or requests))
-        return causes.POD_TOO_LARGE(needed=pod, most=f" The most is {most}." if most else "")
-
-    def _device_obstacle(self, group: WorkloadGroup, pod_sets: Sequence[PodSet]) -> Obstacle | None:
-        """Tell that the nodes which lack room now are just those that are always too small.
-
-        Volcano tries a node's resources first, so the nodes that it rules out are large enough."""
-        if not (ruled_out := group.scheduling_status.ruled_out_nodes):
-            return None
-        for pod_set in pod_sets:
-            requests, sizes = self._pod_requests(pod_set).items(), self._selected_sizes(Placement())
-            large_enough = (
-                nodes
-                for size, nodes in sizes
-                if all(amount <= size.get(name, ZERO) for name, amount in requests)
-            )
-            if sum(large_enough) > ruled_out:
-                return None
-        return causes.NO_DEVICE()
-
-    def _pod_requests(self, pod_set: PodSet) -> dict[str, Decimal]:
-        requests = pod_set.per_pod_requests
-        return {name: amount for name, amount in requests.items() if name in self._offered}
-
-    def _selected_sizes(self, placement: Placement) -> _NodeSizes:
-        if (key := json.encode(placement)) not in self._sizes:
-            selected = (node for node in self._nodes if node.is_selected_by(placement))
-            sizes = Counter(tuple(node.allocatable.items()) for node in selected)
-            self._sizes[key] = [(dict(size), count) for size, count in sizes.items()]
-        return self._sizes[key]
-
-    def count_fitting_pods(self, pod_set: PodSet) -> int:
-        """Count how many pods of the pod set would fit on the selected nodes, all empty."""
-        if not self._nodes:
-            return pod_set.count
-        if (key := json.encode(pod_set)) not in self._fitting_pods:
-            requests, count = self._pod_requests(pod_set).items(), 0
-            for size, nodes in self._selected_sizes(pod_set.placement):
-                by_resource = (int(size.get(name, 0) / amount) for name, amount in requests)
-                count += nodes * min(by_resource, default=pod_set.count)
-            self._fitting_pods[key] = min(pod_set.count, count)
-        return self._fitting_pods[key]

@@ -60,8 +60,8 @@ class EvictingAction(ABC):
             snapshot.searches_left -= 1
             if snapshot.searches_left < 0:
                 return None
-            running = (other for other in self._nodes.tasks[node] if other not in self._moved)
-            candidates = [other for other in running if self._may_evict(job, other.job)]
+            evictable = self._evictable_pods(node)
+            candidates = [other for other in evictable if self._may_evict(job, other.job)]
             if self._nodes.random:  # Volcano goes through a node's pods in no set order.
                 self._nodes.random.shuffle(candidates)
             evicted = {}
@@ -78,6 +78,14 @@ class EvictingAction(ABC):
             if node not in job.placed.values():
                 self._rule_out(job.queue, spec, node, has_evicted=bool(victims))
         return None
+
+    def _evictable_pods(self, node: int) -> Iterator[TaskInfo]:
+        """Yield the pods of a node that the action offers to the plugins, whoever asks for room."""
+        for task in self._nodes.tasks[node]:
+            traits = task.traits
+            is_spared = not traits.is_preemptable or (traits.is_starting and self.name == "reclaim")
+            if not is_spared and task not in self._moved:
+                yield task
 
     def _permitted_victims(self, task: TaskInfo, candidates: list[TaskInfo]) -> list[TaskInfo]:
         """Return the victims of the first tier whose plugins agree on any, in order of eviction.
@@ -102,7 +110,9 @@ class EvictingAction(ABC):
             queue = task.job.queue
             common_ancestors = sum(ancestor in preemptor.queue.path for ancestor in queue.path)
             *job_order, age = self._snapshot.job_order(task.job)
-            return common_ancestors, self._snapshot.queue_order(queue), job_order, task.number, age
+            # Between pods of the same second, their random uids decide.
+            pod_order = task.traits.order, "" if task.job.pods else age
+            return common_ancestors, self._snapshot.queue_order(queue), job_order, pod_order
 
         return sorted(tasks, key=order, reverse=True)
 
@@ -165,7 +175,7 @@ class PreemptAction(EvictingAction):
         for priority, hosts in self._hosts[job.queue].items():
             if priority < job.priority or not goes_by_priority:
                 node_bits |= hosts
-        node_bits &= task.selected_nodes & ~self._ruled_out[job.queue, task]
+        node_bits &= task.open_nodes & ~self._ruled_out[job.queue, task]
         is_allowed = job.queue.can_allocate(task.requests)
         if is_allowed and (idle_node := self._snapshot.find_node(task)) is not None:
             node_bits |= 1 << idle_node
@@ -212,10 +222,20 @@ class ReclaimAction(EvictingAction):
 
     def _candidate_nodes(self, job: JobInfo, task: TaskSpec) -> Iterable[int]:
         nodes = self._promising_nodes(job, task) if self._may_reclaim(job.queue, task) else ()
-        if random := self._nodes.random:  # Volcano takes them in no set order.
+        if (random := self._nodes.random) and not self._is_in_list_order(job, task):
             random.shuffle(shuffled := list(nodes))
             return shuffled
         return nodes
+
+    def _is_in_list_order(self, job: JobInfo, task: TaskSpec) -> bool:
+        """Tell whether reclaim goes through the nodes in the order of the scheduler's list.
+
+        It takes them from a map once allocate has found room on a node that refuses the pod."""
+        if not self._nodes.keeps_order:
+            return False
+        closed_nodes = ((1 << len(self._nodes.tasks)) - 1) & ~task.open_nodes
+        was_tried = job.queue.can_allocate(task.requests)
+        return not was_tried or self._nodes.first_fit(task, closed_nodes) is None
 
     def _may_reclaim(self, queue: QueueAttr, task: TaskSpec) -> bool:
         """Tell whether the queue may reclaim. Under capacity, one deserved resource is enough."""
@@ -228,7 +248,7 @@ class ReclaimAction(EvictingAction):
 
     def _promising_nodes(self, job: JobInfo, task: TaskSpec) -> Iterator[int]:
         """Yield the nodes on which the pod would fit if every possible victim were evicted."""
-        nodes = ~(self._ruled_out[None, task] | self._ruled_out[job.queue, task])
+        nodes = task.open_nodes & ~(self._ruled_out[None, task] | self._ruled_out[job.queue, task])
         while (node := self._idle_at_best.first_fit(task, nodes)) is not None:
             yield node
             nodes &= ~(1 << node)
@@ -239,8 +259,7 @@ class ReclaimAction(EvictingAction):
 
     def _most_idle(self, node: int) -> Resources:
         """Return what would be idle on a node without every pod that a plugin might give up."""
-        running = (task for task in self._nodes.tasks[node] if task not in self._moved)
-        candidates = [task for task in running if task.job.queue.is_reclaimable]
+        candidates = [task for task in self._evictable_pods(node) if task.job.queue.is_reclaimable]
         idle = Resources(self._nodes.idle[node] if candidates else {})
         for task in filter(self._might_be_victim, candidates):
             idle.add(task.spec.node_requests)

@@ -25,7 +25,7 @@ from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.hierarchy_check import certain_stall, possible_stall
 from dashboard.schedulers.volcano.kinds import CLOSED_STATES
 from dashboard.schedulers.volcano.model import GangSpec, JobInfo, TaskInfo
-from dashboard.schedulers.volcano.nodes import EmptyNodes, NodePool
+from dashboard.schedulers.volcano.node_obstacles import NodeObstacles
 from dashboard.schedulers.volcano.quota import assess, hierarchy_of
 from dashboard.schedulers.volcano.snapshot import MAX_SEARCHES, Snapshot, likely_policy
 
@@ -39,9 +39,7 @@ _MODELLED = {
 
 
 def simulated_scheduler(state: ClusterState, jobs: Sequence[WorkloadInfo]) -> SimulatedScheduler:
-    snapshot = Snapshot(state, NodePool(state))
-    placement.load_jobs(snapshot, state, jobs)
-    return SimulatedVolcano(state, snapshot)
+    return SimulatedVolcano(state, placement.loaded_snapshot(state, jobs))
 
 
 class SimulatedVolcano(SimulatedScheduler):
@@ -254,7 +252,7 @@ def simulate(
     run, held_back = most_typical(runs), set.intersection(*(guess.held_back for guess in guesses))
     caveats = list(_caveats(cluster_state, workloads, change, run, held_back))
     if any(other.effects != run.effects for other in runs):
-        caveats.append(placement.GUESSES_DIFFER)
+        caveats.append(placement.why_runs_differ(cluster_state))
     if stall := possible_stall(changed):
         caveats.append(stall.text)
     elif possible_stall(cluster_state):
@@ -345,7 +343,7 @@ def _with_new_states(
 def _stranded(before: ClusterState, after: ClusterState, jobs: Sequence[WorkloadInfo]) -> list[str]:
     """Return the waiting jobs that the change leaves too big for their queue, even if resumed."""
     old, new = (Snapshot(replace(state, workloads=())) for state in (before, after))
-    empty_nodes, stranded_ids = EmptyNodes(before), set()
+    nodes, stranded_ids = NodeObstacles(before, old), set()
 
     def is_too_big(snapshot: Snapshot, group: WorkloadGroup) -> bool:
         checks = allocate_checks(snapshot, snapshot.job_like(group))
@@ -354,7 +352,7 @@ def _stranded(before: ClusterState, after: ClusterState, jobs: Sequence[Workload
     for group in before.workloads:
         is_queued = group.state in QUEUED_STATES and group.cluster_queue in old.queues
         has_outgrown = is_queued and is_too_big(new, group) and not is_too_big(old, group)
-        if has_outgrown and not empty_nodes.obstacle(group):
+        if has_outgrown and not nodes.lasting(group):
             stranded_ids.add(id(group))
     return [job.uid for job in jobs if id(job.group) in stranded_ids]
 
@@ -394,7 +392,7 @@ def _caveats(
     lacks_node = len(snapshot.nodes.tasks) > 1 and any(job.lacking_resource for job in waiting)
     if setup.capacity is None:
         yield "The nodes cannot be read. This assumes that they have room."
-    elif len(run.starts) > inqueue or lacks_node:
+    elif not cluster_state.nodes.knows_pods and (len(run.starts) > inqueue or lacks_node):
         yield placement.NOT_STORED
     if run.evicts:
         yield (

@@ -10,6 +10,7 @@ from msgspec import json
 
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import sort_key, time_and_name_part
+from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import ENDLESS, devices_first
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, ResourceBounds
 from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadState
@@ -224,7 +225,8 @@ class Snapshot:
         """Return the GangSpec of a group. Groups that request the same share one object."""
         if id(group) not in self._group_gangs:
             _, min_member = group.scheduling_status.gang or (0, 0)
-            key = json.encode((group.resources, min_member))
+            node_groups = self.nodes.placements.node_groups_of(group)
+            key = json.encode((group.resources, min_member, node_groups))
             if not (gang := self._gangs.get(key)):
                 gang = self._gangs[key] = self._new_gang(group, min_member)
             self._group_gangs[id(group)] = group, gang
@@ -239,7 +241,10 @@ class Snapshot:
             gang.min_resources = self._requests(resources.enqueue_amounts)
         if self._has_nodes:
             pod_sets = resources.pod_sets if resources.pods else [PodSet("minimum", 1, minimum)]
-            counts = {self._task_spec(pod_set): pod_set.count for pod_set in pod_sets}
+            counts = {
+                self.task_spec(pod_set, self.nodes.placements.of(group, pod_set)): pod_set.count
+                for pod_set in pod_sets
+            }
             sized = [task for task in counts if task.requests or not resources.knows_requests]
             # Volcano takes the first pod of each task, then the second, and so on.
             turns = zip_longest(*(repeat(task, counts[task]) for task in sized))
@@ -264,15 +269,14 @@ class Snapshot:
         # Rounding down keeps the pods within their sum, where a PodGroup gives only that.
         return tuple((name, total // pod_set.count or 1.0) for name, total in totals)
 
-    def _task_spec(self, pod_set: PodSet) -> model.TaskSpec:
+    def task_spec(self, pod_set: PodSet, placement: Placement) -> model.TaskSpec:
         """Describe one pod of a pod set: what it takes from its queue, and from a node."""
         requests = self.pod_requests(pod_set)
         on_node = [(name, amount) for name, amount in requests if self.total[name] < inf]
         on_node.append((PODS, model.to_volcano_units(PODS, Decimal(1))))
         per_pod = pod_set.per_pod_requests | {PODS: Decimal(1)}
         amounts = {name: per_pod[name] for name in per_pod if name not in self.ignored_resources}
-        selected_nodes = self.nodes.selected_by(pod_set.placement)
-        return model.TaskSpec(amounts, requests, tuple(on_node), selected_nodes)
+        return model.TaskSpec(amounts, requests, tuple(on_node), *self.nodes.nodes_for(placement))
 
     def job_like(self, group: WorkloadGroup) -> JobInfo:
         """Return a job that stands for any of these workloads. The snapshot does not hold it."""

@@ -52,21 +52,24 @@ class NewJobOutcome(NamedTuple):
     hint: str = ""  # What allocate would write in its PodGroup's message, if it waits.
     guesses_differ: bool = False
     pods_left_out: int = 0  # If it starts, this many of its pods find no room.
+    awaits_terminating: bool = False  # It takes room on a node that has terminating pods.
 
 
 class NewJobTrials:
-    """Tries a new job, which passes enqueue, on the guesses at the pods' nodes that previews make.
+    """Tries a new job, which passes enqueue, on the snapshots that previews use.
 
-    The fit check tries the same job in many queues, so it keeps those guesses while it can."""
+    The fit check tries the same job in many queues, so it keeps those snapshots while it can."""
 
     def __init__(self, cluster_state: ClusterState) -> None:
         self._cluster_state = cluster_state
         self._snapshots: list[Snapshot] = []
+        self._holders: Sequence[WorkloadInfo] = ()
         # What the nodes say of a gang is the same in every queue that lets it have them.
         self._on_nodes: dict[GangSpec, AdmissionAttempt] = {}
 
     def run(self, workload: WorkloadInfo, holders: Sequence[WorkloadInfo]) -> NewJobOutcome:
         """Run the cycles of a preview, and choose among the guesses as a preview does."""
+        self._holders = holders
         self._snapshots, uid = self._guess(workload, holders), workload.uid
         runs = []
         for snapshot in self._snapshots:
@@ -81,16 +84,20 @@ class NewJobTrials:
         left_out = len(job.gang.tasks) - len(job.placed)
         if left_out and len(job.gang.tasks) == MAX_PODS:  # Its further pods were not even tried.
             left_out = workload.group.resources.pods - len(job.placed)
+        awaits_terminating = run.snapshot.nodes.has_releasing(job.placed.values())
         for snapshot in self._snapshots:
             snapshot.remove_job(snapshot.jobs[uid])
         if any(other.evicts or other.starts.keys() - {uid} for other in runs):
             self._snapshots = []  # Other jobs have moved, so the snapshots cannot be used again.
         guesses_differ = any(other.outcome != run.outcome for other in runs)
-        return NewJobOutcome(starts, bool(run.evicts), hint, guesses_differ, left_out)
+        preempts = bool(run.evicts)
+        return NewJobOutcome(starts, preempts, hint, guesses_differ, left_out, awaits_terminating)
 
     def allocate(self, workload: WorkloadInfo) -> NewJobOutcome:
         """Ask only allocate, which is quick and tells whether the job starts without evicting."""
-        self._snapshots = self._snapshots or self._guess(workload, self._stand_ins())
+        self._snapshots = self._snapshots or self._guess(
+            workload, self._holders or self._stand_ins()
+        )
         attempts = [self._try_allocate(snapshot, workload) for snapshot in self._snapshots]
         hints = [attempt.hint for attempt in attempts if attempt.is_refused]
         starts, guesses_differ = 2 * len(hints) < len(attempts), 0 < len(hints) < len(attempts)
