@@ -3,25 +3,37 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import QuerySet
-from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_view
+from django.db.models import F, QuerySet
+from drf_spectacular.utils import (
+    extend_schema,
+    extend_schema_field,
+    extend_schema_serializer,
+    extend_schema_view,
+)
 from rest_framework import fields
+from rest_framework.request import Request
+from rest_framework.response import Response
 from rest_framework.serializers import BooleanField, CharField, DictField, SerializerMethodField
 
-from api import base, serializers
+from api import base, history, serializers
 from api.base import Serializer
-from api.fields import Amount, ObjectUrl, OptionalText, count, optional_url, texts
+from api.fields import Amount, ObjectUrl, OptionalText, count, optional_url, texts, time
+from api.pagination import PARAMETERS, PagingSerializer
+from dashboard.domain.capacity import FIGURES
+from dashboard.domain.history.series import micros, series_name
 from dashboard.domain.nodes import NodeState
-from dashboard.models import Capacity, Node
+from dashboard.models import Capacity, CapacityRevision, Node
 from dashboard.queries import capacity, filters
-from dashboard.queries.times import MomentParameters
+from dashboard.queries.consistency import read_transaction
+from dashboard.queries.history.series import Series, capacity_revisions, capacity_source
+from dashboard.queries.times import MomentParameters, RangeParameters, TimeRange
 
 
 def _on_nodes(name: str, help_text: str) -> Amount:
     return Amount(source=f"record.on_nodes.{name}", help_text=help_text)
 
 
-def _amounts(source: str, help_text: str) -> DictField:
+def _amounts(source: str | None, help_text: str) -> DictField:
     child = Amount(allow_null=False)
     return DictField(source=source, child=child, allow_null=True, help_text=help_text)
 
@@ -73,6 +85,72 @@ class CapacityViewSet(base.TimeTravelViewSet):
         capacity.attach_sharers(self.access, rows)
 
 
+class CapacitySnapshotSerializer(CapacityFiguresSerializer):
+    at = fields.DateTimeField(help_text="It holds from then until `until`.")
+    until = time(source="ended_at", help_text="Null if it still holds.")
+
+
+@extend_schema_serializer(many=False)
+class CapacityHistorySerializer(history.HistorySerializer):
+    results = CapacitySnapshotSerializer(many=True)  # type: ignore[assignment]
+
+
+class CapacityHistoryViewSet(CapacityViewSet):
+    """Lists the row's figures up to `to`, oldest first, beginning with those in force at `from`."""
+
+    @extend_schema(
+        parameters=[*base.openapi_parameters(RangeParameters), PagingSerializer],
+        responses=CapacityHistorySerializer,
+    )
+    @read_transaction()
+    def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
+        row: Capacity = self.get_object()
+
+        def in_force(window: TimeRange) -> QuerySet[CapacityRevision]:
+            start, end = map(micros, window)
+            rows = capacity_revisions(row).filter(until__gt=start, since__lte=end)
+            return rows.filter(since__lt=F("until")).order_by("since")
+
+        window = history.requested_window(request, row.cluster, *PARAMETERS)
+        answer = history.snapshots_page(request, row.cluster, window, in_force)
+        return Response(CapacityHistorySerializer(answer).data)
+
+
+class CapacityHourSerializer(Serializer):
+    at = fields.DateTimeField(help_text="Its start.")
+    observed_seconds = fields.IntegerField()
+
+    def get_fields(self) -> dict[str, Any]:
+        return super().get_fields() | {name: history.MeanAndPeakSerializer() for name in FIGURES}
+
+
+@extend_schema_serializer(many=False)
+class CapacityHoursSerializer(Serializer):
+    next = fields.URLField(allow_null=True)
+    results = CapacityHourSerializer(many=True)
+
+
+class CapacityHoursViewSet(CapacityViewSet):
+    """Lists the mean and peak of each observed hour, oldest first, 31 days to a page."""
+
+    @extend_schema(
+        parameters=base.openapi_parameters(RangeParameters), responses=CapacityHoursSerializer
+    )
+    @read_transaction()
+    def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
+        row: Capacity = self.get_object()
+
+        def describe(summaries: Series, index: int) -> dict[str, Any]:
+            return {
+                name: history.mean_and_peak_at(summaries, index, series_name(name, row.name))
+                for name in FIGURES
+            }
+
+        window = history.requested_window(request, row.cluster)
+        answer = history.hours_page(request, row.cluster, window, capacity_source(row), describe)
+        return Response(CapacityHoursSerializer(answer).data)
+
+
 class TaintSerializer(Serializer):
     key = CharField()
     value = OptionalText()
@@ -86,8 +164,8 @@ class NodeSerializer(Serializer):
     state = fields.ChoiceField([state.value for state in NodeState], source="record.state")
     flavors = texts("The flavors that select it.")
     allocatable = DictField(source="record.allocatable", child=Amount(allow_null=False))
-    requested = _amounts("requested", "By its unfinished pods. Null while pods are unknown.")
-    outside_queues = _amounts("outside_queues", "The part of that from pods of no workload.")
+    requested = _amounts(None, "By its unfinished pods. Null while pods are unknown.")
+    outside_queues = _amounts(None, "The part of that from pods of no workload.")
     free = _amounts("info.free", "Allocatable less requested, whatever its state.")
     unhealthy = _amounts("record.unhealthy", "Devices that it has, but that are not allocatable.")
     labels = DictField(source="record.labels", child=CharField(), allow_null=True)

@@ -1,7 +1,8 @@
 """Serves a queue's past: its snapshots, its hourly series and the changes to its settings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django.db.models import QuerySet
@@ -22,7 +23,7 @@ from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.history.series import HOUR, from_epoch, round_down, to_epoch
 from dashboard.domain.queues import Level
 from dashboard.domain.stats import QueueStats, WorkloadCounts
-from dashboard.models import Queue, QueueChange, Retention
+from dashboard.models import Cluster, Queue, QueueChange, Retention
 from dashboard.models.history_records import observed_clock
 from dashboard.queries.consistency import read_transaction
 from dashboard.queries.filters import ChangeFilters
@@ -62,6 +63,65 @@ class HistorySerializer(Serializer):
     kept_from = time(help_text="Earlier snapshots are folded: see `hours/`. Null if none is.")
 
 
+def requested_window(request: Request, cluster: Cluster, *extra_parameters: str) -> TimeRange:
+    """Return the requested range, cut to what has been polled."""
+    refuse_unknown(request, "from", "to", "tz", *extra_parameters)
+    requested, last = RangeParameters(request.query_params).read(), latest_time(cluster)
+    return TimeRange(requested["from"] or EPOCH, min(requested["to"] or last, last))
+
+
+def snapshots_page(
+    request: Request,
+    cluster: Cluster,
+    window: TimeRange,
+    select: Callable[[TimeRange], QuerySet[Any]],
+) -> dict[str, Any]:
+    """Return a page of the rows that `select` gives for the part of the window that is kept."""
+    kept_from, paging = from_epoch(Retention.of(cluster).detail_from), Pagination()
+    rows = select(TimeRange(max(window.start, kept_from), window.end))
+    shown = paging.paginate_queryset(rows if window.end >= kept_from else rows.none(), request)
+    is_truncated = kept_from > (cluster.first_polled_at or kept_from)
+    return {
+        "next": paging.next,
+        "results": shown,
+        "gaps": history.unobserved_ranges(cluster, window),
+        "polled_at": cluster.polled_at,
+        "kept_from": kept_from if is_truncated else None,
+    }
+
+
+def hours_page(
+    request: Request,
+    cluster: Cluster,
+    window: TimeRange,
+    source: history.SeriesSource,
+    describe: Callable[[history.Series, int], dict[str, Any]],
+) -> dict[str, Any]:
+    """Return a page of observed hours. `describe` gives the figures at one index of the series."""
+    kept_from = from_epoch(Retention.of(cluster).hours_from)
+    start = max(window.start, kept_from, cluster.first_polled_at or window.end)
+    end = min(window.end, cluster.polled_at or window.end)
+    next_from = from_epoch(round_down(to_epoch(start), HOUR) + _HOURS_PER_PAGE * HOUR)
+    page = TimeRange(start, min(end, next_from - timedelta(seconds=1)))
+    grid, summaries = history.read_hours(cluster, page, source)
+    observed_until = observed_clock(cluster, grid.edges[0], grid.edges[-1])
+    hours = [
+        describe(summaries, index)
+        | {"at": from_epoch(grid.edges[index])}
+        | {"observed_seconds": observed_until(last) - observed_until(first)}
+        for index, (first, last) in (grid.observed if start <= end else ())
+    ]
+    link = None
+    if next_from <= end:
+        link = replace_query_param(request.build_absolute_uri(), "from", next_from.isoformat())
+    return {"next": link, "results": hours}
+
+
+def mean_and_peak_at(summaries: history.Series, index: int, name: str) -> dict[str, float | None]:
+    means, peaks = series.get_summary(summaries, name)
+    return {"mean": means[index], "peak": peaks[index]}
+
+
 class _QueueHistoryViewSet(QueuesViewSet):
     """Also finds deleted queues, because a queue's history outlives it."""
 
@@ -70,10 +130,7 @@ class _QueueHistoryViewSet(QueuesViewSet):
 
     def window(self, queue: Queue, *extra_parameters: str) -> TimeRange:
         """Return the requested range, cut to what has been polled and what the user may see."""
-        refuse_unknown(self.request, "from", "to", "tz", *extra_parameters)
-        requested = RangeParameters(self.request.query_params).read()
-        last = latest_time(queue.cluster)
-        window = TimeRange(requested["from"] or EPOCH, min(requested["to"] or last, last))
+        window = requested_window(self.request, queue.cluster, *extra_parameters)
         return clip_start(window, self.access.history_start(queue.cluster, queue.namespace))
 
 
@@ -87,21 +144,12 @@ class HistoryViewSet(_QueueHistoryViewSet):
     @read_transaction()
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
         queue: Queue = self.get_object()
-        window, paging = self.window(queue, *PARAMETERS), Pagination()
-        kept_from = from_epoch(Retention.of(queue.cluster).detail_from)
-        rows = history.queue_snapshots(queue, TimeRange(max(window.start, kept_from), window.end))
-        shown = paging.paginate_queryset(rows if window.end >= kept_from else rows.none(), request)
-        is_truncated = kept_from > (queue.cluster.first_polled_at or kept_from)
-        answer = {
-            "next": paging.next,
-            "results": [
-                {"at": row.at, "deleted": not row.stats, "stats": row.stats or QueueStats()}
-                for row in shown
-            ],
-            "gaps": history.unobserved_ranges(queue.cluster, window),
-            "polled_at": queue.cluster.polled_at,
-            "kept_from": kept_from if is_truncated else None,
-        }
+        window, select = self.window(queue, *PARAMETERS), partial(history.queue_snapshots, queue)
+        answer = snapshots_page(request, queue.cluster, window, select)
+        answer["results"] = [
+            {"at": row.at, "deleted": not row.stats, "stats": row.stats or QueueStats()}
+            for row in answer["results"]
+        ]
         return Response(HistorySerializer(answer).data)
 
 
@@ -141,34 +189,14 @@ class HoursViewSet(_QueueHistoryViewSet):
     @read_transaction()
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
         queue: Queue = self.get_object()
-        cluster, (start, end) = queue.cluster, self.window(queue)
-        kept_from = from_epoch(Retention.of(cluster).hours_from)
-        start = max(start, kept_from, cluster.first_polled_at or end)
-        end = min(end, cluster.polled_at or end)
-        next_from = from_epoch(round_down(to_epoch(start), HOUR) + _HOURS_PER_PAGE * HOUR)
-        page = TimeRange(start, min(end, next_from - timedelta(seconds=1)))
         source = history.queue_source(queue.pk, None, bool)
-        grid, summaries = history.read_hours(cluster, page, source)
-        observed_until = observed_clock(cluster, grid.edges[0], grid.edges[-1])
-        hours = [
-            _hour(summaries, index)
-            | {"at": from_epoch(grid.edges[index])}
-            | {"observed_seconds": observed_until(last) - observed_until(first)}
-            for index, (first, last) in (grid.observed if start <= end else ())
-        ]
-        link = None
-        if next_from <= end:
-            link = replace_query_param(request.build_absolute_uri(), "from", next_from.isoformat())
-        return Response(HoursSerializer({"next": link, "results": hours}).data)
+        answer = hours_page(request, queue.cluster, self.window(queue), source, _hour)
+        return Response(HoursSerializer(answer).data)
 
 
 def _hour(summaries: history.Series, index: int) -> dict[str, Any]:
     """Return the means and peaks at this index of the series, in the shape of `HourSerializer`."""
-
-    def mean_and_peak(name: str) -> dict[str, float | None]:
-        means, peaks = series.get_summary(summaries, name)
-        return {"mean": means[index], "peak": peaks[index]}
-
+    mean_and_peak = partial(mean_and_peak_at, summaries, index)
     prefix = series.series_name(_STATS[0], "")
     quota_ids = sorted(name.removeprefix(prefix) for name in summaries if name.startswith(prefix))
     return {

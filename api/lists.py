@@ -23,6 +23,7 @@ from dashboard.models import Cluster, Finding, Flavor, Queue
 from dashboard.models.findings import FindingStatus
 from dashboard.queries import filters, findings
 from dashboard.queries.audit import acted_on_by_then, temporary_changes
+from dashboard.queries.capacity import attach_node_limits
 from dashboard.queries.consistency import read_transaction
 from dashboard.queries.filters import FindingFilters
 from dashboard.queries.queues.overview import most_allocated, summarise_clusters, total_counts
@@ -58,6 +59,7 @@ class QueuesViewSet(base.TimeTravelViewSet):
 
     def complete(self, rows: Sequence[Any]) -> None:
         attach_quotas(rows)
+        attach_node_limits(self.access, rows)
         temporary, unknown = temporary_changes(self.access, rows), acted_on_by_then(rows)
         for row in rows:
             row.temporary = None if row.pk in unknown else temporary.of(row)

@@ -188,7 +188,7 @@ class _QueueSerializer(ObjectSerializer):
     demand = _stats_by_name("demand", Amount(), "Of pending workloads, each counted once.")
     causes = _stats_by_name("causes", IntegerField(), "How many wait for each.")
     quotas = QuotaSerializer(many=True)
-    quota_notes = texts("Why figures in `quotas` are unknown.")
+    quota_notes = texts("Why figures in `quotas` are unknown, or more than the nodes have.")
     holds = HoldSerializer(source="temporary.holds", **_NULLABLE_LIST)
     loans = LoanSerializer(source="temporary.loans", **_NULLABLE_LIST)
     timed_values = TimedValueSerializer(source="temporary.timed_values", **_NULLABLE_LIST)

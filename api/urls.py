@@ -63,6 +63,14 @@ urlpatterns = [
     path(f"{ROUTES['workload']}actions/", WorkloadActionsViewSet.as_view({"post": "act"})),
     path(f"{ROUTES['audit-entry']}actions/", AuditActionsViewSet.as_view({"post": "act"})),
     path(f"{ROUTES['finding']}actions/", FindingsViewSet.as_view({"post": "act"})),
+    path(
+        f"{ROUTES['capacity-row']}history/",
+        capacity.CapacityHistoryViewSet.as_view({"get": "retrieve"}),
+    ),
+    path(
+        f"{ROUTES['capacity-row']}hours/",
+        capacity.CapacityHoursViewSet.as_view({"get": "retrieve"}),
+    ),
     path(f"{ROUTES[Level.COHORT]}shares/", SharesViewSet.as_view({"get": "retrieve"})),
 ]
 for name, viewset in _VIEWSETS.items():

@@ -53,6 +53,16 @@ groups:
           summary: >-
             Work in {{ or $labels.queue "a missing queue" }} on {{ $labels.cluster }} has waited
             for over a day.
+      - alert: QueuedeckCapacityLost
+        expr: >-
+          max by (cluster, scheduler, flavor, resource) (queuedeck_capacity_usable{resource=~".+/.+"})
+          < 0.75 * max by (cluster, scheduler, flavor, resource) (queuedeck_capacity_installed)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Over a quarter of the {{ $labels.resource }} of {{ or $labels.flavor "all nodes" }} on
+            {{ $labels.cluster }} is on nodes that take no new pods.
       - alert: QueuedeckErrorFindings
         expr: max by (cluster, scheduler) (queuedeck_findings{severity="error"}) > 0
         for: 30m

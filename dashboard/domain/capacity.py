@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -62,6 +63,13 @@ class CapacityRecord(Struct, frozen=True, omit_defaults=True):
         """Return the amounts that metrics and history have, by the names in `FIGURES`."""
         on_nodes = {name: getattr(self.on_nodes, name) for name in FIGURES[2:]}
         return {"quota": self.quota, "allocated": self.allocated} | on_nodes
+
+
+class NodeLimit(NamedTuple):
+    """Says that the nodes have less of a resource than a queue's quota suggests."""
+
+    text: str
+    brief: str  # This goes beside the queue's bar. It is empty unless the quota itself is too high.
 
 
 FIGURES = (

@@ -1,14 +1,15 @@
 """Defines the tables of each flavor's capacity, now and in the past."""
 
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 
 from django.db import models
 
 from dashboard.domain.capacity import CapacityRecord
-from dashboard.domain.history.series import EXISTS, MICRO, Reading, series_name
+from dashboard.domain.history.series import EXISTS, MICRO, Reading, from_epoch, series_name
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import record_field
-from dashboard.models.spans import TimeSpanModel
+from dashboard.models.spans import FOREVER, TimeSpanModel
 
 
 class CapacityFacts(ClusterObject):
@@ -42,6 +43,14 @@ class CapacityRevision(CapacityFacts, TimeSpanModel):
             models.Index(fields=("cell", "name", "until", "since"), name="capacity_by_time"),
             models.Index(fields=("cluster", "name", "until"), name="revisions_of_capacity"),
         )
+
+    @property
+    def at(self) -> datetime:
+        return from_epoch(0) + timedelta(microseconds=self.since)
+
+    @property
+    def ended_at(self) -> datetime | None:
+        return None if self.until == FOREVER else from_epoch(0) + timedelta(microseconds=self.until)
 
 
 Revisions = models.QuerySet[CapacityRevision]

@@ -3,10 +3,11 @@
 from django.db import models
 
 from dashboard.domain import pending_queues
+from dashboard.domain.capacity import NodeLimit
 from dashboard.domain.dispatch import WorkerStatus
 from dashboard.domain.intents import IntendedSetting, QueueSettings
 from dashboard.domain.pending_queues import CauseTally, PendingQueueRecord, RequestRange
-from dashboard.domain.queues import QueueKey, QueueRecord, QueueState
+from dashboard.domain.queues import FlavorResource, QueueKey, QueueRecord, QueueState
 from dashboard.domain.stats import QueueStats, QuotaRow
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import record_field
@@ -67,6 +68,7 @@ class Queue(ClusterObject):
     # These are not stored. `queries.queues.quotas` sets them.
     quotas: list[QuotaRow]
     quota_notes: list[str]
+    node_limits: dict[FlavorResource, NodeLimit]  # `queries.capacity` sets this one.
 
     class Meta:
         constraints = (unique_in_scheduler("one_queue_per_name", "level", "namespace", "name"),)

@@ -6,12 +6,16 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
+from dashboard.domain.capacity import CapacityRecord, NodeLimit
 from dashboard.domain.nodes import NodeInfo, NodeRecord
 from dashboard.domain.placement import Placement
+from dashboard.domain.quantity import ZERO, format_amount, format_number
+from dashboard.domain.queues import Level
 from dashboard.domain.records import FlavorRecord
-from dashboard.models import Capacity, Cluster, Installation, Node, Pod, Workload
+from dashboard.domain.stats import QuotaRow
+from dashboard.models import Capacity, Cluster, Installation, Node, Pod, Queue, Workload
 from dashboard.models.cluster_state import read_nodes_with_assignments
-from dashboard.models.nodes import PodOnNode, knows_pods, pod_records
+from dashboard.models.nodes import PodOnNode, knows_nodes, knows_pods, pod_records
 from dashboard.queries.access import Access, any_of
 from dashboard.queries.cluster_state import cached_shared_state
 from dashboard.queries.consistency import per_data_version
@@ -40,7 +44,7 @@ def nodes_with_assignments(installation: Installation) -> Mapping[str, NodeInfo]
     return read_nodes_with_assignments(installation, cached_shared_state(installation))
 
 
-def _all_nodes(cluster: Cluster) -> Sequence[NodeInfo]:
+def all_nodes(cluster: Cluster) -> Sequence[NodeInfo]:
     """Return the cluster's nodes, which all its schedulers share."""
     found = (cached_shared_state(installation).nodes.all for installation in cluster.installations)
     return next(filter(None, found), ())
@@ -70,16 +74,14 @@ def attach_flavors(nodes: Iterable[Node]) -> None:
 def in_states(clusters: Iterable[Cluster], states: Sequence[str]) -> Q:
     """Select the nodes that are in one of these states."""
     return any_of(
-        _named(
-            cluster, (node.record for node in _all_nodes(cluster) if node.record.state in states)
-        )
+        _named(cluster, (node.record for node in all_nodes(cluster) if node.record.state in states))
         for cluster in clusters
     )
 
 
 def with_labels(clusters: Iterable[Cluster], labels: dict[str, str]) -> Q:
     selector = Placement(labels)
-    records = {cluster: [node.record for node in _all_nodes(cluster)] for cluster in clusters}
+    records = {cluster: [node.record for node in all_nodes(cluster)] for cluster in clusters}
     return any_of(
         _named(cluster, (node for node in nodes if node.is_selected_by(selector)))
         for cluster, nodes in records.items()
@@ -134,3 +136,48 @@ def nodes_of_workload(access: Access, workload: Workload) -> WorkloadNodes | Non
     rows = access.nodes().filter(cluster=cluster, name__in=first).order_by("name")
     shown = [(node, counts[node.name]) for node in rows]
     return WorkloadNodes(shown, len(counts) - len(first)) if shown else None
+
+
+def attach_node_limits(access: Access, queues: Sequence[Queue]) -> None:
+    """Set the `node_limits` of queues that have their `quotas`, and add to their `quota_notes`."""
+    installations = {(queue.cluster_id, queue.scheduler): queue.installation for queue in queues}
+    clusters = {cluster for (cluster, _), found in installations.items() if knows_nodes(found)}
+    rows = access.capacity().filter(cluster__in=clusters) if clusters else ()
+    by_key = {(row.cluster_id, row.scheduler, row.flavor, row.resource): row for row in rows}
+    for queue in queues:
+        queue.node_limits = {}
+        for quota in queue.quotas if by_key else ():
+            row = by_key.get(
+                (queue.cluster_id, queue.scheduler, quota.flavor or "", quota.resource)
+            )
+            if row and (limit := _node_limit(queue, quota, row.record)):
+                queue.node_limits[quota.flavor_resource] = limit
+        queue.quota_notes = [
+            *queue.quota_notes,
+            *(limit.text for limit in queue.node_limits.values()),
+        ]
+
+
+def _node_limit(queue: Queue, quota: QuotaRow, record: CapacityRecord) -> NodeLimit | None:
+    amounts, resource, policy = record.on_nodes, quota.resource, queue.record.admission
+    runs_here = queue.level == Level.CLUSTER_QUEUE and not (policy and policy.checks)
+    if amounts.usable is None or (record.flavor.dispatches and not runs_here):
+        return None
+    # Beside a quota of devices, those of cpu and memory are seldom meant as limits.
+    on_flavor = (row for row in queue.quotas if row.flavor == quota.flavor and row.maximum)
+    if "/" not in resource and any("/" in row.resource for row in on_flavor):
+        return None
+    is_above_usable = max(quota.nominal or ZERO, quota.allocated or ZERO) > amounts.usable
+    available, free = quota.available or ZERO, amounts.free
+    if not (is_above_usable or available > (amounts.usable if free is None else free)):
+        return None
+    whose = f"The usable nodes of {quota.flavor}" if quota.flavor else "The usable nodes"
+    text = f"{whose} have {format_amount(resource, amounts.usable)}"
+    if free is not None and amounts.usable:
+        text += f", with {'at most ' if amounts.is_upper_bound else ''}"
+        text += f"{format_number(resource, free)} free"
+    text += ". That is less than the quota here, so a job can get quota and find no node."
+    if queue.installation.setup.autoscaling:
+        text += " An autoscaler may add some."
+    brief = f"{format_number(resource, amounts.usable)} on usable nodes" if is_above_usable else ""
+    return NodeLimit(text, brief)

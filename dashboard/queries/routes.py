@@ -70,6 +70,11 @@ def object_url(target: Addressable, prefix: str = "", suffix: str = "") -> str:
     return _cached_reverse(get_script_prefix(), prefix + route + suffix, *segments)
 
 
+def capacity_url(cluster: str, flavor: str | None) -> str:
+    """Return the path of the capacity page, narrowed to one flavor if one is given."""
+    return reverse("capacity", query={"cluster": cluster} | ({"flavor": flavor} if flavor else {}))
+
+
 @lru_cache(maxsize=20_000)
 def _cached_reverse(_script_prefix: str, route: str, *parts: str) -> str:
     return reverse(route, args=parts)

@@ -14,7 +14,13 @@ from dashboard.models import Cluster, Installation, Queue, Workload, past
 from dashboard.queries import findings
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_data_version
-from dashboard.queries.filters import FindingFilters, FlavorFilters, QueueFilters, WorkloadFilters
+from dashboard.queries.filters import (
+    FindingFilters,
+    FlavorFilters,
+    NodeFilters,
+    QueueFilters,
+    WorkloadFilters,
+)
 from dashboard.queries.lookups.names import generated_from
 from dashboard.queries.queue_index import queue_index
 from dashboard.queries.queues.first_workloads import load_workloads
@@ -31,6 +37,7 @@ class SearchTopic(StrEnum):
     NAMESPACES = "namespaces"
     WORKLOADS = "workloads"
     FLAVORS = "flavors"
+    NODES = "nodes"
     FINDINGS = "findings"
 
 
@@ -88,6 +95,9 @@ def search(access: Access, words: str, topic: SearchTopic) -> Matches:
         case SearchTopic.FLAVORS:
             flavors = FlavorFilters(query, access.flavors()).qs
             return _rank_rows(words, flavors.order_by("name", "pk"), access.flavors())
+        case SearchTopic.NODES:
+            nodes = NodeFilters(query, access.nodes()).qs
+            return _rank_rows(words, nodes.order_by("name", "pk"), access.nodes())
         case SearchTopic.FINDINGS if past.shown():  # Findings have no history.
             return Matches([])
         case SearchTopic.FINDINGS:

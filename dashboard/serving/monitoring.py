@@ -25,12 +25,14 @@ from dashboard.accounts import tokens
 from dashboard.database import clock
 from dashboard.database.write_guard import WritesRefused, require_known, require_writable
 from dashboard.domain.findings import Severity
+from dashboard.domain.nodes import NodeState
 from dashboard.domain.stalls import lasting
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadState
 from dashboard.models import Cluster, Finding, Installation, PendingQueue, Queue, Role, Workload
 from dashboard.models.findings import FindingStatus
 from dashboard.queries.access import Access
 from dashboard.queries.audit import is_upcoming
+from dashboard.queries.capacity import all_nodes
 from dashboard.queries.consistency import read_transaction
 from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.queries.workloads.links import WorkloadLinks
@@ -122,8 +124,26 @@ _CONNECTED_HELP = "1 if the manager is connected to this worker cluster."
 CONNECTED = MetricFamily("worker_connected", _CONNECTED_HELP, ("scheduler", "worker"))
 _STALLED_HELP = "1 while a scheduler starts nothing in any queue, or is suspected of that."
 STALLED = MetricFamily("cluster_stalled", _STALLED_HELP, ("scheduler", "reason", "certain"))
+_CAPACITY_HELP = {
+    "quota": "All nominal quota of a flavor.",
+    "allocated": "The part of the quota that workloads hold.",
+    "installed": "Allocatable on all of a flavor's nodes. Flavors may share nodes.",
+    "usable": "Allocatable on the nodes that take the flavor's new pods.",
+    "requested": "By the unfinished pods on a flavor's nodes.",
+    "outside_queues": "Requested by pods of no workload.",
+    "free": "On a flavor's usable nodes.",
+    "largest_free": "The most that is free on one usable node.",
+    "stranded": "Free GPUs on nodes with too little cpu or memory left.",
+}
+CAPACITY = {
+    name: MetricFamily(f"capacity_{name}", text, ("scheduler", "flavor", "resource"))
+    for name, text in _CAPACITY_HELP.items()
+}
+_NODES_HELP = "The cluster's nodes, by state."
+NODES = MetricFamily("nodes", _NODES_HELP, ("state",))
 FAMILIES = [AGE, STALE, FAILING, DURATION, POLLS, ERRORS, OVERDUE]
 FAMILIES += [AVAILABLE, LENT, DISPATCHES, CONNECTED, WAITING, OLDEST, FINDINGS, STALLED]
+FAMILIES += [*CAPACITY.values(), NODES]
 
 Sample = tuple[MetricFamily, Sequence[str], SupportsFloat | None]
 
@@ -155,8 +175,11 @@ def _samples(cluster: Cluster, links: WorkloadLinks) -> Iterator[Sample]:
         yield ERRORS, (), cluster.failed_polls
         upcoming = models.AuditEntry.objects.filter(is_upcoming(), cluster=cluster)
         yield OVERDUE, (), sum(1 for entry in upcoming if entry.is_overdue)
+    if states := Counter(node.record.state for node in all_nodes(cluster)):
+        yield from ((NODES, (state.value,), states[state]) for state in NodeState)
     for installation in cluster.installations:
         for read in (
+            _capacity_samples,
             _quota_samples,
             partial(_wait_samples, links),
             _finding_samples,
@@ -164,6 +187,14 @@ def _samples(cluster: Cluster, links: WorkloadLinks) -> Iterator[Sample]:
         ):
             for family, labels, value in read(installation):
                 yield family, (installation.adapter.name, *labels), value
+
+
+def _capacity_samples(installation: Installation) -> Iterator[Sample]:
+    """Yield the known figures. An upper bound is left out, since a metric cannot say "at most"."""
+    for row in models.Capacity.objects.filter(**installation.columns).order_by("name"):
+        for name, amount in row.record.figures.items():
+            if not (row.record.on_nodes.is_upper_bound and name.endswith("free")):
+                yield CAPACITY[name], (row.flavor, row.resource), amount
 
 
 def _quota_samples(installation: Installation) -> Iterator[Sample]:

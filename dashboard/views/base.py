@@ -40,7 +40,7 @@ _PICKER_STEPS = {
 }
 View = Callable[..., HttpResponse]
 PAGE_SIZE = 50
-_LISTS_OF_ANY_CLUSTER = ("workloads", "flavors", "findings", "changes", "audit")
+_LISTS_OF_ANY_CLUSTER = ("workloads", "flavors", "nodes", "findings", "changes", "audit")
 
 
 class HeaderLink(NamedTuple):
@@ -52,6 +52,7 @@ class HeaderLink(NamedTuple):
 _SECTIONS = (
     HeaderLink("Cascade", "cascade", ("", "cohorts", "cluster-queues", "local-queues", "flavors")),
     HeaderLink("Workloads", "workloads", ("workloads", "jobs")),
+    HeaderLink("Capacity", "capacity", ("capacity", "nodes")),
     HeaderLink("Will it fit?", "fit", ("fit",)),
     HeaderLink("Findings", "findings", ("findings",)),
     HeaderLink("Reports", "reports", ("reports",)),

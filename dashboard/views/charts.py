@@ -19,13 +19,14 @@ from django.views.decorators.cache import cache_control
 from django.views.decorators.http import require_safe
 from django.views.decorators.vary import vary_on_headers
 
+from dashboard.domain.capacity import FIGURES
 from dashboard.domain.history import series as timeseries
 from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.history.series import CAUSE_PREFIX, LIMIT, WAITING, Numbers, SeriesSummary
 from dashboard.domain.quantity import format_duration, pluralize, unit_for
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.stats import QuotaRow, WorkloadCounts
-from dashboard.models import Cluster, Flavor, Queue, QueueChange, past
+from dashboard.models import Capacity, Cluster, Flavor, Queue, QueueChange, past
 from dashboard.queries.access import Access
 from dashboard.queries.history import series as history
 from dashboard.queries.history.changes import ChartMarks, queue_marks, quota_marks
@@ -268,6 +269,29 @@ def members_figure(canvas: Canvas, words: Words, quota_id: str, use: MemberUsage
     return plot(canvas, stack, lines, quota_id.partition(":")[2])
 
 
+def capacity_figure(canvas: Canvas, row: Capacity, series: Series) -> Figure:
+    """Chart what is requested and free on a flavor's nodes, against its quota."""
+    figures = {name: _summary(series, name, row.name) for name in FIGURES}
+    outside = figures["outside_queues"].means
+    free_title = "Free at most" if row.record.on_nodes.is_upper_bound else "Free"
+    areas = [
+        ChartSeries("In queues", "own", _subtract(figures["requested"].means, [outside])),
+        ChartSeries("Outside queues", "lent", outside),
+        ChartSeries(free_title, "good", figures["free"].means),
+    ]
+    lines = [
+        ChartSeries("Allocated", "own", figures["allocated"].peaks, "dot"),
+        ChartSeries("Usable", "good", figures["usable"].peaks),
+        ChartSeries("Installed", "total", figures["installed"].peaks),
+        ChartSeries("Quota", "nominal", figures["quota"].peaks, "dash", is_reference=True),
+    ]
+    known_areas, known_lines = (
+        [part for part in parts if any(value is not None for value in part.values)]
+        for parts in (areas, lines)
+    )
+    return plot(canvas, known_areas, known_lines, row.resource)
+
+
 def mark_sets(marks: ChartMarks, own_queue: int | None = None) -> list[MarkSet]:
     """Group a chart's marks by kind. A change of any queue but `own_queue` names its queue."""
 
@@ -358,6 +382,39 @@ def chart_context(
         "chart_quota_name": choices.get(chosen, ""),
         "chart_level": subject.level if isinstance(subject, Queue) else "",
     }
+
+
+def capacity_chart_context(request: HttpRequest, rows: Sequence[Capacity]) -> dict[str, Any]:
+    """Return the template context of a chart that offers these rows, with the first as default."""
+    RangeParameters(request.GET).read()
+    if not rows:
+        return {}
+    choices = {row.name: " · ".join(filter(None, (row.flavor, row.resource))) for row in rows}
+    chosen = asked if (asked := request.GET.get("quota", "")) in choices else rows[0].name
+    return {
+        "chart_url": object_url(rows[0], suffix="-charts"),
+        "chart_ranges": RANGES,
+        "chart_range": _range_name(request),
+        "chart_quotas": choices,
+        "chart_quota": chosen,
+        "chart_quota_name": choices[chosen],
+        "chart_level": "",
+        "is_capacity": True,
+    }
+
+
+@historical_page
+def capacity_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
+    """Chart a capacity row or, with `quota`, the row of that name on the same cluster."""
+    row, at = get_object_or_404(access.capacity(), **route_filter(parts)), _shown_moment()
+    if (name := request.GET.get("quota", "").replace("\x00", "")) not in ("", row.name):
+        row = access.capacity().filter(cluster=row.cluster, name=name).first() or row
+    with past.showing(None):
+        cluster = Cluster.objects.get(pk=row.cluster_id)
+        window = _window(request, cluster, at)
+        grid, (series,) = history.read_series(cluster, window, [history.capacity_source(row)])
+        canvas = Canvas(grid, window, history.unobserved_ranges(cluster, window), (), at)
+    return _json_response(canvas, quota=capacity_figure(canvas, row, series))
 
 
 @historical_page

@@ -23,10 +23,11 @@ from dashboard.models import Installation, Queue, Workload, past
 from dashboard.queries import findings
 from dashboard.queries.access import Access
 from dashboard.queries.audit import recent_actions, scheduled_windows, temporary_changes
+from dashboard.queries.capacity import attach_node_limits
 from dashboard.queries.filters import ChangeFilters
 from dashboard.queries.history.changes import attach_actions, change_feed, recent_changes
 from dashboard.queries.queues import cascade, first_workloads, overview, quotas
-from dashboard.queries.routes import object_url, route_filter
+from dashboard.queries.routes import capacity_url, object_url, route_filter
 from dashboard.queries.stalls import visible_stalls
 from dashboard.queries.times import BadParameters
 from dashboard.queries.workloads import attention
@@ -35,7 +36,13 @@ from dashboard.schedulers.words import Term
 from dashboard.views import base
 from dashboard.views.actions.buttons import Shortcut, resume_shortcuts, toolbar
 from dashboard.views.charts import chart_context
-from dashboard.views.quotas import CapacityBar, capacity_bar, choose_quota_row, quota_choices
+from dashboard.views.quotas import (
+    CapacityBar,
+    capacity_bar,
+    choose_quota_row,
+    quota_choices,
+    with_node_limit,
+)
 from dashboard.views.tags import amount
 
 _LIMITS = ("borrowing_limit", "lending_limit", "capability")
@@ -96,7 +103,10 @@ def tree_rows(
                 rows.append(TreeRow(depth, link=link, more=f"Show {hidden:,} more"))
     queues = [(row, row.queue) for row in rows if row.queue and not row.namespace]
     finding_counts = findings.severity_counts(access, [queue for _, queue in queues])
+    attach_node_limits(access, [queue for _, queue in queues if not queue.namespace])
     for tree_row, queue in queues:
+        if tree_row.bar and not queue.namespace:
+            tree_row.bar = with_node_limit(tree_row.bar, queue)
         tree_row.mark = finding_counts[queue]
     return rows
 
@@ -238,6 +248,7 @@ def change_list(request: HttpRequest, access: Access) -> HttpResponse:
 def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     queue = get_object_or_404(access.queues(), **route_filter(parts))
     quotas.attach_quotas([queue])
+    attach_node_limits(access, [queue])
     parents = cascade.ancestors(access, queue)
     context = {
         "queue": queue,
@@ -375,6 +386,7 @@ def flavor_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespo
         "flavor": flavor,
         "own_findings": findings.object_findings(access, flavor),
         "totals": [capacity_bar(row) for row in totals],
+        "capacity_url": capacity_url(flavor.cluster.name, flavor.name),
         "page": page,
         "users": rows,
         **charts,

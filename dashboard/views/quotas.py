@@ -1,12 +1,15 @@
 """Chooses the quota that a page shows, and builds its capacity bar."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
+from dashboard.domain.capacity import NodeLimit
 from dashboard.domain.history.series import flavor_resource_id
 from dashboard.domain.quantity import ZERO, format_amount, format_number
 from dashboard.domain.stats import QuotaRow, ResourceUsage
+from dashboard.models import Queue
+from dashboard.queries.routes import capacity_url
 
 # The nominal quota is at the same place in every bar that it fits, so rows are easy to compare.
 _NOMINAL_AT = Decimal("0.7")
@@ -24,6 +27,17 @@ class CapacityBar:
     elsewhere: list[str]  # What the queue holds of the same resource on other flavors.
     # Each is a CSS class and a text, so colour is not the only signal.
     notes: list[tuple[str, str]]
+    node_limit: NodeLimit | None = None
+    capacity_url: str = ""
+
+
+def with_node_limit(bar: CapacityBar, queue: Queue) -> CapacityBar:
+    """Add to a queue's bar that the nodes have less than it shows, if they have."""
+    limit = queue.node_limits.get(bar.row.flavor_resource)
+    if not (limit and limit.brief):
+        return bar
+    link = capacity_url(queue.cluster.name, bar.row.flavor)
+    return replace(bar, node_limit=limit, capacity_url=link)
 
 
 def quota_choices(rows: Iterable[ResourceUsage]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
-from dashboard.models import Cluster, Finding, Flavor, Queue, Workload, past
+from dashboard.models import Cluster, Finding, Flavor, Node, Queue, Workload, past
 from dashboard.queries import search
 from dashboard.queries.access import Access
 from dashboard.queries.routes import object_url
@@ -31,6 +31,8 @@ _FOR_ALL = (
     SearchablePage("Clusters", "clusters", "overview health"),
     SearchablePage("Workloads", "workloads", "jobs"),
     SearchablePage("Will it fit?", "fit", "manifest"),
+    SearchablePage("Capacity", "capacity", "hardware gpus free fragmentation racks"),
+    SearchablePage("Nodes", "nodes", "cordoned"),
     SearchablePage("Flavors", "flavors"),
     SearchablePage("Findings", "findings", "errors warnings configuration"),
     SearchablePage("Reports", "reports"),
@@ -180,6 +182,8 @@ def _hit(result: Any, names_cluster: bool) -> Hit:
             return Hit(link, "workload", result.job_name, result.job_title, where, workload=result)
         case Flavor():
             return Hit(object_url(result), "flavor", result.name, "Flavor", on)
+        case Node():
+            return Hit(object_url(result), "node", result.name, "Node", on)
         case Finding():
             where = f"in {result.kind} {result} {on}"
             return Hit(object_url(result), result.severity, result.title, result.severity, where)

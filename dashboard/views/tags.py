@@ -56,6 +56,10 @@ _ICONS = {
     "namespace": "folder",
     "workload": "box",
     "flavor": "cpu",
+    "node": "hard-drive",
+    "ready": "circle-check",
+    "cordoned": "circle-pause",
+    "not-ready": "triangle-alert",
     "starts": "circle-check",
     "preempts": "arrow-left-right",
     "waits": "hourglass",
@@ -96,6 +100,7 @@ register.filter("url", object_url)
 register.filter("findings_url", findings_url)
 register.filter("work_url", workloads_url)
 register.filter("in_url", url_timestamp)
+register.filter("join_few", quantity.join_few)
 register.filter("duration", quantity.format_duration)
 
 

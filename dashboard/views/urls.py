@@ -3,10 +3,16 @@ from django.urls import path
 
 from dashboard.domain.queues import Level
 from dashboard.queries.routes import ROUTES
-from dashboard.views import findings, fit, queues, reports, search, workloads
+from dashboard.views import capacity, findings, fit, queues, reports, search, workloads
 from dashboard.views.access import account, sign_in, users
 from dashboard.views.actions.pages import audit_list, confirm, entry_page
-from dashboard.views.charts import PLOTLY_PATH, flavor_charts, plotly_script, queue_charts
+from dashboard.views.charts import (
+    PLOTLY_PATH,
+    capacity_charts,
+    flavor_charts,
+    plotly_script,
+    queue_charts,
+)
 
 _PROVIDER = {"provider_id": "oidc"}
 
@@ -34,6 +40,10 @@ urlpatterns = [
     path("flavors/", queues.flavor_list, name="flavors"),
     path(ROUTES["flavor"], queues.flavor_page, name="flavor"),
     path(f"{ROUTES['flavor']}charts/", flavor_charts, name="flavor-charts"),
+    path("capacity/", capacity.capacity_page, name="capacity"),
+    path(f"{ROUTES['capacity-row']}charts/", capacity_charts, name="capacity-row-charts"),
+    path("nodes/", capacity.node_list, name="nodes"),
+    path(ROUTES["node"], capacity.node_page, name="node"),
     path("sign-in/", sign_in.SignInView.as_view(), name="sign-in"),
     path("sign-in/sso/", sign_in.redirect_to_provider, name="sso"),
     # allauth looks it up by this name.

@@ -18,6 +18,7 @@ from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.audit import recent_actions, temporary_changes
+from dashboard.queries.capacity import nodes_of_workload
 from dashboard.queries.filters import MAX_SEARCH_LENGTH, WorkloadFilters
 from dashboard.queries.findings import object_findings
 from dashboard.queries.lookups.jobs import find_job
@@ -236,6 +237,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "message": explanations.scheduler_message(access, workload),
         "stages": explanations.timeline(access, workload),
         "disconnection": disconnection_warning(workload),
+        "on_nodes": nodes_of_workload(access, workload),
     }
     if explanation := explain_with_workers(access, workload):
         if copy := workload.explained_by:

@@ -14,6 +14,7 @@
   let figures, request, click, askedAt;
 
   const asked = () => new URLSearchParams(location.search);
+  const shownRange = () => figures[charts[0].dataset.chart].layout.xaxis.range;
   const isZoomed = () => asked().has("from") || asked().has("to");
   const fromLocalClock = (text) => Date.parse(text.length > 10 ? text.replace(" ", "T").replace(/T\d\d$/, "$&:00") : `${text}T00:00`);
 
@@ -72,7 +73,7 @@
       Plotly.react(chart, data.map((trace) => styledTrace(trace, layout, chart === charts[0])), styledLayout(layout), CONFIG);
       if (isNew) watch(chart);
     }
-    figures.counts.layout.xaxis.range.forEach((ms, end) => {
+    shownRange().forEach((ms, end) => {
       if (document.activeElement !== ends[end]) ends[end].value = onLocalClock(ms).slice(0, 16);
     });
     const help = isZoomed() ? "Double-click a chart to zoom out" : "Drag across a chart to zoom";
@@ -156,7 +157,7 @@
   // A long range takes a while to move by a pixel.
   const isDue = () => {
     if (!figures) return true;
-    const [from, to] = figures.counts.layout.xaxis.range;
+    const [from, to] = shownRange();
     const isFixed = section.dataset.at || asked().has("to");
     return !isFixed && Date.now() - askedAt > Math.min((to - from) / PIXELS, LONGEST_SECONDS * 1000) - 1000;
   };

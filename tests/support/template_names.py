@@ -13,7 +13,7 @@ OPTIONAL = {
     # The options of parts.
     *("action", "ancestors", "clears", "counts_caption", "heading", "hint", "in_words"),
     *("is_placed", "links", "list", "names_cluster", "names_object", "namespace_link", "note"),
-    *("order", "problems", "queue", "reloads", "span", "style"),
+    *("is_capacity", "order", "problems", "queue", "reloads", "span", "style"),
     # What a view gives for some objects or users only.
     *("admin_groups", "chart_url", "evicted", "explanation", "fit_link", "form", "holders"),
     *("is_ready", "is_shrinking", "local_position", "occupants", "own_findings"),

@@ -34,6 +34,8 @@ from dashboard.domain.history.series import (
     unknown_summary,
 )
 from dashboard.models import (
+    Capacity,
+    CapacityRevision,
     ChartDay,
     Cluster,
     Flavor,
@@ -43,6 +45,7 @@ from dashboard.models import (
     Retention,
     history,
 )
+from dashboard.models.capacity import capacity_readings, capacity_subject, revisions_between
 from dashboard.models.history_records import (
     last_before,
     observed_clock,
@@ -81,13 +84,28 @@ def queue_snapshots(queue: Queue, window: TimeRange) -> QuerySet[QueueSnapshot]:
 
 
 class SeriesSource(NamedTuple):
-    """Says which series to read for one queue or flavor, and where they are stored."""
+    """Says which series to read for one queue, flavor or capacity row, and where they are."""
 
     folded_as: str  # The `ChartDay.subject` of its hourly sums. Empty if it has none.
     queues: Sequence[int]
     readings: Callable[[Iterable[StatsChange]], Iterable[tuple[int, Reading | None]]]
     flavor_resource: str | None  # None for all.
     is_wanted: _NameFilter
+    revisions: QuerySet[CapacityRevision] | None = None  # A capacity row has these, and no queues.
+
+    def has_many_revisions(self, start: int, end: int) -> bool:
+        if self.revisions is None:
+            return False
+        return revisions_between(self.revisions, start, end)[_MAX_SNAPSHOTS:].exists()
+
+
+def capacity_revisions(row: Capacity) -> QuerySet[CapacityRevision]:
+    return CapacityRevision.objects.filter(**row.installation.columns, name=row.name)
+
+
+def capacity_source(row: Capacity) -> SeriesSource:
+    folded_as = capacity_subject(row.scheduler, row.name)
+    return SeriesSource(folded_as, [], queue_readings, row.name, bool, capacity_revisions(row))
 
 
 def queue_source(queue: int, flavor_resource: str | None, is_wanted: _NameFilter) -> SeriesSource:
@@ -134,11 +152,14 @@ def read_series(
     queues = Queue.objects.filter(pk__in={pk for source in sources for pk in source.queues})
     if has_sums and start < retention.folded_until:
         surplus = snapshots_within(queues, start, end)[_MAX_SNAPSHOTS:]
-        if start < retention.detail_from or (end - start > _SHORT_RANGE and surplus.exists()):
+        is_crowded = end - start > _SHORT_RANGE and (
+            surplus.exists() or any(source.has_many_revisions(start, end) for source in sources)
+        )
+        if start < retention.detail_from or is_crowded:
             return _from_hours(cluster, (start, end), sources, retention, cut, MAX_POINTS)
     clock = observed_clock(cluster, start, end, with_lone_polls=True)
     changes = read_changes(queues, start, end)
-    readings = [_changed_readings(source, changes) for source in sources]
+    readings = [_changed_readings(source, changes, (start, end)) for source in sources]
     change_times = {second for points in readings for second, _ in points}
     edges: Sequence[int] = sorted({start, end, *change_times, *chain.from_iterable(clock.spans)})
     step = 0
@@ -165,8 +186,12 @@ def _polled_part(cluster: Cluster, window: TimeRange) -> Interval:
     return min(to_epoch(start), end), end
 
 
-def _changed_readings(source: SeriesSource, changes: Iterable[StatsChange]) -> _Readings:
+def _changed_readings(
+    source: SeriesSource, changes: Iterable[StatsChange], span: Interval
+) -> _Readings:
     """Return the source's (second, reading) pairs, only where a wanted series has changed."""
+    if source.revisions is not None:
+        return list(capacity_readings(source.revisions, *span))
     readings: _Readings = []
     queues, wanted = set(source.queues), {EXISTS: True}
     for second, complete in source.readings(change for change in changes if change.queue in queues):
@@ -198,7 +223,7 @@ def _from_hours(
     series = []
     for source in sources:
         parts = _stored_hours(cluster, source, start, sums_end)
-        readings = _changed_readings(source, recent)
+        readings = _changed_readings(source, recent, (sums_end, end))
         parts.append(summarise(readings, range(sums_end, end + 1, HOUR), clock))
         hourly = {name: _concatenate(parts, name) for name in set().union(*parts)}
         series.append({name: downsample(hours, weights, factor) for name, hours in hourly.items()})
