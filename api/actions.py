@@ -229,6 +229,7 @@ class LossSerializer(Serializer):
 
 class OthersSerializer(Serializer):
     starts = IntegerField(source="starts.others")
+    unplaced = IntegerField(source="unplaced.others")
     evicts = IntegerField(source="evicts.others")
     releases = IntegerField(source="releases.others")
 
@@ -254,6 +255,7 @@ class NewFindingSerializer(Serializer):
 
 class PreviewSerializer(Serializer):
     starts = texts("Each is NAMESPACE/NAME. These gain quota.", source="forecast.starts.named")
+    unplaced = texts("These gain quota, but lack nodes.", source="forecast.unplaced.named")
     evicts = texts("These were admitted, and are stopped.", source="forecast.evicts.named")
     releases = texts("These lose a reservation.", source="forecast.releases.named")
     stranded = texts("These would no longer ever fit.", source="forecast.stranded.named")

@@ -245,6 +245,9 @@ class FitAnswerSerializer(Serializer):
     priority = IntegerField()
     pods = IntegerField()
     pods_now = IntegerField(allow_null=True, help_text="How many of its pods would start at once.")
+    placeable_pods = IntegerField(
+        allow_null=True, help_text="How many the nodes have room for now, whatever the quota."
+    )
     pods_ever = IntegerField(
         allow_null=True, help_text="How many could run together if nothing else ran."
     )

@@ -244,6 +244,11 @@ def _forecast_warnings(plan: ActionPlan, forecast: VisibleForecast) -> Iterator[
         yield "Who would start is unknown, as only one namespace is read."
     if forecast.is_cut_short:
         yield "The simulation stopped early. Far more may start or be evicted than is shown."
+    if size := forecast.unplaced.size:
+        yield (
+            f"{pluralize(size, 'workload')} would get quota and hold it, but would not start: the "
+            f"nodes have no room for all of {'its' if size == 1 else 'their'} pods."
+        )
     if size := forecast.stranded.size:
         yield f"{pluralize(size, 'waiting workload')} would no longer ever fit."
     if size := forecast.unwoken.size:

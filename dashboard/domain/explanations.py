@@ -162,3 +162,4 @@ class AdmissionResult(NamedTuple):
     placeable_pods: int | None = None  # If set, it replaces that of `FitDetails`, for `flavors`.
     # It gets its quota, but for this reason only `pods_now` of its pods then find a node.
     lack_of_nodes: Obstacle | None = None
+    may_preempt_pods: bool = False  # kube-scheduler places its pods, and so goes by their priority.

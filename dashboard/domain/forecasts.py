@@ -41,6 +41,7 @@ class Forecast:
 
     stats: Mapping[QueueKey, QueueStats]  # Of every cohort and cluster queue.
     starts: Sequence[str] = ()  # These workloads gain quota, in this order.
+    unplaced: Sequence[str] = ()  # These gain quota too, but not all of their pods find a node.
     evicts: Sequence[str] = ()  # These were admitted, and are evicted.
     releases: Sequence[str] = ()  # These were not yet admitted, and lose their reservation.
     stranded: Sequence[str] = ()  # These could have fitted some day, but now never can.

@@ -102,7 +102,7 @@ class NodeRoom:
     def pack(self, pod_sets: Sequence[PodsToPlace]) -> list[tuple[PodsToPlace, dict[str, int]]]:
         """Find nodes for as many of a job's pods as fit together. This changes nothing.
 
-        It tries the largest pods first, and then those that have the fewest nodes to choose from."""
+        It tries the largest pods first, and then those that may use the fewest nodes."""
         by_size = hardest_first(pod_sets)
         by_choice = sorted(by_size, key=lambda pods: len(self.open_to(pods.placement)))
         attempts = []

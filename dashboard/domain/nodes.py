@@ -132,9 +132,11 @@ class ClusterNodes:
         self,
         read_nodes: Callable[[], Sequence[NodeInfo]] = tuple,
         read_pods: ReadPods | None = None,
+        read_unbound_pods: Callable[[], Sequence[PodRecord]] = tuple,
     ) -> None:
         """Without `read_pods`, the pods are unknown."""
         self._read_nodes, self._read_pods = read_nodes, read_pods
+        self._read_unbound_pods = read_unbound_pods
         self._selections: dict[bytes, list[NodeInfo]] = {}
 
     @classmethod
@@ -171,6 +173,11 @@ class ClusterNodes:
     def pods(self, workload_uids: Collection[str] | None = None) -> Sequence[PodRecord]:
         """Read the unfinished pods of these workloads or, with None, of every workload."""
         return self._read_pods(workload_uids) if self._read_pods else ()
+
+    @cached_property
+    def unbound_pods(self) -> Sequence[PodRecord]:
+        """Return the pods of workloads that have no node yet."""
+        return self._read_unbound_pods() if self.knows_pods else ()
 
     def selected_by(self, placement: Placement) -> Sequence[NodeInfo]:
         """Return the nodes that a pod's selector and affinity allow, whatever their taints."""

@@ -139,6 +139,7 @@ def cluster_nodes(installation: Installation) -> ClusterNodes:
     return ClusterNodes(
         partial(_read_nodes, cluster_id, has_pods) if knows_nodes(installation) else tuple,
         partial(_read_pods, cluster_id) if has_pods else None,
+        partial(_read_unbound_pods, cluster_id),
     )
 
 
@@ -155,6 +156,10 @@ def _read_pods(cluster_id: int, workload_uids: Collection[str] | None) -> list[P
     uids = list(workload_uids)
     batches = (uids[start : start + _MAX_UIDS] for start in range(0, len(uids), _MAX_UIDS))
     return [pod for batch in batches for pod in pod_records(rows.filter(workload_uid__in=batch))]
+
+
+def _read_unbound_pods(cluster_id: int) -> list[PodRecord]:
+    return pod_records(Pod.objects.filter(cluster_id=cluster_id, node="").exclude(workload_uid=""))
 
 
 def pod_records(rows: "models.QuerySet[Pod]") -> list[PodRecord]:

@@ -12,6 +12,7 @@ from dashboard.domain.stats import QuotaRow
 from dashboard.domain.workloads import ENDED_STATES
 from dashboard.models import Installation, Queue, Workload
 from dashboard.models.cluster_state import read_cluster_state, read_workload_infos
+from dashboard.models.nodes import why_unknown
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import competing_queues_and_workloads
 from dashboard.queries.consistency import read_transaction
@@ -63,6 +64,7 @@ class QuotaChange(NamedTuple):
 @dataclass(frozen=True)
 class VisibleForecast:
     starts: AffectedWorkloads
+    unplaced: AffectedWorkloads
     evicts: AffectedWorkloads
     releases: AffectedWorkloads
     stranded: AffectedWorkloads
@@ -116,6 +118,7 @@ def forecast_change(
             if old is not None and _shown_amounts(old) != _shown_amounts(new):
                 quota_changes.append(QuotaChange(stored[key], old, new))
     shown_queues = list(dict.fromkeys(quota.queue for quota in quota_changes))[:_MAX_QUEUES]
+    missing = why_unknown(installation) if forecast.starts and state.nodes else ""
     info_by_uid = {info.uid: info for info in infos}
 
     def affected(uids: Iterable[str]) -> AffectedWorkloads:
@@ -132,12 +135,13 @@ def forecast_change(
 
     return VisibleForecast(
         starts=affected(forecast.starts),
+        unplaced=affected(forecast.unplaced),
         evicts=affected(forecast.evicts),
         releases=affected(forecast.releases),
         stranded=affected(forecast.stranded),
         unwoken=affected(forecast.unwoken),
         quota_changes=[quota for quota in quota_changes if quota.queue in shown_queues],
         rows={key: after[key] for key in visible_keys if key in targets},
-        caveats=forecast.caveats,
+        caveats=list(filter(None, [*forecast.caveats, missing])),
         is_cut_short=forecast.is_cut_short,
     )

@@ -183,15 +183,16 @@ def obstacles_to_new_job(
 def forecast_during(stalls: Sequence[Stall], forecast: Forecast) -> Forecast:
     """Take the starts out of a forecast while a stall lasts, unless the change ends the stall."""
     lose_quota = {*forecast.evicts, *forecast.releases}
-    caveats, starts = [], forecast.starts
+    caveats, starts, unplaced = [], forecast.starts, forecast.unplaced
     for stall in lasting(stalls):
         stopped = [workload for workload in stall.workloads if workload.uid in lose_quota]
         if stall.is_modelled or (stopped and len(stopped) == stall.workload_count):
             continue
         caveats.append(stall.text)
         if stall.is_certain:
-            starts = ()
+            starts = unplaced = ()
     if len(starts) < len(forecast.starts):
         later = pluralize(len(forecast.starts), "workload")
         caveats.append(f"After that, {later} would start. The figures here are for then.")
-    return replace(forecast, starts=starts, caveats=[*caveats, *forecast.caveats])
+    caveats += forecast.caveats
+    return replace(forecast, starts=starts, unplaced=unplaced, caveats=caveats)

@@ -20,9 +20,11 @@ from dashboard.domain.workloads import WorkloadGroup
 from dashboard.kube.kinds import LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS
 from dashboard.models import PendingQueue, Queue
 from dashboard.models.cluster_state import read_holders
+from dashboard.models.nodes import why_unknown
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import QueueContext, competing_queue_keys
 from dashboard.queries.fit import questions
+from dashboard.queries.fit.unmodelled import unmodelled_constraints
 from dashboard.queries.workloads.estimates import PendingWorkload
 from dashboard.queries.workloads.explanations import (
     CompetingWorkloads,
@@ -88,6 +90,7 @@ class FitAnswer:
     counted_requests: dict[str, Decimal] | None = None
     pods_now: int | None = 0  # How many of its pods start at once. None means unknown.
     pods_ever: int | None = None  # How many could run together if nothing else ran.
+    placeable_pods: int | None = None  # How many the nodes have room for now, whatever the quota.
     warnings: Sequence[str] = ()  # Why the manifest, as it is written, would not reach the queue.
     notes: Sequence[str] = ()
     assumptions: Sequence[str] = ()
@@ -111,6 +114,15 @@ class FitAnswer:
         if self.outcome == FitOutcome.WAITS and not self.pods_now:
             return f"{title}, even once corrected"
         return f"{title}, but only once corrected"
+
+    @property
+    def room_on_nodes(self) -> str:
+        if (count := self.placeable_pods) is None:
+            return ""
+        if self.pods == 1:
+            return f"{'A' if count else 'No'} node has room for it now."
+        part = {0: "none", self.pods: "all"}.get(count, f"{count:,}")
+        return f"The nodes have room for {part} of them now."
 
     @property
     def text(self) -> str:
@@ -199,7 +211,7 @@ class _FitCheck:
         if self.job.refusal:
             return False
         attempt = _try_queue(self.context, queue, self.job, self.priority.value, holders=None)
-        if not (result := attempt.admission_result) or result.preempts:
+        if not (result := attempt.admission_result) or result.preempts or result.lack_of_nodes:
             return False
         if self._has_waiting_copies(result) or self._with_stalls([], attempt.group):
             return False
@@ -216,19 +228,29 @@ class _FitCheck:
         details = self.context.explainer.fit_details(group)
         requests, counted = _times(group.resources.requests, job.copies), details.counted_requests
         assumptions = [*job.assumptions, *details.assumptions, *self._assumptions(queue)]
-        assumptions += admission.assumptions if admission else ()
+        placeable = details.placeable_pods
+        if admission:
+            assumptions += admission.assumptions
+            placeable = placeable if admission.placeable_pods is None else admission.placeable_pods
+        if state.nodes:
+            assumptions += unmodelled_constraints(job, holders)
+        if missing := why_unknown(queue.installation):
+            assumptions.append(missing)
         answer = FitAnswer(
             *(queue, job.pod_count, requests, self.priority.value, FitOutcome.NEVER, job.refusal),
             cause=_REFUSED,
             counted_requests=None if counted is None else _times(counted, job.copies),
             pods_ever=0,
+            placeable_pods=placeable,
             notes=list(_notes_on_requests(group)),
             assumptions=list(dict.fromkeys(assumptions)),
         )
         if job.refusal:
             return answer
         obstacles = self._with_stalls([] if admission else obstacles, group)
-        if admission and not obstacles:
+        if admission and admission.lack_of_nodes and not obstacles:
+            judged = self._without_nodes(answer, group, admission, admission.lack_of_nodes, details)
+        elif admission and not obstacles:
             judged = self._admitted(answer, admission, details)
         else:
             judged = self._pending(answer, group, obstacles, details)
@@ -255,6 +277,40 @@ class _FitCheck:
             flavors=admission.flavors,
         )
         return self._with_victims(answer, admission.victims, details)
+
+    def _without_nodes(
+        self,
+        answer: FitAnswer,
+        group: WorkloadGroup,
+        admission: AdmissionResult,
+        lack: Obstacle,
+        details: FitDetails,
+    ) -> FitAnswer:
+        """Answer for a job that gets its quota, and then waits for nodes."""
+        answer = self._with_victims(answer, admission.victims, details)
+        answer = replace(self._pending(answer, group, [lack], details), flavors=admission.flavors)
+        if admission.may_preempt_pods and lack.cause.waits_for_capacity and self._outranks_pods():
+            doubt = "But kube-scheduler may preempt pods of a lower PriorityClass to make room."
+            verdict = f"{answer.verdict} {doubt}"
+            return replace(answer, outcome=FitOutcome.UNKNOWN, verdict=verdict, pods_now=None)
+        placed = admission.pods_now or 0
+        if answer.outcome != FitOutcome.WAITS or placed < self._fewest_pods:
+            return answer
+        return replace(answer, pods_now=placed)
+
+    def _outranks_pods(self) -> bool:
+        """Tell whether the job's pods have a PriorityClass that may be above that of other pods."""
+        priorities = pod_priorities(self.context.cluster_state)
+        names = {pods.priority_class for pods in self.job.pods if pods.priority_class}
+        if priorities is None:
+            return bool(names)
+        values = [priorities.by_class.get(name, 0) for name in names] or [priorities.default]
+        return max(values) > min([priorities.default, *priorities.by_class.values()])
+
+    @property
+    def _fewest_pods(self) -> int:
+        """Return how many pods the job needs to be of any use."""
+        return self.job.min_pods or self.job.pod_count // self.job.copies
 
     def _pending(
         self,
@@ -306,7 +362,7 @@ class _FitCheck:
             return replace(refused, verdict=refusal)
         if not room.excess:
             return answer
-        needed = self.job.min_pods or answer.pods // self.job.copies
+        needed = self._fewest_pods
         if room.ever < min(needed, sum(pods.size for pods in self.job.pods)):
             return replace(refused, verdict=room.excess.text, cause=_RESOURCE_QUOTA)
         answer = replace(answer, pods_ever=answer.pods_ever and min(answer.pods_ever, room.ever))

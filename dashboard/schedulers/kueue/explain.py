@@ -35,8 +35,10 @@ from dashboard.schedulers.kueue.flavors import ResourceGroups, optional_pods
 from dashboard.schedulers.kueue.limits import (
     invalidated_queues,
 )
+from dashboard.schedulers.kueue.node_outlook import NodeOutlook
 from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.parsing.workloads import PendingReason
+from dashboard.schedulers.kueue.pod_placer import PodPlacer
 from dashboard.schedulers.kueue.queue_explainer import QueueExplainer, StuckQuota, needs_topology
 from dashboard.schedulers.kueue.replicas import admit_replicas
 from dashboard.schedulers.kueue.shortage import QuotaShortage
@@ -70,6 +72,7 @@ class KueueExplainer(PendingExplainer):
         self._explainers: dict[str, QueueExplainer] = {}
         self._resource_groups: dict[FlavorResources, ResourceGroups] = {}  # All trees share them.
         self._counting = ClusterCounting(cluster_state)
+        self._placer = PodPlacer(cluster_state)
         self.invalidation = self
 
     def order(self, cluster_queue: str) -> QueueOrder:
@@ -110,10 +113,21 @@ class KueueExplainer(PendingExplainer):
 
     def fit_details(self, group: WorkloadGroup) -> FitDetails:
         explainer = self._explainer(group.cluster_queue)
-        if not (explainer and explainer.knows_usage) or group.state == WorkloadState.RESERVED:
+        if not explainer or group.state == WorkloadState.RESERVED:
             return FitDetails()
-        details = QuotaShortage(explainer.queue, explainer.smallest_requests(group)).fit_details()
         pod_sets = explainer.counter.resources(group).pod_sets
+        nodes = NodeOutlook(explainer.queue, group, pod_sets, self._placer)
+        details = FitDetails()
+        if explainer.knows_usage:
+            details = self._quota_details(explainer, group, nodes)
+        is_new = group.state == WorkloadState.PENDING and not group.scheduling_hash
+        return nodes.with_counts(details) if is_new else details
+
+    def _quota_details(
+        self, explainer: QueueExplainer, group: WorkloadGroup, nodes: NodeOutlook
+    ) -> FitDetails:
+        shortage = QuotaShortage(explainer.queue, explainer.smallest_requests(group))
+        details, pod_sets = shortage.fit_details(nodes), explainer.counter.resources(group).pod_sets
         incoming = IncomingWorkload(explainer.queue, (), pod_sets=pod_sets)
         assumptions = list(explainer.counter.assumptions(group))
         assumptions += release_assumptions(incoming, Attempts.WITHOUT_PREEMPTION)
@@ -196,20 +210,24 @@ class KueueExplainer(PendingExplainer):
             victims, job = self._run_cycles(workload, heads, holders)
             if job.state == WorkloadState.PENDING:
                 return _why_it_still_waits(assignment, victims)
-            assignment = assignment._replace(usage=job.usage, is_partial=job.is_partial)
+            assignment = (job.assignment or assignment)._replace(targets=assignment.targets)
         elif not assignment.is_admissible:
             return _why_it_still_waits(assignment, victims)
         flavors = list(dict.fromkeys(flavor or "" for flavor, _ in assignment.usage))
-        pods_now = assignment.pods if assignment.is_partial else None
+        pods_now, batches = assignment.pods, [(assignment, 1)]
         if group.size > 1 and (replicas := admit_replicas(incoming, group.size, attempts)).number:
             flavors, victims = replicas.flavors, list(dict.fromkeys(victims + replicas.victims))
-            pods_now = replicas.number * group.resources.pods
+            pods_now, batches = replicas.number * group.resources.pods, replicas.batches
         if checks := queue.admission.checks_on(flavors):
             return self._wait_for_checks(checks, victims)
-        notes, assumptions = list(_notes(assignment)), [_node_assumption(queue, assignment)]
+        notes, assumptions = list(_notes(assignment)), list(_topology_assumption(queue, assignment))
         if victims:  # `fit_details` lists the assumptions that do not depend on preemption.
             assumptions += release_assumptions(incoming, Attempts.ALL)
-        return AdmissionResult(flavors, bool(victims), victims, notes, pods_now, assumptions)
+        result = AdmissionResult(flavors, bool(victims), victims, notes, pods_now, assumptions)
+        placer = self._placer if holders is None else PodPlacer(self._cluster_state, holders)
+        leaving = [*victims, *(target.uid for target in assignment.targets if target.is_evicted)]
+        afterwards = PodPlacer(self._cluster_state, holders, leaving) if leaving else placer
+        return NodeOutlook(queue, group, pod_sets, placer).placed(result, batches, afterwards)
 
     def _wait_for_checks(self, names: Sequence[str], victims: Sequence[str]) -> Obstacle:
         """Say what a new job would wait for once it has its quota."""
@@ -330,10 +348,9 @@ def _notes(assignment: Assignment) -> Iterator[str]:
         yield "It would first wait for the pods of jobs that are already being evicted."
 
 
-def _node_assumption(queue: ClusterQueueSnapshot, assignment: Assignment) -> str:
+def _topology_assumption(queue: ClusterQueueSnapshot, assignment: Assignment) -> Iterator[str]:
     if needs_topology(queue, assignment):
-        return (
+        yield (
             "Its flavor has free nodes that are close enough together. Only Kueue knows that, and "
             "it admits the job only then."
         )
-    return "The nodes have room for its pods. Only quota is checked."

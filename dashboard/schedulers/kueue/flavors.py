@@ -1,7 +1,7 @@
 """Matches a workload's requests with ResourceFlavors, and says what deleting a flavor does."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -56,6 +56,11 @@ class FlavorRequest:
     def matching(self, flavor: str) -> "FlavorRequest":
         """Return the request as it would be if its pods matched that flavor too."""
         flavors = {name: None if name == flavor else why for name, why in self.flavors.items()}
+        return FlavorRequest(self.pod_set, self.amounts, flavors)
+
+    def only_on(self, is_wanted: Callable[[str], bool]) -> "FlavorRequest":
+        """Return the request as it would be if its pods matched no flavors but the wanted ones."""
+        flavors = dict.fromkeys(filter(is_wanted, self.options))
         return FlavorRequest(self.pod_set, self.amounts, flavors)
 
 

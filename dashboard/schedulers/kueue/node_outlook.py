@@ -12,6 +12,7 @@ from dashboard.domain.node_fit import PodsToPlace, placeable_pods
 from dashboard.domain.node_shortage import NodeShortage, lasting_shortage, scarcest_first
 from dashboard.domain.placement import Toleration
 from dashboard.domain.quantity import format_amount, join_all, pluralize
+from dashboard.domain.queues import FlavorResource
 from dashboard.domain.workloads import PodSet, WorkloadGroup
 from dashboard.schedulers import node_causes
 from dashboard.schedulers.kueue import causes, node_scope
@@ -86,7 +87,7 @@ class NodeOutlook:
         if not (placed.lacking and placed.shortage):
             return result
         lack = self._lack(placed.lacking, placed.shortage, result, placed.pods)
-        return result._replace(pods_now=placed.pods, lack_of_nodes=lack)
+        return result._replace(pods_now=placed.pods, lack_of_nodes=lack, may_preempt_pods=True)
 
     def has_room_on(self, flavor: str) -> bool:
         """Tell whether the pods may find nodes on a flavor, once they select and tolerate it."""
@@ -96,12 +97,14 @@ class NodeOutlook:
         lacking = self._placer.try_to_place(pod_sets).lacking
         return not lacking or bool(self._autoscaler(lacking))
 
-    def most_on(self, flavor: str, resource: str) -> Decimal | None:
-        """Return how much of a resource a smaller job could get on a flavor's nodes, if limited."""
-        if self.has_room_on(flavor):
-            return None
+    def most_on(self, flavor_resource: FlavorResource, quota: Decimal) -> Decimal:
+        """Return how much of this free quota a smaller job could also find on the nodes."""
+        flavor, resource = flavor_resource
+        if not flavor or self.has_room_on(flavor):
+            return quota
         pod_sets = [pods for pods in self._moved_to(flavor) if resource in pods.requests]
-        return max((self._placer.most_of(resource, pods) for pods in pod_sets), default=None)
+        amounts = (self._placer.most_of(resource, pods) for pods in pod_sets)
+        return min(quota, max(amounts, default=quota))
 
     def _can_judge(self, flavors: Sequence[str]) -> bool:
         has_topology = self._queue.resource_groups.has_topology
@@ -124,7 +127,7 @@ class NodeOutlook:
         return [request for request in self._requests if request.pod_set == owner]
 
     def _choices(self, pod_set: PodSet) -> list[PodsToPlace]:
-        """Return the pod set's pods, of all copies, on each combination of flavors that it may get."""
+        """Return a pod set's pods, of all copies, on each choice of flavors that it may get."""
         options = (request.options for request in self._requests_of(pod_set) if request.options)
         count = pod_set.count * self._group.size
         combinations = islice(product(*options), _MAX_CHOICES)
@@ -224,9 +227,7 @@ class NodeOutlook:
             ):
                 continue
             requests = [
-                FlavorRequest(request.pod_set, request.amounts, {name: None})
-                if name in request.options
-                else request
+                request.only_on(name.__eq__) if name in request.options else request
                 for request in self._requests
             ]
             assignment = try_admit(

@@ -37,7 +37,7 @@ class Placed(NamedTuple):
 class PodPlacer:
     """Keeps the room on the nodes while workloads start.
 
-    While pods are unknown, all fit that the nodes' sizes and the admitted workloads leave possible."""
+    While pods are unknown, it goes by the nodes' sizes and by what admitted workloads request."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class PodPlacer:
         return self._try([self.tolerations.added_to(pods) for pods in pod_sets])
 
     def doubtful_taints(self, pod_sets: Sequence[PodsToPlace]) -> list[str]:
-        """Return the taints that decide how many pods fit, and that they may or may not tolerate."""
+        """Return the taints that decide how many pods fit, and that they only may tolerate."""
         needed = self.tolerations.needed_by(pod_sets)
         taints = [device for device, is_added in needed.items() if is_added is None]
         if taints and self._try(pod_sets).pods < self.try_to_place(pod_sets).pods:
@@ -196,7 +196,7 @@ class PodPlacer:
 class _FreeInSum:
     """Tells the most that can be free on a set of nodes in all, while pods are unknown.
 
-    Only the admitted pods that can run nowhere else count, and only as many of them as could fit."""
+    Only the admitted pods that can run nowhere else count, and only as many as could fit."""
 
     def __init__(self, nodes: ClusterNodes, admitted: Sequence[PodsToPlace]) -> None:
         self._empty, self._admitted = NodeRoom(nodes), hardest_first(admitted)

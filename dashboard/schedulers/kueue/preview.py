@@ -1,23 +1,25 @@
 """Previews a change: applies it to a simulated Kueue, schedules, and sums up the result."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
 from msgspec import json
 
 from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
+from dashboard.domain.node_fit import PodsToPlace
 from dashboard.domain.quantity import add_into, add_up, join_all
 from dashboard.domain.queues import Allocation, Level, QueueKey
 from dashboard.domain.workloads import HOLDING_STATES, PodSet, WorkloadGroup, WorkloadResources
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue import kinds, node_scope
 from dashboard.schedulers.kueue.coverage import ResourceCoverage
 from dashboard.schedulers.kueue.flavors import Amounts, with_pod_count
 from dashboard.schedulers.kueue.limits import could_fit
 from dashboard.schedulers.kueue.parsing.workloads import PendingReason
+from dashboard.schedulers.kueue.pod_placer import PodPlacer
 from dashboard.schedulers.kueue.policies import DRAIN
 from dashboard.schedulers.kueue.simulate import (
     ADMITTED,
@@ -32,8 +34,10 @@ from dashboard.schedulers.kueue.simulate import (
 from dashboard.schedulers.kueue.snapshot import Snapshot
 from dashboard.schedulers.kueue.stalls import admits_one_at_a_time
 from dashboard.schedulers.kueue.stats import assess
+from dashboard.schedulers.kueue.workload_pods import assigned_pods
 
 MAX_EFFORT = 90_000
+_MAX_POD_SHAPES = 300  # Each different kind of pod costs a look at every node.
 _NEEDED = (kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE, kinds.WORKLOAD, kinds.COHORT, kinds.FLAVOR)
 
 # These are the caveats. None may name a workload or a namespace.
@@ -58,6 +62,15 @@ OVER_QUOTA = (
     "reclaims quota meanwhile must also make up that excess, and so preempts more of the workloads "
     "that borrow, in other queues too."
 )
+ONLY_SIZES = "The nodes may have less free than their sizes and the admitted workloads tell."
+AUTOSCALED = "An autoscaler may add nodes for some of those that would find none."
+NODE_CHOICE = "Which of them find a node also depends on the nodes that kube-scheduler picks."
+UNMODELLED = (
+    "Some that would start also need what is not checked, such as other pods' nearness, a host "
+    "port, a volume or a DRA device."
+)
+DEVICE_TAINTS = "Some find a node only if the cluster adds a toleration for their devices' taint."
+TOO_MANY_SHAPES = "The pods are of too many kinds for all of them to be compared with the nodes."
 GOES_ROUND = "Workloads would preempt each other again and again, so Kueue may not come to rest."
 
 
@@ -84,6 +97,9 @@ def simulate(
     caveats = list(_unreadable_caveat(cluster_state)) if kueue.trees else []
     if len(starts) > 1 and admits_one_at_a_time(cluster_state):
         caveats.append(IN_TURN)
+    nodes = _NodePreview(kueue, workloads, stopped)
+    unplaced = dict.fromkeys(nodes.unplaced(starts))
+    caveats += nodes.caveats
     stranded: list[str] = []
     is_cut_short = False
     for root, tree in sorted(kueue.trees.items()):
@@ -102,7 +118,8 @@ def simulate(
     missed = dict.fromkeys(event.uid for event in transitions if event.uid not in starts)
     return Forecast(
         stats={key: stats[key] for key in stats if not key.namespace},
-        starts=list(starts),
+        starts=[uid for uid in starts if uid not in unplaced],
+        unplaced=list(unplaced),
         evicts=[uid for uid, info in stopped.items() if info.group.state == ADMITTED],
         releases=[uid for uid, info in stopped.items() if info.group.state == RESERVED],
         stranded=stranded,
@@ -175,6 +192,64 @@ def _unreadable_caveat(cluster_state: ClusterState) -> Iterator[str]:
     if lacking:
         names = join_all(f"{kind.name}s" for kind in lacking)
         yield f"Not all {names} can be read, so the real outcome may differ."
+
+
+class _NodePreview:
+    """Places the pods of the workloads that gain quota, once the evicted ones' pods have gone."""
+
+    def __init__(
+        self, kueue: SimulatedKueue, workloads: Sequence[WorkloadInfo], stopped: Collection[str]
+    ) -> None:
+        self._kueue, self._state = kueue, kueue.cluster_state
+        holders = [info for info in workloads if info.group.state in HOLDING_STATES]
+        stopping = (info.uid for info in holders if info.is_stopping)
+        leaving = [*stopped, *(uid for uid in stopping if not kueue.workloads[uid].is_stuck)]
+        self._placer = PodPlacer(self._state, holders, leaving)
+        self.caveats: dict[str, None] = {}  # This is an ordered set.
+
+    def unplaced(self, starts: Iterable[str]) -> Iterator[str]:
+        """Yield the workloads of which some pod finds no node, taking them in the order given."""
+        state, placer, shapes = self._state, self._placer, set()
+        for uid in starts:
+            if not (pod_sets := self._pods_to_place(self._kueue.workloads[uid])):
+                continue
+            shapes.update(json.encode((pods.requests, pods.placement)) for pods in pod_sets)
+            if len(shapes) > _MAX_POD_SHAPES:
+                self.caveats[TOO_MANY_SHAPES] = None
+                return
+            if placer.start(pod_sets):
+                doubts = {
+                    ONLY_SIZES: not state.nodes.knows_pods,
+                    UNMODELLED: any(pods.placement.unmodelled for pods in pod_sets),
+                    DEVICE_TAINTS: None in placer.tolerations.needed_by(pod_sets).values(),
+                }
+            else:
+                yield uid
+                could_add = state.setup.autoscaling.could_add
+                doubts = {
+                    AUTOSCALED: any(could_add(pods.placement, pods.requests) for pods in pod_sets),
+                    NODE_CHOICE: len(shapes) > 1,
+                    DEVICE_TAINTS: False in placer.tolerations.needed_by(pod_sets).values(),
+                }
+            self.caveats |= dict.fromkeys(caveat for caveat, applies in doubts.items() if applies)
+
+    def _pods_to_place(self, workload: SimulatedWorkload) -> list[PodsToPlace]:
+        """Return its pods, unless Kueue, an admission check or another cluster places them."""
+        group, assignment, state = workload.group, workload.assignment, self._state
+        if not (assignment and state.nodes):
+            return []
+        root = self._kueue.hierarchy.path(QueueKey(Level.CLUSTER_QUEUE, group.cluster_queue))[-1]
+        pending = self._kueue.trees[root].pending[group.cluster_queue]
+        queue = pending.queue
+        if node_scope.runs_elsewhere(queue.record, state) or any(
+            flavor not in state.flavors
+            or queue.resource_groups.has_topology(flavor)
+            or node_scope.provisions_nodes(queue.record, flavor, state)
+            for _, flavor in assignment.flavors
+        ):
+            return []
+        pod_sets = pending.rules.counter.resources(group).pod_sets
+        return assigned_pods(pod_sets, assignment, group.namespace, state)
 
 
 class _TreePreview:

@@ -17,6 +17,7 @@ from dashboard.schedulers.kueue import causes
 from dashboard.schedulers.kueue.admission import Attempts, try_admit
 from dashboard.schedulers.kueue.flavors import FlavorRequest
 from dashboard.schedulers.kueue.limits import Capacity, LimitKind, QuotaLimit, could_fit
+from dashboard.schedulers.kueue.node_outlook import NodeOutlook
 from dashboard.schedulers.kueue.snapshot import ClusterQueueSnapshot, IncomingWorkload
 
 _MAX_SHORTAGES = 3
@@ -63,7 +64,7 @@ class QuotaShortage:
         """Write the sentences only when someone reads them, as a poll needs just the label."""
         return " ".join(self._sentences())
 
-    def fit_details(self) -> FitDetails:
+    def fit_details(self, nodes: NodeOutlook) -> FitDetails:
         requests, limits = self._requests, self._limits
         has_several_pod_sets = len({request.pod_set for request in requests}) > 1
         fits = [
@@ -80,7 +81,7 @@ class QuotaShortage:
             for flavor, mismatch in request.flavors.items()
             for resource in sorted(request.amounts, key=devices_first)
         ]
-        return FitDetails(fits, self._bottleneck(), list(self._remedies()))
+        return FitDetails(fits, self._bottleneck(), list(self._remedies(nodes)))
 
     def _lacking(self, capacity: Capacity) -> list[tuple[FlavorResource, Decimal, Decimal]]:
         """Return (flavor and resource, amount, excess) for all over capacity, scarcest first."""
@@ -126,21 +127,30 @@ class QuotaShortage:
         most = sum((limits.maximum((name, resource)) for name in flavors), ZERO)
         return Bottleneck(resource, flavors, available, most, tuple(key.name for key in competing))
 
-    def _remedies(self) -> Iterator[Remedy]:
+    def _remedies(self, nodes: NodeOutlook) -> Iterator[Remedy]:
+        """Yield what would give the workload its quota, where its pods would then find nodes."""
         requests, limits = self._requests, self._limits
         lacking = self._lacking(limits.available)
         if not lacking or not could_fit(requests, limits.maximum) or self._fits_now(requests):
             return
         if all(excess < needed for _, needed, excess in lacking):
-            most = join_all(format_amount(key[1], limits.available(key)) for key, _, _ in lacking)
-            yield Remedy(Who.USER, f"Ask for no more than {most}: there is quota for that now.")
+            amounts = {key: nodes.most_on(key, limits.available(key)) for key, _, _ in lacking}
+            if all(amounts.values()):
+                most = join_all(format_amount(key[1], amount) for key, amount in amounts.items())
+                yield Remedy(Who.USER, f"Ask for no more than {most}: there is quota for that now.")
         for flavor in dict.fromkeys(name for request in requests for name in request.flavors):
             mismatches = (request.flavors.get(flavor) for request in requests)
             mismatch = next(filter(None, mismatches), None)
-            if mismatch and self._fits_now([request.matching(flavor) for request in requests]):
+            matching = [request.matching(flavor) for request in requests]
+            if mismatch and self._fits_now(matching) and nodes.has_room_on(flavor):
                 yield Remedy(Who.USER, f"Let it run on {flavor}, which has room. Now {mismatch}.")
         if self._queue.reclaim_policy == "Never" and could_fit(requests, limits.if_reclaimed):
             yield Remedy(Who.ADMIN, _RECLAIM)
+        if not all(nodes.has_room_on(flavor or "") for (flavor, _), _, _ in lacking):
+            with_nodes = [request.only_on(nodes.has_room_on) for request in requests]
+            if not all(request.options for request in with_nodes):
+                return
+            lacking = QuotaShortage(self._queue, with_nodes)._lacking(limits.available)
         more = (f"{format_amount(key[1], excess)} on {key[0]}" for key, _, excess in lacking)
         yield Remedy(Who.ADMIN, f"Raise the queue's quota by {join_all(more)}.")
 

@@ -93,6 +93,7 @@ def _preview_context(access: Access, plan: ActionPlan) -> dict[str, Any]:
             listed("Lose a reservation", "reserved", forecast.releases),
         ],
         "optional_workload_lists": [
+            listed("Would get quota, but no node", "waits", forecast.unplaced),
             listed("Would no longer ever fit", "never", forecast.stranded),
             listed("Would fit, but may not be woken", "waits", forecast.unwoken),
         ],
