@@ -122,3 +122,25 @@ def compare(volcano, gauges, queues, states):
     )
     assert len(ours) == 3 * len(queues)
     assert ours == theirs
+
+
+@pytest.mark.parametrize(("foreign", "available"), [(0, 16 // 4 - 1), (13, 16 - 13 - 1)])
+def test_a_queue_that_asks_for_more_gets_what_was_shown_as_available(volcano, foreign, available):
+    """The heavier queue asks for three quarters of the GPUs, though its pods find no node."""
+    volcano.needs("proportion")
+    volcano.nodes(16)
+    volcano.queue("light")
+    volcano.queue("heavy", weight=3)
+    volcano.start("first", "light")
+    volcano.submit("stuck", "heavy", 7, pods=2, needs=1, pod={"nodeSelector": {"no": "node"}})
+    spec = volcano.pod_spec(foreign) | {"schedulerName": "another"}
+    volcano.sandbox.create(
+        "v1", "Pod", "foreign", spec=spec | {"nodeName": volcano.unique("node-0")}
+    )
+    volcano.rest()
+    assert volcano.our_gpus(volcano.our_queue("light"))["available"] == available
+
+    volcano.submit("elastic", "light", pods=8, needs=1)
+    volcano.rest()
+
+    assert len(volcano.scheduling_statuses()["elastic"].placed) == available
