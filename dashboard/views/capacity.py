@@ -105,17 +105,29 @@ def _steps(record: CapacityRecord, resource: str) -> list[Step]:
     on_nodes = f"on {pluralize(facts.nodes or 0, 'node')}"
     lost = say(installed - usable, "on nodes that take no new pods")
     in_queues, free = (amounts.requested or ZERO) - outside, amounts.free or ZERO
-    starved = say(stranded, "stranded on nodes with too little cpu or memory left")
+    starved = say(stranded, "stranded: their nodes lack cpu or memory")
     pod = dict(amounts.largest_pod or {resource: amounts.largest_free})
     largest, is_bound = pod.pop(resource), amounts.is_upper_bound
     beside = format_amounts({name: amount for name, amount in pod.items() if amount and largest})
     with_them = f"with up to {join_all(beside)}" if beside else ""
+    mean_node = usable / (facts.usable_nodes or 1)
+    is_spread = is_gpu(resource) and largest and largest < mean_node <= free - stranded
     return [
         *steps,
         Step("Installed", installed, bar(total=installed), on_nodes),
-        Step("Usable", usable, bar(total=usable, over=installed - usable), "", lost),
-        Step("Requested", amounts.requested, bar(own=in_queues, outside=outside), "by all pods"),
-        Step("Outside queues", amounts.outside_queues, bar(outside=outside), "of that"),
+        Step("Usable", usable, bar(total=usable, fault=installed - usable), "", lost),
+        Step(
+            "Requested",
+            amounts.requested,
+            bar(own=in_queues, outside=outside),
+            "on usable and other nodes" if lost else "",
+        ),
+        Step(
+            "Outside queues",
+            amounts.outside_queues,
+            bar(outside=outside),
+            "of that, by pods of no workload",
+        ),
         Step(
             "Free",
             amounts.free,
@@ -124,7 +136,14 @@ def _steps(record: CapacityRecord, resource: str) -> list[Step]:
             starved,
             is_bound,
         ),
-        Step("Largest pod", largest, bar(free=largest or ZERO), with_them, "", is_bound),
+        Step(
+            "Largest pod",
+            largest,
+            bar(free=largest or ZERO),
+            with_them,
+            "fragmented" if is_spread else "",
+            is_bound,
+        ),
     ]
 
 
@@ -139,7 +158,7 @@ def _interest(row: Capacity) -> tuple[bool, ...]:
 def _cards(
     access: Access, cluster: Cluster, rows: Sequence[Capacity], resource: str
 ) -> list[FlavorCard]:
-    """Make a card for each flavor. Those whose main resource is a GPU come first."""
+    """Make a card for each flavor. Those with a quota of GPUs come first."""
     by_flavor: defaultdict[tuple[str, str], list[Capacity]] = defaultdict(list)
     for row in sorted(
         rows, key=lambda row: (not is_gpu(row.resource), devices_first(row.resource))
@@ -151,7 +170,12 @@ def _cards(
     for key, own_rows in sorted(by_flavor.items()):
         main = max(own_rows, key=lambda row: (row.resource == resource, _interest(row)))
         cards.append(FlavorCard(own_rows, main, flavors.get(key)))
-    return sorted(cards, key=lambda card: not any(all(_interest(row)[:2]) for row in card.rows))
+
+    def rank(card: FlavorCard) -> tuple[bool, bool]:
+        has_gpu_quota = any(is_gpu(row.resource) and row.record.quota for row in card.rows)
+        return not has_gpu_quota, not card.record.node_labels
+
+    return sorted(cards, key=rank)
 
 
 def _draw_cards(cards: Sequence[FlavorCard], group: str) -> list[str]:

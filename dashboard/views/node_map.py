@@ -1,5 +1,6 @@
 """Draws a flavor's nodes as small bars, in groups. A template would be too slow for thousands."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -48,6 +49,10 @@ class NodeMap(NamedTuple):
     knows_use: bool
     has_faults: bool
 
+    @property
+    def largest_group(self) -> int:
+        return max((group.size for group in self.groups), default=0)
+
 
 class MapSubject(NamedTuple):
     """Says whose nodes to draw, and how much is known of their use."""
@@ -88,7 +93,7 @@ def draw_nodes(
     painter = _Painter(subject, is_dense=len(drawn) > MAX_NAMED_NODES)
     path, by_values = _grouped(usable, levels, choices)
     groups = []
-    for values, members in sorted(by_values.items()):
+    for values, members in sorted(by_values.items(), key=lambda pair: _in_natural_order(pair[0])):
         title = " / ".join(value or f"no {key}" for key, value in zip(path, values, strict=True))
         labels = ",".join(map("=".join, zip(path, values, strict=True))) if all(values) else ""
         groups.append(painter.usable_group(title, members, subject.list_url(labels=labels)))
@@ -103,6 +108,11 @@ def draw_nodes(
     return NodeMap(
         grouped_by, groups, broken, others, painter.is_dense, subject.knows_use, has_faults
     )
+
+
+def _in_natural_order(values: Sequence[str]) -> list[tuple[bool, str]]:
+    """Return a sort key that puts rack-2 before rack-10, and a missing label last."""
+    return [(not value, re.sub(r"\d+", lambda run: run[0].zfill(12), value)) for value in values]
 
 
 def why_unusable(node: NodeRecord, flavor: FlavorRecord, resource: str) -> str:
