@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from functools import reduce
+from operator import or_
 
 from msgspec.structs import replace
 
@@ -12,10 +14,10 @@ from dashboard.collect.assessing.due_changes import store_due_changes
 from dashboard.collect.history import revisions
 from dashboard.collect.readings import PARSER_VERSION, ChangeSet, PollScope, Reading
 from dashboard.collect.storing import objects, workloads
-from dashboard.collect.storing.nodes import store_nodes, store_pods
+from dashboard.collect.storing.nodes import store_node_usage, store_nodes
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.records import Setup, SupportRecord
-from dashboard.kube.kinds import NAMESPACE, NODE, POD
+from dashboard.kube.kinds import NAMESPACE, NODE
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
 from dashboard.models.cluster_state import read_finished_statuses
 from dashboard.models.data_versions import renew_data_version
@@ -51,21 +53,20 @@ def store(
     """Store a poll, but leave the cluster's own row for the caller to save."""
     installed, earlier_facts = set(cluster.schedulers), ClusterFacts.of(cluster)
     every_reading, readings = readings, [reading for reading in readings if not reading.is_left_out]
-    scopes = [
-        (PollScope(cluster, scheduler, at, is_dated), own_readings)
-        for scheduler in SCHEDULERS.values()
-        if (own_readings := [reading for reading in readings if reading.scheduler is scheduler])
-    ]
-    # A scheduler's setup needs the nodes, pods need their workloads, and assessing needs all.
     shared = {reading.source.kind: reading for reading in readings if reading.source.is_shared}
+    scopes = []
+    for scheduler in SCHEDULERS.values():
+        own_readings = [reading for reading in readings if reading.scheduler is scheduler]
+        # The nodes and pods in one scheduler's dump are the other's too.
+        if own_readings or (shared and scheduler.name in installed):
+            scopes.append((PollScope(cluster, scheduler, at, is_dated), own_readings))
+    # A scheduler's setup needs the nodes, pods need their workloads, and assessing needs all.
     changes = _advance_shared_cursors(cluster, shared.values(), at)
     if (nodes := shared.get(NODE)) and nodes.changes:
-        changes |= store_nodes(cluster, nodes.changes, at)
+        changes |= store_nodes(cluster, nodes.changes)
     stored = [_store_scheduler(scope, own_readings, changes) for scope, own_readings in scopes]
-    has_new_workloads = any(own_changes.workload_queues for own_changes in stored)
-    changed_pods = ChangeSet()
-    if (pods := shared.get(POD)) and (pods.changes or has_new_workloads) and not pods.refusal:
-        changed_pods = store_pods(cluster, pods.changes, has_new_workloads)
+    schedulers = [scope.adapter for scope, _ in scopes]
+    changed_pods = store_node_usage(cluster, schedulers, shared, reduce(or_, stored, changes), at)
     for (scope, own_readings), own_changes in zip(scopes, stored, strict=True):
         assessed = _assess_scheduler(scope, own_changes | changed_pods)
         required = [reading for reading in own_readings if reading.source.required]
@@ -182,7 +183,7 @@ def _store_objects(scope: PollScope, reading: Reading) -> ChangeSet:
             return objects.store_by_name(scope, reading, Flavor)
         case Table.SUPPORT | Table.SETUP:
             return objects.store_by_name(scope, reading, SupportObject)
-        case Table.NODES | Table.PODS:
+        case Table.NODES | Table.PODS | Table.DEVICES:
             return ChangeSet()  # These are stored once for all schedulers.
 
 
@@ -208,7 +209,8 @@ def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
         results = pod_changes.refresh_usage(scope, changes)
     # The rules that compare queues are costly, so a change of counts alone does not run them.
     rules_have_new_input = changes.reconfigured_queues or changes.parse_errors or changes.listed
-    if rules_have_new_input or relabelled or suspected or results.findings or results.stalls:
+    may_alter_findings = suspected or results.findings or changes.nodes_with_new_unqueued_devices
+    if rules_have_new_input or relabelled or may_alter_findings or results.stalls:
         results |= findings.review_settings(scope)
     return results
 
@@ -226,7 +228,9 @@ def _work_out_setup(scope: PollScope, options: dict[str, str]) -> Setup:
     setup = scope.adapter.set_up(options, records)
     setup = replace(setup, autoscaling=autoscaling_in(records, forbidden))
     if with_nodes := scope.adapter.with_nodes:
-        setup = with_nodes(setup, [node.record for node in cluster_nodes(scope).all])
+        setup = with_nodes(
+            setup, [node.record.without_devices() for node in cluster_nodes(scope).all]
+        )
     if not setup.configuration:  # Only workloads show these, and they may have gone since.
         setup = replace(
             setup,
@@ -246,7 +250,8 @@ def _advance_cursor(scope: PollScope, reading: Reading) -> ChangeSet:
     if reading.refusal:
         since = earlier.refused_since or scope.at
         is_forbidden = earlier.is_forbidden or reading.is_forbidden
-        state = replace(earlier, refused_since=since, is_forbidden=is_forbidden)
+        kept = KindState() if reading.changes.complete else earlier  # Its rows are deleted.
+        state = replace(kept, refused_since=since, is_forbidden=is_forbidden)
     elif reading.changes.complete:
         state = KindState(True, reading.cursor, parser_version=PARSER_VERSION)
         if reading.is_served and not source.named_by:  # The others are complete in every poll.

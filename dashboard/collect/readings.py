@@ -75,6 +75,8 @@ class ChangeSet:
     nodes: set[str] = field(default_factory=set)  # These came, went, or changed in themselves.
     nodes_with_new_usage: set[str] = field(default_factory=set)
     earlier_node_usage: dict[str, NodeUsage] = field(default_factory=dict)  # Of the same nodes.
+    # On these nodes, pods outside any queue now hold other amounts of devices.
+    nodes_with_new_unqueued_devices: set[str] = field(default_factory=set)
     # A pod of the workloads with these uids, or in these namespaces, came, changed or went.
     workloads_with_new_pods: set[str] = field(default_factory=set)
     namespaces_with_new_pods: set[str] = field(default_factory=set)

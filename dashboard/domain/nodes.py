@@ -1,6 +1,6 @@
 """Defines nodes and pods, which are the same under every scheduler."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
@@ -8,11 +8,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dashboard.domain.placement import Placement, Taint
 from dashboard.domain.quantity import ZERO, add_up
 
 PODS = "pods"  # A node offers this resource, and each pod takes one of it.
+# Among a node's `uncounted`, this stands for each extended resource that no node lists.
+ANY_EXTENDED_RESOURCE = "*"
+# Volcano's quotas and Kubernetes' implicit extended resources name a DeviceClass after these.
+_DEVICE_CLASS_PREFIXES = ("deviceclass/", "deviceclass.resource.kubernetes.io/")
 HOSTNAME = "kubernetes.io/hostname"
 # Kubernetes adds these taints within seconds. Until then, we assume them.
 _CORDONED = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
@@ -38,6 +43,25 @@ class NodeRecord(Struct, frozen=True, omit_defaults=True):
     is_cordoned: bool = False
     # These devices are in its capacity but not allocatable, because their plugin reports a fault.
     unhealthy: dict[str, Decimal] = {}
+    dra_devices: dict[str, Decimal] = {}  # This part of `allocatable` is from ResourceSlices.
+    uncounted: tuple[str, ...] = ()  # DRA may supply more of these than `allocatable` says.
+
+    def with_devices(
+        self, devices: Mapping[str, Decimal], uncounted: Iterable[str]
+    ) -> "NodeRecord":
+        """Add DRA's devices, except those that a device plugin offers under the same name."""
+        added = {name: count for name, count in devices.items() if not self.allocatable.get(name)}
+        names = tuple(sorted(uncounted))
+        return replace(
+            self, allocatable=self.allocatable | added, dra_devices=added, uncounted=names
+        )
+
+    def without_devices(self) -> "NodeRecord":
+        """Return the node as its own object describes it."""
+        own = {
+            name: size for name, size in self.allocatable.items() if name not in self.dra_devices
+        }
+        return replace(self, allocatable=own, dra_devices={}, uncounted=())
 
     @property
     def state(self) -> NodeState:
@@ -112,7 +136,11 @@ class PodRecord(Struct, frozen=True, gc=False):
     pod_set: str = ""  # The name of its pod set or task, if it has that label.
     refusal: str = ""  # This is why the scheduler has found no node for it.
     refused_at: datetime | None = None
+    created_at: datetime | None = None
+    priority: int = 0
+    is_preemptable: bool = True  # It can opt out of Volcano's preemption.
     workload_uid: str = ""  # Storing finds it from `owners`.
+    second_workload_uid: str = ""  # It has this too if both schedulers queue it.
 
     @property
     def has_ended(self) -> bool:
@@ -178,6 +206,28 @@ class ClusterNodes:
     def unbound_pods(self) -> Sequence[PodRecord]:
         """Return the pods of workloads that have no node yet."""
         return self._read_unbound_pods() if self.knows_pods else ()
+
+    def is_countable(self, resource: str) -> bool:
+        """Tell whether nodes have no more of a resource than they list. DRA may supply more."""
+        listed, uncounted = self._listed_and_uncounted
+        if resource in uncounted:
+            return False
+        if resource in listed or "/" not in resource:
+            return True
+        names_a_class = any(prefix in resource for prefix in _DEVICE_CLASS_PREFIXES)
+        return not (names_a_class or ANY_EXTENDED_RESOURCE in uncounted)
+
+    def countable(self, requests: Mapping[str, Decimal]) -> dict[str, Decimal]:
+        """Return those of a pod's requests that can be held against what nodes list."""
+        return {name: amount for name, amount in requests.items() if self.is_countable(name)}
+
+    @cached_property
+    def _listed_and_uncounted(self) -> tuple[set[str], set[str]]:
+        listed = {name for node in self.all for name in node.record.allocatable}
+        uncounted = {name for node in self.all for name in node.record.uncounted}
+        # If pods run with a device that no node lists, then DRA has supplied it.
+        in_use = {name for node in self.all for name in node.usage.requested if "/" in name}
+        return listed, uncounted | (in_use - listed)
 
     def selected_by(self, placement: Placement) -> Sequence[NodeInfo]:
         """Return the nodes that a pod's selector and affinity allow, whatever their taints."""

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from dashboard.domain.autoscaling import Autoscaling
+from dashboard.domain.devices import DeviceRecord
 from dashboard.domain.dispatch import DispatchSetup
 from dashboard.domain.due_changes import DueChange
 from dashboard.domain.nodes import NodeRecord, PodRecord
@@ -140,6 +141,7 @@ Record = (
     | SupportRecord
     | NodeRecord
     | PodRecord
+    | DeviceRecord
 )
 
 

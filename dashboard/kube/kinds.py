@@ -76,12 +76,12 @@ PRIORITY_CLASS = Kind("scheduling.k8s.io", "PriorityClass", "priorityclasses", (
 LIMIT_RANGE = Kind("", "LimitRange", "limitranges", ("v1",), namespaced=True)
 RESOURCE_QUOTA = Kind("", "ResourceQuota", "resourcequotas", ("v1",), namespaced=True)
 RUNTIME_CLASS = Kind("node.k8s.io", "RuntimeClass", "runtimeclasses", ("v1",))
+DRA_GROUP, _DRA_VERSIONS = "resource.k8s.io", ("v1", "v1beta2", "v1beta1")
+DEVICE_CLASS = Kind(DRA_GROUP, "DeviceClass", "deviceclasses", _DRA_VERSIONS)
+RESOURCE_SLICE = Kind(DRA_GROUP, "ResourceSlice", "resourceslices", _DRA_VERSIONS)
+RESOURCE_CLAIM = Kind(DRA_GROUP, "ResourceClaim", "resourceclaims", _DRA_VERSIONS, namespaced=True)
 RESOURCE_CLAIM_TEMPLATE = Kind(
-    "resource.k8s.io",
-    "ResourceClaimTemplate",
-    "resourceclaimtemplates",
-    ("v1", "v1beta2", "v1beta1"),
-    namespaced=True,
+    DRA_GROUP, "ResourceClaimTemplate", "resourceclaimtemplates", _DRA_VERSIONS, namespaced=True
 )
 
 

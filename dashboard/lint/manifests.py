@@ -66,7 +66,8 @@ Manifests = Sequence[LintedManifest]
 
 def manifests_in(files: Iterable[File], reader: Reader) -> Iterator[LintedManifest]:
     """Yield the manifests that concern this scheduler, parsed as a cluster's objects are."""
-    checked = (source for source in reader.sources if source.table != Table.PODS)
+    unchecked = Table.PODS, Table.DEVICES
+    checked = (source for source in reader.sources if source.table not in unchecked)
     sources = {source.kind.name: source for source in checked if not source.named_by}
     namesakes: Counter[ObjectName] = Counter()
     for file, (path, content) in ((origin, entry) for origin in files for entry in origin.objects):

@@ -63,18 +63,45 @@ class Migration(migrations.Migration):
                 ("pod_set", models.TextField()),
                 ("refusal", models.TextField()),
                 ("refused_at", models.DateTimeField(null=True)),
+                ("created_at", models.DateTimeField(null=True)),
+                ("priority", models.IntegerField()),
+                ("is_preemptable", models.BooleanField()),
                 ("workload_uid", models.TextField()),
+                ("second_workload_uid", models.TextField()),
+                ("claimed", models.TextField()),
             ],
             options={
                 "indexes": [
                     models.Index(fields=["cluster", "node"], name="pods_of_node"),
                     models.Index(fields=["cluster", "workload_uid"], name="pods_of_workload"),
+                    models.Index(
+                        fields=["cluster", "second_workload_uid"], name="pods_of_second_workload"
+                    ),
                 ],
                 "constraints": [
                     models.UniqueConstraint(
                         fields=("cluster", "name", "namespace"), name="one_pod_per_name"
                     )
                 ],
+            },
+        ),
+        migrations.CreateModel(
+            "DeviceObject",
+            fields=[
+                *_keys(),
+                ("kind", models.TextField()),
+                ("namespace", models.TextField()),
+                ("name", models.TextField()),
+                ("pool", models.TextField()),
+                ("node", models.TextField()),
+                ("record", models.TextField()),
+            ],
+            options={
+                "indexes": [
+                    models.Index(fields=["cluster", "kind", "name"], name="devices_by_name"),
+                    models.Index(fields=["cluster", "pool"], name="devices_of_pool"),
+                    models.Index(fields=["cluster", "node", "kind"], name="devices_of_node"),
+                ]
             },
         ),
         migrations.RunPython(move_nodes),

@@ -18,7 +18,7 @@ from dashboard.models.history import (
     UsageDimension,
     Wait,
 )
-from dashboard.models.nodes import Node, Pod
+from dashboard.models.nodes import DeviceObject, Node, Pod
 from dashboard.models.queues import PendingQueue, Queue, QueueIntents, QueueSnapshot
 from dashboard.models.revisions import (
     ObjectRevision,

@@ -133,6 +133,10 @@ class Cluster(TimeAwareModel):
     def kind_state(self, scheduler: Scheduler, kind: Kind) -> KindState:
         return self.kinds.get(f"{scheduler.name}/{kind.name}", KindState())
 
+    def shared_kind_state(self, kind: Kind) -> KindState:
+        """Return the state of a kind that all schedulers share. A poll moves it for each."""
+        return self.kind_state(next(iter(SCHEDULERS.values())), kind)
+
     def api_version(self, scheduler: Scheduler, kind: Kind) -> str:
         """Return the version in which polls read the kind, or for a dump the newest."""
         cursor = self.kind_state(scheduler, kind).cursor
@@ -203,7 +207,8 @@ class Installation:
         sources = list(self.adapter.sources)
         if not self.cluster.namespace:
             return sources
-        return [source for source in sources if source.kind.namespaced and not source.named_by]
+        own = (source for source in sources if source.kind.namespaced and not source.named_by)
+        return [source for source in own if source.table != Table.DEVICES]
 
     @property
     def api_versions(self) -> dict[str, str]:

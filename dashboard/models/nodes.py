@@ -3,11 +3,13 @@
 from collections.abc import Collection
 from decimal import Decimal
 from functools import cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from django.db import models
 from msgspec import json
+from msgspec.structs import replace
 
+from dashboard.domain.devices import DeviceRecord
 from dashboard.domain.nodes import ClusterNodes, NodeInfo, NodeRecord, NodeUsage, PodRecord
 from dashboard.kube.kinds import NODE, POD
 from dashboard.models import past
@@ -15,9 +17,13 @@ from dashboard.models.clusters import Cluster, Installation
 from dashboard.models.fields import as_text, record_field
 from dashboard.models.past import TimeAwareModel
 from dashboard.models.workloads import Workload
+from dashboard.schedulers.registry import SCHEDULERS
 
 POD_COLUMNS = PodRecord.__struct_fields__
+# A pod that two schedulers queue has its workloads in this order. Sums by queue use only the first.
+LINK_ORDER = sorted(SCHEDULERS, key=lambda name: SCHEDULERS[name].follow_pods is None)
 _MAX_UIDS = 500  # In one query.
+_decode_amounts = json.Decoder(dict[str, Decimal]).decode
 
 
 class Node(TimeAwareModel):
@@ -71,7 +77,13 @@ class Pod(TimeAwareModel):
     pod_set = models.TextField()
     refusal = models.TextField()
     refused_at = models.DateTimeField(null=True)
+    created_at = models.DateTimeField(null=True)
+    priority = models.IntegerField()
+    is_preemptable = models.BooleanField()
     workload_uid = models.TextField()  # It is empty for a pod outside any queue.
+    second_workload_uid = models.TextField()
+    # This is no field of the record. It counts the DRA devices that this pod alone has claimed.
+    claimed = record_field(dict[str, Decimal], default=dict)
 
     class Meta:
         constraints = (
@@ -82,10 +94,38 @@ class Pod(TimeAwareModel):
         indexes = (
             models.Index(fields=("cluster", "node"), name="pods_of_node"),
             models.Index(fields=("cluster", "workload_uid"), name="pods_of_workload"),
+            models.Index(fields=("cluster", "second_workload_uid"), name="pods_of_second_workload"),
         )
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+class DeviceObject(TimeAwareModel):
+    """Holds a DeviceClass or a ResourceSlice, or a ResourceClaim once for each of its pools."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    kind = models.TextField()
+    namespace = models.TextField()
+    name = models.TextField()
+    pool = models.TextField()
+    node = models.TextField()  # Only a slice has one.
+    record = record_field(cast(type[DeviceRecord], DeviceRecord))
+
+    class Meta:
+        indexes = (
+            models.Index(fields=("cluster", "kind", "name"), name="devices_by_name"),
+            models.Index(fields=("cluster", "pool"), name="devices_of_pool"),
+            models.Index(fields=("cluster", "node", "kind"), name="devices_of_node"),
+        )
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def of_workloads(uids: Collection[str]) -> models.Q:
+    """Select the pods of these workloads, whichever scheduler has them."""
+    return models.Q(workload_uid__in=uids) | models.Q(second_workload_uid__in=uids)
 
 
 def knows_nodes(installation: Installation) -> bool:
@@ -138,8 +178,8 @@ def cluster_nodes(installation: Installation) -> ClusterNodes:
     cluster_id, has_pods = installation.cluster.pk, knows_pods(installation)
     return ClusterNodes(
         partial(_read_nodes, cluster_id, has_pods) if knows_nodes(installation) else tuple,
-        partial(_read_pods, cluster_id) if has_pods else None,
-        partial(_read_unbound_pods, cluster_id),
+        partial(_read_pods, installation) if has_pods else None,
+        partial(_read_unbound_pods, installation),
     )
 
 
@@ -149,24 +189,55 @@ def _read_nodes(cluster_id: int, with_usage: bool) -> list[NodeInfo]:
     return [NodeInfo(*row) for row in rows.values_list(*columns)]
 
 
-def _read_pods(cluster_id: int, workload_uids: Collection[str] | None) -> list[PodRecord]:
-    rows = Pod.objects.filter(cluster_id=cluster_id)
+def _read_pods(
+    installation: Installation, workload_uids: Collection[str] | None
+) -> list[PodRecord]:
+    rows = Pod.objects.filter(cluster_id=installation.cluster.pk)
     if workload_uids is None:
-        return pod_records(rows.exclude(workload_uid=""))
-    uids = list(workload_uids)
-    batches = (uids[start : start + _MAX_UIDS] for start in range(0, len(uids), _MAX_UIDS))
-    return [pod for batch in batches for pod in pod_records(rows.filter(workload_uid__in=batch))]
+        return _with_own_workloads(installation, rows.exclude(workload_uid=""))
+    uids, pods = list(workload_uids), []
+    for start in range(0, len(uids), _MAX_UIDS):
+        batch = rows.filter(of_workloads(uids[start : start + _MAX_UIDS]))
+        pods += _with_own_workloads(installation, batch)
+    return pods
 
 
-def _read_unbound_pods(cluster_id: int) -> list[PodRecord]:
-    return pod_records(Pod.objects.filter(cluster_id=cluster_id, node="").exclude(workload_uid=""))
+def _read_unbound_pods(installation: Installation) -> list[PodRecord]:
+    rows = Pod.objects.filter(cluster_id=installation.cluster.pk, node="")
+    return _with_own_workloads(installation, rows.exclude(workload_uid=""))
+
+
+def _with_own_workloads(
+    installation: Installation, rows: "models.QuerySet[Pod]"
+) -> list[PodRecord]:
+    """Read pods. One that both schedulers queue has this scheduler's workload as its first."""
+    if installation.adapter.name == LINK_ORDER[0]:
+        return pod_records(rows)
+    return [
+        replace(pod, workload_uid=pod.second_workload_uid) if pod.second_workload_uid else pod
+        for pod in pod_records(rows)
+    ]
 
 
 def pod_records(rows: "models.QuerySet[Pod]") -> list[PodRecord]:
+    """Read pods, with the devices that they have claimed among their requests."""
+    return _decode_pods(rows, as_text("claimed"))
+
+
+def stored_pod_records(rows: "models.QuerySet[Pod]") -> list[PodRecord]:
+    """Read pods as they were parsed and linked."""
+    return _decode_pods(rows, models.Value("{}"))
+
+
+def _decode_pods(rows: "models.QuerySet[Pod]", claimed: models.Expression) -> list[PodRecord]:
     """Read pods. Those with equal requests share one mapping, which saves time and memory."""
-    decode = cache(json.Decoder(dict[str, Decimal]).decode)
+
+    @cache
+    def merged(requests: str, devices: str) -> dict[str, Decimal]:
+        return _decode_amounts(requests) | _decode_amounts(devices)
+
     columns = (as_text(name) if name == "requests" else name for name in POD_COLUMNS)
     return [
-        PodRecord(namespace, name, node, decode(requests), *rest)
-        for namespace, name, node, requests, *rest in rows.values_list(*columns)
+        PodRecord(namespace, name, node, merged(requests, devices), *rest)
+        for devices, namespace, name, node, requests, *rest in rows.values_list(claimed, *columns)
     ]

@@ -100,6 +100,7 @@ def past_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> Past:
         models.ActionStep: rows(models.ActionStep, f"entry_id IN ({entries})", time),
         # Pages say that these are of the present alone.
         models.Pod: rows(models.Pod, "1 = 0"),
+        models.DeviceObject: rows(models.DeviceObject, "1 = 0"),
         models.Finding: rows(models.Finding, "1 = 0"),
         models.UnreadableObject: rows(models.UnreadableObject, "1 = 0"),
     }

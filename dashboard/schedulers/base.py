@@ -16,6 +16,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 if TYPE_CHECKING:  # `lint` starts sooner without them.
     from msgspec import Raw
 
+    from dashboard.domain.devices import DeviceClassRecord, QuotaNames
     from dashboard.domain.edits import Edit, TargetRecord
     from dashboard.domain.explanations import AdmissionResult, Bottleneck, FitDetails, Obstacle
     from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
@@ -66,6 +67,7 @@ class Table(Enum):
     SETUP = auto()
     NODES = auto()
     PODS = auto()
+    DEVICES = auto()
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Source:
     @property
     def is_shared(self) -> bool:
         """Tell whether the kind is read and stored once for all schedulers of a cluster."""
-        return self.table in (Table.NODES, Table.PODS)
+        return self.table in (Table.NODES, Table.PODS, Table.DEVICES)
 
     @property
     def affects_stats(self) -> bool:
@@ -257,6 +259,11 @@ class Reader(Protocol):
 
     def set_up(self, options: Options, objects: Mapping[Kind, Sequence[SupportRecord]], /) -> Setup:
         """Work out the scheduler's setup from the `Table.SETUP` objects that could be read."""
+
+    def quota_names_of_devices(
+        self, setup: Setup, classes: Sequence[DeviceClassRecord], /
+    ) -> QuotaNames:
+        """Return the resource names under which its quotas have DRA's devices."""
 
 
 class Model(Protocol):

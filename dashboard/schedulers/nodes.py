@@ -5,19 +5,22 @@ These are read and stored once for a cluster, whichever schedulers it has."""
 from collections.abc import Callable
 
 from msgspec import Raw, json
+from msgspec.structs import replace
 
+from dashboard.domain.node_fit import as_scheduler_counts
 from dashboard.domain.nodes import NodeRecord, PodRecord
 from dashboard.domain.placement import Taint
-from dashboard.domain.quantity import ZERO
+from dashboard.domain.quantity import ZERO, parse_quantity
 from dashboard.domain.records import Record, storable
 from dashboard.kube.kinds import NODE, POD, Kind, Name
 from dashboard.schedulers.base import Source, Table
 from dashboard.schedulers.pod_owners import PodMetadata, owners_of
-from dashboard.schedulers.pods import PodSpec, pod_requests
+from dashboard.schedulers.pods import Container, PodSpec, ResourceRequirements, pod_requests
 from dashboard.schedulers.wire import (
     MAX_MESSAGE,
     Condition,
     Metadata,
+    Priority,
     Quantity,
     Wire,
     find_condition,
@@ -90,13 +93,31 @@ def parse_node(raw: bytes | Raw) -> NodeRecord:
     )
 
 
+class _NamedContainer(Container, frozen=True):
+    name: str = ""
+
+
 class _BoundPodSpec(PodSpec, frozen=True):
+    containers: tuple[_NamedContainer, ...] = ()
+    init_containers: tuple[_NamedContainer, ...] = ()
     node_name: Name = ""
+    scheduler_name: str = ""
+    priority: Priority | None = None
 
 
-class _PodStatus(Wire, frozen=True):
+class _ResourceStatus(Wire, frozen=True):
+    """Holds what the kubelet has granted a container, or a pod as a whole."""
+
+    name: str = ""
+    resources: ResourceRequirements | None = None
+    allocated_resources: dict[str, Quantity] | None = None
+
+
+class _PodStatus(_ResourceStatus, frozen=True):
     phase: Name = "Pending"
     conditions: tuple[Condition, ...] | None = None
+    container_statuses: tuple[_ResourceStatus, ...] | None = None
+    init_container_statuses: tuple[_ResourceStatus, ...] | None = None
 
 
 class _Pod(Wire, frozen=True):
@@ -119,14 +140,56 @@ def parse_pod(raw: bytes | Raw) -> PodRecord:
         metadata.namespace,
         metadata.name,
         pod.spec.node_name,
-        {name: amount for name, amount in sorted(pod_requests(pod.spec).items()) if amount > 0},
+        dict(sorted(as_scheduler_counts(pod_requests(_as_resized(pod.spec, status))).items())),
         status.phase,
         is_ready=bool(ready and ready.holds),
         is_terminating=metadata.deletion_timestamp is not None,
-        owners=owners_of(metadata),
+        owners=owners_of(metadata, pod.spec.scheduler_name),
         pod_set=metadata.pod_set,
         refusal=storable(refusal.message or refusal.reason, MAX_MESSAGE) if refusal else "",
         refused_at=in_utc(refusal.last_transition_time) if refusal else None,
+        created_at=in_utc(metadata.creation_timestamp),
+        priority=pod.spec.priority or 0,
+        is_preemptable=metadata.is_preemptable,
+    )
+
+
+def _as_resized(spec: _BoundPodSpec, status: _PodStatus) -> _BoundPodSpec:
+    """Return the spec with what the scheduler counts while a pod is resized in place.
+
+    That is the larger of what it asks for and what it has, unless it can never get the former."""
+    statuses = *(status.container_statuses or ()), *(status.init_container_statuses or ())
+    granted = {entry.name: entry for entry in statuses}
+    if not any(entry.resources for entry in (status, *statuses)):
+        return spec
+    resize = find_condition(status.conditions or (), "PodResizePending")
+    is_infeasible = bool(resize and resize.reason == "Infeasible")
+
+    def counted(asked: ResourceRequirements, has: _ResourceStatus | None) -> ResourceRequirements:
+        if not (has and has.resources):
+            return asked
+        sizes = [has.resources.requests, has.allocated_resources or {}]
+        if not is_infeasible:
+            sizes.append(asked.limits | asked.requests)
+        most = {
+            name: max((size[name] for size in sizes if name in size), key=parse_quantity)
+            for name in set().union(*sizes)
+        }
+        return ResourceRequirements(most)
+
+    def resized(container: _NamedContainer) -> _NamedContainer:
+        return replace(
+            container, resources=counted(container.resources, granted.get(container.name))
+        )
+
+    return replace(
+        spec,
+        containers=tuple(map(resized, spec.containers)),
+        init_containers=tuple(
+            resized(container) if container.restart_policy == "Always" else container
+            for container in spec.init_containers
+        ),
+        resources=counted(spec.resources, status) if spec.resources.requests else spec.resources,
     )
 
 

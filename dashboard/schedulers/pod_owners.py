@@ -1,62 +1,127 @@
-"""Tells which workload a pod belongs to, by keys that the pod and the workload both have."""
+"""Tells which workload a pod belongs to, by keys that the pod and the workload both have.
 
-from collections.abc import Iterator
+Only some releases and settings of Kueue name the Workload on its pods. Otherwise the pod's
+controller leads to the job, or a label does where another object stands between the two."""
+
+import re
+from collections.abc import Iterator, Mapping
 
 from msgspec import field
 
 from dashboard.kube.kinds import Name
-from dashboard.schedulers.wire import OwnedMetadata, Wire
+from dashboard.schedulers.wire import OwnedMetadata, OwnerReference, Wire
 
+_KUEUE, _VOLCANO = "kueue", "volcano"
+_VCJOB = "batch.volcano.sh", "Job"
+_KUBEFLOW_KINDS = "MPIJob", "PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob"
+# Each of these labels has the name of a job, which is of one of the kinds beside it.
+_JOB_LABELS = {
+    "batch.kubernetes.io/job-name": [("batch", "Job")],
+    "job-name": [("batch", "Job")],
+    "jobset.sigs.k8s.io/jobset-name": [
+        ("jobset.x-k8s.io", "JobSet"),
+        ("trainer.kubeflow.org", "TrainJob"),
+    ],
+    "training.kubeflow.org/job-name": [("kubeflow.org", kind) for kind in _KUBEFLOW_KINDS],
+    "ray.io/cluster": [("ray.io", "RayCluster")],
+    "sparkoperator.k8s.io/app-name": [("sparkoperator.k8s.io", "SparkApplication")],
+    "workload.codeflare.dev/appwrapper": [("workload.codeflare.dev", "AppWrapper")],
+    "volcano.sh/job-name": [_VCJOB],
+}
 # A scheduler that queues the pods of these marks the pods themselves.
-_UNQUEUED_OWNERS = ("DaemonSet", "ReplicaSet", "StatefulSet", "Node")
-
-
-class _PodLabels(Wire, frozen=True):
-    is_managed: Name = field(default="", name="kueue.x-k8s.io/managed")
-    group: Name = field(default="", name="kueue.x-k8s.io/pod-group-name")
-    pod_set: Name = field(default="", name="kueue.x-k8s.io/podset")
-    task: Name = field(default="", name="volcano.sh/task-spec")
+_UNQUEUED_OWNERS = ("DaemonSet", "ReplicaSet", "StatefulSet", "Node", "Pod")
+# KubeRay names the cluster of a RayJob or a RayService after it, with a random ending.
+_RAY_CLUSTER_NAME = re.compile(r"(.+?)(-raycluster)?-[bcdfghjklmnpqrstvwxz2456789]{5}")
+_UID_AT_END = re.compile(r"-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
+_POD_GROUP, _PREBUILT = "kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name"
+_PREEMPTABLE = "volcano.sh/preemptable"
+_TRUE_IN_GO = ("1", "t", "T", "true", "True", "TRUE")
 
 
 class _PodAnnotations(Wire, frozen=True):
+    """Names the only annotations of a pod that are decoded."""
+
     workload: Name = field(default="", name="kueue.x-k8s.io/workload")
+    kueue_group: Name = field(default="", name=_POD_GROUP)
+    prebuilt_workload: Name = field(default="", name=_PREBUILT)
     pod_group: Name = field(default="", name="scheduling.k8s.io/group-name")
+    volcano_group: Name = field(default="", name="scheduling.volcano.sh/group-name")
+    task: Name = field(default="", name="volcano.sh/task-spec")
+    preemptable: str | None = field(default=None, name=_PREEMPTABLE)
 
 
 class PodMetadata(OwnedMetadata, frozen=True):
-    labels: _PodLabels | None = None
+    labels: dict[str, str] | None = None
     annotations: _PodAnnotations | None = None
 
     @property
     def pod_set(self) -> str:
-        return (self.labels.pod_set or self.labels.task) if self.labels else ""
+        labels, annotations = self.labels or {}, self.annotations or _PodAnnotations()
+        name = labels.get("kueue.x-k8s.io/podset") or labels.get("volcano.sh/task-spec")
+        return name if name and name.isprintable() else annotations.task
+
+    @property
+    def is_preemptable(self) -> bool:
+        """Tell whether Volcano may evict the pod. An annotation goes before a label."""
+        setting = self.annotations.preemptable if self.annotations else None
+        if setting is None:
+            setting = (self.labels or {}).get(_PREEMPTABLE, "true")
+        return setting in _TRUE_IN_GO
 
 
-def workload_key(scheduler: str, name: str) -> str:
-    return f"{scheduler}/{name}"
+def keys_of_workload(
+    scheduler: str, uid: str, name: str, job_group: str, job_kind: str, job_name: str
+) -> list[str]:
+    if (job_group, job_kind) == _VCJOB:
+        name = f"{name}-{uid}"  # The workload has the vcjob's name, and this is its PodGroup's.
+    return [f"{scheduler}/{name}", f"{job_group}/{job_kind}/{job_name}"]
 
 
-def job_key(group: str, kind: str, name: str) -> str:
-    return f"{group}/{kind}/{name}"
+def names_in(key: str) -> set[str]:
+    """Return the names that a workload with this key, or its job, can have."""
+    name = key.rpartition("/")[2]
+    return {name, _UID_AT_END.sub("", name)}
 
 
-def name_in(key: str) -> str:
-    return key.rpartition("/")[2]
-
-
-def owners_of(pod: PodMetadata) -> str:
+def owners_of(pod: PodMetadata, scheduler_name: str) -> str:
     """Return the keys of what may be the pod's workload, the surest first, between spaces."""
-    return " ".join(_owner_keys(pod))
+    keys = dict.fromkeys(_owner_keys(pod, scheduler_name))
+    return " ".join(key for key in keys if key.isprintable() and " " not in key)
 
 
-def _owner_keys(pod: PodMetadata) -> Iterator[str]:
-    labels, annotations = pod.labels or _PodLabels(), pod.annotations or _PodAnnotations()
-    for name in filter(None, [annotations.workload, labels.group]):
-        yield workload_key("kueue", name)
-    if labels.is_managed:
-        yield job_key("", "Pod", pod.name)
-    for owner in pod.owner_references:
-        if owner.controller and owner.kind not in _UNQUEUED_OWNERS:
-            yield job_key(owner.group, owner.kind, owner.name)
-    if annotations.pod_group:
-        yield workload_key("volcano", annotations.pod_group)
+def _owner_keys(pod: PodMetadata, scheduler_name: str) -> Iterator[str]:
+    labels, annotations = pod.labels or {}, pod.annotations or _PodAnnotations()
+    controller = next((owner for owner in pod.owner_references if owner.controller), None)
+    prebuilt = annotations.prebuilt_workload or labels.get(_PREBUILT)
+    for name in (annotations.workload, prebuilt, annotations.kueue_group or labels.get(_POD_GROUP)):
+        if name:
+            yield f"{_KUEUE}/{name}"
+    if group := annotations.pod_group or annotations.volcano_group:
+        yield f"{_VOLCANO}/{group}"
+    elif scheduler_name not in ("", "default-scheduler"):
+        # Volcano's controller makes a PodGroup of this name, and only then annotates the pod.
+        yield f"{_VOLCANO}/podgroup-{(controller or pod).uid}"
+    is_marked = "kueue.x-k8s.io/managed" in labels or "kueue.x-k8s.io/queue-name" in labels
+    if is_marked or not controller:
+        yield f"/Pod/{pod.name}"
+    if controller and (is_marked or controller.kind not in _UNQUEUED_OWNERS):
+        yield from _job_keys(controller.group, controller.kind, controller.name)
+    yield from _labelled_job_keys(labels, controller)
+
+
+def _labelled_job_keys(
+    labels: Mapping[str, str], controller: OwnerReference | None
+) -> Iterator[str]:
+    for label, kinds in _JOB_LABELS.items():
+        if label in labels and not (controller and (controller.group, controller.kind) in kinds):
+            for group, kind in kinds:
+                yield from _job_keys(group, kind, labels[label])
+
+
+def _job_keys(group: str, kind: str, name: str) -> Iterator[str]:
+    """Yield the key of an object, and those of the jobs that KubeRay may have made it for."""
+    yield f"{group}/{kind}/{name}"
+    if (group, kind) == ("batch", "Job"):
+        yield f"ray.io/RayJob/{name}"  # A Job of its own name submits it to its cluster.
+    elif kind == "RayCluster" and (match := _RAY_CLUSTER_NAME.fullmatch(name)):
+        yield from (f"ray.io/{parent}/{match[1]}" for parent in ("RayJob", "RayService"))

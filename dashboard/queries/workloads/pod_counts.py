@@ -1,12 +1,13 @@
 """Counts the pods that workloads want, and those that have a node or are ready."""
 
 from collections.abc import Sequence
+from operator import add
 
 from django.db.models import Count, Q
 
 from dashboard.domain.workloads import ENDED_STATES, PodCounts, WorkloadState
 from dashboard.models import Pod, Workload
-from dashboard.models.nodes import knows_pods
+from dashboard.models.nodes import knows_pods, of_workloads
 
 
 def attach_pod_counts(workloads: Sequence[Workload]) -> None:
@@ -14,16 +15,19 @@ def attach_pod_counts(workloads: Sequence[Workload]) -> None:
     owners = {workload: _owner_of_pods(workload) for workload in workloads}
     known = [owner for owner in owners.values() if owner]
     pods = Pod.objects.filter(
+        of_workloads({owner.uid for owner in known}),
         cluster__in={owner.cluster_id for owner in known},
-        workload_uid__in={owner.uid for owner in known},
         is_terminating=False,
     )
-    rows = pods.values_list("cluster", "workload_uid").annotate(
+    rows = pods.values_list("cluster", "workload_uid", "second_workload_uid").annotate(
         existing=Count("*"),
         placed=Count("pk", filter=~Q(node="")),
         ready=Count("pk", filter=Q(is_ready=True)),
     )
-    stored = {(cluster_id, uid): counts for cluster_id, uid, *counts in rows}
+    stored: dict[tuple[int, str], list[int]] = {}
+    for cluster_id, first_uid, second_uid, *found in rows:
+        for key in ((cluster_id, first_uid), (cluster_id, second_uid)):
+            stored[key] = list(map(add, stored.get(key, (0, 0, 0)), found))
     for workload, owner in owners.items():
         wanted = workload.resources.pods
         if workload.state not in ENDED_STATES:

@@ -1,13 +1,14 @@
 """Lists the kinds that Queuedeck reads for Kueue, and gives each its parser."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from msgspec import Raw
 
+from dashboard.domain.devices import DeviceClassRecord, QuotaNames
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.records import Record
+from dashboard.domain.records import Record, Setup
 from dashboard.kube.kinds import (
     CONFIG_MAP,
     DEPLOYMENT,
@@ -22,6 +23,7 @@ from dashboard.kube.kinds import (
 from dashboard.schedulers import (
     autoscalers,
     deployments,
+    devices,
     limit_ranges,
     nodes,
     priority_classes,
@@ -29,6 +31,7 @@ from dashboard.schedulers import (
 )
 from dashboard.schedulers.base import Reader, Source, Table
 from dashboard.schedulers.kueue import installation, kinds
+from dashboard.schedulers.kueue.configuration import Configuration, configuration_of
 from dashboard.schedulers.kueue.parsing import (
     claim_templates,
     configuration,
@@ -58,6 +61,7 @@ _SOURCES = (
     Source(NAMESPACE, Table.SUPPORT, "whether a queue selects a namespace, and reports by label"),
     nodes.NODE_SOURCE,
     nodes.POD_SOURCE,
+    *devices.SOURCES,
     *autoscalers.SOURCES,
     limit_ranges.LIMIT_RANGE_SOURCE,
     limit_ranges.RUNTIME_CLASS_SOURCE,
@@ -117,6 +121,7 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.MULTIKUEUE_CONFIG: multikueue.parse_config,
     NAMESPACE: parse_namespace,
     **nodes.PARSERS,
+    **devices.PARSERS,
     **autoscalers.PARSERS,
     LIMIT_RANGE: limit_ranges.parse_limit_range,
     RUNTIME_CLASS: limit_ranges.parse_runtime_class,
@@ -142,3 +147,9 @@ class KueueReader(Reader):
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         return _PARSERS[kind](raw)
+
+    def quota_names_of_devices(
+        self, setup: Setup, classes: Sequence[DeviceClassRecord], /
+    ) -> QuotaNames:
+        settings = configuration_of(setup) or Configuration()
+        return QuotaNames(settings.device_resources, settings.measured_device_classes)

@@ -1,12 +1,13 @@
 """Lists the kinds that a poll of Volcano reads, with the parser of each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from msgspec import Raw
 
+from dashboard.domain.devices import DeviceClassRecord, QuotaNames
 from dashboard.domain.queues import Level
-from dashboard.domain.records import Record
+from dashboard.domain.records import Record, Setup
 from dashboard.kube.kinds import (
     CONFIG_MAP,
     DEPLOYMENT,
@@ -18,7 +19,14 @@ from dashboard.kube.kinds import (
     RUNTIME_CLASS,
     Kind,
 )
-from dashboard.schedulers import autoscalers, limit_ranges, nodes, priority_classes, resource_quotas
+from dashboard.schedulers import (
+    autoscalers,
+    devices,
+    limit_ranges,
+    nodes,
+    priority_classes,
+    resource_quotas,
+)
 from dashboard.schedulers.base import Reader, Source, Table
 from dashboard.schedulers.deployments import deployment_option, deployment_source, parse_deployment
 from dashboard.schedulers.volcano import configuration
@@ -35,6 +43,7 @@ _SOURCES = (
     Source(PRIORITY_CLASS, Table.SETUP, "the priority of jobs"),
     Source(NODE, Table.NODES, "capacity, and maximum, available and lent"),
     nodes.POD_SOURCE,
+    *devices.SOURCES,
     Source(NAMESPACE, Table.SUPPORT, "reports by label"),
     *autoscalers.SOURCES,
     limit_ranges.LIMIT_RANGE_SOURCE,
@@ -54,6 +63,7 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     JOB: workloads.parse_vcjob,
     PRIORITY_CLASS: priority_classes.parse_priority_class,
     **nodes.PARSERS,
+    **devices.PARSERS,
     **autoscalers.PARSERS,
     NAMESPACE: parse_namespace,
     LIMIT_RANGE: limit_ranges.parse_limit_range,
@@ -81,3 +91,13 @@ class VolcanoReader(Reader):
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         return _PARSERS[kind](raw)
+
+    def quota_names_of_devices(
+        self, setup: Setup, classes: Sequence[DeviceClassRecord], /
+    ) -> QuotaNames:
+        return QuotaNames(
+            {
+                record.name: record.extended_resource or f"deviceclass/{record.name}"
+                for record in classes
+            }
+        )

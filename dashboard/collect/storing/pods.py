@@ -1,0 +1,107 @@
+"""Stores the pods that have not ended, each with its workload."""
+
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
+
+from django.db.models import QuerySet
+from msgspec.structs import astuple, replace
+
+from dashboard.collect.bulk import Writer, batched, larger_page_cache
+from dashboard.collect.readings import ChangeSet, Parsed
+from dashboard.collect.storing.pod_links import WorkloadFinder, pods_to_link_again
+from dashboard.domain.nodes import PodRecord
+from dashboard.domain.records import UnparsedObject
+from dashboard.kube.packed_list import PackedList
+from dashboard.kube.sync import KindChanges
+from dashboard.models import Cluster, Pod
+from dashboard.models.nodes import POD_COLUMNS, stored_pod_records
+
+_PodName = tuple[str, str]  # Its namespace and name.
+
+
+class PodStore:
+    """Writes a cluster's pods, and notes which nodes and workloads that concerns."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._rows = cluster, Pod.objects.filter(cluster=cluster)
+        self.changed_nodes: set[str] = set()
+        self.changes = ChangeSet()
+
+    def store(self, changes: KindChanges[Parsed]) -> None:
+        """Write the pods that differ, and delete those that have ended. Workloads come first."""
+        gone, unlinked = set(map(_name_of, changes.gone)), PackedList[PodRecord]()
+        if changes.complete:
+            gone = set(self._rows.values_list("namespace", "name").iterator())
+        gone.difference_update(map(_name_of, changes.present.of(UnparsedObject)))
+        with larger_page_cache():
+            for pods in batched(changes.present.of(PodRecord)):
+                unfinished = [pod for pod in pods if not pod.has_ended]
+                gone.update(_name_of(pod) for pod in pods if pod.has_ended)
+                gone.difference_update(map(_name_of, unfinished))
+                unlinked.extend(unfinished if changes.complete else self._save_linked(unfinished))
+            self._link_and_save(unlinked)
+            for names in batched(gone):
+                self._delete(names)
+
+    def follow_workloads(self, at: datetime) -> None:
+        """Link again the pods that were read before their workload, or that have outlived it."""
+        batches = pods_to_link_again(self._cluster, at)
+        self._link_and_save(PackedList(pod for rows in batches for pod in stored_pod_records(rows)))
+
+    def _save_linked(self, pods: Sequence[PodRecord]) -> list[PodRecord]:
+        """Save the pods whose stored link to a workload still holds, and return the others."""
+        stored, linked, unlinked = self._stored(map(_name_of, pods)), [], []
+        for pod in pods:
+            if (earlier := stored.get(_name_of(pod))) and _keeps_its_workload(earlier, pod):
+                first, second = earlier.workload_uid, earlier.second_workload_uid
+                linked.append(replace(pod, workload_uid=first, second_workload_uid=second))
+            else:
+                unlinked.append(pod)
+        self._save(linked, stored)
+        return unlinked
+
+    def _link_and_save(self, pods: PackedList[PodRecord]) -> None:
+        finder = WorkloadFinder(self._cluster, pods)
+        for batch in batched(pods):
+            self._save(list(map(finder.linked, batch)), self._stored(map(_name_of, batch)))
+
+    def _save(self, pods: Sequence[PodRecord], stored: dict[_PodName, PodRecord]) -> None:
+        changed = {_name_of(pod): pod for pod in pods if stored.get(_name_of(pod)) != pod}
+        self._note([*changed.values(), *filter(None, map(stored.get, changed))])
+        writer = Writer(Pod, POD_COLUMNS, cluster_id=self._cluster.pk)
+        rows = [writer.row(astuple(pod)) for pod in changed.values()]
+        writer.upsert(rows, unique=("cluster_id", "name", "namespace"))
+
+    def _delete(self, names: Collection[_PodName]) -> None:
+        if stored := self._stored(names):
+            self._note(stored.values())
+            rows = self._named(stored).values_list("pk", "namespace", "name")
+            pks = [pk for pk, namespace, name in rows if (namespace, name) in stored]
+            Pod.objects.filter(pk__in=pks).delete()
+
+    def _stored(self, names: Iterable[_PodName]) -> dict[_PodName, PodRecord]:
+        wanted = set(names)
+        pods = stored_pod_records(self._named(wanted))
+        return {_name_of(pod): pod for pod in pods if _name_of(pod) in wanted}
+
+    def _named(self, names: Collection[_PodName]) -> QuerySet[Pod]:
+        """Select these pods, and perhaps namesakes in the same namespaces."""
+        namespaces = {namespace for namespace, _ in names}
+        return self._rows.filter(name__in={name for _, name in names}, namespace__in=namespaces)
+
+    def _note(self, pods: Iterable[PodRecord]) -> None:
+        for pod in pods:
+            uids = pod.workload_uid, pod.second_workload_uid
+            self.changed_nodes.update(filter(None, [pod.node]))
+            self.changes.workloads_with_new_pods.update(filter(None, uids))
+            self.changes.namespaces_with_new_pods.add(pod.namespace)
+
+
+def _name_of(pod: Parsed) -> _PodName:
+    return getattr(pod, "namespace", ""), pod.name
+
+
+def _keeps_its_workload(earlier: PodRecord, pod: PodRecord) -> bool:
+    """Tell whether a search would find the same. A stopping pod may have a deleted workload."""
+    may_gain_one = pod.is_terminating and not (earlier.is_terminating or earlier.workload_uid)
+    return (earlier.owners, earlier.created_at) == (pod.owners, pod.created_at) and not may_gain_one
