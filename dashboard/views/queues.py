@@ -15,7 +15,7 @@ from django.utils.safestring import SafeString
 
 from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.history.series import flavor_resource_id
-from dashboard.domain.quantity import ZERO
+from dashboard.domain.quantity import ZERO, format_number
 from dashboard.domain.queues import Level, QueueKey, QueueState
 from dashboard.domain.stats import QuotaRow, WorkloadCounts
 from dashboard.domain.workloads import COUNTED_STATES, HOLDING_STATES, UNSTARTED_STATES
@@ -123,7 +123,13 @@ def _queue_bar(queue: Queue, chosen_id: str, parent_bar: CapacityBar | None) -> 
     quota_id = flavor_resource_id(parent_bar.row) if parent_bar else chosen_id
     row = choose_quota_row(queue.quotas, quota_id)
     scale = parent_bar.scale if parent_bar else None
-    return capacity_bar(row, scale, queue.quotas) if row else None
+    if not row:
+        return None
+    bar = capacity_bar(row, scale, queue.quotas)
+    # A share that follows the pods' requests looks full, even while the cluster has room.
+    if queue.stats.pods and row.available and row.allocated and row.allocated == row.nominal:
+        bar.notes.append(("also", f"{format_number(row.resource, row.available)} available"))
+    return bar
 
 
 def _namespace_bar(

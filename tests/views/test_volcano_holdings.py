@@ -7,7 +7,7 @@ from tests.support import volcano as v
 from tests.support.builders import GPU
 from tests.support.dumps import load, minute, rows, stamp, workload
 from tests.support.pages import follow, text, tree_rows
-from tests.support.volcano_pods import contended
+from tests.support.volcano_pods import contended, job
 
 
 def amounts(page):
@@ -65,3 +65,10 @@ def test_a_running_job_whose_pods_were_not_found_does_not_hold_nothing(admin):
     load(v.queue("main"), n.node("east"), n.pod("foreign", "east"), group)
 
     assert holds(admin) == {"train": None}
+
+
+def test_a_queue_that_has_all_it_asks_for_does_not_look_full(admin):
+    cluster = v.config_map("proportion"), v.queue("main"), n.node("east")
+    load(*cluster, *job("train", "main", ["east"]))
+
+    assert "2 of 2 GPUs 6 available" in text(admin.get("/"))
