@@ -5,9 +5,10 @@ from decimal import ROUND_CEILING, Decimal
 from heapq import heapify, heappop, heappush
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
 from dashboard.domain.nodes import PODS, ClusterNodes
-from dashboard.domain.placement import Placement
+from dashboard.domain.placement import Placement, Unmodelled
 from dashboard.domain.quantity import MAX_QUANTITY, ZERO, devices_first
 
 _Amounts = Mapping[str, Decimal]
@@ -30,6 +31,14 @@ def as_scheduler_counts(requests: _Amounts) -> dict[str, Decimal]:
         for name, amount in requests.items()
         if amount > 0 and name != PODS
     }
+
+
+def as_countable(pods: PodsToPlace, nodes: ClusterNodes) -> PodsToPlace:
+    """Leave out the requests that DRA may serve unseen, and note that the pods have claims."""
+    if len(requests := nodes.countable(pods.requests)) == len(pods.requests):
+        return pods
+    unmodelled = tuple(dict.fromkeys([*pods.placement.unmodelled, Unmodelled.RESOURCE_CLAIMS]))
+    return PodsToPlace(pods.count, requests, replace(pods.placement, unmodelled=unmodelled))
 
 
 def pods_that_fit(room: _Amounts, requests: _Amounts, most: int) -> int:
@@ -150,5 +159,7 @@ def placeable_pods(nodes: ClusterNodes, pod_sets: Sequence[PodsToPlace]) -> int 
     """Count how many of a job's pods the nodes have room for now, or return None if unknown."""
     if not nodes:
         return None
+    pod_sets = [as_countable(pods, nodes) for pods in pod_sets]
     count = sum(sum(by_node.values()) for _, by_node in NodeRoom(nodes).pack(pod_sets))
-    return count if nodes.knows_pods or not count else None
+    has_claims = any(Unmodelled.RESOURCE_CLAIMS in pods.placement.unmodelled for pods in pod_sets)
+    return count if not count or (nodes.knows_pods and not has_claims) else None

@@ -20,7 +20,7 @@ from dashboard.domain.workloads import WorkloadGroup
 from dashboard.kube.kinds import LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS
 from dashboard.models import PendingQueue, Queue
 from dashboard.models.cluster_state import read_holders
-from dashboard.models.nodes import why_unknown
+from dashboard.models.nodes import Pod, why_unknown
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import QueueContext, competing_queue_keys
 from dashboard.queries.fit import questions
@@ -233,7 +233,7 @@ class _FitCheck:
             assumptions += admission.assumptions
             placeable = placeable if admission.placeable_pods is None else admission.placeable_pods
         if state.nodes:
-            assumptions += unmodelled_constraints(job, holders)
+            assumptions += unmodelled_constraints(job, holders, state.nodes)
         if missing := why_unknown(queue.installation):
             assumptions.append(missing)
         answer = FitAnswer(
@@ -299,13 +299,18 @@ class _FitCheck:
         return replace(answer, pods_now=placed)
 
     def _outranks_pods(self) -> bool:
-        """Tell whether the job's pods have a PriorityClass that may be above that of other pods."""
-        priorities = pod_priorities(self.context.cluster_state)
+        """Tell whether the job's pods may have a higher priority than some pod on a node."""
+        state = self.context.cluster_state
+        priorities = pod_priorities(state)
         names = {pods.priority_class for pods in self.job.pods if pods.priority_class}
         if priorities is None:
             return bool(names)
-        values = [priorities.by_class.get(name, 0) for name in names] or [priorities.default]
-        return max(values) > min([priorities.default, *priorities.by_class.values()])
+        values = (priorities.by_class.get(name, 0) for name in names)
+        highest = max(values, default=priorities.default)
+        if not state.nodes.knows_pods:
+            return highest > priorities.default
+        lower = Pod.objects.filter(cluster=self.context.installation.cluster, priority__lt=highest)
+        return lower.exclude(node="").exists()
 
     @property
     def _fewest_pods(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from dashboard.domain.node_fit import PodsToPlace, as_scheduler_counts
+from dashboard.domain.node_fit import PodsToPlace, as_countable, as_scheduler_counts
 from dashboard.domain.workloads import PodSet, WorkloadGroup
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.admission import Assignment
@@ -24,7 +24,8 @@ def pods_to_place(
         placement = limits.with_runtime(placement, pod)
     for flavor in filter(None, map(state.flavors.get, flavors)):
         placement = placement.extended(flavor.node_labels, flavor.tolerations)
-    return PodsToPlace(pod_set.count, as_scheduler_counts(requests), placement)
+    pods = PodsToPlace(pod_set.count, as_scheduler_counts(requests), placement)
+    return as_countable(pods, state.nodes)
 
 
 def held_pods(group: WorkloadGroup, state: ClusterState) -> list[PodsToPlace]:

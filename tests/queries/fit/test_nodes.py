@@ -259,6 +259,19 @@ def test_full_nodes_do_not_surely_stop_a_pod_of_a_high_priority_class(member):
     assert "kube-scheduler may preempt" in answer["text"]
     assert check(member, gpu_job(1))["outcome"] == "waits"
 
+    equal = pod("equal", "a", 8, spec={"priority": 100})
+    load(*gpu_queue(), node("a"), equal, v.priority_class("high", 100))
+    assert check(member, gpu_job(1, priorityClassName="high"))["outcome"] == "waits"
+
+
+def test_a_device_that_runs_though_no_node_lists_it_is_not_held_against_the_nodes(member):
+    load(*gpu_queue(), node("a", 0), pod("by-dra", "a", 1))
+
+    answer = gpus(member, 1)
+
+    assert summary(answer) == ("starts", None, 1)
+    assert "DRA devices are not counted" in str(answer["assumptions"])
+
 
 TERMS = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]}
 
