@@ -91,8 +91,9 @@ def tree_rows(
                 fold = _folding_link(query, row_id, is_open)
                 link = workloads_link(installation, namespace=namespace, cluster_queue=queue.name)
                 bar = _namespace_bar(allocated, bars.get(queue.key))
-                place = depth, row_id, queue, counts
-                rows.append(TreeRow(*place, is_open, fold, link, namespace, bar))
+                rows.append(
+                    TreeRow(depth, row_id, queue, counts, is_open, fold, link, namespace, bar)
+                )
             case cascade.WorkloadRow(depth, workload):
                 rows.append(TreeRow(depth, workload=workload))
             case cascade.MoreWorkloads(depth, hidden, place):
