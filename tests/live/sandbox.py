@@ -110,7 +110,7 @@ class Sandbox:
         return self.kubernetes.resources.get(api_version=version, kind=kind)
 
 
-def at_rest(look, pause=0.2):
+def at_rest(look, pause=0.2, **patience):
     """Return what `look` gives once that is not None and has stopped changing."""
     seen, since = None, time.monotonic()
 
@@ -120,5 +120,5 @@ def at_rest(look, pause=0.2):
             seen, since = now, time.monotonic()
         return time.monotonic() - since > _QUIET_SECONDS
 
-    until(has_rested, pause=pause)
+    until(has_rested, pause=pause, **patience)
     return seen

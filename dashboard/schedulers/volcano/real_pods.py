@@ -81,7 +81,7 @@ class _PodLoader:
         numbers = self._pool.numbers
         # A vcjob's controller creates a terminating pod again under its name.
         pods = [
-            structs.replace(pod, node="") if pod.is_terminating else pod
+            structs.replace(pod, node="", created_at=None) if pod.is_terminating else pod
             for pod in pods
             if has_templates(group) or not pod.is_terminating
         ]
@@ -135,9 +135,10 @@ class _PodLoader:
 def _traits(pod: PodRecord) -> PodTraits:
     index = pod.name.rpartition("-")[2]
     return PodTraits(
-        0,
+        pod.priority,
         int(index) if index.isascii() and index.isdigit() else 0,
-        inf,
+        pod.created_at.timestamp() if pod.created_at else inf,
+        pod.is_preemptable,
         is_starting=bool(pod.node) and pod.phase != "Running",
     )
 

@@ -39,6 +39,17 @@ def effects(starts=(), evicts=()):
     return {"starts": set(starts), "evicts": set(evicts)}
 
 
+def changes_between(before, after):
+    found = effects()
+    for job, now in after.items():
+        was = before.get(job, JobStatus("pending"))
+        if (was.state, now.state) in _FORWARD:
+            found["starts"].add(job)
+        elif was.placed - now.placed and now.state != "finished":
+            found["evicts"].add(job)
+    return found
+
+
 class Volcano:
     """Its GPUs are a resource that only this test's nodes offer, so no other node matters."""
 
@@ -153,14 +164,7 @@ class Volcano:
     def changes_since(self, before):
         """Return what Volcano has done, in the terms of a preview."""
         self.rest()
-        found = effects()
-        for job, now in self.scheduling_statuses().items():
-            was = before.get(job, JobStatus("pending"))
-            if (was.state, now.state) in _FORWARD:
-                found["starts"].add(job)
-            elif was.placed - now.placed and now.state != "finished":
-                found["evicts"].add(job)
-        return found
+        return changes_between(before, self.scheduling_statuses())
 
     def act(self, row, action, **fields):
         """Return what Volcano did after the action, having checked that the preview said so."""
