@@ -158,6 +158,13 @@ def _lasting_shortage(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> NodeSh
     return NodeShortage(NodeFault.POD_TOO_LARGE, f"one of its pods needs {needed}, and {limit}")
 
 
+def repaired_amounts(records: Sequence[NodeRecord], resource: str) -> list[Decimal]:
+    """Return how much of a resource each of these nodes could offer if it were sound."""
+    any_amount = PodsToPlace(1, {resource: Decimal(2**62)})
+    sizes = _repaired_sizes([_NodeShape(record, 1) for record in records], any_amount)
+    return [size.get(resource, ZERO) for size in sizes]
+
+
 def _repaired_sizes(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> list[_Amounts]:
     """Return what each node would offer if it were sound.
 

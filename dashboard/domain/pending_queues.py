@@ -111,6 +111,15 @@ class RequestRange(Struct, frozen=True, array_like=True, order=True):
     least: Decimal  # The request of its smallest pod set.
     most: Decimal  # The request of all its pod sets together.
 
+    @classmethod
+    def for_nodes_of(cls, flavor: str) -> "RequestRange":
+        """Return an entry which says that a cause depends on the free room on a flavor's nodes."""
+        return cls((flavor, ""), Decimal(), Decimal())
+
+    @property
+    def is_for_nodes(self) -> bool:
+        return not self.flavor_resource[1]
+
 
 class CauseTally(NamedTuple):
     """Describes the number of a local queue's workloads that are pending for one cause."""

@@ -54,17 +54,24 @@ def read_shared_objects(installation: Installation) -> ClusterState:
     support: defaultdict[str, dict[str, SupportRecord]] = defaultdict(dict)
     for kind, record in SupportObject.objects.filter(**columns).values_list("kind", "record"):
         support[kind][record.name] = record
-    flavors = Flavor.objects.filter(**columns).values_list("name", "record")
+    flavors = dict(Flavor.objects.filter(**columns).values_list("name", "record"))
+    on_topology = [name for name, flavor in flavors.items() if flavor.topology]
     unreadable = UnreadableObject.objects.filter(**columns).values_list("kind", "namespace", "name")
     queue_pods = cache(partial(read_queue_pods, installation))
     return ClusterState(
         {},
-        flavors=dict(flavors),
+        flavors=flavors,
         support=dict(support),
         unreadable=frozenset(unreadable),
         nodes=cluster_nodes(installation),
         queue_pods=queue_pods if counts_pods(installation) else None,
+        topology_holders=partial(_read_holders_on, installation, on_topology),
     )
+
+
+def _read_holders_on(installation: Installation, flavors: Iterable[str]) -> list[WorkloadGroup]:
+    holders = reduce(or_, map(Workload.holds_quota_on, flavors), Q(pk__in=[]))
+    return _read_groups(Workload.objects.filter(holders, **installation.columns))
 
 
 def read_nodes_with_assignments(
@@ -76,9 +83,7 @@ def read_nodes_with_assignments(
     assigned_usage = installation.adapter.assigned_usage
     if not assigned_usage or shared.nodes.knows_pods or not installation.knows_workloads:
         return None
-    on_topology = [name for name, flavor in shared.flavors.items() if flavor.topology]
-    holders = reduce(or_, map(Workload.holds_quota_on, on_topology), Q(pk__in=[]))
-    usage = assigned_usage(with_queues(shared, installation, (), holders))
+    usage = assigned_usage(shared)
     return {
         node.name: NodeInfo(node.record, NodeUsage(usage.get(node.name, {})))
         for node in shared.nodes.all

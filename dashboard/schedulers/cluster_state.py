@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dashboard.domain.nodes import ClusterNodes
 from dashboard.domain.queues import QueueKey, QueueRecord
@@ -35,6 +35,11 @@ class ClusterState:
     nodes: ClusterNodes = field(default_factory=ClusterNodes)
     # This reads the sums of each queue's pods, if those are known and the scheduler counts them.
     queue_pods: Callable[[], Mapping[str, QueuePods]] | None = None
+    # This reads the workloads of all trees that hold quota on a flavor with a topology. Without
+    # it, they are all among `workloads`.
+    topology_holders: Callable[[], Sequence[WorkloadGroup]] | None = None
+    # A scheduler keeps here what it has worked out from those and the nodes. Copies share it.
+    shared_results: dict[object, Any] = field(default_factory=dict, compare=False)
 
     @property
     def counted(self) -> list[WorkloadGroup]:

@@ -1,6 +1,6 @@
 """Steps a scheduler's model through time, while workloads arrive and complete."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from heapq import heappop, heappush
 from itertools import count
@@ -21,6 +21,8 @@ class Transition(NamedTuple):
     eviction_reason: str = ""  # This is the scheduler's own word, if it was evicted.
     preemptor: str = ""  # This is the uid of the workload that it was evicted for, if any.
     lacking_resource: str = ""  # This is what the nodes lack, if it has quota and waits for them.
+    # Under topology-aware scheduling, each has a pod set's name and its pods by domain.
+    domains: Sequence[tuple[str, Mapping[str, int]]] = ()
 
 
 class SimulatedScheduler(Protocol):

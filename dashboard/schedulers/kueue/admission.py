@@ -10,11 +10,15 @@ from typing import NamedTuple
 
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import FlavorResource
+from dashboard.domain.workloads import PodSet
 from dashboard.schedulers.kueue import flavors, releases
 from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, optional_pods, scaled_to
 from dashboard.schedulers.kueue.limits import LimitKind, QuotaLimit
 from dashboard.schedulers.kueue.preemption import find_targets
 from dashboard.schedulers.kueue.snapshot import AdmittedWorkload, CohortMember, IncomingWorkload
+from dashboard.schedulers.kueue.topology.placement import TopologyPods
+from dashboard.schedulers.kueue.topology.rooms import TopologyRooms
+from dashboard.schedulers.kueue.topology.usage import DomainUsage
 
 
 class Attempts(Enum):
@@ -48,6 +52,10 @@ class Assignment(NamedTuple):
     limit: QuotaLimit | None = None  # The limit that failed. One cycle does not look for it.
     pod_counts: Sequence[int] = ()  # How many pods each pod set gets, if it is partial.
     flavors: Sequence[tuple[str, str]] = ()  # Each is a pod set, or a group of them, and a flavor.
+    topology_pods: Sequence[TopologyPods] = ()  # These pod sets need room in a topology.
+    # This is where they go. If it must wait, Kueue keeps this room for it during one cycle.
+    domains: Sequence[DomainUsage] = ()
+    lacks_only_domains: bool = False  # It has quota on some flavors, but no room in their topology.
 
     @property
     def pods(self) -> int | None:
@@ -99,7 +107,8 @@ def try_admit(workload: IncomingWorkload, attempts: Attempts) -> Assignment:
         queue.snapshot.add_workload(target)
     if assignment.is_admissible:
         return assignment._replace(targets=preempted)
-    return NO_FIT._replace(targets=preempted, limit=limit or QuotaLimit(LimitKind.FLAVOR_ORDER))
+    kind = LimitKind.TOPOLOGY if assignment.lacks_only_domains else LimitKind.FLAVOR_ORDER
+    return NO_FIT._replace(targets=preempted, limit=limit or QuotaLimit(kind))
 
 
 def release_assumptions(workload: IncomingWorkload, attempts: Attempts) -> list[str]:
@@ -127,19 +136,22 @@ def release_assumptions(workload: IncomingWorkload, attempts: Attempts) -> list[
 
 def _retry_flavors(workload: IncomingWorkload, may_preempt: bool) -> Assignment:
     """Try to admit again and again as Kueue does, from the flavors after those last chosen."""
-    tried_starts = set()
+    tried_starts, lacked_only_domains = set(), False
     while True:
         tried_starts.add(workload.next_flavors)
         assignment = _nominate(workload, may_preempt)
-        if assignment.is_admissible or assignment.next_flavors in tried_starts:
+        if assignment.is_admissible:
             return assignment
+        lacked_only_domains |= assignment.lacks_only_domains
+        if assignment.next_flavors in tried_starts:
+            return assignment._replace(lacks_only_domains=lacked_only_domains)
         workload = workload._replace(next_flavors=assignment.next_flavors)
 
 
 def _nominate(workload: IncomingWorkload, may_preempt: bool) -> Assignment:
     """Assign flavors to all pods, or else to the most that a binary search finds room for."""
     assigner = _FlavorAssigner(workload, may_preempt)
-    best = assigner.assign(workload.requests)
+    best = assigner.assign(workload.requests, workload.pod_sets)
     if best.is_admissible or not any(optional := optional_pods(workload.pod_sets)):
         return best
     total = sum(optional)
@@ -151,12 +163,14 @@ def _nominate(workload: IncomingWorkload, may_preempt: bool) -> Assignment:
             for pod_set, spare in zip(workload.pod_sets, optional, strict=True)
         ]
         workload.queue.snapshot.effort += 8
-        smaller = assigner.assign(workload.queue.resource_groups.requests(pod_sets))
+        smaller = assigner.assign(workload.queue.resource_groups.requests(pod_sets), pod_sets)
         if smaller.is_admissible:
             counts = [pod_set.count for pod_set in pod_sets]
             best, high = smaller._replace(is_partial=True, pod_counts=counts), dropped
         else:
             low = dropped + 1
+            if smaller.lacks_only_domains and not best.is_admissible:
+                best = best._replace(lacks_only_domains=True)
     return best
 
 
@@ -180,13 +194,15 @@ class _FlavorAssigner:
         self._workload, self._queue = workload, workload.queue
         self._may_preempt = may_preempt and workload.queue.preempts
         self._behaviors = workload.queue.snapshot.behaviors
+        self._only_asks_if_it_fits = not may_preempt
 
-    def assign(self, requests: Sequence[FlavorRequest]) -> Assignment:
-        """Choose a flavor for each request, then find preemption targets if quota is lacking."""
+    def assign(self, requests: Sequence[FlavorRequest], pod_sets: Sequence[PodSet]) -> Assignment:
+        """Choose flavors and domains, and find preemption targets if either lacks room."""
         usage: Amounts = {}
         lacking: list[FlavorResource] = []
         next_flavors: list[int] = []
         chosen: list[tuple[str, str]] = []
+        topologies, namespace = self._queue.snapshot.topologies, self._workload.namespace
         mode, borrowing, starts = _FIT, 0, self._workload.next_flavors
         for index, request in enumerate(requests):
             start = starts[index] if index < len(starts) else 0
@@ -202,12 +218,57 @@ class _FlavorAssigner:
             lacking += fit.lacking
             next_flavors.append(next_flavor)
             mode, borrowing = min(mode, fit.mode), max(borrowing, fit.borrowing)
+        resume_at = tuple(next_flavors) if any(next_flavors) else ()
+        if topologies and namespace is not None:
+            pods = topologies.pods_to_place(self._queue.record, namespace, pod_sets, chosen)
+            if pods:
+                assignment = Assignment(
+                    mode, usage, borrowing, resume_at, flavors=chosen, topology_pods=pods
+                )
+                return self._with_domains(assignment, topologies, requests, lacking)
         targets: Sequence[AdmittedWorkload] = ()
         # If a single resource is lacking and had no candidates, a second search finds none either.
         if self._may_preempt and lacking and (mode is not _NO_CANDIDATES or len(lacking) > 1):
             targets = find_targets(self._workload, usage, tuple(dict.fromkeys(lacking)))
-        resume_at = tuple(next_flavors) if any(next_flavors) else ()
         return Assignment(mode, usage, borrowing, resume_at, targets, flavors=chosen)
+
+    def _with_domains(
+        self,
+        assignment: Assignment,
+        topologies: TopologyRooms,
+        requests: Sequence[FlavorRequest],
+        lacking: Sequence[FlavorResource],
+    ) -> Assignment:
+        """Place the pods in the topology of their flavors, if need be in the room of others."""
+        pods, has_quota = assignment.topology_pods, assignment.mode is _FIT
+        self._queue.snapshot.effort += 10 + sum(len(entry.domains.leaves) for entry in pods) // 100
+        if has_quota and (domains := topologies.now.place(pods)):
+            return assignment._replace(domains=domains)
+        domains = None if self._only_asks_if_it_fits else topologies.if_all_preempted.place(pods)
+        if not domains:
+            return NO_FIT._replace(
+                next_flavors=assignment.next_flavors, lacks_only_domains=has_quota
+            )
+        # Whoever uses any resource of these pods on their flavors may be preempted, since free
+        # quota does not mean free nodes.
+        owners = {pod_set.owner for pod_set in pods}
+        to_free = list(lacking)
+        for request, (owner, flavor) in zip(requests, assignment.flavors, strict=True):
+            if owner in owners:
+                to_free += request.options[flavor]
+        targets: Sequence[AdmittedWorkload] = ()
+        if self._may_preempt:
+            keys = tuple(dict.fromkeys(to_free))
+            targets = find_targets(self._workload, assignment.usage, keys, pods)
+        if targets:
+            freed = [usage for target in targets for usage in target.domains]
+            topologies.now.add(freed, -1)
+            domains = topologies.now.place(pods) or []
+            topologies.now.add(freed)
+        mode = _PREEMPT if targets else _NO_CANDIDATES
+        return assignment._replace(
+            mode=mode, targets=targets, domains=domains, lacks_only_domains=has_quota
+        )
 
     def _find_flavor(
         self, request: FlavorRequest, assigned: Amounts, start: int

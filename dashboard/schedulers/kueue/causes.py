@@ -5,6 +5,7 @@ from functools import partial
 
 from dashboard.domain import pending_queues
 from dashboard.domain.explanations import Cause
+from dashboard.domain.node_shortage import NodeFault
 from dashboard.domain.pending_queues import UNKNOWN
 from dashboard.schedulers import stalls
 
@@ -343,6 +344,57 @@ NO_DOMAIN = Cause(
     "topology-no-fit",
     "There is quota for it, but Kueue has found no free nodes that are close enough together.",
     user="Ask for fewer pods or a wider topology level, or make the level only preferred.",
+)
+NO_ROOM_IN_TOPOLOGY = Cause(
+    NO_DOMAIN.label,
+    "There is quota for it, but no room on the nodes of {flavor}: {reason}.",
+    waits_for_capacity=True,
+)
+PREFER_LEVEL = (
+    "Make the level only preferred, with `kueue.x-k8s.io/podset-preferred-topology`: the nodes "
+    "have room for its pods now, though further apart."
+)
+FOUND_NO_DOMAIN_BEFORE = replace(
+    NO_DOMAIN,
+    text="Kueue found no room for it on the nodes when it last tried, though there is room now. It "
+    "tries again when a job of its own cohort ends or a node changes, but not when a job of "
+    "another cohort frees the nodes.",
+    user="Submit it again: a new job is tried at once.",
+    admin="Any edit of the queue's quota wakes what waits.",
+)
+TOO_MANY_FOR_TOPOLOGY = Cause(
+    NO_DOMAIN.label,
+    "It can never be placed on the nodes of {flavor}: {reason}.",
+    user="Ask for fewer or smaller pods.",
+    admin="Add nodes to the flavor.",
+    blocks=True,
+    needs_other_nodes=True,
+)
+LASTING_TOPOLOGY_CAUSES = {
+    NodeFault.TOO_FEW: TOO_MANY_FOR_TOPOLOGY,
+    NodeFault.POD_TOO_LARGE: replace(
+        TOO_MANY_FOR_TOPOLOGY,
+        user="Make its pods smaller, and submit it again.",
+        admin="Add a node that is large enough.",
+    ),
+    NodeFault.NONE_SELECTED: replace(
+        TOO_MANY_FOR_TOPOLOGY,
+        user="Change where the job asks to run, and submit it again.",
+        admin="Add or label a node that suits it.",
+    ),
+    NodeFault.UNAVAILABLE: Cause(
+        NO_DOMAIN.label,
+        "It cannot be placed on the nodes of {flavor} for now: {reason}.",
+        admin="Bring those nodes back into service.",
+        needs_other_nodes=True,
+    ),
+}
+TOPOLOGY_MAY_GROW = Cause(
+    NO_DOMAIN.label,
+    "It cannot be placed on the nodes that {flavor} has now: {reason}. Such nodes may be added by "
+    "{autoscaler}, but this job does not make it add any, as it has no pods until it is admitted.",
+    admin="Give the queue a ProvisioningRequest check, so that Kueue asks for the nodes.",
+    needs_other_nodes=True,
 )
 NO_DOMAINS = replace(
     NO_DOMAIN,

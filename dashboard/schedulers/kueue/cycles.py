@@ -21,6 +21,8 @@ from dashboard.schedulers.kueue.snapshot import (
     IncomingWorkload,
     Snapshot,
 )
+from dashboard.schedulers.kueue.topology.outlook import TopologyOutlook
+from dashboard.schedulers.kueue.topology.usage import DomainUsage
 
 _MAX_IDLE_CYCLES = 50
 _MIN_DEPARTURES = 200  # A queue's heaps and caches are compacted after no fewer.
@@ -32,13 +34,14 @@ SchedulingHash = tuple[bytes, int]
 @dataclass(slots=True, eq=False)
 class QueuedWorkload:
     uid: str
+    namespace: str
     resources: WorkloadResources
     priority: int
     queued_at: float  # In seconds.
     turn: int  # That of its local queue, under admission fair sharing.
     scheduling_hash: SchedulingHash
     is_refused: bool  # It breaks a LimitRange, or requests what the queue cannot count or cover.
-    lacks_nodes: bool  # Kueue has found no topology domain for it.
+    lacks_nodes: bool  # Kueue has found no topology domain for it, and our model cannot tell why.
     next_flavors: tuple[int, ...] = ()
     is_removed: bool = False  # It is dropped when it reaches the top of a heap.
 
@@ -63,6 +66,7 @@ class PendingWorkloads:
         self._requeued: set[SchedulingHash] = set()
         self._last_popped: SchedulingHash | None = None
         self._requests: dict[bytes, list[FlavorRequest] | None] = {}
+        self._outranked_hints: dict[bytes, bool] = {}  # By the shape of a workload.
         self._size = self._departures = 0  # The latter are counted since the last compaction.
         # A StrictFIFO head is tried in every cycle, and mostly nothing has changed meanwhile.
         self._last_failure: tuple[object, Assignment] = None, NO_FIT
@@ -71,6 +75,8 @@ class PendingWorkloads:
         """Count a workload that was queued at time `at`, and return its entry for the heaps."""
         resources = self.rules.counter.resources(group)
         topology_hint = self.rules.topology_hint(group)
+        if topology_hint and self._is_model_surer(group, resources, topology_hint):
+            topology_hint = ""
         is_refused = (
             self.rules.is_refused(group)
             or topology_hint not in ("", MessageHint.TOPOLOGY)
@@ -80,7 +86,17 @@ class PendingWorkloads:
         turn = self.turns.get(f"{group.namespace}/{group.local_queue}", 0) if self.turns else 0
         self._size += 1
         verdicts = is_refused, bool(topology_hint)
-        return QueuedWorkload(uid, resources, priority, at, turn, scheduling_hash, *verdicts)
+        return QueuedWorkload(
+            uid, group.namespace, resources, priority, at, turn, scheduling_hash, *verdicts
+        )
+
+    def _is_model_surer(
+        self, group: WorkloadGroup, resources: WorkloadResources, hint: str
+    ) -> bool:
+        if (shape := shape_of(resources)) not in self._outranked_hints:
+            outlook = TopologyOutlook.of(self.queue, group, resources.pod_sets)
+            self._outranked_hints[shape] = bool(outlook and outlook.outranks(hint))
+        return self._outranked_hints[shape]
 
     def discard(self, workload: QueuedWorkload) -> None:
         """Mark a workload as gone. After many have gone, purge them from heaps and caches."""
@@ -149,7 +165,9 @@ class PendingWorkloads:
         if (requests := self._requests[spec]) is None or lacks_nodes:
             return NO_FIT
         order, pod_sets = (workload.priority, workload.queued_at), resources.pod_sets
-        incoming = IncomingWorkload(self.queue, requests, *order, pod_sets, workload.next_flavors)
+        incoming = IncomingWorkload(
+            self.queue, requests, *order, pod_sets, workload.next_flavors, workload.namespace
+        )
         if not (assignment := try_admit(incoming, Attempts.ONE_CYCLE)).is_admissible:
             self._last_failure = attempt, assignment
         return assignment
@@ -256,6 +274,7 @@ class SchedulingCycles:
             return False
         self._snapshot.effort += len(nominations) * (8 if self._snapshot.has_fair_sharing else 3)
         set_aside: list[tuple[ClusterQueueSnapshot, Amounts]] = []  # Until the cycle ends.
+        kept_domains: list[DomainUsage] = []  # Likewise.
         targets: dict[AdmittedWorkload, str] = {}  # Each has its preemptor's uid.
         winning_ranks: set[Rank] = set()
         has_changed = False
@@ -265,13 +284,21 @@ class SchedulingCycles:
             if not assignment.is_admissible:
                 set_aside.append((queue, usage := _usage_to_set_aside(queue, assignment)))
                 queue.add_usage(usage)
+                kept_domains += assignment.domains
+                self._snapshot.add_to_domains(assignment.domains)
                 continue
-            if not _claim_targets(nomination, targets):
+            if not (claimed := _claim(nomination, targets)):
                 if rank in winning_ranks:
                     self.lost_ties.add(workload.uid)
-                pending.push(workload)
+                if _has_lost_its_last_domains(nomination):
+                    pending.mark_inadmissible(workload)
+                    has_changed = True
+                else:
+                    pending.push(workload)
             elif assignment.targets:
                 winning_ranks.add(rank)
+                kept_domains += claimed.domains
+                self._snapshot.add_to_domains(claimed.domains)
                 set_aside.append((queue, assignment.usage))
                 queue.add_usage(assignment.usage)
                 workload.next_flavors = ()
@@ -283,14 +310,15 @@ class SchedulingCycles:
                 winning_ranks.add(rank)
                 if pending.preemptor == workload.uid:
                     pending.preemptor = ""
-                self._admit(workload.uid, queue, assignment)
+                self._admit(workload.uid, queue, claimed)
                 has_changed = True
             if not (to_admit := to_admit - 1):
                 break
         for queue, usage in set_aside:
             queue.remove_usage(usage)
+        self._snapshot.add_to_domains(kept_domains, -1)
         for target, preemptor in targets.items():
-            target.queue.add_usage(target.usage)  # It holds its quota until its pods have gone.
+            target.add_usage()  # It holds its quota until its pods have gone.
             if not target.is_evicted:
                 self._preempt(target, preemptor)
                 has_changed = True
@@ -307,19 +335,42 @@ class SchedulingCycles:
         return ((rank, by_queue[queue]) for rank, queue in fair_order(root, heads))
 
 
-def _claim_targets(nomination: Nomination, claimed: dict[AdmittedWorkload, str]) -> bool:
-    """Claim a head's targets and free their usage, if none is claimed and the head then fits."""
-    targets = nomination.assignment.targets
+def _claim(nomination: Nomination, claimed: dict[AdmittedWorkload, str]) -> Assignment | None:
+    """Claim a head's targets and free their usage, if none is claimed and the head then fits.
+
+    Return its assignment, which has other domains if an earlier head has taken its own."""
+    queue, targets = nomination.pending.queue, nomination.assignment.targets
     if any(target in claimed for target in targets):
-        return False
+        return None
     for target in targets:
-        target.queue.remove_usage(target.usage)
-    if nomination.pending.queue.fits(nomination.assignment.usage):
+        target.remove_usage()
+    if queue.fits(nomination.assignment.usage) and (placed := _with_free_domains(nomination)):
         claimed.update(dict.fromkeys(targets, nomination.workload.uid))
-        return True
+        return placed
     for target in targets:
-        target.queue.add_usage(target.usage)
-    return False
+        target.add_usage()
+    return None
+
+
+def _with_free_domains(nomination: Nomination) -> Assignment | None:
+    assignment, snapshot = nomination.assignment, nomination.pending.queue.snapshot
+    topologies = snapshot.topologies
+    if not (assignment.domains and topologies) or topologies.now.are_free(assignment.domains):
+        return assignment
+    if releases.PLACES_AGAIN_IN_CYCLE not in snapshot.behaviors:
+        return None
+    domains = topologies.now.place(assignment.topology_pods)
+    return assignment._replace(domains=domains) if domains else None
+
+
+def _has_lost_its_last_domains(nomination: Nomination) -> bool:
+    """Tell whether Kueue sets a head aside, as it has quota but its second search finds no room."""
+    pending, workload, assignment = nomination
+    queue = pending.queue
+    if not assignment.domains or releases.PLACES_AGAIN_IN_CYCLE not in queue.snapshot.behaviors:
+        return False
+    is_tried_again = queue.preempts or pending.rules.is_strict or workload.next_flavors
+    return not is_tried_again and queue.fits(assignment.usage)
 
 
 def _usage_to_set_aside(queue: ClusterQueueSnapshot, assignment: Assignment) -> Amounts:

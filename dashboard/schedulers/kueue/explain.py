@@ -52,6 +52,8 @@ from dashboard.schedulers.kueue.snapshot import (
 )
 from dashboard.schedulers.kueue.stats import Stats, build_trees, is_usage_known, merge_siblings
 from dashboard.schedulers.kueue.stuck_evictions import trees_with_only
+from dashboard.schedulers.kueue.topology.rooms import TopologyRooms
+from dashboard.schedulers.kueue.topology.usage import held_domains
 
 _PRECEDENCE = {label: index for index, label in enumerate(causes.TITLES)}
 _MAX_QUEUES_KEPT = 200  # A poll goes through thousands, one after another.
@@ -73,6 +75,7 @@ class KueueExplainer(PendingExplainer):
         self._resource_groups: dict[FlavorResources, ResourceGroups] = {}  # All trees share them.
         self._counting = ClusterCounting(cluster_state)
         self._placer = PodPlacer(cluster_state)
+        self._topologies = TopologyRooms.of(cluster_state, cluster_state.workloads)
         self.invalidation = self
 
     def order(self, cluster_queue: str) -> QueueOrder:
@@ -97,14 +100,15 @@ class KueueExplainer(PendingExplainer):
             return ()
         waiting = (group for group in self._groups[cluster_queue] if group.state in WAITING_STATES)
         sizes = {size for group in waiting for size in explainer.request_ranges(group)}
-        return tuple(sorted(sizes))
+        return tuple(sorted([*sizes, *explainer.watched_nodes()]))
 
     def invalidated(self, earlier: Stats, ranges: Mapping[str, Sequence[RequestRange]]) -> set[str]:
         """Return the cluster queues where a request may have begun or ceased to fit."""
         by_root: defaultdict[QueueKey, dict[QueueKey, Sequence[RequestRange]]] = defaultdict(dict)
         for name, sizes in ranges.items():
             key = QueueKey(Level.CLUSTER_QUEUE, name)
-            by_root[self._hierarchy.path(key)[-1]][key] = sizes
+            of_quota = [size for size in sizes if not size.is_for_nodes]
+            by_root[self._hierarchy.path(key)[-1]][key] = of_quota
         names: set[str] = set()
         for root, by_queue in by_root.items():
             before, after = self._trees(root, earlier), self._snapshot(root).trees
@@ -120,6 +124,8 @@ class KueueExplainer(PendingExplainer):
         details = FitDetails()
         if explainer.knows_usage:
             details = self._quota_details(explainer, group, nodes)
+        if topology := explainer.topology_outlook(group):
+            details = topology.added_to(details)
         is_new = group.state == WorkloadState.PENDING and not group.scheduling_hash
         return nodes.with_counts(details) if is_new else details
 
@@ -189,12 +195,15 @@ class KueueExplainer(PendingExplainer):
         explainer = self._explainer(group.cluster_queue)
         if not (explainer and explainer.knows_usage) or explainer.is_behind(group, group.sort_key):
             return None
-        if explainer.rules.topology_hint(group):
+        hint, topology = explainer.rules.topology_hint(group), explainer.topology_outlook(group)
+        if hint and not (topology and topology.outranks(hint)):
             return None
         queue = self._with_candidates(explainer.queue, holders) if holders else explainer.queue
         pod_sets = explainer.counter.resources(group).pod_sets
         requests = queue.resource_groups.requests(pod_sets)
-        incoming = IncomingWorkload(queue, requests, workload.priority, pod_sets=pod_sets)
+        incoming = IncomingWorkload(
+            queue, requests, workload.priority, pod_sets=pod_sets, namespace=group.namespace
+        )
         attempts = Attempts.ALL if holders else Attempts.WITHOUT_PREEMPTION
         assignment = try_admit(incoming, attempts)
         victims = [target.uid for target in assignment.targets if not target.is_evicted]
@@ -270,12 +279,18 @@ class KueueExplainer(PendingExplainer):
         """Return the same queue in a new snapshot, which also lists who holds the quota."""
         root = queue.path[-1].record.key
         snapshot = Snapshot(root, self._hierarchy, self._cluster_state, queue.snapshot.trees)
+        snapshot.topologies = self._topologies
         for holder in holders:
             if its_queue := snapshot.cluster_queues.get(holder.group.cluster_queue):
                 usage = held_by_flavor_resource(holder.group.resources.held)
                 reserved_at = holder.reserved_at.timestamp() if holder.reserved_at else inf
                 candidate = holder.uid, its_queue, holder.priority, 0, reserved_at, usage
-                snapshot.add_candidate(AdmittedWorkload(*candidate, holder.is_stopping))
+                domains = (
+                    list(held_domains(holder.group, self._cluster_state))
+                    if self._topologies
+                    else ()
+                )
+                snapshot.add_candidate(AdmittedWorkload(*candidate, holder.is_stopping, domains))
         return snapshot.cluster_queues[queue.record.name]
 
     def _trees(self, root: QueueKey, stats: Stats) -> QuotaTrees:
@@ -291,6 +306,7 @@ class KueueExplainer(PendingExplainer):
             trees = self._trees(root, self._stats)
             self._snapshots[root] = Snapshot(root, self._hierarchy, self._cluster_state, trees)
             self._snapshots[root].resource_groups = self._resource_groups
+            self._snapshots[root].topologies = self._topologies
         return self._snapshots[root]
 
     def _stuck_quota(self, root: QueueKey) -> StuckQuota | None:
@@ -325,6 +341,9 @@ class KueueExplainer(PendingExplainer):
 def _precedence(obstacle: Obstacle) -> float:
     """Rank a cause. One with no label follows the queue's faults if it is decisive, or is last."""
     cause = obstacle.cause
+    if cause.needs_other_nodes and cause.label == causes.NO_DOMAIN.label:
+        # No quota would help, so this comes before every lack of quota.
+        return _PRECEDENCE[causes.TOO_BIG.label] + (-0.5 if cause.blocks else 0.5)
     is_decisive = cause.blocks or cause.has_no_position
     return _PRECEDENCE.get(cause.label, _PRECEDENCE[causes.CYCLE.label] if is_decisive else inf)
 
@@ -349,7 +368,7 @@ def _notes(assignment: Assignment) -> Iterator[str]:
 
 
 def _topology_assumption(queue: ClusterQueueSnapshot, assignment: Assignment) -> Iterator[str]:
-    if needs_topology(queue, assignment):
+    if needs_topology(queue, assignment) and not assignment.domains:
         yield (
             "Its flavor has free nodes that are close enough together. Only Kueue knows that, and "
             "it admits the job only then."

@@ -27,6 +27,7 @@ class LimitKind(Enum):
     LENDING_LIMIT = auto()  # It would fit if the other queues lent all their unused quota.
     QUOTA = auto()  # Too much quota is in use.
     FLAVOR_ORDER = auto()  # Its pod sets would fit on a choice of flavors that Kueue never tries.
+    TOPOLOGY = auto()  # There is quota, but no room in the topology of the flavors that have it.
 
 
 class QuotaLimit(NamedTuple):

@@ -11,13 +11,13 @@ from dashboard.domain.explanations import AdmissionResult, FitDetails, Obstacle
 from dashboard.domain.node_fit import PodsToPlace, placeable_pods
 from dashboard.domain.node_shortage import NodeShortage, lasting_shortage, scarcest_first
 from dashboard.domain.placement import Toleration
-from dashboard.domain.quantity import format_amount, join_all, pluralize
+from dashboard.domain.quantity import ZERO, format_amount, join_all, pluralize
 from dashboard.domain.queues import FlavorResource
 from dashboard.domain.workloads import PodSet, WorkloadGroup
 from dashboard.schedulers import node_causes
 from dashboard.schedulers.kueue import causes, node_scope
 from dashboard.schedulers.kueue.admission import Assignment, Attempts, try_admit
-from dashboard.schedulers.kueue.flavors import FlavorRequest
+from dashboard.schedulers.kueue.flavors import FlavorRequest, smallest
 from dashboard.schedulers.kueue.pod_placer import Placed, PodPlacer
 from dashboard.schedulers.kueue.snapshot import ClusterQueueSnapshot, IncomingWorkload
 from dashboard.schedulers.kueue.workload_pods import assigned_pods, pods_to_place
@@ -91,6 +91,8 @@ class NodeOutlook:
 
     def has_room_on(self, flavor: str) -> bool:
         """Tell whether the pods may find nodes on a flavor, once they select and tolerate it."""
+        if (has_domains := self._has_domains_on(flavor)) is not None:
+            return has_domains
         if not self._can_judge([flavor]) or self._may_provision(flavor):
             return True
         pod_sets = self._moved_to(flavor)
@@ -102,9 +104,22 @@ class NodeOutlook:
         flavor, resource = flavor_resource
         if not flavor or self.has_room_on(flavor):
             return quota
+        if self._queue.resource_groups.has_topology(flavor):
+            return ZERO  # The size of a job says too little about whether it finds domains.
         pod_sets = [pods for pods in self._moved_to(flavor) if resource in pods.requests]
         amounts = (self._placer.most_of(resource, pods) for pods in pod_sets)
         return min(quota, max(amounts, default=quota))
+
+    def _has_domains_on(self, flavor: str) -> bool | None:
+        """Tell whether the flavor's topology has room, or return None if it has no known one."""
+        topologies, record = self._queue.snapshot.topologies, self._queue.record
+        if not (topologies and topologies.domains_for(record, flavor)):
+            return None
+        pod_sets = smallest(self._matching(flavor))
+        flavors = [(pod_set.group or pod_set.name, flavor) for pod_set in pod_sets]
+        return topologies.now.fit(
+            topologies.pods_to_place(record, self._group.namespace, pod_sets, flavors)
+        )
 
     def _can_judge(self, flavors: Sequence[str]) -> bool:
         has_topology = self._queue.resource_groups.has_topology
@@ -134,6 +149,9 @@ class NodeOutlook:
         return [replace(self._pods(pod_set, flavors), count=count) for flavors in combinations]
 
     def _moved_to(self, name: str) -> list[PodsToPlace]:
+        return [self._pods(pod_set, [name]) for pod_set in self._matching(name)]
+
+    def _matching(self, name: str) -> list[PodSet]:
         """Return the pod sets that the flavor has quota for, changed so that they match it."""
         flavor, moved = self._state.flavors[name], []
         tolerations = tuple(Toleration(taint.key, "Exists") for taint in flavor.taints)
@@ -143,7 +161,7 @@ class NodeOutlook:
                 placement = replace(pod_set.placement, node_selector={}, affinity=())
                 pod_set = replace(pod_set, placement=placement.extended({}, tolerations))
             if requests:
-                moved.append(self._pods(pod_set, [name]))
+                moved.append(pod_set)
         return moved
 
     def _fitting(self, pods: PodsToPlace) -> int:

@@ -3,7 +3,7 @@
 It follows Kueue's package `preemption`, and leaves the snapshot as it was."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from heapq import merge
 from itertools import chain
 from math import inf
@@ -21,6 +21,7 @@ from dashboard.schedulers.kueue.snapshot import (
     IncomingWorkload,
     by_eviction_order,
 )
+from dashboard.schedulers.kueue.topology.placement import TopologyPods
 
 Candidates = Iterator[AdmittedWorkload]
 Targets = list[AdmittedWorkload]
@@ -29,20 +30,26 @@ Queues = list[ClusterQueueSnapshot]
 _FAILURES_KEPT = 8
 
 
-def find_targets(workload: IncomingWorkload, usage: Amounts, lacking: FlavorResources) -> Targets:
-    """Return whom to evict so that `usage` fits, or nobody if no allowed choice makes room.
+def find_targets(
+    workload: IncomingWorkload,
+    usage: Amounts,
+    lacking: FlavorResources,
+    pods: Sequence[TopologyPods] = (),
+) -> Targets:
+    """Return whom to evict so that `usage` and `pods` fit, or nobody if no allowed choice helps.
 
     `lacking` names the flavors and resources of which too little is available."""
     snapshot, queued_at = workload.queue.snapshot, workload.queued_at
     if snapshot.is_out_of_effort:
         return []
     # A search must fail if one has failed for less, with no lower priority and no less age.
-    failures = snapshot.failed_preemptions.setdefault((workload.queue, lacking), [])
+    search = workload.queue, lacking, *(pod_set.identity for pod_set in pods)
+    failures = snapshot.failed_preemptions.setdefault(search, [])
     for failed, sought in failures:
         is_no_stronger = (workload.priority, failed.queued_at) <= (failed.priority, queued_at)
         if is_no_stronger and all(usage.get(key, ZERO) >= sought[key] for key in sought):
             return []
-    if not (targets := _Preemptor(workload, usage, lacking).targets()):
+    if not (targets := _Preemptor(workload, usage, lacking, pods).targets()):
         failures.insert(0, (workload, usage))
         del failures[_FAILURES_KEPT:]
     return targets
@@ -51,8 +58,14 @@ def find_targets(workload: IncomingWorkload, usage: Amounts, lacking: FlavorReso
 class _Preemptor:
     """Makes one search for targets."""
 
-    def __init__(self, job: IncomingWorkload, usage: Amounts, lacking: FlavorResources) -> None:
-        self._workload, self._lacking = job, lacking
+    def __init__(
+        self,
+        job: IncomingWorkload,
+        usage: Amounts,
+        lacking: FlavorResources,
+        pods: Sequence[TopologyPods],
+    ) -> None:
+        self._workload, self._lacking, self._pods = job, lacking, pods
         self._queue, self._snapshot = job.queue, job.queue.snapshot
         self._usage = {key: amount for key, amount in usage.items() if amount}
         self._reclaims_for_cohort = releases.RECLAIMS_FOR_COHORT in self._snapshot.behaviors
@@ -115,7 +128,8 @@ class _Preemptor:
         return True
 
     def _minimal_targets(self, candidates: Candidates, usage: Amounts, may_borrow: bool) -> Targets:
-        """Remove candidates until `usage` fits, and then put back those that need not go."""
+        """Remove candidates until the workload fits, and then put back those that need not go."""
+        topologies = self._snapshot.topologies if self._pods else None
         requested = [(self._queue.nodes[key], amount) for key, amount in usage.items()]
 
         def fits() -> bool:
@@ -124,11 +138,14 @@ class _Preemptor:
                     return False
                 if not may_borrow and node.usage + amount > node.subtree_quota:
                     return False
+            if topologies:
+                self._snapshot.effort += 5
+                return topologies.now.fit(self._pods)
             return True
 
         removed, has_room = [], False
         for candidate in candidates:
-            candidate.queue.remove_usage(candidate.usage)
+            candidate.remove_usage()
             removed.append(candidate)
             if has_room := fits():
                 break
@@ -136,13 +153,13 @@ class _Preemptor:
         if has_room:
             for index in reversed(range(len(removed) - 1)):
                 candidate = removed[index]
-                candidate.queue.add_usage(candidate.usage)
+                candidate.add_usage()
                 if fits():
                     del removed[index]
                 else:
-                    candidate.queue.remove_usage(candidate.usage)
+                    candidate.remove_usage()
         for candidate in removed:
-            candidate.queue.add_usage(candidate.usage)
+            candidate.add_usage()
         return removed if has_room else []
 
     def _classical_targets(self, rivals: Queues) -> Targets:

@@ -34,6 +34,7 @@ from dashboard.schedulers.kueue.simulate import (
 from dashboard.schedulers.kueue.snapshot import Snapshot
 from dashboard.schedulers.kueue.stalls import admits_one_at_a_time
 from dashboard.schedulers.kueue.stats import assess
+from dashboard.schedulers.kueue.topology.outlook import topology_assumptions
 from dashboard.schedulers.kueue.workload_pods import assigned_pods
 
 MAX_EFFORT = 90_000
@@ -290,10 +291,15 @@ class _TreePreview:
         if not self._started:
             return
         queues = {self._tree.pending[workload.group.cluster_queue] for workload in self._started}
-        used = {flavor for workload in self._started for flavor, _ in workload.usage}
+        unplaced = (workload for workload in self._started if not workload.domains)
+        used = {flavor for workload in unplaced for flavor, _ in workload.usage}
         statuses = [workload.info.group.scheduling_status for workload in self._workloads]
         if any(flavor.topology for flavor in self._before.flavors.values() if flavor.name in used):
             yield TOPOLOGY
+        if topologies := self._tree.snapshot.topologies:
+            assignments = filter(None, (workload.assignment for workload in self._started))
+            placed = (pods for assignment in assignments for pods in assignment.topology_pods)
+            yield from topology_assumptions(placed, topologies, self._before.setup)
         if any(workload.state == RESERVED for workload in self._started):
             yield CHECKS
         if any(map(self._has_unknown_requests, self._started)):

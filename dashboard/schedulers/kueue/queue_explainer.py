@@ -25,7 +25,7 @@ from dashboard.schedulers.kueue.admission import (
     Attempts,
     try_admit,
 )
-from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, optional_pods
+from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, optional_pods, smallest
 from dashboard.schedulers.kueue.limits import (
     LimitKind,
     QueueLimits,
@@ -39,6 +39,7 @@ from dashboard.schedulers.kueue.snapshot import (
     ClusterQueueSnapshot,
     IncomingWorkload,
 )
+from dashboard.schedulers.kueue.topology.outlook import HINTS_ON_NODES, TopologyOutlook
 
 _LASTING_TOPOLOGY_CAUSES: dict[str, Cause] = {
     MessageHint.NO_DOMAINS: causes.NO_DOMAINS,
@@ -76,10 +77,21 @@ class QueueExplainer:
         self.rules, self.counter, self.coverage = rules, rules.counter, rules.coverage
         obstacles = eligibility.cluster_queue_obstacles(queue.record, state, snapshot.hierarchy)
         self._queue_obstacles = list(obstacles)
+        # These are the flavors on whose nodes' free room a cause that was asked for depends.
+        self._awaited_flavors: set[str] = set()
         self._hints = {group.scheduling_status.message_hint for group in groups}
 
     def smallest_requests(self, group: WorkloadGroup) -> list[FlavorRequest]:
         return self.queue.resource_groups.smallest_requests(self.counter.resources(group))
+
+    def topology_outlook(self, group: WorkloadGroup) -> TopologyOutlook | None:
+        if not self.queue.snapshot.topologies:
+            return None
+        return TopologyOutlook.of(self.queue, group, self.counter.resources(group).pod_sets)
+
+    def watched_nodes(self) -> list[RequestRange]:
+        """Name the flavors on whose nodes a change can alter the causes that were worked out."""
+        return [RequestRange.for_nodes_of(flavor) for flavor in self._awaited_flavors]
 
     def request_ranges(self, group: WorkloadGroup) -> Iterable[RequestRange]:
         requests = self.smallest_requests(group)
@@ -143,9 +155,15 @@ class QueueExplainer:
             if not self._queue_obstacles:
                 yield causes.UNREAD(what="what its cohort has cannot be read")
             return
-        assignment = self._try_admit(group, requests)
+        fault = self._placement_fault(group)
+        topology = None if fault else self.topology_outlook(group)
+        if lasting := topology and topology.lasting_obstacle():
+            yield lasting
+        assignment = self._try_admit(
+            group, requests, checks_topology=bool(topology and not lasting)
+        )
         hint, topology_hint = group.scheduling_status.message_hint, self.rules.topology_hint(group)
-        if limit := assignment.limit:
+        if (limit := assignment.limit) and limit.kind is not LimitKind.TOPOLOGY:
             if holders := self._stuck_holders_in_the_way(requests):
                 cause = causes.BEHIND_STUCK_EVICTION
                 if hint == MessageHint.PREEMPTING:
@@ -153,17 +171,31 @@ class QueueExplainer:
                 yield cause(holders=HoldingJobs(holders))
                 return
             yield from self._quota_obstacles(group, requests, limit)
-        if fault := self._placement_fault(group):
+        elif topology and not lasting:
+            self._awaited_flavors |= topology.flavors
+        # The message is about one flavor. On another, the nodes may only be busy.
+        has_choice = any(len(request.options) > 1 for request in requests)
+        by_message = None if has_choice else _LASTING_TOPOLOGY_CAUSES.get(topology_hint)
+        if fault:
             yield causes.NO_TOPOLOGY_FLAVOR(fault=fault)
         elif topology_hint == MessageHint.UNPLACEABLE:
             yield causes.BAD_TOPOLOGY_REQUEST()
         elif hint == MessageHint.PREEMPTING and (limit or needs_topology(self.queue, assignment)):
             yield causes.PREEMPTING()
+        elif topology and topology_hint in ("", *HINTS_ON_NODES):
+            if lasting:
+                # The nodes alone do not tell whether a taint is meant to stay.
+                if by_message and not (lasting.blocks or topology.may_get_nodes):
+                    yield by_message()
+            elif limit:
+                if limit.kind is LimitKind.TOPOLOGY:
+                    yield topology.present_obstacle()
+            elif topology_hint and not topology.outranks(topology_hint):
+                yield (by_message or causes.NO_DOMAIN)()
+            elif topology_hint and group.scheduling_hash:  # A new job has none, and is tried anew.
+                yield causes.FOUND_NO_DOMAIN_BEFORE()
         elif hint in TOPOLOGY_HINTS or (topology_hint and not limit):
-            # The message is about one flavor. On another, the nodes may only be busy.
-            has_choice = any(len(request.options) > 1 for request in requests)
-            lasting = None if has_choice else _LASTING_TOPOLOGY_CAUSES.get(topology_hint)
-            yield (lasting or causes.NO_DOMAIN)()
+            yield (by_message or causes.NO_DOMAIN)()
 
     def _stuck_holders_in_the_way(self, requests: Sequence[FlavorRequest]) -> list[WorkloadGroup]:
         """Return the evicted workloads without whose quota these requests can never fit."""
@@ -233,11 +265,25 @@ class QueueExplainer:
             else:
                 yield obstacle
 
-    def _try_admit(self, group: WorkloadGroup, matched: Sequence[FlavorRequest]) -> Assignment:
+    def _try_admit(
+        self,
+        group: WorkloadGroup,
+        matched: Sequence[FlavorRequest],
+        *,
+        checks_topology: bool = False,
+    ) -> Assignment:
         """Try the workload, given those of its smallest requests that match a flavor."""
         pod_sets = self._shrinkable_pod_sets(group)
         workload = IncomingWorkload(self.queue, matched)
-        if pod_sets and len(matched) == len(self.smallest_requests(group)):
+        if checks_topology:
+            pod_sets = self.counter.resources(group).pod_sets
+            if not self._shrinkable_pod_sets(group):
+                pod_sets = smallest(pod_sets)
+            requests = self.queue.resource_groups.requests(pod_sets)
+            workload = IncomingWorkload(
+                self.queue, requests, pod_sets=pod_sets, namespace=group.namespace
+            )
+        elif pod_sets and len(matched) == len(self.smallest_requests(group)):
             requests = self.queue.resource_groups.requests(pod_sets)
             workload = IncomingWorkload(self.queue, requests, pod_sets=pod_sets)
         return try_admit(workload, Attempts.WITHOUT_PREEMPTION)
@@ -266,7 +312,13 @@ class QueueExplainer:
             return causes.UNREAD(what="there is quota, but the queue's flavors cannot be read")
         is_untried = not group.scheduling_status.message_hint
         requests = self.smallest_requests(group)
-        if is_untried and needs_topology(self.queue, self._try_admit(group, requests)):
+        topology = self.topology_outlook(group)
+        is_unchecked = not topology or (group.scheduling_hash and topology.assumptions())
+        if (
+            is_untried
+            and is_unchecked
+            and needs_topology(self.queue, self._try_admit(group, requests))
+        ):
             return causes.UNREAD(what="there is quota, but only Kueue knows if nodes are free")
         # Kueue may then pick a flavor on which it hopes to preempt, and find too few targets there.
         policy = self.queue.admission

@@ -207,6 +207,38 @@ TOPOLOGY_AWARE_SCHEDULING = Behavior(
 IMPLICIT_TOPOLOGY = Behavior(
     "admit a job that asks for no topology where every flavor has one", since(0, 11)
 )
+TOPOLOGY_CHECKS_AFFINITY = Behavior(
+    "leave out the nodes of a topology that a job's node affinity excludes",
+    _backported(13, 10),
+    since(0, 14, 5),
+)
+FILLS_FULLEST_DOMAINS = Behavior(
+    "put a job that asks for no level of a topology on the fullest nodes first",
+    since(0, 11),
+    FeatureGate("TASProfileMixed", since(0, 11), since(0, 15)),
+)
+FLAVORS_SHARE_NODES = Behavior(
+    "subtract from a node what they have placed there on another flavor",
+    _backported(16, 9),
+    since(0, 17, 4),
+    FeatureGate("TASHandleOverlappingFlavors", since(0, 16, 9), since(0, 18)),
+)
+PLACES_AGAIN_IN_CYCLE = Behavior(
+    "look for other domains at once if a job's own were taken in the same cycle",
+    _backported(17, 6),
+    since(0, 18, 2),
+    FeatureGate("TASRecomputeAssignmentWithinSchedulingCycle", since(0, 17, 6), since(0, 17, 6)),
+)
+BALANCES_PLACEMENT = Behavior(
+    "spread a job evenly over the domains of the level that it prefers",
+    since(0, 15),
+    FeatureGate("TASBalancedPlacement", since(0, 15), _NO_RELEASE),
+)
+CHECKS_NODES_AT_ALL_LEVELS = Behavior(
+    "check each node of a topology whose lowest level is not the hostname",
+    since(0, 20),
+    FeatureGate("TASNodeFeasibilityForAllLevels", since(0, 20), since(0, 20)),
+)
 QUOTA_ONLY_FLAVORS = Behavior(
     "give a job that asks for a topology a flavor without one, for what its pods do not request",
     _backported(15, 6),

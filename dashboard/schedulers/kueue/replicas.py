@@ -5,6 +5,7 @@ from typing import NamedTuple
 from dashboard.schedulers.kueue.admission import Assignment, Attempts, try_admit
 from dashboard.schedulers.kueue.flavors import Amounts
 from dashboard.schedulers.kueue.snapshot import AdmittedWorkload, IncomingWorkload
+from dashboard.schedulers.kueue.topology.usage import DomainUsage
 
 _MAX_ROUNDS = 2000  # A round preempts, or fills a flavor. This bounds the time of one request.
 
@@ -21,6 +22,7 @@ def admit_replicas(workload: IncomingWorkload, wanted: int, attempts: Attempts) 
     queue, number = workload.queue, 0
     charges: list[Amounts] = []
     batches = []
+    domains: list[DomainUsage] = []
     targets: list[AdmittedWorkload] = []
     while number < wanted and len(charges) < _MAX_ROUNDS:
         assignment = try_admit(workload, attempts)
@@ -33,11 +35,15 @@ def admit_replicas(workload: IncomingWorkload, wanted: int, attempts: Attempts) 
         usage = assignment.usage.items()
         room = (int(queue.nodes[key].available() // amount) for key, amount in usage if amount)
         batch = max(1, min([wanted - number, *room]))
+        if assignment.topology_pods and (topologies := queue.snapshot.topologies):
+            batch, taken = topologies.now.take_copies(assignment.topology_pods, batch)
+            domains += taken
         charges.append({key: amount * batch for key, amount in usage})
         queue.add_usage(charges[-1])
         queue.snapshot.next_generation()
         number += batch
         batches.append((assignment, batch))
+    queue.snapshot.add_to_domains(domains, -1)
     for charge in charges:
         queue.remove_usage(charge)
     for target in targets:

@@ -1,17 +1,15 @@
 """Assembles all that Kueue provides."""
 
 from collections.abc import Collection
-from decimal import Decimal
 
 from msgspec import json
 
 from dashboard.domain.pending_queues import ReportedPosition
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
-from dashboard.domain.records import FlavorRecord, Setup
+from dashboard.domain.records import Setup
 from dashboard.kube.kinds import Kind, ObjectIdentity
 from dashboard.schedulers import autoscalers
 from dashboard.schedulers.base import FairSharing, Scheduler
-from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import fair_sharing, kinds, preview, routing, stats, submissions
 from dashboard.schedulers.kueue.actions import KueueActor
 from dashboard.schedulers.kueue.adjustments import note_rewritten_resources
@@ -26,7 +24,7 @@ from dashboard.schedulers.kueue.reader import KueueReader
 from dashboard.schedulers.kueue.refusals import with_steady_refusals
 from dashboard.schedulers.kueue.simulate import SimulatedKueue
 from dashboard.schedulers.kueue.stalls import find_stalls
-from dashboard.schedulers.kueue.topology.usage import assigned_to_nodes
+from dashboard.schedulers.kueue.topology.usage import assigned_to_nodes, topology_levels
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.wire import Wire
 
@@ -88,6 +86,8 @@ class Kueue(KueueReader, Scheduler):
     workload_for = staticmethod(submissions.workload_for)
     flavor_deletion = staticmethod(flavor_deletion)
     runs_elsewhere = staticmethod(runs_elsewhere)
+    topology_levels = staticmethod(topology_levels)
+    assigned_usage = staticmethod(assigned_to_nodes)
     simulate = staticmethod(preview.simulate)
     simulated_scheduler = staticmethod(SimulatedKueue)
 
@@ -95,15 +95,6 @@ class Kueue(KueueReader, Scheduler):
     def requeues_by_creation(setup: Setup) -> bool:
         configuration = configuration_of(setup)
         return configuration is not None and configuration.requeues_by_creation
-
-    @staticmethod
-    def topology_levels(flavor: FlavorRecord, state: ClusterState) -> list[str]:
-        topology = state.support.get(kinds.TOPOLOGY.name, {}).get(flavor.topology)
-        return list(topology.facts["levels"]) if topology else []
-
-    @staticmethod
-    def assigned_usage(state: ClusterState) -> dict[str, dict[str, Decimal]]:
-        return assigned_to_nodes(state.workloads, state)
 
     def counted_workloads(self, queues: Collection[QueueRecord]) -> dict[QueueKey, int]:
         counted = {}

@@ -4,7 +4,7 @@ Previews and the demo both run on `SimulatedKueue`. Pods stop at once here, so a
 frees its quota within the same call of `schedule`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from heapq import heappop, heappush
@@ -40,6 +40,8 @@ from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.parsing.workloads import PendingReason
 from dashboard.schedulers.kueue.policies import DRAIN
 from dashboard.schedulers.kueue.snapshot import AdmittedWorkload, ClusterQueueSnapshot, Snapshot
+from dashboard.schedulers.kueue.topology.rooms import TopologyRooms
+from dashboard.schedulers.kueue.topology.usage import DomainUsage, held_domains
 from dashboard.schedulers.simulation import SimulatedScheduler, Transition
 
 PENDING, RESERVED, ADMITTED = WorkloadState.PENDING, WorkloadState.RESERVED, WorkloadState.ADMITTED
@@ -58,6 +60,7 @@ class SimulatedWorkload:
         self.group, self.state, self.priority = info.group, info.group.state, info.priority
         held = self.group.resources.held if self.state in HOLDING_STATES else ()
         self.usage = held_by_flavor_resource(held)
+        self.domains: Sequence[DomainUsage] = ()  # This is the room that it takes in topologies.
         self.assignment: Assignment | None = None  # How the simulation has last admitted it.
         self.reserved_at = _seconds(info.reserved_at)
         self.is_active, self.is_partial = self.state != INACTIVE, False
@@ -84,8 +87,14 @@ class SimulatedKueue(SimulatedScheduler):
         self.trees: dict[QueueKey, SimulatedTree] = {}  # By root. Each is made on first use.
         self.clock, self.counting = 0.0, ClusterCounting(cluster_state)
         self._set_queues(cluster_state)
+        groups = (
+            structs.replace(held.group, size=1) for held in self.workloads.values() if held.usage
+        )
+        self.topologies = TopologyRooms.of(cluster_state, groups)
+        for workload in self.workloads.values() if self.topologies else ():
+            workload.domains = list(held_domains(workload.group, cluster_state))
         self._changed_roots: set[QueueKey] = set()
-        self._state_changes: list[tuple[str, WorkloadState, tuple[Allocation, ...], str, str]] = []
+        self._transitions: list[Transition] = []  # They get their time when they are taken.
         self._check_ends: list[tuple[datetime, str, float]] = []  # With uid and reservation time.
         self._started_checks = [held for held in self.workloads.values() if held.state == RESERVED]
 
@@ -162,8 +171,8 @@ class SimulatedKueue(SimulatedScheduler):
 
     def take_transitions(self, now: datetime) -> list[Transition]:
         """Return and forget all that has happened since the last call."""
-        state_changes, self._state_changes = self._state_changes, []
-        return [Transition(now, *state_change) for state_change in state_changes]
+        transitions, self._transitions = self._transitions, []
+        return [transition._replace(at=now) for transition in transitions]
 
     def next_deadline(self) -> datetime | None:
         return self._check_ends[0][0] if self._check_ends else None
@@ -182,7 +191,9 @@ class SimulatedKueue(SimulatedScheduler):
 
     def set_state(self, workload: SimulatedWorkload, state: WorkloadState) -> None:
         held = tuple(Allocation(*key, amount) for key, amount in workload.usage.items())
-        self._state_changes.append((workload.info.uid, state, held, *workload.eviction))
+        domains = tuple((usage.pod_set, usage.pods) for usage in workload.domains)
+        change = workload.info.uid, state, held, *workload.eviction
+        self._transitions.append(Transition(AFTER_ALL_STORED, *change, domains=domains))
         workload.state, workload.eviction = state, ("", "")
         if state == RESERVED:
             self._started_checks.append(workload)
@@ -192,6 +203,7 @@ class SimulatedKueue(SimulatedScheduler):
         if workload.group.resources.held:
             workload.group = _as_pending(workload.group, self.cluster_state)
         workload.usage, workload.is_evicted, workload.is_queueable = {}, False, True
+        workload.domains = ()
         self.set_state(workload, PENDING if workload.is_active else INACTIVE)
 
     def _set_queues(self, cluster_state: ClusterState) -> None:
@@ -251,6 +263,8 @@ class SimulatedKueue(SimulatedScheduler):
         if workload.state == ADMITTED:  # The loss of a mere reservation is no eviction.
             workload.eviction = reason, ""
         if not (tree := self._tree(workload.group.cluster_queue)):
+            if self.topologies:
+                self.topologies.now.add(workload.domains, -1)
             self.release(workload)
         elif workload.state == ADMITTED and workload.is_active:
             tree.evict(workload)
@@ -283,6 +297,7 @@ class SimulatedTree:
     def __init__(self, root: QueueKey, kueue: SimulatedKueue) -> None:
         self.kueue, cluster_state = kueue, kueue.cluster_state
         self.snapshot = Snapshot.empty(root, kueue.hierarchy, cluster_state)
+        self.snapshot.topologies = kueue.topologies
         queues = self.snapshot.cluster_queues
         workloads = kueue.workloads_in(queues)
         groups: defaultdict[str, dict[int, WorkloadGroup]] = defaultdict(dict)
@@ -382,6 +397,8 @@ class SimulatedTree:
         self.snapshot.effort, self.snapshot.max_effort = 0, self.kueue.max_effort
         self.has_preemption_loop = False
         self._evictions.clear()
+        if self.snapshot.topologies:  # Another tree may have freed nodes since the last failures.
+            self.snapshot.next_generation()
         self.cycles.lost_ties.clear()
         self.run_until_idle()
         for workload in self._new_or_edited:
@@ -421,10 +438,12 @@ class SimulatedTree:
         pending.discard(queued)
 
     def _hold_quota(self, workload: SimulatedWorkload, queue: ClusterQueueSnapshot) -> None:
+        """Count a workload's quota. Its domains are already counted, since all trees share them."""
         uid, times = workload.info.uid, (_seconds(workload.info.created_at), workload.reserved_at)
-        held = workload.usage, workload.is_evicted
+        held = workload.usage, workload.is_evicted, workload.domains
         self._admitted[uid] = AdmittedWorkload(uid, queue, workload.priority, *times, *held)
-        self.snapshot.add_workload(self._admitted[uid])
+        queue.add_usage(workload.usage)
+        self.snapshot.add_candidate(self._admitted[uid])
         workload.is_new = workload.is_edited = False
         if workload.is_evicted and not workload.is_stuck:
             self._stopping[uid] = workload
@@ -434,6 +453,8 @@ class SimulatedTree:
         self._dequeue(uid)
         workload.usage, workload.is_partial = assignment.usage, assignment.is_partial
         workload.assignment, workload.reserved_at = assignment, self.kueue.clock
+        workload.domains = assignment.domains
+        self.snapshot.add_to_domains(workload.domains)
         self._hold_quota(workload, queue)
         checks = queue.admission.checks_on(flavor for flavor, _ in assignment.usage)
         self.kueue.set_state(workload, RESERVED if checks else ADMITTED)

@@ -24,6 +24,8 @@ from dashboard.schedulers.kueue.eligibility import cluster_queue_obstacles
 from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, ResourceGroups
 from dashboard.schedulers.kueue.limits import QueueLimits
 from dashboard.schedulers.kueue.releases import Behaviors, assumed_behaviors
+from dashboard.schedulers.kueue.topology.rooms import TopologyRooms
+from dashboard.schedulers.kueue.topology.usage import DomainUsage
 
 FINAL_SHARE, INITIAL_SHARE = "LessThanOrEqualToFinalShare", "LessThanInitialShare"
 
@@ -45,6 +47,17 @@ class AdmittedWorkload:
     usage: Amounts
     is_evicted: bool = False  # It keeps its quota until its pods have gone.
     eviction_order: tuple[bool, int, float, str] = field(init=False)  # The least goes first.
+    domains: Sequence[DomainUsage] = ()  # This is the room that it takes in topologies.
+
+    def add_usage(self) -> None:
+        self.queue.add_usage(self.usage)
+        if self.domains:
+            self.queue.snapshot.add_to_domains(self.domains)
+
+    def remove_usage(self) -> None:
+        self.queue.remove_usage(self.usage)
+        if self.domains:
+            self.queue.snapshot.add_to_domains(self.domains, -1)
 
 
 class IncomingWorkload(NamedTuple):
@@ -54,9 +67,10 @@ class IncomingWorkload(NamedTuple):
     requests: Sequence[FlavorRequest]
     priority: int = 0
     queued_at: float = inf  # In seconds. A job that has not been submitted is the newest of all.
-    pod_sets: Sequence[PodSet] = ()  # Only partial admission needs these.
+    pod_sets: Sequence[PodSet] = ()  # Only partial admission and topologies need these.
     # For each request, this is the flavor at which the attempt begins. If empty, it is the first.
     next_flavors: tuple[int, ...] = ()
+    namespace: str | None = None  # Without it, only quota is checked, and no topology.
 
 
 _Failures = list[tuple[IncomingWorkload, Amounts]]  # Each has the usage that it searched for.
@@ -203,6 +217,7 @@ class Snapshot:
     def __init__(
         self, root: QueueKey, hierarchy: Hierarchy, cluster_state: ClusterState, trees: QuotaTrees
     ) -> None:
+        self.topologies: TopologyRooms | None = None  # The snapshots of all trees share them.
         self.hierarchy, self.cluster_state, self.trees = hierarchy, cluster_state, trees
         self.behaviors = assumed_behaviors(cluster_state.setup)
         keys = hierarchy.below([root])
@@ -221,7 +236,7 @@ class Snapshot:
         self.resource_groups: dict[FlavorResources, ResourceGroups] = {}
         self.generation = 0  # It grows when a workload is added, evicted or removed.
         # The next two caches hold for one generation.
-        self.failed_preemptions: dict[tuple[ClusterQueueSnapshot, FlavorResources], _Failures] = {}
+        self.failed_preemptions: dict[tuple[object, ...], _Failures] = {}
         self._borrowers: dict[FlavorResources, list[ClusterQueueSnapshot]] = {}
 
     @classmethod
@@ -287,8 +302,12 @@ class Snapshot:
             self.behaviors, queue.admission, queue.resource_groups = saved
             self.failed_preemptions.clear()
 
+    def add_to_domains(self, domains: Sequence[DomainUsage], times: int = 1) -> None:
+        if self.topologies and domains:
+            self.topologies.now.add(domains, times)
+
     def add_workload(self, workload: AdmittedWorkload) -> None:
-        workload.queue.add_usage(workload.usage)
+        workload.add_usage()
         self.add_candidate(workload)
 
     def add_candidate(self, workload: AdmittedWorkload) -> None:
@@ -301,7 +320,7 @@ class Snapshot:
     def remove_workload(self, workload: AdmittedWorkload) -> None:
         workloads = workload.queue.workloads
         del workloads[bisect_left(workloads, workload.eviction_order, key=by_eviction_order)]
-        workload.queue.remove_usage(workload.usage)
+        workload.remove_usage()
         self.next_generation()
 
     def mark_evicted(self, workload: AdmittedWorkload) -> None:

@@ -1,13 +1,16 @@
 """Tells what the pods of a Kueue workload need of a node, which may not be what Kueue counts."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from dashboard.domain.node_fit import PodsToPlace, as_countable, as_scheduler_counts
 from dashboard.domain.workloads import PodSet, WorkloadGroup
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue.admission import Assignment
 from dashboard.schedulers.limit_ranges import NamespaceLimits
 from dashboard.schedulers.pods import total_requests
+
+if TYPE_CHECKING:  # `try_admit` itself needs this module, for topologies.
+    from dashboard.schedulers.kueue.admission import Assignment
 
 
 def pods_to_place(
@@ -44,7 +47,7 @@ def held_flavors(group: WorkloadGroup, pod_set: PodSet) -> Sequence[str]:
 
 
 def assigned_pods(
-    pod_sets: Sequence[PodSet], assignment: Assignment, namespace: str, state: ClusterState
+    pod_sets: Sequence[PodSet], assignment: "Assignment", namespace: str, state: ClusterState
 ) -> list[PodsToPlace]:
     """Return the pods of each pod set, on the flavors and in the numbers that `try_admit` gave."""
     counts = assignment.pod_counts or [pod_set.count for pod_set in pod_sets]
