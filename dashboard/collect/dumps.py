@@ -3,7 +3,7 @@
 A file does not record which kinds kubectl was asked for. So whether it leaves objects out is told
 from what its objects refer to, what its queues' status counts, and what earlier dumps stored."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from django.db import transaction
 from msgspec import json
 
 from dashboard.collect.commit import commit
+from dashboard.collect.dumped_pods import PodSigns, only_namespace_of_pods, with_all_pods_or_none
 from dashboard.collect.readings import Parsed, Reading
 from dashboard.domain.quantity import join_all, join_few
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, ReportedStatus
@@ -20,10 +21,18 @@ from dashboard.domain.records import SupportRecord, UnparsedObject
 from dashboard.domain.workloads import COUNTED_STATES, HOLDING_STATES, WorkloadPart, WorkloadRecord
 from dashboard.kube.documents import DumpedObject, read_dump
 from dashboard.kube.errors import DumpError, one_line
-from dashboard.kube.kinds import NAMESPACE, RESOURCE_CLAIM_TEMPLATE, Kind
+from dashboard.kube.kinds import DRA_GROUP, NAMESPACE, POD, RESOURCE_CLAIM, Kind
 from dashboard.kube.packed_list import PackedList
 from dashboard.kube.sync import KindChanges
-from dashboard.models import Cluster, Installation, Queue, SupportObject, Workload
+from dashboard.models import (
+    Cluster,
+    DeviceObject,
+    Installation,
+    Node,
+    Queue,
+    SupportObject,
+    Workload,
+)
 from dashboard.schedulers.base import Scheduler, Source, Table
 from dashboard.schedulers.readers import TITLES, parse_object
 from dashboard.schedulers.registry import SCHEDULERS
@@ -39,6 +48,7 @@ class Dump(NamedTuple):
     readings: list[Reading]
     ignored: Counter[str]  # By kind.
     cluster_uids: set[str]
+    pod_signs: PodSigns
 
 
 def read_dumps(
@@ -48,15 +58,19 @@ def read_dumps(
 
     By default that is every kind, except for the optional ones of which they have nothing."""
     readings: list[Reading] = []
+    shared: defaultdict[Kind, KindChanges[Parsed]] = defaultdict(KindChanges)
     for scheduler in SCHEDULERS.values():
-        readings += (Reading(scheduler, source) for source in scheduler.sources)
+        for source in scheduler.sources:
+            changes = shared[source.kind] if source.is_shared else KindChanges()
+            readings.append(Reading(scheduler, source, changes))
     named = {_kind_named(name, readings) for name in complete_kinds or ()}
     ignored: Counter[str] = Counter()
     seen: _Seen = {}
     uids: set[str] = set()
+    signs = PodSigns()
     for path in paths:
         try:
-            ignored += _read_file(path, readings, seen, uids, Cluster(name=cluster))
+            ignored += _read_file(path, readings, seen, uids, signs, Cluster(name=cluster))
         except DumpError as error:
             raise DumpError(f"{path} {error}.") from error
     ignored += _drop_teams_copies(readings, Cluster(name=cluster))
@@ -69,17 +83,18 @@ def read_dumps(
         raise DumpError(f"{files}: no {TITLES} objects found. Dump them with {dump_commands()}.")
     kept = [reading for reading in readings if reading.scheduler.name in schedulers]
     kept_kinds = {reading.source.kind for reading in kept}
-    for reading in readings:
+    for reading in kept:
         source, changes = reading.source, reading.changes
         if source.named_by:
             changes.complete = bool(changes.present)
         elif complete_kinds is None:
-            changes.complete = bool(changes.present) or not source.is_optional_in_dumps
+            changes.complete |= bool(changes.present) or not source.is_optional_in_dumps
         else:
             changes.complete = source.kind in named
+    for reading in readings:
         if reading.source.kind not in kept_kinds:
             ignored += Counter({reading.source.kind.name: len(reading.changes.present)})
-    return Dump([reading for reading in kept if reading.changes], ignored, uids)
+    return Dump([reading for reading in kept if reading.changes], ignored, uids, signs)
 
 
 def _drop_teams_copies(readings: Sequence[Reading], cluster: Cluster) -> Counter[str]:
@@ -126,14 +141,19 @@ def dump_commands() -> str:
     for scheduler in SCHEDULERS.values():
         listed = (source.kind for source in scheduler.sources if not source.named_by)
         # kubectl fails on a kind that the cluster does not serve.
-        kinds = (kind for kind in listed if kind != RESOURCE_CLAIM_TEMPLATE and not kind.is_add_on)
+        kinds = (kind for kind in listed if kind.group != DRA_GROUP and not kind.is_add_on)
         typed = ",".join(kind.plural if kind.is_built_in else kind.full_plural for kind in kinds)
         commands.append(f"`kubectl get {typed} -A -o json`")
     return " or ".join(commands)
 
 
 def _read_file(
-    path: Path, readings: Sequence[Reading], seen: _Seen, uids: set[str], cluster: Cluster
+    path: Path,
+    readings: Sequence[Reading],
+    seen: _Seen,
+    uids: set[str],
+    signs: PodSigns,
+    cluster: Cluster,
 ) -> Counter[str]:
     """Add a file's objects to the readings and its cluster to `uids`. Count the ignored kinds."""
     ignored: Counter[str] = Counter()
@@ -144,7 +164,9 @@ def _read_file(
         if (dumped.group, dumped.kind, dumped.name) == ("", NAMESPACE.name, "kube-system"):
             uids.update(filter(str.isprintable, [dumped.uid]))
         matching = [reading for reading in readings if _wants(reading, dumped, cluster)]
-        for reading in matching:
+        signs.notice(dumped)
+        is_shared = any(reading.source.is_shared for reading in matching)
+        for reading in matching[:1] if is_shared else matching:  # Those have one list of records.
             record = _add_object(reading, dumped, seen)
             has_known_kind = True
             if isinstance(record, UnparsedObject) and not dumped.is_whole:
@@ -235,6 +257,8 @@ def store_dump(
         if its_readings and may_be_partial:
             its_readings = _SchedulerDump(cluster, scheduler, dump.readings).checked()
         readings += its_readings
+    pods_namespace = only_namespace_of_pods(dump.readings, dump.pod_signs) if may_be_partial else ""
+    readings = with_all_pods_or_none(readings, dump.pod_signs, bool(pods_namespace))
     if mixes_clusters := len({*dump.cluster_uids, cluster.uid} - {""}) > 1:
         # Single objects that the dump lacks, such as a ConfigMap, were the other cluster's.
         given = {reading.source for reading in readings}
@@ -248,6 +272,13 @@ def store_dump(
         cluster.warnings.append(
             "These dumps are of different clusters: their kube-system namespaces have different "
             "UIDs. Their history is now mixed. Give each cluster a --cluster name of its own."
+        )
+    if pods_namespace:
+        complete = [reading.source for reading in dump.readings if reading.changes.complete]
+        cluster.warnings.append(
+            "The dump's pods are all of one namespace, though others seem to have some too, so "
+            "pods stay unknown. Dump them with -A. If there really are no others, load it again "
+            f"with `{_kinds_flag(complete)}`."
         )
     if names := _queues_that_lack_their_workloads(cluster, readings):
         cluster.warnings.append(
@@ -266,9 +297,7 @@ def kept_from_earlier(cluster: Cluster, dump: Dump) -> str:
         for scheduler in dict.fromkeys(reading.scheduler for reading in dump.readings)
         for source in scheduler.sources
         if source.is_optional_in_dumps and (scheduler, source) not in given
-        if SupportObject.objects.filter(
-            **Installation(cluster, scheduler).columns, kind=source.kind.name
-        ).exists()
+        if _has_stored(Installation(cluster, scheduler), source)
     ]
     if not kept:
         return ""
@@ -278,6 +307,17 @@ def kept_from_earlier(cluster: Cluster, dump: Dump) -> str:
         f"The dump has no {names}, so those of an earlier dump still count. "
         f"If they are gone, load it again with `{_kinds_flag([*complete, *kept])}`."
     )
+
+
+def _has_stored(installation: Installation, source: Source) -> bool:
+    cluster, kind = installation.cluster, source.kind
+    if kind in (POD, RESOURCE_CLAIM):
+        return False  # Those of an earlier dump never count.
+    if source.table == Table.NODES:
+        return Node.objects.filter(cluster=cluster).exists()
+    if source.table == Table.DEVICES:
+        return DeviceObject.objects.filter(cluster=cluster, kind=kind.name).exists()
+    return SupportObject.objects.filter(**installation.columns, kind=kind.name).exists()
 
 
 def _queues_that_lack_their_workloads(cluster: Cluster, readings: Sequence[Reading]) -> list[str]:

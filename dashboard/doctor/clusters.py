@@ -16,6 +16,7 @@ from dashboard.collect import fetch
 from dashboard.collect.clusters import require_polled
 from dashboard.collect.named_objects import NamedObjects
 from dashboard.collect.poll import BUDGET_SECONDS
+from dashboard.collect.readings import Reading
 from dashboard.doctor.checks import Check, failed, has_failed, limited, ok
 from dashboard.domain.quantity import join_all
 from dashboard.domain.records import DeploymentStatus, SupportRecord
@@ -37,7 +38,9 @@ from dashboard.kube.threads import in_thread
 from dashboard.logs import without_secrets
 from dashboard.models import Cluster, Installation
 from dashboard.queries import rbac
+from dashboard.schedulers import autoscalers
 from dashboard.schedulers.base import Options, Scheduler, Source
+from dashboard.schedulers.nodes import POD_SOURCE
 from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.stalls import controller_down, describe
 
@@ -98,6 +101,8 @@ def _probe_sources(client: Client, installation: Installation, versions: _Versio
     """Try to read each kind that a poll would read, all at once."""
     options, futures = _located_options(NamedObjects(client, installation), installation), {}
     for source in installation.sources:
+        if source.kind == POD and not installation.cluster.reads_pods:
+            continue
         named = source.only_object(options)
         if source.kind in versions and (named or not source.named_by):
             watch = Right("watch", source.kind, installation.cluster.namespace)
@@ -118,12 +123,16 @@ def _check_source(installation: Installation, source: Source, probe: Probe, is_u
             return ok(f"Granted: {right}.")
         case ProbeResult.REFUSED:
             text = f"Missing: {right}."
+        case ProbeResult.NO_WATCH if source.kind == POD:
+            text = f"Missing: {listing._replace(verb='watch')}, without which polls read none."
         case ProbeResult.NO_WATCH:
             text = f"Missing: {listing._replace(verb='watch')}, which follows the first list."
         case ProbeResult.BROKEN:
             text = f"Cannot read {source.kind.full_plural}. {probe.error}"
             stops_polls = source.affects_stats
     text += f" Lost without it: {source.loss}."
+    if source.kind == POD and probe.access != ProbeResult.BROKEN:
+        text += " The chart's value `readPods=true` grants it."
     return failed(text) if stops_polls and is_used else limited(text)
 
 
@@ -195,6 +204,7 @@ def _check_lookups(client: Client, schedulers: Sequence[Scheduler], namespace: s
             purposes.setdefault(kind, f"the YAML of {kind.name}s, and why one is not queued")
         purposes |= scheduler.lookups.extra_kinds
         polled |= {source.kind for source in scheduler.sources if not source.named_by}
+    polled.discard(POD)  # Polls need another right to them, and may be without it.
     served = _or_none(discovery.served_versions, client, purposes) or {}
     futures = []
     for kind, purpose in purposes.items():
@@ -224,6 +234,7 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
                 checks.extend(_check_installation(client, installation, versions))
                 is_used = installation.adapter not in left_out
                 checks.extend(_check_permissions(client, installation, results, is_used))
+            checks.extend(_check_pods_setting(cluster))
             checks.extend(_check_lookups(client, served, cluster.namespace))
             checks.extend(_check_rbac(client, cluster, served))
         if not has_failed(checks):
@@ -236,6 +247,14 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
     finally:
         connection.close()
     return checks
+
+
+def _check_pods_setting(cluster: Cluster) -> _Checks:
+    if not cluster.reads_pods:
+        yield limited(
+            "Polls read no pods, since QUEUEDECK_READ_PODS is false. Lost without them: "
+            f"{POD_SOURCE.loss}. The chart's value `readPods=true` switches that on."
+        )
 
 
 def _check_identity(client: Client) -> _Checks:
@@ -331,7 +350,8 @@ def _try_poll(cluster: Cluster, uid: str, probes: Sequence[_Probes]) -> list[Che
     already_reported = {source for source, probe in results if probe.access != ProbeResult.GRANTED}
     by_refusal: defaultdict[str, list[Source]] = defaultdict(list)
     for reading in readings:
-        if reading.refusal and reading.source not in already_reported:
+        is_switched_off = reading.source.kind == POD and not cluster.reads_pods
+        if reading.refusal and reading.source not in already_reported and not is_switched_off:
             by_refusal[reading.refusal].append(reading.source)
     checks = []
     for refusal, sources in by_refusal.items():
@@ -340,5 +360,21 @@ def _try_poll(cluster: Cluster, uid: str, probes: Sequence[_Probes]) -> list[Che
         text = f"Cannot read {kinds}. {refusal} Lost without them: {losses}."
         checks.append(failed(text) if any(source.is_vital for source in sources) else limited(text))
     if not has_failed(checks):
+        checks.append(_check_autoscaling(cluster, readings))
         checks.append(ok("A trial poll worked. It stored nothing."))
     return checks
+
+
+def _check_autoscaling(cluster: Cluster, readings: Sequence[Reading]) -> Check:
+    """Name the autoscalers that the trial poll has read, or that earlier polls have."""
+    objects = {
+        reading.source.kind: list(reading.changes.present.of(SupportRecord))
+        for reading in readings
+        if reading.source in autoscalers.SOURCES
+    }
+    found = autoscalers.autoscaling_in(objects)
+    stored = [installation.setup.autoscaling for installation in cluster.installations]
+    names = ["the cluster autoscaler"] if found.has_cluster_autoscaler else []
+    if any(autoscaling.node_pools for autoscaling in (found, *stored)):
+        names.append("Karpenter")
+    return ok(f"Nodes are added by {join_all(names)}." if names else "No autoscaler was found.")

@@ -1,7 +1,7 @@
 """Joins each flavor to its nodes, and adds up what they have. Flavors can share nodes, so the
 amounts of different flavors must never be added."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 
 from msgspec.structs import replace
@@ -38,10 +38,11 @@ def takes_new_pods(node: NodeRecord, flavor: FlavorRecord) -> bool:
     return node.state == NodeState.READY and not (node.taints and blocking_taints(node, flavor))
 
 
-def devices_on(nodes: Iterable[NodeRecord]) -> set[str]:
-    """Return the extended resources that these nodes have some of, healthy or not."""
+def devices_on(nodes: Collection[NodeRecord]) -> set[str]:
+    """Return the extended resources and DRA devices that these nodes have, healthy or not."""
     sizes = (size for node in nodes for size in (node.allocatable, node.unhealthy))
-    return {name for size in sizes for name, amount in size.items() if "/" in name and amount}
+    extended = {name for size in sizes for name, amount in size.items() if "/" in name and amount}
+    return extended.union(*(node.dra_devices for node in nodes))
 
 
 def free_on(node: NodeInfo, resource: str) -> Decimal:

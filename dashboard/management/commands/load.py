@@ -58,7 +58,8 @@ class Command(DatabaseCommand):
             options["cluster"], dump, at, may_be_partial=kinds is None, is_dated=bool(options["at"])
         )
         self.stdout.write(f"Loaded into {cluster}:")
-        for reading in dump.readings:
+        # A kind that the schedulers share has one list of records, and is counted once.
+        for reading in {id(reading.changes): reading for reading in dump.readings}.values():
             kind, count = reading.source.kind, len(reading.changes.present)
             if count or cluster.kind_state(reading.scheduler, kind).was_read:
                 self.stdout.write(f"{count:>8} {kind.plural}")
