@@ -1,5 +1,7 @@
 """Tests what the chart's service account may do on a real kube-apiserver, with its own token."""
 
+from uuid import uuid4
+
 import pytest
 
 from dashboard.actions import running
@@ -7,7 +9,9 @@ from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
 from dashboard.doctor.checks import CheckStatus
 from dashboard.doctor.clusters import check_cluster
+from dashboard.models.nodes import Pod, knows_pods
 from tests.support import builders as b
+from tests.support import nodes as n
 from tests.support import volcano as v
 from tests.support.acting import act
 from tests.support.chart import Release
@@ -25,6 +29,7 @@ EVERYTHING = {
     "actions": {"enabled": True},
     "closingPolicies": {"enabled": True},
     "lookups": {"enabled": True},
+    "readPods": True,
     "volcano": {"commandNamespace": "volcano-system"},
 }
 
@@ -111,6 +116,27 @@ def test_by_default_it_polls_both_schedulers_and_can_change_nothing(release, ins
     for resource in ("secrets", "configmaps", "pods"):
         for verb in ("get", "list", "watch"):
             assert not may(release, verb, resource, "queuedeck")
+
+
+def test_pods_are_polled_with_their_own_value_and_not_with_that_of_look_ups(release, install):
+    pod = n.pod("notebook", "node", cpu=2)
+    release.plane.call("POST", "/api/v1/namespaces/ours/pods", pod)
+
+    def pods_after_a_poll(cluster, may_watch):
+        until(lambda: may(release, "list", "pods") and may(release, "watch", "pods") == may_watch)
+        # Without a change to watch for, the server would not be asked for that right.
+        labels = {"metadata": {"labels": {"changed": uuid4().hex}}}
+        release.plane.call("PATCH", "/api/v1/namespaces/ours/pods/notebook", labels)
+        until(lambda: poll(cluster) and knows_pods(cluster.installations[0]) == may_watch)
+        assert (cluster.error, cluster.warnings) == ("", [])
+        return list(Pod.objects.values_list("name", "node", "requests"))
+
+    with_pods = install({"readPods": True})
+    assert pods_after_a_poll(with_pods, may_watch=True) == [("notebook", "node", {"cpu": 2})]
+    with_look_ups = install({"lookups": {"enabled": True}})
+    assert pods_after_a_poll(with_look_ups, may_watch=False) == []
+    assert poll(with_look_ups)
+    assert not Pod.objects.exists()
 
 
 def test_look_ups_and_the_right_to_patch_jobs_can_be_narrowed(release, install):

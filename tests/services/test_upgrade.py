@@ -39,6 +39,15 @@ INSERT INTO dashboard_line
     "admitted_at, claim, progress, occupies_queue, standing, shape, line_key, timeline, "
     "other_names, eviction_count, digest, changed_at",
 )
+EARLIER_NODE = f"""
+INSERT INTO dashboard_objectrevision
+    (since, until, cell, cluster_id, scheduler, kind, namespace, name, record)
+    SELECT since, 1798733430500000, {1 << 40 | 8 << 32 | 1798733429 >> 8}, cluster_id, scheduler,
+        kind, namespace, name, replace(record, '"1000"', '"600"')
+    FROM dashboard_objectrevision WHERE kind = 'Node';
+UPDATE dashboard_objectrevision SET since = 1798733430500000
+    WHERE kind = 'Node' AND until > 1798733430500000;
+"""
 ALL_ROWS = """
 from django.apps import apps
 for model in apps.get_app_config("dashboard").get_models():
@@ -143,6 +152,24 @@ def test_history_opens_whole_and_the_new_columns_are_filled_for_it_too(tmp_path)
     assert {key for key, count in holders.items() if count} == {("default", False), ("spot", True)}
     assert nominal == [100, 120, 150]
     assert [len(column(table, "id")) for table in ("queuechange", "queuesnapshot")] == [24, 41]
+
+
+def test_volcanos_nodes_open_whole_with_their_past(tmp_path):
+    """The release has a node of 1000 GPUs. Here it had 600 in the first second."""
+    write_release(tmp_path / DATABASE, script=EARLIER_NODE)
+    installed = Installation(tmp_path, KUBECONFIG=tmp_path / "none", QUEUEDECK_DETAIL_DAYS=9999)
+    installed.run("migrate")
+
+    with installed.serving() as site:
+        site.token = installed.run("token", "ci").stdout.strip()
+        now, earlier = (site.rows(f"nodes/{at}") for at in ("", f"?at={FIRST_SECOND}"))
+
+    size = {"cpu": 100, "memory": 100 * 2**30, "nvidia.com/gpu": 1000}
+    assert [(node["name"], node["allocatable"], node["free"]) for node in now] == [
+        ("node", size, None)
+    ]
+    assert [node["allocatable"] for node in earlier] == [size | {"nvidia.com/gpu": 600}]
+    assert not installed.query("SELECT id FROM dashboard_supportobject WHERE kind = 'Node'")
 
 
 def test_postgresql_is_upgraded_to_the_same_rows_as_sqlite(tmp_path, database_url):
