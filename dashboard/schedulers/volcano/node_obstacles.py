@@ -139,6 +139,7 @@ class NodeObstacles:
             for name, amount in pod_set.per_pod_requests.items()
             if name in counted and self._snapshot.total[name] < inf
         }
+        requests = self._cluster_state.nodes.countable(requests)
         if not group.resources.is_minimum:  # A mean of several pods must not be rounded up.
             requests = as_scheduler_counts(requests)
         return PodsToPlace(

@@ -245,7 +245,7 @@ def simulate(
     hierarchy = hierarchy_of(cluster_state.queues)
     is_tree = likely_policy(cluster_state) == Policy.CAPACITY_TREE
     if is_tree and (stall := certain_stall(changed, hierarchy)):
-        return forecast(assess(changed), [], [], caveats=[stall.text])
+        return forecast(assess(changed), caveats=[stall.text])
     was_stalled = is_tree and bool(certain_stall(cluster_state, hierarchy))
     guesses = placement.likely_placements(cluster_state, workloads, stalled=was_stalled)
     runs = [run_cycles(cluster_state, guess.snapshot, change) for guess in guesses]
@@ -264,8 +264,8 @@ def simulate(
         after = replace(after, queue_pods=lambda: queue_pods)
     return forecast(
         assess(after),
-        list(run.starts),
-        run.evicts,
+        starts=list(run.starts),
+        evicts=run.evicts,
         caveats=caveats,
         is_cut_short=run.is_cut_short,
         node_totals=_node_totals_after(cluster_state.nodes.totals, run),
@@ -394,7 +394,9 @@ def _caveats(
         yield "The nodes cannot be read. This assumes that they have room."
     elif not cluster_state.nodes.knows_pods and (len(run.starts) > inqueue or lacks_node):
         yield placement.NOT_STORED
-    if run.evicts:
+    if run.evicts and placement.knows_placement(cluster_state):
+        yield "Volcano evicts single pods. A job that loses one may restart whole."
+    elif run.evicts:
         yield (
             "Volcano chooses the pods to evict node by node, so it may take others. A job that "
             "loses a pod may restart whole."
