@@ -1,3 +1,5 @@
+"""Adds the tables of each flavor's capacity. The next poll or load fills them."""
+
 import django.db.models.deletion
 from django.db import migrations, models
 

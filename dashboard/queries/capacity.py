@@ -179,5 +179,5 @@ def _node_limit(queue: Queue, quota: QuotaRow, record: CapacityRecord) -> NodeLi
     text += ". That is less than the quota here, so a job can get quota and find no node."
     if queue.installation.setup.autoscaling:
         text += " An autoscaler may add some."
-    brief = f"{format_number(resource, amounts.usable)} on usable nodes" if is_above_usable else ""
+    brief = f"only {format_number(resource, amounts.usable)} usable" if is_above_usable else ""
     return NodeLimit(text, brief)

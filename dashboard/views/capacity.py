@@ -33,7 +33,14 @@ from dashboard.schedulers.capacity import NO_FLAVOR, nodes_of
 from dashboard.schedulers.pool_taints import with_pool_taints
 from dashboard.views import base
 from dashboard.views.charts import capacity_chart_context
-from dashboard.views.node_map import MapSubject, NodeMap, NodeUse, draw_nodes, grouping_choices
+from dashboard.views.node_map import (
+    MapSubject,
+    NodeMap,
+    NodeUse,
+    draw_nodes,
+    grouping_choices,
+    why_closed,
+)
 
 _FLAVORS_PER_PAGE = 12
 _MAX_BARS = 2500  # Past this many on a page, a flavor's nodes are drawn only on request.
@@ -247,7 +254,10 @@ def capacity_page(request: HttpRequest, access: Access) -> HttpResponse:
 
 
 def _why_unknown(cluster: Cluster) -> str:
-    return next(map(why_unknown, cluster.installations), "")
+    why = next(map(why_unknown, cluster.installations), "")
+    if why and cluster.is_dump:
+        why += " Polls read pods where the chart's value `readPods` is true."
+    return why
 
 
 def _lacks_pods(row: Capacity) -> bool:
@@ -288,6 +298,16 @@ def node_list(request: HttpRequest, access: Access) -> HttpResponse:
     return base.render_page(request, "nodes.html", clusters, context)
 
 
+def _why_closed(access: Access, node: Node) -> str:
+    """Say why a node takes the new pods of none of its flavors, or return an empty string."""
+    reasons = set()
+    for row in access.capacity().filter(cluster=node.cluster, flavor__in=["", *node.flavors]):
+        flavor = cached_shared_state(row.installation).flavors.get(row.flavor, NO_FLAVOR)
+        if not row.record.flavor.only_dispatches:
+            reasons.add(why_closed(node.record, with_pool_taints(flavor, row.record.flavor.taints)))
+    return min(reasons, default="")
+
+
 @base.historical_page
 def node_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     node = get_object_or_404(access.nodes(), **route_filter(parts))
@@ -297,6 +317,7 @@ def node_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespons
         "node": node,
         "cluster": node.cluster,
         "uses": _node_uses(node),
+        "closed_by": _why_closed(access, node),
         "why_unknown": _why_unknown(node.cluster),
         "flavors": [(name, capacity_url(node.cluster.name, name)) for name in node.flavors],
         "labels": sorted((node.record.labels or {}).items()),

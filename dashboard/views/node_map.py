@@ -15,7 +15,7 @@ from dashboard.domain.nodes import HOSTNAME, NodeInfo, NodeRecord, NodeState
 from dashboard.domain.quantity import ZERO, format_amount, format_number, is_gpu, pluralize
 from dashboard.domain.records import FlavorRecord
 from dashboard.queries.routes import NameConverter
-from dashboard.schedulers.capacity import free_on, stranded_on
+from dashboard.schedulers.capacity import free_on, stranded_on, takes_new_pods
 from dashboard.schedulers.pool_taints import blocking_taints
 
 MAX_NAMED_NODES = 48  # With more, a bar is too small to carry its node's name.
@@ -46,7 +46,7 @@ class NodeMap(NamedTuple):
     unusable: list[NodeGroup]  # These are grouped by the reason.
     without_resource: int
     is_dense: bool
-    knows_use: bool
+    subject: "MapSubject"
     has_faults: bool
 
     @property
@@ -86,7 +86,7 @@ def draw_nodes(
     # A node whose device plugin is down still lists the resource, as 0.
     drawn = [node for node in nodes if resource in node.record.allocatable]
     for node in drawn:
-        if reason := why_unusable(node.record, subject.flavor, resource):
+        if reason := _why_unusable(node.record, subject.flavor, resource):
             unusable[reason].append(node)
         else:
             usable.append(node)
@@ -105,9 +105,7 @@ def draw_nodes(
     grouped_by = path[-1] if path else ""
     has_faults = bool(broken) or any(node.record.unhealthy.get(resource) for node in usable)
     others = len(nodes) - len(drawn)
-    return NodeMap(
-        grouped_by, groups, broken, others, painter.is_dense, subject.knows_use, has_faults
-    )
+    return NodeMap(grouped_by, groups, broken, others, painter.is_dense, subject, has_faults)
 
 
 def _in_natural_order(values: Sequence[str]) -> list[tuple[bool, str]]:
@@ -115,12 +113,16 @@ def _in_natural_order(values: Sequence[str]) -> list[tuple[bool, str]]:
     return [(not value, re.sub(r"\d+", lambda run: run[0].zfill(12), value)) for value in values]
 
 
-def why_unusable(node: NodeRecord, flavor: FlavorRecord, resource: str) -> str:
-    """Say why a node gives the flavor's new pods none of the resource, or return ""."""
-    if state := _STATE_WORDS.get(node.state):
-        return state
-    if node.taints and (taints := blocking_taints(node, flavor)):
-        return f"Tainted {taints[0]}"
+def why_closed(node: NodeRecord, flavor: FlavorRecord) -> str:
+    """Say why a node takes none of the flavor's new pods, or return an empty string."""
+    if takes_new_pods(node, flavor):
+        return ""
+    return _STATE_WORDS.get(node.state) or f"Tainted {blocking_taints(node, flavor)[0]}"
+
+
+def _why_unusable(node: NodeRecord, flavor: FlavorRecord, resource: str) -> str:
+    if reason := why_closed(node, flavor):
+        return reason
     if node.allocatable.get(resource):
         return ""
     return "Unhealthy devices" if node.unhealthy.get(resource) else "None allocatable"

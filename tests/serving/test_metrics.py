@@ -15,6 +15,7 @@ from tests.support import builders as b
 from tests.support.acting import act, in_hours, pass_hours
 from tests.support.dumps import load, minute
 from tests.support.fake_cluster import refuse
+from tests.support.nodes import node, pod
 from tests.support.processes import ROOT, program
 from tests.support.stalls import KUEUE, running
 from tests.support.two_teams import RESEARCH
@@ -122,6 +123,21 @@ def test_what_was_never_read_has_no_series(fake):
     assert series("quota_available") == series("waiting_workloads") == {}
 
 
+def test_capacity_and_nodes_are_exported_where_they_are_known():
+    queue = b.cluster_queue("cq", b.quota(32, b.GPU))
+    load(b.flavor(), queue, node("up"), node("down", cordoned=True), pod("stray", "up", 3))
+    load(b.flavor(), queue, cluster="bare")
+
+    def gpus(figure):
+        return series(f"capacity_{figure}", "cluster", flavor="default", resource=b.GPU)
+
+    assert gpus("quota") == {("prod",): 32, ("bare",): 32}
+    figures = "installed", "usable", "requested", "outside_queues", "free", "largest_free"
+    assert list(map(gpus, figures)) == [{("prod",): amount} for amount in (16, 8, 3, 3, 5, 5)]
+    states = {("prod", "ready"): 1, ("prod", "cordoned"): 1, ("prod", "not-ready"): 0}
+    assert series("nodes", "cluster", "state") == states
+
+
 def promtool(*arguments, **options):
     command = [program("promtool"), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, **options)
@@ -155,6 +171,7 @@ def test_each_alert_fires_on_what_is_exported(fake, admin, settings, tmp_path):
 
     settings.ALLOW_ACTIONS = True
     fake.put(b.local_queue("ours", "orphan", "missing"), running(KUEUE, 0, 0))
+    fake.put(node("up"), node("down", ready=False))
     fake.settle()
     act(admin, RESEARCH, "pause", until=in_hours(1))
     pass_hours(2)

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import or_
 
 from django.db.models import Q
 from msgspec.structs import replace
@@ -81,8 +82,17 @@ class _CapacitySums:
 
     def _may_workloads_matter(self) -> bool:
         """Tell whether the changed workloads may bear on what is usable or free."""
-        if any(record.on_nodes.is_upper_bound for record in self._stored.values()):
-            return True
+        bounded = {key: row for key, row in self._stored.items() if row.on_nodes.is_upper_bound}
+        if bounded:
+            # One that has given up its assignment shows in what is allocated.
+            holders = (Workload.holds_quota_on(name) for name in {name for name, _ in bounded})
+            changed = self._scope.rows(Workload).filter(
+                reduce(or_, holders), changed_at=self._scope.at
+            )
+            if changed.exists() or any(
+                self._with_quota(key, row) != row for key, row in bounded.items()
+            ):
+                return True
         return any(
             pool_taints.is_news(facts.taints, self._changed_pod_sets[flavor])
             for flavor, facts in self._facts.items()
