@@ -12,6 +12,7 @@ from tests.support import volcano as v
 from tests.support.acting import act, edit, in_hours
 from tests.support.dumps import load
 from tests.support.fake_cluster import FakeCluster
+from tests.support.nodes import node, pod
 
 PREEMPTED = (
     "Preempted to accommodate a workload (UID: secret-uid, JobUID: secret-uid) due to reclamation "
@@ -34,6 +35,8 @@ def objects_of_both_teams():
         b.workload("evicted", conditions=[preempted]),
         b.workload("secret-beside", "secret-space", "secret-guest", admitted_in="research"),
         k.job("secret-running", namespace="secret-space"),
+        node("secret-node", 0),
+        pod("secret-pod", "secret-node", namespace="secret-space", cpu=1),
     ]
 
 
