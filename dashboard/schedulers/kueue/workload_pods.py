@@ -4,8 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from dashboard.domain.node_fit import PodsToPlace, as_countable, as_scheduler_counts
+from dashboard.domain.quantity import add_up
 from dashboard.domain.workloads import PodSet, WorkloadGroup
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.kueue.adjustments import ClusterCounting
 from dashboard.schedulers.limit_ranges import NamespaceLimits
 from dashboard.schedulers.pods import total_requests
 
@@ -25,8 +27,13 @@ def pods_to_place(
         limits = NamespaceLimits(state, namespace)
         requests = total_requests(limits.with_defaults(pod, limits_first=True))
         placement = limits.with_runtime(placement, pod)
-    for flavor in filter(None, map(state.flavors.get, flavors)):
+    records = list(filter(None, map(state.flavors.get, flavors)))
+    for flavor in records:
         placement = placement.extended(flavor.node_labels, flavor.tolerations)
+    # Kueue's topology-aware scheduling does not look at the devices that a pod claims.
+    has_topology = any(flavor.topology for flavor in records)
+    if pod and pod.claim_templates and state.setup.configuration and not has_topology:
+        requests = add_up([requests, ClusterCounting(state).devices(pod, namespace).amounts])
     pods = PodsToPlace(pod_set.count, as_scheduler_counts(requests), placement)
     return as_countable(pods, state.nodes)
 

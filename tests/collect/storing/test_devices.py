@@ -9,6 +9,7 @@ from tests.support import nodes as n
 from tests.support import volcano as v
 from tests.support.dumps import load, rows, rows_written
 from tests.support.fake_cluster import refuse
+from tests.support.fit import kueue_release
 
 pytestmark = pytest.mark.django_db
 
@@ -20,7 +21,7 @@ KUEUE = [b.flavor(), n.node("a", 0)]
 
 def dra_object(kind, name, version="v1", **fields):
     metadata = {"name": name, "uid": f"{kind}-{name}"}
-    if kind == "ResourceClaim":
+    if kind.startswith("ResourceClaim"):
         metadata["namespace"] = "ours"
     return {
         "apiVersion": f"resource.k8s.io/{version}",
@@ -196,3 +197,47 @@ def test_polls_follow_claims_and_slices_and_a_heartbeat_keeps_the_devices(fake):
     fake.faults |= dict.fromkeys(["/resourceslices?", "/deviceclasses?"], refuse(403))
     assert fake.poll().warnings == []
     assert (counted(), nodes().is_countable(EXTENDED)) == ((0, 0, 0), False)
+
+
+def waiting_job(admin, *objects, resource=EXTENDED, **workload):
+    """Load a queue with no quota to spare, and return its one pending workload."""
+    queue = b.cluster_queue("main", b.quota(64), b.quota(8, resource))
+    holder = b.workload("holder", requests={resource: "8"}, admitted_in="main")
+    queues = queue, b.local_queue("ours", "main", "main"), b.namespace("ours")
+    load(*KUEUE, *queues, holder, b.workload("new", **workload), *objects)
+    (row,) = rows(admin, "workloads", state="pending")
+    return row
+
+
+@pytest.mark.parametrize(
+    ("objects", "is_blocked"),
+    [
+        ([], True),
+        ([device_class(), resource_slice(1)], True),
+        ([device_class(), resource_slice(2)], False),
+        ([device_class()], False),
+        (UNCOUNTED["a selector beyond us"], False),
+    ],
+)
+def test_a_pod_of_two_devices_is_too_large_only_if_they_were_counted(admin, objects, is_blocked):
+    assert waiting_job(admin, *objects, requests={EXTENDED: "2"})["blocked"] == is_blocked
+
+
+@pytest.mark.parametrize(
+    ("objects", "is_blocked"),
+    [
+        ([device_class(), resource_slice(1)], True),
+        ([device_class(), resource_slice(2)], False),
+        ([], False),
+    ],
+)
+def test_the_same_goes_for_a_pod_that_claims_two_from_a_template(admin, objects, is_blocked):
+    request = {"name": "gpu", "exactly": {"deviceClassName": "gpus", "count": 2}}
+    template = dra_object("ResourceClaimTemplate", "pair")
+    template["spec"] = {"spec": {"devices": {"requests": [request]}}}
+    settings = b.kueue_config_map(resources=MAPPING), kueue_release("v0.19.2")
+    pod = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "pair"}]}
+
+    row = waiting_job(admin, template, *settings, *objects, resource="whole-gpus", pod=pod)
+
+    assert row["blocked"] == is_blocked
