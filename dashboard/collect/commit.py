@@ -7,7 +7,7 @@ from operator import or_
 
 from msgspec.structs import replace
 
-from dashboard.collect.assessing import findings, pod_changes, queues, stalls
+from dashboard.collect.assessing import findings, pod_changes, queues, stalls, topologies
 from dashboard.collect.assessing.action_outcomes import observe_poll
 from dashboard.collect.assessing.capacity import store_capacity
 from dashboard.collect.assessing.due_changes import store_due_changes
@@ -200,6 +200,7 @@ def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     touched = changes.edited_queues | changes.workload_queues | relabelled
     touched |= workloads.queues_with_unstarted(scope, changes.namespaces_with_new_limits)
     touched |= queues.with_unconfirmed_causes(scope) | findings.queues_behind(scope, suspected)
+    touched |= topologies.queues_waiting_on_changed_nodes(scope, changes)
     touched |= stalls.queues_to_read_again(scope, has_changes=bool(touched))
     if touched:
         results = queues.refresh_trees(scope, touched, changes)

@@ -65,6 +65,8 @@ class ChangeSet:
     moved_queues: set[QueueKey] = field(default_factory=set)
     # In these, a workload came, changed or went.
     workload_queues: set[QueueKey] = field(default_factory=set)
+    # On these flavors, a workload's topology assignment came, changed or went.
+    flavors_with_new_assignments: set[str] = field(default_factory=set)
     # A part of the workloads with these uids changed.
     workloads_with_new_parts: set[str] = field(default_factory=set)
     namespaces: set[str] = field(default_factory=set)

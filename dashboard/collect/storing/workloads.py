@@ -237,10 +237,10 @@ def store_workloads(scope: PollScope, reading: Reading) -> ChangeSet:
     kind = reading.source.kind.name
     stored = scope.rows(Workload).filter(kind=kind, deleted_at=None)
     with larger_page_cache():
-        touched = save_workloads(scope, kind, *seen_and_gone(reading, WorkloadRecord, stored))
+        changes = save_workloads(scope, kind, *seen_and_gone(reading, WorkloadRecord, stored))
         for drafts in batched(reading.changes.present.of(Draft), PACKED_TOGETHER):
-            touched |= _queue_keys(Drafter(scope, kind).write(drafts, are_new=True))
-    return ChangeSet(workload_queues=touched)
+            changes.workload_queues |= _queue_keys(Drafter(scope, kind).write(drafts, are_new=True))
+    return changes
 
 
 def seen_and_gone(
@@ -263,14 +263,14 @@ def seen_and_gone(
 
 def save_workloads(
     scope: PollScope, kind: str, records: Iterable[WorkloadRecord], gone: Iterable[str]
-) -> set[QueueKey]:
-    """Store the records, mark the `gone` uids as deleted, and return the affected queues."""
-    routes: set[QueuePath] = set()
+) -> ChangeSet:
+    """Store the records, and mark the `gone` uids as deleted."""
+    changes = ChangeSet()
     for batch in batched(records):
-        routes |= _save_changed(scope, kind, batch)
+        changes |= _save_changed(scope, kind, batch)
     for uids in batched(gone):
-        routes |= _mark_gone(scope, uids)
-    return _queue_keys(routes)
+        changes |= _mark_gone(scope, uids)
+    return changes
 
 
 def follow_local_queues(scope: PollScope, moved: Iterable[QueueKey]) -> None:
@@ -323,26 +323,46 @@ def _local_queues(scope: PollScope) -> QuerySet[Queue]:
     return scope.rows(Queue).filter(level=Level.LOCAL_QUEUE, deleted_at=None)
 
 
-def _save_changed(scope: PollScope, kind: str, batch: list[WorkloadRecord]) -> set[QueuePath]:
-    """Write the workloads whose digest differs, and return their old and new queue paths."""
+def _save_changed(scope: PollScope, kind: str, batch: list[WorkloadRecord]) -> ChangeSet:
+    """Write the workloads whose digest differs. Their old and new queues have changed."""
     records = {record.uid: record for record in batch}
     rows = Workload.objects.filter(cluster=scope.cluster)
     digests = {uid: digest_of(record) for uid, record in records.items()}
     stored = dict(rows.filter(uid__in=digests).values_list("uid", "digest"))
     changed = [uid for uid, digest in digests.items() if stored.get(uid) != digest]
     if not changed:
-        return set()
+        return ChangeSet()
     earlier = {row.uid: row for row in rows.filter(uid__in=stored.keys() & changed)}
     for uid in _only_flapped(scope, records, earlier):
         changed.remove(uid)
         del earlier[uid]
     if not changed:
-        return set()
+        return ChangeSet()
     existing = (row for row in earlier.values() if not row.deleted_at)
     revise_workloads(scope, [(row.pk, row.unchanged_since) for row in existing])
     drafter = Drafter(scope, kind)
     drafts = [drafter.draft(records[uid], digests[uid], earlier.get(uid)) for uid in changed]
-    return drafter.write(drafts, are_new=not earlier) | {row.queue_path for row in earlier.values()}
+    routes = drafter.write(drafts, are_new=not earlier) | {
+        row.queue_path for row in earlier.values()
+    }
+    flavors = (
+        name for uid in changed for name in _reassigned_flavors(earlier.get(uid), records[uid])
+    )
+    return ChangeSet(workload_queues=_queue_keys(routes), flavors_with_new_assignments=set(flavors))
+
+
+def _reassigned_flavors(earlier: Workload | None, record: WorkloadRecord | None) -> set[str]:
+    """Return the flavors of a workload's old and new topology assignments, if those differ."""
+    holding = [
+        version.resources
+        for version in (earlier, record)
+        if version
+        and version.state in workloads.HOLDING_STATES
+        and any(pod_set.topology_assignment for pod_set in version.resources.pod_sets)
+    ]
+    if len(holding) == 2 and holding[0].pod_sets == holding[1].pod_sets:
+        return set()
+    return {allocation.flavor or "" for resources in holding for allocation in resources.held}
 
 
 def _only_flapped(
@@ -366,8 +386,8 @@ def _only_flapped(
     ]
 
 
-def _mark_gone(scope: PollScope, uids: list[str]) -> set[QueuePath]:
-    """Mark the workloads as deleted, keep their history, and return their queue paths."""
+def _mark_gone(scope: PollScope, uids: list[str]) -> ChangeSet:
+    """Mark the workloads as deleted, and keep their history."""
     rows = Workload.objects.filter(cluster=scope.cluster, uid__in=uids)
     # SQLite would take the index for `deleted_at`, and look at every workload.
     gone = [row for row in rows if not row.deleted_at]
@@ -378,7 +398,12 @@ def _mark_gone(scope: PollScope, uids: list[str]) -> set[QueuePath]:
     Workload.objects.filter(pk__in=[row.pk for row in gone]).update(deleted_at=scope.at, digest="")
     unfinished = [row.pk for row in gone if row.state != WorkloadState.FINISHED]
     Workload.objects.filter(pk__in=unfinished).update(state=WorkloadState.DELETED.value)
-    return {row.queue_path for row in gone}
+    return ChangeSet(
+        workload_queues=_queue_keys({row.queue_path for row in gone}),
+        flavors_with_new_assignments={
+            name for row in gone for name in _reassigned_flavors(row, None)
+        },
+    )
 
 
 def _queue_keys(routes: set[QueuePath]) -> set[QueueKey]:
@@ -441,7 +466,7 @@ def assemble(scope: PollScope, changes: ChangeSet, earlier: Priorities | None) -
         lost_rows = Workload.objects.filter(cluster=scope.cluster, uid__in=lost)
         deleted = set(lost_rows.exclude(deleted_at=None).values_list("uid", flat=True))
         records = [record for record in records if record.uid not in deleted]
-        touched |= save_workloads(scope, _ASSEMBLED, records, gone | lost)
+        touched |= save_workloads(scope, _ASSEMBLED, records, gone | lost).workload_queues
         # A deleted part is kept only until it is replaced, or its whole workload has gone.
         same = {"workload_uid": OuterRef("workload_uid"), "kind": OuterRef("kind")}
         successors = WorkloadObject.objects.filter(cluster=scope.cluster, is_gone=False, **same)
