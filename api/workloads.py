@@ -147,7 +147,9 @@ class MessageSerializer(Serializer):
 
 
 class WorkloadDetailSerializer(WorkloadSerializer):
-    explanation = ExplanationSerializer(allow_null=True, help_text="Null unless it waits.")
+    explanation = ExplanationSerializer(
+        allow_null=True, help_text="Null unless it waits, or its pods have no node."
+    )
     plain_text = SerializerMethodField(help_text="The explanation, to paste into a chat.")
     estimate = EstimateSerializer(source="explanation.estimate", allow_null=True)
     no_estimate = NoEstimateSerializer(source="explanation.no_estimate", allow_null=True)
@@ -198,7 +200,8 @@ class WorkloadsViewSet(TimeTravelViewSet):
             for row in rows:
                 row.explanation = explain_with_workers(self.access, row)
                 row.stages = explanations.timeline(self.access, row)
-                row.message = explanations.scheduler_message(self.access, row)
+                of_pods = row.explanation and row.explanation.pod_message
+                row.message = of_pods or explanations.scheduler_message(self.access, row)
         else:
             attach_causes_and_positions(rows, local_too=True)
             self.access.links.attach(rows)

@@ -11,6 +11,7 @@ from dashboard.collect.assessing import findings, pod_changes, queues, stalls, t
 from dashboard.collect.assessing.action_outcomes import observe_poll
 from dashboard.collect.assessing.capacity import store_capacity
 from dashboard.collect.assessing.due_changes import store_due_changes
+from dashboard.collect.assessing.unplaced import store_node_causes
 from dashboard.collect.history import revisions
 from dashboard.collect.readings import PARSER_VERSION, ChangeSet, PollScope, Reading
 from dashboard.collect.storing import objects, workloads
@@ -114,6 +115,7 @@ def _store_scheduler(scope: PollScope, readings: list[Reading], shared: ChangeSe
 def _assess_scheduler(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     """Update one scheduler's stats, causes, findings and actions."""
     changes |= store_due_changes(scope)
+    changes |= store_node_causes(scope, changes)
     changes |= _reassess(scope, changes)
     changes |= observe_poll(scope, changes.edited_queues)
     # A request whose answer was lost may have brought a timed change about, or have ended one.

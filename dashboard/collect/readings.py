@@ -90,6 +90,7 @@ class ChangeSet:
     # The stats or pending causes of these queues were written.
     reassessed_queues: set[QueueKey] = field(default_factory=set)
     capacity_rows: set[str] = field(default_factory=set)  # By name.
+    workloads_with_new_node_causes: set[str] = field(default_factory=set)  # By uid.
     findings: set[str] = field(default_factory=set)  # By digest.
     stalls: set[str] = field(default_factory=set)  # Lasting ones that came, changed or went.
     observed_steps: set[int] = field(default_factory=set)  # Their outcomes or intents changed.

@@ -37,6 +37,7 @@ class Cause:
     admin: str = ""  # What an admin can do about it.
     refusal: str = ""  # It replaces `text` if a new job would be rejected on submission.
     if_new: str = ""  # It replaces `text` for a job that has not been submitted.
+    if_no_room: str = ""  # It replaces a `text` that speaks of room, if the nodes have none.
     for_now: str = ""  # It replaces a `text` that says "never", if the cause is due to end.
     blocks: bool = False  # The workload cannot start until someone changes something.
     has_no_position: bool = False  # The scheduler does not try it, so it has no queue position.
@@ -46,6 +47,7 @@ class Cause:
     is_about_quota: bool = False  # Its remedies are no use while the nodes have no room.
     # It lasts until nodes are added or repaired, however much quota is free and whatever ends.
     needs_other_nodes: bool = False
+    is_admitted_anyway: bool = False  # It stops only the pods, so the workload competes for quota.
 
     def __call__(self, *, is_sure: bool = True, **facts: object) -> "Obstacle":
         return Obstacle(self, facts, is_sure)
@@ -68,6 +70,11 @@ class Obstacle(NamedTuple):
         refusal = cause.refusal and f"{cause.refusal} {end}"
         cause = replace(cause, text=text, refusal=refusal, admin="", blocks=False)
         return self._replace(cause=cause, ends=time)
+
+    def without_room(self) -> "Obstacle":
+        """Return this obstacle as it is worded while the nodes have no room for the workload."""
+        cause = self.cause
+        return self._replace(cause=replace(cause, text=cause.if_no_room or cause.text))
 
     def for_new_job(self) -> "Obstacle":
         return self._replace(cause=replace(self.cause, text=self.cause.if_new or self.cause.text))

@@ -76,11 +76,12 @@ class PendingCause(Struct, frozen=True, array_like=True):
     fingerprint: str = ""
     is_confirmed: bool = True
     awaits_due_change: bool = False  # It cannot start before a timed resume or the like.
+    is_admitted_anyway: bool = False  # What blocks it stops only its pods.
 
     @property
     def could_start(self) -> bool:
         """Tell whether the workloads compete for quota now."""
-        return not (self.is_blocked or self.awaits_due_change)
+        return (self.is_admitted_anyway or not self.is_blocked) and not self.awaits_due_change
 
 
 class PendingQueueRecord(Struct, frozen=True, omit_defaults=True):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
+from functools import cached_property
 
 from django.db import models
 
@@ -19,6 +20,7 @@ from dashboard.models.planning import NewestFirst
 
 # SQLite takes the partial indexes of these rows only if a query repeats their conditions.
 IS_COPY = models.Q(origin__gt="")
+HAS_NODE_CAUSE = models.Q(node_cause__gt="")
 MAY_BE_DISPATCHED = models.Q(has_admission_checks=True, origin="")
 
 
@@ -56,6 +58,11 @@ class WorkloadFacts(ClusterObject):
     origin = models.TextField(default="", db_default="")
     worker_cluster = models.TextField(default="", db_default="")
     has_admission_checks = models.BooleanField(default=False, db_default=False)
+    # These are set while it holds quota and pods that it needs have no node. Unless it is
+    # admitted, its pending cause says why. The time is set once those pods have been refused.
+    node_cause = models.TextField(default="", db_default="")
+    node_cause_blocks = models.BooleanField(default=False, db_default=False)
+    unplaced_since = models.DateTimeField(null=True)
     digest = models.TextField()  # Of its record less the message, which can flap without end.
     changed_at = models.DateTimeField()  # The poll that wrote this row, and so the message's age.
 
@@ -69,7 +76,6 @@ class Workload(WorkloadFacts):
     unchanged_since = models.BigIntegerField(default=0)  # In microseconds. See `WorkloadRevision`.
 
     # These are not stored. `queries.workloads.pending_queues` sets them.
-    pending_cause: PendingCause | None = None
     position: int | None = None
     local_position: int | None = None
     # Nor are these, which `queries.workloads.links` sets.
@@ -134,7 +140,27 @@ class Workload(WorkloadFacts):
                 condition=models.Q(has_admission_checks=True),
                 name="workloads_with_checks",
             ),
+            models.Index(
+                fields=("node_cause", "cluster", "scheduler", "unplaced_since"),
+                condition=HAS_NODE_CAUSE,
+                name="workloads_without_nodes",
+            ),
         )
+
+    @cached_property
+    def pending_cause(self) -> PendingCause | None:
+        """Return why an admitted workload has no nodes. Any other is given its cause by a query."""
+        if self.node_cause and self.state == WorkloadState.ADMITTED:
+            return PendingCause(self.node_cause, self.node_cause_blocks)
+        return None
+
+    @staticmethod
+    def lacking_nodes(*conditions: models.Q, **columns: object) -> models.Q:
+        """Select the workloads that have a `node_cause` and meet the conditions.
+
+        As a subquery, this reads only their own small index, whatever else a query asks."""
+        rows = Workload.objects.filter(HAS_NODE_CAUSE, *conditions, **columns)
+        return models.Q(pk__in=rows.values("pk"))
 
     @staticmethod
     def holds_quota_on(flavor: str) -> models.Q:

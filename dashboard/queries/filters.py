@@ -247,10 +247,12 @@ class WorkloadFilters(_ObjectFilters):
         return rows
 
     def has_cause(self, workloads: Rows, _: str, cause: str) -> Rows:
-        return workloads.filter(self._with_cause(lambda pending: pending.cause == cause))
+        admitted = Workload.lacking_nodes(node_cause=cause) & Q(state=WorkloadState.ADMITTED)
+        return workloads.filter(self._with_cause(lambda pending: pending.cause == cause) | admitted)
 
     def is_blocked(self, workloads: Rows, _: str, is_wanted: bool) -> Rows:
         blocked = self._with_cause(lambda pending: pending.is_blocked)
+        blocked |= Workload.lacking_nodes(node_cause_blocks=True)
         return workloads.filter(blocked if is_wanted else ~blocked)
 
     def _with_cause(self, is_wanted: Callable[[PendingCause], bool]) -> Q:

@@ -22,12 +22,14 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
     from dashboard.domain.history.queue_settings import QueueSetting
     from dashboard.domain.intents import SettingKey
+    from dashboard.domain.node_fit import PodsToPlace
     from dashboard.domain.nodes import NodeRecord, NodeTotals
     from dashboard.domain.pending_queues import QueueOrder, ReportedPosition, RequestRange
     from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
     from dashboard.domain.stalls import Stall
     from dashboard.domain.stats import CohortSharing, QueueStats, QuotaRow
+    from dashboard.domain.workloads import WorkloadProgress
     from dashboard.kube.kinds import Right
     from dashboard.schedulers.changes import Availability, ObjectRef, PlannedChange, QuotaAmounts
     from dashboard.schedulers.lookups import Lookups
@@ -152,6 +154,17 @@ class PendingExplainer(Protocol):
 
         `holders` are the workloads that hold quota. With None, preemption is not considered.
         If it would wait, return None where `obstacles` gives the reason, or else that reason."""
+
+
+class NeededPods(NamedTuple):
+    """Describes the pods that a workload which holds quota needs to have on nodes."""
+
+    pod_sets: Mapping[str, PodsToPlace]  # By name. It is empty if their templates are unknown.
+    gang: int | None = None  # It needs only so many, but all at once. With None, it has no gang.
+    refusal: str = ""  # The scheduler's message on the workload, if that is about the nodes.
+    needs_all: bool = True  # It is known to need every pod of `pod_sets`.
+    may_run_elsewhere: bool = False  # Its pods may be on another cluster.
+    is_provisioned: bool = False  # An autoscaler is asked for its nodes before it is admitted.
 
 
 class StoredPart(NamedTuple):
@@ -299,6 +312,11 @@ class Model(Protocol):
         """Prepare to explain the pending workloads in `cluster_state`.
 
         That needs the workloads of the queues in question, or all if `quota_root` is None."""
+
+    def needed_pods(
+        self, group: WorkloadGroup, progress: WorkloadProgress, state: ClusterState, /
+    ) -> NeededPods | None:
+        """Return the pods that a workload which holds quota needs, or None if it has none yet."""
 
     def find_stalls(self, context: StallContext) -> list[Stall]:
         """Return what keeps the scheduler from starting work in any queue."""

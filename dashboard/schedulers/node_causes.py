@@ -2,8 +2,13 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from dashboard.domain.explanations import Cause, Obstacle
+from dashboard.domain.node_fit import PodsToPlace
 from dashboard.domain.node_shortage import NodeFault, NodeShortage
+from dashboard.domain.placement import Toleration
+from dashboard.schedulers.cluster_state import ClusterState
 
 # Each text has a `lead`, which says what follows for the workload, and a `reason` in numbers.
 _TEXT = "{lead}: {reason}."
@@ -28,7 +33,7 @@ GANG_TOO_LARGE = replace(
 NODES_UNAVAILABLE = Cause(
     "nodes-unavailable",
     _TEXT,
-    admin="Bring those nodes back into service.",
+    admin="Uncordon or repair those nodes, or remove the taints that keep it off them.",
     needs_other_nodes=True,
 )
 AWAITS_AUTOSCALER = Cause(
@@ -39,6 +44,7 @@ NODES_FRAGMENTED = replace(
     NODES_FULL, user="Ask for smaller pods, which fit in what single nodes have free."
 )
 UNSCHEDULABLE = Cause("pods-unschedulable", "{lead}. The scheduler says: “{refusal}”")
+SAID_TO_BE_FULL = replace(NODES_FULL, text=UNSCHEDULABLE.text)
 
 LASTING_TITLES = {
     POD_TOO_LARGE.label: "Pod fits on no node",
@@ -57,6 +63,23 @@ _BY_FAULT = {
     NodeFault.UNAVAILABLE: NODES_UNAVAILABLE,
     NodeFault.FRAGMENTED: NODES_FRAGMENTED,
 }
+
+
+def autoscaler_for(pods: PodsToPlace, state: ClusterState, is_provisioned: bool = False) -> str:
+    """Name the autoscaler that may add nodes for these pods, or return an empty string."""
+    if pods.placement.node_name:
+        return ""
+    if is_provisioned:
+        return "the autoscaler that its queue's ProvisioningRequest check asks"
+    return state.setup.autoscaling.could_add(pods.placement, pods.requests)
+
+
+def with_device_tolerations(pods: PodsToPlace) -> PodsToPlace:
+    """Let pods tolerate the taints that are named after their devices, as on most clouds.
+
+    The admission plugin ExtendedResourceToleration adds that to a pod, and not to its template."""
+    added = (Toleration(name, "Exists", "", "NoSchedule") for name in pods.requests if "/" in name)
+    return structs.replace(pods, placement=pods.placement.extended({}, tuple(added)))
 
 
 def node_obstacle(

@@ -48,13 +48,16 @@ def find_pending_causes(
         sure = [obstacle for obstacle in obstacles if obstacle.is_sure]
         confirmed = obstacles if last is None or is_repeated else sure
         is_unordered = any(obstacle.cause.has_no_position for obstacle in obstacles)
+        blocking = [obstacle.cause for obstacle in confirmed if obstacle.blocks]
         cause = PendingCause(
             cause=confirmed[0].cause.label if confirmed else pending_queues.UNCONFIRMED,
-            is_blocked=any(obstacle.blocks for obstacle in confirmed),
+            is_blocked=bool(blocking),
             is_in_line=bool(group.sort_key) and not is_unordered,
             fingerprint="" if len(sure) == len(obstacles) else fingerprint,
             is_confirmed=len(confirmed) == len(obstacles),
             awaits_due_change=any(obstacle.ends for obstacle in confirmed),
+            is_admitted_anyway=bool(blocking)
+            and all(entry.is_admitted_anyway for entry in blocking),
         )
         counts[group.namespace, group.local_queue, cause.cause, cause.is_blocked] += count
         if not cause.is_confirmed:

@@ -242,8 +242,9 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
     if explanation := explain_with_workers(access, workload):
         if copy := workload.explained_by:
             context["message"] = explanations.scheduler_message(access, copy)
+        context["message"] = explanation.pod_message or context["message"]
         # More of the manager's quota would not help a job that waits on a worker.
-        available_here = None if copy else explanation.available_now
+        available_here = None if copy or explanation.lacks_nodes else explanation.available_now
         # Resuming a queue that is being shrunk can get jobs evicted, so that is not offered.
         context["is_shrinking"] = temporary.is_shrinking
         if not (temporary.is_shrinking or explanation.due):
@@ -256,7 +257,8 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         context["explanation"] = explanation
         link = request.build_absolute_uri(object_url(workload))
         context["plain_text"] = explanations.as_plain_text(workload, explanation, link)
-        if named_queue and named_queue.level != Level.COHORT and not copy:
+        is_admitted = workload.state == WorkloadState.ADMITTED
+        if named_queue and named_queue.level != Level.COHORT and not (copy or is_admitted):
             context["room"] = explanation.available_now
             context["fit_link"] = fit_link(workload, named_queue, explanation)
             context["smaller_link"] = smaller_link(workload, named_queue, explanation)

@@ -7,7 +7,7 @@ import pytest
 from dashboard.actions.catalog import ACTIONS
 from dashboard.domain.explanations import Cause
 from dashboard.domain.pending_queues import UNKNOWN
-from dashboard.schedulers import stalls
+from dashboard.schedulers import node_causes, stalls
 from dashboard.schedulers.readers import READERS
 from dashboard.schedulers.registry import SCHEDULERS
 from tests.support.processes import ROOT
@@ -17,8 +17,8 @@ from tests.support.processes import ROOT
 def test_every_cause_has_a_title_and_is_in_the_docs(name):
     defined = vars(import_module(f"dashboard.schedulers.{name}.causes")).values()
     labels = {cause.label for cause in defined if isinstance(cause, Cause)} - {UNKNOWN}
-    # Stalls have causes that all schedulers share.
-    labels |= stalls.TITLES.keys() & SCHEDULERS[name].words.causes.keys()
+    shared = stalls.TITLES | node_causes.LASTING_TITLES | node_causes.PASSING_TITLES
+    labels |= shared.keys() & SCHEDULERS[name].words.causes.keys()
     docs = (ROOT / "docs/waiting.md").read_text()
 
     assert labels == SCHEDULERS[name].words.causes.keys()

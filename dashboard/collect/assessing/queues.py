@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from dashboard.collect.assessing import stalls
 from dashboard.collect.assessing.findings import review_workloads
+from dashboard.collect.assessing.unplaced import node_cause_tallies
 from dashboard.collect.bulk import BATCH_SIZE, batched, upsert
 from dashboard.collect.history.revisions import PENDING_COLUMNS, note_states, revise_pending_queues
 from dashboard.collect.readings import ChangeSet, PollScope
@@ -137,6 +138,9 @@ def _refresh_pending_queues(scope: PollScope, assessed: _Assessed) -> tuple[_Tal
     for group in cluster_state.workloads:
         if group.scheduling_hash and (names is None or group.cluster_queue in names):
             waiting[group.cluster_queue].append(group)
+    lacking_nodes = node_cause_tallies(scope, assessed.affected.workloads)
+    for name in lacking_nodes:
+        waiting.setdefault(name, [])
     rows = scope.rows(PendingQueue)
     stored = {row.name: row for row in (rows if names is None else rows.filter(name__in=names))}
     required = (source.kind for source in scope.adapter.sources if source.required)
@@ -150,6 +154,7 @@ def _refresh_pending_queues(scope: PollScope, assessed: _Assessed) -> tuple[_Tal
         causes = find_pending_causes(
             assessed.explainer, name, groups, earlier, is_fresh, scope.setup.stalls
         )
+        causes.tallies.extend(sorted(lacking_nodes.get(name, ())))
         tallies[name] = causes.tallies
         columns = causes._asdict() | {"needs_attention": any(map(is_worrying, causes.tallies))}
         if differing := {key for key in columns if not row or getattr(row, key) != columns[key]}:

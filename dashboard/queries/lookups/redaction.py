@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from dashboard.models import Cluster, Queue, Workload
+from dashboard.models import Cluster, Node, Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -92,6 +92,14 @@ class Redactor:
         message = _QUEUE.sub(self._hide_queue, message)
         message = _TAINT.sub(rf"{{\1: {HIDDEN}}}", message)
         return _UID.sub(lambda uid: uid[0] if uid[0] in own_uids else HIDDEN, message)
+
+    def without_nodes(self, message: str) -> str:
+        """Hide the names of nodes, which some of a scheduler's reasons have."""
+        if self.sees_all or "node" not in message.lower():
+            return message
+        nodes = Node.objects.filter(cluster=self._cluster, name__in={*_WORD.findall(message)})
+        names = set(nodes.values_list("name", flat=True))
+        return _WORD.sub(lambda word: HIDDEN if word[0] in names else word[0], message)
 
     def without_queues(self, text: str) -> str:
         """Hide the queues that the user does not see, in a sentence of Queuedeck's own."""

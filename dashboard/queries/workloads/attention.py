@@ -3,26 +3,32 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from decimal import Decimal
 from enum import StrEnum
 from itertools import chain
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db.models import Exists, OuterRef, Q, QuerySet, TextField, Value
+from django.db.models import Case, Count, Exists, OuterRef, Q, QuerySet, TextField, Value, When
 from django.db.models.functions import Concat
 from django.db.models.lookups import In
 from django.utils import timezone
+from msgspec import json
 
 from dashboard.domain.pending_queues import NOT_RETRIED, CauseTally, PendingCause
+from dashboard.domain.quantity import ZERO, is_gpu
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import (
     COUNTED_STATES,
     ENDED_STATES,
+    HOLDING_STATES,
     UNSTARTED_STATES,
     WAITING_STATES,
+    WorkloadResources,
     WorkloadState,
 )
 from dashboard.models import Finding, Installation, PendingQueue, Queue, UnreadableObject, Workload
+from dashboard.models.fields import as_text
 from dashboard.models.queues import is_worrying
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_data_version
@@ -85,11 +91,20 @@ class CauseCount(NamedTuple):
     is_blocked: bool = False
 
 
+class UnplacedTotal(NamedTuple):
+    """Sums up the workloads that hold quota while pods that they need have no node."""
+
+    workloads: int
+    gpus: Decimal
+    is_lower_bound: bool  # The requests of some are unknown.
+
+
 class Concerns(NamedTuple):
     blocked: list[CauseCount]
     not_retried: int
     long_wait: int
-    not_ready: int
+    not_ready: int  # Without those of `unplaced`.
+    unplaced: UnplacedTotal | None
     evicted_often: int
 
     @property
@@ -124,9 +139,14 @@ def _row_suggests(concern: str, installation: Installation) -> Q:
         return Q(state__in=UNSTARTED_STATES, waiting_since__lt=now - long_wait())
     if concern == Concern.NOT_READY:
         is_unready = Q(waiting_since__lt=now - UNREADY_AFTER) | _found_not_ready(installation)
-        return Q(is_unready, state=WorkloadState.ADMITTED)
+        is_late = Q(is_unready, state=WorkloadState.ADMITTED)
+        return Q(is_late | _is_unplaced(installation), state__in=HOLDING_STATES)
     # SQLite takes a partial index only if the query repeats its condition.
     return Q(state__in=COUNTED_STATES, eviction_count__gt=0, eviction_count__gte=MANY_EVICTIONS)
+
+
+def _is_unplaced(installation: Installation) -> Q:
+    return Workload.lacking_nodes(unplaced_since__isnull=False, **installation.columns)
 
 
 def _found_not_ready(installation: Installation) -> Q:
@@ -159,13 +179,30 @@ def count_concerns(access: Access, installation: Installation) -> Concerns:
         could_start = _could_start(pending_queues, access.links)
     is_evicted_often = with_concern(Concern.EVICTED_OFTEN, installation, access.links)
     evicted = access.workloads().filter(is_evicted_often)
+    not_ready = workloads.filter(_row_suggests(Concern.NOT_READY, installation))
+    if_unplaced = When(_is_unplaced(installation), then=as_text("resources"))
+    alike = not_ready.values_list(Case(if_unplaced, output_field=TextField()))
+    sizes = dict(alike.annotate(size=Count("*")))
     return Concerns(
         _count_by_cause(installation, (tally for tally in tallies if tally.is_blocked)),
         sum(tally.size for tally in tallies if tally.cause == NOT_RETRIED),
         long_wait=long_waiting.filter(could_start).count() if could_start else 0,
-        not_ready=workloads.filter(_row_suggests(Concern.NOT_READY, installation)).count(),
+        not_ready=sizes.pop(None, 0),
+        unplaced=_total_unplaced(sizes) if sizes else None,
         evicted_often=evicted.count(),
     )
+
+
+def _total_unplaced(sizes: Mapping[str, int]) -> UnplacedTotal:
+    """Add up the GPUs of workloads, given how many have each stored record of resources."""
+    gpus, is_lower_bound = ZERO, False
+    for stored, size in sizes.items():
+        resources = json.decode(stored, type=WorkloadResources)
+        held = [(allocation.resource, allocation.amount) for allocation in resources.held]
+        amounts = held or (resources.minimum or resources.requests).items()
+        gpus += size * sum(amount for resource, amount in amounts if is_gpu(resource))
+        is_lower_bound |= not resources.knows_requests
+    return UnplacedTotal(sum(sizes.values()), gpus, is_lower_bound)
 
 
 @per_data_version

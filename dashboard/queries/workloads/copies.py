@@ -139,7 +139,8 @@ def _take_worker_cause(original: Linkable) -> None:
         return
     if {"Retry", "Rejected"} & set(original.progress.checks.values()):
         return
-    if not copies or not all(copy.pending_cause for copy in copies):
+    is_waiting = (copy.pending_cause and copy.state != WorkloadState.ADMITTED for copy in copies)
+    if not copies or not all(is_waiting):
         return  # A worker has admitted it, and the manager is about to follow.
     best = copies[0]
     if len(copies) > 1:

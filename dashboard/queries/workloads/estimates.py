@@ -10,7 +10,7 @@ from msgspec import json
 
 from dashboard.domain.due_changes import DueTime
 from dashboard.domain.estimate import HISTORY_SIZE, MIN_WAITS, JobTimes, estimate
-from dashboard.domain.explanations import Bottleneck, Obstacle
+from dashboard.domain.explanations import FitDetails, Obstacle
 from dashboard.domain.quantity import format_time, format_wait_range, pluralize
 from dashboard.domain.timeline import find_attempts
 from dashboard.domain.workloads import ENDED_STATES, WorkloadGroup, WorkloadResources, WorkloadState
@@ -18,6 +18,7 @@ from dashboard.models import past
 from dashboard.models.fields import Epoch, as_text
 from dashboard.queries.cluster_state import QueueContext
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
+from dashboard.schedulers.node_causes import AWAITS_AUTOSCALER
 from dashboard.schedulers.stalls import STALLED
 
 _MAX_WAIT_SECONDS = timedelta(days=3650).total_seconds()
@@ -54,6 +55,9 @@ _BLOCKED = NoEstimate("blocked", "Waiting alone will not start it.")
 _NOT_FOR_CAPACITY = NoEstimate(
     "not-waiting-for-room", "Only a wait for quota or nodes can be estimated."
 )
+_FOR_OTHER_NODES = _NOT_FOR_CAPACITY._replace(
+    text="It waits for nodes to be repaired or added, and history does not tell when that will be."
+)
 _UNKNOWN = NoEstimate("cause-unknown", "What it waits for is not known.")
 _STALLED = NoEstimate("stalled", "Nothing starts in any queue while the scheduler is stalled.")
 _PAST = NoEstimate("past", "None is made for a past moment.")
@@ -79,7 +83,7 @@ def due_time(obstacles: Sequence[Obstacle]) -> DueTime | None:
 
 
 def estimate_start(
-    context: QueueContext, pending: PendingWorkload, bottleneck: Bottleneck | None
+    context: QueueContext, pending: PendingWorkload, details: FitDetails
 ) -> StartEstimate | NoEstimate:
     """Estimate when the pending workload starts, or return the reason why that is not possible."""
     if past.shown():
@@ -97,9 +101,12 @@ def estimate_start(
         return _STALLED
     if not (causes and causes[0].label in context.installation.adapter.words.causes):
         return _UNKNOWN
+    awaits_new_nodes = causes[0].label == AWAITS_AUTOSCALER.label
+    if awaits_new_nodes or any(cause.needs_other_nodes for cause in causes):
+        return _FOR_OTHER_NODES
     if not causes[0].waits_for_capacity:
         return _NOT_FOR_CAPACITY
-    if bottleneck is None:
+    if (bottleneck := details.bottleneck) is None:
         return _UNKNOWN
 
     def fraction(amount: Decimal) -> float:
@@ -114,11 +121,13 @@ def estimate_start(
     rank = (position or len(queue.ordered.pks) + 1) - 0.5  # Just ahead of that position.
     limit = group.resources.time_limit
     job = JobTimes(submitted, None, None, size, pending.priority, limit, group.namespace, rank)
-    others = list(_past_runs(context, queue.cluster_queue, size_of))
+    others = list(_past_runs(context, pending, size_of))
     if len(others) < MIN_WAITS:  # This saves reading the pending workloads, which may be many.
         return _NO_HISTORY
     others += _other_jobs(context, pending, size_of)
     free, is_strict = fraction(bottleneck.available), bool(queue.record.order.head)
+    if shortage := details.node_shortage:  # Quota that it cannot use on nodes is not free for it.
+        free = min(free, size * shortage.fitting / max(1, group.resources.pods))
     result = estimate(job, others, now.timestamp(), free=free, strict=is_strict)
     if result is None:
         return _NO_HISTORY
@@ -156,8 +165,11 @@ def _other_jobs(
             yield JobTimes(since, None, None, size, priority or 0, limit, namespace, position)
 
 
-def _past_runs(context: QueueContext, cluster_queue: str, size_of: _Sizer) -> Iterator[JobTimes]:
+def _past_runs(
+    context: QueueContext, pending: PendingWorkload, size_of: _Sizer
+) -> Iterator[JobTimes]:
     """Yield each attempt of the queue's workloads that has started or ended."""
+    cluster_queue = pending.queue.cluster_queue
     workloads = context.workloads.filter(cluster_queue=cluster_queue)
     newest = workloads.filter(state__in=ENDED_STATES).order_by("-pk")
     pending_again = workloads.filter(state=WorkloadState.PENDING, eviction_count__gt=0)
@@ -170,6 +182,8 @@ def _past_runs(context: QueueContext, cluster_queue: str, size_of: _Sizer) -> It
 
     columns = "namespace", "state", "priority", as_text("resources"), "timeline"
     admitted = workloads.filter(state=WorkloadState.ADMITTED)
+    if pending.group.state == WorkloadState.ADMITTED:  # Those without nodes will free none.
+        admitted = admitted.filter(node_cause="")
     for selected in (admitted, newest[:HISTORY_SIZE], pending_again[:HISTORY_SIZE]):
         rows = selected.values_list(*columns, Epoch("deleted_at"))
         for namespace, state, priority, resources, steps, deleted in rows:

@@ -20,6 +20,7 @@ from dashboard.domain.due_changes import DueTime
 from dashboard.domain.explanations import (
     Bottleneck,
     Cause,
+    FitDetails,
     HoldingJobs,
     Obstacle,
     Remedy,
@@ -52,6 +53,7 @@ from dashboard.queries.workloads.estimates import (
     estimate_start,
 )
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
+from dashboard.schedulers.node_causes import NODES_FULL
 from dashboard.schedulers.stalls import AWAITS_READY_PODS, with_stalls
 
 MAX_NAMED = 5
@@ -177,20 +179,28 @@ def _subtract(total: WorkloadTotal, named: Sequence[NamedWorkload]) -> WorkloadT
     return WorkloadTotal(total.workloads - len(named), rest)
 
 
+class SchedulerMessage(NamedTuple):
+    reason: str
+    text: str
+    read_at: datetime
+
+
 @dataclass(frozen=True)
 class Explanation:
     title: str
     obstacles: Sequence[Obstacle]  # The first is the cause.
-    fits: Sequence[ResourceFit]
-    uncovered: Sequence[tuple[str, Decimal]]
-    bottleneck: Bottleneck | None
-    holders: CompetingWorkloads | None
-    ahead: CompetingWorkloads | None  # None unless it has a known position.
-    line_length: int | None  # None where only one namespace is read.
-    order: str
     remedies: Sequence[Remedy]
-    notes: Sequence[str]
     start: StartEstimate | NoEstimate
+    fits: Sequence[ResourceFit] = ()
+    uncovered: Sequence[tuple[str, Decimal]] = ()
+    bottleneck: Bottleneck | None = None
+    holders: CompetingWorkloads | None = None
+    ahead: CompetingWorkloads | None = None  # None unless it has a known position.
+    line_length: int | None = None  # None where only one namespace is read.
+    order: str = ""
+    notes: Sequence[str] = ()
+    lacks_nodes: bool = False  # Whatever the quota, the nodes have no room for it now.
+    pod_message: SchedulerMessage | None = None  # Why the scheduler has refused its pods.
 
     @property
     def text(self) -> str:
@@ -211,6 +221,8 @@ class Explanation:
 
         A pod set gets one flavor, so this is the amount of the flavor that takes the largest part
         of the job, and of any flavors that are as good."""
+        if _needs_other_nodes(self.obstacles) and not self.is_blocked:
+            return None
         eligible = [fit for fit in self.fits if not fit.ruled_out]
         if not (self.bottleneck and any(fit.is_short for fit in eligible)):
             return None
@@ -288,9 +300,13 @@ def build_explanation(
     words, cause = context.installation.adapter.words, obstacles[0].cause
     details = context.explainer.fit_details(pending.group)
     bottleneck = details.bottleneck
-    remedies = [*hints, *(remedy for obstacle in obstacles for remedy in obstacle.remedies)]
+    needs_other_nodes = _needs_other_nodes(obstacles)
+    lacks_nodes = needs_other_nodes or details.node_shortage is not None
+    if lacks_nodes or any(obstacle.cause.is_admitted_anyway for obstacle in obstacles):
+        obstacles = [obstacle.without_room() for obstacle in obstacles]
+    remedies = [*hints, *_remedies_that_help(obstacles, details)]
     is_behind_head = queue.record.order.head and (position or 1) > 1
-    if cause.waits_for_capacity and not is_behind_head:
+    if cause.waits_for_capacity and not (is_behind_head or needs_other_nodes):
         remedies += details.remedies
     holders = ahead = length = None
     if bottleneck and any(obstacle.cause.waits_for_capacity for obstacle in obstacles):
@@ -307,11 +323,11 @@ def build_explanation(
             in_same_stage = (is_same_stage(first, pending.group.sort_key) for first in firsts)
             # Going first does not help against quota that is never freed.
             is_order_decisive = cause.waits_for_capacity and (is_behind_head or not cause.blocks)
-            if is_order_decisive and any(in_same_stage):
+            if is_order_decisive and not needs_other_nodes and any(in_same_stage):
                 remedies.append(_RAISE_PRIORITY)
     return Explanation(
         title=words.cause(cause.label),
-        obstacles=obstacles,
+        obstacles=[*obstacles, *_nodes_beside_quota(obstacles, details)],
         fits=details.fits,
         uncovered=details.uncovered,
         bottleneck=bottleneck,
@@ -321,8 +337,33 @@ def build_explanation(
         order=words.orders.get(context.explainer.order(queue.cluster_queue).rule, ""),
         remedies=sorted(dict.fromkeys(remedies), key=lambda remedy: remedy.who != Who.USER),
         notes=details.notes,
-        start=estimate_start(context, pending, bottleneck),
+        start=estimate_start(context, pending, details),
+        lacks_nodes=lacks_nodes,
     )
+
+
+def _needs_other_nodes(obstacles: Sequence[Obstacle]) -> bool:
+    return any(obstacle.cause.needs_other_nodes for obstacle in obstacles)
+
+
+def _remedies_that_help(obstacles: Sequence[Obstacle], details: FitDetails) -> Iterator[Remedy]:
+    """Leave out the remedies about quota after which the workload would still find no node.
+
+    If too little quota blocks it, that must be raised even though the nodes are busy now."""
+    for obstacle in obstacles:
+        is_in_vain = _needs_other_nodes(obstacles) or (
+            details.node_shortage and not obstacle.blocks
+        )
+        if not (obstacle.cause.is_about_quota and is_in_vain):
+            yield from obstacle.remedies
+
+
+def _nodes_beside_quota(obstacles: Sequence[Obstacle], details: FitDetails) -> Iterator[Obstacle]:
+    """Yield that the nodes are full too. Polls leave that out, as it changes with every pod."""
+    causes = [obstacle.cause for obstacle in obstacles]
+    is_told = _needs_other_nodes(obstacles) or NODES_FULL.label in (cause.label for cause in causes)
+    if details.node_shortage and not is_told and any(cause.is_about_quota for cause in causes):
+        yield NODES_FULL(lead="Quota alone would not start it", reason=details.node_shortage.text)
 
 
 def _with_holders_named(access: Access, context: QueueContext, obstacle: Obstacle) -> Obstacle:
@@ -403,19 +444,13 @@ def _describe_competing(rows: CompetingWorkloads, bottleneck: Bottleneck | None)
         yield with_amount(f"{pluralize(others.workloads, 'job')} of other teams", others.amount)
 
 
-class SchedulerMessage(NamedTuple):
-    reason: str
-    text: str
-    read_at: datetime
-
-
 def scheduler_message(access: Access, workload: Workload) -> SchedulerMessage | None:
     """Return the scheduler's last message about the workload, without other teams' names."""
     progress = workload.progress
     if not progress.message:
         return None
     redactor = Redactor(access, workload.cluster, workload.namespace)
-    text = redactor.redact(progress.message, [workload.uid])
+    text = redactor.without_nodes(redactor.redact(progress.message, [workload.uid]))
     return SchedulerMessage(progress.reason, text, progress.read_at or workload.changed_at)
 
 

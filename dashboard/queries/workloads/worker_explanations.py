@@ -11,6 +11,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.workloads import explanations
 from dashboard.queries.workloads.estimates import NoEstimate
 from dashboard.queries.workloads.explanations import Explanation
+from dashboard.queries.workloads.unplaced import explain_unplaced
 from dashboard.schedulers.stalls import STALLED
 
 _DEPENDS_ON_OTHERS = NoEstimate("cause-unknown", "Another worker cluster may take it.")
@@ -18,7 +19,8 @@ _DEPENDS_ON_OTHERS = NoEstimate("cause-unknown", "Another worker cluster may tak
 
 def explain_with_workers(access: Access, workload: Workload) -> Explanation | None:
     """Explain why any workload waits, or return None. Also set its cause, positions and links."""
-    own = explanations.explain(access, workload)
+    explain = explain_unplaced if workload.state == WorkloadState.ADMITTED else explanations.explain
+    own = explain(access, workload)
     access.links.attach([workload])
     if own is None or workload.state != WorkloadState.RESERVED:
         return own

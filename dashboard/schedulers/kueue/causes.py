@@ -7,7 +7,7 @@ from dashboard.domain import pending_queues
 from dashboard.domain.explanations import Cause
 from dashboard.domain.node_shortage import NodeFault
 from dashboard.domain.pending_queues import UNKNOWN
-from dashboard.schedulers import stalls
+from dashboard.schedulers import node_causes, stalls
 
 # Where several apply, the first is the cause.
 TITLES = {
@@ -32,6 +32,7 @@ TITLES = {
     "untolerated-taint": "Needs a toleration",
     "node-affinity-mismatch": "No flavor matches",
     "exceeds-maximum": "Too big for the queue",
+    **node_causes.LASTING_TITLES,
     "behind-strict-fifo-head": "Behind the first in line",
     "waiting-for-preemption": "Others are making room",
     "borrowing-limit": "At the borrowing limit",
@@ -40,6 +41,7 @@ TITLES = {
     "lent-to-cohort": "Its quota is lent out",
     "quota-exhausted": "Waiting for quota",
     "topology-no-fit": "No nodes close enough together",
+    **node_causes.PASSING_TITLES,
     pending_queues.NOT_RETRIED: "Fits, but was not retried",
     **stalls.TITLES,
 }
@@ -271,6 +273,7 @@ TOO_BIG = _blocking(
     for_now="Needs {needed} on {flavor}; for now, your queue can get at most {maximum}.",
     user="Make it smaller, or submit it to a larger queue.",
     admin="Raise the queue's quota for {resource} on {flavor} by {excess}.",
+    is_about_quota=True,
 )
 BEHIND_HEAD = Cause(
     "behind-strict-fifo-head",
@@ -288,10 +291,14 @@ HELD_BACK = replace(
     BEHIND_HEAD,
     text="There is room for it, but Kueue keeps that for an earlier job, which is first in line in "
     "another queue of the cohort. That queue starts jobs strictly in order.",
+    if_no_room="There is quota for it, but Kueue keeps that for an earlier job, which is first in "
+    "line in another queue of the cohort. That queue starts jobs strictly in order.",
     admin="Give that ClusterQueue `BestEffortFIFO`, or `reclaimWithinCohort: Any`.",
+    is_about_quota=True,
 )
 PREEMPTS_FOR_HEAD = replace(
     HELD_BACK,
+    if_no_room="",
     text="Kueue would evict {victims}, but it would still wait behind a job that is first "
     "in line in another queue of the cohort. That queue starts jobs strictly in order.",
 )
@@ -299,7 +306,7 @@ PREEMPTING = Cause(
     "waiting-for-preemption",
     "Kueue is stopping other jobs to make room for it. It starts once their pods have gone.",
 )
-QUOTA = Cause("quota-exhausted", "{shortage}", waits_for_capacity=True)
+QUOTA = Cause("quota-exhausted", "{shortage}", waits_for_capacity=True, is_about_quota=True)
 BEHIND_STUCK_EVICTION = replace(
     QUOTA,
     text="It needs quota that is still held by {holders}, long after an eviction. What is left is "
@@ -433,6 +440,8 @@ NOT_RETRIED = Cause(
     pending_queues.NOT_RETRIED,
     "There is room for it now, but Kueue has not tried it again. That happens after a local queue "
     "is drained.",
+    if_no_room="There is quota for it now, but Kueue has not tried it again.",
+    is_about_quota=True,
     user="Submit it again: a new job is tried at once.",
     admin="Any edit of the queue's quota wakes what waits. If not, check that Kueue runs.",
 )

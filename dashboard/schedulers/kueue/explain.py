@@ -35,6 +35,7 @@ from dashboard.schedulers.kueue.flavors import ResourceGroups, optional_pods
 from dashboard.schedulers.kueue.limits import (
     invalidated_queues,
 )
+from dashboard.schedulers.kueue.node_obstacles import PendingNodeChecks
 from dashboard.schedulers.kueue.node_outlook import NodeOutlook
 from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.parsing.workloads import PendingReason
@@ -76,6 +77,7 @@ class KueueExplainer(PendingExplainer):
         self._counting = ClusterCounting(cluster_state)
         self._placer = PodPlacer(cluster_state)
         self._topologies = TopologyRooms.of(cluster_state, cluster_state.workloads)
+        self._node_checks = PendingNodeChecks(cluster_state)
         self.invalidation = self
 
     def order(self, cluster_queue: str) -> QueueOrder:
@@ -90,7 +92,11 @@ class KueueExplainer(PendingExplainer):
         if group.state == WorkloadState.RESERVED:
             return list(eligibility.reservation_obstacles(status, self._cluster_state))
         if explainer := self._explainer(group.cluster_queue):
-            return sorted(explainer.obstacles(group, sort_key), key=_precedence)
+            obstacles = explainer.obstacles(group, sort_key)
+            requests = explainer.smallest_requests(group)
+            if on_nodes := self._node_checks.obstacle(explainer.queue, group, requests):
+                obstacles.append(on_nodes)
+            return sorted(obstacles, key=_precedence)
         obstacles = eligibility.queueing_obstacles(group, self._cluster_state)
         unplaced = causes.UNPLACED(what="its queues have changed since it was read")
         return sorted(obstacles, key=_precedence) or [unplaced]
@@ -126,6 +132,8 @@ class KueueExplainer(PendingExplainer):
             details = self._quota_details(explainer, group, nodes)
         if topology := explainer.topology_outlook(group):
             details = topology.added_to(details)
+        if group.state == WorkloadState.PENDING:
+            details = details._replace(node_shortage=nodes.shortage())
         is_new = group.state == WorkloadState.PENDING and not group.scheduling_hash
         return nodes.with_counts(details) if is_new else details
 

@@ -64,6 +64,16 @@ class NodeOutlook:
             return details._replace(pods_ever=ever)
         return details
 
+    def shortage(self) -> NodeShortage | None:
+        """Return why quota would not give its pods nodes now, nor have an autoscaler add them."""
+        flavors = [flavor for request in self._requests for flavor in request.options]
+        if not (flavors and self._can_judge(flavors)) or any(map(self._may_provision, flavors)):
+            return None
+        choices = [self._choices(pod_set) for pod_set in smallest(self._pod_sets)]
+        placed = self._placer.try_to_place([max(pods, key=self._fitting) for pods in choices])
+        may_grow = any(self._autoscaler(pods) for options in choices for pods in options)
+        return None if may_grow else placed.shortage
+
     def placed(
         self, result: AdmissionResult, batches: Batches, afterwards: PodPlacer
     ) -> AdmissionResult | Obstacle:
@@ -130,9 +140,7 @@ class NodeOutlook:
         return node_scope.provisions_nodes(self._queue.record, flavor, self._state)
 
     def _autoscaler(self, pods: PodsToPlace) -> str:
-        if pods.placement.node_name:
-            return ""
-        return self._state.setup.autoscaling.could_add(pods.placement, pods.requests)
+        return node_causes.autoscaler_for(pods, self._state)
 
     def _pods(self, pod_set: PodSet, flavors: Sequence[str]) -> PodsToPlace:
         return pods_to_place(pod_set, flavors, self._group.namespace, self._state)

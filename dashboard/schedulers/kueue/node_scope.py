@@ -1,6 +1,6 @@
 """Tells whether a queue's pods depend on the nodes that its cluster has now."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from dashboard.domain.queues import QueueRecord
 from dashboard.schedulers.cluster_state import ClusterState
@@ -23,11 +23,11 @@ def runs_elsewhere(queue: QueueRecord, state: ClusterState) -> bool:
 
 def provisions_nodes(queue: QueueRecord, flavor: str | None, state: ClusterState) -> bool:
     """Tell whether a job on this flavor has an autoscaler asked for its nodes before it starts."""
-    return _PROVISIONING_REQUEST in _controllers(queue, flavor, state)
+    checks = queue.admission.checks_on([flavor]) if queue.admission else ()
+    return has_provisioning_check(checks, state)
 
 
-def _controllers(queue: QueueRecord, flavor: str | None, state: ClusterState) -> Iterator[str]:
+def has_provisioning_check(checks: Iterable[str], state: ClusterState) -> bool:
     known = state.support.get(kinds.ADMISSION_CHECK.name, {})
-    for name in queue.admission.checks_on([flavor]) if queue.admission else ():
-        if name in known:
-            yield known[name].facts.get("controller", "")
+    controllers = (known[name].facts.get("controller") for name in checks if name in known)
+    return _PROVISIONING_REQUEST in controllers

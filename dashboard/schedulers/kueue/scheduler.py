@@ -18,6 +18,7 @@ from dashboard.schedulers.kueue.explain import KueueExplainer
 from dashboard.schedulers.kueue.flavors import flavor_deletion
 from dashboard.schedulers.kueue.installation import CONFIG_MAP_NAME, DEPLOYMENT_NAME
 from dashboard.schedulers.kueue.lookups import KueueLookups
+from dashboard.schedulers.kueue.node_obstacles import needed_pods
 from dashboard.schedulers.kueue.node_scope import runs_elsewhere
 from dashboard.schedulers.kueue.policies import settings_of
 from dashboard.schedulers.kueue.reader import KueueReader
@@ -78,6 +79,7 @@ class Kueue(KueueReader, Scheduler):
     totals = staticmethod(stats.totals)
     quota_rows = staticmethod(stats.quota_rows)
     explainer = staticmethod(KueueExplainer)
+    needed_pods = staticmethod(needed_pods)
     find_stalls = staticmethod(find_stalls)
     queue_named_by = staticmethod(routing.queue_named_by)
     routing_faults = staticmethod(routing.routing_faults)

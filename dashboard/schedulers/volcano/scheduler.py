@@ -11,6 +11,7 @@ from dashboard.schedulers.volcano.configuration import CONFIG_MAP_NAME, PLUGIN
 from dashboard.schedulers.volcano.explain import VolcanoExplainer
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
+from dashboard.schedulers.volcano.needed_pods import needed_pods
 from dashboard.schedulers.volcano.quota_notes import quota_notes
 from dashboard.schedulers.volcano.reader import DEPLOYMENT_NAME, VolcanoReader
 from dashboard.schedulers.volcano.settings import settings_of
@@ -42,6 +43,7 @@ class Volcano(VolcanoReader, Scheduler):
     follow_pods = staticmethod(quota.follow_pods)
     total_quota = staticmethod(quota.total_deserved)
     explainer = staticmethod(VolcanoExplainer)
+    needed_pods = staticmethod(needed_pods)
     find_stalls = staticmethod(find_stalls)
     queue_named_by = staticmethod(job_kinds.queue_named_by)
     routing_faults = staticmethod(job_kinds.routing_faults)

@@ -1,6 +1,7 @@
 """Gives the words that pages use for Volcano's queues, jobs, states and quota."""
 
 from dashboard.domain.queues import Level
+from dashboard.schedulers.node_causes import PASSING_TITLES
 from dashboard.schedulers.volcano.causes import TITLES
 from dashboard.schedulers.volcano.kinds import JOB
 from dashboard.schedulers.words import Term, Words
@@ -41,7 +42,8 @@ WORDS = Words(
         "no-pod-group": "Has no PodGroup",
         "waiting-for-pods": "Too few pods run",
     },
-    causes=TITLES,
+    causes=TITLES
+    | {label: title for label, title in PASSING_TITLES.items() if label not in TITLES},
     orders={
         "priority": "Inqueue jobs first, then by priority and age. Place is not start order: a job "
         "that fits passes those that do not.",

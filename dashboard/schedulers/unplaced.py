@@ -1,0 +1,206 @@
+"""Tells why pods that a workload needs have no node, although it holds quota."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec import json
+from msgspec.structs import replace
+
+from dashboard.domain.explanations import Obstacle
+from dashboard.domain.node_fit import PodsToPlace, as_countable, as_scheduler_counts, hardest_first
+from dashboard.domain.node_shortage import NodeFault, NodeShortage, NodeShortages
+from dashboard.domain.nodes import PodRecord
+from dashboard.domain.placement import Placement, Toleration
+from dashboard.domain.workloads import STOPPING, WorkloadGroup, WorkloadProgress, WorkloadState
+from dashboard.schedulers import node_causes
+from dashboard.schedulers.base import Model, NeededPods
+from dashboard.schedulers.cluster_state import ClusterState
+
+# Both schedulers count the nodes by reason, as in "0/6 nodes are available: 2 Insufficient cpu."
+_REASONS = re.compile(r"nodes are (?:un)?available: (.*?)(?:\. |\.?$)", re.DOTALL)
+_NO_ROOM = re.compile(r"Insufficient \S|Too many pods|resource fit failed|pod number exceeded")
+_RULED_OUT = re.compile(
+    r"Pod's node affinity|node selector|\[NodeAffinity\]|taint|were unschedulable|were not ready"
+)
+_SOME_PODS = "It holds quota, but pods that it needs have no node"
+
+
+class Unplaced(NamedTuple):
+    """Describes a workload that holds quota, and of which some pods have no node."""
+
+    obstacles: Sequence[Obstacle]  # The first is the cause. A `refusal` may name other teams.
+    missing: int  # So many of its pods find no node.
+    is_overdue: bool = True  # If False, they never will, but the scheduler has yet to say so.
+    refusal: str = ""  # The scheduler's message.
+    refused_at: datetime | None = None
+
+
+class UnplacedFinder:
+    """Examines the workloads that hold quota on one cluster."""
+
+    def __init__(self, scheduler: Model, state: ClusterState) -> None:
+        self._scheduler, self._state = scheduler, state
+        self._shortages = NodeShortages(state.nodes)
+
+    def examine(
+        self, group: WorkloadGroup, progress: WorkloadProgress, pods: Sequence[PodRecord]
+    ) -> Unplaced | None:
+        """Return why one workload lacks nodes, or None if it does not, as far as is known.
+
+        One that is not admitted yet gets no reason here, since it has a pending cause."""
+        if progress.detail == STOPPING:
+            return None
+        if not (needed := self._scheduler.needed_pods(group, progress, self._state)):
+            return None
+        is_admitted = group.state == WorkloadState.ADMITTED
+        if not self._state.nodes.knows_pods:
+            lasting = self._by_nodes_alone(needed, progress) if is_admitted else []
+            if not (obstacles := lasting or _quoted(needed.refusal, _SOME_PODS)):
+                return None
+            return Unplaced(obstacles, group.resources.pods, refusal=needed.refusal)
+        live = [pod for pod in pods if not pod.is_terminating]
+        unbound = [pod for pod in live if not pod.node]
+        missing = len(unbound)
+        if needed.gang is not None:
+            placed = len(live) - len(unbound) + progress.succeeded_pods
+            missing = min(missing, needed.gang - placed)
+        if missing <= 0:
+            return None
+        refused = [pod for pod in unbound if pod.refusal or needed.refusal]
+        # Volcano gives the nodes' reasons on only some pods of a gang.
+        messages = sorted({needed.refusal, *(pod.refusal for pod in refused)}, reverse=True)
+        refusal = max(messages, key=lambda message: bool(_REASONS.search(message)))
+        waiting = self._easiest(refused or unbound, missing, needed)
+        missing = sum(pod_set.count for pod_set in waiting)
+        lead = _lead(missing, len(live))
+        if not refused:
+            lasting = list(self._never_placed(waiting, needed, lead)) if is_admitted else []
+            return Unplaced(lasting, missing, is_overdue=False) if lasting else None
+        obstacles = _quoted(refusal, lead)
+        if is_admitted and self._state.nodes:
+            obstacles = self._explain(waiting, needed, refusal, lead)
+        refused_at = min(filter(None, (pod.refused_at for pod in refused)), default=None)
+        return Unplaced(obstacles, missing, True, refusal, refused_at)
+
+    def _by_nodes_alone(self, needed: NeededPods, progress: WorkloadProgress) -> list[Obstacle]:
+        """Return what shows that pods have no node, although the pods cannot be read.
+
+        That nodes are down shows nothing, since the pods may have been there before."""
+        may_have_had_nodes = progress.reports_running_pods or progress.succeeded_pods
+        if may_have_had_nodes or not needed.needs_all:
+            return []
+        pod_sets = list(needed.pod_sets.values())
+        never_placed = list(self._never_placed(pod_sets, needed, _SOME_PODS))
+        return never_placed or self._too_few_nodes(needed, _SOME_PODS)
+
+    def _never_placed(
+        self, pod_sets: Sequence[PodsToPlace], needed: NeededPods, lead: str
+    ) -> Iterator[Obstacle]:
+        for pods in pod_sets if self._state.nodes and not needed.may_run_elsewhere else ():
+            if pods.count and (shortage := self._shortages.lasting(replace(pods, count=1))):
+                yield self._obstacle(shortage, pods, needed, lead)
+                return
+
+    def _too_few_nodes(self, needed: NeededPods, lead: str) -> list[Obstacle]:
+        can_tell = self._state.nodes and needed.needs_all and not needed.may_run_elsewhere
+        for pods in needed.pod_sets.values() if can_tell else ():
+            shortage = self._shortages.lasting(pods)
+            if shortage and shortage.fault is NodeFault.TOO_FEW:
+                return [self._obstacle(shortage, pods, needed, lead)]
+        return []
+
+    def _explain(
+        self, waiting: Sequence[PodsToPlace], needed: NeededPods, refusal: str, lead: str
+    ) -> list[Obstacle]:
+        """Give the reason in numbers, after the scheduler's message if that tells of another."""
+        found = [(self._shortages.present(pods), pods) for pods in waiting]
+        shortages = [(shortage, pods) for shortage, pods in found if shortage]
+        quote = node_causes.UNSCHEDULABLE(lead=lead, refusal=refusal)
+        if not shortages:
+            return [quote]
+        shortage, pods = min(shortages, key=lambda entry: entry[0].fault.value)
+        obstacles = [self._obstacle(shortage, pods, needed, lead)]
+        if shortage.fault is NodeFault.TOO_FEW:
+            obstacles = self._too_few_nodes(needed, lead) or obstacles
+        elif not obstacles[0].blocks:
+            obstacles += self._too_few_nodes(needed, "Its pods cannot all run at once")
+        reasons = _reasons_in(refusal)
+        denies_full_nodes = not (shortage.fault.outlasts_jobs or _NO_ROOM.search(refusal))
+        if reasons and (denies_full_nodes or not all(map(_is_modelled, reasons))):
+            obstacles.insert(0, quote)
+        return sorted(obstacles, key=lambda obstacle: not obstacle.blocks)
+
+    def _obstacle(
+        self, shortage: NodeShortage, pods: PodsToPlace, needed: NeededPods, lead: str
+    ) -> Obstacle:
+        autoscaler = node_causes.autoscaler_for(pods, self._state, needed.is_provisioned)
+        is_gang = needed.gang is not None
+        return node_causes.node_obstacle(shortage, lead, autoscaler, is_gang=is_gang)
+
+    def _easiest(
+        self, pods: Sequence[PodRecord], most: int, needed: NeededPods
+    ) -> list[PodsToPlace]:
+        """Group equal pods, and keep only so many. A gang may do without its largest."""
+        alike: dict[bytes, list[PodRecord]] = {}
+        for pod in pods:
+            alike.setdefault(json.encode((pod.pod_set, pod.requests)), []).append(pod)
+        pod_sets = []
+        for same in alike.values():
+            requests = as_scheduler_counts(same[0].requests)
+            placement = self._placement_of(same[0].pod_set, requests, needed)
+            pod_set = PodsToPlace(len(same), requests, placement)
+            pod_sets.append(as_countable(pod_set, self._state.nodes))
+        kept = []
+        for pod_set in reversed(hardest_first(pod_sets)):
+            if count := min(most, pod_set.count):
+                kept.append(node_causes.with_device_tolerations(replace(pod_set, count=count)))
+                most -= count
+        return kept
+
+    def _placement_of(
+        self, pod_set: str, requests: Mapping[str, Decimal], needed: NeededPods
+    ) -> Placement:
+        """Return where a pod may run. We do not keep that of a pod, so its template tells."""
+        if named := needed.pod_sets.get(pod_set):
+            return named.placement
+        templates = list(needed.pod_sets.values())
+        templates = [pods for pods in templates if pods.requests == requests] or templates
+        if templates and all(pods.placement == templates[0].placement for pods in templates):
+            return templates[0].placement
+        return self._anywhere
+
+    @cached_property
+    def _anywhere(self) -> Placement:
+        """Return the placement of a pod that may use any node that is in service."""
+        keys = {taint.key for node in self._state.nodes.all for taint in node.record.taints}
+        tolerated = sorted(key for key in keys if not key.startswith("node.kubernetes.io/"))
+        return Placement(tolerations=tuple(Toleration(key, "Exists") for key in tolerated))
+
+
+def _lead(missing: int, pods: int) -> str:
+    if missing < pods:
+        lack = f"{missing:,} of its {pods:,} pods {'has' if missing == 1 else 'have'} no node"
+    else:
+        lack = "its pod has no node" if pods == 1 else f"none of its {pods:,} pods has a node"
+    return f"It holds quota, but {lack}"
+
+
+def _quoted(refusal: str, lead: str) -> list[Obstacle]:
+    """Give the scheduler's message as the reason, where the nodes or the pods are unknown."""
+    reasons = _reasons_in(refusal)
+    is_about_room = _NO_ROOM.search(refusal) and reasons and all(map(_is_modelled, reasons))
+    cause = node_causes.SAID_TO_BE_FULL if is_about_room else node_causes.UNSCHEDULABLE
+    return [cause(lead=lead, refusal=refusal)] if refusal else []
+
+
+def _reasons_in(refusal: str) -> list[str]:
+    match = _REASONS.search(refusal)
+    return re.split(r", (?=\d+ )", match[1]) if match else []
+
+
+def _is_modelled(reason: str) -> bool:
+    return bool(_NO_ROOM.search(reason) or _RULED_OUT.search(reason))
