@@ -440,8 +440,15 @@ class SimulatedTree:
     def _hold_quota(self, workload: SimulatedWorkload, queue: ClusterQueueSnapshot) -> None:
         """Count a workload's quota. Its domains are already counted, since all trees share them."""
         uid, times = workload.info.uid, (_seconds(workload.info.created_at), workload.reserved_at)
-        held = workload.usage, workload.is_evicted, workload.domains
-        self._admitted[uid] = AdmittedWorkload(uid, queue, workload.priority, *times, *held)
+        self._admitted[uid] = AdmittedWorkload(
+            uid,
+            queue,
+            workload.priority,
+            *times,
+            workload.usage,
+            workload.is_evicted,
+            workload.domains,
+        )
         queue.add_usage(workload.usage)
         self.snapshot.add_candidate(self._admitted[uid])
         workload.is_new = workload.is_edited = False

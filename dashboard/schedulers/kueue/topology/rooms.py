@@ -17,6 +17,7 @@ from dashboard.schedulers.kueue.topology.usage import DomainUsage, Units, pod_un
 from dashboard.schedulers.kueue.workload_pods import pods_to_place
 
 _MAX_COPIES = 2000  # No more copies of a job of several pods are placed, which bounds the time.
+_MAX_CACHED = 2000  # The cache of pod sets starts afresh at this size.
 
 
 class Rooms:
@@ -135,6 +136,7 @@ class TopologyRooms:
 
     def __init__(self, state: ClusterState, groups: Iterable[WorkloadGroup]) -> None:
         self._state, self.cluster = state, ClusterDomains.of(state, groups)
+        self._known_pods: dict[bytes, TopologyPods | None] = {}
         self.now = Rooms(self.cluster, FlavorDomains.free)
         self.if_all_preempted = Rooms(self.cluster, FlavorDomains.if_all_preempted)
         self.if_idle = Rooms(self.cluster, FlavorDomains.if_idle)
@@ -173,13 +175,20 @@ class TopologyRooms:
         for pod_set in pod_sets:
             if pod_set.count:
                 groups[pod_set.group or pod_set.name].append(pod_set)
+        if len(self._known_pods) >= _MAX_CACHED:
+            self._known_pods.clear()
         placed = []
         for name, flavor in flavors:
             if domains := self.domains_for(queue, flavor):
                 members = sorted(groups.pop(name, ()), key=lambda pod_set: -pod_set.count)
                 has_leader = len(members) == 2 and members[1].count == 1
                 leader = members.pop() if has_leader else None
-                placed += [self._pods(pod_set, leader, domains, namespace) for pod_set in members]
+                for pod_set in members:
+                    if (
+                        key := json.encode((pod_set, leader, flavor, namespace))
+                    ) not in self._known_pods:
+                        self._known_pods[key] = self._pods(pod_set, leader, domains, namespace)
+                    placed.append(self._known_pods[key])
         known = [pods for pods in placed if pods]
         return sorted(known, key=lambda pods: pods.domains.name) if known == placed else []
 
