@@ -97,11 +97,14 @@ def _located_options(objects: NamedObjects, installation: Installation) -> Optio
     return options
 
 
-def _probe_sources(client: Client, installation: Installation, versions: _Versions) -> _Probes:
+def _probe_sources(
+    client: Client, installation: Installation, versions: _Versions, with_shared: bool
+) -> _Probes:
     """Try to read each kind that a poll would read, all at once."""
     options, futures = _located_options(NamedObjects(client, installation), installation), {}
     for source in installation.sources:
-        if source.kind == POD and not installation.cluster.reads_pods:
+        is_switched_off = source.kind == POD and not installation.cluster.reads_pods
+        if is_switched_off or (source.is_shared and not with_shared):
             continue
         named = source.only_object(options)
         if source.kind in versions and (named or not source.named_by):
@@ -229,7 +232,10 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
             served = fetch.installed(cluster, versions)
             left_out = fetch.schedulers_left_out(client, cluster, served, versions)
             installations = [Installation(cluster, scheduler) for scheduler in served]
-            probes = [_probe_sources(client, subject, versions) for subject in installations]
+            probes = [  # The kinds that the schedulers share are reported once, after the rest.
+                _probe_sources(client, subject, versions, subject is installations[-1])
+                for subject in installations
+            ]
             for installation, results in zip(installations, probes, strict=True):
                 checks.extend(_check_installation(client, installation, versions))
                 is_used = installation.adapter not in left_out
@@ -347,12 +353,17 @@ def _try_poll(cluster: Cluster, uid: str, probes: Sequence[_Probes]) -> list[Che
     if not (uid and cluster.uid):
         fetch.require_same_queues(cluster, client.server, readings)
     results = (result for by_source in probes for result in by_source.items())
-    already_reported = {source for source, probe in results if probe.access != ProbeResult.GRANTED}
+    reported = {source for source, probe in results if probe.access != ProbeResult.GRANTED}
+    if not cluster.reads_pods:
+        reported.add(POD_SOURCE)
+    reported_shared = {source.kind for source in reported if source.is_shared}
     by_refusal: defaultdict[str, list[Source]] = defaultdict(list)
     for reading in readings:
-        is_switched_off = reading.source.kind == POD and not cluster.reads_pods
-        if reading.refusal and reading.source not in already_reported and not is_switched_off:
-            by_refusal[reading.refusal].append(reading.source)
+        source = reading.source
+        if reading.refusal and source not in reported and source.kind not in reported_shared:
+            by_refusal[reading.refusal].append(source)
+            if source.is_shared:
+                reported_shared.add(source.kind)
     checks = []
     for refusal, sources in by_refusal.items():
         kinds = ", ".join(source.kind.full_plural for source in sources)

@@ -234,3 +234,20 @@ def test_only_doctor_shows_what_a_failed_plugin_said(both, settings, tmp_path):
     assert line.endswith("Sign in to the cluster again. It said: The session has expired")
     assert "hush" not in line
     assert Cluster.objects.get().error.endswith("again. `queuedeck doctor` shows what it said.")
+
+
+@pytest.mark.parametrize("is_switched_off", [True, False])
+def test_pods_that_are_not_read_are_one_limit_that_names_the_charts_value(
+    both, settings, is_switched_off
+):
+    if is_switched_off:
+        settings.READ_PODS = {"": "false"}
+    else:
+        both.faults["/pods?"] = refuse(403)
+
+    outcome = run("doctor")
+
+    (line,) = (text for text in outcome.lines("limited") if "what is free on each node" in text)
+    assert "`readPods=true`" in line
+    assert any("list on pods, for the live panel" in text for text in outcome.lines("ok"))
+    assert "No autoscaler was found." in outcome.lines("ok")

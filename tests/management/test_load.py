@@ -86,7 +86,7 @@ def test_another_groups_kind_of_the_same_name_is_ignored(save):
     assert Workload.objects.count() == 0
 
 
-POD = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}}
+SERVICE = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "p"}}
 DOCUMENTS = yaml.safe_dump_all(b.two_teams())
 KIND_FIRST = yaml.safe_dump({"kind": "List", "items": b.two_teams()}, sort_keys=False)
 
@@ -97,7 +97,7 @@ KIND_FIRST = yaml.safe_dump({"kind": "List", "items": b.two_teams()}, sort_keys=
         (json.dumps(as_list(b.two_teams()))[:900], "bad is cut short"),
         (DOCUMENTS[: DOCUMENTS.index("podSets")].rstrip(), "bad is cut short"),
         (KIND_FIRST[: KIND_FIRST.index("podSets")].rstrip(), "bad is cut short"),
-        ([POD], "bad has no Kueue or Volcano objects, only the kind 'Pod'"),
+        ([SERVICE], "bad has no Kueue or Volcano objects, only the kind 'Service'"),
         (
             [b.flavor() | {"apiVersion": "kueue.x-k8s.io/v9"}],
             "bad has a ResourceFlavor in version 'v9'",
@@ -121,7 +121,7 @@ def test_one_bad_file_is_named_and_nothing_changes(save, admin, two_teams, conte
         ([POD | {"kind": "Namespace"}], [], "no Kueue or Volcano objects found"),
         ([b.flavor()], ["--at", "2026-03-01T08:59:59Z"], "before the last poll"),
         ([b.flavor()], ["--at", "yesterday"], "not a time"),
-        ([b.flavor()], ["--kinds", "pods"], "'pods' is not one of"),
+        ([b.flavor()], ["--kinds", "services"], "'services' is not one of"),
     ],
 )
 def test_a_load_that_cannot_be_meant_is_refused(save, two_teams, objects, flags, words):
