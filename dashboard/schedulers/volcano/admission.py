@@ -79,6 +79,7 @@ class Session:
         self._moved: set[TaskInfo] = set()
         self._next_task: dict[JobInfo, int] = {}  # Allocate tries each pod only once in a cycle.
         self._evicting_actions: dict[str, PreemptAction | ReclaimAction] = {}
+        snapshot.nodes.idle_before_evictions.clear()
 
     def try_admit(self, job: JobInfo, action: str, *, sums_only: bool = False) -> AdmissionAttempt:
         """Tell what an action, such as enqueue, would do for the job, and change nothing.
@@ -118,8 +119,10 @@ class Session:
 
     def commit(self, attempt: AdmissionAttempt) -> None:
         """Evict the victims, whose jobs sit out this cycle, and put the pods on their nodes."""
+        cleared_nodes = set()
         for victim in attempt.victims:
-            self._snapshot.unassign(victim)
+            cleared_nodes.add(self._snapshot.unassign(victim))
+            victim.job.nominated.pop(victim.number, None)
             if traits := victim.job.pods.get(victim.number):  # A new pod replaces it.
                 victim.job.pods[victim.number] = traits._replace(created=inf, is_starting=False)
             self._snapshot.update_share(victim.job.queue)
@@ -128,6 +131,8 @@ class Session:
         for task, node in attempt.assignment.items():
             self._snapshot.assign(task, node)
             self._next_task[task.job] = task.number + 1
+            if node in cleared_nodes:
+                task.job.nominated[task.number] = node
         self._moved.update(attempt.victims, attempt.assignment)
 
     def _allocate(self, job: JobInfo) -> AdmissionAttempt:
@@ -143,7 +148,7 @@ class Session:
                 continue
             if not queue.can_allocate(spec.requests):
                 refused.add(spec)
-            elif (node := snapshot.find_node(spec)) is None:
+            elif (node := snapshot.find_node(spec, job.nominated.get(number))) is None:
                 refused.add(spec)
                 lacking_resource = snapshot.nodes.scarcest_resource(spec)
             else:

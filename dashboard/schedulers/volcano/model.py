@@ -194,6 +194,7 @@ class JobInfo:
     allocated: Resources = field(default_factory=Resources)
     placed: dict[int, int] = field(default_factory=dict)  # The node of each pod that has one.
     pods: dict[int, PodTraits] = field(default_factory=dict)  # Of those that have been read.
+    nominated: dict[int, int] = field(default_factory=dict)  # Where others made room for a pod.
     lacking_resource: str = ""  # What the nodes lacked when they were last tried.
     lacks_priority_class: bool = False  # Its pods cannot be created for that reason.
     # These are false where something that the model does not see holds the job back.

@@ -108,6 +108,8 @@ class NodePool(IdleResources):
             self.requested.add(requested)
         self.tasks: list[dict[TaskInfo, None]] = [{} for _ in nodes]
         self.releasing = 0  # The nodes on which some room is free only once a pod has stopped.
+        # To binpack, an evicted pod is still there in this cycle, and the one it made room for not.
+        self.idle_before_evictions: dict[int, Resources] = {}
         self.placements = PodPlacements(state)
         self.random, self._noise, self.keeps_order = random, noise, keeps_order
         self._scores_left = _MAX_SCORES
@@ -176,8 +178,10 @@ class NodePool(IdleResources):
         used_after = {name: 1 - left[name] / offered[name] for name in _SCORED}
         score = sum(max(0, left[name]) * 100 // offered[name] for name in _SCORED) // 2
         score += (50 + _balance_score(used_after) - _balance_score(used_before)) // 2
-        packed = [used_after[name] for name in _SCORED if name in requests]
-        if self._binpacks and packed and min(left.values()) >= 0:
+        idle = self.idle_before_evictions.get(node, idle)
+        requested = (name for name in _SCORED if name in requests)
+        packed = [1 - (idle[name] - requests[name]) / offered[name] for name in requested]
+        if self._binpacks and packed and max(packed) <= 1:
             score += 100 * sum(packed) / len(packed)
         return score
 

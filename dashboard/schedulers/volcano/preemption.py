@@ -39,6 +39,8 @@ class EvictingAction(ABC):
             task = TaskInfo(job, number)
             if number in job.placed or task in self._moved or spec in refused:
                 continue
+            if self.name == "preempt" and snapshot.preempts_once and number in job.nominated:
+                continue
             if (node := self._make_room(task, victims)) is None:
                 refused.add(spec)
                 continue
@@ -51,6 +53,7 @@ class EvictingAction(ABC):
             snapshot.unassign(task)
         for victim, node in victims.items():
             snapshot.assign(victim, node)
+        self._update_shares(victims)
         return (assignment, list(victims)) if is_enough else ({}, [])
 
     def _make_room(self, task: TaskInfo, victims: dict[TaskInfo, int]) -> int | None:
@@ -64,6 +67,8 @@ class EvictingAction(ABC):
             candidates = [other for other in evictable if self._may_evict(job, other.job)]
             if self._nodes.random:  # Volcano goes through a node's pods in no set order.
                 self._nodes.random.shuffle(candidates)
+            self._update_shares(candidates)
+            self._nodes.idle_before_evictions.setdefault(node, Resources(self._nodes.idle[node]))
             evicted = {}
             for victim in self._permitted_victims(task, candidates):
                 if self._has_room(job, spec, node):
@@ -78,6 +83,11 @@ class EvictingAction(ABC):
             if node not in job.placed.values():
                 self._rule_out(job.queue, spec, node, has_evicted=bool(victims))
         return None
+
+    def _update_shares(self, tasks: Iterable[TaskInfo]) -> None:
+        """Update the shares by which victims' queues are ordered, as each eviction changes them."""
+        for queue in {ancestor for task in tasks for ancestor in task.job.queue.path}:
+            self._snapshot.update_share(queue)
 
     def _evictable_pods(self, node: int) -> Iterator[TaskInfo]:
         """Yield the pods of a node that the action offers to the plugins, whoever asks for room."""

@@ -76,6 +76,10 @@ NODEGROUP_HAS_OPTIONS = VolcanoBehavior(
 RECLAIMS_FOR_ANY_POD = VolcanoBehavior(
     "reclaim for any pending pod, even if its gang is ready", before(1, 11)
 )
+TRIES_NOMINATED_NODE = VolcanoBehavior(
+    "first try the node on which others were evicted for a pod", since(1, 12)
+)
+PREEMPTS_ONCE = VolcanoBehavior("preempt no more for a pod that has such a node", since(1, 13))
 HEEDS_CLOSING = VolcanoBehavior("start no waiting job in a Closing or Closed queue", since(1, 12))
 REOPENS_CLOSING = VolcanoBehavior("open a queue that is still Closing", since(1, 11))
 

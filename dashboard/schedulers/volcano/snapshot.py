@@ -93,6 +93,10 @@ class Snapshot:
             for number, tier in enumerate(self.tiers[action]):
                 tier_numbers |= {plugin: number for plugin in tier if plugin in self.plugins}
         self.heeds_closing = releases.HEEDS_CLOSING.applies(cluster_state) is not False
+        self.tries_nominated_node = (
+            releases.TRIES_NOMINATED_NODE.applies(cluster_state) is not False
+        )
+        self.preempts_once = releases.PREEMPTS_ONCE.applies(cluster_state) is not False
         self.ignored_resources = releases.ignored_resources(cluster_state)
         self.checks_every_resource = releases.ENQUEUE_CHECKS_EVERY_RESOURCE.applies(cluster_state)
         # The first tier with the gang or priority plugin tells who is starving, and so may evict.
@@ -373,9 +377,14 @@ class Snapshot:
             for queue in job.queue.path:
                 queue.allocated[resource] += change
 
-    def find_node(self, task: model.TaskSpec) -> int | None:
+    def find_node(self, task: model.TaskSpec, nominated: int | None = None) -> int | None:
         """Choose a node for a pod. The sum over all nodes also counts pods that no job explains."""
-        return self.nodes.choose(task) if self.used.can_grow(task.requests, self.total) else None
+        if not self.used.can_grow(task.requests, self.total):
+            return None
+        is_tried = self.tries_nominated_node
+        if nominated is not None and is_tried and self.nodes.has_room(nominated, task):
+            return nominated
+        return self.nodes.choose(task)
 
     def update_shares(self) -> None:
         """Update each queue's deserved amounts and share, as the plugins do in every cycle."""
