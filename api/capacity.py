@@ -28,6 +28,8 @@ from dashboard.queries.consistency import read_transaction
 from dashboard.queries.history.series import Series, capacity_revisions, capacity_source
 from dashboard.queries.times import MomentParameters, RangeParameters, TimeRange
 
+NODE_STATES = [state.value for state in NodeState]
+
 
 def _on_nodes(name: str, help_text: str) -> Amount:
     return Amount(source=f"record.on_nodes.{name}", help_text=help_text)
@@ -161,7 +163,8 @@ class NodeSerializer(Serializer):
     url = ObjectUrl()
     cluster = CharField(source="cluster.name")
     name = CharField()
-    state = fields.ChoiceField([state.value for state in NodeState], source="record.state")
+    scheduler = SerializerMethodField(help_text="Null where several schedulers share the nodes.")
+    state = fields.ChoiceField(NODE_STATES, source="record.state")
     flavors = texts("The flavors that select it.")
     allocatable = DictField(source="record.allocatable", child=Amount(allow_null=False))
     requested = _amounts(None, "By its unfinished pods. Null while pods are unknown.")
@@ -170,6 +173,10 @@ class NodeSerializer(Serializer):
     unhealthy = _amounts("record.unhealthy", "Devices that it has, but that are not allocatable.")
     labels = DictField(source="record.labels", child=CharField(), allow_null=True)
     taints = TaintSerializer(source="record.taints", many=True)
+
+    def get_scheduler(self, node: Node) -> str | None:
+        names = node.cluster.schedulers
+        return names[0] if len(names) == 1 else None
 
 
 class NodePodSerializer(Serializer):

@@ -7,6 +7,12 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from dashboard.domain.placement import Taint
+from dashboard.domain.quantity import is_in_bytes
+
+
+def counts_devices(resource: str) -> bool:
+    """Tell a device from the resources of Kubernetes itself. DRA's may have no domain."""
+    return resource not in ("cpu", "pods") and not is_in_bytes(resource)
 
 
 class NodeAmounts(Struct, frozen=True, omit_defaults=True):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
-from dashboard.domain.capacity import CapacityRecord, NodeLimit
+from dashboard.domain.capacity import CapacityRecord, NodeLimit, counts_devices
 from dashboard.domain.nodes import NodeInfo, NodeRecord
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import ZERO, format_amount, format_number
@@ -111,7 +111,7 @@ def attach_pods(access: Access, node: Node) -> None:
     uids = {pod.workload_uid for pod in pods}
     rows = access.workloads().filter(cluster=node.cluster, uid__in=uids)
     workloads = {workload.uid: workload for workload in rows}
-    order = sorted(node.record.allocatable, key=lambda name: ("/" not in name, name))
+    order = sorted(node.record.allocatable, key=lambda name: (not counts_devices(name), name))
     pods.sort(key=lambda pod: ([-pod.requests.get(name, 0) for name in order], pod.name))
     node.pods = [PodOnNode(pod, workloads.get(pod.workload_uid)) for pod in pods]
 
@@ -165,7 +165,7 @@ def _node_limit(queue: Queue, quota: QuotaRow, record: CapacityRecord) -> NodeLi
         return None
     # Beside a quota of devices, those of cpu and memory are seldom meant as limits.
     on_flavor = (row for row in queue.quotas if row.flavor == quota.flavor and row.maximum)
-    if "/" not in resource and any("/" in row.resource for row in on_flavor):
+    if not counts_devices(resource) and any(counts_devices(row.resource) for row in on_flavor):
         return None
     is_above_usable = max(quota.nominal or ZERO, quota.allocated or ZERO) > amounts.usable
     available, free = quota.available or ZERO, amounts.free

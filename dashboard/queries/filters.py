@@ -7,7 +7,7 @@ from typing import Any
 import django_filters as filters
 from django import forms
 from django.core.validators import RegexValidator
-from django.db.models import F, OrderBy, Q, QuerySet, Value
+from django.db.models import Case, F, OrderBy, Q, QuerySet, Value, When
 from django.db.models.lookups import IContains
 
 from dashboard.domain.findings import Severity
@@ -131,6 +131,7 @@ class CapacityFilters(filters.FilterSet):
 class NodeFilters(filters.FilterSet):
     cluster = filters.CharFilter("cluster__name")
     name = filters.CharFilter()
+    scheduler = filters.CharFilter(method="has_scheduler", help_text="Its cluster has that one.")
     state = _any_of_choices(NodeState, method="is_in_state")
     flavor = filters.CharFilter(method="is_of_flavor", help_text="That flavor selects it.")
     labels = filters.CharFilter(
@@ -139,7 +140,23 @@ class NodeFilters(filters.FilterSet):
         validators=[RegexValidator(r"\A[^=,]+=[^=,]*(,[^=,]+=[^=,]*)*\Z", "Write KEY=VALUE.")],
     )
     search = Search("name")
-    ordering = Ordering("name", **_CLUSTER)
+    ordering = Ordering("name", "state", **_CLUSTER)
+
+    def filter_queryset(self, nodes: Rows) -> Rows:
+        """Apply the filters. A node's state is no column, so work it out if the order needs it."""
+        if {"state", "-state"}.intersection(self.form.cleaned_data.get("ordering") or ()):
+            clusters = self._clusters(nodes)
+            others = [state.value for state in NodeState if state != NodeState.READY]
+            cases = (When(capacity.in_states(clusters, [state]), Value(state)) for state in others)
+            nodes = nodes.annotate(state=Case(*cases, default=Value(NodeState.READY.value)))
+        rows: Rows = super().filter_queryset(nodes)
+        return rows
+
+    def has_scheduler(self, nodes: Rows, _: str, name: str) -> Rows:
+        clusters = self._clusters(nodes)
+        return nodes.filter(
+            cluster__in=[cluster for cluster in clusters if name in cluster.schedulers]
+        )
 
     def is_in_state(self, nodes: Rows, _: str, states: list[str]) -> Rows:
         return nodes.filter(capacity.in_states(self._clusters(nodes), states))

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from dashboard.domain.capacity import NodeAmounts
+from dashboard.domain.capacity import NodeAmounts, counts_devices
 from dashboard.domain.nodes import PODS, ClusterNodes, NodeInfo, NodeRecord, NodeState
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import ZERO, is_gpu
@@ -89,9 +89,13 @@ def amounts_on_nodes(
 
 
 def _is_on_nodes(resource: str, nodes: ClusterNodes) -> bool:
-    """Tell whether nodes are what offers a resource. Kueue's configuration can make one up."""
-    is_hardware = is_gpu(resource) or "/" not in resource or resource.startswith("nvidia.com/")
-    return is_hardware or any(resource in node.record.allocatable for node in nodes.all)
+    """Tell whether nodes list all there is of a resource. Kueue's configuration can make one up,
+    and DRA can supply devices that could not be counted."""
+    if not counts_devices(resource):
+        return True
+    is_hardware = is_gpu(resource) or resource.startswith("nvidia.com/")
+    is_known = is_hardware or any(resource in node.record.allocatable for node in nodes.all)
+    return is_known and nodes.is_countable(resource)
 
 
 def _add_up(flavor: FlavorRecord, resource: str, nodes: Sequence[NodeInfo]) -> NodeAmounts:
@@ -137,6 +141,8 @@ def with_new_usage(
     ranks = zip(_ranks(new, resource), _ranks(amounts, resource), strict=True)
     if amounts.requested is None or any(best < earlier for best, earlier in ranks):
         return None
+    if new.requested and not amounts.installed:
+        return None  # A pod runs with what no node lists, so the amounts may be unknown now.
     sums = {
         name: getattr(amounts, name) + getattr(new, name) - getattr(old, name) for name in _SUMS
     }

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
-from dashboard.domain.capacity import CapacityRecord, TaintVerdict
+from dashboard.domain.capacity import CapacityRecord, TaintVerdict, counts_devices
 from dashboard.domain.nodes import NodeInfo, NodeState
 from dashboard.domain.quantity import (
     ZERO,
@@ -113,8 +113,8 @@ def _steps(record: CapacityRecord, resource: str) -> list[Step]:
     lost = say(installed - usable, "on nodes that take no new pods")
     in_queues, free = (amounts.requested or ZERO) - outside, amounts.free or ZERO
     starved = say(stranded, "stranded: their nodes lack cpu or memory")
-    pod = dict(amounts.largest_pod or {resource: amounts.largest_free})
-    largest, is_bound = pod.pop(resource), amounts.is_upper_bound
+    pod = dict(amounts.largest_pod or {})
+    largest, is_bound = pod.pop(resource, amounts.largest_free), amounts.is_upper_bound
     beside = format_amounts({name: amount for name, amount in pod.items() if amount and largest})
     with_them = f"with up to {join_all(beside)}" if beside else ""
     mean_node = usable / (facts.usable_nodes or 1)
@@ -158,7 +158,7 @@ def _interest(row: Capacity) -> tuple[bool, ...]:
     """Rank a flavor's rows. A GPU with quota comes first, and cpu before any other device."""
     record, resource = row.record, row.resource
     has_quota = bool(record.quota) or (record.quota is None and bool(record.on_nodes.installed))
-    is_used_device = "/" in resource and bool(record.allocated)
+    is_used_device = counts_devices(resource) and bool(record.allocated)
     return has_quota, is_gpu(resource), is_used_device, resource == "cpu"
 
 
@@ -276,7 +276,12 @@ def _node_uses(node: Node) -> list[NodeUse]:
         name for name, amount in record.allocatable.items() if amount or name in record.unhealthy
     ]
     names.sort(
-        key=lambda name: (not is_gpu(name), "/" not in name, name not in ("cpu", "memory"), name)
+        key=lambda name: (
+            not is_gpu(name),
+            not counts_devices(name),
+            name not in ("cpu", "memory"),
+            name,
+        )
     )
     return [NodeUse.of(record, node.info, name) for name in names]
 
@@ -292,7 +297,7 @@ def node_list(request: HttpRequest, access: Access) -> HttpResponse:
     rows = []
     for node in page:
         uses = {use.resource: use for use in _node_uses(node)}
-        device = next((use for name, use in uses.items() if "/" in name), None)
+        device = next((use for name, use in uses.items() if counts_devices(name)), None)
         rows.append(NodeRow(node, [device, uses.get("cpu"), uses.get("memory")]))
     context = {"page": page, "rows": rows, "states": [state.value for state in NodeState]}
     return base.render_page(request, "nodes.html", clusters, context)

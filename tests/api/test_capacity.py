@@ -50,6 +50,14 @@ def test_what_was_not_read_is_null(viewer, left_out, expected):
     assert {(row["requested"], row["free"]) for row in rows(viewer, "nodes")} <= {(None, None)}
 
 
+def test_gpus_that_pods_have_though_no_node_lists_them_are_not_called_absent(viewer):
+    load(*queues(), gpu_node("a", 0), pod("by-a-claim", "a", 2))
+    load(*queues(), gpu_node("a", 0), pod("plain", "a"), cluster="none")
+
+    assert figures(viewer, "installed", cluster="prod") == (None,)
+    assert figures(viewer, "installed", cluster="none") == (0,)
+
+
 def test_without_pods_topology_assignments_bound_what_is_free(viewer):
     dump = json.loads((ROOT / "tests/cases/kueue-topology-fragmented/dump.json").read_text())
     load(*without(dump["items"], "Pod"))
@@ -140,6 +148,8 @@ def test_a_queue_notes_that_the_nodes_have_less_than_it_offers(viewer):
         ({"flavor": "h100", "state": "ready", "page_size": 3}, ["a", "b", "repaired", "starved"]),
         ({"search": "AI", "ordering": "-name"}, ["repaired", "plain"]),
         ({"cluster": "other"}, []),
+        ({"scheduler": "volcano"}, []),
+        ({"search": "n", "ordering": "-state", "page_size": 1}, ["plain", "down", "cordoned"]),
     ],
 )
 def test_nodes_are_filtered(viewer, query, names):

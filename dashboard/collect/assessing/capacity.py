@@ -254,10 +254,10 @@ class _CapacitySums:
         }
         rows = self._scope.rows(Workload).filter(workloads, state__in=UNFINISHED_STATES)
         columns = "cluster_queue", "state", "resources"
-        by_flavor = defaultdict(list)
+        by_flavor = defaultdict[str, list[PodSet]](list)
         for queue, state, resources in rows.values_list(*columns).distinct().iterator():
             held = {part.flavor or "" for part in resources.held if state in HOLDING_STATES}
-            for flavor in held or listed.get(queue, ()):
+            for flavor in held or listed.get(queue, set()):
                 by_flavor[flavor] += resources.pod_sets
         return by_flavor
 
