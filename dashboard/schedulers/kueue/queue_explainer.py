@@ -187,13 +187,10 @@ class QueueExplainer:
                 # The nodes alone do not tell whether a taint is meant to stay.
                 if by_message and not (lasting.blocks or topology.may_get_nodes):
                     yield by_message()
-            elif limit:
-                if limit.kind is LimitKind.TOPOLOGY:
-                    yield topology.present_obstacle()
-            elif topology_hint and not topology.outranks(topology_hint):
-                yield (by_message or causes.NO_DOMAIN)()
-            elif topology_hint and group.scheduling_hash:  # A new job has none, and is tried anew.
-                yield causes.FOUND_NO_DOMAIN_BEFORE()
+            elif limit and limit.kind is LimitKind.TOPOLOGY:
+                yield topology.present_obstacle()
+            elif topology_hint and not limit:
+                yield from _refusal_despite_room(group, topology, topology_hint, by_message)
         elif hint in TOPOLOGY_HINTS or (topology_hint and not limit):
             yield (by_message or causes.NO_DOMAIN)()
 
@@ -351,6 +348,16 @@ class QueueExplainer:
         obstacles = self._obstacles_at_head(self.head) if self.head else []
         blocking = (obstacle for obstacle in obstacles if obstacle.blocks)
         return any(obstacle not in self._queue_obstacles for obstacle in blocking)
+
+
+def _refusal_despite_room(
+    group: WorkloadGroup, topology: TopologyOutlook, hint: str, by_message: Cause | None
+) -> Iterator[Obstacle]:
+    """Yield the cause of a workload that our model would place, and that Kueue could not."""
+    if not topology.outranks(hint):
+        yield (by_message or causes.NO_DOMAIN)()
+    elif group.scheduling_hash:  # A new job has none, and is tried anew.
+        yield causes.FOUND_NO_DOMAIN_BEFORE()
 
 
 def _no_matching_flavor(requests: Sequence[FlavorRequest]) -> Obstacle:

@@ -187,6 +187,20 @@ def test_the_nodes_do_not_decide_where_a_check_finds_others(admin, controller):
     assert check(admin, gpu_job(16))["cause"] == "admission-check-pending"
 
 
+def test_a_flavor_whose_nodes_are_provisioned_leaves_the_other_one_judged(admin):
+    spec = {"controllerName": "kueue.x-k8s.io/provisioning-request"}
+    status = {"conditions": [b.condition("Active")]}
+    made = b.kueue_object("AdmissionCheck", "nodes", spec=spec, status=status)
+    checks = {"admissionChecks": [{"name": "nodes", "onFlavors": ["flex"]}]}
+    objects = two_racks(flavors={"h100": 64, "flex": 16}, admissionChecksStrategy=checks)
+    load(*objects, made, pool("flex"), ANY_POD, *fives())
+
+    assert check(admin, gpu_job(16))["cause"] == "admission-check-pending"
+    too_large_for_flex = check(admin, gpu_job(8, 3))
+    assert too_large_for_flex["cause"] == "topology-no-fit"
+    assert "at most 3 on one node" in too_large_for_flex["text"]
+
+
 def test_kueues_message_stands_though_the_model_finds_room(admin):
     load(*two_racks(), waits("job", 4, conditions=told(NO_ROOM)))
     assert explained(admin, "job")[:2] == ("topology-no-fit", False)

@@ -22,6 +22,7 @@ from dashboard.schedulers.kueue.topology import shortage as shortages
 from dashboard.schedulers.kueue.topology.placement import TopologyPods
 from dashboard.schedulers.kueue.topology.rooms import TopologyRooms
 from dashboard.schedulers.kueue.workload_pods import pods_to_place
+from dashboard.schedulers.node_causes import autoscaler_for
 
 _UNKNOWN_PODS = (
     "Only what Kueue has assigned counts as taken on the nodes of a topology. Kueue also subtracts "
@@ -42,7 +43,7 @@ class _Choice(NamedTuple):
 
     flavors: Sequence[tuple[str, str]]  # As in an `Assignment`.
     usage: Amounts
-    pods: Sequence[TopologyPods]
+    pods: Sequence[TopologyPods]  # Without any, nothing is known to stand in its way.
 
 
 class TopologyOutlook:
@@ -63,13 +64,13 @@ class TopologyOutlook:
     def of(
         cls, queue: ClusterQueueSnapshot, group: WorkloadGroup, pod_sets: Sequence[PodSet]
     ) -> "TopologyOutlook | None":
-        """Return None unless Kueue needs domains for it on any flavors, and those are known."""
+        """Return None unless Kueue needs domains for it on some flavor, and those are known."""
         topologies, groups = queue.snapshot.topologies, queue.resource_groups
         if not (topologies and any(map(groups.has_topology, groups.flavors))):
             return None
         outlook = cls(queue, group, pod_sets, topologies)
         choices = outlook._choices
-        is_known = 0 < len(choices) <= _MAX_CHOICES and all(choice.pods for choice in choices)
+        is_known = len(choices) <= _MAX_CHOICES and any(choice.pods for choice in choices)
         return outlook if is_known else None
 
     def _choices_for(self, pod_sets: Sequence[PodSet]) -> list[_Choice]:
@@ -151,7 +152,7 @@ class TopologyOutlook:
         )
 
     def _autoscaler(self, pods: TopologyPods) -> str:
-        return self._state.setup.autoscaling.could_add(pods.pods.placement, pods.pods.requests)
+        return autoscaler_for(pods.pods, self._state)
 
     def present_obstacle(self) -> Obstacle:
         """Return the obstacle of a workload that has quota on some flavors, but no room there."""
@@ -213,14 +214,13 @@ class TopologyOutlook:
         choices, copies = self._choices_for(self._pod_sets), self._group.size
         combine = sum if copies > 1 else max  # Each copy gets its own flavors.
         total = self._group.resources.pods * copies
-        counts = [self._placeable(choice) for choice in choices]
-        if None not in counts:
+        counts = [self._placeable(choice) for choice in choices if choice.pods]
+        if counts and None not in counts:
             details = details._replace(
                 placeable_pods=min(total, combine(count or 0 for count in counts))
             )
-        if len(self._pod_sets) == 1 and not any(
-            self._autoscaler(choice.pods[0]) for choice in choices
-        ):
+        may_grow = any(not choice.pods or self._autoscaler(choice.pods[0]) for choice in choices)
+        if len(self._pod_sets) == 1 and not may_grow:
             repaired = self._topologies.if_repaired
             ever = combine(repaired.placeable_pods(choice.pods, copies) for choice in choices)
             if ever < (total if details.pods_ever is None else details.pods_ever):
