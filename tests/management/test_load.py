@@ -118,7 +118,7 @@ def test_one_bad_file_is_named_and_nothing_changes(save, admin, two_teams, conte
     ("objects", "flags", "words"),
     [
         ([], [], "no Kueue or Volcano objects found"),
-        ([POD | {"kind": "Namespace"}], [], "no Kueue or Volcano objects found"),
+        ([SERVICE | {"kind": "Namespace"}], [], "no Kueue or Volcano objects found"),
         ([b.flavor()], ["--at", "2026-03-01T08:59:59Z"], "before the last poll"),
         ([b.flavor()], ["--at", "yesterday"], "not a time"),
         ([b.flavor()], ["--kinds", "services"], "'services' is not one of"),

@@ -119,7 +119,8 @@ def test_by_default_it_polls_both_schedulers_and_can_change_nothing(release, ins
 
 
 def test_pods_are_polled_with_their_own_value_and_not_with_that_of_look_ups(release, install):
-    pod = n.pod("notebook", "node", cpu=2)
+    account, pod = {"metadata": {"name": "default"}}, n.pod("notebook", "node", cpu=2)
+    release.plane.call("POST", "/api/v1/namespaces/ours/serviceaccounts", account)
     release.plane.call("POST", "/api/v1/namespaces/ours/pods", pod)
 
     def pods_after_a_poll(cluster, may_watch):
