@@ -77,7 +77,7 @@ class _SpreadConstraint(Wire, frozen=True):
     when_unsatisfiable: str = ""
 
 
-class _Volume(Wire, frozen=True):
+class _PodVolume(Wire, frozen=True):
     persistent_volume_claim: _Present | None = None
     ephemeral: _Present | None = None
 
@@ -99,7 +99,7 @@ class PodSpec(Wire, frozen=True):
     node_name: Name | None = None
     host_network: bool | None = None
     topology_spread_constraints: tuple[_SpreadConstraint, ...] | None = None
-    volumes: tuple[_Volume, ...] | None = None
+    volumes: tuple[_PodVolume, ...] | None = None
     termination_grace_period_seconds: int | None = None
 
 
