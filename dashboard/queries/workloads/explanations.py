@@ -27,7 +27,7 @@ from dashboard.domain.explanations import (
     ResourceFit,
     Who,
 )
-from dashboard.domain.pending_queues import UNCONFIRMED, is_same_stage
+from dashboard.domain.pending_queues import UNCONFIRMED, UNKNOWN, is_same_stage
 from dashboard.domain.quantity import ZERO, format_amount, format_number, join_all, pluralize
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.stalls import Stall, StallReason
@@ -42,6 +42,7 @@ from dashboard.domain.workloads import (
 from dashboard.models import Workload, past
 from dashboard.models.cluster_state import read_members
 from dashboard.models.fields import as_text
+from dashboard.models.nodes import why_unknown
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import QueueContext
 from dashboard.queries.lookups.redaction import Redactor
@@ -272,7 +273,32 @@ def explain(access: Access, workload: Workload) -> Explanation | None:
     pending = PendingWorkload(workload.group, priority, since, queue, obstacles, position, pk)
     has_no_queue = bool(workload.local_queue) and local_queue not in context.cluster_state.queues
     hints = _typo_hints(access, workload) if has_no_queue and workload.cause else []
-    return build_explanation(access, context, pending, hints)
+    explanation = build_explanation(access, context, pending, hints)
+    awaits_room = workload.state == WorkloadState.RESERVED and obstacles[0].cause.waits_for_capacity
+    if awaits_room and (missing := why_unknown(workload.installation)):
+        explanation = replace(explanation, notes=[*explanation.notes, missing])
+    return _with_pods_refusal(access, context, workload, explanation)
+
+
+def _with_pods_refusal(
+    access: Access, context: QueueContext, workload: Workload, explanation: Explanation
+) -> Explanation:
+    """Quote why the scheduler has refused a pod, if neither its job's message nor the nodes tell.
+
+    Before Volcano v1.10, only the pod's own condition names a taint or an unbound volume."""
+    first, *others = explanation.obstacles
+    is_vague = first.cause.label in (UNKNOWN, NODES_FULL.label) and not first.cause.quotes_message
+    if workload.state != WorkloadState.RESERVED or not is_vague or explanation.lacks_nodes:
+        return explanation
+    refusals = {pod.refusal for pod in context.cluster_state.nodes.pods([workload.uid])}
+    untold = sorted(refusal for refusal in refusals if refusal not in workload.progress.message)
+    if not untold:
+        return explanation
+    redactor = Redactor(access, workload.cluster, workload.namespace)
+    refusal = redactor.without_nodes(redactor.redact(untold[0], [workload.uid]))
+    cause = replace(first.cause, text=first.cause.text + " Its pod says: “{refusal}”")
+    first = first._replace(cause=cause, facts={**first.facts, "refusal": refusal})
+    return replace(explanation, obstacles=[first, *others])
 
 
 def _quoting(access: Access, workload: Workload, obstacle: Obstacle) -> Obstacle:

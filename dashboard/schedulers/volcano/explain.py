@@ -10,7 +10,7 @@ from math import inf
 from dashboard.domain import explanations
 from dashboard.domain.explanations import AdmissionResult, Bottleneck, FitDetails, Obstacle
 from dashboard.domain.forecasts import WorkloadInfo
-from dashboard.domain.pending_queues import QueueOrder
+from dashboard.domain.pending_queues import UNKNOWN, QueueOrder
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.stats import QueueStats
@@ -33,6 +33,7 @@ from dashboard.schedulers.volcano.snapshot import Snapshot
 from dashboard.schedulers.volcano.submissions import NewJobOutcome, NewJobTrials
 
 _PRECEDENCE = {label: rank for rank, label in enumerate(causes.TITLES)}
+_SILENT_ON_NODES = ("", MessageHint.NOT_TRIED, MessageHint.UNDETERMINED, MessageHint.OTHER)
 # The nodes' state says more than a message with one of these hints, and does not contradict it.
 _REFINED_BY_NODES = (
     *(MessageHint.NOT_TRIED, MessageHint.UNDETERMINED, MessageHint.NODES_UNAVAILABLE),
@@ -263,12 +264,18 @@ class VolcanoExplainer(PendingExplainer):
         hint = group.scheduling_status.message_hint
         if not at_enqueue and (reported := self._from_message(group, job, hint, bool(obstacles))):
             obstacles.setdefault(reported.cause.label, reported)
+        is_open_question = obstacles.keys() <= {UNKNOWN} and hint in _SILENT_ON_NODES
+        if is_open_question and not at_enqueue and self._lacks_room(group):
+            return [self._nodes.with_numbers(causes.NODES_FULL(), group)]
         is_short = any(obstacle.cause.waits_for_capacity for obstacle in obstacles.values())
         if is_short and (cluster_full := self._cluster_full(job)):
             if not at_enqueue:
                 cluster_full = self._nodes.with_numbers(cluster_full, group)
             obstacles[cluster_full.cause.label] = cluster_full
         return list(obstacles.values())
+
+    def _lacks_room(self, group: WorkloadGroup) -> bool:
+        return self._cluster_state.nodes.knows_pods and self._nodes.present(group) is not None
 
     def _obstacle_for(self, check: ResourceCheck, job: JobInfo, at_enqueue: bool) -> Obstacle:
         """Turn a failed check into an obstacle that names whose limit was reached."""
@@ -387,6 +394,8 @@ class VolcanoExplainer(PendingExplainer):
 
     def _assumptions(self, group: WorkloadGroup) -> Iterator[str]:
         """Yield what the model takes for granted about plugins or a release that are unknown."""
+        if group.scheduling_status.message_hint == MessageHint.UNSUBMITTED:
+            yield from self._nodes.assumptions(group)
         if self._setup.policy is None:
             yield "Volcano's plugins could not be read, so each of its checks is taken to be on."
         state, queue = self._cluster_state, self._snapshot.queues[group.cluster_queue]

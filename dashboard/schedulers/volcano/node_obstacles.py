@@ -1,6 +1,6 @@
 """Asks the nodes about a gang: whether it fits on them ever, while they are as they are, or now."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from math import inf
@@ -18,7 +18,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import causes
 from dashboard.schedulers.volcano.nodes import stored_nodes
 from dashboard.schedulers.volcano.parsing.messages import MessageHint
-from dashboard.schedulers.volcano.pod_placements import PodPlacements
+from dashboard.schedulers.volcano.pod_placements import PodPlacements, has_templates
 from dashboard.schedulers.volcano.snapshot import Snapshot
 
 _FindShortage = Callable[[PodsToPlace], NodeShortage | None]
@@ -95,7 +95,7 @@ class NodeObstacles:
             return ""
         pod_sets = [self._pods(group, pod_set) for pod_set in group.resources.pod_sets]
         lacking = [pods for pods in pod_sets if self._shortages.if_idle(pods)] or pod_sets
-        names = [autoscaling.could_add(pods.placement, pods.requests) for pods in lacking]
+        names = [node_causes.autoscaler_for(pods, self._cluster_state) for pods in lacking]
         return names[0] if names and all(names) else ""
 
     def pods_ever(self, group: WorkloadGroup, pod_set: PodSet) -> int:
@@ -114,8 +114,21 @@ class NodeObstacles:
         nodes = stored_nodes(self._cluster_state)
         if any(not node.is_ready and node.allocatable.get(resource) == 0 for node in nodes):
             return True
-        parts = (part for node in nodes for part in (node.allocatable, node.unhealthy))
-        return sum(part.get(resource, ZERO) for part in parts) >= needed
+        offered = (self._cluster_state.setup.capacity or {}).get(resource, ZERO)
+        return offered + sum(node.unhealthy.get(resource, ZERO) for node in nodes) >= needed
+
+    def assumptions(self, group: WorkloadGroup) -> Iterator[str]:
+        """Yield what is taken for granted about the taints that are named after a job's devices."""
+        plugin = "the admission plugin ExtendedResourceToleration"
+        for pod_set in group.resources.pod_sets if has_templates(group) else ():
+            for taint in self._placements.device_taints(pod_set):
+                if self._placements.of(group, pod_set).tolerates(taint):
+                    yield f"Its pods get a toleration of {taint.key} from {plugin}, as others have."
+                else:
+                    yield (
+                        f"Its pods do not tolerate the taint {taint.key}. They would if {plugin} "
+                        "were on, but no running job shows that it is."
+                    )
 
     def _gang_pods(
         self, group: WorkloadGroup, place: Callable[[WorkloadGroup, PodSet], Placement]

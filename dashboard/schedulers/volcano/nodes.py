@@ -18,7 +18,7 @@ from dashboard.schedulers.volcano.pod_placements import PodPlacements, is_out_of
 
 _MAX_REMEMBERED = 500  # A cache starts afresh at this size, so that a long replay does not grow.
 _MAX_FEASIBLE = 100  # Volcano scores at least this many of the nodes that have room for a pod.
-_MAX_SCORES = 30_000  # After scoring this many nodes, a pool takes the first that has room.
+_MAX_SCORES = 30_000  # After scoring this many nodes, a pod takes the first that has room.
 _SCORED = ("cpu", "memory")
 
 
@@ -74,7 +74,7 @@ class IdleResources:
         return max(task.node_requests, key=lambda need: self._lacking.get(need, 0).bit_count())[0]
 
 
-class NodePool(IdleResources):
+class SessionNodes(IdleResources):
     """Keeps the pods of each node, and chooses a node for another pod.
 
     It starts with the room that all known pods leave, whoever scheduled them."""

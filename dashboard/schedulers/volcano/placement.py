@@ -16,7 +16,7 @@ from dashboard.domain.workloads import HOLDING_STATES, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.admission import Session
 from dashboard.schedulers.volcano.model import JobInfo, QueueAttr, Resources, TaskInfo, TaskSpec
-from dashboard.schedulers.volcano.nodes import NodePool, nodes_in, stored_nodes
+from dashboard.schedulers.volcano.nodes import SessionNodes, nodes_in, stored_nodes
 from dashboard.schedulers.volcano.parsing.messages import MessageHint
 from dashboard.schedulers.volcano.real_pods import RealPods
 from dashboard.schedulers.volcano.snapshot import EVICTING_ACTIONS, Snapshot, awaits_pods
@@ -71,7 +71,7 @@ def likely_placements(
 
 def loaded_snapshot(state: ClusterState, workloads: Sequence[WorkloadInfo]) -> Snapshot:
     """Return one snapshot with these jobs, in which nothing is left to chance."""
-    snapshot = Snapshot(state, NodePool(state))
+    snapshot = Snapshot(state, SessionNodes(state))
     _load_jobs(snapshot, state, workloads, RealPods(state) if knows_placement(state) else None)
     return snapshot
 
@@ -84,8 +84,8 @@ def _with_real_pods(
     cost = pods.count + len(workloads) + new_pods + len(state.nodes.all) + len(state.queues)
     for seed in range(max(1, min(_MAX_REAL_RUNS, _REAL_BUDGET // cost))):
         # Its list has the nodes in the order in which it saw them, which need not be by name.
-        pool = NodePool(state, Random(seed), _TIE_NOISE, keeps_order=seed % 4 != 3)
-        snapshot = Snapshot(state, pool)
+        nodes = SessionNodes(state, Random(seed), _TIE_NOISE, keeps_order=seed % 4 != 3)
+        snapshot = Snapshot(state, nodes)
         yield snapshot, _load_jobs(snapshot, state, workloads, pods)
 
 
@@ -100,8 +100,8 @@ def _with_guessed_pods(
     actions = state.setup.tuning.get("actions", "").split(", ")
     is_random = nodes > 1 or (nodes == 1 and any(name in actions for name in EVICTING_ACTIONS))
     seeds = range(min(_MAX_GUESSES, _BUDGET // max(1, cost)) if is_random else 0)
-    pools = [NodePool(state, Random(seed), _NOISES[seed % len(_NOISES)]) for seed in seeds]
-    for pool in (*pools, NodePool(state)):
+    pools = [SessionNodes(state, Random(seed), _NOISES[seed % len(_NOISES)]) for seed in seeds]
+    for pool in (*pools, SessionNodes(state)):
         snapshot = Snapshot(state, pool)
         contradictions = _load_jobs(snapshot, state, workloads, None)
         if nodes > 1 and pools:

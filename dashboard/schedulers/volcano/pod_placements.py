@@ -58,12 +58,8 @@ class PodPlacements:
         """Return the likeliest placement. A pod with no template tolerates its devices' nodes."""
         placement, devices = pod_set.placement, [name for name in pod_set.requests if "/" in name]
         if has_templates(group):
-            taints = [
-                taint
-                for name in devices
-                for taint in self._taints_with(name)
-                if taint.key == name and name in self._tolerated_devices
-            ]
+            in_the_way = self.device_taints(pod_set)
+            taints = [taint for taint in in_the_way if taint.key in self._tolerated_devices]
         else:
             taints = [taint for name in devices for taint in self._taints_with(name)]
             if not (devices or self._has_untainted_node):
@@ -75,6 +71,16 @@ class PodPlacements:
     def at_best(self, group: WorkloadGroup, pod_set: PodSet) -> Placement:
         """Return the placement if a webhook adds all tolerations that sound nodes call for."""
         return _with_tolerations(self.of(group, pod_set), self._all_taints)
+
+    def device_taints(self, pod_set: PodSet) -> list[Taint]:
+        """Return the taints that are named after the pods' devices, and their template lacks."""
+        return [
+            taint
+            for name in pod_set.requests
+            if "/" in name
+            for taint in self._taints_with(name)
+            if taint.key == name and not pod_set.placement.tolerates(taint)
+        ]
 
     def node_groups_of(self, group: WorkloadGroup) -> AllowedNodes | None:
         return self._node_groups.get(group.cluster_queue)
@@ -116,12 +122,12 @@ class PodPlacements:
             offering = [node for node in self._nodes if name in node.allocatable]
             if not all(any(taint.key == name for taint in node.taints) for node in offering):
                 continue
-            taints = [taint for taint in self._taints_with(name) if taint.key == name]
-            if taints and any(
-                name in pod_set.requests and not any(map(pod_set.placement.tolerates, taints))
+            if any(
+                taint.key == name
                 for group in self._cluster_state.workloads
                 if group.state == WorkloadState.ADMITTED and has_templates(group)
                 for pod_set in group.resources.pod_sets
+                for taint in self.device_taints(pod_set)
             ):
                 tolerated.add(name)
         return tolerated

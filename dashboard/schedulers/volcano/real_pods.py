@@ -65,20 +65,20 @@ class _PodLoader:
     """Turns pods into the tasks of one snapshot. Pods and jobs that are alike share their specs."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._pool = snapshot, snapshot.nodes
+        self._snapshot, self._nodes = snapshot, snapshot.nodes
         self._specs: dict[bytes, TaskSpec] = {}
         self._gangs: dict[tuple[GangSpec, tuple[TaskSpec, ...], int], GangSpec] = {}
 
     def release(self, pod: PodRecord) -> None:
-        if (node := self._pool.numbers.get(pod.node)) is not None:
-            self._pool.take_off(node, self._spec(pod, Placement()))
-            self._pool.releasing |= 1 << node
+        if (node := self._nodes.numbers.get(pod.node)) is not None:
+            self._nodes.take_off(node, self._spec(pod, Placement()))
+            self._nodes.releasing |= 1 << node
 
     def give_pods(
         self, job: JobInfo, group: WorkloadGroup, pods: Sequence[PodRecord]
     ) -> dict[TaskInfo, int]:
         """Make these pods the job's tasks, and return the node of each that is bound."""
-        numbers = self._pool.numbers
+        numbers = self._nodes.numbers
         # A vcjob's controller creates a terminating pod again under its name.
         pods = [
             structs.replace(pod, node="", created_at=None) if pod.is_terminating else pod
@@ -121,8 +121,10 @@ class _PodLoader:
             if not has_templates(group):
                 requests = {key: amount for pod in alike for key, amount in pod.requests.items()}
                 template = PodSet(name, 1, requests)
-            placement = self._pool.placements.of(group, template or group.resources.pod_sets[0])
-            hosts = (self._pool.records[self._pool.numbers[pod.node]] for pod in alike if pod.node)
+            placement = self._nodes.placements.of(group, template or group.resources.pod_sets[0])
+            hosts = (
+                self._nodes.records[self._nodes.numbers[pod.node]] for pod in alike if pod.node
+            )
             placements[name] = tolerating(placement, hosts)
         return placements
 

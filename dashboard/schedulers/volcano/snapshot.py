@@ -22,7 +22,7 @@ from dashboard.schedulers.volcano.configuration import (
     is_skipped_at_enqueue,
 )
 from dashboard.schedulers.volcano.model import PODS, GangSpec, JobInfo, QueueAttr, Resources
-from dashboard.schedulers.volcano.nodes import NodePool
+from dashboard.schedulers.volcano.nodes import SessionNodes
 from dashboard.schedulers.volcano.parsing.messages import UNPLACEABLE_HINTS, MessageHint
 from dashboard.schedulers.volcano.parsing.workloads import PodsState
 from dashboard.schedulers.volcano.proportion import QueueRequest, WeightedShares
@@ -46,11 +46,11 @@ class Snapshot:
 
     If it is given `nodes`, it can also hold single jobs and put their pods on those nodes."""
 
-    def __init__(self, cluster_state: ClusterState, nodes: NodePool | None = None) -> None:
+    def __init__(self, cluster_state: ClusterState, nodes: SessionNodes | None = None) -> None:
         self.setup, self.records = cluster_state.setup, cluster_state.queues
         self._read_configuration(cluster_state)
         self.hierarchy = quota.hierarchy_of(self.records)
-        self.nodes, self._has_nodes = nodes or NodePool(ClusterState({})), nodes is not None
+        self.nodes, self._has_nodes = nodes or SessionNodes(ClusterState({})), nodes is not None
         self.jobs: dict[str, JobInfo] = {}
         self.total = Resources()  # What the nodes offer. It is infinite where that is unknown.
         self.used = Resources()  # By all queues and, where pods are known, by `outside`.

@@ -72,6 +72,33 @@ class TestCauses:
         assert "6 GPUs are free, but at most 3 on one node" in found["explanation"]["text"]
         assert found["no_estimate"]["reason"] == "too-little-history"
 
+    def test_full_nodes_are_the_cause_where_the_message_names_none(self, viewer):
+        """Three nodes have 1, 2 and 1 GPUs free, so the sums have room for a pod of 4."""
+        nodes = [node(f"n{number}") for number in range(3)]
+        jobs = running("x", "a", 7, "n0", "n2"), running("y", "a", 6, "n1")
+        cluster(nodes, *jobs, inqueue("w", 4, message="Pending: 1 Unschedulable"))
+
+        found = detail(viewer, "w")
+
+        assert found["cause"] == "nodes-full"
+        assert "4 GPUs are free, but at most 2 on one node" in found["explanation"]["text"]
+
+    def test_a_pods_own_refusal_is_quoted_where_its_pod_group_says_nothing(self, viewer):
+        waits, held = job("w", "a", 4, "Inqueue", message="Pending: 1 Unschedulable")
+        refusal = "pod has unbound immediate PersistentVolumeClaims"
+        waits.append(pod("w-main-0", gpus=4, owner=waits[0], refusal=refusal))
+        cluster(two_nodes(), (waits, held))
+
+        assert refusal in detail(viewer, "w")["explanation"]["text"]
+
+    def test_without_pods_it_says_how_to_have_them_read(self, viewer):
+        cluster(two_nodes(), running("x", "b", 5, "n0", "n1"), inqueue("w", 4), knows_pods=False)
+
+        explanation = detail(viewer, "w")["explanation"]
+
+        assert "are free" not in explanation["text"]
+        assert "kubectl get pods" in " ".join(explanation["notes"])
+
     def test_another_schedulers_pod_strands_gpus(self, viewer):
         waits, held = job("w", "a", 4, "Inqueue", message=FULL)
         waits[0]["spec"]["tasks"][0]["template"]["spec"]["containers"][0]["resources"] = {
@@ -179,7 +206,10 @@ class TestFitCheck:
     def test_a_running_job_proves_only_a_toleration_that_kubernetes_adds(self, admin, key, outcome):
         cluster(two_nodes(taints=[taint(key)]), running("runs", "b", 1, "n0"))
 
-        assert fit(admin, 4)["outcome"] == outcome
+        answer = fit(admin, 4)
+
+        assert answer["outcome"] == outcome
+        assert ("ExtendedResourceToleration" in str(answer["assumptions"])) == (key == GPU)
 
     def test_a_queue_keeps_to_its_node_group(self, admin):
         affinity = {"nodeGroupAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": ["x"]}}
