@@ -97,7 +97,7 @@ class TestCauses:
         explanation = detail(viewer, "w")["explanation"]
 
         assert "are free" not in explanation["text"]
-        assert "kubectl get pods" in " ".join(explanation["notes"])
+        assert "kubectl get nodes,pods" in " ".join(explanation["notes"])
 
     def test_another_schedulers_pod_strands_gpus(self, viewer):
         waits, held = job("w", "a", 4, "Inqueue", message=FULL)
