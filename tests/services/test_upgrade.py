@@ -162,7 +162,7 @@ def test_volcanos_nodes_open_whole_with_their_past(tmp_path):
 
     with installed.serving() as site:
         site.token = installed.run("token", "ci").stdout.strip()
-        now, earlier = (site.rows(f"nodes/{at}") for at in ("", f"?at={FIRST_SECOND}"))
+        now, earlier = (site.rows(f"nodes/?cluster=prod{at}") for at in ("", f"&at={FIRST_SECOND}"))
 
     size = {"cpu": 100, "memory": 100 * 2**30, "nvidia.com/gpu": 1000}
     assert [(node["name"], node["allocatable"], node["free"]) for node in now] == [

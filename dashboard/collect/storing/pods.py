@@ -40,7 +40,7 @@ class PodStore:
                 gone.difference_update(map(_name_of, unfinished))
                 unlinked.extend(unfinished if changes.complete else self._save_linked(unfinished))
             self._link_and_save(unlinked)
-            for names in batched(gone):
+            for names in batched(sorted(gone)):  # A batch then has few namespaces.
                 self._delete(names)
 
     def follow_workloads(self, at: datetime) -> None:
