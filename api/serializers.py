@@ -266,7 +266,7 @@ class WorkloadSerializer(ObjectSerializer):
     priority_class = OptionalText()
     position = count(help_text="Its place in its cluster queue's line, from 1.")
     local_position = count(help_text="The same, among those of its local queue.")
-    cause = OptionalText(help_text="Why it waits. Null if it does not, or the state does not tell.")
+    cause = OptionalText(help_text="Why it waits, also for a node. Null if not, or if unknown.")
     blocked = BooleanField(source="is_blocked", help_text="Waiting alone will never start it.")
     pods = PodCountsSerializer(source="pod_counts")
     requests = DictField(child=Amount(allow_null=False), allow_null=True)

@@ -263,7 +263,8 @@ def test_a_wait_for_a_node_is_estimated(admin):
     estimate = detail(admin, "four")["estimate"]
 
     # Every earlier job started at once and ran for an hour, but this one must wait for an end.
-    assert estimate["likely"] > stamp(5)
+    assert estimate["latest"] > stamp(45)
+    assert estimate["earliest"] > stamp(1)
 
 
 def volcano_job(phase, minimum, status):
@@ -282,6 +283,15 @@ def test_a_running_volcano_job_lacks_only_the_pods_of_its_gang(admin, minimum, c
 
     assert (column(admin, "cause"), not_ready(admin)) == (causes, set(causes))
     assert detail(admin, "job")["pods"] == {"wanted": 3, "placed": 2, "ready": 2}
+
+
+def test_an_inqueue_job_has_what_only_its_pod_says(admin):
+    cluster, group = volcano_job("Inqueue", 1, v.unschedulable("Pending: 1 Unschedulable"))
+    said = "pod has unbound immediate PersistentVolumeClaims"
+    load(*cluster, pod("job-0", gpus=4, workload=group, refusal=said))
+
+    assert not_ready(admin) == {"job"}
+    assert said in detail(admin, "job")["plain_text"]
 
 
 @pytest.mark.parametrize(("phase", "running"), [("Inqueue", 0), ("Unknown", 2)])

@@ -44,7 +44,7 @@ class _Label(NamedTuple):
 
 def store_node_causes(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     """Examine the workloads that these changes can have given a node, or left without one."""
-    concerns_all = bool(changes.may_affect_setup or changes.namespaces_with_new_limits)
+    concerns_all = changes.may_affect_setup
     has_new_pods = changes.workloads_with_new_pods or changes.nodes_with_new_usage
     if not (concerns_all or changes.workload_queues or has_new_pods):
         return ChangeSet()
@@ -73,7 +73,6 @@ def store_node_causes(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     else:
         found.update(examiner.examine(changed))
     for batch in batched(outdated - found.keys()):
-        # SQLite would take the index for `deleted_at`, and look at every workload.
         found.update(examiner.examine(rows.filter(uid__in=batch)))
     differing = {
         uid: unplaced
@@ -97,6 +96,7 @@ class _Examiner:
             for pod in self._nodes.pods([row[0] for row in batch]):
                 pods[pod.workload_uid].append(pod)
             for uid, deleted_at, *facts in batch:
+                # In the query, this would have SQLite take another index, and read every workload.
                 if deleted_at or facts[0] not in HOLDING_STATES:
                     yield uid, None
                 elif uid in pods:

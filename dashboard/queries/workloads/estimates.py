@@ -119,6 +119,9 @@ def estimate_start(
     now, group, queue, position = context.now, pending.group, pending.queue, pending.position
     submitted, size = min(pending.since or now, now).timestamp(), size_of(group)
     rank = (position or len(queue.ordered.pks) + 1) - 0.5  # Just ahead of that position.
+    has_quota = causes[0].has_no_position  # It waits only for nodes, and so is ahead of all.
+    if has_quota:
+        rank = 0.5
     limit = group.resources.time_limit
     job = JobTimes(submitted, None, None, size, pending.priority, limit, group.namespace, rank)
     others = list(_past_runs(context, pending, size_of))

@@ -294,8 +294,7 @@ def _with_pods_refusal(
     untold = sorted(refusal for refusal in refusals if refusal not in workload.progress.message)
     if not untold:
         return explanation
-    redactor = Redactor(access, workload.cluster, workload.namespace)
-    refusal = redactor.without_nodes(redactor.redact(untold[0], [workload.uid]))
+    refusal = redacted_message(access, workload, untold[0])
     cause = replace(first.cause, text=first.cause.text + " Its pod says: “{refusal}”")
     first = first._replace(cause=cause, facts={**first.facts, "refusal": refusal})
     return replace(explanation, obstacles=[first, *others])
@@ -389,7 +388,8 @@ def _nodes_beside_quota(obstacles: Sequence[Obstacle], details: FitDetails) -> I
     causes = [obstacle.cause for obstacle in obstacles]
     is_told = _needs_other_nodes(obstacles) or NODES_FULL.label in (cause.label for cause in causes)
     if details.node_shortage and not is_told and any(cause.is_about_quota for cause in causes):
-        yield NODES_FULL(lead="Quota alone would not start it", reason=details.node_shortage.text)
+        lead = "Quota alone would not give all its pods a node"
+        yield NODES_FULL(lead=lead, reason=details.node_shortage.text)
 
 
 def _with_holders_named(access: Access, context: QueueContext, obstacle: Obstacle) -> Obstacle:
@@ -475,9 +475,13 @@ def scheduler_message(access: Access, workload: Workload) -> SchedulerMessage | 
     progress = workload.progress
     if not progress.message:
         return None
-    redactor = Redactor(access, workload.cluster, workload.namespace)
-    text = redactor.without_nodes(redactor.redact(progress.message, [workload.uid]))
+    text = redacted_message(access, workload, progress.message)
     return SchedulerMessage(progress.reason, text, progress.read_at or workload.changed_at)
+
+
+def redacted_message(access: Access, workload: Workload, message: str) -> str:
+    redactor = Redactor(access, workload.cluster, workload.namespace)
+    return redactor.without_nodes(redactor.redact(message, [workload.uid]))
 
 
 class TimelineStage(NamedTuple):

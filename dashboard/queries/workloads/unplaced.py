@@ -5,15 +5,15 @@ from dataclasses import replace
 from dashboard.domain.explanations import Cause, Obstacle
 from dashboard.domain.node_shortage import NodeFault, NodeShortage
 from dashboard.models import Workload, past
+from dashboard.models.nodes import why_unknown
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import QueueContext
-from dashboard.queries.lookups.redaction import Redactor
 from dashboard.queries.workloads.estimates import PendingWorkload, estimate_start
-from dashboard.queries.workloads.explanations import Explanation, SchedulerMessage
+from dashboard.queries.workloads.explanations import Explanation, SchedulerMessage, redacted_message
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
 from dashboard.schedulers.unplaced import UnplacedFinder
 
-_NO_NUMBERS = "It held quota, but pods that it needed had no node. Pods of the past are not kept."
+_NO_NUMBERS = "It held quota, but pods that it needed had no node."
 
 
 def explain_unplaced(access: Access, workload: Workload) -> Explanation | None:
@@ -26,10 +26,10 @@ def explain_unplaced(access: Access, workload: Workload) -> Explanation | None:
     pods = state.nodes.pods([workload.uid])
     unplaced = UnplacedFinder(workload.adapter, state).examine(group, workload.progress, pods)
     if not unplaced or (past.shown() and unplaced.obstacles[0].cause.label != stored.cause):
-        obstacles, message = [Cause(stored.cause, _NO_NUMBERS, blocks=stored.is_blocked)()], None
+        cause = Cause(stored.cause, _NO_NUMBERS, blocks=stored.is_blocked, has_no_position=True)
+        obstacles, message = [cause()], None
     else:
-        redactor = Redactor(access, workload.cluster, workload.namespace)
-        refusal = redactor.without_nodes(redactor.redact(unplaced.refusal, [workload.uid]))
+        refusal = redacted_message(access, workload, unplaced.refusal)
         obstacles = [_saying(refusal, obstacle) for obstacle in unplaced.obstacles]
         message = SchedulerMessage("Unschedulable", refusal, context.now) if refusal else None
     details = context.explainer.fit_details(group)
@@ -41,12 +41,13 @@ def explain_unplaced(access: Access, workload: Workload) -> Explanation | None:
         )
     queue = StoredPendingQueue(installation, workload.cluster_queue)
     priority, since = workload.priority or 0, workload.unplaced_since
-    first_in_line = PendingWorkload(group, priority, since, queue, obstacles, 1, workload.pk)
+    waiting = PendingWorkload(group, priority, since, queue, obstacles, pk=workload.pk)
     return Explanation(
         title=workload.adapter.words.cause(obstacles[0].cause.label),
         obstacles=obstacles,
         remedies=list(dict.fromkeys(remedy for entry in obstacles for remedy in entry.remedies)),
-        start=estimate_start(context, first_in_line, details),
+        start=estimate_start(context, waiting, details),
+        notes=list(filter(None, [why_unknown(installation)])),
         pod_message=message,
     )
 

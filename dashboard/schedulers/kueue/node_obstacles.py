@@ -33,7 +33,7 @@ def needed_pods(
     group: WorkloadGroup, progress: WorkloadProgress, state: ClusterState
 ) -> NeededPods | None:
     """Return the pods of an admitted workload. It holds quota for each, and so needs them all."""
-    if group.state != WorkloadState.ADMITTED:
+    if group.state != WorkloadState.ADMITTED or not (state.nodes.knows_pods or state.nodes):
         return None
     names = (pod_set.name for pod_set in group.resources.pod_sets)
     return NeededPods(
