@@ -3,6 +3,7 @@
 import json
 import secrets
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import yaml
@@ -108,6 +109,11 @@ class Sandbox:
 
     def _api(self, version, kind):
         return self.kubernetes.resources.get(api_version=version, kind=kind)
+
+
+def side_by_side(function, *arguments):
+    with ThreadPoolExecutor(8) as threads:
+        return list(threads.map(function, *arguments))
 
 
 def at_rest(look, pause=0.2, **patience):

@@ -7,7 +7,6 @@ import json
 import os
 import random
 from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,7 +23,7 @@ from tests.live.kueue.controller import (
     scheduling_status,
 )
 from tests.live.kueue.random_objects import RandomJob, RandomTeam
-from tests.live.sandbox import Sandbox, at_rest
+from tests.live.sandbox import Sandbox, at_rest, side_by_side
 from tests.support.processes import Installation, until
 
 SEEDS = range(int(os.environ.get("FIRST_SEED", "0")), int(os.environ.get("SEEDS", "1")))
@@ -88,11 +87,6 @@ def _job_of(pod_or_workload):
     spec = pod_or_workload["spec"]
     pod = spec["podSets"][0]["template"]["spec"] if "podSets" in spec else spec
     return pod["containers"][0]["name"]
-
-
-def side_by_side(function, *arguments):
-    with ThreadPoolExecutor(8) as threads:
-        return list(threads.map(function, *arguments))
 
 
 def start_team(queuedeck, sandbox, chance):

@@ -7,7 +7,7 @@ import pytest
 from dashboard.schedulers.kueue.parsing.workloads import parse_workload
 from tests.support import builders as b
 from tests.support.autoscalers import autoscaler_status
-from tests.support.dumps import load
+from tests.support.dumps import load, stamp
 from tests.support.fit import check, job
 from tests.support.forecasts import simulate
 from tests.support.kueue_forecasts import outcome, resized, uid
@@ -117,6 +117,19 @@ def test_a_job_with_quota_and_no_room_is_told_the_numbers(admin, running, pendin
     assert (cause, is_blocked) == ("topology-no-fit", False)
     assert reason in text
     assert "Raise" not in remedies(admin, "job")
+
+
+def test_a_wait_for_room_is_estimated(admin):
+    def finished(number):
+        times = {"QuotaReserved": -300, "Admitted": -300, "Finished": -240}
+        conditions = [b.condition(kind, at=stamp(at + number)) for kind, at in times.items()]
+        made = waits(f"old-{number}", 4, admitted_in="cq", on="h100", conditions=conditions)
+        return created(made, number - 300)
+
+    load(*two_racks(), *fives(), *map(finished, range(20)), waits("job", 4))
+
+    # Every earlier job started at once and ran for an hour, but this one must wait for an end.
+    assert detail(admin, "job")["estimate"]["likely"] > stamp(1)
 
 
 def test_a_preferred_level_is_advised_only_if_the_job_would_then_fit(admin):
