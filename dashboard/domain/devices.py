@@ -80,7 +80,7 @@ class DeviceNaming:
     @property
     def inexact(self) -> set[str]:
         """Return the names in use under which devices may exist that `names_of` misses."""
-        exact, unread = set(), set()
+        exact, unread = set[str](), set[str]()
         for record in self._classes or ():
             (unread if record.required is None else exact).add(self._names[record.name])
         return self.in_use - (exact - unread)

@@ -85,7 +85,7 @@ class DeviceStore:
         for pool, record in rows.values_list("pool", "record"):
             if isinstance(record, ClaimRecord):
                 claims[pool].append(record)
-            else:
+            elif isinstance(record, SliceRecord):
                 slices[pool].append(record)
                 pools_by_node[record.node].add(pool)
         return {

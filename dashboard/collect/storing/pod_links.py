@@ -94,12 +94,12 @@ def _without_the_oldest(candidates: list[_Candidate]) -> list[_Candidate]:
 
 def pods_to_link_again(cluster: Cluster, at: datetime) -> Iterator[QuerySet[Pod]]:
     """Select, in batches, the pods that may belong to a workload that this poll has written."""
-    workloads, keys = Workload.objects.filter(cluster=cluster), set()
+    workloads, keys = Workload.objects.filter(cluster=cluster), set[_Key]()
     written = workloads.filter(deleted_at=None, unchanged_since=micros(at))
     for rows in (written, workloads.filter(deleted_at=at)):
         for namespace, *names in rows.values_list(*_NAME_COLUMNS).iterator():
             keys.update((namespace, key) for key in keys_of_workload(*names))
-    pods, pks = Pod.objects.filter(cluster=cluster), set()
+    pods, pks = Pod.objects.filter(cluster=cluster), set[int]()
     # Where both schedulers are installed, a pod may still lack its workload under the second.
     has_both = len(cluster.schedulers) > 1
     lacks_a_workload = Q(second_workload_uid="") if has_both else Q(workload_uid="")
