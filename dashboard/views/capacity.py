@@ -299,7 +299,12 @@ def node_list(request: HttpRequest, access: Access) -> HttpResponse:
         uses = {use.resource: use for use in _node_uses(node)}
         device = next((use for name, use in uses.items() if counts_devices(name)), None)
         rows.append(NodeRow(node, [device, uses.get("cpu"), uses.get("memory")]))
-    context = {"page": page, "rows": rows, "states": [state.value for state in NodeState]}
+    context = {
+        "page": page,
+        "rows": rows,
+        "states": [state.value for state in NodeState],
+        "has_flavors": any(node.flavors for node in page),
+    }
     return base.render_page(request, "nodes.html", clusters, context)
 
 
