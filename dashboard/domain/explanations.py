@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dashboard.domain.due_changes import DueTime
 from dashboard.domain.node_shortage import NodeShortage
-from dashboard.domain.quantity import pluralize
+from dashboard.domain.quantity import ZERO, pluralize
 from dashboard.domain.queues import FlavorResource
 from dashboard.domain.workloads import WorkloadGroup
 
@@ -113,6 +113,11 @@ class ResourceFit(NamedTuple):
     available: Decimal | None  # What the queue could get now, including by borrowing.
     maximum: Decimal | None  # What the queue could get if nothing else held quota.
     ruled_out: str = ""  # Why the flavor does not suit the pod set. It is empty if it does.
+    on_nodes: Decimal | None = None  # The part of `available` that a smaller job finds on nodes.
+
+    @property
+    def for_smaller_job(self) -> Decimal:
+        return (self.available if self.on_nodes is None else self.on_nodes) or ZERO
 
     @property
     def is_too_big(self) -> bool:

@@ -228,7 +228,7 @@ class Explanation:
         if not (self.bottleneck and any(fit.is_short for fit in eligible)):
             return None
         scores = {
-            fit.flavor: (_fraction_that_fits(eligible, fit.flavor), fit.available or ZERO)
+            fit.flavor: (_fraction_that_fits(eligible, fit.flavor), fit.for_smaller_job)
             for fit in eligible
             if fit.resource == self.bottleneck.resource and fit.flavor in self.bottleneck.flavors
         }

@@ -116,9 +116,12 @@ class PodPlacer:
         room = NodeRoom(self._nodes)
         if not (self._nodes.knows_pods and self._holders):
             return room
-        waiting = self._waiting_pods()
         # A refused pod that seems to fit already is kept out by something that is not modelled.
-        waiting = [pods for pods, is_refused in waiting if not (is_refused and room.find(pods))]
+        waiting = [
+            pods
+            for pods, is_refused in self._waiting_pods()
+            if not (is_refused and room.find(pods))
+        ]
         for pod in self._nodes.pods(self._leaving):
             if pod.node in self._nodes.by_name:
                 room.add(pod.node, pod.requests, -1)

@@ -210,7 +210,8 @@ class _NodePreview:
 
     def unplaced(self, starts: Iterable[str]) -> Iterator[str]:
         """Yield the workloads of which some pod finds no node, taking them in the order given."""
-        state, placer, shapes = self._state, self._placer, set()
+        state, placer = self._state, self._placer
+        shapes: set[bytes] = set()
         for uid in starts:
             if not (pod_sets := self._pods_to_place(self._kueue.workloads[uid])):
                 continue

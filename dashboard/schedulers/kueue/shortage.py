@@ -81,7 +81,14 @@ class QuotaShortage:
             for flavor, mismatch in request.flavors.items()
             for resource in sorted(request.amounts, key=devices_first)
         ]
-        return FitDetails(fits, self._bottleneck(), list(self._remedies(nodes)))
+        bottleneck = self._bottleneck()
+        scarce = bottleneck.flavor_resources if bottleneck else ()
+        has_topology = self._queue.resource_groups.has_topology
+        for index, fit in enumerate(fits):
+            key = fit.flavor, fit.resource
+            if key in scarce and fit.available and not has_topology(fit.flavor):
+                fits[index] = fit._replace(on_nodes=nodes.most_on(key, fit.available))
+        return FitDetails(fits, bottleneck, list(self._remedies(nodes)))
 
     def _lacking(self, capacity: Capacity) -> list[tuple[FlavorResource, Decimal, Decimal]]:
         """Return (flavor and resource, amount, excess) for all over capacity, scarcest first."""

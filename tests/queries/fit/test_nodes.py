@@ -11,7 +11,7 @@ from tests.support.fit import check, fit, job, kueue_release
 from tests.support.kueue_requests import charged, configured, limit_range
 from tests.support.nodes import node, pod, taint
 from tests.support.pages import text
-from tests.support.waiting import detail, one_queue
+from tests.support.waiting import detail, one_queue, page
 
 ELSEWHERE = pod("idle", namespace="other")  # With this, a dump tells all pods.
 PREEMPTS = {"preemption": {"withinClusterQueue": "LowerPriority"}}
@@ -70,8 +70,8 @@ def test_a_job_with_quota_waits_where_the_free_gpus_are_scattered(member):
     assert "no more than 3 GPUs in a pod" in remedies(answer)
     assert "node-" not in str(answer)
     assert summary(gpus(member, 3, pods=4)) == ("starts", 4, 4)
-    page = member.get("/fit/", {"queue": queue("ours/main").pk, "gpus": 3, "pods": 6})
-    assert "The nodes have room for 4 of them now." in text(page)
+    shown = member.get("/fit/", {"queue": queue("ours/main").pk, "gpus": 3, "pods": 6})
+    assert "The nodes have room for 4 of them now." in text(shown)
 
 
 def test_a_job_starts_in_part_but_a_gang_does_not(member):
@@ -318,3 +318,4 @@ def test_more_quota_is_advised_only_where_there_are_nodes_for_it(admin):
     advice = remedies(detail(admin, "new"))
     assert "Raise" not in advice
     assert "no more than 2 GPUs" in advice
+    assert "Room for a smaller one 2 GPUs" in " ".join(text(page(admin, "new")).split())
