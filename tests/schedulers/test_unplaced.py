@@ -7,7 +7,7 @@ from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load, minute, rows, stamp
 from tests.support.nodes import REFUSED_AT, node, pod, taint
-from tests.support.waiting import column, detail, page, with_spec, with_status
+from tests.support.waiting import column, created, detail, page, with_spec, with_status
 
 pytestmark = pytest.mark.django_db
 
@@ -61,6 +61,7 @@ def remedies(shown):
     return " ".join(remedy["text"] for remedy in shown["explanation"]["remedies"])
 
 
+@pytest.mark.also_on_postgresql
 def test_a_refused_pod_gives_its_workload_a_cause_everywhere(admin):
     load(*queues(), *NODES, *FIVE_ON_EACH, *refused("four", 4), *refused("twelve", 12, "theirs"))
 
@@ -130,6 +131,7 @@ def test_new_and_succeeded_pods_are_not_missing(admin):
     assert (column(admin, "cause"), not_ready(admin)) == ({}, set())
 
 
+@pytest.mark.also_on_postgresql
 def test_the_cause_follows_the_nodes_and_is_kept_for_the_past(admin):
     workload, waiting = refused("four", 4)
     cordoned = [node(f"gpu-{n}", labels={"pool": "a"}, cordoned=True) for n in range(4)]
@@ -249,22 +251,20 @@ def test_nothing_is_said_to_fit_while_all_nodes_are_down(admin):
 
 
 def test_a_wait_for_a_node_is_estimated(admin):
-    def finished(number):
-        times = {"QuotaReserved": -300, "Admitted": -300, "Finished": -240}
+    def ran(name, start, **ends):
+        times = {"QuotaReserved": start, "Admitted": start, **ends}
         conditions = [
-            b.condition(kind) | {"lastTransitionTime": stamp(at + number)}
-            for kind, at in times.items()
+            b.condition(kind) | {"lastTransitionTime": stamp(at)} for kind, at in times.items()
         ]
-        made = admitted(f"old-{number}", 4, conditions=conditions)
-        return made | {"metadata": made["metadata"] | {"creationTimestamp": stamp(number - 300)}}
+        return created(admitted(name, 4, conditions=conditions), start)
 
-    load(*queues(), *NODES, *FIVE_ON_EACH, *map(finished, range(20)), *refused("four", 4))
+    finished = [ran(f"old-{n}", n - 80, Finished=n - 20) for n in range(20)]
+    workload, waiting = refused("four", 4)
+    waiting["status"]["conditions"][0]["lastTransitionTime"] = stamp(0)
+    load(*queues(128), *NODES, *FIVE_ON_EACH, *finished, ran("runs", -10), workload, waiting)
 
-    estimate = detail(admin, "four")["estimate"]
-
-    # Every earlier job started at once and ran for an hour, but this one must wait for an end.
-    assert estimate["latest"] > stamp(45)
-    assert estimate["earliest"] > stamp(1)
+    # Each job has started at once and run for an hour. This one must wait for the one that runs.
+    assert stamp(30) < detail(admin, "four")["estimate"]["likely"] < stamp(80)
 
 
 def volcano_job(phase, minimum, status):
