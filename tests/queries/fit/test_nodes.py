@@ -188,7 +188,7 @@ def test_another_queue_is_offered_only_if_it_has_nodes(member):
     others = []
     for name in ("first", "second"):
         others += b.cluster_queue(name, b.quota(8, GPU, name)), b.local_queue("ours", name, name)
-    load(*two_flavors(0, 0), *others, pool("first", 2), pool("second"), ELSEWHERE)
+    load(*two_flavors(0, 0), *others, pool("first"), pool("second"), pod("p", "node-first", 6))
 
     assert [entry["name"] for entry in gpus(member, 4)["other_queues"]] == ["second"]
 
