@@ -44,6 +44,10 @@ class SimulatedScheduler(Protocol):
         """Return when it will next act by itself, as when a check passes. This is optional."""
         return None
 
+    def pod_nodes(self, uid: str) -> Mapping[int, str]:
+        """Return the node of each of a workload's pods by index, if this scheduler binds pods."""
+        return {}
+
 
 class _Due(NamedTuple):
     at: datetime

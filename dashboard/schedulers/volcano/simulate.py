@@ -92,6 +92,10 @@ class SimulatedVolcano(SimulatedScheduler):
         self.is_cut_short = bool(cycle) or self._snapshot.searches_left < 0
         return [step for steps in cycles for step in steps]
 
+    def pod_nodes(self, uid: str) -> Mapping[int, str]:
+        records, placed = self._snapshot.nodes.records, self._snapshot.jobs[uid].placed
+        return {index: records[node].name for index, node in placed.items()}
+
     def _is_stalled(self) -> bool:
         """Tell whether a broken tree, or a job in a parent queue, stops the capacity plugin."""
         snapshot = self._snapshot
