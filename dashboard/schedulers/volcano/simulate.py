@@ -249,7 +249,7 @@ def simulate(
     hierarchy = hierarchy_of(cluster_state.queues)
     is_tree = likely_policy(cluster_state) == Policy.CAPACITY_TREE
     if is_tree and (stall := certain_stall(changed, hierarchy)):
-        return forecast(assess(changed), caveats=[stall.text])
+        return forecast(assess(changed), starts=[], evicts=[], caveats=[stall.text])
     was_stalled = is_tree and bool(certain_stall(cluster_state, hierarchy))
     guesses = placement.likely_placements(cluster_state, workloads, stalled=was_stalled)
     runs = [run_cycles(cluster_state, guess.snapshot, change) for guess in guesses]
