@@ -31,6 +31,11 @@ class Browser:
     def json(self, path: str) -> Any:
         return json.loads(self.get(path).body)
 
+    def post(self, path: str, fields: dict[str, Any]) -> Answer:
+        token = self.cookies["csrftoken"].value
+        headers = {"X-CSRFToken": token, "Content-Type": "application/json"}
+        return self._ask(path, headers, (200,), json.dumps(fields))
+
     def refresh(self, path: str) -> Answer:
         etag = self._etags.get(path)
         condition = {"If-None-Match": etag} if etag else {}
@@ -55,9 +60,11 @@ class Browser:
         pairs = (f"{name}={cookie.value}" for name, cookie in self.cookies.items())
         self._headers["Cookie"] = "; ".join(pairs)
 
-    def _ask(self, path: str, headers: dict[str, str], expected: tuple[int, ...]) -> Answer:
+    def _ask(
+        self, path: str, headers: dict[str, str], expected: tuple[int, ...], content: str = ""
+    ) -> Answer:
         began = time.perf_counter()
-        response, body = self._send(path, headers)
+        response, body = self._send(path, headers, "POST" if content else "GET", content)
         seconds = time.perf_counter() - began
         # With that header, htmx is told that the session has ended.
         if response.status not in expected or response.getheader("HX-Refresh"):
@@ -68,8 +75,8 @@ class Browser:
         return Answer(response.status, seconds, gzip.decompress(body) if is_packed else body)
 
     def _send(
-        self, path: str, headers: dict[str, str], method: str = "GET"
+        self, path: str, headers: dict[str, str], method: str = "GET", content: str = ""
     ) -> tuple[HTTPResponse, bytes]:
-        self._connection.request(method, path, headers=self._headers | headers)
+        self._connection.request(method, path, content or None, headers=self._headers | headers)
         response = self._connection.getresponse()
         return response, response.read()

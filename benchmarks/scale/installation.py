@@ -53,7 +53,7 @@ class Sqlite:
         self.url = f"sqlite:///{file}"
 
     def query(self, sql: str) -> Rows:
-        with closing(sqlite3.connect(self._file, timeout=60)) as connection:
+        with closing(sqlite3.connect(self._file, timeout=60, isolation_level=None)) as connection:
             return connection.execute(sql).fetchall()
 
     def tables(self) -> list[str]:
@@ -177,8 +177,18 @@ class Installation:
         enough = self.polls()[0] + count
         until(lambda: self.polls()[0] >= enough, 600)
 
+    def outdate_caches(self) -> None:
+        """Renew the data version, as a poll does that has changed something."""
+        self.database.query(f"UPDATE dashboard_dataversion SET token = '{uuid.uuid4().hex}'")
+
+    def count(self, table: str) -> int:
+        return int(self.database.query(f"SELECT COUNT(*) FROM dashboard_{table}")[0][0])
+
     def require_all_of(self, cluster: Cluster, copies: int = 1) -> None:
-        """Fail unless every queue and workload of the cluster is stored, `copies` times."""
+        """Fail unless every queue, workload, node and pod is stored, `copies` times."""
+        for kind in ("Node", "Pod"):
+            if (rows := self.count(kind.lower())) != copies * cluster.count(kind):
+                raise Failure(f"{rows:,} {kind}s are stored, which is not all of them.")
         sql = "SELECT COUNT(*) FROM dashboard_{} WHERE deleted_at IS NULL"
         for table, kinds in cluster.manifests.tables.items():
             ((stored,),) = self.database.query(sql.format(table))

@@ -14,11 +14,13 @@ from pathlib import Path
 from threading import Event
 from urllib.parse import urlencode
 
+from benchmarks.scale.clusters import hardware
 from benchmarks.scale.clusters.teams import Job, Manifests, Team, new_job
 from benchmarks.scale.processes import Cost, Failure, bare_environment, metered
 from benchmarks.servers.control_plane import KINDS, ControlPlane, Json
 from benchmarks.servers.programs import program, until
-from dashboard.kube.kinds import Kind
+from dashboard.demo.store import timestamp
+from dashboard.kube.kinds import NODE, POD, Kind
 from dashboard.schedulers.registry import SCHEDULERS
 
 PAGE_SIZE = 500
@@ -175,6 +177,50 @@ class Churn:
     def _record(self, team: Team, job: Job) -> None:
         team.add(job)
         self.states[job.uid] = job.state
+
+
+class HardwareChurn:
+    """Changes nodes and pods. What it changes within a block is put back at the block's end."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._plane, self._rng = cluster, cluster.plane, random.Random()
+        self.nodes = cluster.count(NODE.name)
+
+    def send_heartbeats(self, count: int) -> None:
+        now = timestamp(datetime.now(UTC))
+        for number in self._rng.sample(range(self.nodes), count):
+            status = {"conditions": hardware.node_conditions(hardware.is_ready(number), now)}
+            self._plane.send("PATCH", f"{self._node_path(number)}/status", {"status": status})
+
+    @contextmanager
+    def cordoned_node(self) -> Iterator[None]:
+        self._plane.send("PATCH", self._node_path(0), {"spec": {"unschedulable": True}})
+        try:
+            yield
+        finally:
+            self._plane.send("PATCH", self._node_path(0), {"spec": {"unschedulable": False}})
+
+    @contextmanager
+    def ended_pods(self, count: int) -> Iterator[None]:
+        """End the pods of jobs, one in each of as many teams."""
+        query = urlencode({"limit": 1, "fieldSelector": "status.phase=Running"})
+        paths = []
+        for index in self._rng.sample(range(self._cluster.teams), count):
+            pods = _path(POD, Team(index).namespace)
+            (pod,) = self._plane.call("GET", f"{pods}?{query}")["items"]
+            paths.append(f"{pods}/{pod['metadata']['name']}/status")
+        try:
+            self._set_phase(paths, "Failed")
+            yield
+        finally:
+            self._set_phase(paths, "Running")
+
+    def _set_phase(self, paths: list[str], phase: str) -> None:
+        for path in paths:
+            self._plane.send("PATCH", path, {"status": {"phase": phase}})
+
+    def _node_path(self, number: int) -> str:
+        return f"{_path(NODE)}/{hardware.node_name(number)}"
 
 
 def write_status(plane: ControlPlane, queue: Json) -> None:

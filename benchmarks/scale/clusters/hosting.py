@@ -1,7 +1,7 @@
 """Starts and fills a control plane that outlives the benchmark, in a folder of its own.
 
-Custom objects go straight into its etcd, as the JSON that the API server would have put there. That
-is many times as fast as a request for each, and lets workloads be of any age."""
+Custom objects, nodes and pods go straight into its etcd, as JSON. That is many times as fast as a
+request for each, and lets them be of any age."""
 
 import fcntl
 import os
@@ -24,6 +24,8 @@ from benchmarks.servers.programs import free_port, until
 
 _BATCH = 100  # etcd takes 128 writes in a transaction.
 _SET_BY_SERVER = ("name", "namespace", "uid", "creationTimestamp", "generation")
+_ETCD_FOLDERS = {"Node": "minions", "Pod": "pods"}  # Of the built-in kinds that skip the server.
+_LIST_KEYS = ("name", "type", "uid")
 _PROGRAMS = ("etcd", "apiserver")
 _SUFFIX = ".plane"
 
@@ -33,9 +35,9 @@ def fill(plane: ControlPlane, etcd_port: int, objects: Iterable[Json]) -> None:
     with ThreadPoolExecutor(4) as pool:
         writes = []
         for batch in _batches(objects):
-            built_in = [item for item in batch if KINDS[item["kind"]].is_built_in]
-            puts = [_put(item) for item in batch if not KINDS[item["kind"]].is_built_in]
-            writes.append(pool.submit(plane.create, *built_in))
+            by_request = [item for item in batch if not _etcd_folder(item)]
+            puts = [_put(item) for item in batch if _etcd_folder(item)]
+            writes.append(pool.submit(plane.create, *by_request))
             writes.append(pool.submit(_transact, etcd_port, json.encode({"success": puts})))
         for write in writes:
             write.result()
@@ -53,9 +55,14 @@ def _transact(port: int, body: bytes) -> None:
         raise Failure(f"etcd refused a write: {answer.data[:500]!r}")
 
 
+def _etcd_folder(document: Json) -> str | None:
+    kind = KINDS[document["kind"]]
+    return _ETCD_FOLDERS.get(kind.name) if kind.is_built_in else f"{kind.group}/{kind.plural}"
+
+
 def _put(document: Json) -> Json:
-    kind, metadata = KINDS[document["kind"]], document["metadata"]
-    key = ("/registry", kind.group, kind.plural, metadata.get("namespace"), metadata["name"])
+    metadata = document["metadata"]
+    key = ("/registry", _etcd_folder(document), metadata.get("namespace"), metadata["name"])
     stored = document | {"metadata": metadata | {"managedFields": [_managed_fields(document)]}}
     return {
         "requestPut": {"key": "/".join(filter(None, key)).encode(), "value": json.encode(stored)}
@@ -73,15 +80,19 @@ def _managed_fields(document: Json) -> Json:
         "apiVersion": document["apiVersion"],
         "time": document["metadata"]["creationTimestamp"],
         "fieldsType": "FieldsV1",
-        "fieldsV1": _fields(written | {"metadata": metadata}),
+        "fieldsV1": _fields(written | {"metadata": metadata}, KINDS[document["kind"]].is_built_in),
     }
 
 
-def _fields(value: Any) -> Json:
-    """Without a schema, a list is one field."""
-    if not isinstance(value, dict):
+def _fields(value: Any, has_schema: bool) -> Json:
+    """Return the `fieldsV1` of a value. A list is one field, unless a schema gives it a key."""
+    if isinstance(value, dict):
+        below = {f"f:{name}": _fields(part, has_schema) for name, part in value.items()}
+    elif has_schema and isinstance(value, list) and value and isinstance(value[0], dict):
+        key = next((key for key in _LIST_KEYS if key in value[0]), None)
+        below = {f'k:{{"{key}":"{item[key]}"}}': _fields(item, True) for item in value if key}
+    else:
         return {}
-    below = {f"f:{name}": _fields(part) for name, part in value.items()}
     return {name: {".": {}} | fields if fields else {} for name, fields in below.items()}
 
 

@@ -1,11 +1,14 @@
 """Turns teams into Kueue's objects, in the shape of Kueue's own large-scale test."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import ClassVar
 
+from benchmarks.scale.clusters.hardware import TOPOLOGY_LEVELS
 from benchmarks.scale.clusters.teams import (
+    NODE_LABELS,
     SIZES,
     Job,
     QueueLoad,
@@ -22,7 +25,7 @@ from dashboard.demo.store import timestamp
 GROUP = "kueue.x-k8s.io"
 API = f"{GROUP}/v1beta2"
 FLAVOR = "a100"
-_BORROWING_LIMIT = 100
+_BORROWING_LIMIT = 200
 _QUEUES_BEGAN = datetime(2025, 1, 1, tzinfo=UTC)
 
 
@@ -31,6 +34,7 @@ class Kueue:
     template: Callable[[Job], Json] = usual_template
     cohort: str = ""  # For all queues, in place of each team's own.
     resources_of_first_queue: int = 3
+    has_topology: bool = False
 
     scheduler: ClassVar[str] = "kueue"
     tables: ClassVar[dict[str, list[str]]] = {
@@ -39,8 +43,12 @@ class Kueue:
     }
 
     def shared(self, teams: Sequence[Team]) -> Iterator[Json]:
-        labels = {"example.com/accelerator": FLAVOR}
-        yield manifest(API, "ResourceFlavor", FLAVOR, spec={"nodeLabels": labels})
+        flavor: Json = {"nodeLabels": NODE_LABELS}
+        if self.has_topology:
+            levels = [{"nodeLabel": label} for label in TOPOLOGY_LEVELS]
+            yield manifest(API, "Topology", "racks", spec={"levels": levels})
+            flavor["topologyName"] = "racks"
+        yield manifest(API, "ResourceFlavor", FLAVOR, spec=flavor)
         for name, size in SIZES.items():
             yield manifest(API, "WorkloadPriorityClass", name, value=size.priority)
         for name in sorted({team.cohort for team in teams}):
@@ -68,19 +76,32 @@ class Kueue:
         return manifest(API, "ClusterQueue", team.queue, spec=spec, status=status)
 
     def job_objects(self, team: Team, job: Job) -> list[Json]:
+        pod_set = {"name": "main", "count": job.pods, "template": self.template(job)}
+        if self.has_topology:
+            pod_set["topologyRequest"] = {"preferred": TOPOLOGY_LEVELS[1]}
         spec = {
             "active": True,
             "queueName": "main",
             "priority": SIZES[job.size].priority,
             "priorityClassRef": {"group": GROUP, "kind": "WorkloadPriorityClass", "name": job.size},
-            "podSets": [{"name": "main", "count": job.pods, "template": self.template(job)}],
+            "podSets": [pod_set],
         }
         status = _admitted(team, job, job.admitted_at) if job.admitted_at else _pending(job)
+        if self.has_topology and job.nodes:
+            (assignment,) = status["admission"]["podSetAssignments"]
+            assignment["topologyAssignment"] = _topology_assignment(job.nodes)
         document = manifest(API, "Workload", f"job-{job.name}", team.namespace, spec=spec)
         owner = stable_uid(job.name)
         document["metadata"] |= identity(job) | owned_by("batch/v1", "Job", job.name, owner)
         document["metadata"]["labels"] = {f"{GROUP}/job-uid": owner}
         return [document | {"status": status}]
+
+    def pod_template(self, job: Job, template: Json) -> Json:
+        metadata = template["metadata"] | owned_by(
+            "batch/v1", "Job", job.name, stable_uid(job.name)
+        )
+        metadata["labels"] = metadata["labels"] | {f"{GROUP}/podset": "main"}
+        return {"metadata": metadata, "spec": template["spec"] | {"nodeSelector": NODE_LABELS}}
 
     def _quota(self, team: Team) -> dict[str, str]:
         usual = resources(team.nominal)
@@ -136,6 +157,16 @@ def _queue_status(load: QueueLoad, quota: Json, borrowed: Json | None = None) ->
         "flavorsReservation": [{"name": FLAVOR, "resources": rows}],
         "flavorsUsage": [{"name": FLAVOR, "resources": rows}],
     }
+
+
+def _topology_assignment(nodes: Sequence[str]) -> Json:
+    pods = Counter(nodes)
+    one_slice = {
+        "domainCount": len(pods),
+        "valuesPerLevel": [{"individual": {"roots": list(pods)}}],
+        "podCounts": {"individual": list(pods.values())},
+    }
+    return {"levels": TOPOLOGY_LEVELS[-1:], "slices": [one_slice]}
 
 
 def _pending(job: Job) -> Json:

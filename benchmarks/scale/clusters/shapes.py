@@ -1,12 +1,13 @@
 """Builds the usual cluster, which is kept between runs, and those of awkward shapes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+from benchmarks.scale.clusters import hardware
 from benchmarks.scale.clusters.cluster import Cluster, write_status
 from benchmarks.scale.clusters.hosting import Host
 from benchmarks.scale.clusters.kueue import API, Kueue, parse_job, parse_load
@@ -28,10 +29,16 @@ ONE_COHORT = Kueue(cohort="cohort-0")
 MANY_RESOURCES = Kueue(resources_of_first_queue=49)
 
 
+def with_hardware(manifests: Manifests, teams: Sequence[Team]) -> Iterator[Json]:
+    """Yield the objects of a cluster that has nodes, and pods for its admitted jobs."""
+    hardware.place(teams)
+    return all_objects(manifests, teams, hardware.nodes_and_pods(manifests, teams))
+
+
 def usual(folder: Path, workloads: int) -> Cluster:
     teams, manifests = workloads // JOBS_PER_TEAM, Kueue()
     plane = Host(folder, f"kueue-{workloads}").up(
-        "kueue", lambda: all_objects(manifests, list(map(busy_team, range(teams))))
+        "kueue", lambda: with_hardware(manifests, list(map(busy_team, range(teams))))
     )
     cluster = Cluster(plane, manifests, teams, cache(partial(_read_team, plane)))
     cluster.wait_for_caches()
@@ -50,16 +57,20 @@ def _many_resources(folder: Path, cluster: Cluster) -> Shape:
 def _one_long_queue(folder: Path, cluster: Cluster) -> Shape:
     pending = cluster.teams * JOBS_PER_TEAM
     shaped = _temporary_cluster(
-        Host(folder, "one-line"), Kueue(slim_template), [team_with_backlog(pending)]
+        Host(folder, "one-line"), Kueue(slim_template), [team_with_backlog(pending)], all_objects
     )
     return f"{pending:,} pending in one queue, with slim pods", shaped
 
 
 def _volcano(folder: Path, cluster: Cluster) -> Shape:
-    teams = list(map(busy_team, range(max(1, cluster.teams * 2 // 5))))
-    groups = len(teams) * JOBS_PER_TEAM
-    shaped = _temporary_cluster(Host(folder, "volcano"), Volcano(nodes=groups // 10), teams)
-    return f"{groups:,} PodGroups on {groups // 10:,} nodes", shaped
+    teams = list(map(busy_team, range(cluster.teams)))
+    return "Volcano", _temporary_cluster(Host(folder, "volcano"), Volcano(), teams, with_hardware)
+
+
+def _topology(folder: Path, cluster: Cluster) -> Shape:
+    teams, manifests = list(map(busy_team, range(cluster.teams))), Kueue(has_topology=True)
+    shaped = _temporary_cluster(Host(folder, "topology"), manifests, teams, with_hardware)
+    return "All nodes in one topology", shaped
 
 
 # Each is at the scale of the usual cluster that it is given.
@@ -67,6 +78,7 @@ AWKWARD = {
     "one-cohort": _one_cohort,
     "resources": _many_resources,
     "one-line": _one_long_queue,
+    "topology": _topology,
     "volcano": _volcano,
 }
 
@@ -105,11 +117,14 @@ def _reshape(plane: ControlPlane, manifests: Kueue) -> None:
 
 @contextmanager
 def _temporary_cluster(
-    host: Host, manifests: Manifests, teams: Sequence[Team]
+    host: Host,
+    manifests: Manifests,
+    teams: Sequence[Team],
+    objects: Callable[[Manifests, Sequence[Team]], Iterator[Json]],
 ) -> Iterator[Cluster]:
     host.discard()
     try:
-        plane = host.up(manifests.scheduler, lambda: all_objects(manifests, teams))
+        plane = host.up(manifests.scheduler, lambda: objects(manifests, teams))
         cluster = Cluster(plane, manifests, len(teams), teams.__getitem__)
         cluster.wait_for_caches()
         yield cluster

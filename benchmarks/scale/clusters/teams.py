@@ -2,9 +2,10 @@
 
 import random
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from typing import ClassVar, NamedTuple, Protocol
 
 from benchmarks.servers.control_plane import Json
@@ -14,9 +15,11 @@ from dashboard.demo.store import timestamp
 COHORTS = 10
 JOBS_PER_TEAM = 50
 FINISHED_SHARE = 0.3
+NODE_LABELS = {"example.com/accelerator": "a100"}
+_NOMINAL = 40
 # The most pods that a queue runs, by its place in its cohort. A lender comes before each borrower,
 # so a cohort of any size stays within its quota.
-_CEILINGS = (10, 30, 20, 20)
+_CEILINGS = (20, 60, 40, 40)
 _OLDEST = timedelta(hours=4)
 
 
@@ -26,7 +29,7 @@ class Size(NamedTuple):
     share: int
 
 
-SIZES = {"small": Size(50, 1, 35), "medium": Size(100, 5, 11), "large": Size(200, 20, 4)}
+SIZES = {"small": Size(50, 2, 35), "medium": Size(100, 10, 11), "large": Size(200, 40, 4)}
 
 
 def resources(pods: int) -> dict[str, str]:
@@ -43,6 +46,7 @@ class Job:
     admitted_at: datetime | None = None
     finished_at: datetime | None = None
     is_from_fill: bool = False
+    nodes: Sequence[str] = ()  # One for each of its pods, if they are bound.
 
     @property
     def pods(self) -> int:
@@ -72,7 +76,7 @@ class Team:
     """Holds a team's jobs, oldest first."""
 
     index: int
-    nominal: int = 20
+    nominal: int = _NOMINAL
     pending: list[Job] = field(default_factory=list)
     admitted: list[Job] = field(default_factory=list)
     finished: list[Job] = field(default_factory=list)
@@ -102,7 +106,7 @@ class Team:
     @property
     def free_pods(self) -> int:
         """Return how many more pods the team may run now."""
-        ceiling = _CEILINGS[self.index // COHORTS % len(_CEILINGS)] * self.nominal // 20
+        ceiling = _CEILINGS[self.index // COHORTS % len(_CEILINGS)] * self.nominal // _NOMINAL
         return ceiling - self.load.pods
 
     def add(self, job: Job) -> None:
@@ -118,7 +122,7 @@ def busy_team(index: int, jobs: int = JOBS_PER_TEAM) -> Team:
 
 def team_with_backlog(pending: int) -> Team:
     """Make a team with so many pending jobs, and enough others for 500 changes to 500 jobs."""
-    team = Team(0, nominal=1000)
+    team = Team(0, nominal=2000)
     for job in _past_jobs(0, pending + 650, 150):
         if len(team.pending) < pending:
             _submit(team, job)
@@ -156,10 +160,15 @@ class Manifests(Protocol):
     def job_objects(self, team: Team, job: Job) -> list[Json]:
         """Return the objects of a job. The first has the job's UID."""
 
+    def pod_template(self, job: Job, template: Json) -> Json:
+        """Return the template with what the job's controller and the scheduler add to its pods."""
 
-def all_objects(manifests: Manifests, teams: Sequence[Team]) -> Iterator[Json]:
+
+def all_objects(
+    manifests: Manifests, teams: Sequence[Team], hardware: Iterable[Json] = ()
+) -> Iterator[Json]:
     """Yield the cluster's objects as an API server would have stored them."""
-    for document in _as_written(manifests, teams):
+    for document in chain(_as_written(manifests, teams), hardware):
         metadata = document["metadata"]
         metadata.setdefault("uid", str(uuid.uuid4()))
         metadata.setdefault("creationTimestamp", timestamp(datetime.now(UTC)))

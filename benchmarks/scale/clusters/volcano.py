@@ -1,7 +1,6 @@
 """Turns teams into Volcano's objects, for capacity. A quarter of a fill's jobs are vcjobs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from benchmarks.scale.clusters.teams import (
@@ -28,10 +27,7 @@ tiers:
 """
 
 
-@dataclass
 class Volcano:
-    nodes: int
-
     scheduler: ClassVar[str] = "volcano"
     tables: ClassVar[dict[str, list[str]]] = {"workload": ["PodGroup"], "queue": ["Queue"]}
 
@@ -41,11 +37,6 @@ class Volcano:
         yield manifest("v1", "ConfigMap", "volcano-scheduler-configmap", home, data=data)
         for name, size in SIZES.items():
             yield manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=size.priority)
-        offered = resources(-(-sum(team.nominal for team in teams) // self.nodes)) | {"pods": "110"}
-        ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
-        status = {"allocatable": offered, "capacity": offered, "conditions": [ready]}
-        for number in range(self.nodes):
-            yield manifest("v1", "Node", f"node-{number:04}", status=status)
         yield _queue("root", "", teams)
         for name in sorted({team.cohort for team in teams}):
             yield _queue(name, "root", [team for team in teams if team.cohort == name])
@@ -54,15 +45,33 @@ class Volcano:
         return [_queue(team.queue, team.cohort, [team])]
 
     def job_objects(self, team: Team, job: Job) -> list[Json]:
-        # The server gives a new vcjob its UID, so its PodGroup could not be written beforehand.
-        if job.is_from_fill and job.name[-1] in "0123":
-            group = _pod_group(team, job, f"{job.name}-{job.uid}")
-            group["metadata"] |= owned_by(_BATCH, "Job", job.name, job.uid)
-            group["metadata"]["uid"] = stable_uid(job.uid)
-            return [_vcjob(team, job), group]
-        group = _pod_group(team, job, f"podgroup-{stable_uid(job.name)}")
-        group["metadata"] |= owned_by("batch/v1", "Job", job.name, stable_uid(job.name))
-        return [group]
+        group = _pod_group(team, job, _group_name(job))
+        group["metadata"] |= _owner(job)
+        if not _is_vcjob(job):
+            return [group]
+        group["metadata"]["uid"] = stable_uid(job.uid)
+        return [_vcjob(team, job), group]
+
+    def pod_template(self, job: Job, template: Json) -> Json:
+        metadata = template["metadata"] | _owner(job)
+        group = {"scheduling.k8s.io/group-name": _group_name(job)}
+        metadata["annotations"] = metadata["annotations"] | group
+        return {"metadata": metadata, "spec": template["spec"] | {"schedulerName": "volcano"}}
+
+
+def _is_vcjob(job: Job) -> bool:
+    # The server gives a new vcjob its UID, so its PodGroup could not be written beforehand.
+    return job.is_from_fill and job.name[-1] in "0123"
+
+
+def _group_name(job: Job) -> str:
+    return f"{job.name}-{job.uid}" if _is_vcjob(job) else f"podgroup-{stable_uid(job.name)}"
+
+
+def _owner(job: Job) -> Json:
+    if _is_vcjob(job):
+        return owned_by(_BATCH, "Job", job.name, job.uid)
+    return owned_by("batch/v1", "Job", job.name, stable_uid(job.name))
 
 
 def _queue(name: str, parent: str, teams: Sequence[Team]) -> Json:

@@ -20,11 +20,14 @@ from benchmarks.scale.clusters.teams import Team
 from benchmarks.scale.installation import Installation, Person, WebServer
 from benchmarks.scale.processes import Failure
 from benchmarks.scale.report import percentile_95
+from dashboard.demo.objects import GPU
 
 API = "/api/v1"
 _ROWS, _MAX_ROWS = 100, 1000
 _LISTS = ("clusters", "cohorts", "cluster-queues", "local-queues", "workloads", "flavors")
-_MORE_LISTS = ("findings", "changes", "audit")
+_MORE_LISTS = ("findings", "changes", "audit", "capacity", "nodes")
+# These may need the nodes, which a web process reads again after each poll that changes a row.
+_TIMED_COLD = ("Cascade", "Workload, last in line", "Workload list", "Capacity", "Node")
 _UNFOLDS = re.compile(r'href="(\?open=[^"]+)"')
 _SECONDS_PER_PAGE = 3  # A slow page gets fewer requests, but no fewer than this next.
 _LEAST_REQUESTS = 3
@@ -69,6 +72,9 @@ def page_finders(browser: Browser, team: Team) -> dict[str, Callable[[], str | N
         "Workload list": lambda: "/workloads/",
         "Workload list, last page": lambda: f"/workloads/?page={10**6}",
         "Workload list, searched": lambda: "/workloads/?search=train",
+        "Capacity": lambda: "/capacity/",
+        "Node list": lambda: "/nodes/",
+        "Node": lambda: page("nodes/?state=ready"),
         "Search": lambda: "/search/?search=train",
         "Search, no match": lambda: "/search/?search=nothing-has-this-name",
     }
@@ -113,6 +119,7 @@ class Page(NamedTuple):
     role: str
     whole: Timing
     refresh: Timing | None
+    cold: Timing | None = None  # Each request is the first after a change.
 
     def __str__(self) -> str:
         return f"{self.name}, {self.role}"
@@ -124,15 +131,33 @@ def measure(
     """Time each page. `is_brief` leaves out refreshes and the last pages of the API's lists."""
     team = Team(0)
     people = [Person("admin"), Person("member", team.namespace)]
+
+    def cold(ask: Callable[[], Answer]) -> Timing:
+        return _time(ask, requests, before_each=installation.outdate_caches)
+
     for (role, _), browser in zip(people, installation.browsers(server, people), strict=True):
         for name, find in page_finders(browser, team).items():
             if path := find():
-                whole = _time(partial(browser.get, path), requests)
+                get = partial(browser.get, path)
+                whole = _time(get, requests)
                 refresh = None if is_brief else _time(partial(browser.refresh, path), requests)
-                yield Page(name, role, whole, refresh)
+                yield Page(name, role, whole, refresh, cold(get) if name in _TIMED_COLD else None)
+        fit = partial(browser.post, f"{API}/fit/", _fit_question(browser, team))
+        yield Page("API fit check", role, _time(fit, requests), None, cold(fit))
         for name, path in _lists(browser, is_brief):
             yield Page(name, role, _time(partial(browser.get, path), requests), None)
         browser.close()
+
+
+def _fit_question(browser: Browser, team: Team) -> dict[str, Any]:
+    has_local_queue = browser.json(f"{API}/local-queues/?page_size=1")["results"]
+    queue = {"local_queue": "main"} if has_local_queue else {"cluster_queue": team.queue}
+    return {"namespace": team.namespace, "pods": 4, "requests": {GPU: 2, "cpu": 8}, **queue}
+
+
+def capacity(pages: list[Page]) -> Page:
+    """Return an admin's capacity page, which draws every node."""
+    return next(page for page in pages if (page.name, page.role) == ("Capacity", "admin"))
 
 
 def slowest(pages: list[Page]) -> Page:
@@ -150,11 +175,14 @@ def _lists(browser: Browser, is_brief: bool) -> Iterator[tuple[str, str]]:
             yield f"{name}, last page", last
 
 
-def _time(ask: Callable[[], Answer], requests: int) -> Timing:
+def _time(
+    ask: Callable[[], Answer], requests: int, before_each: Callable[[], None] = lambda: None
+) -> Timing:
     ask()  # This compiles the page's templates.
     end = time.monotonic() + _SECONDS_PER_PAGE
     answers: list[Answer] = []
     while len(answers) < requests and (len(answers) < _LEAST_REQUESTS or time.monotonic() < end):
+        before_each()
         answers.append(ask())
     size = max(len(answer.body) for answer in answers)
     return Timing(percentile_95(answer.seconds for answer in answers), size, len(answers))

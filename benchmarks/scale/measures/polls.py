@@ -3,15 +3,20 @@
 import subprocess
 import sys
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from statistics import mean, median
 from typing import NamedTuple
 
-from benchmarks.scale.clusters.cluster import Churn, Cluster
+from benchmarks.scale.clusters.cluster import Churn, Cluster, HardwareChurn
 from benchmarks.scale.installation import Installation
 from benchmarks.scale.processes import Cost, Failure, memory
+from benchmarks.scale.results import Row
+
+# A kubelet posts its status every five minutes, and a poll runs every ten seconds.
+_POLLS_PER_HEARTBEAT = 30
+_Poll = Callable[..., "PollCost"]
 
 
 class SyncCost(NamedTuple):
@@ -37,14 +42,17 @@ def first_sync(cluster: Cluster, installation: Installation) -> SyncCost:
     return read
 
 
-class CpuSeconds(NamedTuple):
-    ours: float
-    database: float  # That of PostgreSQL's process for the connection.
+class PollCost(NamedTuple):
+    cpu: float
+    database: float  # The CPU seconds of PostgreSQL's process for the connection.
+    seconds: float
+    queues: float  # How many cluster queues were assessed again.
+    changes: int = 0
 
 
 class PollCosts(NamedTuple):
-    quiet: CpuSeconds
-    busy: CpuSeconds
+    by_row: dict[Row, PollCost]
+    relist: PollCost
     peak_bytes: int
 
 
@@ -52,14 +60,41 @@ def measure(cluster: Cluster, installation: Installation, runs: int, changes: in
     with _poller(installation) as (poll, pid):
         for _ in range(2):  # The first imports and catches up, and the second confirms.
             poll()
-        quiet = [poll() for _ in range(3 * runs)]
+        costs = {Row.QUIET: _typical([poll() for _ in range(3 * runs)])}
+        if cluster.count("Node"):
+            costs |= _hardware_polls(cluster, installation, poll, runs, changes)
         busy = []
         for _ in range(runs):
             churn = Churn(cluster)
             churn.make(changes)
             busy.append(poll())
             require_arrival(churn, installation)
-        return PollCosts(_typical(quiet), _typical(busy), memory(pid, "VmHWM"))
+        costs[Row.BUSY] = _typical(busy, changes)
+        cluster.touch()
+        return PollCosts(costs, poll("relist"), memory(pid, "VmHWM"))
+
+
+def _hardware_polls(
+    cluster: Cluster, installation: Installation, poll: _Poll, runs: int, changes: int
+) -> dict[Row, PollCost]:
+    """Measure polls in which only nodes or pods have changed. Undoing a change is a sample too."""
+    churn, samples = HardwareChurn(cluster), defaultdict(list)
+    heartbeats, pods = -(-churn.nodes // _POLLS_PER_HEARTBEAT), installation.count("pod")
+    sizes = {Row.HEARTBEATS: heartbeats, Row.ONE_POD: 1, Row.PODS: min(changes, cluster.teams)}
+    for _ in range(runs):
+        churn.send_heartbeats(heartbeats)
+        samples[Row.HEARTBEATS].append(poll())
+        for row in (Row.ONE_POD, Row.PODS):
+            with churn.ended_pods(sizes[row]):
+                samples[row].append(poll())
+                if installation.count("pod") != pods - sizes[row]:
+                    raise Failure("Pods that have ended are still in the database.")
+            samples[row].append(poll())
+        with churn.cordoned_node():
+            samples[Row.CORDON].append(poll())
+        samples[Row.CORDON].append(poll())
+        poll()  # This confirms what the last one has found.
+    return {row: _typical(costs, sizes.get(row, 1)) for row, costs in samples.items()}
 
 
 def require_arrival(churn: Churn, installation: Installation) -> None:
@@ -69,15 +104,14 @@ def require_arrival(churn: Churn, installation: Installation) -> None:
         raise Failure(f"{len(missing)} changes are not in the database, such as {min(missing)}.")
 
 
-def _typical(samples: list[CpuSeconds]) -> CpuSeconds:
+def _typical(samples: list[PollCost], changes: int = 0) -> PollCost:
     """Another process's CPU is known in ticks of 10 ms, which only a mean evens out."""
-    return CpuSeconds(
-        median(sample.ours for sample in samples), mean(sample.database for sample in samples)
-    )
+    cpu, database, seconds, queues, _ = zip(*samples, strict=True)
+    return PollCost(median(cpu), mean(database), median(seconds), max(queues), changes)
 
 
 @contextmanager
-def _poller(installation: Installation) -> Iterator[tuple[Callable[[], CpuSeconds], int]]:
+def _poller(installation: Installation) -> Iterator[tuple[_Poll, int]]:
     with subprocess.Popen(
         [sys.executable, "-m", "benchmarks.scale.inside.poller"],
         env=installation.environment,
@@ -87,14 +121,15 @@ def _poller(installation: Installation) -> Iterator[tuple[Callable[[], CpuSecond
         text=True,
     ) as process:
 
-        def poll() -> CpuSeconds:
+        def poll(line: str = "") -> PollCost:
             assert process.stdin
             assert process.stdout
             ended, failed = installation.polls()
-            print(file=process.stdin, flush=True)
+            print(line, file=process.stdin, flush=True)
             answer = process.stdout.readline()
             if installation.polls() != (ended + 1, failed):
                 raise Failure("A poll has failed, or was skipped.")
-            return CpuSeconds(*map(float, answer.split()))
+            cpu, database, seconds, queues = map(float, answer.split())
+            return PollCost(cpu, database, seconds, queues)
 
         yield poll, process.pid

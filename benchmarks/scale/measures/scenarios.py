@@ -14,6 +14,7 @@ from benchmarks.scale.installation import Installation, Installer, WebServer
 from benchmarks.scale.measures import pages, polls
 from benchmarks.scale.options import Options
 from benchmarks.scale.processes import memory, memory_with_children, running
+from benchmarks.scale.results import Row
 from benchmarks.servers.programs import free_port, redis_launch
 
 _MAX_REQUESTS = 5
@@ -21,13 +22,21 @@ _CELERY = [sys.executable, "-m", "celery", "--app", "dashboard", "--quiet"]
 _MAX_SYNC_SECONDS = 240
 _BUSY_STRETCHES, _IDLE_STRETCHES = 6, 2
 _BROWSERS = 9
+_POLLS = {
+    Row.QUIET: "No change",
+    Row.ONE_POD: "One pod",
+    Row.PODS: "Many pods",
+    Row.CORDON: "A cordon",
+    Row.BUSY: "Many workloads",
+}
 
 
 def measure_awkward_shapes(installer: Installer, usual: Cluster, options: Options) -> None:
     engine = options.databases[0]
     report.heading(f"Awkward shapes, on {engine}")
     report.say(f"One run each, and the slowest of up to {_MAX_REQUESTS} requests for a page.\n")
-    titles = ("No change, CPU", f"{options.changes} changes, CPU", "Slowest page", "Largest page")
+    report.say(f"Polls are in CPU time, and many changes are up to {options.changes}.\n")
+    titles = (*_POLLS.values(), "Queues reassessed for one pod", "Slowest page", "Largest page")
     report.table_head("Shape", "First sync", "Peak memory", *titles)
     for name in options.shapes:
         title, shaped = shapes.AWKWARD[name](options.folder, usual)
@@ -43,11 +52,12 @@ def _cells(cluster: Cluster, installation: Installation, options: Options) -> li
         requests = min(options.requests, _MAX_REQUESTS)
         timed = list(pages.measure(installation, server, requests, is_brief=True))
     slowest, largest = pages.slowest(timed), pages.largest(timed)
+    costs = later.by_row
     return [
         report.seconds(first.seconds),
         report.megabytes(max(first.peak_bytes, later.peak_bytes)),
-        report.milliseconds(later.quiet.ours),
-        report.milliseconds(later.busy.ours),
+        *(report.milliseconds(costs[row].cpu) if row in costs else "" for row in _POLLS),
+        f"{costs[Row.ONE_POD].queues:,.0f}" if Row.ONE_POD in costs else "",
         f"{report.milliseconds(slowest.whole.seconds)} ({slowest})",
         f"{report.kilobytes(largest.whole.size)} ({largest})",
     ]

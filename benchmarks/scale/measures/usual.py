@@ -25,7 +25,11 @@ class MainTable:
 
     def measure(self) -> None:
         only = set(self.options.only)
-        report.heading(f"{self.workloads:,} workloads in {self.cluster.teams:,} queues")
+        nodes, pods = self.cluster.count("Node"), self.cluster.count("Pod")
+        report.heading(
+            f"{self.workloads:,} workloads in {self.cluster.teams:,} queues, "
+            f"and {pods:,} pods on {nodes:,} nodes"
+        )
         with ExitStack() as stack:
             if only & {"sync", "polls", "pages", "browsers"}:
                 for column, installation in self._sync(stack).items():
@@ -90,24 +94,31 @@ class MainTable:
 
     def _polls(self, column: Column, installation: Installation) -> None:
         costs = polls.measure(self.cluster, installation, self.options.runs, self.options.changes)
-        for row, cpu, notes in (
-            (Row.QUIET, costs.quiet, []),
-            (Row.BUSY, costs.busy, [f"for {self.options.changes}"]),
-        ):
+        add = self.results.add
+        for row, cost in costs.by_row.items():
+            notes = [f"for {cost.changes}"] if cost.changes > 1 else []
             if column.engine == "PostgreSQL":
-                notes.append(f"{report.milliseconds(cpu.database)} more in PostgreSQL")
-            self.results.add(column, row, cpu.ours, "; ".join(notes))
+                notes.append(f"{report.milliseconds(cost.database)} more in PostgreSQL")
+            add(column, row, cost.cpu, "; ".join(notes))
+        add(column, Row.ONE_POD_QUEUES, costs.by_row[Row.ONE_POD].queues)
+        add(column, Row.RELIST, costs.relist.seconds, f"{report.seconds(costs.relist.cpu)} of CPU")
+        add(column, Row.RELIST_PEAK, costs.peak_bytes)
 
     def _pages(self, column: Column, installation: Installation, server: WebServer) -> None:
         report.say(f"\nPages at {column}, each with its 95th percentile and its largest answer:\n")
-        report.table_head("Page", "As", "Requests", "Time", "Size", "Refresh", "Its body")
+        titles = "Time", "Size", "Refresh", "Its body", "First after a change"
+        report.table_head("Page", "As", "Requests", *titles)
         timed = []
         for page in pages.measure(installation, server, self.options.requests):
             timed.append(page)
-            cells = [*_cells(page.whole), *_cells(page.refresh)]
+            cells = [*_cells(page.whole), *_cells(page.refresh), _cells(page.cold)[0]]
             report.table_row(page.name, page.role, str(page.whole.requests), *cells)
         report.say()
-        add, slowest, largest = self.results.add, pages.slowest(timed), pages.largest(timed)
+        add, capacity, largest = self.results.add, pages.capacity(timed), pages.largest(timed)
+        slowest = pages.slowest([page for page in timed if page is not capacity])
+        add(column, Row.CAPACITY, capacity.whole.seconds)
+        if capacity.cold:
+            add(column, Row.CAPACITY_COLD, capacity.cold.seconds)
         add(column, Row.PAGE, slowest.whole.seconds, str(slowest))
         add(column, Row.PAGE_SIZE, largest.whole.size, str(largest))
         refreshes = [page.refresh for page in timed if page.refresh]
