@@ -72,6 +72,12 @@ def present_shortage(room: NodeRoom, pods: PodsToPlace) -> NodeShortage | None:
     if fitting >= pods.count:
         return None
     shapes = _shapes_of(room.nodes.selected_by(pods.placement))
+    return _why_only_some_fit(room, shapes, pods, fitting)
+
+
+def _why_only_some_fit(
+    room: NodeRoom, shapes: Sequence[_NodeShape], pods: PodsToPlace, fitting: int
+) -> NodeShortage:
     if shortage := _shortage_if_idle(shapes, pods):
         return shortage._replace(fitting=fitting)
     usable = room.nodes.open_to(pods.placement)
@@ -100,7 +106,10 @@ class NodeShortages:
         if (key := json.encode(pods, order="sorted")) not in self._present:
             if len(self._present) >= _MAX_CACHED:
                 self._present.clear()
-            self._present[key] = present_shortage(self._room, pods)
+            room, shortage = self._room, None
+            if (fitting := sum(room.find(pods).values())) < pods.count:
+                shortage = _why_only_some_fit(room, self._shapes_for(pods), pods, fitting)
+            self._present[key] = shortage
         return self._present[key]
 
     def _shapes_for(self, pods: PodsToPlace) -> list[_NodeShape]:
@@ -189,13 +198,13 @@ def _large_enough(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> list[_Node
 
 
 def _shortage_if_idle(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> NodeShortage | None:
-    fitting = sum(
-        number * pods_that_fit(record.allocatable, pods.requests, pods.count)
-        for record, number in shapes
-        if not record.untolerated_taints(pods.placement)
-    )
-    if fitting >= pods.count:
-        return None
+    fitting = 0
+    for record, number in shapes:
+        on_each = pods_that_fit(record.allocatable, pods.requests, pods.count)
+        if on_each and not record.untolerated_taints(pods.placement):
+            fitting += number * on_each
+        if fitting >= pods.count:
+            return None
     lasting = _lasting_shortage(shapes, pods)
     if lasting and (fitting or not lasting.fitting):
         return lasting._replace(fitting=fitting)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
-from functools import cached_property
 
 from django.db import models
 
@@ -76,6 +75,7 @@ class Workload(WorkloadFacts):
     unchanged_since = models.BigIntegerField(default=0)  # In microseconds. See `WorkloadRevision`.
 
     # These are not stored. `queries.workloads.pending_queues` sets them.
+    _pending_cause: PendingCause | None = None
     position: int | None = None
     local_position: int | None = None
     # Nor are these, which `queries.workloads.links` sets.
@@ -147,12 +147,16 @@ class Workload(WorkloadFacts):
             ),
         )
 
-    @cached_property
+    @property
     def pending_cause(self) -> PendingCause | None:
         """Return why an admitted workload has no nodes. Any other is given its cause by a query."""
         if self.node_cause and self.state == WorkloadState.ADMITTED:
             return PendingCause(self.node_cause, self.node_cause_blocks)
-        return None
+        return self._pending_cause
+
+    @pending_cause.setter
+    def pending_cause(self, cause: PendingCause | None) -> None:
+        self._pending_cause = cause
 
     @staticmethod
     def lacking_nodes(*conditions: models.Q, **columns: object) -> models.Q:

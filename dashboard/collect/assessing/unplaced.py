@@ -30,9 +30,11 @@ from dashboard.models.cluster_state import read_shared_objects
 from dashboard.models.fields import as_text
 from dashboard.models.nodes import cluster_nodes, knows_pods
 from dashboard.models.workloads import HAS_NODE_CAUSE
+from dashboard.schedulers.node_causes import NODES_FULL, UNSCHEDULABLE
 from dashboard.schedulers.unplaced import Unplaced, UnplacedFinder
 
 _RECORDS = "resources", "scheduling_status", "progress"
+_DEPEND_ON_USAGE = NODES_FULL.label, UNSCHEDULABLE.label
 _WRITTEN = "node_cause", "node_cause_blocks", "unplaced_since", "unchanged_since"
 
 
@@ -57,12 +59,14 @@ def store_node_causes(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     ):
         stored[uid] = _Label(cause, blocks, since is not None)
         has_changed = written == now or uid in changes.workloads_with_new_pods
-        may_have_room = state == WorkloadState.ADMITTED and changes.nodes_with_new_usage
+        rests_on_usage = state == WorkloadState.ADMITTED and cause in _DEPEND_ON_USAGE
+        may_have_room = rests_on_usage and changes.nodes_with_new_usage
         if concerns_all or has_changed or may_have_room or state not in HOLDING_STATES:
             outdated.add(uid)
     holding = rows.filter(deleted_at=None, state__in=HOLDING_STATES)
     changed = holding if concerns_all else holding.filter(unchanged_since=now)
-    examiner, found = _Examiner(scope), {}
+    examiner = _Examiner(scope)
+    found: dict[str, Unplaced | None] = {}
     if knows_pods(scope):
         unbound = Pod.objects.filter(cluster=scope.cluster, node="")
         owners = unbound.values_list("workload_uid", "second_workload_uid").distinct()
@@ -90,8 +94,9 @@ class _Examiner:
         self._examine_without_pods = cache(self._examine)  # Many workloads are alike.
 
     def examine(self, workloads: QuerySet[Workload]) -> Iterator[tuple[str, Unplaced | None]]:
-        columns = "uid", "deleted_at", "state", "namespace", *map(as_text, _RECORDS)
-        for batch in batched(workloads.values_list(*columns).iterator()):
+        records = map(as_text, _RECORDS)
+        rows = workloads.values_list("uid", "deleted_at", "state", "namespace", *records)
+        for batch in batched(rows.iterator()):
             pods = defaultdict(list)
             for pod in self._nodes.pods([row[0] for row in batch]):
                 pods[pod.workload_uid].append(pod)

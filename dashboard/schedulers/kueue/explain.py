@@ -97,7 +97,7 @@ class KueueExplainer(PendingExplainer):
             if on_nodes := self._node_checks.obstacle(explainer.queue, group, requests):
                 obstacles.append(on_nodes)
             return sorted(obstacles, key=_precedence)
-        obstacles = eligibility.queueing_obstacles(group, self._cluster_state)
+        obstacles = list(eligibility.queueing_obstacles(group, self._cluster_state))
         unplaced = causes.UNPLACED(what="its queues have changed since it was read")
         return sorted(obstacles, key=_precedence) or [unplaced]
 
