@@ -186,7 +186,8 @@ def _check_one_cluster(access: Access, question: questions.FitQuestion) -> FitAn
         job = job.with_defaults(NamespaceLimits(state, namespace))
     has_limits = any(state.in_namespace(kind, namespace) for kind in (LIMIT_RANGE, RESOURCE_QUOTA))
     if has_limits and not manifest:
-        job = job._replace(assumptions=["Each pod has one container, with limits as its requests."])
+        one_container = "Each pod has one container, with limits as its requests."
+        job = job._replace(assumptions=[*job.assumptions, one_container])
     elif manifest:
         job = job._replace(assumptions=[*job.assumptions, _PASSES_ADMISSION])
     check = _FitCheck(access, context, job, priority, namespace)

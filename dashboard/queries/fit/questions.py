@@ -1,7 +1,7 @@
 """Reads what the fit check is asked: the queue, the job and its priority."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -14,7 +14,7 @@ from msgspec import json
 from dashboard.domain.edits import BadField
 from dashboard.domain.placement import Placement, Toleration
 from dashboard.domain.spelling import NameSuggester
-from dashboard.domain.workloads import ContainerResources, PodResources
+from dashboard.domain.workloads import ContainerResources, PodResources, WorkloadState
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.models import Queue, SupportObject
@@ -91,7 +91,28 @@ def read_job(
     flavor, count = question.flavor, question.pods or 1
     placement = _flavor_placement(access, queue, flavor) if flavor else Placement()
     pod = PodResources((ContainerResources(requests, limits=requests),))
-    return Submission((make_pod_set("main", count, pod, placement),), [NewPods(count, pod)])
+    tolerations = () if cluster_state.flavors else _usual_tolerations(requests, cluster_state)
+    pod_set = make_pod_set("main", count, pod, placement.extended({}, tolerations))
+    assumptions = [
+        f"Its pods tolerate the taint {key}, as running jobs do."
+        for key in dict.fromkeys(toleration.key for toleration in tolerations)
+    ]
+    return Submission((pod_set,), [NewPods(count, pod)], assumptions=assumptions)
+
+
+def _usual_tolerations(resources: Container[str], state: ClusterState) -> tuple[Toleration, ...]:
+    """Return the running jobs' tolerations of the taints that are named after these resources.
+
+    A job that is given by its fields has no other way to get them where there are no flavors."""
+    tolerations = (
+        toleration
+        for group in state.workloads
+        if group.state == WorkloadState.ADMITTED
+        for pod_set in group.resources.pod_sets
+        for toleration in pod_set.placement.tolerations
+        if toleration.key in resources
+    )
+    return tuple(dict.fromkeys(tolerations))
 
 
 @contextmanager

@@ -12,18 +12,13 @@ from dashboard.domain.nodes import NodeRecord
 from dashboard.domain.placement import Placement, Taint, Toleration
 from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.pool_taints import marks_a_fault
 from dashboard.schedulers.volcano import releases
 from dashboard.schedulers.volcano.nodegroups import AllowedNodes, allowed_nodes
 
-# Taints with these keys mark a node that is broken or is being taken away.
-_OUT_OF_SERVICE_KEYS = (
-    *("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"),
-    *("ToBeDeletedByClusterAutoscaler", "karpenter.sh/"),
-)
-
 
 def is_out_of_service(node: NodeRecord) -> bool:
-    return any(taint.key.startswith(_OUT_OF_SERVICE_KEYS) for taint in node.repelling_taints)
+    return any(map(marks_a_fault, node.repelling_taints))
 
 
 def has_templates(group: WorkloadGroup) -> bool:
@@ -38,7 +33,7 @@ def tolerating(placement: Placement, nodes: Iterable[NodeRecord]) -> Placement:
 
 def _reserving_taints(nodes: Iterable[NodeRecord]) -> set[Taint]:
     taints = {taint for node in nodes for taint in node.taints if taint.repels}
-    return {taint for taint in taints if not taint.key.startswith(_OUT_OF_SERVICE_KEYS)}
+    return {taint for taint in taints if not marks_a_fault(taint)}
 
 
 def _with_tolerations(placement: Placement, taints: Iterable[Taint]) -> Placement:

@@ -117,11 +117,11 @@ class _PodLoader:
         for pod in pods:
             by_task[pod.pod_set].append(pod)
         for name, alike in by_task.items():
-            template = templates.get(name)
-            if not has_templates(group):
+            template = templates.get(name) or next(iter(templates.values()), None)
+            if not (template and has_templates(group)):
                 requests = {key: amount for pod in alike for key, amount in pod.requests.items()}
                 template = PodSet(name, 1, requests)
-            placement = self._nodes.placements.of(group, template or group.resources.pod_sets[0])
+            placement = self._nodes.placements.of(group, template)
             hosts = (
                 self._nodes.records[self._nodes.numbers[pod.node]] for pod in alike if pod.node
             )

@@ -399,7 +399,10 @@ def _caveats(
     elif not cluster_state.nodes.knows_pods and (len(run.starts) > inqueue or lacks_node):
         yield placement.NOT_STORED
     if run.evicts and placement.knows_placement(cluster_state):
-        yield "Volcano evicts single pods. A job that loses one may restart whole."
+        yield (
+            "Volcano evicts single pods, and may take others that are equal to it. A job that "
+            "loses a pod may restart whole."
+        )
     elif run.evicts:
         yield (
             "Volcano chooses the pods to evict node by node, so it may take others. A job that "

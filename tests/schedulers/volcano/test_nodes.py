@@ -211,6 +211,16 @@ class TestFitCheck:
         assert answer["outcome"] == outcome
         assert ("ExtendedResourceToleration" in str(answer["assumptions"])) == (key == GPU)
 
+    def test_a_job_without_a_manifest_tolerates_its_devices_taint_as_others_do(self, admin):
+        runs, held = running("runs", "b", 1, "n0")
+        template = runs[0]["spec"]["tasks"][0]["template"]
+        template["spec"]["tolerations"] = [{"key": GPU, "operator": "Exists"}]
+        cluster(two_nodes(taints=[taint(GPU)]), (runs, held))
+
+        answer = ask(admin, cluster_queue="a", requests={GPU: 4}).json()
+
+        assert (answer["outcome"], fit(admin, 4)["outcome"]) == ("starts", "waits")
+
     def test_a_queue_keeps_to_its_node_group(self, admin):
         affinity = {"nodeGroupAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": ["x"]}}
         nodes = [node("n0", labels={GROUP_LABEL: "x"}), node("n1", labels={GROUP_LABEL: "y"})]
