@@ -4,6 +4,7 @@ import pytest
 
 from dashboard.models import Queue, QueueSnapshot, Workload
 from tests.support import builders as b
+from tests.support import nodes as n
 from tests.support import volcano as v
 from tests.support.dumps import comparable, gpus, load, queue, workload
 from tests.support.fake_cluster import FakeCluster, refuse
@@ -17,9 +18,10 @@ def both(db, settings, tmp_path):
 
 
 def test_a_poll_of_both_equals_a_dump_of_both(both, viewer):
+    both.put(pod := n.pod("running-0", "node", cpu=1, workload=b.workload("running")))
     assert both.poll().schedulers == ["kueue", "volcano"]
     both.poll()
-    load(*b.two_teams(), *v.two_teams(), cluster="dumped")
+    load(*b.two_teams(), *v.two_teams(), pod, cluster="dumped")
 
     polled, dumped = comparable(viewer, "prod"), comparable(viewer, "dumped")
 
