@@ -50,6 +50,7 @@ def simulated_clusters(host: str = "127.0.0.1", port: int = 0) -> Iterator[dict[
         Path(settings.KUBECONFIG).write_text(build_kubeconfig(by_context))
         stop = Event()
         for demo, server in servers.items():
+            controllers[demo].run_until(timezone.now())  # Storing the past has taken a while.
             Thread(target=server.serve_forever, daemon=True).start()
             stack.callback(server.shutdown)
             Thread(target=_keep_running, args=(controllers[demo], stop), daemon=True).start()

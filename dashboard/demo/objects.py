@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -10,6 +10,8 @@ from dashboard.demo.store import Json
 from dashboard.kube.discovery import GET_KUBE_SYSTEM
 from dashboard.kube.kinds import CONFIG_MAP, DEPLOYMENT, NAMESPACE
 from dashboard.schedulers.base import Scheduler
+
+Amounts = dict[str, int]
 
 GPU = "nvidia.com/gpu"
 GIB = 2**30
@@ -39,6 +41,19 @@ def namespace(name: str, **labels: str) -> Json:
 
 def quantity(resource: str, amount: Decimal | int) -> str:
     return f"{amount // GIB}Gi" if resource == "memory" and amount else str(amount)
+
+
+def quantities(amounts: Mapping[str, int]) -> dict[str, str]:
+    return {resource: quantity(resource, amount) for resource, amount in amounts.items()}
+
+
+def cores(count: int) -> Amounts:
+    return {"cpu": count, "memory": count * 8 * GIB}
+
+
+def gpus(count: int, cores_each: int = 12) -> Amounts:
+    """Return that many GPUs, with the cores and memory that go with them."""
+    return {**cores(count * cores_each), GPU: count}
 
 
 def stable_uid(name: str) -> str:

@@ -22,10 +22,11 @@ from dashboard.schedulers.readers import parse_object
 _GPU_QUOTA = ("resourceGroups", 0, "flavors", 0, "resources", 0, "nominalQuota")
 WEEK = timedelta(days=7, hours=1)
 # Each pair is an age, and the interval of polls up to that age. So every chart has enough points.
+# Storing these polls takes most of the time that the demo needs to start.
 _STEPS = (
-    (timedelta(hours=1), timedelta(minutes=3)),
-    (timedelta(days=1), timedelta(minutes=30)),
-    (WEEK, timedelta(hours=2)),
+    (timedelta(hours=1), timedelta(minutes=6)),
+    (timedelta(days=1), timedelta(hours=1)),
+    (WEEK, timedelta(hours=4)),
 )
 _OUTAGE = timedelta(hours=52), timedelta(hours=54)  # Between these ages, no poll came through.
 

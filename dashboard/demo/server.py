@@ -48,7 +48,7 @@ class ApiServer(ThreadingHTTPServer):
         self.url = f"http://{address[0]}:{self.server_port}"
 
     def unstored(self, kind: Kind, namespace: str) -> list[Json]:
-        """Return the jobs, pods or events that are made up whenever they are read."""
+        """Return the jobs or events that are made up whenever they are read."""
         return surroundings.surroundings(self.store, kind, namespace)
 
     def kubeconfig(self, context: str) -> str:

@@ -184,6 +184,14 @@ def test_the_stored_week_answers_the_tasks_that_only_read(history, viewer):
     report = viewer.get("/api/v1/reports/usage/", query | {"format": "csv"})
     assert all(team in report.getvalue().decode() for team in ("vision", "pretraining", "speech"))
 
+    def requested_a100(days_ago):
+        at = (timezone.now() - timedelta(days=days_ago)).isoformat()
+        (row,) = rows(viewer, "capacity", at=at, **A100)
+        assert row["usable"] == 15 * 8 - 2 + 8  # Three racks with 2 unhealthy GPUs, and one node.
+        return row["requested"]
+
+    assert len({requested_a100(days_ago) for days_ago in (1, 3, 4, 6)}) > 1
+
     # A snapshot of a root has the sums of its whole tree.
     roots = QueueSnapshot.objects.filter(queue__name__in=("company", "data", "genomics"))
     usage = [row for snapshot in roots for row in snapshot.stats.usage]

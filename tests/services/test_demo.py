@@ -87,7 +87,7 @@ def test_the_organisation_is_believable_has_a_week_of_history_and_keeps_moving(d
     workloads = demo.rows("workloads/?cluster=demo")
 
     assert (len(queues), [row["name"] for row in queues if row["state"] == "broken"]) == (
-        12,
+        13,
         ["genomics"],
     )
     assert {(row["name"], row["parent"], row["implicit"]) for row in demo.rows("cohorts")} >= {

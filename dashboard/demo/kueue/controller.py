@@ -7,9 +7,13 @@ from typing import Any
 
 from msgspec import json
 
+from dashboard.demo import hardware
 from dashboard.demo.kueue import manifests
 from dashboard.demo.kueue.jobs import Flaw, Job, JobOwners
+from dashboard.demo.kueue.nodes import POOLS, UNQUEUED_PODS
 from dashboard.demo.kueue.organisation import PRIORITIES, TEAMS
+from dashboard.demo.kueue.pods import PodBinder
+from dashboard.demo.pods import JobPods
 from dashboard.demo.relay import runtime as relay_runtime
 from dashboard.demo.store import Json, Store, kind_key
 from dashboard.demo.webhooks.kueue import PRIORITY_CLASS
@@ -34,6 +38,8 @@ class KueueController:
         self.store = Store(start)
         for fixed in manifests.fixed_objects(start):
             self.store.put(fixed)
+        nodes = hardware.install(self.store, POOLS, UNQUEUED_PODS, self._start)
+        self._binder, self._pods = PodBinder(nodes), JobPods(self.store)
         self._owners = JobOwners(self._today)
         self._jobs: dict[str, Job] = {}  # By uid.
         self._changed: dict[str, Job] = {}  # These must be published, or deleted from the store.
@@ -42,9 +48,10 @@ class KueueController:
         self._specs: dict[str, Json] = {}  # What each queue last had, by its uid.
         self._queues: dict[QueueKey, QueueRecord] = {}
         self._read_edited_queues()
-        support = {kind: self._records(kind) for kind in ("Namespace", "AdmissionCheck")}
+        support_kinds = "Namespace", "AdmissionCheck", "Topology"
+        support = {kind: self._records(kind) for kind in support_kinds}
         flavors = self._records("ResourceFlavor")
-        cluster_state = ClusterState(dict(self._queues), (), flavors, support)
+        cluster_state = ClusterState(dict(self._queues), (), flavors, support, nodes=nodes)
         self._simulation = Simulation(_KUEUE.simulated_scheduler(cluster_state, ()), self._start)
 
     def run_until(self, time: datetime) -> None:
@@ -117,7 +124,8 @@ class KueueController:
         """Hand a new job to the simulated scheduler, as a pending workload."""
         self._jobs[job.uid] = self._changed[job.uid] = job
         route = job.team.name, job.local_queue, job.team.name
-        group_key = route, job.units, job.accelerator, job.flaw, job.is_active
+        shape = job.units, job.pods, job.accelerator, job.rack, job.needs_one_rack
+        group_key = route, shape, job.flaw, job.is_active
         if group_key not in self._groups:
             record = _parse(manifests.workload(job))
             status = record.scheduling_status
@@ -126,20 +134,23 @@ class KueueController:
         group, key = self._groups[group_key], sort_key(job.priority, job.created_at, job.uid)
         check_time = job.check_takes if job.team.is_checked else timedelta()
         info = WorkloadInfo(job.uid, group, key, job.priority, at, at, at + check_time, False)
-        run_time = timedelta(seconds=round(job.runtime.total_seconds()))
+        job.runtime = timedelta(seconds=round(job.runtime.total_seconds()))
         if at < self._today - timedelta(days=1):
             # Older jobs all end on a step, so that a week needs few scheduling cycles.
-            run_time = _STEP * max(1, round(run_time / _STEP)) - check_time
-        self._simulation.submit(info, None if job.is_relay else run_time)
+            job.runtime = _STEP * max(1, round(job.runtime / _STEP)) - check_time
+        self._simulation.submit(info, None)
 
     def _record(self, transition: Transition) -> None:
         """Copy a simulated change of state to the job, from which its Workload is written."""
         job = self._changed[transition.uid] = self._jobs[transition.uid]
         at, state = transition.at, transition.state
+        for gainer in self._binder.release(job, at):
+            self._start_if_placed(gainer, at)
         if state == WorkloadState.FINISHED:
             job.finished_at = at
             return
-        job.held = held_by_flavor_resource(transition.held)
+        job.held, job.bindings = held_by_flavor_resource(transition.held), []
+        job.assigned_nodes = dict(transition.domains).get("main", {})
         job.reserved_at = (job.reserved_at or at) if state in HOLDING_STATES else None
         job.admitted_at = at if state == WorkloadState.ADMITTED else None
         if state == WorkloadState.PENDING and not transition.preemptor:
@@ -147,13 +158,22 @@ class KueueController:
         if reason := transition.eviction_reason:
             job.evicted, job.preemptor = (at, reason), self._jobs.get(transition.preemptor)
             job.evictions[reason] += 1
-        if job.is_relay and job.admitted_at:
+        if job.admitted_at:
+            self._binder.admit(job, at)
+            self._start_if_placed(job, at)
+
+    def _start_if_placed(self, job: Job, at: datetime) -> None:
+        """Note that some of a job's pods have got a node. Once all have one, its runtime counts."""
+        self._changed[job.uid] = job
+        if not job.placed_at:
+            return
+        if job.is_relay:
             relays = (other for other in self._jobs.values() if other.is_relay and other is not job)
             job.runtime = relay_runtime(at, filter(None, (other.ends_at for other in relays)))
-            self._simulation.end_at(job.uid, at + job.runtime)
+        self._simulation.end_at(job.uid, at + job.runtime)
 
     def _publish(self) -> None:
-        """Write every queue's status, and the Workloads that have changed, to the store."""
+        """Write every queue's status, and the changed Workloads with their pods, to the store."""
         for team in TEAMS:
             jobs = [
                 job
@@ -175,8 +195,12 @@ class KueueController:
                     if not job.reserved_at and job.is_active and message != job.message:
                         job.message, self._changed[job.uid] = message, job
         for job in sorted(self._changed.values(), key=lambda job: job.created_at):
-            write = self.store.put if job.uid in self._jobs else self.store.delete
-            write(manifests.workload(job))
+            if job.uid in self._jobs:
+                self.store.put(manifests.workload(job))
+                self._pods.publish(job.uid, list(self._binder.manifests_of(job)))
+            else:
+                self.store.delete(manifests.workload(job))
+                self._pods.publish(job.uid, [])
         self._changed.clear()
 
 
@@ -190,6 +214,6 @@ def _pending_message(job: Job, local_queue: QueueRecord, is_cluster_queue_active
         return f"LocalQueue {local_queue.name} is inactive"
     if not is_cluster_queue_active:
         return f"ClusterQueue {local_queue.parent} is inactive"
-    if job.team.is_strict or job.flaw is Flaw.WRONG_POOL:
+    if job.team.is_strict or job.team.has_topology or job.flaw is Flaw.WRONG_POOL:
         return ""
     return "couldn't assign flavors to pod set main: insufficient unused quota"

@@ -3,23 +3,26 @@
 import math
 import uuid
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import Enum, auto
 from itertools import count
 from random import Random
+from typing import NamedTuple
 
 from dashboard.demo import relay
+from dashboard.demo.kueue.nodes import RACK_THAT_IS_DOWN, RACK_WITHOUT_CPU
 from dashboard.demo.kueue.organisation import CORES_PER_UNIT, JOB_NAMES, PRIORITIES, TEAMS, Team
-from dashboard.demo.objects import GIB, GPU, stable_uid
+from dashboard.demo.objects import GIB, GPU, Amounts, stable_uid
 from dashboard.domain.queues import FlavorResource
 
 _GIB_PER_CORE = 6
 _QUICK_JOBS_PER_HOUR = 20
 _QUICK_JOBS_SINCE = timedelta(minutes=75)  # Earlier history is stored too coarsely to show them.
 _FINISHED_JOBS_STAY = timedelta(minutes=20)
+_FOR_GOOD = timedelta(days=3650)
 _PATIENCE = timedelta(hours=20)  # Then its owner deletes a job that still waits.
 _MAX_WAITING, _MAX_QUICK_WAITING = 7, 1  # A team with that many pending submits no more.
 
@@ -33,6 +36,11 @@ class Flaw(Enum):
     BAD_IMAGE = auto()
 
 
+class Binding(NamedTuple):
+    node: str
+    at: datetime
+
+
 @dataclass(eq=False)
 class Job:
     team: Team
@@ -42,7 +50,7 @@ class Job:
     units: int
     accelerator: str
     created_at: datetime
-    runtime: timedelta = timedelta()  # That of a relay job is set when it starts.
+    runtime: timedelta = timedelta()  # It counts from when all of its pods have a node.
     priority_class: str = "standard"
     fails: bool = False
     is_quick: bool = False
@@ -59,6 +67,12 @@ class Job:
     is_relay: bool = False
     check_takes: timedelta = timedelta(minutes=4)  # It counts only if its team has a check.
     put_back_at: datetime | None = None  # When someone last sent it back to its queue.
+    is_kept: bool = False  # Its owner never deletes it, however long it waits.
+    pod_count: int = 0  # Without one, it has the fewest pods that the usual nodes can take.
+    rack: str = ""  # Its pods select this one.
+    needs_one_rack: bool = False  # It requires that level of its flavor's topology.
+    assigned_nodes: Mapping[str, int] = field(default_factory=dict)  # Its topology assignment.
+    bindings: list[Binding] = field(default_factory=list)  # Of its first pods, in order.
 
     @property
     def owner_uid(self) -> str:
@@ -77,13 +91,18 @@ class Job:
         return PRIORITIES[self.priority_class]
 
     @property
+    def placed_at(self) -> datetime | None:
+        """Return when the last of its pods got a node, if all have one."""
+        return self.bindings[-1].at if len(self.bindings) == self.pods else None
+
+    @property
     def ends_at(self) -> datetime | None:
-        return self.admitted_at + self.runtime if self.admitted_at else None
+        return self.placed_at + self.runtime if self.placed_at else None
 
     @property
     def is_waiting(self) -> bool:
         """Tell whether the job is pending and its owner expects it to start."""
-        return self.is_active and not (self.reserved_at or self.flaw)
+        return self.is_active and not (self.reserved_at or self.flaw or self.is_kept)
 
     def is_deleted_by(self, time: datetime) -> bool:
         if self.finished_at:
@@ -92,12 +111,12 @@ class Job:
 
     @property
     def pods(self) -> int:
-        return math.ceil(self.units / 8) if self.accelerator else self.units
+        return self.pod_count or math.ceil(self.units / (8 if self.accelerator else 4))
 
     @property
-    def requests(self) -> dict[str, int]:
-        cores = self.units * CORES_PER_UNIT
-        gpus = {GPU: self.units} if self.accelerator else {}
+    def pod_requests(self) -> Amounts:
+        units = self.units // self.pods
+        cores, gpus = units * CORES_PER_UNIT, {GPU: units} if self.accelerator else {}
         return {"cpu": cores, "memory": cores * _GIB_PER_CORE * GIB, **gpus}
 
 
@@ -105,7 +124,7 @@ class JobOwners:
     """Decides which jobs the teams submit, in the same way at every start of the demo."""
 
     def __init__(self, today: datetime) -> None:
-        self._today, self._showcase = today, _showcase_jobs(today)
+        self._today, self._showcase = today, _showcase_jobs(today) + _jobs_that_lack_nodes(today)
         self._random, self._relay_numbers = Random(24), count(1)
 
     def new_jobs(self, start: datetime, end: datetime, existing: Collection[Job]) -> list[Job]:
@@ -167,7 +186,7 @@ def _showcase_jobs(today: datetime) -> list[Job]:
         namespace, local_queue = queue.split("/")
         team, at = teams[namespace], today - timedelta(hours=hours_ago)
         flavor = next(iter(team.share.gpus))
-        runtime = timedelta(days=3650 if flaw is Flaw.BAD_IMAGE else 4)
+        runtime = _FOR_GOOD if flaw is Flaw.BAD_IMAGE else timedelta(days=4)
         return Job(team, local_queue, name, stable_uid(name), gpus, flavor, at, runtime, flaw=flaw)
 
     borrower = job("robotics/simulation", "terrain-sweep", 8, 60)
@@ -190,3 +209,31 @@ def _showcase_jobs(today: datetime) -> list[Job]:
         job("robotics/simulation", "grasp-check", 2, 0.4),
         borrower,
     ]
+
+
+def _jobs_that_lack_nodes(today: datetime) -> list[Job]:
+    """Return a job for each way in which the nodes fall short, and two that take up racks."""
+    teams = {team.name: team for team in TEAMS}
+
+    def job(queue: str, name: str, flavor: str, pods: int, gpus_each: int, hours_ago: int) -> Job:
+        namespace, local_queue = queue.split("/")
+        size, at = (pods * gpus_each, flavor), today - timedelta(hours=hours_ago)
+        new = Job(teams[namespace], local_queue, name, stable_uid(name), *size, at, _FOR_GOOD)
+        # With the highest priority, it is the last that its queue gives up to a reclaim.
+        new.pod_count, new.priority_class, new.is_kept = pods, "urgent", True
+        return new
+
+    fragmented = job("vision/training", "pose-estimator", "l4", 1, 8, 16)
+    on_broken_nodes = job("ads/models", "click-replay", "a100", 2, 2, 11)
+    stranded = job("search/embeddings", "index-rebuild", "a100", 1, 2, 6)
+    on_broken_nodes.rack, stranded.rack = RACK_THAT_IS_DOWN, RACK_WITHOUT_CPU
+    gangs = [
+        job("reasoning/training", "policy-base", "blackwell", 4, 4, 45),
+        job("reasoning/training", "value-model", "blackwell", 4, 4, 40),
+        job("reasoning/training", "self-play", "blackwell", 4, 4, 5),
+        job("reasoning/training", "prover-xl", "blackwell", 6, 4, 3),
+    ]
+    for gang in gangs:
+        gang.needs_one_rack = True
+    pod_too_large = job("reasoning/training", "single-node-distill", "blackwell", 1, 8, 2)
+    return [fragmented, on_broken_nodes, stranded, *gangs, pod_too_large]

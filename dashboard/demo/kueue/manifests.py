@@ -1,21 +1,24 @@
 """Writes the simulated organisation and its jobs as Kueue's v1beta2 objects."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
+from dashboard.demo import pods
+from dashboard.demo.hardware import ACCELERATOR, RACK
 from dashboard.demo.kueue.jobs import Flaw, Job
-from dashboard.demo.kueue.organisation import ACCELERATORS, CHECK, COHORTS, PRIORITIES, TEAMS, Team
+from dashboard.demo.kueue.nodes import ACCELERATORS, FLAVORS, SPOT, TOPOLOGY
+from dashboard.demo.kueue.organisation import CHECK, COHORTS, PRIORITIES, TEAMS, Team
 from dashboard.demo.objects import GPU, manifest, namespace, quantity
 from dashboard.demo.store import Json, timestamp
+from dashboard.domain.nodes import HOSTNAME
 from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import QueueRecord, Quota
 from dashboard.kube.kinds import Kind
 
-_CPU_FLAVORS = ("on-demand", "spot")
 _CLOSED = "queuedeck/closed"
 _GROUP = "admissionregistration.k8s.io"
 _POLICY = Kind(_GROUP, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", ("v1",))
@@ -35,8 +38,6 @@ _JOBS = {
 }
 API_VERSION = "kueue.x-k8s.io/v1beta2"
 _object = partial(manifest, API_VERSION)
-ACCELERATOR = "example.com/accelerator"
-SPOT = {"key": "example.com/spot", "value": "true", "effect": "NoSchedule"}
 JOB_APIS = {
     "Job": "batch/v1",
     "JobSet": "jobset.x-k8s.io/v1alpha2",
@@ -54,7 +55,7 @@ class Activity(NamedTuple):
 def cluster_queue_activity(queue: QueueRecord) -> Activity:
     if queue.is_stopped:
         return Activity(False, "Stopped", "Can't admit new workloads: is stopped.")
-    if missing := {quota.flavor or "" for quota in queue.quotas} - {*ACCELERATORS, *_CPU_FLAVORS}:
+    if missing := {quota.flavor or "" for quota in queue.quotas} - FLAVORS.keys():
         fault = f"references missing ResourceFlavor(s): {', '.join(sorted(missing))}"
         return Activity(False, "FlavorNotFound", f"Can't admit new workloads: {fault}.")
     return Activity(True, "Ready", "Can admit new workloads")
@@ -99,15 +100,13 @@ def condition(name: str, holds: bool, reason: str, message: str, at: datetime) -
 
 
 def fixed_objects(at: datetime) -> Iterator[Json]:
-    """Yield the objects that the cluster starts with: all but its Workloads."""
+    """Yield the objects that the cluster starts with: all but its Workloads, nodes and pods."""
     yield from _closing_policy("local", _JOBS, ["CREATE", "UPDATE"])
     yield from _closing_policy("cluster", {"kueue.x-k8s.io": ["localqueues"]}, ["CREATE"])
-    for name, label in ACCELERATORS.items():
-        yield _object("ResourceFlavor", name, spec={"nodeLabels": {ACCELERATOR: label}})
-    for name in _CPU_FLAVORS:
-        labels = {"nodeLabels": {"example.com/capacity": name}}
-        taints = {"nodeTaints": [SPOT]} if name == "spot" else {}
-        yield _object("ResourceFlavor", name, spec=labels | taints)
+    levels = [{"nodeLabel": label} for label in (RACK, HOSTNAME)]
+    yield _object("Topology", TOPOLOGY, spec={"levels": levels})
+    for name, flavor in FLAVORS.items():
+        yield _object("ResourceFlavor", name, spec=flavor)
     for name, value in PRIORITIES.items():
         yield _object("WorkloadPriorityClass", name, value=value)
     active = {"conditions": [condition("Active", True, "Active", "The check is ready", at)]}
@@ -171,16 +170,17 @@ def cluster_queue(team: Team, *, is_broken: bool = False) -> Json:
 
 
 def _resource_groups(quotas: Iterable[Quota]) -> list[Json]:
-    return [
-        {
-            "coveredResources": [GPU] if is_gpu else ["cpu", "memory"],
-            "flavors": [
-                {"name": flavor, "resources": list(map(_resource_quota, of_flavor))}
-                for flavor, of_flavor in groupby(group, lambda quota: quota.flavor)
-            ],
-        }
-        for is_gpu, group in groupby(quotas, lambda quota: quota.resource == GPU)
+    """Put the flavors that have the same resources in one group."""
+    flavors = [
+        {"name": flavor, "resources": list(map(_resource_quota, of_flavor))}
+        for flavor, of_flavor in groupby(quotas, lambda quota: quota.flavor)
     ]
+
+    def resource_names(flavor: Json) -> list[str]:
+        return [resource["name"] for resource in flavor["resources"]]
+
+    groups = groupby(flavors, resource_names)
+    return [{"coveredResources": names, "flavors": list(group)} for names, group in groups]
 
 
 def _resource_quota(quota: Quota) -> Json:
@@ -194,30 +194,43 @@ def _resource_quota(quota: Quota) -> Json:
     return {"name": name} | written
 
 
-def workload(job: Job) -> Json:
-    requests = {name: quantity(name, amount // job.pods) for name, amount in job.requests.items()}
-    container = {"name": "main", "image": "example.com/batch:1"}
-    pod: Json = {"containers": [container | {"resources": {"requests": requests}}]}
+def pod_spec(job: Job) -> Json:
+    pod = pods.spec(job.pod_requests)
     if job.flaw is Flaw.WRONG_POOL:
         pod["nodeSelector"] = {ACCELERATOR: "nvidia-h200"}
     elif job.accelerator:
         pod["nodeSelector"] = {ACCELERATOR: ACCELERATORS[job.accelerator]}
     else:
         pod["tolerations"] = [SPOT]
+    if job.rack:
+        pod["nodeSelector"][RACK] = job.rack
+    return pod
+
+
+def owner_reference(job: Job) -> Json:
+    owner = {"apiVersion": JOB_APIS[job.kind], "kind": job.kind, "name": job.name}
+    return {**owner, "uid": job.owner_uid, "controller": True}
+
+
+def workload(job: Job) -> Json:
+    pod_set: Json = {"name": "main", "count": job.pods, "template": {"spec": pod_spec(job)}}
+    if job.needs_one_rack:
+        annotations = {"kueue.x-k8s.io/podset-required-topology": RACK}
+        pod_set["template"]["metadata"] = {"annotations": annotations}
+        pod_set["topologyRequest"] = {"required": RACK}
     priority_class = {"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass"}
     spec = {
         "queueName": job.local_queue,
         "active": job.is_active,
         "priority": job.priority,
         "priorityClassRef": priority_class | {"name": job.priority_class},
-        "podSets": [{"name": "main", "count": job.pods, "template": {"spec": pod}}],
+        "podSets": [pod_set],
     }
     workload_manifest = _object("Workload", job.workload_name, job.team.name, spec=spec)
-    owner = {"apiVersion": JOB_APIS[job.kind], "kind": job.kind, "name": job.name}
     workload_manifest["metadata"] |= {
         "uid": job.uid,
         "creationTimestamp": timestamp(job.created_at),
-        "ownerReferences": [{**owner, "uid": job.owner_uid, "controller": True}],
+        "ownerReferences": [owner_reference(job)],
     }
     return workload_manifest | {"status": _workload_status(job)}
 
@@ -230,6 +243,8 @@ def _workload_status(job: Job) -> Json:
         flavors = {resource: flavor for flavor, resource in job.held}
         usage = {resource: quantity(resource, amount) for (_, resource), amount in job.held.items()}
         assignment = {"name": "main", "count": job.pods, "flavors": flavors, "resourceUsage": usage}
+        if job.assigned_nodes:
+            assignment["topologyAssignment"] = _topology_assignment(job.assigned_nodes)
         status["admission"] = {"clusterQueue": job.team.name, "podSetAssignments": [assignment]}
     if job.team.is_checked:
         check = {"name": CHECK, "state": "Ready" if job.admitted_at else "Pending"}
@@ -238,6 +253,15 @@ def _workload_status(job: Job) -> Json:
             check["message"] = f"Waiting for resources. ETA: {eta}"
         status["admissionChecks"] = [check]
     return status
+
+
+def _topology_assignment(pods_by_node: Mapping[str, int]) -> Json:
+    only_slice = {
+        "domainCount": len(pods_by_node),
+        "valuesPerLevel": [{"individual": {"roots": list(pods_by_node)}}],
+        "podCounts": {"individual": list(pods_by_node.values())},
+    }
+    return {"levels": [HOSTNAME], "slices": [only_slice]}
 
 
 def _workload_conditions(job: Job) -> Iterator[Json]:
@@ -251,9 +275,10 @@ def _workload_conditions(job: Job) -> Iterator[Json]:
         yield from _eviction(job, *job.evicted)
     if job.admitted_at:
         yield condition("Admitted", True, "Admitted", "The workload is admitted", job.admitted_at)
-        is_ready = job.flaw is not Flaw.BAD_IMAGE
-        reason = "Started" if is_ready else "WaitForStart"
-        yield condition("PodsReady", is_ready, reason, "", job.admitted_at)
+        if job.placed_at and job.flaw is not Flaw.BAD_IMAGE:
+            yield condition("PodsReady", True, "Started", "", job.placed_at)
+        else:
+            yield condition("PodsReady", False, "WaitForStart", "", job.admitted_at)
     if job.finished_at and job.fails:
         message = "Job has reached the specified backoff limit"
         yield condition("Finished", True, "Failed", message, job.finished_at)

@@ -6,18 +6,13 @@ from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
+from dashboard.demo.kueue.nodes import FLAVOR_WITH_TOPOLOGY
 from dashboard.demo.objects import GIB, GPU
 from dashboard.domain.queues import Quota
 
-ACCELERATORS = {
-    "h100": "nvidia-h100-80gb",
-    "a100": "nvidia-a100-80gb",
-    "l4": "nvidia-l4",
-    "t4": "nvidia-t4",
-}
 PRIORITIES = {"batch": 100, "standard": 1000, "urgent": 10_000}
 CHECK = "node-provisioning"
-CORES_PER_UNIT = 8  # A unit is a GPU, or for a team with none, a pod.
+CORES_PER_UNIT = 8  # A unit is a GPU, or for a team with none, this many cores.
 
 
 @dataclass(frozen=True)
@@ -29,11 +24,12 @@ class Share:
     gpu_borrowing_limit: int | None = None
     gpu_lending_limit: int | None = None
     relay_gpus: dict[str, int] = field(default_factory=dict)  # No other job asks for these.
+    showcase_gpus: dict[str, int] = field(default_factory=dict)  # No random job asks for these.
 
     def quotas(self) -> list[Quota]:
         limits = self.gpu_borrowing_limit, self.gpu_lending_limit
         borrowing, lending = (None if limit is None else Decimal(limit) for limit in limits)
-        gpus = self.gpus | self.relay_gpus
+        gpus = self.gpus | self.relay_gpus | self.showcase_gpus
         quotas = [Quota(flavor, GPU, Decimal(gpus[flavor]), borrowing, lending) for flavor in gpus]
         for flavor, cores in self.cores.items():
             quotas.append(Quota(flavor, "cpu", Decimal(cores)))
@@ -69,14 +65,18 @@ class Team:
     def jobs(self) -> JobMix:
         return _JOB_MIXES[self.name]
 
+    @property
+    def has_topology(self) -> bool:
+        return FLAVOR_WITH_TOPOLOGY in self.share.gpus
+
     @cached_property
     def jobs_per_hour(self) -> float:
         units = sum(self.share.gpus.values()) or sum(self.share.cores.values()) / CORES_PER_UNIT
         return self.jobs.appetite * units / (fmean(self.jobs.sizes) * self.jobs.hours)
 
 
-def _share(cores: int, borrow: int | None = None, lend: int | None = None, **gpus: int) -> Share:
-    return Share(gpus, {"on-demand": cores}, borrow, lend)
+def _share(cores: int, lend: int | None = None, **gpus: int) -> Share:
+    return Share(gpus, {"on-demand": cores}, gpu_lending_limit=lend)
 
 
 COHORTS = {
@@ -88,12 +88,13 @@ COHORTS = {
 
 _LLM_SHARE = _share(1024, h100=64)
 _SEARCH_SHARE = _share(320, lend=8, a100=16, l4=8)
+_VISION_SHARE = Share({"a100": 24}, {"on-demand": 512}, 16, showcase_gpus={"l4": 16})
 _SPEECH_SHARE = Share({"a100": 16}, {"on-demand": 256}, relay_gpus={"t4": 16})
 TEAMS = (
     Team("pretraining", "language", _LLM_SHARE, ("runs", "ablations"), is_checked=True, weight=2),
     Team("alignment", "language", _share(512, h100=24), ("training",)),
     Team("evals", "language", _share(256, h100=24), ("nightly",), reclaims=False),
-    Team("vision", "research", _share(512, borrow=16, a100=24, l4=8), ("training", "notebooks")),
+    Team("vision", "research", _VISION_SHARE, ("training", "notebooks")),
     Team("speech", "research", _SPEECH_SHARE, ("training",)),
     Team("robotics", "research", _share(384, a100=16), ("simulation",), is_strict=True),
     Team("search", "product", _SEARCH_SHARE, ("ranking", "embeddings"), is_in_git=True),
@@ -101,6 +102,7 @@ TEAMS = (
     Team("recommendations", "product", _share(256, l4=16), ("training",)),
     Team("etl", "data", Share(cores={"on-demand": 384, "spot": 256}), ("hourly", "backfills")),
     Team("analytics", "data", Share(cores={"on-demand": 256, "spot": 128}), ("reports",)),
+    Team("reasoning", "", Share({"blackwell": 64}, {"blackwell": 1024}), ("training",)),
     Team("genomics", "", _share(128, a100=8), ("folding",), missing_flavor="b200"),
 )
 _JOB_MIXES = {
@@ -115,6 +117,7 @@ _JOB_MIXES = {
     "recommendations": JobMix((1, 2, 4), appetite=1.3, hours=4),
     "etl": JobMix((4, 8, 16), appetite=1.3, hours=4, kind="RayJob"),
     "analytics": JobMix((2, 4, 8), appetite=0.35, hours=4),
+    "reasoning": JobMix((1, 2), appetite=0.05, kind="JobSet"),
     "genomics": JobMix((1, 2, 4), appetite=0.8),
 }
 JOB_NAMES = {  # The names of each team's jobs begin with these.
@@ -129,5 +132,6 @@ JOB_NAMES = {  # The names of each team's jobs begin with these.
     "recommendations": ("two-tower", "sequence-model", "backfill"),
     "etl": ("compact-events", "dedupe-crawl", "feature-export"),
     "analytics": ("cohort-report", "funnel", "forecast"),
+    "reasoning": ("verifier", "proof-search", "rollouts"),
     "genomics": ("fold-proteins", "variant-calling"),
 }

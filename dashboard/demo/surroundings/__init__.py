@@ -1,9 +1,9 @@
-"""Makes up the jobs, pods and events of the simulated workloads whenever they are read."""
+"""Makes up the jobs and events of the simulated workloads whenever they are read."""
 
 from collections.abc import Iterator
 
 from dashboard.demo.store import Json, Store
-from dashboard.demo.surroundings import kueue, volcano
+from dashboard.demo.surroundings import events, kueue, volcano
 from dashboard.kube.kinds import DEPLOYMENT, EVENT, POD, PRIORITY_CLASS, Kind
 from dashboard.schedulers.lookups import COMMON_KINDS
 
@@ -17,7 +17,7 @@ KINDS = {
 
 def surroundings(store: Store, kind: Kind, namespace: str) -> list[Json]:
     """Return the objects of one kind in a namespace. Of namesakes, the last one counts."""
-    if not (namespace and kind in KINDS):
+    if not (namespace and kind in KINDS) or kind == POD:
         return []
     by_name = {}
     for candidate in _objects_in(store, namespace):
@@ -37,5 +37,5 @@ def _objects_in(store: Store, namespace: str) -> Iterator[Json]:
     for group in stored("PodGroup"):
         owner: Json = next(iter(group["metadata"].get("ownerReferences", ())), {})
         yield from volcano.around(group, store.get("Job", namespace, owner.get("name", "")))
-    if store.all("Queue")[0]:
-        yield from volcano.strays(namespace)
+    for pod in stored("Pod"):
+        yield from events.of_pod(pod)

@@ -9,12 +9,14 @@ from typing import Any
 from msgspec import json
 from msgspec.structs import replace
 
-from dashboard.demo import relay
+from dashboard.demo import hardware, relay
+from dashboard.demo.pods import JobPods
 from dashboard.demo.store import Json, Store
 from dashboard.demo.volcano import manifests, organisation
+from dashboard.demo.volcano.nodes import POOLS, UNQUEUED_PODS
 from dashboard.demo.volcano.organisation import PRIORITIES, QUEUES, ROOT, DemoJob, PodGroupOwner
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
-from dashboard.domain.nodes import ClusterNodes
+from dashboard.domain.placement import Placement
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.schedulers.base import StoredPart, Table
@@ -101,8 +103,13 @@ class VolcanoController:
         self.store = Store(start)
         for manifest in manifests.fixed_objects():
             self.store.put(manifest)
+        self._nodes = hardware.install(self.store, POOLS, UNQUEUED_PODS, start)
+        self.store.put(manifests.pod_without_queue(today - timedelta(minutes=12)))
+        self._pods = JobPods(self.store)
+        self._refusals: dict[object, str] = {}  # By a job's selector and the resource it lacks.
         self._today, self._random, self._relay_numbers = today, Random(8), count(1)
         self._showcase_jobs = organisation.showcase_jobs(start, today)
+        self._showcase_jobs += organisation.jobs_that_lack_nodes(today)
         self._queues = QueueController(self.store)
         self._known_queues: dict[str, object] = {}  # What the scheduler was last told of each.
         self._jobs: dict[str, DemoJob] = {}  # By uid.
@@ -113,10 +120,10 @@ class VolcanoController:
             if source.table == Table.SETUP
         }
         options = {option.name: option.default for option in _VOLCANO.options}
-        nodes = [_parse(manifest) for manifest in self.store.all("Node")[0]]
+        nodes = [node.record for node in self._nodes.all]
         assert _VOLCANO.with_nodes
         self._setup = _VOLCANO.with_nodes(_VOLCANO.set_up(options, records), nodes)
-        empty = ClusterState(self._edited_queues(), setup=self._setup, nodes=ClusterNodes.of(nodes))
+        empty = ClusterState(self._edited_queues(), setup=self._setup, nodes=self._nodes)
         scheduler = _VOLCANO.simulated_scheduler(empty, [])
         self._simulation = Simulation(scheduler, start)
 
@@ -183,7 +190,8 @@ class VolcanoController:
             if job.finished_at and job.owner is PodGroupOwner.VCJOB:
                 is_deleted = end - job.finished_at > _FINISHED_VCJOBS_STAY
             else:
-                is_deleted = not job.started_at and end - job.created_at > _PATIENCE
+                is_waiting = not (job.started_at or job.is_kept)
+                is_deleted = is_waiting and end - job.created_at > _PATIENCE
             if is_deleted:
                 self._simulation.delete(job.uid)
                 self._changed_jobs[self._jobs.pop(job.uid)] = None
@@ -195,7 +203,7 @@ class VolcanoController:
         return sum(
             (job.namespace, job.queue, job.is_quick) == (like.namespace, like.queue, like.is_quick)
             for job in self._jobs.values()
-            if not job.started_at
+            if not (job.started_at or job.is_kept)
         )
 
     def _relay_jobs(self) -> list[DemoJob]:
@@ -231,7 +239,7 @@ class VolcanoController:
             job.finished_at = at
         elif transition.state == WorkloadState.RESERVED:
             job.enqueued_at = job.enqueued_at or at
-            job.lacking_resource = transition.lacking_resource
+            job.refusal = self._refusal(job, transition.lacking_resource)
         else:
             if job.is_relay:
                 others = self._relay_jobs()
@@ -240,15 +248,28 @@ class VolcanoController:
                 self._simulation.end_at(job.uid, at + job.runtime)
             job.enqueued_at, job.started_at = job.enqueued_at or at, job.started_at or at
             job.placed = int({held.resource: held.amount for held in transition.held}["pods"])
+            for index, node in self._simulation.scheduler.pod_nodes(job.uid).items():
+                job.bindings.setdefault(index, (node, at))
+
+    def _refusal(self, job: DemoJob, lacking_resource: str) -> str:
+        """Return Volcano's message on a pod that no node takes, or "" if it has tried none."""
+        if not lacking_resource:
+            return ""
+        if (key := (*job.node_selector.items(), lacking_resource)) not in self._refusals:
+            nodes, placement = self._nodes, Placement(dict(job.node_selector))
+            reasons = hardware.say_why_no_node(nodes, placement, lambda _node: [lacking_resource])
+            self._refusals[key] = f"0/{len(nodes.all)} nodes are unavailable: {reasons}."
+        return self._refusals[key]
 
     def _publish(self) -> None:
-        """Write the jobs that have changed, and every queue's status, to the store."""
+        """Write the changed jobs with their pods, and every queue's status, to the store."""
         store = self.store
         for job in sorted(self._changed_jobs, key=lambda job: job.created_at):
             exists = job.uid in self._jobs
             if job.owner is PodGroupOwner.VCJOB:
                 (store.put if exists else store.delete)(manifests.vcjob(job))
             (store.put if exists and job.has_pod_group else store.delete)(manifests.pod_group(job))
+            self._pods.publish(job.uid, list(manifests.pods_of(job)) if exists else [])
         self._changed_jobs.clear()
         allocated = {name: Counter[str]() for name in QUEUES}
         for job in self._jobs.values():

@@ -1,11 +1,13 @@
-"""Writes the simulated nodes, settings, queues and jobs as objects of a Volcano v1.15 cluster."""
+"""Writes the simulated settings, queues, jobs and pods as objects of a Volcano v1.15 cluster."""
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 
-from dashboard.demo.objects import GPU, manifest, namespace, quantity, stable_uid
+from dashboard.demo import pods
+from dashboard.demo.objects import manifest, namespace, quantities, stable_uid
 from dashboard.demo.store import Json, timestamp
 from dashboard.demo.volcano import organisation
-from dashboard.demo.volcano.organisation import NODES, QUEUES, ROOT, DemoJob, PodGroupOwner
+from dashboard.demo.volcano.organisation import PRIORITIES, QUEUES, ROOT, DemoJob, PodGroupOwner
 
 _SCHEDULING = "scheduling.volcano.sh/v1beta1"
 _CONFIGURATION = """\
@@ -31,19 +33,10 @@ _OWNERS = {
 }
 
 
-def quantities(amounts: Mapping[str, int]) -> dict[str, str]:
-    return {resource: quantity(resource, amount) for resource, amount in amounts.items()}
-
-
 def fixed_objects() -> Iterator[Json]:
     data = {"volcano-scheduler.conf": _CONFIGURATION}
     yield manifest("v1", "ConfigMap", "volcano-scheduler-configmap", "volcano-system", data=data)
-    for name, amounts in NODES.items():
-        offered = quantities(amounts | {"pods": 110})
-        ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
-        status = {"allocatable": offered, "capacity": offered, "conditions": [ready]}
-        yield manifest("v1", "Node", name, spec={}, status=status)
-    for name, value in organisation.PRIORITIES.items():
+    for name, value in PRIORITIES.items():
         yield manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
     yield from map(namespace, ("default", "serving"))
     for team in reversed(organisation.TEAMS):
@@ -74,16 +67,24 @@ def _queue(name: str) -> Json:
     return written
 
 
+def pod_without_queue(at: datetime) -> Json:
+    """Return a pod that gets no PodGroup, since the queue that it names does not exist."""
+    queue = {"scheduling.volcano.sh/queue-name": "sandbx"}
+    spec = pods.spec({"cpu": 1}) | {"schedulerName": "volcano"}
+    return pods.new_pod("notebook", "vision", timestamp(at), spec, annotations=queue)
+
+
+def pod_spec(job: DemoJob) -> Json:
+    selector = {"nodeSelector": dict(job.node_selector)} if job.node_selector else {}
+    return pods.spec(job.pod) | selector
+
+
 def vcjob(job: DemoJob) -> Json:
-    requests = quantities(job.pod)
-    limits = {"limits": {GPU: requests[GPU]}} if GPU in requests else {}
-    resources = {"requests": requests, **limits}
-    container = {"name": "main", "image": "example.com/batch:1", "resources": resources}
     task = {
         "name": _TASK,
         "replicas": job.replicas,
         "minAvailable": job.min_available,
-        "template": {"spec": {"containers": [container], "restartPolicy": "Never"}},
+        "template": {"spec": pod_spec(job) | {"restartPolicy": "Never"}},
     }
     spec = {
         "queue": job.queue,
@@ -103,14 +104,14 @@ def group_name(job: DemoJob) -> str:
 
 def pod_group(job: DemoJob) -> Json:
     is_vcjob = job.owner is PodGroupOwner.VCJOB
-    minimum, pods = quantities(job.requests(job.min_available)), str(job.min_available)
+    minimum, count = quantities(job.requests(job.min_available)), str(job.min_available)
     spec = {
         "queue": job.queue,
         "priorityClassName": job.priority_class,
         "minMember": job.min_available,
         "minResources": minimum
         | {f"requests.{resource}": amount for resource, amount in minimum.items()}
-        | {"pods": pods, "count/pods": pods},
+        | {"pods": count, "count/pods": count},
         **({"minTaskMember": {_TASK: job.min_available}} if is_vcjob else {}),
     }
     details = {
@@ -119,15 +120,51 @@ def pod_group(job: DemoJob) -> Json:
     }
     status = {"phase": job.phase} | {field: value for field, value in details.items() if value}
     name = group_name(job)
-    api_version, kind, suffix = _OWNERS[job.owner]
-    owner = {"apiVersion": api_version, "kind": kind, "name": job.name + suffix, "uid": job.uid}
     written = manifest(_SCHEDULING, "PodGroup", name, job.namespace, spec=spec, status=status)
     written["metadata"] |= {
         "uid": stable_uid(name),
         "creationTimestamp": timestamp(job.created_at),
-        "ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}],
+        "ownerReferences": [_owner_reference(job)],
     }
     return written
+
+
+def pods_of(job: DemoJob) -> Iterator[Json]:
+    """Yield the job's pods. A vcjob has none until it is Inqueue."""
+    is_vcjob, owner = job.owner is PodGroupOwner.VCJOB, _owner_reference(job)
+    if not (created_at := job.enqueued_at if is_vcjob else job.created_at):
+        return
+    spec = pod_spec(job) | {"schedulerName": "volcano"}
+    metadata: Json = {"annotations": {"scheduling.k8s.io/group-name": group_name(job)}}
+    metadata |= {"uid": job.uid} if job.owner is PodGroupOwner.POD else {"ownerReferences": [owner]}
+    if is_vcjob:
+        metadata["labels"] = {"volcano.sh/job-name": job.name, "volcano.sh/task-spec": _TASK}
+    for index in range(job.replicas):
+        name = _pod_name(job, index)
+        pod = pods.new_pod(name, job.namespace, timestamp(created_at), spec, **metadata)
+        if index in job.bindings:
+            node, at = job.bindings[index]
+            if job.finished_at:
+                yield pods.ended(pod, node, timestamp(at), fails=job.fails and index == 0)
+            else:
+                yield pods.running(pod, node, timestamp(at))
+        elif not job.finished_at:
+            yield pods.unschedulable(pod, job.refusal or "pod group is not ready")
+
+
+def _pod_name(job: DemoJob, index: int) -> str:
+    match job.owner:
+        case PodGroupOwner.VCJOB:
+            return f"{job.name}-{_TASK}-{index}"
+        case PodGroupOwner.DEPLOYMENT:
+            return f"{_owner_reference(job)['name']}-{pods.random_suffix(f'{job.uid}/{index}')}"
+    return job.name
+
+
+def _owner_reference(job: DemoJob) -> Json:
+    api_version, kind, suffix = _OWNERS[job.owner]
+    owner = {"apiVersion": api_version, "kind": kind, "name": job.name + suffix, "uid": job.uid}
+    return owner | {"controller": True, "blockOwnerDeletion": True}
 
 
 def _job_status(job: DemoJob) -> Json:
@@ -141,26 +178,23 @@ def _job_status(job: DemoJob) -> Json:
     }
     if job.enqueued_at and not job.finished_at:  # Only then has it pods.
         counts = {"Running": job.placed, "Pending": job.replicas - job.placed}
-        pods = {phase: count for phase, count in counts.items() if count}
-        status |= {phase.lower(): count for phase, count in pods.items()}
-        status["taskStatusCount"] = {_TASK: {"phase": pods}}
+        by_phase = {phase: count for phase, count in counts.items() if count}
+        status |= {phase.lower(): count for phase, count in by_phase.items()}
+        status["taskStatusCount"] = {_TASK: {"phase": by_phase}}
     return status
 
 
 def _group_conditions(job: DemoJob) -> Iterator[Json]:
     """Yield a PodGroup's conditions. Unschedulable stays true after the gang has started."""
     if job.enqueued_at and job.enqueued_at != job.started_at:
-        origin = (
-            f". Origin reason is {job.name}-{_TASK}-0: 0/{len(NODES)} nodes are unavailable: "
-            f"{len(NODES)} Insufficient {job.lacking_resource}."
-        )
+        origin = f". Origin reason is {_pod_name(job, 0)}: {job.refusal}" if job.refusal else ""
         yield {
             "type": "Unschedulable",
             "status": "True",
             "reason": "NotEnoughResources",
             "message": f"{job.min_available}/{job.replicas} tasks in gang unschedulable: "
             f"pod group is not ready, {job.replicas} Pending, {job.min_available} minAvailable; "
-            f"Pending: {job.replicas} Unschedulable{origin if job.lacking_resource else ''}",
+            f"Pending: {job.replicas} Unschedulable{origin}",
             "lastTransitionTime": timestamp(job.enqueued_at),
         }
     if job.started_at:

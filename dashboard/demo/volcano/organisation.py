@@ -1,36 +1,21 @@
-"""Defines the simulated nodes, queues and teams, and makes up the jobs that they submit."""
+"""Defines the simulated queues and teams, and makes up the jobs that they submit."""
 
 import math
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
 from random import Random
 from statistics import fmean
 
-from dashboard.demo.objects import GIB, GPU, stable_uid
-
-Amounts = dict[str, int]
+from dashboard.demo.objects import GPU, Amounts, cores, gpus, stable_uid
+from dashboard.demo.volcano.nodes import A100, L4, RACK_THAT_IS_DOWN, RACK_WITHOUT_CPU
 
 ROOT = "root"
 PRIORITIES = {"batch-low": 100, "batch-normal": 1000, "batch-high": 10_000}
 _QUICK_JOBS_PER_HOUR = 12
 _FOR_GOOD = timedelta(days=3650)
-
-
-def cores(count: int) -> Amounts:
-    return {"cpu": count, "memory": count * 8 * GIB}
-
-
-def gpus(count: int, cores_each: int = 12) -> Amounts:
-    """Return that many GPUs, with the cores and memory that go with them."""
-    return {**cores(count * cores_each), GPU: count}
-
-
-NODES = {f"gpu-{number:02}": gpus(8) for number in range(1, 13)} | {
-    f"cpu-{number:02}": cores(64) for number in range(1, 3)
-}
 
 
 @dataclass(frozen=True)
@@ -117,11 +102,14 @@ class DemoJob:
     fails: bool = False
     is_quick: bool = False
     is_relay: bool = False
+    is_kept: bool = False  # Its owner never deletes it, however long it waits.
+    node_selector: Mapping[str, str] = field(default_factory=dict)
     placed: int = 0
+    bindings: dict[int, tuple[str, datetime]] = field(default_factory=dict)  # By pod: where, when.
     enqueued_at: datetime | None = None
     started_at: datetime | None = None
     finished_at: datetime | None = None
-    lacking_resource: str = ""  # The resource that the nodes were short of, if they were tried.
+    refusal: str = ""  # Why no node took its pods, if the nodes were tried.
 
     @property
     def phase(self) -> str:
@@ -142,7 +130,9 @@ def showcase_jobs(start: datetime, today: datetime) -> list[DemoJob]:
     """Return a service, a forgotten shell, a job that is too big, and three in `mapping`."""
 
     def job(namespace: str, queue: str, name: str, at: datetime, pod: Amounts) -> DemoJob:
-        return DemoJob(namespace, queue, name, stable_uid(name), at, _FOR_GOOD, pod)
+        selector = A100 if GPU in pod else {}
+        uid = stable_uid(name)
+        return DemoJob(namespace, queue, name, uid, at, _FOR_GOOD, pod, node_selector=selector)
 
     service = job("serving", "inference", "caption-api", start, gpus(1, 8))
     service.owner, service.replicas = PodGroupOwner.DEPLOYMENT, 6
@@ -158,6 +148,24 @@ def showcase_jobs(start: datetime, today: datetime) -> list[DemoJob]:
     shut_out = job("maps", "mapping", "lane-import", today - timedelta(hours=7), gpus(2, 8))
     shut_out.min_available = shut_out.replicas = 5
     return [service, shell, plot, rebuild, too_big, shut_out]
+
+
+def jobs_that_lack_nodes(today: datetime) -> list[DemoJob]:
+    """Return a job for each way in which the nodes fall short."""
+
+    def job(queue: str, name: str, size: int, nodes: Mapping[str, str], hours_ago: int) -> DemoJob:
+        namespace = next(team.namespace for team in TEAMS if team.queue == queue)
+        at, pod = today - timedelta(hours=hours_ago), gpus(size, 8)
+        new = DemoJob(namespace, queue, name, stable_uid(name), at, _FOR_GOOD, pod)
+        new.node_selector, new.priority_class, new.is_kept = nodes, "batch-high", True
+        return new
+
+    return [
+        job("sandbox", "pose-estimator", 4, L4, 16),
+        job("molecules", "ligand-replay", 2, RACK_THAT_IS_DOWN, 11),
+        job("planning", "scenario-index", 1, RACK_WITHOUT_CPU, 6),
+        job("climate", "storm-single-node", 12, A100, 2),
+    ]
 
 
 def relay_job(number: int, at: datetime) -> DemoJob:
@@ -193,6 +201,7 @@ def submissions(
             priority_class=random.choices(list(PRIORITIES), (3, 6, 1))[0],
             fails=random.random() < 0.08,
             is_quick=quick,
+            node_selector={} if quick else A100,
         )
 
 
