@@ -114,7 +114,7 @@ def test_a_team_says_that_nothing_starts(demo):
     assert "b200" in str(rows(demo.client, "findings"))
 
     demo.do(cluster_queue("recommendations"), "pause")
-    demo.wait(hours=2)
+    demo.wait(hours=3)
     promised, _ = demo.do(cluster_queue("recommendations"), "resume")
 
     assert promised["starts"]

@@ -185,7 +185,8 @@ def test_the_history_never_has_more_allocated_than_the_nodes_offer(db):
     controller = new_controller()
     cluster = Cluster.objects.create(name=DEMO.name, context=DEMO.context)
     store_past(cluster, SCHEDULERS["volcano"], controller, START)
-    nodes = [node["status"]["allocatable"] for node in controller.store.all("Node")[0]]
+    sound = [node for node in controller.store.all("Node")[0] if not node["spec"]["taints"]]
+    nodes = [node["status"]["allocatable"] for node in sound]
     usages = [
         usage
         for snapshot in QueueSnapshot.objects.exclude(stats=None)

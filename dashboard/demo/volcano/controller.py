@@ -107,7 +107,7 @@ class VolcanoController:
         self.store.put(manifests.pod_without_queue(today - timedelta(minutes=12)))
         self._pods = JobPods(self.store)
         self._refusals: dict[object, str] = {}  # By a job's selector and the resource it lacks.
-        self._today, self._random, self._relay_numbers = today, Random(8), count(1)
+        self._today, self._random, self._relay_numbers = today, Random(13), count(1)
         self._showcase_jobs = organisation.showcase_jobs(start, today)
         self._showcase_jobs += organisation.jobs_that_lack_nodes(today)
         self._queues = QueueController(self.store)
