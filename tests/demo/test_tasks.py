@@ -62,7 +62,7 @@ class RunningDemo:
         before, evictions = self.statuses(), self.evictions()
         answer = act(self.client, url, action, **fields)
         assert answer.status_code in (200, 202), answer.content
-        self.wait(seconds=1)
+        self.wait(seconds=0)  # So no other job comes or ends meanwhile.
 
         after = {name: status for name, status in self.statuses().items() if name in before}
         evictions_after = self.evictions()
@@ -114,7 +114,7 @@ def test_a_team_says_that_nothing_starts(demo):
     assert "b200" in str(rows(demo.client, "findings"))
 
     demo.do(cluster_queue("recommendations"), "pause")
-    demo.wait(hours=3)
+    demo.wait(hours=2)
     promised, _ = demo.do(cluster_queue("recommendations"), "resume")
 
     assert promised["starts"]

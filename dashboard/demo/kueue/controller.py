@@ -58,6 +58,8 @@ class KueueController:
         time, simulation = time.replace(microsecond=0), self._simulation
         with self.store.lock:
             self._take_up_edits()
+            for transition in simulation.run_until(simulation.now):  # These follow from the edits.
+                self._record(transition)
             while simulation.now < time:
                 self._advance(min(time, simulation.now + _STEP))
             self._publish()
