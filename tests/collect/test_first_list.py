@@ -1,14 +1,20 @@
 """A cluster's first list takes a way of its own into the database."""
 
+from datetime import timedelta
+
 import pytest
 
 from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
 from dashboard.kube import packed_list, sync
 from dashboard.models import Ending, UnreadableObject, Wait, Workload
+from dashboard.models.data_versions import DataVersion
+from dashboard.models.revisions import WorkloadRevision
 from tests.support import builders as b
+from tests.support import volcano as v
 from tests.support.dumps import load
 from tests.support.fake_cluster import FakeCluster
+from tests.support.nodes import node, pod
 
 pytestmark = pytest.mark.also_on_postgresql
 
@@ -50,3 +56,23 @@ def test_a_list_of_many_pages_and_packs_stores_what_a_dump_does(
     assert (len(workloads), len(waits), len(endings), unreadable) == (8, 5, 3, ["job-garbled"])
     assert workloads["job-waiting"][0].cluster_queue == "research"
     assert stored(polled) == stored(dumped)
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "objects"), [("kueue", b.two_teams), ("volcano", v.two_teams)]
+)
+def test_the_hourly_list_of_a_large_cluster_rewrites_nothing(
+    db, settings, tmp_path, monkeypatch, scheduler, objects
+):
+    with FakeCluster([*objects(), node("n1"), pod("stray", "n1", cpu=1)], [scheduler]) as fake:
+        settings.KUBECONFIG = str(fake.write_kubeconfig(tmp_path))
+        settings.SERVED_CONTEXTS = ["prod"]
+        fake.settle()
+        version = DataVersion.objects.get().token
+        monkeypatch.setattr(packed_list, "PACKED_TOGETHER", 1)
+        monkeypatch.setattr(sync, "RELIST_AFTER", timedelta())
+
+        fake.poll()
+
+    assert not WorkloadRevision.objects.exists()
+    assert DataVersion.objects.get().token == version
