@@ -1,13 +1,13 @@
 """Defines nodes and pods, which are the same under every scheduler."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Struct, field, json
 from msgspec.structs import replace
 
 from dashboard.domain.placement import Placement, Taint
@@ -166,6 +166,7 @@ class ClusterNodes:
         self._read_nodes, self._read_pods = read_nodes, read_pods
         self._read_unbound_pods = read_unbound_pods
         self._selections: dict[bytes, list[NodeInfo]] = {}
+        self._open: dict[bytes, list[NodeInfo]] = {}
 
     @classmethod
     def of(cls, records: Sequence[NodeRecord]) -> "ClusterNodes":
@@ -239,7 +240,22 @@ class ClusterNodes:
             self._selections[key] = selected
         return selected
 
-    def open_to(self, placement: Placement) -> list[NodeInfo]:
+    def open_to(self, placement: Placement) -> Sequence[NodeInfo]:
         """Return the nodes on which such a pod may be placed now, if they have room."""
-        selected = self.selected_by(placement)
-        return [node for node in selected if not node.record.untolerated_taints(placement)]
+        key = json.encode(placement, order="sorted")
+        if (open_nodes := self._open.get(key)) is None:
+            if len(self._open) >= _MAX_SELECTIONS:
+                self._open.clear()
+            open_nodes = self._open[key] = list(_tolerated(self.selected_by(placement), placement))
+        return open_nodes
+
+
+def _tolerated(nodes: Iterable[NodeInfo], placement: Placement) -> Iterator[NodeInfo]:
+    """Yield the nodes whose taints a pod tolerates. Most nodes have the same ones."""
+    verdicts: dict[tuple[tuple[Taint, ...], bool, bool], bool] = {}
+    for node in nodes:
+        record = node.record
+        if (key := (record.taints, record.is_ready, record.is_cordoned)) not in verdicts:
+            verdicts[key] = not record.untolerated_taints(placement)
+        if verdicts[key]:
+            yield node

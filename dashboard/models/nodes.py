@@ -123,9 +123,12 @@ class DeviceObject(TimeAwareModel):
         return self.name
 
 
-def of_workloads(uids: Collection[str]) -> models.Q:
-    """Select the pods of these workloads, whichever scheduler has them."""
-    return models.Q(workload_uid__in=uids) | models.Q(second_workload_uid__in=uids)
+def pods_of_workloads(clusters: Collection[int], uids: Collection[str]) -> "models.QuerySet[Pod]":
+    """Select the pods of these workloads, whichever scheduler has them.
+
+    Add no condition on the cluster, or SQLite reads all its pods in place of the two indexes."""
+    first = models.Q(cluster__in=clusters, workload_uid__in=uids)
+    return Pod.objects.filter(first | models.Q(cluster__in=clusters, second_workload_uid__in=uids))
 
 
 def knows_nodes(installation: Installation) -> bool:
@@ -197,7 +200,7 @@ def _read_pods(
         return _with_own_workloads(installation, rows.exclude(workload_uid=""))
     uids, pods = list(workload_uids), []
     for start in range(0, len(uids), _MAX_UIDS):
-        batch = rows.filter(of_workloads(uids[start : start + _MAX_UIDS]))
+        batch = pods_of_workloads([installation.cluster.pk], uids[start : start + _MAX_UIDS])
         pods += _with_own_workloads(installation, batch)
     return pods
 

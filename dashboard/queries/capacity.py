@@ -15,7 +15,13 @@ from dashboard.domain.records import FlavorRecord
 from dashboard.domain.stats import QuotaRow
 from dashboard.models import Capacity, Cluster, Installation, Node, Pod, Queue, Workload
 from dashboard.models.cluster_state import read_nodes_with_assignments
-from dashboard.models.nodes import PodOnNode, knows_nodes, knows_pods, of_workloads, pod_records
+from dashboard.models.nodes import (
+    PodOnNode,
+    knows_nodes,
+    knows_pods,
+    pod_records,
+    pods_of_workloads,
+)
 from dashboard.queries.access import Access, any_of
 from dashboard.queries.cluster_state import cached_shared_state
 from dashboard.queries.consistency import per_data_version
@@ -128,7 +134,7 @@ def nodes_of_workload(access: Access, workload: Workload) -> WorkloadNodes | Non
     cluster = workload.cluster
     if not (access.sees_all(cluster) and knows_pods(workload.installation)):
         return None
-    pods = Pod.objects.filter(of_workloads([workload.uid]), cluster=cluster).exclude(node="")
+    pods = pods_of_workloads([cluster.pk], [workload.uid]).exclude(node="")
     counts: defaultdict[str, int] = defaultdict(int)
     for name in pods.values_list("node", flat=True):
         counts[name] += 1

@@ -3,6 +3,8 @@
 These are read and stored once for a cluster, whichever schedulers it has."""
 
 from collections.abc import Callable
+from decimal import Decimal
+from functools import lru_cache
 
 from msgspec import Raw, json
 from msgspec.structs import replace
@@ -27,6 +29,8 @@ from dashboard.schedulers.wire import (
     in_utc,
     parse_amounts,
 )
+
+_RESIZE_PENDING = "PodResizePending"
 
 NODE_SOURCE = Source(
     NODE,
@@ -140,7 +144,7 @@ def parse_pod(raw: bytes | Raw) -> PodRecord:
         metadata.namespace,
         metadata.name,
         pod.spec.node_name,
-        dict(sorted(as_scheduler_counts(pod_requests(_as_resized(pod.spec, status))).items())),
+        _requests_of(pod.spec, status),
         status.phase,
         is_ready=bool(ready and ready.holds),
         is_terminating=metadata.deletion_timestamp is not None,
@@ -154,6 +158,19 @@ def parse_pod(raw: bytes | Raw) -> PodRecord:
     )
 
 
+def _requests_of(spec: _BoundPodSpec, status: _PodStatus) -> dict[str, Decimal]:
+    """Return what the scheduler counts for a pod. Pods of one size share the sum."""
+    sizes = _BoundPodSpec(spec.containers, spec.init_containers, spec.resources, spec.overhead)
+    resize = find_condition(status.conditions or (), _RESIZE_PENDING)
+    return _add_up(json.encode((sizes, replace(status, conditions=(resize,) if resize else ()))))
+
+
+@lru_cache(maxsize=256)
+def _add_up(sizes: bytes) -> dict[str, Decimal]:
+    spec, status = json.decode(sizes, type=tuple[_BoundPodSpec, _PodStatus])
+    return dict(sorted(as_scheduler_counts(pod_requests(_as_resized(spec, status))).items()))
+
+
 def _as_resized(spec: _BoundPodSpec, status: _PodStatus) -> _BoundPodSpec:
     """Return the spec with what the scheduler counts while a pod is resized in place.
 
@@ -162,7 +179,7 @@ def _as_resized(spec: _BoundPodSpec, status: _PodStatus) -> _BoundPodSpec:
     granted = {entry.name: entry for entry in statuses}
     if not any(entry.resources for entry in (status, *statuses)):
         return spec
-    resize = find_condition(status.conditions or (), "PodResizePending")
+    resize = find_condition(status.conditions or (), _RESIZE_PENDING)
     is_infeasible = bool(resize and resize.reason == "Infeasible")
 
     def counted(asked: ResourceRequirements, has: _ResourceStatus | None) -> ResourceRequirements:

@@ -69,7 +69,8 @@ def store_node_causes(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     found: dict[str, Unplaced | None] = {}
     if knows_pods(scope):
         unbound = Pod.objects.filter(cluster=scope.cluster, node="")
-        owners = unbound.values_list("workload_uid", "second_workload_uid").distinct()
+        # With DISTINCT, SQLite would read all pods in the order of their workloads.
+        owners = unbound.values_list("workload_uid", "second_workload_uid")
         uids = set(chain.from_iterable(owners)) - {""}
         outdated |= uids if concerns_all else uids & changes.workloads_with_new_pods
         if uids - outdated and changes.workload_queues:

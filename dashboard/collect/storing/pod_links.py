@@ -13,12 +13,13 @@ from dashboard.domain.history.series import micros
 from dashboard.domain.nodes import PodRecord
 from dashboard.domain.workloads import ENDED_STATES, HOLDING_STATES
 from dashboard.models import Cluster, Pod, Workload
-from dashboard.models.nodes import LINK_ORDER, of_workloads
+from dashboard.models.nodes import LINK_ORDER, pods_of_workloads
 from dashboard.schedulers.pod_owners import keys_of_workload, names_in
 
 _Key = tuple[str, str]  # A namespace, and a key within it.
 _NAME_COLUMNS = "namespace", "scheduler", "uid", "name", "job_group", "job_kind", "job_name"
 _MAX_CANDIDATES = 20  # For one key.
+_MAX_NAMES = 20 * BATCH_SIZE  # In one query. With more, all workloads of the namespaces are read.
 _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
@@ -71,8 +72,8 @@ class WorkloadFinder:
 def _workloads_with(cluster: Cluster, keys: Collection[_Key]) -> dict[_Key, list[_Candidate]]:
     """Return the workloads that have each key."""
     rows = Workload.objects.filter(cluster=cluster)
-    if len(keys) <= BATCH_SIZE:
-        names = {name for _, key in keys for name in names_in(key)}
+    names = {name for _, key in keys for name in names_in(key)}
+    if len(names) <= _MAX_NAMES:
         rows = rows.filter(Q(name__in=names) | Q(job_name__in=names))
     columns = *_NAME_COLUMNS, "state", "created_at", "deleted_at"
     candidates = defaultdict(list)
@@ -105,7 +106,7 @@ def pods_to_link_again(cluster: Cluster, at: datetime) -> Iterator[QuerySet[Pod]
     lacks_a_workload = Q(second_workload_uid="") if has_both else Q(workload_uid="")
     namesakes = _workloads_with(cluster, keys).values()
     for uids in batched({candidate.uid for found in namesakes for candidate in found}):
-        pks.update(pods.filter(of_workloads(uids)).values_list("pk", flat=True))
+        pks.update(pods_of_workloads([cluster.pk], uids).values_list("pk", flat=True))
     for namespaces in batched({namespace for namespace, _ in keys}):
         strays = pods.filter(lacks_a_workload, namespace__in=namespaces).exclude(owners="")
         for pk, namespace, owners in strays.values_list("pk", "namespace", "owners"):

@@ -1,6 +1,6 @@
 """Stores the pods that have not ended, each with its workload."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 
 from django.db.models import QuerySet
@@ -29,17 +29,9 @@ class PodStore:
 
     def store(self, changes: KindChanges[Parsed]) -> None:
         """Write the pods that differ, and delete those that have ended. Workloads come first."""
-        gone, unlinked = set(map(_name_of, changes.gone)), PackedList[PodRecord]()
-        if changes.complete:
-            gone = set(self._rows.values_list("namespace", "name").iterator())
-        gone.difference_update(map(_name_of, changes.present.of(UnparsedObject)))
         with larger_page_cache():
-            for pods in batched(changes.present.of(PodRecord)):
-                unfinished = [pod for pod in pods if not pod.has_ended]
-                gone.update(_name_of(pod) for pod in pods if pod.has_ended)
-                gone.difference_update(map(_name_of, unfinished))
-                unlinked.extend(unfinished if changes.complete else self._save_linked(unfinished))
-            self._link_and_save(unlinked)
+            gone = self._save_list(changes) if changes.complete else self._save_events(changes)
+            gone.difference_update(map(_name_of, changes.present.of(UnparsedObject)))
             for names in batched(sorted(gone)):  # A batch then has few namespaces.
                 self._delete(names)
 
@@ -47,6 +39,27 @@ class PodStore:
         """Link again the pods that were read before their workload, or that have outlived it."""
         batches = pods_to_link_again(self._cluster, at)
         self._link_and_save(PackedList(pod for rows in batches for pod in stored_pod_records(rows)))
+
+    def _save_list(self, changes: KindChanges[Parsed]) -> set[_PodName]:
+        """Save the pods of a full list, and return the stored ones that it lacks."""
+        gone = set(self._rows.values_list("namespace", "name").iterator())
+        finder = WorkloadFinder(self._cluster, _unfinished(changes.present.of(PodRecord)))
+        for pods in batched(_unfinished(changes.present.of(PodRecord))):
+            known = gone.intersection(map(_name_of, pods))
+            gone -= known
+            self._save(list(map(finder.linked, pods)), self._stored(known))
+        return gone
+
+    def _save_events(self, changes: KindChanges[Parsed]) -> set[_PodName]:
+        """Save the pods that a watch has found, and return those that have ended or gone."""
+        gone, unlinked = set(map(_name_of, changes.gone)), PackedList[PodRecord]()
+        for pods in batched(changes.present.of(PodRecord)):
+            unfinished = list(_unfinished(pods))
+            gone.update(_name_of(pod) for pod in pods if pod.has_ended)
+            gone.difference_update(map(_name_of, unfinished))
+            unlinked.extend(self._save_linked(unfinished))
+        self._link_and_save(unlinked)
+        return gone
 
     def _save_linked(self, pods: Sequence[PodRecord]) -> list[PodRecord]:
         """Save the pods whose stored link to a workload still holds, and return the others."""
@@ -95,6 +108,10 @@ class PodStore:
             self.changed_nodes.update(filter(None, [pod.node]))
             self.changes.workloads_with_new_pods.update(filter(None, uids))
             self.changes.namespaces_with_new_pods.add(pod.namespace)
+
+
+def _unfinished(pods: Iterable[PodRecord]) -> Iterator[PodRecord]:
+    return (pod for pod in pods if not pod.has_ended)
 
 
 def _name_of(pod: Parsed) -> _PodName:

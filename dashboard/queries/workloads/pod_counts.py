@@ -6,19 +6,16 @@ from operator import add
 from django.db.models import Count, Q
 
 from dashboard.domain.workloads import ENDED_STATES, PodCounts, WorkloadState
-from dashboard.models import Pod, Workload
-from dashboard.models.nodes import knows_pods, of_workloads
+from dashboard.models import Workload
+from dashboard.models.nodes import knows_pods, pods_of_workloads
 
 
 def attach_pod_counts(workloads: Sequence[Workload]) -> None:
     """Set each workload's `pod_counts` with one query. Their copies must be linked first."""
     owners = {workload: _owner_of_pods(workload) for workload in workloads}
     known = [owner for owner in owners.values() if owner]
-    pods = Pod.objects.filter(
-        of_workloads({owner.uid for owner in known}),
-        cluster__in={owner.cluster_id for owner in known},
-        is_terminating=False,
-    )
+    clusters, uids = {owner.cluster_id for owner in known}, {owner.uid for owner in known}
+    pods = pods_of_workloads(clusters, uids).filter(is_terminating=False)
     rows = pods.values_list("cluster", "workload_uid", "second_workload_uid").annotate(
         existing=Count("*"),
         placed=Count("pk", filter=~Q(node="")),
