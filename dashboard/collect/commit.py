@@ -27,6 +27,7 @@ from dashboard.models.planning import refresh_statistics
 from dashboard.models.revisions import ClusterFacts
 from dashboard.schedulers.autoscalers import autoscaling_in
 from dashboard.schedulers.base import Table
+from dashboard.schedulers.nodes import POD_SOURCE
 from dashboard.schedulers.registry import SCHEDULERS
 
 _REST_IS_FINE = "The rest is up to date."
@@ -53,6 +54,7 @@ def store(
 ) -> None:
     """Store a poll, but leave the cluster's own row for the caller to save."""
     installed, earlier_facts = set(cluster.schedulers), ClusterFacts.of(cluster)
+    knew_owners_of_pods = cluster.knows_owners_of_pods
     every_reading, readings = readings, [reading for reading in readings if not reading.is_left_out]
     shared = {reading.source.kind: reading for reading in readings if reading.source.is_shared}
     scopes = []
@@ -68,14 +70,16 @@ def store(
     stored = [_store_scheduler(scope, own_readings, changes) for scope, own_readings in scopes]
     schedulers = [scope.adapter for scope, _ in scopes]
     changed_pods = store_node_usage(cluster, schedulers, shared, reduce(or_, stored, changes), at)
+    if cluster.knows_owners_of_pods != knew_owners_of_pods:
+        changed_pods.readability.add(POD_SOURCE)
     for (scope, own_readings), own_changes in zip(scopes, stored, strict=True):
-        assessed = _assess_scheduler(scope, own_changes | changed_pods)
         required = [reading for reading in own_readings if reading.source.required]
         if required and not any(reading.is_served for reading in required):
             installed.discard(scope.adapter.name)
         elif scope.was_read or not required:
             installed.add(scope.adapter.name)
-        changes |= assessed | store_capacity(scope, assessed, scope.adapter.name in installed)
+        is_installed = scope.adapter.name in installed
+        changes |= _assess_scheduler(scope, own_changes | changed_pods, is_installed)
     cluster.schedulers = sorted(installed)
     cluster.has_unconfirmed = bool(changes.unconfirmed_queues)
     if (facts := ClusterFacts.of(cluster)) != earlier_facts:
@@ -112,11 +116,11 @@ def _store_scheduler(scope: PollScope, readings: list[Reading], shared: ChangeSe
     return changes
 
 
-def _assess_scheduler(scope: PollScope, changes: ChangeSet) -> ChangeSet:
-    """Update one scheduler's stats, causes, findings and actions."""
+def _assess_scheduler(scope: PollScope, changes: ChangeSet, is_installed: bool) -> ChangeSet:
+    """Update one scheduler's stats, causes, capacity, findings and actions."""
     changes |= store_due_changes(scope)
     changes |= store_node_causes(scope, changes)
-    changes |= _reassess(scope, changes)
+    changes |= _reassess(scope, changes, is_installed)
     changes |= observe_poll(scope, changes.edited_queues)
     # A request whose answer was lost may have brought a timed change about, or have ended one.
     if changes.observed_steps and (due := store_due_changes(scope)).has_writes:
@@ -189,14 +193,16 @@ def _store_objects(scope: PollScope, reading: Reading) -> ChangeSet:
             return ChangeSet()  # These are stored once for all schedulers.
 
 
-def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
-    """Recompute the stats, pending causes and configuration findings that may have changed.
+def _reassess(scope: PollScope, changes: ChangeSet, is_installed: bool) -> ChangeSet:
+    """Recompute the stats, pending causes, capacity and findings that may have changed.
 
     Whatever only one poll has seen is unconfirmed, or suspected, and so is looked at again."""
     is_due = scope.cluster.has_unconfirmed or not scope.is_reviewed  # The rules have never run.
     has_parse_errors = any(not source.is_workload for source in changes.parse_errors)
     if is_due or has_parse_errors or changes.may_affect_setup:
-        return queues.refresh_all(scope) | findings.review_settings(scope)
+        results = queues.refresh_all(scope)
+        results |= store_capacity(scope, changes | results, is_installed)
+        return results | findings.review_settings(scope)
     relabelled = objects.local_queues_in(scope, changes.namespaces)  # Their namespace changed.
     suspected = findings.suspected(scope)
     touched = changes.edited_queues | changes.workload_queues | relabelled
@@ -210,9 +216,11 @@ def _reassess(scope: PollScope, changes: ChangeSet) -> ChangeSet:
         results = queues.refresh_all(scope)
     else:
         results = pod_changes.refresh_usage(scope, changes)
+    results |= store_capacity(scope, changes | results, is_installed)
     # The rules that compare queues are costly, so a change of counts alone does not run them.
     rules_have_new_input = changes.reconfigured_queues or changes.parse_errors or changes.listed
-    may_alter_findings = suspected or results.findings or changes.nodes_with_new_unqueued_devices
+    about_nodes = changes.nodes_with_new_unqueued_devices or results.flavors_with_new_tolerations
+    may_alter_findings = suspected or results.findings or about_nodes
     if rules_have_new_input or relabelled or may_alter_findings or results.stalls:
         results |= findings.review_settings(scope)
     return results

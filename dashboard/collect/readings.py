@@ -90,6 +90,8 @@ class ChangeSet:
     # The stats or pending causes of these queues were written.
     reassessed_queues: set[QueueKey] = field(default_factory=set)
     capacity_rows: set[str] = field(default_factory=set)  # By name.
+    # The taints that the pods of these flavors are taken to tolerate have changed.
+    flavors_with_new_tolerations: set[str] = field(default_factory=set)
     workloads_with_new_node_causes: set[str] = field(default_factory=set)  # By uid.
     findings: set[str] = field(default_factory=set)  # By digest.
     stalls: set[str] = field(default_factory=set)  # Lasting ones that came, changed or went.

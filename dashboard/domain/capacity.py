@@ -12,7 +12,8 @@ from dashboard.domain.quantity import is_in_bytes
 
 def counts_devices(resource: str) -> bool:
     """Tell a device from the resources of Kubernetes itself. DRA's may have no domain."""
-    return resource not in ("cpu", "pods") and not is_in_bytes(resource)
+    is_native = resource in ("cpu", "pods") or resource.startswith("attachable-volumes-")
+    return not (is_native or is_in_bytes(resource))
 
 
 class NodeAmounts(Struct, frozen=True, omit_defaults=True):
@@ -54,6 +55,7 @@ class FlavorFacts(Struct, frozen=True, omit_defaults=True):
     usable_nodes: int | None = None
     shares_nodes_with: tuple[str, ...] = ()  # These flavors select some of its nodes too.
     taints: tuple[JudgedTaint, ...] = ()
+    topology_levels: tuple[str, ...] = ()  # A node that lacks one of these labels gets no pod.
     dispatches: bool = False  # A queue that lists it runs its jobs on worker clusters.
     only_dispatches: bool = False  # They all do, so this cluster's nodes say nothing about it.
 

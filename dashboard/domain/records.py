@@ -115,6 +115,7 @@ class FlavorRecord(Struct, frozen=True, omit_defaults=True):
     tolerations: tuple[Toleration, ...] = ()
     topology: str = ""
     was_edited: bool = False  # Its spec has changed since it was created.
+    topology_levels: tuple[str, ...] = ()  # These are not stored. `capacity.with_facts` sets them.
 
 
 class SupportRecord(Struct, frozen=True, omit_defaults=True):

@@ -137,6 +137,18 @@ class Cluster(TimeAwareModel):
         """Return the state of a kind that all schedulers share. A poll moves it for each."""
         return self.kind_state(next(iter(SCHEDULERS.values())), kind)
 
+    @property
+    def knows_owners_of_pods(self) -> bool:
+        """Tell whether a pod without a stored workload really has none, under any scheduler."""
+        for scheduler in SCHEDULERS.values():
+            required = (source for source in scheduler.sources if source.required)
+            states = {source: self.kind_state(scheduler, source.kind) for source in required}
+            is_present = any(state.was_read or state.refused_since for state in states.values())
+            of_workloads = (state for source, state in states.items() if source.is_workload)
+            if is_present and not all(state.is_current for state in of_workloads):
+                return False
+        return True
+
     def api_version(self, scheduler: Scheduler, kind: Kind) -> str:
         """Return the version in which polls read the kind, or for a dump the newest."""
         cursor = self.kind_state(scheduler, kind).cursor

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from dashboard.domain.capacity import NodeAmounts, counts_devices
+from dashboard.domain.capacity import FlavorFacts, NodeAmounts, TaintVerdict, counts_devices
 from dashboard.domain.nodes import PODS, ClusterNodes, NodeInfo, NodeRecord, NodeState
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import ZERO, is_gpu
@@ -31,11 +31,23 @@ def nodes_of(flavor: FlavorRecord, nodes: ClusterNodes) -> Sequence[NodeInfo]:
     return nodes.selected_by(Placement(flavor.node_labels))
 
 
-def takes_new_pods(node: NodeRecord, flavor: FlavorRecord) -> bool:
-    """Tell whether the flavor's pods can be expected to start on the node.
+def with_facts(flavor: FlavorRecord, facts: FlavorFacts) -> FlavorRecord:
+    """Give a flavor its topology's levels, and the taints that its users tolerate themselves."""
+    of_pools = (entry.taint for entry in facts.taints if entry.verdict != TaintVerdict.UNTOLERATED)
+    taints = *flavor.taints, *of_pools
+    return replace(flavor, taints=taints, topology_levels=facts.topology_levels)
 
-    `pool_taints.with_pool_taints` gives a flavor the taints that its users tolerate themselves."""
-    return node.state == NodeState.READY and not (node.taints and blocking_taints(node, flavor))
+
+def takes_new_pods(node: NodeRecord, flavor: FlavorRecord) -> bool:
+    """Tell whether the pods of a flavor from `with_facts` can be expected to start on the node."""
+    if node.state != NodeState.READY or (flavor.topology_levels and missing_levels(node, flavor)):
+        return False
+    return not (node.taints and blocking_taints(node, flavor))
+
+
+def missing_levels(node: NodeRecord, flavor: FlavorRecord) -> list[str]:
+    """Return the labels of the flavor's topology that the node lacks."""
+    return [level for level in flavor.topology_levels if level not in (node.labels or ())]
 
 
 def devices_on(nodes: Collection[NodeRecord]) -> set[str]:
@@ -143,9 +155,10 @@ def with_new_usage(
         return None
     if new.requested and not amounts.installed:
         return None  # A pod runs with what no node lists, so the amounts may be unknown now.
-    sums = {
-        name: getattr(amounts, name) + getattr(new, name) - getattr(old, name) for name in _SUMS
-    }
+    sums = {name: getattr(amounts, name) for name in _SUMS}
+    for name, total in sums.items():
+        if total is not None:
+            sums[name] = total + getattr(new, name) - getattr(old, name)
     return replace(new, installed=amounts.installed, usable=amounts.usable, **sums)
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 
+from dashboard.domain.capacity import FlavorFacts, counts_devices
 from dashboard.domain.findings import FieldPath, FindingRecord, ObjectName, Severity
 from dashboard.domain.nodes import NodeInfo, NodeRecord, NodeState
 from dashboard.domain.quantity import (
@@ -16,7 +17,10 @@ from dashboard.domain.quantity import (
     join_few,
     pluralize,
 )
-from dashboard.kube.kinds import NODE
+from dashboard.domain.records import FlavorRecord
+from dashboard.kube.kinds import NODE, POD
+from dashboard.schedulers.capacity import with_facts
+from dashboard.schedulers.pool_taints import blocking_taints, marks_a_fault
 from dashboard.schedulers.rules import Rule, RuleContext
 
 # An autoscaler or a cloud provider has these taints on a node that it is adding or removing.
@@ -27,6 +31,7 @@ _PASSING_TAINTS = (
     "karpenter.sh/unregistered",
     "node.cloudprovider.kubernetes.io/uninitialized",
 )
+_STATE_WORDS = {NodeState.CORDONED: "cordoned", NodeState.NOT_READY: "not ready"}
 _NOTABLE_SHARE = 0.1  # In a large cluster, some nodes are always down.
 _MAX_MEANT_RATIO = 10  # A quota of cpu or memory above this many times the nodes means no limit.
 
@@ -45,11 +50,12 @@ QUOTA_ABOVE_NODES = Rule(
 NODES_UNAVAILABLE = Rule(
     "nodes-unavailable",
     Severity.ERROR,
-    "Nodes are cordoned, not ready or short of devices",
+    "Nodes are cordoned, not ready, tainted or short of devices",
     "Quota goes on counting what they have, so jobs get quota and find no node. It is an error if "
-    "no node is left and no autoscaler could add one, a warning from a tenth of the nodes on, and "
-    "a note below that. Nodes that an autoscaler is adding or removing do not count.",
-    "Repair or uncordon the nodes, or lower the quotas until they are back.",
+    "all are cordoned or not ready and no autoscaler could add one, a warning from a tenth of the "
+    "nodes on, and a note below that. A taint counts if it marks a fault or, on a cluster, if it "
+    "leaves no usable node. Nodes that an autoscaler is adding or removing do not count.",
+    "Repair, uncordon or untaint the nodes, or lower the quotas until they are back.",
     needs_once_read=(NODE,),
 )
 GPUS_OUTSIDE_QUEUES = Rule(
@@ -59,12 +65,9 @@ GPUS_OUTSIDE_QUEUES = Rule(
     "Only where pods are read. No quota counts these GPUs, so the queues promise them to other "
     "jobs as well.",
     "Submit those pods through a queue, or lower the quotas by what they hold.",
+    needs_once_read=(NODE, POD),
 )
 NODE_RULES = (QUOTA_ABOVE_NODES, NODES_UNAVAILABLE, GPUS_OUTSIDE_QUEUES)
-
-
-def is_device(resource: str) -> bool:
-    return "/" in resource
 
 
 def node_ref(node: NodeInfo) -> ObjectName:
@@ -73,6 +76,12 @@ def node_ref(node: NodeInfo) -> ObjectName:
 
 def knows_all_nodes(context: RuleContext) -> bool:
     return bool(context.cluster_state.nodes) and context.has_all(NODE)
+
+
+def unseen_autoscaler(context: RuleContext) -> str:
+    """Say in a sentence for a finding's aside that an autoscaler cannot be ruled out, if so."""
+    forbidden = context.cluster_state.setup.autoscaling.forbidden
+    return forbidden and f"An autoscaler may add nodes unseen, since Queuedeck may not {forbidden}."
 
 
 def quotas_above(
@@ -85,32 +94,43 @@ def quotas_above(
         return
     sizes = (size for node in nodes for size in (node.record.allocatable, node.record.unhealthy))
     installed = add_up(sizes)
-    has_devices = any(quota and is_device(name) for name, quota in quotas.items())
+    has_devices = any(quota and counts_devices(name) for name, quota in quotas.items())
     for name, quota in sorted(quotas.items()):
         offered = installed.get(name, ZERO)
         is_a_limit = not has_devices and name in ("cpu", "memory")
-        is_meant = is_device(name) or (is_a_limit and quota <= offered * _MAX_MEANT_RATIO)
+        is_meant = counts_devices(name) or (is_a_limit and quota <= offered * _MAX_MEANT_RATIO)
         if is_meant and 0 < offered < quota:
             yield name, offered
 
 
 def unavailable_nodes(
-    nodes: Sequence[NodeInfo], about: ObjectName, path: FieldPath, *, can_grow: bool
+    context: RuleContext,
+    flavor: FlavorRecord,
+    nodes: Sequence[NodeInfo],
+    about: ObjectName,
+    path: FieldPath,
+    *,
+    can_grow: bool,
 ) -> Iterator[FindingRecord]:
-    """Yield a finding if some of these nodes cannot give what they have."""
+    """Yield a finding if some of a flavor's nodes cannot give what they have."""
+    facts = context.flavor_facts.get(flavor.name)
+    flavor = with_facts(flavor, facts or FlavorFacts())
     staying = [node.record for node in nodes if not _is_coming_or_going(node.record)]
-    broken = [node for node in staying if node.state != NodeState.READY or node.unhealthy]
+    closed = {node.name: fault for node in staying if (fault := _why_broken(node, flavor))}
+    # Other taints set nodes aside on purpose. Only a cluster's workloads show who tolerates them.
+    others = [node for node in staying if node.name not in closed]
+    if facts and not can_grow and all(blocking_taints(node, flavor) for node in others):
+        closed |= {node.name: "tainted against these queues' jobs" for node in others}
+    broken = [node for node in staying if node.name in closed or node.unhealthy]
     if not broken:
         return
-    down = [node for node in broken if node.state != NodeState.READY]
     lost = add_up(
         amounts
         for node in broken
-        for amounts in (node.unhealthy, {} if node.state == NodeState.READY else node.allocatable)
+        for amounts in (node.unhealthy, node.allocatable if node.name in closed else {})
     )
     devices = {name: amount for name, amount in lost.items() if is_gpu(name)}
-    words = {NodeState.CORDONED: "cordoned", NodeState.NOT_READY: "not ready"}
-    faults = Counter(words.get(node.state, "short of healthy devices") for node in broken)
+    faults = Counter(closed.get(node.name, "short of healthy devices") for node in broken)
     counts = join_all(
         f"{count:,} {'is' if count == 1 else 'are'} {fault}"
         for fault, count in sorted(faults.items())
@@ -118,13 +138,23 @@ def unavailable_nodes(
     message = f"Of {pluralize(len(staying), 'node')}, {counts}."
     if amounts := format_amounts(devices):
         message += f" That takes away {join_all(amounts)}."
+    down = [node for node in broken if node.state != NodeState.READY]
     if len(down) == len(nodes) and not can_grow:
         severity, message = Severity.ERROR, f"{message} No new pod can be placed."
     else:
         is_notable = len(broken) >= _NOTABLE_SHARE * len(staying)
         severity = Severity.WARNING if is_notable else Severity.INFO
     aside = say_nodes(node.name for node in broken)
+    ready = (node for node in broken if node.name in closed and node.state == NodeState.READY)
+    if taints := sorted({str(taint) for node in ready for taint in blocking_taints(node, flavor)}):
+        aside += f" Neither a flavor nor a job is known to tolerate {join_few(taints)}."
     yield FindingRecord(about, path, message, aside=aside, severity=severity, is_sure=False)
+
+
+def _why_broken(node: NodeRecord, flavor: FlavorRecord) -> str:
+    if node.state != NodeState.READY:
+        return _STATE_WORDS[node.state]
+    return "tainted as faulty" if any(map(marks_a_fault, blocking_taints(node, flavor))) else ""
 
 
 def _is_coming_or_going(node: NodeRecord) -> bool:
@@ -149,9 +179,7 @@ def gpus_outside(
 def is_accelerator(resource: str) -> bool:
     """Tell GPUs, their slices and their like from devices such as network cards."""
     kind = resource.rpartition("/")[2]
-    return is_device(resource) and kind.startswith(
-        ("gpu", "mig-", "tpu", "neuron", "gaudi", "Ascend")
-    )
+    return kind.startswith(("gpu", "mig-", "tpu", "neuron", "gaudi", "Ascend"))
 
 
 def say_nodes(names: Iterable[str]) -> str:

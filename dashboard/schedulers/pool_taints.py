@@ -7,8 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from msgspec.structs import replace
-
 from dashboard.domain.capacity import JudgedTaint, TaintVerdict
 from dashboard.domain.nodes import NodeRecord, NodeState
 from dashboard.domain.placement import Placement, Taint
@@ -18,7 +16,8 @@ from dashboard.domain.workloads import PodSet
 
 # These mark a fault, or a node that is coming or going. A job that tolerates one is an exception.
 _NO_POOL = re.compile(
-    r"^node\.(cloudprovider\.)?kubernetes\.io/(?!instance-type)|ToBeDeleted|/disrupt|/unregistered"
+    r"^node\.kubernetes\.io/(unreachable|unschedulable|\w+-pressure|network-unavailable|out-of-)"
+    r"|^node\.cloudprovider\.kubernetes\.io/|ToBeDeleted|/disrupt|/unregistered"
     r"|repair|maint(enance)?\b|drain|unhealthy|broken|(?<!de)fault|quarantine|not-?ready|terminat",
     re.IGNORECASE,
 )
@@ -41,12 +40,6 @@ def blocking_taints(node: NodeRecord, flavor: FlavorRecord) -> list[Taint]:
         and not any(toleration.tolerates(taint) for toleration in flavor.tolerations)
         and (taint.key not in node.allocatable or marks_a_fault(taint))
     ]
-
-
-def with_pool_taints(flavor: FlavorRecord, judged: Iterable[JudgedTaint]) -> FlavorRecord:
-    """Return the flavor as if it listed its pools' taints in `nodeTaints`."""
-    of_pools = (entry.taint for entry in judged if entry.verdict != TaintVerdict.UNTOLERATED)
-    return replace(flavor, taints=(*flavor.taints, *of_pools))
 
 
 def judge_taints(

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from dashboard.domain.capacity import FlavorFacts
 from dashboard.domain.findings import FieldPath, FindingRecord, ObjectName, Severity
 from dashboard.domain.quantity import format_number, is_in_bytes, parse_quantity
 from dashboard.domain.queues import Hierarchy, Level, QueueRecord
@@ -49,6 +50,7 @@ class RuleContext:
     unrendered_names: Mapping[str, re.Pattern[str]] = field(default_factory=dict)
     needed_flavors: Collection[str | None] = ()  # By workloads, or by queues that are not here.
     occupants: Sequence[QueuedObject] = ()  # At least those of cohorts and of closing queues.
+    flavor_facts: Mapping[str, FlavorFacts] = field(default_factory=dict)  # Files have none.
     # Only the rules about workloads get these two, and only on a cluster.
     now: datetime | None = None
     members_of: Callable[[Sequence[WorkloadGroup]], Sequence[GroupMember]] = lambda groups: ()

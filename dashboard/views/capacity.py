@@ -21,7 +21,8 @@ from dashboard.domain.quantity import (
     pluralize,
 )
 from dashboard.domain.records import FlavorRecord
-from dashboard.models import Capacity, Cluster, Flavor, Node
+from dashboard.kube.kinds import POD
+from dashboard.models import Capacity, Cluster, Flavor, KindState, Node
 from dashboard.models.nodes import knows_nodes, why_unknown
 from dashboard.queries import capacity
 from dashboard.queries.access import Access
@@ -29,8 +30,7 @@ from dashboard.queries.cluster_state import cached_shared_state
 from dashboard.queries.filters import NodeFilters
 from dashboard.queries.routes import capacity_url, route_filter
 from dashboard.queries.times import BadParameters
-from dashboard.schedulers.capacity import NO_FLAVOR, nodes_of
-from dashboard.schedulers.pool_taints import with_pool_taints
+from dashboard.schedulers.capacity import NO_FLAVOR, nodes_of, with_facts
 from dashboard.views import base
 from dashboard.views.charts import capacity_chart_context
 from dashboard.views.node_map import (
@@ -194,8 +194,8 @@ def _draw_cards(cards: Sequence[FlavorCard], group: str) -> list[str]:
         row, installation = card.main, card.main.installation
         if row.record.on_nodes.installed is None:
             continue
-        state, levels_of = cached_shared_state(installation), installation.adapter.topology_levels
-        flavor = with_pool_taints(card.record, row.record.flavor.taints)
+        state = cached_shared_state(installation)
+        flavor = with_facts(card.record, row.record.flavor)
         nodes: Sequence[NodeInfo] = nodes_of(flavor, state.nodes)
         assigned = capacity.nodes_with_assignments(installation) if flavor.topology else None
         knows_use = state.nodes.knows_pods or assigned is not None
@@ -210,7 +210,7 @@ def _draw_cards(cards: Sequence[FlavorCard], group: str) -> list[str]:
             continue
         if assigned is not None:
             nodes = [assigned[node.name] for node in nodes]
-        levels = levels_of(flavor, state) if levels_of else ()
+        levels = flavor.topology_levels
         choices = grouping_choices(nodes, levels)
         all_choices |= dict.fromkeys(choices)
         # A label that the flavor selects by has one value, and so tells its nodes nothing apart.
@@ -242,6 +242,9 @@ def capacity_page(request: HttpRequest, access: Access) -> HttpResponse:
         "only": only,
         "resources": sorted({row.resource for row in shown}, key=devices_first),
         "groupings": groupings,
+        # Since nodes have been kept, each poll or load has left some state of the pods.
+        "is_of_earlier_release": cluster.polled_at
+        and cluster.shared_kind_state(POD) == KindState(),
         "has_nodes": any(row.record.flavor.nodes is not None for row in rows),
         "all_dispatch": bool(rows) and all(row.record.flavor.only_dispatches for row in rows),
         "nodes_are_read": any(map(knows_nodes, cluster.installations)),
@@ -314,7 +317,7 @@ def _why_closed(access: Access, node: Node) -> str:
     for row in access.capacity().filter(cluster=node.cluster, flavor__in=["", *node.flavors]):
         flavor = cached_shared_state(row.installation).flavors.get(row.flavor, NO_FLAVOR)
         if not row.record.flavor.only_dispatches:
-            reasons.add(why_closed(node.record, with_pool_taints(flavor, row.record.flavor.taints)))
+            reasons.add(why_closed(node.record, with_facts(flavor, row.record.flavor)))
     return min(reasons, default="")
 
 

@@ -15,7 +15,7 @@ from dashboard.domain.nodes import HOSTNAME, NodeInfo, NodeRecord, NodeState
 from dashboard.domain.quantity import ZERO, format_amount, format_number, is_gpu, pluralize
 from dashboard.domain.records import FlavorRecord
 from dashboard.queries.routes import NameConverter
-from dashboard.schedulers.capacity import free_on, stranded_on, takes_new_pods
+from dashboard.schedulers.capacity import free_on, missing_levels, stranded_on, takes_new_pods
 from dashboard.schedulers.pool_taints import blocking_taints
 
 MAX_NAMED_NODES = 48  # With more, a bar is too small to carry its node's name.
@@ -117,7 +117,11 @@ def why_closed(node: NodeRecord, flavor: FlavorRecord) -> str:
     """Say why a node takes none of the flavor's new pods, or return an empty string."""
     if takes_new_pods(node, flavor):
         return ""
-    return _STATE_WORDS.get(node.state) or f"Tainted {blocking_taints(node, flavor)[0]}"
+    if node.state != NodeState.READY:
+        return _STATE_WORDS[node.state]
+    if taints := blocking_taints(node, flavor):
+        return f"Tainted {taints[0]}"
+    return f"Missing the topology's label {missing_levels(node, flavor)[0]}"
 
 
 def _why_unusable(node: NodeRecord, flavor: FlavorRecord, resource: str) -> str:

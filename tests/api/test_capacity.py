@@ -5,6 +5,7 @@ import json
 import pytest
 
 from dashboard.models import CapacityRevision
+from tests.support import builders as b
 from tests.support import multikueue
 from tests.support import volcano as v
 from tests.support.capacity import GPU, ROW, figures, gpu_job, gpu_node, mixed_cluster, queues
@@ -218,3 +219,40 @@ def test_hourly_sums_outlast_the_details(viewer, an_hour):
     assert first["usable"] == {"mean": 14, "peak": 16}  # It was 8 for a quarter of the hour.
     assert viewer.get(f"/api/v1/{ROW}/history/", {"to": stamp(59)}).json()["results"] == []
     assert CapacityRevision.objects.filter(flavor="h100").count() == 2
+
+
+def test_a_node_that_lacks_a_label_of_the_topology_is_not_usable(viewer):
+    topology = b.kueue_object("Topology", "dc", spec={"levels": [{"nodeLabel": "rack"}]})
+    nodes = gpu_node("a", labels={"rack": "1"}), gpu_node("b")
+
+    load(*queues(topologyName="dc"), topology, *nodes, pod("stray", "a", 3))
+
+    assert figures(viewer, "installed", "usable", "free", "largest_free") == (16, 8, 5, 5)
+    assert "Missing the topology&#x27;s label rack" in viewer.get("/capacity/").text
+
+
+def test_pods_are_not_said_to_be_outside_queues_while_workloads_are_unknown(viewer):
+    kinds = ["clusterqueues", "resourceflavors", "nodes", "pods"]
+
+    load(*without(mixed_cluster(), "Workload"), kinds=kinds)
+
+    assert figures(viewer, "requested", "outside_queues") == (8, None)
+    assert rows(viewer, "findings", rule="gpus-outside-queues") == []
+
+
+def test_a_member_whose_volcano_jobs_have_all_ended_still_gets_the_totals(member):
+    load(
+        v.config_map("proportion"), v.queue("team"), v.vcjob("job", "team", "Completed"), node("a")
+    )
+
+    assert figures(member, "installed", flavor=None) == (8,)
+
+
+@pytest.mark.also_on_postgresql
+def test_a_name_that_no_server_allows_does_not_fail_a_load(viewer):
+    long_name = "".join(f"{number**5:x}" for number in range(2000))
+    odd = {"example.com/\x00": 1, f"example.com/{long_name}": 1}
+
+    load(*queues(), gpu_node("a", **odd), pod("stray", "a", **odd))
+
+    assert {row["resource"] for row in rows(viewer, "capacity")} == {GPU, "cpu"}

@@ -8,6 +8,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils.html import strip_tags
 
+from dashboard.models import Capacity
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.capacity import GPU, H100, gpu_node, mixed_cluster, queues
@@ -133,3 +134,13 @@ def test_volcano_and_a_cluster_without_nodes_have_the_page_too(viewer):
         words(viewer.get("/capacity/?cluster=prod")),
     )
     assert "Only quota is shown. Nodes are unknown" in words(viewer.get("/capacity/?cluster=bare"))
+
+
+def test_a_dump_that_an_earlier_release_loaded_says_why_it_has_no_capacity(viewer, member):
+    cluster = load(*queues())
+    Capacity.objects.all().delete()
+    cluster.kinds = {key: state for key, state in cluster.kinds.items() if "/Pod" not in key}
+    cluster.save()
+
+    for client in (viewer, member):
+        assert "once the dump is loaded again" in words(client.get("/capacity/"))

@@ -16,7 +16,7 @@ from dashboard.domain.capacity import CapacityRecord, FlavorFacts, NodeAmounts, 
 from dashboard.domain.nodes import NodeInfo, NodeUsage
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.records import FlavorRecord
+from dashboard.domain.records import FlavorRecord, storable
 from dashboard.domain.workloads import HOLDING_STATES, UNFINISHED_STATES, PodSet
 from dashboard.models import Capacity, Flavor, Node, Queue, Workload
 from dashboard.models.cluster_state import read_cluster_state, read_nodes_with_assignments
@@ -26,6 +26,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 
 _Key = tuple[str, str]  # A flavor, which may be empty, and a resource.
 _Records = dict[_Key, CapacityRecord]
+_MAX_NAME = 600  # Kubernetes allows no longer flavor and resource, and an index takes this much.
 
 
 def store_capacity(scope: PollScope, changes: ChangeSet, is_installed: bool) -> ChangeSet:
@@ -55,7 +56,9 @@ def _write(scope: PollScope, stored: _Records, records: _Records) -> ChangeSet:
     rows = (scope.columns | {"kind": "", "name": name} | changed[name] for name in changed)
     upsert(Capacity, rows, unique=("cluster_id", "scheduler", "name"))
     revise_capacity(scope, dict.fromkeys(gone) | changed)
-    return ChangeSet(capacity_rows={*gone, *changed})
+    kept = stored.keys() & records.keys()
+    judged = {key[0] for key in kept if stored[key].flavor.taints != records[key].flavor.taints}
+    return ChangeSet(capacity_rows={*gone, *changed}, flavors_with_new_tolerations=judged)
 
 
 class _CapacitySums:
@@ -111,7 +114,7 @@ class _CapacitySums:
         before = [NodeInfo(node.record, earlier.get(node.name, node.usage)) for node in now]
         for (name, resource), record in records.items():
             if record.on_nodes.installed is not None:
-                flavor = pool_taints.with_pool_taints(self._flavors[name], record.flavor.taints)
+                flavor = capacity.with_facts(self._flavors[name], record.flavor)
                 amounts = capacity.with_new_usage(record.on_nodes, flavor, resource, before, now)
                 if amounts is None:
                     return None
@@ -122,14 +125,18 @@ class _CapacitySums:
         resources = defaultdict(list)
         for name, resource in self._quotas:
             resources[name].append(resource)
-        records = {}
+        records, knows_owners = {}, self._scope.cluster.knows_owners_of_pods
         for name in {*resources, *self._flavors}:
             facts, amounts = self._dispatching(name), dict.fromkeys(resources[name], NodeAmounts())
             if name in self._flavors_on_nodes:
                 facts, amounts = self._on_nodes(self._flavors[name], facts, resources[name])
             for resource, on_nodes in amounts.items():
-                record = CapacityRecord(on_nodes=on_nodes, flavor=facts)
-                records[name, resource] = self._with_quota((name, resource), record)
+                if not knows_owners:
+                    on_nodes = replace(on_nodes, outside_queues=None)
+                row_name = Capacity.row_name(name, resource)
+                if storable(row_name, _MAX_NAME) == row_name:
+                    record = CapacityRecord(on_nodes=on_nodes, flavor=facts)
+                    records[name, resource] = self._with_quota((name, resource), record)
         return records
 
     def _on_nodes(
@@ -143,7 +150,10 @@ class _CapacitySums:
         taints = pool_taints.judge_taints(flavor, its_nodes, earlier.taints, read_pod_sets)
         if self._changes.workload_queues and _has_open_verdict(earlier):
             taints = pool_taints.with_evidence(taints, its_nodes, self._changed_pod_sets[name])
-        flavor = pool_taints.with_pool_taints(flavor, taints)
+        levels_of = self._scope.adapter.topology_levels
+        levels = tuple(levels_of(flavor, self._state)) if levels_of else ()
+        facts = replace(facts, taints=taints, topology_levels=levels)
+        flavor = capacity.with_facts(flavor, facts)
         own_names, others = self._flavors_on_nodes[name], self._flavors_on_nodes.items()
         sharing = (other for other, names in others if not names.isdisjoint(own_names))
         facts = replace(
@@ -151,7 +161,6 @@ class _CapacitySums:
             nodes=len(its_nodes),
             usable_nodes=sum(capacity.takes_new_pods(node, flavor) for node in its_nodes),
             shares_nodes_with=tuple(sorted(other for other in sharing if other != name)),
-            taints=taints,
         )
         assigned = self._nodes_with_assignments if flavor.topology else None
         return facts, {

@@ -13,10 +13,12 @@ from dashboard.domain.findings import FindingRecord, ObjectName, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueState
 from dashboard.domain.records import storable
 from dashboard.domain.stats import QueueStats
-from dashboard.models import Finding, Queue, UnreadableObject, Workload
+from dashboard.kube.kinds import POD
+from dashboard.models import Capacity, Finding, Queue, UnreadableObject, Workload
 from dashboard.models.cluster_state import read_cluster_state, read_members
 from dashboard.models.fields import as_stored
 from dashboard.models.findings import UNSILENCED
+from dashboard.models.nodes import knows_pods
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.rules import UNREADABLE, QueuedObject, Rule, RuleContext, unreadable
 
@@ -40,7 +42,12 @@ def review_settings(scope: PollScope) -> ChangeSet:
     """Run the rules that compare queues with each other, and with what they name."""
     queues = list(scope.rows(Queue).filter(deleted_at=None))
     held_flavors = {usage.flavor for row in queues for usage in row.stats.usage if usage.allocated}
-    context = RuleContext(read_cluster_state(scope, queues), needed_flavors=held_flavors)
+    capacity = scope.rows(Capacity).values_list("flavor", "record")
+    context = RuleContext(
+        read_cluster_state(scope, queues),
+        needed_flavors=held_flavors,
+        flavor_facts={flavor: record.flavor for flavor, record in capacity},
+    )
     rules = _runnable_rules(scope, context.cluster_state, reads_workloads=False)
     found = [finding for rule in rules for finding in rule.findings(context)]
     for row in scope.rows(UnreadableObject):
@@ -64,6 +71,8 @@ def review_workloads(
 def _runnable_rules(scope: PollScope, state: ClusterState, *, reads_workloads: bool) -> list[Rule]:
     rulebook = scope.adapter.rulebook
     rules = (rule for rule in rulebook.rules if rule.reads_workloads == reads_workloads)
+    if knows_pods(scope) and not scope.cluster.knows_owners_of_pods:
+        rules = (rule for rule in rules if POD not in rule.needs_once_read)
     return [rule for rule in rules if rule.can_run(state.outdated, state.unread)]
 
 

@@ -9,9 +9,10 @@ from django.test.utils import CaptureQueriesContext
 from dashboard.collect.assessing.capacity import _CapacitySums
 from dashboard.models import Capacity, CapacityRevision
 from tests.support import builders as b
+from tests.support import volcano as v
 from tests.support.capacity import figures, gpu_job, gpu_node, queues
-from tests.support.dumps import load
-from tests.support.fake_cluster import FakeCluster
+from tests.support.dumps import load, rows
+from tests.support.fake_cluster import FakeCluster, refuse
 from tests.support.nodes import pod, taint
 
 
@@ -92,3 +93,52 @@ def test_a_taint_counts_as_a_pools_from_the_first_job_that_tolerates_it(viewer, 
     served.poll()
 
     assert (before, during, figures(viewer, "usable")) == ((32,), (40,), (40,))
+
+
+def test_a_finding_about_taints_ends_with_the_first_job_that_tolerates_one(viewer, served):
+    served.put(
+        *(gpu_node(f"n{number}", taints=[taint("team", str(number))]) for number in range(6))
+    )
+    served.settle()
+    (before,) = rows(viewer, "findings", rule="nodes-unavailable", name="h100")
+    served.poll()
+    spec = {"tolerations": [{"key": "team", "value": "0"}]}
+
+    served.put(gpu_job("pooled", 1, admitted=False, pod=spec))
+    served.poll()
+
+    assert "Of 6 nodes, 6 are tainted against" in before["message"]
+    assert rows(viewer, "findings", rule="nodes-unavailable", name="h100") == []
+
+
+def test_the_pods_of_a_scheduler_that_cannot_be_read_are_not_outside_queues(
+    viewer, settings, tmp_path
+):
+    group = v.pod_group("train", "team")
+    objects = [*queues(), gpu_node("n0"), v.queue("team"), v.config_map()]
+    with FakeCluster(objects, ("kueue", "volcano")) as served:
+        settings.KUBECONFIG = str(served.write_kubeconfig(tmp_path))
+        settings.SERVED_CONTEXTS = ["prod"]
+        served.settle()
+        served.faults["/podgroups"] = refuse(403)
+        served.put(group, pod("train-0", "n0", 3, workload=group))
+        served.settle()
+        during = figures(viewer, "requested", "outside_queues")
+        found = rows(viewer, "findings", rule="gpus-outside-queues")
+        served.faults.clear()
+        served.poll()
+
+    assert (during, found) == ((3, None), [])
+    assert figures(viewer, "requested", "outside_queues") == (3, 0)
+
+
+def test_a_finding_about_pods_stands_while_they_cannot_be_read(viewer, served):
+    served.put(pod("stray", "n0", 2))
+    served.settle()
+
+    served.faults["/pods"] = refuse(400)
+    served.put(pod("other", "n0"))
+    served.poll()
+
+    assert figures(viewer, "requested") == (None,)
+    assert len(rows(viewer, "findings", rule="gpus-outside-queues")) == 1

@@ -43,6 +43,11 @@ IN_RACKS = [
 RACKED = h100("a", labels={"rack": "1"})
 VOLCANO = [v.queue("root"), v.config_map("capacity"), node("a")]
 DESERVING = [v.queue("x", deserved={GPU: "6"}), v.queue("y", deserved={GPU: "4"})]
+RUNNING = b.workload("running", requests={GPU: "1"}, admitted_in="cq", on="h100")
+TOLERATING = [
+    b.local_queue("ours", "main", "cq"),
+    b.workload("w", requests={GPU: "1"}, pod={"tolerations": [{"key": "team", "value": "a"}]}),
+]
 CASES = [
     *(
         on_flavor(
@@ -74,6 +79,14 @@ CASES = [
     ),
     on_flavor(
         "quota-above-nodes", [H100, gpus(8)], [h100("a", 0)], [h100("a")], "its nodes have 0 GPUs"
+    ),
+    on_flavor(
+        "quota-above-nodes",
+        [H100, gpus(8), h100("a", 0), pod("agent", "a", cpu=1)],
+        [],
+        [pod("served-by-dra", "a", 1, workload=RUNNING), RUNNING, TOLERATING[0]],
+        "its nodes have 0 GPUs",
+        only="cluster",
     ),
     Case(
         "quota-above-nodes",
@@ -116,6 +129,24 @@ CASES = [
         [],
         "Of 11 nodes, 1 is not ready",
         "info",
+    ),
+    on_flavor(
+        "nodes-unavailable",
+        [H100, gpus(16), h100("a")],
+        [h100("b", taints=[taint("example.com/repair")])],
+        [h100("b", taints=[taint("node.kubernetes.io/gpu")])],
+        "Of 2 nodes, 1 is tainted as faulty. That takes away 8 GPUs.",
+    ),
+    *(
+        on_flavor(
+            "nodes-unavailable",
+            [H100, gpus(16), *(h100(name, taints=[taint("team", name)]) for name in "ab")],
+            [],
+            near,
+            "Of 2 nodes, 2 are tainted against these queues' jobs. That takes away 16 GPUs.",
+            only="cluster",
+        )
+        for near in ([h100("c")], [CAN_GROW], TOLERATING)
     ),
     Case(
         "nodes-unavailable",

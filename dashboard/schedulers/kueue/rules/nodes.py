@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+from dashboard.domain.capacity import counts_devices
 from dashboard.domain.findings import FindingRecord, ObjectName, Severity
 from dashboard.domain.nodes import NodeInfo
 from dashboard.domain.quantity import (
@@ -78,7 +79,8 @@ def quota_above_nodes(context: RuleContext) -> Iterator[FindingRecord]:
         above |= dict.fromkeys(_gpus_on_other_nodes(context, quotas, nodes), Decimal(0))
         for resource, installed in above.items():
             sharing = [flavor for flavor in flavors if flavor.quotas.get(resource)]
-            if any(flavor.can_grow(context, resource) for flavor in sharing):
+            can_grow = any(flavor.can_grow(context, resource) for flavor in sharing)
+            if can_grow or not context.cluster_state.nodes.is_countable(resource):
                 continue
             whose = "Its quotas" if len(sharing) == 1 else "The quotas of the flavors on its nodes"
             message = (
@@ -87,6 +89,7 @@ def quota_above_nodes(context: RuleContext) -> Iterator[FindingRecord]:
             )
             names = join_few(flavor.record.name for flavor in sharing)
             aside = f"Those flavors are {names}." if len(sharing) > 1 else ""
+            aside = f"{aside} {node_rules.unseen_autoscaler(context)}".strip()
             for flavor in sharing:
                 yield FindingRecord(
                     flavor.about, _NODE_LABELS, message, aside=aside, topic=resource
@@ -113,9 +116,11 @@ def _gpus_on_other_nodes(
 @node_rules.NODES_UNAVAILABLE
 def nodes_unavailable(context: RuleContext) -> Iterator[FindingRecord]:
     for flavor in _flavors_on_nodes(context):
-        devices = set(filter(node_rules.is_device, flavor.quotas))
+        devices = set(filter(counts_devices, flavor.quotas))
         with_devices = [node for node in flavor.nodes if devices & node.record.allocatable.keys()]
         yield from node_rules.unavailable_nodes(
+            context,
+            flavor.record,
             with_devices or flavor.nodes,
             flavor.about,
             _NODE_LABELS,
@@ -145,11 +150,10 @@ def flavor_selects_no_node(context: RuleContext) -> Iterator[FindingRecord]:
             f"{key}={value}" for node in nodes for key, value in (node.record.labels or {}).items()
         }
         missing = (label for label in map("=".join, labels) if label not in known)
-        aside = " ".join(
-            context.suggestion("node label", label, known) for label in missing
-        ).strip()
-        is_certain = context.is_live and not context.cluster_state.setup.autoscaling.forbidden
-        severity = None if is_certain else Severity.WARNING
+        suggestions = (context.suggestion("node label", label, known) for label in missing)
+        doubt = node_rules.unseen_autoscaler(context)
+        aside = " ".join(filter(None, [*suggestions, doubt]))
+        severity = None if context.is_live and not doubt else Severity.WARNING
         yield FindingRecord(
             flavor.about, _NODE_LABELS, message, aside=aside, severity=severity, is_sure=False
         )
@@ -215,9 +219,10 @@ def gpu_nodes_without_flavor(context: RuleContext) -> Iterator[FindingRecord]:
     state = context.cluster_state
     flavors = _flavors_on_nodes(context)
     # Quota may have a name that Kueue's configuration derives from a GPU, so any device counts.
-    with_devices = [flavor for flavor in flavors if any(map(node_rules.is_device, flavor.quotas))]
+    with_devices = [flavor for flavor in flavors if any(map(counts_devices, flavor.quotas))]
     named = {quota.flavor for queue in context.queues() for quota in queue.quotas}
-    if not with_devices or not named <= state.flavors.keys():
+    knows_quotas = context.has_all(kinds.CLUSTER_QUEUE, kinds.COHORT)
+    if not (with_devices and knows_quotas and named <= state.flavors.keys()):
         return
     selected = {node.name for flavor in with_devices for node in flavor.nodes}
     unselected = [node for node in state.nodes.all if node.name not in selected]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dashboard.domain.findings import FindingRecord, ObjectName
 from dashboard.domain.quantity import add_up, format_amount
 from dashboard.schedulers import node_rules
+from dashboard.schedulers.capacity import NO_FLAVOR, devices_on
 from dashboard.schedulers.rules import RuleContext
 from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy
 from dashboard.schedulers.volcano.kinds import ROOT
@@ -26,7 +27,10 @@ def quota_above_nodes(context: RuleContext) -> Iterator[FindingRecord]:
     deserved = {queue.name: field_amounts(queue, "deserved") for queue in queues}
     guaranteed = add_up(field_amounts(queue, "guarantee") for queue in queues)
     totals = add_up(deserved.values())
-    for resource, installed in node_rules.quotas_above(totals, context.cluster_state.nodes.all):
+    nodes, doubt = context.cluster_state.nodes, node_rules.unseen_autoscaler(context)
+    for resource, installed in node_rules.quotas_above(totals, nodes.all):
+        if not nodes.is_countable(resource):
+            continue
         is_told = guaranteed.get(resource, 0) > installed  # By `guarantees-beyond-cluster`.
         if is_told or setup.autoscaling.could_add_nodes({}, resource):
             continue
@@ -37,7 +41,7 @@ def quota_above_nodes(context: RuleContext) -> Iterator[FindingRecord]:
         )
         for name in (name for name, amounts in deserved.items() if amounts.get(resource)):
             path = amount_path("deserved", resource)
-            yield FindingRecord(queue_ref(name), path, message, topic=resource)
+            yield FindingRecord(queue_ref(name), path, message, aside=doubt, topic=resource)
 
 
 def _whole_cluster(context: RuleContext) -> ObjectName:
@@ -52,12 +56,14 @@ def nodes_unavailable(context: RuleContext) -> Iterator[FindingRecord]:
     if state.queues and node_rules.knows_all_nodes(context):
         can_grow = state.setup.autoscaling.could_add_nodes({})
         about = _whole_cluster(context)
-        yield from node_rules.unavailable_nodes(state.nodes.all, about, (), can_grow=can_grow)
+        yield from node_rules.unavailable_nodes(
+            context, NO_FLAVOR, state.nodes.all, about, (), can_grow=can_grow
+        )
 
 
 @node_rules.GPUS_OUTSIDE_QUEUES
 def gpus_outside_queues(context: RuleContext) -> Iterator[FindingRecord]:
     state = context.cluster_state
     if state.queues and state.nodes:
-        resources = state.setup.capacity or ()
+        resources = devices_on([node.record for node in state.nodes.all])
         yield from node_rules.gpus_outside(state.nodes.all, resources, _whole_cluster(context), ())
