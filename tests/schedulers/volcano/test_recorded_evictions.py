@@ -13,7 +13,7 @@ from tests.support.fit import ask
 
 
 def load_trial(name):
-    file = RECORDINGS.with_name("volcano") / "evictions" / f"{name}.json.gz"
+    file = RECORDINGS.with_name("volcano-evictions") / f"{name}.json.gz"
     trial = json.loads(gzip.decompress(file.read_bytes()))
     newest = max(manifest["metadata"]["creationTimestamp"] for manifest in trial["objects"])
     load(*trial["objects"], v.deployment("v1.15.1"), at=datetime.fromisoformat(newest))
