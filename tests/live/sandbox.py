@@ -57,6 +57,11 @@ class Sandbox:
         labels, annotations = metadata.get("labels"), metadata.get("annotations")
         return self.create(*identity, labels, annotations, spec=manifest["spec"])
 
+    def bind(self, pod, node):
+        """Put a pod on a node, as a scheduler does."""
+        body = {"metadata": {"name": pod}, "target": {"name": node}}
+        self._api("v1", "Binding").create(body, namespace=self.namespace, **_PLAIN)
+
     def delete_on_leaving(self, version, kind, name, namespace=None):
         self._made.callback(self.delete, version, kind, name, namespace)
 
@@ -71,9 +76,14 @@ class Sandbox:
     def list(self, version, kind):
         return self._api(version, kind).get(namespace=self.namespace, **_PLAIN)["items"]
 
+    def list_all(self, version, kind):
+        """List the objects of the whole cluster, each with its kind, as kubectl does."""
+        found = self._api(version, kind).get(**_PLAIN)["items"]
+        return [{"apiVersion": version, "kind": kind} | item for item in found]
+
     def list_in(self, namespaces, version, kind):
         """List the objects of many namespaces, in one request."""
-        found = self._api(version, kind).get(**_PLAIN)["items"]
+        found = self.list_all(version, kind)
         return [item for item in found if item["metadata"]["namespace"] in namespaces]
 
     def patch(self, version, kind, name, **fields):

@@ -2,7 +2,16 @@
 
 from itertools import count
 
-from tests.live.kueue.controller import GROUP, QUEUE, job_object, pod_spec, served_version
+from tests.live.kueue.controller import (
+    GROUP,
+    QUEUE,
+    group_member,
+    is_let_start,
+    job_object,
+    pod_spec,
+    served_version,
+)
+from tests.live.kueue.random_objects import RandomJob
 from tests.support.builders import GPU
 from tests.support.nodes import HOSTNAME, node, taint
 from tests.support.processes import until
@@ -23,7 +32,7 @@ class RandomSite:
         (self.levels,) = chance.choices(choices, [5, 4, 1])
         self.is_by_host = HOSTNAME in self.levels
         self.nodes, self.strays, self.gpus = [], [], 0
-        self._job_numbers = count()
+        self._job_numbers, self._jobs = count(), {}
         self._own_taint = taint(SITE, self.sandbox.namespace)
         self._make_flavors()
         self.racks = [f"r{number}" for number in range(chance.randint(2, 4))]
@@ -36,6 +45,7 @@ class RandomSite:
         for value in PRIORITIES:
             kueue.priority_class(value)
         self.highest_priority_class = kueue.priority_class(1000)
+        self.sandbox.on_leaving(lambda: self.remove(*self._jobs))
 
     def _make_flavors(self):
         """Make one flavor, or one for each pool, or one for a pool and one for all nodes."""
@@ -77,26 +87,26 @@ class RandomSite:
     def _make_queue(self, name):
         chance = self.chance
         preemption = {
-            "withinClusterQueue": chance.choice(["Never", "LowerPriority", "LowerPriority"]),
+            "withinClusterQueue": chance.choices(["Never", "LowerPriority"], [1, 4])[0],
             "reclaimWithinCohort": chance.choice(["Never", "LowerPriority", "Any"]),
         }
         self.kueue.queue(
             name,
             cohort="all" if chance.random() < 0.6 else None,
-            resourceGroups=self._resource_groups(self.any_quota),
+            resourceGroups=self._resource_groups(),
             preemption=preemption,
             queueingStrategy="StrictFIFO" if chance.random() < 0.1 else "BestEffortFIFO",
         )
 
     def any_quota(self):
-        return self.chance.randint(self.gpus // 4, self.gpus * 5 // 4)
+        return self.chance.randint(self.gpus // 3, self.gpus * 5 // 4)
 
-    def _resource_groups(self, gpus):
+    def _resource_groups(self):
         flavors = [
             {
                 "name": self.kueue.unique(flavor),
                 "resources": [
-                    {"name": GPU, "nominalQuota": gpus()},
+                    {"name": GPU, "nominalQuota": self.any_quota()},
                     {"name": "cpu", "nominalQuota": _AMPLE},
                 ],
             }
@@ -105,10 +115,48 @@ class RandomSite:
         return [{"coveredResources": [GPU, "cpu"], "flavors": flavors}]
 
     def any_job(self, priorities=PRIORITIES):
-        chance = self.chance
-        gpus = chance.choice([1, 1, 2, 2, 3, 4, 4, 5, 6, 8, 12 if self.is_by_host else 8])
-        requests = {GPU: gpus, "cpu": chance.choice([1, 1, 4, 12])}
-        pods, pod = chance.choice([1, 1, 2, 2, 3, 4]), {}
+        chance, name = self.chance, f"job-{next(self._job_numbers)}"
+        labels = {
+            QUEUE: chance.choice(self.queues),
+            f"{GROUP}/priority-class": self.kueue.priority_class(chance.choice(priorities)),
+        }
+        if chance.random() < 0.2:
+            return self._any_pod_group(name, labels)
+        pods = chance.choice([1, 1, 2, 2, 2, 3, 4])
+        made = job_object(name, labels, self._any_requests(), pods, **self._any_placement())
+        request = self._any_request(pods)
+        made["spec"]["template"]["metadata"] = {"annotations": _as_annotations(request)}
+        if pods > 1 and "slice-size" not in request and chance.random() < 0.15:
+            made["metadata"]["annotations"] = {f"{GROUP}/job-min-parallelism": "1"}
+        return RandomJob(name, [made], pods)
+
+    def _any_pod_group(self, name, labels):
+        """Return a group with two pod sets. In half of them, a leader must be near its workers."""
+        chance, placement = self.chance, self._any_placement()
+        sizes = [1, chance.randint(2, 3)]
+        if chance.random() < 0.5:
+            kind = chance.choice(["required", "preferred"])
+            requests = [{f"{kind}-topology": chance.choice(self.levels), "group-name": "all"}] * 2
+        else:
+            requests = list(map(self._any_request, sizes))
+        pods = []
+        for cpu, size, request in zip([2, chance.choice([1, 4])], sizes, requests, strict=True):
+            amounts = {GPU: chance.choice([1, 2, 2, 3, 4]), "cpu": cpu}
+            for _ in range(size):
+                pod = group_member(name, labels[QUEUE], sum(sizes), f"{name}-{len(pods)}")
+                pod["metadata"]["labels"] |= labels
+                pod["metadata"]["annotations"] |= _as_annotations(request)
+                pods.append(pod | {"spec": pod_spec(amounts, restartPolicy="Never", **placement)})
+        return RandomJob(name, pods, len(pods))
+
+    def _any_requests(self):
+        gpus = self.chance.choice(
+            [1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 6, 8, 12 if self.is_by_host else 8]
+        )
+        return {GPU: gpus, "cpu": self.chance.choice([1, 1, 4, 12])}
+
+    def _any_placement(self):
+        chance, pod = self.chance, {"terminationGracePeriodSeconds": 0}
         if self.is_by_host and chance.random() < 0.1:
             pod["nodeSelector"] = {RACK: chance.choice(self.racks)}
         elif self.is_by_host and chance.random() < 0.1:
@@ -119,31 +167,42 @@ class RandomSite:
             }
         if chance.random() < 0.3:
             pod["tolerations"] = [{"key": RESERVED, "operator": "Exists"}]
-        labels = {
-            QUEUE: chance.choice(self.queues),
-            f"{GROUP}/priority-class": self.kueue.priority_class(chance.choice(priorities)),
-        }
-        made = job_object(f"job-{next(self._job_numbers)}", labels, requests, pods, **pod)
-        request = self._any_request(pods)
-        annotations = {f"{_ANNOTATION}{key}": value for key, value in request.items()}
-        made["spec"]["template"]["metadata"] = {"annotations": annotations}
-        if pods > 1 and "slice-size" not in request and chance.random() < 0.12:
-            made["metadata"]["annotations"] = {f"{GROUP}/job-min-parallelism": "1"}
-        return made
+        return pod
 
     def _any_request(self, pods):
         chance = self.chance
         kind = chance.choice(["required", "required", "preferred", "unconstrained", None])
         level = chance.choice(self.levels)
         request = {f"{kind}-topology": "true" if kind == "unconstrained" else level} if kind else {}
-        if pods % 2 == 0 and chance.random() < 0.25 and kind != "unconstrained":
+        if pods % 2 == 0 and chance.random() < 0.35 and kind != "unconstrained":
             lower = chance.choice(self.levels[self.levels.index(level) :])
             request |= {"slice-required-topology": lower, "slice-size": "2"}
         return request
 
+    def submit(self, job):
+        self._jobs[job.name] = job
+        for made in job.objects:
+            self.sandbox.create_object(made)
+        until(lambda: job.name in self.kueue.workloads())
+
+    def bind_pods(self):
+        """Put the pods of some Jobs on the hosts that Kueue has chosen for them."""
+        for pod in self.sandbox.list("v1", "Pod"):
+            spec, job = pod["spec"], pod["metadata"]["labels"].get("job-name")
+            host = spec.get("nodeSelector", {}).get(HOSTNAME)
+            is_waiting = host and is_let_start(pod) and "nodeName" not in spec
+            if job and is_waiting and int(job.removeprefix("job-")) % 3:
+                self.sandbox.bind(pod["metadata"]["name"], host)
+
+    def cordon_a_node(self):
+        """Cordon any node, which may have pods, in half of the sites."""
+        if self.chance.random() < 0.5:
+            name = self.chance.choice(self.nodes)
+            self.sandbox.patch("v1", "Node", name, spec={"unschedulable": True})
+
     def clear(self):
-        """Remove every job and pod, repair every node, and give each queue ample quota."""
-        self.remove(*self.kueue.workloads())
+        """Remove every job and pod, and repair every node."""
+        self.remove(*self._jobs)
         for name in self.strays:
             self.sandbox.delete("v1", "Pod", name)
         for name in self.nodes:
@@ -153,11 +212,23 @@ class RandomSite:
             self.sandbox.patch(
                 "v1", "Node", name, status={"conditions": [{"type": "Ready", "status": "True"}]}
             )
-        spec = {"resourceGroups": self._resource_groups(lambda: _AMPLE), "stopPolicy": "None"}
-        for name in self.queues:
-            self.sandbox.patch(self.kueue.api, "ClusterQueue", self.kueue.unique(name), spec=spec)
 
-    def remove(self, *jobs):
-        for name in jobs:
-            self.sandbox.delete("batch/v1", "Job", name)
-        until(lambda: self.kueue.workloads().keys().isdisjoint(jobs))
+    def restore_quotas(self, objects):
+        """Give the ClusterQueues the quotas that they have among these objects, and resume them."""
+        for queue in objects:
+            if queue["kind"] == "ClusterQueue":
+                spec = {"resourceGroups": queue["spec"]["resourceGroups"], "stopPolicy": "None"}
+                name = queue["metadata"]["name"]
+                self.sandbox.patch(self.kueue.api, "ClusterQueue", name, spec=spec)
+
+    def remove(self, *names):
+        for name in names:
+            for made in self._jobs.pop(name).objects:
+                self.sandbox.delete(made["apiVersion"], made["kind"], made["metadata"]["name"])
+            # Kueue keeps the pods of an unfinished group until its Workload is deleted.
+            self.sandbox.delete(self.kueue.api, "Workload", name)
+        until(lambda: self.kueue.workloads().keys().isdisjoint(names))
+
+
+def _as_annotations(request):
+    return {f"{_ANNOTATION}{key}": value for key, value in request.items()}

@@ -13,36 +13,36 @@ from functools import partial
 
 import pytest
 
-from tests.live.kueue.controller import Kueue, is_stopping, scheduling_status
+from tests.live.kueue.controller import Kueue, is_stopping, scheduling_status, served_version
+from tests.live.kueue.random_objects import RandomJob
 from tests.live.kueue.random_racks import PRIORITIES, RandomSite
 from tests.live.sandbox import Sandbox, at_rest, side_by_side
 from tests.support.builders import GPU
+from tests.support.dumps import as_list
 from tests.support.processes import until
 
 SEEDS = range(int(os.environ.get("FIRST_SEED", "0")), int(os.environ.get("SEEDS", "1")))
 SITES, EARLIER_JOBS = 16, 5
-ROUNDS = ["fit"] * 4 + ["action", "fit"] * 4 + ["action"]
+ROUNDS = ["fit"] * 3 + ["cordon", "fit"] + ["action", "fit"] * 4 + ["action"]
+KUEUE_KINDS = "ClusterQueue LocalQueue Workload ResourceFlavor Topology WorkloadPriorityClass"
 MIN_SHARE_RIGHT = 0.95
 
 
 @dataclass
 class RackTrial:
     site: RandomSite
-    question: dict  # A job's manifest, or an action.
+    question: RandomJob | dict  # A job, or an action.
     answer: dict
     before: dict  # These are the site's Workloads, by job.
     foreseen: dict
     happened: dict = field(default_factory=dict)
     after: dict = field(default_factory=dict)
-
-    @property
-    def job(self):
-        return self.question["metadata"]["name"]
+    items: list = field(default_factory=list)  # These are all of the site's objects beforehand.
 
     def describe(self, path):
-        nodes = [self.site.sandbox.get("v1", "Node", name) for name in self.site.nodes]
+        """Write the trial to a file. It is also a dump, which `queuedeck load` reads."""
         facts = {name: value for name, value in vars(self).items() if name != "site"}
-        path.write_text(json.dumps(facts | {"nodes": nodes}, indent=1, default=sorted))
+        path.write_text(json.dumps(as_list(self.items) | facts, indent=1, default=sorted))
         return str(path)
 
 
@@ -60,24 +60,34 @@ def come_to_rest(kueue, sites):
             return None
         return {made["metadata"]["uid"]: scheduling_status(made) for made in workloads}
 
-    at_rest(statuses, pause=0.5)
+    at_rest(statuses, pause=1)
+    side_by_side(RandomSite.bind_pods, sites)
     kueue.queuedeck.catch_up()
     return side_by_side(lambda site: site.kueue.workloads(), sites)
 
 
-def submit(site, manifest):
-    site.sandbox.create_object(manifest)
-    until(lambda: manifest["metadata"]["name"] in site.kueue.workloads())
+def objects_of(kueue, sites):
+    """Return each site's objects, with Kueue's Deployment, which tells the release."""
+    sandbox = kueue.sandbox
+    kinds = [(served_version(sandbox.kubernetes, kind), kind) for kind in KUEUE_KINDS.split()]
+    kinds += [("v1", "Namespace"), ("v1", "Node"), ("v1", "Pod"), ("apps/v1", "Deployment")]
+    objects = [item for version, kind in kinds for item in sandbox.list_all(version, kind)]
+
+    def belongs_to(site, item):
+        owner = item["metadata"].get("namespace") or item["metadata"]["name"]
+        return owner.startswith(site.sandbox.namespace) or item["kind"] == "Deployment"
+
+    return [[item for item in objects if belongs_to(site, item)] for site in sites]
 
 
 def fill(site):
     for _ in range(EARLIER_JOBS):
-        submit(site, site.any_job(PRIORITIES[:2]))
+        site.submit(site.any_job(PRIORITIES[:2]))
 
 
 def ask_about_a_job(site, workloads):
-    manifest = site.any_job()
-    answer = site.kueue.fit(manifest)
+    job = site.any_job([*PRIORITIES, PRIORITIES[-1]])
+    answer = site.kueue.fit(as_list(job.objects))
     victims = answer["victims"]["named"] if answer["victims"] else ()
     has_started = answer["outcome"] in ("starts", "preempts")
     foreseen = {
@@ -85,24 +95,22 @@ def ask_about_a_job(site, workloads):
         "victims": {victim["workload"]["job"]["name"] for victim in victims},
         "pods": answer["pods_now"] if has_started else 0,
     }
-    return RackTrial(site, manifest, answer, workloads, foreseen)
+    return RackTrial(site, job, answer, workloads, foreseen)
 
 
 def judge_job(trial):
-    """Note what became of the job. Until it is tried alone, `never` counts as `waits`."""
-    workload = trial.after[trial.job]
+    """Note what became of the job. If it has not started, `try_alone` gives the outcome."""
+    workload = trial.after[trial.question.name]
     uid, admission = workload["metadata"]["uid"], workload.get("status", {}).get("admission")
     victims = {
         job
         for job in evicted_in(trial)
         if uid in json.dumps(trial.after[job]["status"]["conditions"])
     }
+    trial.happened = {"victims": victims, "pods": 0}
     if admission:
-        outcome = "preempts" if victims else "starts"
-    else:
-        outcome = "never" if trial.foreseen["outcome"] == "never" else "waits"
-    pods = admission["podSetAssignments"][0]["count"] if admission else 0
-    trial.happened = {"outcome": outcome, "victims": victims, "pods": pods}
+        trial.happened["outcome"] = "preempts" if victims else "starts"
+        trial.happened["pods"] = sum(part["count"] for part in admission["podSetAssignments"])
 
 
 def evicted_in(trial):
@@ -123,7 +131,8 @@ def any_action(site, workloads):
     queues = {name: kueue.our_queue(name) for name in site.queues}
     if stopped := [row for row in queues.values() if row["state"] != "active"]:
         return stopped[0], "resume", {}
-    action = chance.choice(["set-quota", "set-priority", "deactivate", "reactivate", "drain"])
+    actions = {"set-quota": 2, "set-priority": 4, "deactivate": 3, "reactivate": 1, "drain": 1}
+    (action,) = chance.choices(list(actions), list(actions.values()))
     state = {"set-priority": "pending", "deactivate": "admitted", "reactivate": "inactive"}.get(
         action
     )
@@ -154,7 +163,7 @@ def ask_about_an_action(site, workloads):
 def run_action(trial):
     queuedeck = trial.site.kueue.queuedeck
     _, entry = queuedeck.act(**trial.question)
-    assert queuedeck.outcome(entry) == "succeeded"
+    assert queuedeck.outcome(entry) in ("succeeded", "unchanged")
 
 
 def judge_action(trial):
@@ -174,19 +183,46 @@ def try_alone(site, trials):
     """Submit each job that did not start to an empty and sound site, where only `never` waits."""
     site.clear()
     for trial in trials:
-        is_about_quota = trial.answer["cause"] == "exceeds-maximum"
-        if trial.site is not site or trial.happened["pods"] or is_about_quota:
+        if trial.site is not site or trial.happened["pods"]:
             continue
-        submit(site, trial.question)
+        name = trial.question.name
+        site.restore_quotas(trial.items)
+        site.submit(trial.question)
 
-        def has_started(job=trial.job):
-            return scheduling_status(site.kueue.workloads()[job]).state == "admitted"
+        def has_started(name=name):
+            return scheduling_status(site.kueue.workloads()[name]).state == "admitted"
 
-        until(lambda job=trial.job: has_started() or site.kueue.message(job))
-        trial.happened["outcome"] = "waits" if has_started() or at_rest(has_started) else "never"
-        site.remove(trial.job)
+        until(lambda name=name: has_started() or site.kueue.message(name))
+        starts_alone = has_started() or at_rest(has_started, pause=1)
+        trial.happened["outcome"] = "waits" if starts_alone else "never"
+        site.remove(name)
 
 
+def play_round(kueue, kind, sites, workloads):
+    """Return each site's trial of a job or of an action."""
+    dumps = objects_of(kueue, sites)
+    if kind == "fit":
+        trials = side_by_side(ask_about_a_job, sites, workloads)
+        side_by_side(lambda trial: trial.site.submit(trial.question), trials)
+    else:
+        trials = list(map(ask_about_an_action, sites, workloads))
+        side_by_side(run_action, trials)
+    for trial, items, after in zip(trials, dumps, come_to_rest(kueue, sites), strict=True):
+        trial.items, trial.after = items, after
+        (judge_job if kind == "fit" else judge_action)(trial)
+    return trials
+
+
+def result_of(trial):
+    """Return what Kueue did, as the heading under which the trial is counted."""
+    if outcome := trial.happened.get("outcome"):
+        return f"fit: {outcome}"
+    if trial.happened["starts"]:
+        return f"action: starts{' and evicts' if trial.happened['evicts'] else ''}"
+    return "action: evicts" if trial.happened["evicts"] else "action: no effect"
+
+
+@pytest.mark.usefixtures("pod_integration")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_fit_answers_and_previews_are_right_on_random_racks(kueue, seed, tmp_path, capsys):
     kueue.skip_before(0, 14, lacks="topology-aware scheduling by default")
@@ -200,33 +236,28 @@ def test_fit_answers_and_previews_are_right_on_random_racks(kueue, seed, tmp_pat
         trials = {"fit": [], "action": []}
         workloads = come_to_rest(kueue, sites)
         for kind in ROUNDS:
-            if kind == "fit":
-                played = side_by_side(ask_about_a_job, sites, workloads)
-                side_by_side(lambda trial: submit(trial.site, trial.question), played)
+            if kind == "cordon":
+                side_by_side(RandomSite.cordon_a_node, sites)
+                workloads = come_to_rest(kueue, sites)
             else:
-                played = list(map(ask_about_an_action, sites, workloads))
-                side_by_side(run_action, played)
-            workloads = come_to_rest(kueue, sites)
-            for trial, after in zip(played, workloads, strict=True):
-                trial.after = after
-                (judge_job if kind == "fit" else judge_action)(trial)
-            trials[kind] += played
+                played = play_round(kueue, kind, sites, workloads)
+                workloads = [trial.after for trial in played]
+                trials[kind] += played
         side_by_side(partial(try_alone, trials=trials["fit"]), sites)
-        wrong = {
-            kind: [
-                trial.describe(tmp_path / f"wrong-{kind}-{number}.json")
-                for number, trial in enumerate(played)
-                if trial.foreseen != trial.happened
-            ]
-            for kind, played in trials.items()
-        }
 
-    outcomes = Counter(trial.foreseen["outcome"] for trial in trials["fit"])
-    with_effects = sum(any(trial.happened.values()) for trial in trials["action"])
-    with capsys.disabled():
-        print(f"\nSeed {seed}: {len(wrong['fit'])} wrong of the fit answers {dict(outcomes)}")
-        print(f"{len(wrong['action'])} wrong of {len(trials['action'])} previews")
-        print(f"{with_effects} of those actions started or evicted a job")
-    assert outcomes.keys() >= {"starts", "preempts", "waits", "never"}
+    total, right, misses = Counter(), Counter(), {"fit": [], "action": []}
     for kind, played in trials.items():
-        assert len(wrong[kind]) <= (1 - MIN_SHARE_RIGHT) * len(played), wrong[kind]
+        for number, trial in enumerate(played):
+            total[result_of(trial)] += 1
+            if trial.foreseen == trial.happened:
+                right[result_of(trial)] += 1
+            else:
+                misses[kind].append(trial.describe(tmp_path / f"wrong-{kind}-{number}.json"))
+    with capsys.disabled():
+        print(f"\nSeed {seed}, by what Kueue did:")
+        for result in sorted(total):
+            print(f"  {result}: {right[result]} of {total[result]} right")
+    assert total.keys() >= {"fit: starts", "fit: preempts", "fit: waits", "fit: never"}
+    assert total.keys() >= {"action: starts", "action: starts and evicts"}
+    for kind, played in trials.items():
+        assert len(misses[kind]) <= (1 - MIN_SHARE_RIGHT) * len(played), misses[kind]
