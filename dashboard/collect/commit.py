@@ -7,7 +7,14 @@ from operator import or_
 
 from msgspec.structs import replace
 
-from dashboard.collect.assessing import findings, pod_changes, queues, stalls, topologies
+from dashboard.collect.assessing import (
+    findings,
+    node_changes,
+    pod_changes,
+    queues,
+    stalls,
+    topologies,
+)
 from dashboard.collect.assessing.action_outcomes import observe_poll
 from dashboard.collect.assessing.capacity import store_capacity
 from dashboard.collect.assessing.due_changes import store_due_changes
@@ -199,7 +206,8 @@ def _reassess(scope: PollScope, changes: ChangeSet, is_installed: bool) -> Chang
     Whatever only one poll has seen is unconfirmed, or suspected, and so is looked at again."""
     is_due = scope.cluster.has_unconfirmed or not scope.is_reviewed  # The rules have never run.
     has_parse_errors = any(not source.is_workload for source in changes.parse_errors)
-    if is_due or has_parse_errors or changes.may_affect_setup:
+    affects_all = is_due or has_parse_errors or changes.affects_all_queues
+    if affects_all or node_changes.outdate_causes(scope, changes):
         results = queues.refresh_all(scope)
         results |= store_capacity(scope, changes | results, is_installed)
         return results | findings.review_settings(scope)
@@ -221,7 +229,7 @@ def _reassess(scope: PollScope, changes: ChangeSet, is_installed: bool) -> Chang
     rules_have_new_input = changes.reconfigured_queues or changes.parse_errors or changes.listed
     about_nodes = changes.nodes_with_new_unqueued_devices or results.flavors_with_new_tolerations
     may_alter_findings = suspected or results.findings or about_nodes
-    if rules_have_new_input or relabelled or may_alter_findings or results.stalls:
+    if rules_have_new_input or changes.nodes or relabelled or may_alter_findings or results.stalls:
         results |= findings.review_settings(scope)
     return results
 

@@ -75,6 +75,7 @@ class ChangeSet:
     # These objects, such as flavors or the scheduler's configuration, can bear on any queue.
     shared_objects: set[str] = field(default_factory=set)
     nodes: set[str] = field(default_factory=set)  # These came, went, or changed in themselves.
+    replaced_node_records: set[str] = field(default_factory=set)  # Their earlier records, as JSON.
     nodes_with_new_usage: set[str] = field(default_factory=set)
     earlier_node_usage: dict[str, NodeUsage] = field(default_factory=dict)  # Of the same nodes.
     # On these nodes, pods outside any queue now hold other amounts of devices.
@@ -107,8 +108,12 @@ class ChangeSet:
 
     @property
     def may_affect_setup(self) -> bool:
-        """Tell whether the scheduler's `Setup`, and so any queue, may have changed."""
-        return bool(self.shared_objects or self.nodes or self.readability or self.reparsed)
+        """Tell whether the scheduler's `Setup`, or the nodes behind any queue, may have changed."""
+        return self.affects_all_queues or bool(self.nodes)
+
+    @property
+    def affects_all_queues(self) -> bool:
+        return bool(self.shared_objects or self.readability or self.reparsed)
 
     @property
     def has_writes(self) -> bool:

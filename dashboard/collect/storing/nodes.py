@@ -21,7 +21,7 @@ from dashboard.domain.records import UnparsedObject
 from dashboard.kube.kinds import POD, Kind
 from dashboard.kube.sync import KindChanges
 from dashboard.models import Cluster, Node, Pod
-from dashboard.models.fields import as_text
+from dashboard.models.fields import as_stored, as_text
 from dashboard.schedulers.base import Scheduler, Table
 
 _Amounts = dict[str, Decimal]
@@ -54,7 +54,9 @@ def store_nodes(cluster: Cluster, changes: KindChanges[Parsed]) -> ChangeSet:
         {"cluster_id": cluster.pk, "name": name, "record": changed[name]} for name in changed
     )
     upsert(Node, new_rows, unique=("cluster_id", "name"))
-    return ChangeSet(nodes=gone | changed.keys())
+    touched = gone | changed.keys()
+    replaced = {as_stored(stored[name]) for name in touched & stored.keys()}
+    return ChangeSet(nodes=touched, replaced_node_records=replaced)
 
 
 def store_node_usage(
@@ -107,6 +109,7 @@ def _add_up(cluster: Cluster, nodes: Sequence[Node], store: DeviceStore) -> Chan
         )
         if record != node.record:
             changes.nodes.add(node.name)
+            changes.replaced_node_records.add(as_stored(node.record))
         if usage != node.usage:
             changes.nodes_with_new_usage.add(node.name)
             changes.earlier_node_usage[node.name] = node.usage
