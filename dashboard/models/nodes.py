@@ -51,6 +51,8 @@ class Node(TimeAwareModel):
 
     @property
     def outside_queues(self) -> dict[str, Decimal] | None:
+        if not self.cluster.knows_owners_of_pods:
+            return None
         return self._of_every_resource(self.usage.outside_queues)
 
     def _of_every_resource(self, amounts: dict[str, Decimal]) -> dict[str, Decimal] | None:

@@ -183,7 +183,7 @@ def _node_limit(queue: Queue, quota: QuotaRow, record: CapacityRecord) -> NodeLi
         text += f", with {'at most ' if amounts.is_upper_bound else ''}"
         text += f"{format_number(resource, free)} free"
     text += ". That is less than the quota here, so a job can get quota and find no node."
-    if queue.installation.setup.autoscaling:
+    if queue.installation.setup.autoscaling.could_add_nodes({}, resource):
         text += " An autoscaler may add some."
     brief = f"only {format_number(resource, amounts.usable)} usable" if is_above_usable else ""
     return NodeLimit(text, brief)

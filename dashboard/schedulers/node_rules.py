@@ -179,7 +179,8 @@ def gpus_outside(
 def is_accelerator(resource: str) -> bool:
     """Tell GPUs, their slices and their like from devices such as network cards."""
     kind = resource.rpartition("/")[2]
-    return kind.startswith(("gpu", "mig-", "tpu", "neuron", "gaudi", "Ascend"))
+    beginnings = "gpu", "mig-", "tpu", "neuron", "gaudi", "Ascend"
+    return kind.startswith(beginnings) or kind.endswith(("-gpu", "-gpus"))
 
 
 def say_nodes(names: Iterable[str]) -> str:

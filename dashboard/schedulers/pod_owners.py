@@ -1,7 +1,8 @@
 """Tells which workload a pod belongs to, by keys that the pod and the workload both have.
 
 Only some releases and settings of Kueue name the Workload on its pods. Otherwise the pod's
-controller leads to the job, or a label does where another object stands between the two."""
+controller leads to the job, or a label does where another object stands between the two. For a
+kind of job whose labels we do not know, the last resort is the name of that other object."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -28,12 +29,17 @@ _JOB_LABELS = {
     "workload.codeflare.dev/appwrapper": [("workload.codeflare.dev", "AppWrapper")],
     "volcano.sh/job-name": [_VCJOB],
 }
+_KNOWN_GROUPS = {"", "apps", *(group for kinds in _JOB_LABELS.values() for group, _ in kinds)}
 # A scheduler that queues the pods of these marks the pods themselves.
 _UNQUEUED_OWNERS = ("DaemonSet", "ReplicaSet", "StatefulSet", "Node", "Pod")
 # KubeRay names the cluster of a RayJob or a RayService after it, with a random ending.
 _RAY_CLUSTER_NAME = re.compile(r"(.+?)(-raycluster)?-[bcdfghjklmnpqrstvwxz2456789]{5}")
 _UID_AT_END = re.compile(r"-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 _POD_GROUP, _PREBUILT = "kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name"
+_POD_SET = "kueue.x-k8s.io/podset"
+_STARTED_BY_KUEUE = _POD_SET, "kueue.x-k8s.io/local-queue-name"
+_ANCESTOR = "ancestor"  # This begins the key of a job whose pods' controllers are named after it.
+_MAX_NAME_ENDINGS = 4  # An operator adds no more words than this to its job's name.
 _PREEMPTABLE = "volcano.sh/preemptable"
 _TRUE_IN_GO = ("1", "t", "T", "true", "True", "TRUE")
 
@@ -57,7 +63,7 @@ class PodMetadata(OwnedMetadata, frozen=True):
     @property
     def pod_set(self) -> str:
         labels, annotations = self.labels or {}, self.annotations or _PodAnnotations()
-        name = labels.get("kueue.x-k8s.io/podset") or labels.get("volcano.sh/task-spec")
+        name = labels.get(_POD_SET) or labels.get("volcano.sh/task-spec")
         return name if name and name.isprintable() else annotations.task
 
     @property
@@ -74,7 +80,10 @@ def keys_of_workload(
 ) -> list[str]:
     if (job_group, job_kind) == _VCJOB:
         name = f"{name}-{uid}"  # The workload has the vcjob's name, and this is its PodGroup's.
-    return [f"{scheduler}/{name}", f"{job_group}/{job_kind}/{job_name}"]
+    keys = [f"{scheduler}/{name}", f"{job_group}/{job_kind}/{job_name}"]
+    if scheduler == _KUEUE and job_group not in _KNOWN_GROUPS:
+        keys.append(f"{_ANCESTOR}/{job_name}")
+    return keys
 
 
 def names_in(key: str) -> set[str]:
@@ -93,9 +102,8 @@ def _owner_keys(pod: PodMetadata, scheduler_name: str) -> Iterator[str]:
     labels, annotations = pod.labels or {}, pod.annotations or _PodAnnotations()
     controller = next((owner for owner in pod.owner_references if owner.controller), None)
     prebuilt = annotations.prebuilt_workload or labels.get(_PREBUILT)
-    for name in (annotations.workload, prebuilt, annotations.kueue_group or labels.get(_POD_GROUP)):
-        if name:
-            yield f"{_KUEUE}/{name}"
+    named = annotations.workload, prebuilt, annotations.kueue_group or labels.get(_POD_GROUP)
+    yield from (f"{_KUEUE}/{name}" for name in named if name)
     if group := annotations.pod_group or annotations.volcano_group:
         yield f"{_VOLCANO}/{group}"
     elif scheduler_name not in ("", "default-scheduler"):
@@ -107,6 +115,14 @@ def _owner_keys(pod: PodMetadata, scheduler_name: str) -> Iterator[str]:
     if controller and (is_marked or controller.kind not in _UNQUEUED_OWNERS):
         yield from _job_keys(controller.group, controller.kind, controller.name)
     yield from _labelled_job_keys(labels, controller)
+    if controller and not any(named) and any(label in labels for label in _STARTED_BY_KUEUE):
+        yield from _ancestor_keys(controller.name)
+
+
+def _ancestor_keys(controller: str) -> Iterator[str]:
+    """Yield the keys of the jobs after which a controller may be named, the longest name first."""
+    for endings in range(_MAX_NAME_ENDINGS + 1):
+        yield f"{_ANCESTOR}/{controller.rsplit('-', endings)[0]}"
 
 
 def _labelled_job_keys(

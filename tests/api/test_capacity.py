@@ -237,6 +237,8 @@ def test_pods_are_not_said_to_be_outside_queues_while_workloads_are_unknown(view
     load(*without(mixed_cluster(), "Workload"), kinds=kinds)
 
     assert figures(viewer, "requested", "outside_queues") == (8, None)
+    assert {node["outside_queues"] is None for node in rows(viewer, "nodes")} == {True}
+    assert "Outside any queue" not in viewer.get("/nodes/prod/secret-a/").text
     assert rows(viewer, "findings", rule="gpus-outside-queues") == []
 
 

@@ -11,6 +11,7 @@ from django.utils.html import strip_tags
 from dashboard.models import Capacity
 from tests.support import builders as b
 from tests.support import volcano as v
+from tests.support.autoscalers import autoscaler_status
 from tests.support.capacity import GPU, H100, gpu_node, mixed_cluster, queues
 from tests.support.dumps import load, stamp, workload
 from tests.support.nodes import pod, taint
@@ -119,6 +120,15 @@ def test_the_cascade_and_a_queue_link_to_capacity_where_quota_exceeds_the_nodes(
     assert re.search('href="/capacity/[^>]*>only 24 usable<', viewer.get("/").text)
     queue_page = viewer.get("/cluster-queues/prod/kueue/research/")
     assert "can get quota and find no node. See capacity" in words(queue_page)
+
+
+@pytest.mark.parametrize(("size", "can_grow"), [(1, True), (2, False)])
+def test_only_an_autoscaler_below_its_maximum_may_add_nodes(viewer, size, can_grow):
+    load(*mixed_cluster(), autoscaler_status((size, 2)))
+
+    text = words(viewer.get("/cluster-queues/prod/kueue/research/"))
+
+    assert ("An autoscaler may add some" in text) == can_grow
 
 
 def test_volcano_and_a_cluster_without_nodes_have_the_page_too(viewer):

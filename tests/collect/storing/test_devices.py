@@ -199,6 +199,20 @@ def test_polls_follow_claims_and_slices_and_a_heartbeat_keeps_the_devices(fake):
     assert (counted(), nodes().is_countable(EXTENDED)) == ((0, 0, 0), False)
 
 
+def test_a_finding_follows_devices_whose_name_has_no_domain(fake, viewer):
+    queue = b.cluster_queue("dra", b.quota(4, DRIVER))
+    fake.put(n.node("a", 0), device_class(DRIVER, extended=None), resource_slice(), queue)
+    fake.put(n.pod("one", "a"))
+    for _ in range(2):
+        fake.settle()
+
+    fake.put(claim("own", "gpu-0", "gpu-1", pods=["one"]))
+    fake.settle()
+
+    (finding,) = rows(viewer, "findings", rule="gpus-outside-queues")
+    assert f"hold 2 {DRIVER}" in finding["message"]
+
+
 def waiting_job(admin, *objects, resource=EXTENDED, **workload):
     """Load a queue with no quota to spare, and return its one pending workload."""
     queue = b.cluster_queue("main", b.quota(64), b.quota(8, resource))

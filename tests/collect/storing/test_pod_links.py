@@ -15,6 +15,7 @@ pytestmark = pytest.mark.django_db
 LATER = "2026-03-01T08:30:00Z"
 MANAGED = {"kueue.x-k8s.io/managed": "true"}
 GROUP = "kueue.x-k8s.io/pod-group-name"
+STARTED = {"kueue.x-k8s.io/podset": "main"}
 JOB_SET = {"jobset.sigs.k8s.io/jobset-name": "train"}
 
 
@@ -77,6 +78,8 @@ def linked(name="pod"):
         ("apps/v1 StatefulSet train", "apps/v1 StatefulSet train", MANAGED),
         ("v1 Pod pod", "apps/v1 ReplicaSet serve-5d9f7c6b8", MANAGED),
         ("v1 Pod pod", None, {}),
+        ("example.com/v1 Experiment train", "batch/v1 Job train-workers-0", STARTED),
+        ("example.com/v1 Experiment train", "apps/v1 ReplicaSet train-head-5d9f7c6b8", STARTED),
         (None, None, {GROUP: "job-train"}),
     ],
 )
@@ -92,6 +95,9 @@ def test_the_pod_of_each_kind_of_job_has_its_workload(job, controller, labels):
     [
         (JOB, "batch/v1 Job other", {}),
         (JOB, "apps/v1 DaemonSet train", {}),
+        (JOB, "batch/v1 Job train-2", STARTED),
+        ("example.com/v1 Experiment train", "batch/v1 Job train-workers-0", {}),
+        ("example.com/v1 Experiment train", "batch/v1 Job training", STARTED),
         ("v1 Pod driver", "v1 Pod driver", {}),  # Kueue charges only for the driver.
         ("ray.io/v1 RayJob train", "ray.io/v1 RayCluster train-small", {}),
         (
