@@ -14,6 +14,7 @@ from dashboard.collect.history.revisions import revise_nodes
 from dashboard.collect.readings import ChangeSet, Parsed, Reading
 from dashboard.collect.storing.devices import DeviceStore
 from dashboard.collect.storing.pods import PodStore
+from dashboard.domain.capacity import counts_devices
 from dashboard.domain.devices import NodeDevices
 from dashboard.domain.nodes import PODS, NodeRecord, NodeUsage
 from dashboard.domain.quantity import ZERO, add_up
@@ -170,4 +171,4 @@ def _with_claims(requested: _Amounts, claimed: _Amounts, node: NodeRecord) -> _A
 
 
 def _only_devices(amounts: _Amounts) -> _Amounts:
-    return {name: amount for name, amount in amounts.items() if "/" in name}
+    return {name: amount for name, amount in amounts.items() if counts_devices(name)}
