@@ -239,6 +239,11 @@ CHECKS_NODES_AT_ALL_LEVELS = Behavior(
     since(0, 20),
     FeatureGate("TASNodeFeasibilityForAllLevels", since(0, 20), since(0, 20)),
 )
+CHECKS_LEADERS_NODE = Behavior(
+    "choose a leader's node by its own selectors and tolerations, and not by its workers'",
+    since(0, 20),
+    FeatureGate("TASLeaderPodSetFeasibility", since(0, 20), since(0, 20)),
+)
 QUOTA_ONLY_FLAVORS = Behavior(
     "give a job that asks for a topology a flavor without one, for what its pods do not request",
     _backported(15, 6),

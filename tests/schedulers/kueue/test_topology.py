@@ -338,6 +338,29 @@ def test_a_leader_must_share_the_rack_of_its_workers(admin, group, wanted):
     assert check(admin, manifest)["outcome"] == wanted
 
 
+@pytest.mark.parametrize(
+    ("release", "leaders_node", "wanted"),
+    [
+        ("v0.19.2", "a1", "waits"),  # It looks only at the workers' node, a2, which they fill.
+        ("v0.20.0", "a1", "starts"),
+        ("v0.20.0", "b1", "never"),
+    ],
+)
+def test_newer_releases_follow_a_leaders_own_selector(admin, release, leaders_node, wanted):
+    load(*two_racks(release=release), ANY_POD, *fives())
+    request = IN_ONE_RACK | {"group-name": "all"}
+    templates = {
+        "size": 4,
+        "leaderTemplate": pod_template(1, request, nodeSelector={HOSTNAME: leaders_node}),
+        "workerTemplate": pod_template(1, request, nodeSelector={HOSTNAME: "a2"}),
+    }
+    manifest = job(
+        "leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", {"leaderWorkerTemplate": templates}
+    )
+
+    assert check(admin, manifest)["outcome"] == wanted
+
+
 def test_it_preempts_for_room_although_quota_is_free(admin):
     load(*two_racks(preemption=BY_PRIORITY), ANY_POD, *fives())
 

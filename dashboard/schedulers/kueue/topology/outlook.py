@@ -263,6 +263,8 @@ def topology_assumptions(
             assumptions.append(_ODD_SLICES)
         if domains.is_by_host and pods.pods.placement.affinity:
             assumptions.append(releases.TOPOLOGY_CHECKS_AFFINITY.assumption(setup))
+        if domains.is_by_host and pods.leader and pods.leader.placement != pods.pods.placement:
+            assumptions.append(releases.CHECKS_LEADERS_NODE.assumption(setup))
         sharing = releases.FLAVORS_SHARE_NODES.assumption(setup) if domains.is_by_host else ""
         if sharing and len(topologies.cluster.sharing_nodes_with(domains.name)) > 1:
             assumptions.append(sharing)

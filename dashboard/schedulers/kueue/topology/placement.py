@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec import json
 
 from dashboard.domain.node_fit import PodsToPlace
+from dashboard.domain.placement import Placement
 from dashboard.domain.workloads import TopologyRequest
 from dashboard.schedulers.kueue.topology.domains import UNLIMITED, Column, FlavorDomains
 from dashboard.schedulers.kueue.topology.usage import DomainUsage, Units
@@ -26,6 +27,7 @@ class Leader(NamedTuple):
 
     pod_set: str
     requests: Units
+    placement: Placement  # Older releases go by that of the other pod set, and ignore this one's.
 
 
 class TopologyPods(NamedTuple):
@@ -137,9 +139,14 @@ class DomainCapacity:
         self._usable = [[0] * width for width in widths]  # These are the pods in whole slices.
         # A domain has room for this many fewer pods if it also gets the leader.
         self._leader_cost = [[_NO_ROOM_FOR_LEADER] * width for width in widths] if leader else []
-        placement = pods.pods.placement
-        leaves = self._domains.open_leaves(placement, ignores_taints=room.ignores_taints)
-        self._is_open = set(leaves).__contains__
+        placement, domains = pods.pods.placement, self._domains
+        leaves = domains.open_leaves(placement, ignores_taints=room.ignores_taints)
+        self._open_to_pods = self._open_to_leader = self._open = set(leaves)
+        if pods.leader:
+            own = domains.open_leaves(pods.leader.placement, ignores_taints=room.ignores_taints)
+            self._open_to_leader = set(own)
+            self._open = self._open_to_pods | self._open_to_leader
+            leaves = list(self._open)
         if not leader:  # Where workloads wait, few leaves have room, and only those are counted.
             free, request, _ = self._needs[0]
             leaves = [leaf for leaf in leaves if free[leaf] >= request]
@@ -147,11 +154,13 @@ class DomainCapacity:
 
     def recount(self, leaves: Iterable[int]) -> None:
         """Count these leaves anew, and the domains above them."""
-        if not (changed := set(filter(self._is_open, leaves))):
+        if not (changed := self._open.intersection(leaves)):
             return
         needs = [need for need in self._needs if need[1]]
         for leaf in changed:
-            count = max(0, min([free[leaf] // request for free, request, _ in needs]))
+            count = 0
+            if leaf in self._open_to_pods:
+                count = max(0, min([free[leaf] // request for free, request, _ in needs]))
             self._pods[-1][leaf] = count
             self._usable[-1][leaf] = count - count % self._slice_sizes[-1]
             if self._has_leader:
@@ -170,12 +179,13 @@ class DomainCapacity:
                     self._leader_cost[level][domain] = min(self._leader_cost[level + 1][below])
 
     def _cost_of_leader(self, leaf: int, count: int) -> int:
-        if any(leader > free[leaf] for free, _, leader in self._needs if leader):
+        is_full = any(leader > free[leaf] for free, _, leader in self._needs if leader)
+        if is_full or leaf not in self._open_to_leader:
             return _NO_ROOM_FOR_LEADER
         beside = (
             (free[leaf] - leader) // request for free, request, leader in self._needs if request
         )
-        return count - max(0, min(beside))
+        return max(0, count - max(0, min(beside)))
 
     @property
     def in_all_leaves(self) -> int:
@@ -207,7 +217,7 @@ class DomainCapacity:
                     shares |= self._fill(pods, level, children[domain], count, False)[0]
         usages = [self._usage(pods.pod_set, pods.requests, shares)]
         if pods.leader:
-            usages.append(self._usage(*pods.leader, {leader: 1}))
+            usages.append(self._usage(pods.leader.pod_set, pods.leader.requests, {leader: 1}))
         return usages
 
     def _usage(self, pod_set: str, requests: Units, shares: Mapping[int, int]) -> DomainUsage:

@@ -215,8 +215,11 @@ class TopologyRooms:
             return None
         requests, leader = _scarcest_first(pod_units(pods.requests)), None
         if leader_pod_set:
-            leader_pod = pods_to_place(leader_pod_set, (), namespace, self._state)
-            leader = Leader(leader_pod_set.name, pod_units(leader_pod.requests))
+            leader_pod = pods_to_place(leader_pod_set, [domains.name], namespace, self._state)
+            placement = pods.placement
+            if releases.CHECKS_LEADERS_NODE in self.cluster.behaviors:
+                placement = leader_pod.placement
+            leader = Leader(leader_pod_set.name, pod_units(leader_pod.requests), placement)
         takes_fullest_first = (
             is_unconstrained and releases.FILLS_FULLEST_DOMAINS in self.cluster.behaviors
         )
@@ -232,7 +235,7 @@ class TopologyRooms:
             sizes,
             leader,
             takes_fullest_first,
-            json.encode((requests, pods.placement, slice_level, sizes, leader and leader.requests)),
+            json.encode((requests, pods.placement, slice_level, sizes, leader)),
         )
 
 
