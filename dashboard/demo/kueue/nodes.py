@@ -39,7 +39,8 @@ def _gpu_pool(
     """Return a pool whose cpu is on the flavor `on-demand`, unless it has a topology."""
     capacity = "reserved" if name == FLAVOR_WITH_TOPOLOGY else "on-demand"
     labels = {ACCELERATOR: ACCELERATORS[name], _CAPACITY: capacity}
-    return Pool(name, racks, size, labels, [_GPU_TAINT], faults or {})
+    prefix = "gb" if name == FLAVOR_WITH_TOPOLOGY else name
+    return Pool(prefix, racks, size, labels, [_GPU_TAINT], faults or {})
 
 
 _A100_FAULTS = {
@@ -48,11 +49,11 @@ _A100_FAULTS = {
     "a100-r4-2": Fault.NOT_READY,
     "a100-r5-2": Fault.IN_REPAIR,
 }
-_BLACKWELL_FAULTS = {"blackwell-r3-2": Fault.CORDONED, "blackwell-r4-4": Fault.UNHEALTHY_GPUS}
+_BLACKWELL_FAULTS = {"gb-r3-2": Fault.CORDONED, "gb-r4-4": Fault.UNHEALTHY_GPUS}
 POOLS = (
     _gpu_pool("h100", (4, 4, 4, 4), gpus(8, 16)),
     _gpu_pool("a100", (5, 5, 5, 2, 2), gpus(8), _A100_FAULTS),
-    _gpu_pool("l4", (3, 3), gpus(8)),
+    _gpu_pool("l4", (3, 3), gpus(8, 16)),
     _gpu_pool("t4", (3,), gpus(4)),  # Its flavor has more quota than this.
     _gpu_pool("blackwell", (4, 4, 4, 4), gpus(4, 16), _BLACKWELL_FAULTS),
     Pool("cpu", (3, 3), cores(128), FLAVORS["on-demand"]["nodeLabels"]),
