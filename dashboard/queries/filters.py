@@ -259,7 +259,13 @@ class WorkloadFilters(_ObjectFilters):
                 in_same_place &= Q(cluster_queue=given["cluster_queue"])
             if given.get("flavor"):
                 in_same_place &= Workload.holds_quota_on(given["flavor"])
-            workloads = self.links.without_copies(workloads, in_same_place)
+            # Only a worker's copy knows that the job's pods have no node.
+            if given.get("attention") == Concern.NOT_READY:
+                in_same_place &= self._with_concern(Concern.NOT_READY)
+            once = self.links.without_copies(workloads, in_same_place)
+            if given.get("cause") or given.get("blocked"):
+                once |= workloads.filter(Workload.lacking_nodes(state=WorkloadState.ADMITTED))
+            workloads = once
         rows: Rows = super().filter_queryset(workloads)
         return rows
 
@@ -280,9 +286,11 @@ class WorkloadFilters(_ObjectFilters):
         return workloads.filter(at_position(workloads, position))
 
     def needs_attention(self, workloads: Rows, _: str, concern: str) -> Rows:
+        return workloads.filter(self._with_concern(concern))
+
+    def _with_concern(self, concern: str) -> Q:
         installations = _installations()
-        conditions = (with_concern(concern, installed, self.links) for installed in installations)
-        return workloads.filter(any_of(conditions))
+        return any_of(with_concern(concern, installed, self.links) for installed in installations)
 
     def has_job_name(self, workloads: Rows, _: str, name: str) -> Rows:
         return workloads.filter(Q(job_name=name) | Q(other_names__contains=f" {name} "))

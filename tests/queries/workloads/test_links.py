@@ -12,6 +12,7 @@ from tests.support import multikueue as mk
 from tests.support.dumps import rows
 from tests.support.fit import ask
 from tests.support.multikueue import detail, jobs, load_as, load_both, of_kind, recorded
+from tests.support.nodes import node, pod
 from tests.support.pages import text
 from tests.support.people import signed_in
 from tests.support.stalls import KUEUE, running
@@ -354,3 +355,19 @@ def test_a_stall_of_the_manager_stays_beside_the_workers_cause(admin):
     obstacles = [obstacle["cause"] for obstacle in waits["explanation"]["obstacles"]]
     assert obstacles == ["quota-exhausted", "scheduler-stalled"]
     assert waits["no_estimate"]["reason"] == "stalled"
+
+
+def test_a_job_whose_copy_has_no_node_is_listed_once_without_naming_a_cluster(admin):
+    worker = mk.without(recorded("worker"), "Node", "Pod")
+    (copy,) = [item for item in of_kind(worker, "Workload") if "runs" in item["metadata"]["name"]]
+    refused = pod("runs-0", gpus=8, workload=copy, refusal="0/1 nodes are available.")
+    load_as("hub", recorded("manager"))
+    load_as("east", [*worker, node("small", 4), refused])
+    cause = jobs(admin, "east")["runs"]["cause"]
+
+    assert clusters_listed(admin, attention="not-ready") == ["east"]
+    assert clusters_listed(admin, cause=cause) == ["east"]
+    assert clusters_listed(admin, blocked="true") == ["east", "hub"]  # The latter is `too-big`.
+
+    load_as("hub", recorded("manager"), seconds=3600)
+    assert len(clusters_listed(admin, attention="not-ready")) == 1
