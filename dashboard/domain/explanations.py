@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from dashboard.domain.due_changes import DueTime
+from dashboard.domain.node_fit import PodsToPlace
 from dashboard.domain.node_shortage import NodeShortage
 from dashboard.domain.quantity import ZERO, pluralize
 from dashboard.domain.queues import FlavorResource
@@ -157,6 +158,7 @@ class FitDetails(NamedTuple):
     counted_requests: dict[str, Decimal] | None = None
     uncovered: Sequence[tuple[str, Decimal]] = ()  # Its requests for what the queue has no quota.
     node_shortage: NodeShortage | None = None  # Why the nodes have no room for it now.
+    autoscaler: str = ""  # This may end that shortage once the workload has quota, and so pods.
     # The nodes have room now for this many pods of all of a new job's workloads, whatever the
     # quota, and with nobody preempted. None means unknown.
     placeable_pods: int | None = None
@@ -174,4 +176,5 @@ class AdmissionResult(NamedTuple):
     placeable_pods: int | None = None  # If set, it replaces that of `FitDetails`, for `flavors`.
     # It gets its quota, but for this reason only `pods_now` of its pods then find a node.
     lack_of_nodes: Obstacle | None = None
-    may_preempt_pods: bool = False  # kube-scheduler places its pods, and so goes by their priority.
+    # These are the pods that `lack_of_nodes` is about, if it is kube-scheduler that places them.
+    lacking_pods: PodsToPlace | None = None

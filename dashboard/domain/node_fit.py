@@ -13,6 +13,7 @@ from dashboard.domain.quantity import MAX_QUANTITY, ZERO, devices_first
 
 _Amounts = Mapping[str, Decimal]
 _MILLI = Decimal("0.001")
+_MAX_PLACEMENTS = 100  # The cache starts afresh at this size.
 _SCORED = "cpu", "memory"  # By default, kube-scheduler looks at nothing else to choose a node.
 
 
@@ -56,14 +57,20 @@ class NodeRoom:
     def __init__(self, nodes: ClusterNodes) -> None:
         self.nodes = nodes
         self._free: dict[str, dict[str, Decimal]] = {}  # Only of the nodes that were asked about.
-        self._open: dict[bytes, frozenset[str]] = {}
+        self._open: dict[bytes, tuple[list[str], frozenset[str]]] = {}  # In order, and as a set.
         # For each kind of pod, this is a heap of the nodes that may have room, the emptiest first.
         self._heaps: dict[bytes, list[tuple[float, str]]] = {}
 
     def open_to(self, placement: Placement) -> frozenset[str]:
         """Return the names of the nodes that take such a pod, if they have room."""
+        return self._open_nodes(placement)[1]
+
+    def _open_nodes(self, placement: Placement) -> tuple[list[str], frozenset[str]]:
         if (key := json.encode(placement)) not in self._open:
-            self._open[key] = frozenset(node.name for node in self.nodes.open_to(placement))
+            if len(self._open) >= _MAX_PLACEMENTS:
+                self._open.clear()
+            names = [node.name for node in self.nodes.open_to(placement)]
+            self._open[key] = names, frozenset(names)
         return self._open[key]
 
     def free(self, node: str) -> dict[str, Decimal]:
@@ -89,9 +96,9 @@ class NodeRoom:
     def find(self, pods: PodsToPlace) -> dict[str, int]:
         """Return how many of the pods each node would take. This changes nothing."""
         by_node, left = {}, pods.count
-        for node in self.nodes.open_to(pods.placement) if left else ():
-            if count := pods_that_fit(self.free(node.name), pods.requests, left):
-                by_node[node.name] = count
+        for node in self._open_nodes(pods.placement)[0] if left else ():
+            if count := pods_that_fit(self.free(node), pods.requests, left):
+                by_node[node] = count
                 if not (left := left - count):
                     break
         return by_node
@@ -161,5 +168,10 @@ def placeable_pods(nodes: ClusterNodes, pod_sets: Sequence[PodsToPlace]) -> int 
         return None
     pod_sets = [as_countable(pods, nodes) for pods in pod_sets]
     count = sum(sum(by_node.values()) for _, by_node in NodeRoom(nodes).pack(pod_sets))
+    return count_if_known(count, nodes, pod_sets)
+
+
+def count_if_known(count: int, nodes: ClusterNodes, pod_sets: Iterable[PodsToPlace]) -> int | None:
+    """Return a count of placeable pods, or None if unread pods or devices could make it less."""
     has_claims = any(Unmodelled.RESOURCE_CLAIMS in pods.placement.unmodelled for pods in pod_sets)
     return count if not count or (nodes.knows_pods and not has_claims) else None

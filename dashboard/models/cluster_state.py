@@ -14,14 +14,20 @@ from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.nodes import NodeInfo, NodeUsage
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import SupportRecord
-from dashboard.domain.workloads import HOLDING_STATES, UNFINISHED_STATES, GroupMember, WorkloadGroup
+from dashboard.domain.workloads import (
+    HOLDING_STATES,
+    UNFINISHED_STATES,
+    GroupMember,
+    WorkloadGroup,
+    WorkloadState,
+)
 from dashboard.models.clusters import Installation
 from dashboard.models.fields import as_text
 from dashboard.models.nodes import cluster_nodes
 from dashboard.models.queue_pods import counts_pods, read_queue_pods
 from dashboard.models.queues import Queue
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
-from dashboard.models.workloads import Workload
+from dashboard.models.workloads import MAY_BE_DISPATCHED, Workload
 from dashboard.schedulers.cluster_state import ClusterState
 
 _IdAndParent = tuple[int, QueueKey | None]
@@ -66,7 +72,15 @@ def read_shared_objects(installation: Installation) -> ClusterState:
         nodes=cluster_nodes(installation),
         queue_pods=queue_pods if counts_pods(installation) else None,
         topology_holders=partial(_read_holders_on, installation, on_topology),
+        admitted_here=cache(partial(_read_admitted_here, installation)),
     )
+
+
+def _read_admitted_here(installation: Installation) -> list[WorkloadGroup]:
+    rows = Workload.objects.filter(**installation.columns, state=WorkloadState.ADMITTED)
+    if not installation.setup.dispatch.is_known_not_to_dispatch:
+        rows = rows.exclude(MAY_BE_DISPATCHED)
+    return _read_groups(rows)
 
 
 def _read_holders_on(installation: Installation, flavors: Iterable[str]) -> list[WorkloadGroup]:

@@ -38,6 +38,8 @@ class ClusterState:
     # This reads the workloads of all trees that hold quota on a flavor with a topology. Without
     # it, they are all among `workloads`.
     topology_holders: Callable[[], Sequence[WorkloadGroup]] | None = None
+    # This reads the admitted workloads of all trees whose pods are surely on this cluster's nodes.
+    admitted_here: Callable[[], Sequence[WorkloadGroup]] | None = None
     # A scheduler keeps here what it has worked out from those and the nodes. Copies share it.
     shared_results: dict[object, Any] = field(default_factory=dict, compare=False)
 

@@ -1,5 +1,6 @@
 """Words why pods have no node, for the causes that are the same under every scheduler."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from msgspec import structs
@@ -74,11 +75,11 @@ def autoscaler_for(pods: PodsToPlace, state: ClusterState, is_provisioned: bool 
     return state.setup.autoscaling.could_add(pods.placement, pods.requests)
 
 
-def with_device_tolerations(pods: PodsToPlace) -> PodsToPlace:
-    """Let pods tolerate the taints that are named after their devices, as on most clouds.
+def with_device_tolerations(pods: PodsToPlace, resources: Iterable[str]) -> PodsToPlace:
+    """Let pods tolerate the taints that are named after the devices among these resources.
 
     The admission plugin ExtendedResourceToleration adds that to a pod, and not to its template."""
-    added = (Toleration(name, "Exists", "", "NoSchedule") for name in pods.requests if "/" in name)
+    added = (Toleration(name, "Exists", "", "NoSchedule") for name in resources if "/" in name)
     return structs.replace(pods, placement=pods.placement.extended({}, tuple(added)))
 
 

@@ -1,7 +1,7 @@
 """Tells why pods that a workload needs have no node, although it holds quota."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.node_fit import PodsToPlace, as_countable, as_scheduler_counts, hardest_first
 from dashboard.domain.node_shortage import NodeFault, NodeShortage, NodeShortages
-from dashboard.domain.nodes import PodRecord
+from dashboard.domain.nodes import ClusterNodes, PodRecord
 from dashboard.domain.placement import Placement, Toleration
 from dashboard.domain.workloads import STOPPING, WorkloadGroup, WorkloadProgress, WorkloadState
 from dashboard.schedulers import node_causes
@@ -26,6 +26,8 @@ _NO_ROOM = re.compile(r"Insufficient \S|Too many pods|resource fit failed|pod nu
 _RULED_OUT = re.compile(
     r"Pod's node affinity|node selector|\[NodeAffinity\]|taint|were unschedulable|were not ready"
 )
+# Some releases of kube-scheduler do not say which taints those are.
+_UNNAMED_TAINTS = re.compile(r"\b(\d{1,9}) node\(s\) had untolerated taint\(s\)")
 _SOME_PODS = "It holds quota, but pods that it needs have no node"
 
 
@@ -44,7 +46,7 @@ class UnplacedFinder:
 
     def __init__(self, scheduler: Model, state: ClusterState) -> None:
         self._scheduler, self._state = scheduler, state
-        self._shortages = NodeShortages(state.nodes)
+        self._shortages, self._unbound = NodeShortages(state.nodes), UnboundPods(state.nodes)
 
     def examine(
         self, group: WorkloadGroup, progress: WorkloadProgress, pods: Sequence[PodRecord]
@@ -74,7 +76,7 @@ class UnplacedFinder:
         # Volcano gives the nodes' reasons on only some pods of a gang.
         messages = sorted({needed.refusal, *(pod.refusal for pod in refused)}, reverse=True)
         refusal = max(messages, key=lambda message: bool(_REASONS.search(message)))
-        waiting = self._easiest(refused or unbound, missing, needed)
+        waiting = self._easiest(refused or unbound, missing, needed, refusal)
         missing = sum(pod_set.count for pod_set in waiting)
         lead = _lead(missing, len(live))
         if not refused:
@@ -142,41 +144,61 @@ class UnplacedFinder:
         return node_causes.node_obstacle(shortage, lead, autoscaler, is_gang=is_gang)
 
     def _easiest(
-        self, pods: Sequence[PodRecord], most: int, needed: NeededPods
+        self, pods: Sequence[PodRecord], most: int, needed: NeededPods, refusal: str
     ) -> list[PodsToPlace]:
         """Group equal pods, and keep only so many. A gang may do without its largest."""
-        alike: dict[bytes, list[PodRecord]] = {}
-        for pod in pods:
-            alike.setdefault(json.encode((pod.pod_set, pod.requests)), []).append(pod)
-        pod_sets = []
-        for same in alike.values():
-            requests = as_scheduler_counts(same[0].requests)
-            placement = self._placement_of(same[0].pod_set, requests, needed)
-            pod_set = PodsToPlace(len(same), requests, placement)
-            pod_sets.append(as_countable(pod_set, self._state.nodes))
         kept = []
-        for pod_set in reversed(hardest_first(pod_sets)):
+        for pod_set in reversed(hardest_first(self._unbound.grouped(pods, needed.pod_sets))):
             if count := min(most, pod_set.count):
-                kept.append(node_causes.with_device_tolerations(replace(pod_set, count=count)))
+                kept.append(self._with_likely_tolerations(replace(pod_set, count=count), refusal))
                 most -= count
         return kept
 
-    def _placement_of(
-        self, pod_set: str, requests: Mapping[str, Decimal], needed: NeededPods
+    def _with_likely_tolerations(self, pods: PodsToPlace, refusal: str) -> PodsToPlace:
+        """Let pods tolerate their devices' taints, unless the scheduler says that they do not."""
+        devices = [name for name in pods.requests if f"taint {{{name}:" not in refusal]
+        tolerating = node_causes.with_device_tolerations(pods, devices)
+        if not (unnamed := _UNNAMED_TAINTS.search(refusal)):
+            return tolerating
+        # The scheduler counts a cordoned node under another reason.
+        records = (node.record for node in self._state.nodes.all if not node.record.is_cordoned)
+        repelling = sum(bool(record.untolerated_taints(tolerating.placement)) for record in records)
+        return pods if int(unnamed[1]) > repelling else tolerating
+
+
+class UnboundPods:
+    """Tells where pods that have no node may run. That is not stored, so their templates tell."""
+
+    def __init__(self, nodes: ClusterNodes) -> None:
+        self._nodes = nodes
+
+    def grouped(
+        self, pods: Iterable[PodRecord], templates: Mapping[str, PodsToPlace]
+    ) -> Iterator[PodsToPlace]:
+        """Yield each group of equal pods, given their workload's pod sets by name."""
+        alike: dict[bytes, list[PodRecord]] = {}
+        for pod in pods:
+            alike.setdefault(json.encode((pod.pod_set, pod.requests)), []).append(pod)
+        for first, *others in alike.values():
+            requests = as_scheduler_counts(first.requests)
+            placement = self._placement(first.pod_set, requests, templates)
+            yield as_countable(PodsToPlace(1 + len(others), requests, placement), self._nodes)
+
+    def _placement(
+        self, pod_set: str, requests: Mapping[str, Decimal], templates: Mapping[str, PodsToPlace]
     ) -> Placement:
-        """Return where a pod may run. We do not keep that of a pod, so its template tells."""
-        if named := needed.pod_sets.get(pod_set):
+        if named := templates.get(pod_set):
             return named.placement
-        templates = list(needed.pod_sets.values())
-        templates = [pods for pods in templates if pods.requests == requests] or templates
-        if templates and all(pods.placement == templates[0].placement for pods in templates):
-            return templates[0].placement
+        all_templates = list(templates.values())
+        possible = [pods for pods in all_templates if pods.requests == requests] or all_templates
+        if possible and all(pods.placement == possible[0].placement for pods in possible):
+            return possible[0].placement
         return self._anywhere
 
     @cached_property
     def _anywhere(self) -> Placement:
         """Return the placement of a pod that may use any node that is in service."""
-        keys = {taint.key for node in self._state.nodes.all for taint in node.record.taints}
+        keys = {taint.key for node in self._nodes.all for taint in node.record.taints}
         tolerated = sorted(key for key in keys if not key.startswith("node.kubernetes.io/"))
         return Placement(tolerations=tuple(Toleration(key, "Exists") for key in tolerated))
 

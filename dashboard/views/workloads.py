@@ -244,7 +244,8 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
             context["message"] = explanations.scheduler_message(access, copy)
         context["message"] = explanation.pod_message or context["message"]
         # More of the manager's quota would not help a job that waits on a worker.
-        available_here = None if copy or explanation.lacks_nodes else explanation.available_now
+        is_quota_in_vain = explanation.lacks_nodes and not explanation.autoscaler
+        available_here = None if copy or is_quota_in_vain else explanation.available_now
         # Resuming a queue that is being shrunk can get jobs evicted, so that is not offered.
         context["is_shrinking"] = temporary.is_shrinking
         if not (temporary.is_shrinking or explanation.due):

@@ -20,11 +20,11 @@ from dashboard.domain.workloads import WorkloadGroup
 from dashboard.kube.kinds import LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS
 from dashboard.models import PendingQueue, Queue
 from dashboard.models.cluster_state import read_holders
-from dashboard.models.nodes import Pod, why_unknown
+from dashboard.models.nodes import why_unknown
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import QueueContext, competing_queue_keys
 from dashboard.queries.fit import questions
-from dashboard.queries.fit.unmodelled import unmodelled_constraints
+from dashboard.queries.fit.unmodelled import may_preempt_pods, unmodelled_constraints
 from dashboard.queries.workloads.estimates import PendingWorkload
 from dashboard.queries.workloads.explanations import (
     CompetingWorkloads,
@@ -290,7 +290,7 @@ class _FitCheck:
         """Answer for a job that gets its quota, and then waits for nodes."""
         answer = self._with_victims(answer, admission.victims, details)
         answer = replace(self._pending(answer, group, [lack], details), flavors=admission.flavors)
-        if admission.may_preempt_pods and lack.cause.waits_for_capacity and self._outranks_pods():
+        if lack.cause.waits_for_capacity and may_preempt_pods(self.context, self.job, admission):
             doubt = "But kube-scheduler may preempt pods of a lower PriorityClass to make room."
             verdict = f"{answer.verdict} {doubt}"
             return replace(answer, outcome=FitOutcome.UNKNOWN, verdict=verdict, pods_now=None)
@@ -298,20 +298,6 @@ class _FitCheck:
         if answer.outcome != FitOutcome.WAITS or placed < self._fewest_pods:
             return answer
         return replace(answer, pods_now=placed)
-
-    def _outranks_pods(self) -> bool:
-        """Tell whether the job's pods may have a higher priority than some pod on a node."""
-        state = self.context.cluster_state
-        priorities = pod_priorities(state)
-        names = {pods.priority_class for pods in self.job.pods if pods.priority_class}
-        if priorities is None:
-            return bool(names)
-        values = (priorities.by_class.get(name, 0) for name in names)
-        highest = max(values, default=priorities.default)
-        if not state.nodes.knows_pods:
-            return highest > priorities.default
-        lower = Pod.objects.filter(cluster=self.context.installation.cluster, priority__lt=highest)
-        return lower.exclude(node="").exists()
 
     @property
     def _fewest_pods(self) -> int:

@@ -129,8 +129,11 @@ def estimate_start(
         return _NO_HISTORY
     others += _other_jobs(context, pending, size_of)
     free, is_strict = fraction(bottleneck.available), bool(queue.record.order.head)
-    if shortage := details.node_shortage:  # Quota that it cannot use on nodes is not free for it.
+    # Quota that it cannot use on nodes is not free for it.
+    if (shortage := details.node_shortage) and (has_quota or not details.autoscaler):
         free = min(free, size * shortage.fitting / max(1, group.resources.pods))
+    elif causes[0].is_admitted_anyway:  # There is room, but not on the flavor that it would get.
+        free = 0
     result = estimate(job, others, now.timestamp(), free=free, strict=is_strict)
     if result is None:
         return _NO_HISTORY
@@ -185,8 +188,9 @@ def _past_runs(
 
     columns = "namespace", "state", "priority", as_text("resources"), "timeline"
     admitted = workloads.filter(state=WorkloadState.ADMITTED)
-    if pending.group.state == WorkloadState.ADMITTED:  # Those without nodes will free none.
-        admitted = admitted.filter(node_cause="")
+    would_be_admitted = pending.obstacles[0].cause.is_admitted_anyway
+    if pending.group.state == WorkloadState.ADMITTED or would_be_admitted:
+        admitted = admitted.filter(node_cause="")  # Those without nodes will free none.
     for selected in (admitted, newest[:HISTORY_SIZE], pending_again[:HISTORY_SIZE]):
         rows = selected.values_list(*columns, Epoch("deleted_at"))
         for namespace, state, priority, resources, steps, deleted in rows:

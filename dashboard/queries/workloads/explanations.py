@@ -54,7 +54,7 @@ from dashboard.queries.workloads.estimates import (
     estimate_start,
 )
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
-from dashboard.schedulers.node_causes import NODES_FULL
+from dashboard.schedulers.node_causes import AWAITS_AUTOSCALER, NODES_FULL
 from dashboard.schedulers.stalls import AWAITS_READY_PODS, with_stalls
 
 MAX_NAMED = 5
@@ -201,6 +201,7 @@ class Explanation:
     order: str = ""
     notes: Sequence[str] = ()
     lacks_nodes: bool = False  # Whatever the quota, the nodes have no room for it now.
+    autoscaler: str = ""  # This may add the nodes that it lacks, once it has quota.
     pod_message: SchedulerMessage | None = None  # Why the scheduler has refused its pods.
 
     @property
@@ -326,8 +327,7 @@ def build_explanation(
     details = context.explainer.fit_details(pending.group)
     bottleneck = details.bottleneck
     needs_other_nodes = _needs_other_nodes(obstacles)
-    lacks_nodes = needs_other_nodes or details.node_shortage is not None
-    if lacks_nodes or any(obstacle.cause.is_admitted_anyway for obstacle in obstacles):
+    if lacks_nodes := _tells_of_nodes(obstacles) or details.node_shortage is not None:
         obstacles = [obstacle.without_room() for obstacle in obstacles]
     remedies = [*hints, *_remedies_that_help(obstacles, details)]
     is_behind_head = queue.record.order.head and (position or 1) > 1
@@ -364,6 +364,7 @@ def build_explanation(
         notes=details.notes,
         start=estimate_start(context, pending, details),
         lacks_nodes=lacks_nodes,
+        autoscaler=details.autoscaler,
     )
 
 
@@ -371,14 +372,18 @@ def _needs_other_nodes(obstacles: Sequence[Obstacle]) -> bool:
     return any(obstacle.cause.needs_other_nodes for obstacle in obstacles)
 
 
+def _tells_of_nodes(obstacles: Sequence[Obstacle]) -> bool:
+    causes = (obstacle.cause for obstacle in obstacles)
+    return any(cause.needs_other_nodes or cause.is_admitted_anyway for cause in causes)
+
+
 def _remedies_that_help(obstacles: Sequence[Obstacle], details: FitDetails) -> Iterator[Remedy]:
     """Leave out the remedies about quota after which the workload would still find no node.
 
     If too little quota blocks it, that must be raised even though the nodes are busy now."""
+    has_no_room = details.node_shortage and not details.autoscaler
     for obstacle in obstacles:
-        is_in_vain = _needs_other_nodes(obstacles) or (
-            details.node_shortage and not obstacle.blocks
-        )
+        is_in_vain = _needs_other_nodes(obstacles) or (has_no_room and not obstacle.blocks)
         if not (obstacle.cause.is_about_quota and is_in_vain):
             yield from obstacle.remedies
 
@@ -386,10 +391,13 @@ def _remedies_that_help(obstacles: Sequence[Obstacle], details: FitDetails) -> I
 def _nodes_beside_quota(obstacles: Sequence[Obstacle], details: FitDetails) -> Iterator[Obstacle]:
     """Yield that the nodes are full too. Polls leave that out, as it changes with every pod."""
     causes = [obstacle.cause for obstacle in obstacles]
-    is_told = _needs_other_nodes(obstacles) or NODES_FULL.label in (cause.label for cause in causes)
+    is_told = _tells_of_nodes(obstacles) or NODES_FULL.label in (cause.label for cause in causes)
     if details.node_shortage and not is_told and any(cause.is_about_quota for cause in causes):
         lead = "Quota alone would not give all its pods a node"
-        yield NODES_FULL(lead=lead, reason=details.node_shortage.text)
+        cause = (
+            replace(NODES_FULL, text=AWAITS_AUTOSCALER.text) if details.autoscaler else NODES_FULL
+        )
+        yield cause(lead=lead, reason=details.node_shortage.text, autoscaler=details.autoscaler)
 
 
 def _with_holders_named(access: Access, context: QueueContext, obstacle: Obstacle) -> Obstacle:

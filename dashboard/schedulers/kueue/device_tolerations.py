@@ -6,14 +6,12 @@ on, and no object says so."""
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from msgspec.structs import replace
-
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.node_fit import NodeRoom, PodsToPlace
-from dashboard.domain.placement import Toleration
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.workload_pods import held_pods
+from dashboard.schedulers.node_causes import with_device_tolerations
 
 _MAX_WITNESSES = 200  # The pods of this many workloads are read.
 
@@ -37,7 +35,8 @@ class DeviceTolerations:
     def added_to(self, pods: PodsToPlace) -> PodsToPlace:
         """Give the pods the tolerations that are added, and those that may be."""
         needed = self.needed_by([pods])
-        return _tolerating(pods, [device for device in needed if needed[device] is not False])
+        added = [device for device in needed if needed[device] is not False]
+        return with_device_tolerations(pods, added)
 
     @cached_property
     def _tainted_nodes(self) -> dict[str, set[str]]:
@@ -53,7 +52,7 @@ class DeviceTolerations:
         return [
             device
             for device in sorted(pods.requests.keys() & self._tainted_nodes.keys())
-            if open_to(_tolerating(pods, [device]).placement) != open_to(pods.placement)
+            if open_to(with_device_tolerations(pods, [device]).placement) != open_to(pods.placement)
         ]
 
     def _untolerating_pods(self, group: WorkloadGroup, device: str) -> list[PodsToPlace]:
@@ -78,8 +77,3 @@ class DeviceTolerations:
         uids = [info.uid for info in holders if lacking[id(info.group)]][:_MAX_WITNESSES]
         tainted = self._tainted_nodes[device]
         return any(pod.node in tainted and device in pod.requests for pod in nodes.pods(uids))
-
-
-def _tolerating(pods: PodsToPlace, devices: Sequence[str]) -> PodsToPlace:
-    added = tuple(Toleration(device, "Exists", effect="NoSchedule") for device in devices)
-    return replace(pods, placement=pods.placement.extended({}, added))

@@ -132,8 +132,8 @@ class KueueExplainer(PendingExplainer):
             details = self._quota_details(explainer, group, nodes)
         if topology := explainer.topology_outlook(group):
             details = topology.added_to(details)
-        if group.state == WorkloadState.PENDING:
-            details = details._replace(node_shortage=nodes.shortage())
+        if group.state == WorkloadState.PENDING and not details.node_shortage:
+            details = nodes.with_shortage(details)
         is_new = group.state == WorkloadState.PENDING and not group.scheduling_hash
         return nodes.with_counts(details) if is_new else details
 

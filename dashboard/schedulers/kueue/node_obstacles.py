@@ -21,7 +21,7 @@ from dashboard.schedulers.kueue import node_scope
 from dashboard.schedulers.kueue.flavors import FlavorRequest, smallest
 from dashboard.schedulers.kueue.parsing.messages import MessageHint
 from dashboard.schedulers.kueue.snapshot import ClusterQueueSnapshot
-from dashboard.schedulers.kueue.workload_pods import held_pods, pods_to_place
+from dashboard.schedulers.kueue.workload_pods import held_pods_by_name, pods_to_place
 
 _MAX_CHOICES = 64  # Of flavors for one pod set. With more, nothing is claimed.
 _MAX_CACHED = 5000
@@ -35,9 +35,8 @@ def needed_pods(
     """Return the pods of an admitted workload. It holds quota for each, and so needs them all."""
     if group.state != WorkloadState.ADMITTED or not (state.nodes.knows_pods or state.nodes):
         return None
-    names = (pod_set.name for pod_set in group.resources.pod_sets)
     return NeededPods(
-        dict(zip(names, held_pods(group, state), strict=True)),
+        held_pods_by_name(group, state),
         may_run_elsewhere=state.setup.dispatch.may_dispatch(progress),
         is_provisioned=node_scope.has_provisioning_check(progress.checks, state),
     )
@@ -86,7 +85,8 @@ class PendingNodeChecks:
 
     def _pods(self, pod_set: PodSet, flavors: Sequence[str], namespace: str) -> PodsToPlace:
         pods = pods_to_place(pod_set, flavors, namespace, self._state)
-        return node_causes.with_device_tolerations(pods)
+        # Only pods show that the toleration is not added, and a stored cause cannot follow them.
+        return node_causes.with_device_tolerations(pods, pods.requests)
 
     def _choices(
         self, queue: ClusterQueueSnapshot, group: WorkloadGroup, requests: Sequence[FlavorRequest]

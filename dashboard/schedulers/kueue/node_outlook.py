@@ -1,4 +1,6 @@
-"""Tells what the nodes make of a job that has not been submitted, on flavors with no topology."""
+"""Tells whether a job that has no quota yet would find nodes, where Kueue does not choose them.
+
+Kueue chooses nodes only on a flavor with a topology whose lowest level is the hostname."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -51,7 +53,8 @@ class NodeOutlook:
     def with_counts(self, details: FitDetails) -> FitDetails:
         """Add how many pods the nodes have room for, now and ever, on the flavor with the most."""
         flavors = [flavor for request in self._requests for flavor in request.options]
-        if not self._can_judge(flavors):
+        has_topology = any(map(self._queue.resource_groups.has_topology, flavors))
+        if has_topology or not self._can_judge(flavors):
             return details
         choices = [self._choices(pod_set) for pod_set in self._pod_sets]
         roomiest = [max(options, key=self._fitting) for options in choices]
@@ -64,23 +67,30 @@ class NodeOutlook:
             return details._replace(pods_ever=ever)
         return details
 
-    def shortage(self) -> NodeShortage | None:
-        """Return why quota would not give its pods nodes now, nor have an autoscaler add them."""
-        flavors = [flavor for request in self._requests for flavor in request.options]
-        if not (flavors and self._can_judge(flavors)) or any(map(self._may_provision, flavors)):
-            return None
-        choices = [self._choices(pod_set) for pod_set in smallest(self._pod_sets)]
-        placed = self._placer.try_to_place([max(pods, key=self._fitting) for pods in choices])
-        may_grow = any(self._autoscaler(pods) for options in choices for pods in options)
-        return None if may_grow else placed.shortage
+    def with_shortage(self, details: FitDetails) -> FitDetails:
+        """Add why quota would not give its pods nodes now, and which autoscaler may add some."""
+        choices = []
+        for pod_set in smallest(self._pod_sets):
+            flavors = [name for request in self._requests_of(pod_set) for name in request.options]
+            if flavors and self._can_judge(flavors) and not any(map(self._may_provision, flavors)):
+                choices.append(self._choices(pod_set))
+        if not choices:
+            return details
+        roomiest = [max(options, key=self._fitting) for options in choices]
+        if not (placed := self._placer.try_to_place(roomiest)).shortage:
+            return details
+        autoscalers = (self._autoscaler(pods) for options in choices for pods in options)
+        return details._replace(node_shortage=placed.shortage, autoscaler=max(autoscalers))
 
     def placed(
         self, result: AdmissionResult, batches: Batches, afterwards: PodPlacer
     ) -> AdmissionResult | Obstacle:
         """Correct an admission for the pods that would find no node once its victims had gone."""
-        if any(map(self._queue.resource_groups.has_topology, result.flavors)):
-            return result
-        if not self._can_judge(result.flavors):
+        if has_topology := any(map(self._queue.resource_groups.has_topology, result.flavors)):
+            has_domains = all(assignment.domains for assignment, _ in batches)
+            if not (has_domains and self._admitted_pods(batches)):
+                return result
+        elif not self._can_judge(result.flavors):
             return result._replace(assumptions=[_ONLY_QUOTA, *result.assumptions])
         pod_sets = self._admitted_pods(batches)
         placed = afterwards.try_to_place(pod_sets)
@@ -91,18 +101,20 @@ class NodeOutlook:
             )
         whole = self._admitted_pods(batches, in_full=True)
         result = result._replace(
-            placeable_pods=self._placeable(whole),
+            placeable_pods=None if has_topology else self._placeable(whole),
             assumptions=[*self._assumptions(pod_sets, placed), *result.assumptions],
         )
         if not (placed.lacking and placed.shortage):
             return result
-        lack = self._lack(placed.lacking, placed.shortage, result, placed.pods)
-        return result._replace(pods_now=placed.pods, lack_of_nodes=lack, may_preempt_pods=True)
+        admitted = result.pods_now or self._group.resources.pods * self._group.size
+        pods_now = admitted - sum(pods.count for pods in pod_sets) + placed.pods
+        lack = self._lack(placed.lacking, placed.shortage, result, pods_now)
+        return result._replace(pods_now=pods_now, lack_of_nodes=lack, lacking_pods=placed.lacking)
 
     def has_room_on(self, flavor: str) -> bool:
         """Tell whether the pods may find nodes on a flavor, once they select and tolerate it."""
-        if (has_domains := self._has_domains_on(flavor)) is not None:
-            return has_domains
+        if self._has_domains_on(flavor) is False:
+            return False
         if not self._can_judge([flavor]) or self._may_provision(flavor):
             return True
         pod_sets = self._moved_to(flavor)
@@ -132,9 +144,15 @@ class NodeOutlook:
         )
 
     def _can_judge(self, flavors: Sequence[str]) -> bool:
-        has_topology = self._queue.resource_groups.has_topology
-        are_plain = all(name in self._state.flavors and not has_topology(name) for name in flavors)
-        return self._knows_nodes and are_plain
+        return self._knows_nodes and all(map(self._is_left_to_kube_scheduler, flavors))
+
+    def _is_left_to_kube_scheduler(self, flavor: str) -> bool:
+        """Tell whether Kueue is known to choose no node for the pods on a flavor."""
+        if not self._queue.resource_groups.has_topology(flavor):
+            return flavor in self._state.flavors
+        topologies = self._queue.snapshot.topologies
+        domains = topologies.domains_for(self._queue.record, flavor) if topologies else None
+        return bool(domains and not domains.is_by_host)
 
     def _may_provision(self, flavor: str) -> bool:
         return node_scope.provisions_nodes(self._queue.record, flavor, self._state)
@@ -200,6 +218,8 @@ class NodeOutlook:
             if in_full:
                 assignment = assignment._replace(pod_counts=())
                 copies += without_quota if index == len(batches) - 1 else 0
+            if copies > 1:  # The domains are those of only the first copy.
+                assignment = assignment._replace(domains=())
             namespace = self._group.namespace
             for pods in assigned_pods(self._pod_sets, assignment, namespace, self._state):
                 pod_sets.append(replace(pods, count=pods.count * copies))
@@ -239,6 +259,7 @@ class NodeOutlook:
             user="{remedies}" if remedies else obstacle.cause.user if obstacle.blocks else "",
             blocks=False,
             has_no_position=True,
+            is_admitted_anyway=True,
         )
         return obstacle._replace(
             cause=cause, facts={**obstacle.facts, "remedies": " ".join(remedies)}
@@ -248,9 +269,9 @@ class NodeOutlook:
         """Advise a flavor that Kueue passes over, if it has both quota and nodes for the job."""
         flavors = dict.fromkeys(name for request in self._requests for name in request.options)
         for name in flavors if self._group.size == 1 else ():
-            if name in given or not (
-                self._can_judge([name]) and self._state.flavors[name].node_labels
-            ):
+            if name in given or self._queue.resource_groups.has_topology(name):
+                continue
+            if not (self._can_judge([name]) and self._state.flavors[name].node_labels):
                 continue
             requests = [
                 request.only_on(name.__eq__) if name in request.options else request
@@ -270,6 +291,8 @@ class NodeOutlook:
         if not self._state.nodes.knows_pods or len(self._pod_sets) > 1 or not pods.requests:
             return
         resource = min(pods.requests, key=scarcest_first)
+        if placed and self._group.resources.pods * self._group.size > pods.count:
+            return  # These are the pods of only one domain or flavor.
         if fitting := self._fitting(pods) if placed else 0:
             yield f"Ask for no more than {pluralize(fitting, 'pod')}: the nodes have room for that."
         elif 0 < (most := self._placer.most_of(resource, pods)) < pods.requests[resource]:

@@ -3,8 +3,7 @@
 Kueue itself looks at nodes only on a flavor with a topology. On any other, a workload gets its
 quota whether or not its pods can then find a node."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
@@ -16,18 +15,19 @@ from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.node_fit import NodeRoom, PodsToPlace, hardest_first, pods_that_fit
 from dashboard.domain.node_shortage import NodeFault, NodeShortage, present_shortage, scarcest_first
 from dashboard.domain.nodes import PODS, ClusterNodes, PodRecord
-from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import ZERO, add_into, add_up, format_amount
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
+from dashboard.kube.kinds import LIMIT_RANGE
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.device_tolerations import DeviceTolerations
 from dashboard.schedulers.kueue.node_scope import runs_elsewhere
-from dashboard.schedulers.kueue.workload_pods import held_pods
+from dashboard.schedulers.kueue.workload_pods import held_pods, held_pods_by_name
+from dashboard.schedulers.unplaced import UnboundPods
 
 
 class Placed(NamedTuple):
-    """Says how many of a workload's pods find a node, and why the first of the others does not."""
+    """Says how many of a workload's pods find a node, and what the worst off of the others lack."""
 
     pods: int
     lacking: PodsToPlace | None = None
@@ -72,8 +72,10 @@ class PodPlacer:
             count, shortage = sum(by_node.values()), None
             if totals and (in_sum := totals.fitting(pods)) < count:
                 count, shortage = in_sum, totals.shortage(pods)
-            if count < pods.count and not placed.lacking:
-                placed = Placed(placed.pods, pods, shortage or present_shortage(room, pods))
+            shortage = (shortage or present_shortage(room, pods)) if count < pods.count else None
+            worst = placed.shortage
+            if shortage and not (worst and worst.fault.value <= shortage.fault.value):
+                placed = Placed(placed.pods, pods, shortage)
             placed = placed._replace(pods=placed.pods + count)
             counts.append(count)
             room.add_all(by_node, pods.requests)
@@ -132,27 +134,20 @@ class PodPlacer:
     def _waiting_pods(self) -> list[tuple[PodsToPlace, bool]]:
         """Return the admitted workloads' pods that have no node, and whether they were refused."""
         groups = {info.uid: info.group for info in self._staying}
-        sizes: Counter[bytes] = Counter()
-        alike = {}
+        by_group: dict[tuple[int, bool], list[PodRecord]] = {}
         for pod in self._nodes.unbound_pods:
             if (group := groups.get(pod.workload_uid)) and not pod.is_terminating:
-                key = json.encode((id(group), pod.pod_set, pod.requests, bool(pod.refusal)))
-                sizes[key] += 1
-                alike[key] = pod, group
-        waiting = []
-        for key, (pod, group) in alike.items():
-            pods = PodsToPlace(sizes[key], pod.requests, self._placement(pod, group))
-            waiting.append((self.tolerations.added_to(pods), bool(pod.refusal)))
-        return waiting
-
-    def _placement(self, pod: PodRecord, group: WorkloadGroup) -> Placement:
-        """Return the constraints of the pod set that one of a workload's pods belongs to."""
-        pod_sets = held_pods(group, self._state)
-        names = [pod_set.name for pod_set in group.resources.pod_sets]
-        if pod.pod_set in names:
-            return pod_sets[names.index(pod.pod_set)].placement
-        alike = [pods for pods in pod_sets if pods.requests == pod.requests] or pod_sets
-        return alike[0].placement if alike else Placement()
+                by_group.setdefault((id(group), bool(pod.refusal)), []).append(pod)
+        unbound = UnboundPods(self._nodes)
+        by_refusal: dict[bool, list[PodsToPlace]] = {True: [], False: []}
+        for (_, is_refused), pods in by_group.items():
+            templates = held_pods_by_name(groups[pods[0].workload_uid], self._state)
+            by_refusal[is_refused] += unbound.grouped(pods, templates)
+        return [
+            (self.tolerations.added_to(pods), is_refused)
+            for is_refused, pod_sets in by_refusal.items()
+            for pods in _merged(pod_sets)
+        ]
 
     @property
     def _staying(self) -> list[WorkloadInfo]:
@@ -178,22 +173,44 @@ class PodPlacer:
         """Return what the quota in use tells of the nodes, or None if their pods tell more."""
         if self._nodes.knows_pods:
             return None
-        groups = [group for group in self._state.workloads if self._runs_here(group)]
-        sizes = {id(group): group.size for group in groups}
-        if self._holders is not None:
-            staying = [info.group for info in self._staying]
-            groups = list({id(group): group for group in staying}.values())
-            sizes = Counter(map(id, staying))
-        alike: dict[bytes, PodsToPlace] = {}
-        for group in groups:
+        admitted = []
+        for group, size in self._admitted_groups():
             held = add_up({entry.resource: entry.amount} for entry in group.resources.held)
             for pods in held_pods(group, self._state):
                 # A workload gives back the quota of the pods that have finished.
                 charged = {name: pods.requests[name] for name in pods.requests.keys() & held.keys()}
-                count = pods_that_fit(held, charged, pods.count) * sizes[id(group)]
-                key = json.encode((pods.requests, pods.placement))
-                alike[key] = replace(pods, count=count + (alike[key].count if key in alike else 0))
-        return _FreeInSum(self._nodes, list(map(self.tolerations.added_to, alike.values())))
+                count = pods_that_fit(held, charged, pods.count) * size
+                admitted.append(replace(pods, count=count))
+        return _FreeInSum(self._nodes, list(map(self.tolerations.added_to, _merged(admitted))))
+
+    def _admitted_groups(self) -> list[tuple[WorkloadGroup, int]]:
+        """Return one of each kind of admitted workload that stays, and how many there are.
+
+        Queues that share no quota still share nodes, so this takes in those of all queues."""
+        state = self._state
+        if self._holders is None:
+            known = {group.cluster_queue for group in state.workloads}
+            sized = [(group, group.size) for group in state.workloads if self._runs_here(group)]
+        else:
+            known = {info.group.cluster_queue for info in self._holders}
+            sized = [(info.group, 1) for info in self._staying]
+        everywhere = state.admitted_here() if state.admitted_here else ()
+        sized += ((group, group.size) for group in everywhere if group.cluster_queue not in known)
+        alike: dict[tuple[int, str], tuple[WorkloadGroup, int]] = {}
+        for group, size in sized:
+            has_defaults = state.in_namespace(LIMIT_RANGE, group.namespace)
+            key = id(group.resources), group.namespace if has_defaults else ""
+            alike[key] = group, size + (alike[key][1] if key in alike else 0)
+        return list(alike.values())
+
+
+def _merged(pod_sets: Iterable[PodsToPlace]) -> list[PodsToPlace]:
+    """Add up the pod sets of equal pods, since placing each one costs a look at every node."""
+    alike: dict[bytes, PodsToPlace] = {}
+    for pods in pod_sets:
+        key = json.encode((pods.requests, pods.placement))
+        alike[key] = replace(pods, count=pods.count + (alike[key].count if key in alike else 0))
+    return list(alike.values())
 
 
 class _FreeInSum:

@@ -245,7 +245,7 @@ class _NodePreview:
         queue = pending.queue
         if node_scope.runs_elsewhere(queue.record, state) or any(
             flavor not in state.flavors
-            or queue.resource_groups.has_topology(flavor)
+            or (queue.resource_groups.has_topology(flavor) and not assignment.domains)
             or node_scope.provisions_nodes(queue.record, flavor, state)
             for _, flavor in assignment.flavors
         ):

@@ -46,6 +46,11 @@ def held_pods(group: WorkloadGroup, state: ClusterState) -> list[PodsToPlace]:
     ]
 
 
+def held_pods_by_name(group: WorkloadGroup, state: ClusterState) -> dict[str, PodsToPlace]:
+    names = (pod_set.name for pod_set in group.resources.pod_sets)
+    return dict(zip(names, held_pods(group, state), strict=True))
+
+
 def held_flavors(group: WorkloadGroup, pod_set: PodSet) -> Sequence[str]:
     """Return the flavors on which one of a workload's pod sets holds quota."""
     if len(group.resources.pod_sets) > 1:
@@ -56,12 +61,24 @@ def held_flavors(group: WorkloadGroup, pod_set: PodSet) -> Sequence[str]:
 def assigned_pods(
     pod_sets: Sequence[PodSet], assignment: "Assignment", namespace: str, state: ClusterState
 ) -> list[PodsToPlace]:
-    """Return the pods of each pod set, on the flavors and in the numbers that `try_admit` gave."""
+    """Return the pods that need a node, on the flavors and in the numbers that `try_admit` gave.
+
+    It leaves out those for which Kueue chooses the node itself. If Kueue chooses only a wider
+    domain, such as a rack, the pods select that."""
     counts = assignment.pod_counts or [pod_set.count for pod_set in pod_sets]
+    topologies = {pods.owner: pods.domains for pods in assignment.topology_pods}
+    by_domain = {usage.pod_set: usage.pods for usage in assignment.domains}
     placed = []
     for pod_set, count in zip(pod_sets, counts, strict=True):
         owner = pod_set.group or pod_set.name
+        if owner in topologies and topologies[owner].is_by_host:
+            continue
         flavors = [flavor for name, flavor in assignment.flavors if name == owner]
         pods = pods_to_place(pod_set, flavors, namespace, state)
-        placed.append(PodsToPlace(count, pods.requests, pods.placement))
+        if pod_set.name not in by_domain:
+            placed.append(PodsToPlace(count, pods.requests, pods.placement))
+            continue
+        for domain, number in by_domain[pod_set.name].items():
+            selector = dict(zip(topologies[owner].levels, domain.split(","), strict=False))
+            placed.append(PodsToPlace(number, pods.requests, pods.placement.extended(selector, ())))
     return placed

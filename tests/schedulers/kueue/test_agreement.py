@@ -11,10 +11,11 @@ from random import Random
 import pytest
 from msgspec import structs
 
-from dashboard.domain.explanations import Obstacle
+from dashboard.domain.explanations import AdmissionResult, Obstacle
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
+from dashboard.domain.nodes import ClusterNodes, NodeInfo, NodeRecord, NodeUsage, PodRecord
 from dashboard.domain.pending_queues import NOT_RETRIED, UNKNOWN, sort_key
-from dashboard.domain.quantity import pluralize
+from dashboard.domain.quantity import add_up, pluralize
 from dashboard.domain.queues import (
     AdmissionPolicy,
     Allocation,
@@ -28,6 +29,7 @@ from dashboard.domain.workloads import (
     PodSet,
     SchedulingStatus,
     WorkloadGroup,
+    WorkloadProgress,
     WorkloadResources,
     WorkloadState,
 )
@@ -35,6 +37,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.submissions import Submission
+from dashboard.schedulers.unplaced import UnplacedFinder
 from tests.support import builders as b
 from tests.support.acting import preview
 from tests.support.dumps import load, minute, stamp
@@ -214,18 +217,85 @@ class RandomCluster:
             return "preempts" if result.preempts else "starts", set(result.victims)
         return "never" if outcome_of(obstacles) == "never" else "waits", set()
 
-    def preview(self, running):
-        """Return the outcome and the victims of resuming the job's local queue."""
+    def forecast(self, running):
+        """Return what resuming the job's local queue would do."""
         workloads = [*running, *self.waiting, self.job]
         paused = {self.local_queue.key: structs.replace(self.local_queue, stop_policy="Hold")}
         state = replace(self._state(workloads), queues=self.queues | paused)
         resume = ProposedChange({self.local_queue.key: self.local_queue})
-        forecast = KUEUE.simulate(state, workloads, resume)
+        return KUEUE.simulate(state, workloads, resume)
+
+    def preview(self, running):
+        """Return the outcome and the victims of that forecast."""
+        forecast = self.forecast(running)
         if "job" in forecast.starts:
             return "preempts" if forecast.evicts else "starts", set(forecast.evicts)
         if forecast.evicts:
             return "evicts and waits", pluralize(len(forecast.evicts), "running job")
         return "waits", set()
+
+
+class RandomClusterWithNodes(RandomCluster):
+    """Adds nodes, of which some are cordoned, and puts the running pods where they fit."""
+
+    def __init__(self, seed):
+        self.records, self.pods = [], []
+        super().__init__(seed)
+        random, self.waiting = self.random, []
+        for number in range(random.randint(1, 5)):
+            size = {"cpu": Decimal(random.randint(2, 24)), b.GPU: Decimal(random.randint(1, 8))}
+            labels, is_cordoned = {"pool": random.choice("xy")}, random.random() < 0.2
+            self.records.append(NodeRecord(f"node-{number}", size, labels, is_cordoned=is_cordoned))
+        for workload in self.running:
+            (held,) = workload.group.resources.held
+            self._add_pod(workload.uid, "main", {held.resource: held.amount}, [held.flavor])
+
+    def _add_pod(self, uid, pod_set, requests, flavors):
+        """Bind a pod to the first node that takes it, or else refuse it."""
+        pools = {name for name in flavors if name in FLAVORS[b.GPU]}
+        suitable = (
+            node.name
+            for node in self._nodes().all
+            if pools <= {node.record.labels["pool"]}
+            and not node.record.is_cordoned
+            and all(amount <= node.free[name] for name, amount in requests.items())
+        )
+        node = next(suitable, "")
+        refusal = "" if node else "0/5 nodes are available: 5 Insufficient cpu."
+        facts = {"pod_set": pod_set, "refusal": refusal, "workload_uid": uid}
+        self.pods.append(PodRecord("", str(len(self.pods)), node, requests, "Running", **facts))
+
+    def _nodes(self):
+        def usage(record):
+            return NodeUsage(add_up(pod.requests for pod in self.pods if pod.node == record.name))
+
+        return ClusterNodes(
+            lambda: [NodeInfo(record, usage(record)) for record in self.records],
+            lambda uids: [pod for pod in self.pods if pod.workload_uid in uids],
+            lambda: [pod for pod in self.pods if not pod.node],
+        )
+
+    def _state(self, workloads):
+        state = super()._state(workloads)
+        pools = {name: FlavorRecord(name, node_labels={"pool": name}) for name in FLAVORS[b.GPU]}
+        return replace(state, flavors=state.flavors | pools, nodes=self._nodes())
+
+    def admission(self):
+        result = self._explainer(self.running).admission_result(self.job, self.running)
+        return result if isinstance(result, AdmissionResult) else None
+
+    def cause_once_admitted(self, flavors):
+        """Create the pods of a job of one pod set, and return its cause if some are refused."""
+        (pod_set,) = self.job.group.resources.pod_sets
+        for _ in range(pod_set.count):
+            self._add_pod("job", pod_set.name, pod_set.per_pod_requests, flavors)
+        held = tuple(Allocation(flavor, "any", Decimal(1)) for flavor in flavors)
+        resources = WorkloadResources((pod_set,), held)
+        group = structs.replace(self.job.group, state=WorkloadState.ADMITTED, resources=resources)
+        state = self._state(self.running)
+        finder = UnplacedFinder(KUEUE, state)
+        unplaced = finder.examine(group, WorkloadProgress(), state.nodes.pods(["job"]))
+        return unplaced and (unplaced.obstacles[0].cause.label, pod_set.count - unplaced.missing)
 
 
 def outcome_of(obstacles):
@@ -295,6 +365,30 @@ def test_what_can_never_fit_does_not_start_on_an_empty_cluster():
     never = [seed for seed, (cause, _, _) in answers().items() if cause == "never"]
 
     assert {RandomCluster(seed).preview(running=[])[0] for seed in never} == {"waits"}
+
+
+def test_on_random_nodes_the_fit_check_agrees_with_the_preview_and_the_causes():
+    seen, wrong = Counter(), {}
+    for seed in [*range(600), 3283]:  # In the last, two pod sets lack nodes for different reasons.
+        cluster = RandomClusterWithNodes(seed)
+        if not (result := cluster.admission()):
+            continue
+        lack, forecast = result.lack_of_nodes, cluster.forecast(cluster.running)
+        seen[lack and lack.cause.label] += 1
+        if (forecast.starts, forecast.unplaced) != (([], ["job"]) if lack else (["job"], [])):
+            wrong[seed] = "preview", bool(lack)
+        if cluster.cause() == "never" and not (lack and lack.cause.needs_other_nodes):
+            wrong[seed] = "pending cause"
+        first, *others = cluster.job.group.resources.pod_sets
+        if not (others or first.min_count or result.victims):
+            seen["admitted"] += 1
+            foreseen = lack and (lack.cause.label, result.pods_now)
+            if (actual := cluster.cause_once_admitted(result.flavors)) != foreseen:
+                wrong[seed] = foreseen, actual
+
+    assert wrong == {}
+    labels = None, "nodes-full", "nodes-unavailable", "pod-too-large", "admitted"
+    assert min(seen[label] for label in labels) > 2, seen
 
 
 def job_set(*cores):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from dashboard.domain.explanations import FitDetails, Obstacle
-from dashboard.domain.node_fit import placeable_pods
+from dashboard.domain.node_fit import NodeRoom, count_if_known, placeable_pods
 from dashboard.domain.node_shortage import NodeShortage
 from dashboard.domain.quantity import add_up
 from dashboard.domain.records import Setup
@@ -239,7 +239,16 @@ class TopologyOutlook:
         elsewhere = placeable_pods(self._state.nodes, others) if others else 0
         if elsewhere is None:
             return None
-        return self._topologies.now.placeable_pods(choice.pods, copies) + elsewhere
+        nodes, count = self._state.nodes, self._topologies.now.placeable_pods(choice.pods, copies)
+        pod_sets = [
+            structs.replace(entry.pods, count=entry.pods.count * copies) for entry in choice.pods
+        ]
+        if not all(pods.domains.is_by_host for pods in choice.pods):
+            # Kueue adds up the nodes of a domain, but each pod must fit on one of them.
+            on_nodes = sum(sum(by_node.values()) for _, by_node in NodeRoom(nodes).pack(pod_sets))
+            count = min(count, on_nodes + copies * sum(bool(pods.leader) for pods in choice.pods))
+        known = count_if_known(count, nodes, pod_sets)
+        return None if known is None else known + elsewhere
 
     def assumptions(self) -> list[str]:
         all_pods = (pods for choice in self._choices for pods in choice.pods)
