@@ -10,7 +10,7 @@ IMAGE = "example.com/batch:1"
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 
-class JobPods:
+class PodPublisher:
     """Keeps each job's pods in the store."""
 
     def __init__(self, store: Store) -> None:

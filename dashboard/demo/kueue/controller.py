@@ -13,7 +13,7 @@ from dashboard.demo.kueue.jobs import Flaw, Job, JobOwners
 from dashboard.demo.kueue.nodes import POOLS, UNQUEUED_PODS
 from dashboard.demo.kueue.organisation import PRIORITIES, TEAMS
 from dashboard.demo.kueue.pods import PodBinder
-from dashboard.demo.pods import JobPods
+from dashboard.demo.pods import PodPublisher
 from dashboard.demo.relay import runtime as relay_runtime
 from dashboard.demo.store import Json, Store, kind_key
 from dashboard.demo.webhooks.kueue import PRIORITY_CLASS
@@ -39,7 +39,7 @@ class KueueController:
         for fixed in manifests.fixed_objects(start):
             self.store.put(fixed)
         nodes = hardware.install(self.store, POOLS, UNQUEUED_PODS, self._start)
-        self._binder, self._pods = PodBinder(nodes), JobPods(self.store)
+        self._binder, self._pods = PodBinder(nodes), PodPublisher(self.store)
         self._owners = JobOwners(self._today)
         self._jobs: dict[str, Job] = {}  # By uid.
         self._changed: dict[str, Job] = {}  # These must be published, or deleted from the store.

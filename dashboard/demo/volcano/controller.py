@@ -10,7 +10,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from dashboard.demo import hardware, relay
-from dashboard.demo.pods import JobPods
+from dashboard.demo.pods import PodPublisher
 from dashboard.demo.store import Json, Store
 from dashboard.demo.volcano import manifests, organisation
 from dashboard.demo.volcano.nodes import POOLS, UNQUEUED_PODS
@@ -105,7 +105,7 @@ class VolcanoController:
             self.store.put(manifest)
         self._nodes = hardware.install(self.store, POOLS, UNQUEUED_PODS, start)
         self.store.put(manifests.pod_without_queue(today - timedelta(minutes=12)))
-        self._pods = JobPods(self.store)
+        self._pods = PodPublisher(self.store)
         self._refusals: dict[object, str] = {}  # By a job's selector and the resource it lacks.
         self._today, self._random, self._relay_numbers = today, Random(13), count(1)
         self._showcase_jobs = organisation.showcase_jobs(start, today)
