@@ -246,8 +246,8 @@ def _forecast_warnings(plan: ActionPlan, forecast: VisibleForecast) -> Iterator[
         yield "The simulation stopped early. Far more may start or be evicted than is shown."
     if size := forecast.unplaced.size:
         yield (
-            f"{pluralize(size, 'workload')} would get quota and hold it, but would not start: the "
-            f"nodes have no room for all of {'its' if size == 1 else 'their'} pods."
+            f"{pluralize(size, 'workload')} would get quota and hold it, but would not start: not "
+            f"all of {'its' if size == 1 else 'their'} pods would get a node."
         )
     if size := forecast.stranded.size:
         yield f"{pluralize(size, 'waiting workload')} would no longer ever fit."

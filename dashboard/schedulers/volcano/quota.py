@@ -297,10 +297,11 @@ def follow_pods(
     cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats]
 ) -> dict[QueueKey, QueueStats]:
     """Return the stats as they are once pods have changed, and no PodGroup or Queue has."""
-    demands = {
-        key: {usage.resource: usage.demand for usage in queue.usage if usage.demand is not None}
-        for key, queue in stats.items()
-    }
+    demands = {}
+    for key, queue in stats.items():
+        # A row that only its pods gave the queue must go with them.
+        rows = (row for row in queue.usage if row.resource in (PODS, *(queue.demand or ())))
+        demands[key] = {row.resource: row.demand or ZERO for row in rows}
     return _with_usage(cluster_state, stats, demands)
 
 

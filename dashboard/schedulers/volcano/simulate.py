@@ -268,7 +268,8 @@ def simulate(
         after = replace(after, queue_pods=lambda: queue_pods)
     return forecast(
         assess(after),
-        starts=list(run.starts),
+        starts=[uid for uid in run.starts if run.starts[uid] == WorkloadState.ADMITTED],
+        unplaced=[uid for uid in run.starts if run.starts[uid] == WorkloadState.RESERVED],
         evicts=run.evicts,
         caveats=caveats,
         is_cut_short=run.is_cut_short,
@@ -380,9 +381,10 @@ def _caveats(
         and (job := snapshot.jobs.get(workload.uid))
     ]
     if inqueue := sum(state == WorkloadState.RESERVED for state in run.starts.values()):
-        pods = "no pod on a node" if snapshot.has_gang_plugin else "too few pods on nodes"
-        jobs = pluralize(inqueue, "job")
-        yield f"{jobs} would only get as far as Inqueue, with quota but {pods}."
+        yield (
+            f"{pluralize(inqueue, 'job')} would only get as far as Inqueue. A job stays there "
+            "while the nodes lack room, or its pods would take its queue past its cap or share."
+        )
     if setup.policy is None:
         assumed = "proportion" if snapshot.policy == Policy.PROPORTION else "capacity"
         yield f"Volcano's plugin is unknown. This assumes {assumed}."

@@ -39,6 +39,11 @@ def effects(starts=(), evicts=()):
     return {"starts": set(starts), "evicts": set(evicts)}
 
 
+def foretold(preview):
+    """Return a preview's effects. As in `changes_between`, getting to be Inqueue is a start."""
+    return effects([*preview["starts"], *preview["unplaced"]], preview["evicts"])
+
+
 def changes_between(before, after):
     found = effects()
     for job, now in after.items():
@@ -173,7 +178,8 @@ class Volcano:
         preview, self.entry = self.queuedeck.act(row, action, **fields)
         assert self.queuedeck.outcome(self.entry) == "succeeded"
         happened = self.changes_since(before)
-        assert {effect: {jobs[name] for name in preview[effect]} for effect in happened} == happened
+        told = foretold(preview)
+        assert {effect: {jobs[name] for name in told[effect]} for effect in told} == happened
         assert not preview["releases"]
         return happened
 

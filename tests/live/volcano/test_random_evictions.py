@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 
 from tests.live.sandbox import Sandbox, at_rest
-from tests.live.volcano.controller import Volcano, changes_between
+from tests.live.volcano.controller import Volcano, changes_between, foretold
 from tests.support.processes import until
 from tests.support.volcano import BATCH, SCHEDULING
 
@@ -105,7 +105,10 @@ class RandomCluster:
         preview, _ = volcano.queuedeck.act(row, action, **fields)
         changes = changes_between(before, self._rest())
         happened = {effect: sorted(jobs) for effect, jobs in changes.items()}
-        told = {effect: [name.split("/")[1] for name in preview[effect]] for effect in happened}
+        told = {
+            effect: sorted(name.split("/")[1] for name in names)
+            for effect, names in foretold(preview).items()
+        }
         question = {"target": target, "action": action, "fields": fields}
         self.trials.append({"objects": objects, **question, "told": told, "happened": happened})
 

@@ -136,9 +136,7 @@ def preview_answer(case):
     )
     notes = " ".join(forecast.caveats)
     if "new" not in forecast.starts:
-        return Answer("waits", "pending", notes)
-    if "would only get as far as Inqueue" in notes:
-        return Answer("waits", "inqueue", notes)
+        return Answer("waits", "inqueue" if "new" in forecast.unplaced else "pending", notes)
     return Answer("preempts" if forecast.evicts else "starts", notes=notes)
 
 
@@ -203,7 +201,7 @@ def through_the_api(admin, case, message):
 
 
 def gets_only_inqueue(opening):
-    return "1 job would only get as far as Inqueue" in json.dumps(opening)
+    return (opening["starts"], opening["unplaced"]) == ([], ["ours/new"])
 
 
 class TestNamedCases:
