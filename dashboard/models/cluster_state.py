@@ -24,7 +24,7 @@ from dashboard.domain.workloads import (
 from dashboard.models.clusters import Installation
 from dashboard.models.fields import as_text
 from dashboard.models.nodes import cluster_nodes
-from dashboard.models.queue_pods import counts_pods, read_queue_pods
+from dashboard.models.queue_pods import counts_pods, read_queue_pods, read_unbound_pods
 from dashboard.models.queues import Queue
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import MAY_BE_DISPATCHED, Workload
@@ -64,6 +64,7 @@ def read_shared_objects(installation: Installation) -> ClusterState:
     on_topology = [name for name, flavor in flavors.items() if flavor.topology]
     unreadable = UnreadableObject.objects.filter(**columns).values_list("kind", "namespace", "name")
     queue_pods = cache(partial(read_queue_pods, installation))
+    unbound_pods = cache(partial(read_unbound_pods, installation))
     return ClusterState(
         {},
         flavors=flavors,
@@ -71,6 +72,7 @@ def read_shared_objects(installation: Installation) -> ClusterState:
         unreadable=frozenset(unreadable),
         nodes=cluster_nodes(installation),
         queue_pods=queue_pods if counts_pods(installation) else None,
+        unbound_pods=unbound_pods if counts_pods(installation) else None,
         topology_holders=partial(_read_holders_on, installation, on_topology),
         admitted_here=cache(partial(_read_admitted_here, installation)),
     )

@@ -12,6 +12,7 @@ from msgspec import json
 from dashboard.domain.nodes import PODS
 from dashboard.domain.quantity import add_into
 from dashboard.domain.stats import QueuePods
+from dashboard.domain.workloads import PodSet, WorkloadState
 from dashboard.models.clusters import Installation
 from dashboard.models.fields import as_text
 from dashboard.models.nodes import Pod, knows_pods
@@ -40,6 +41,29 @@ def read_queue_pods(
     sums.update(_sum_requests(pods, "queue", "is_bound"))
     names = workloads.values_list("cluster_queue", flat=True).order_by().distinct()
     return {name: QueuePods(True, sums[name, True], sums[name, False]) for name in names}
+
+
+def read_unbound_pods(installation: Installation) -> dict[int, list[tuple[PodSet, ...]]]:
+    """Return the pods without a node of each reserved workload, listed under its scheduling hash.
+
+    Equal pods form one pod set. A workload that has no such pod is left out."""
+    reserved = Workload.objects.filter(
+        Workload.occupying(), state=WorkloadState.RESERVED, **installation.columns
+    )
+    pods = _counted_pods(installation.cluster.pk).filter(
+        node="", workload_uid__in=reserved.values("uid")
+    )
+    its_hash = Subquery(reserved.filter(uid=OuterRef("workload_uid")).values("scheduling_hash"))
+    alike = pods.values_list(as_text("requests"), "workload_uid", its_hash).annotate(Count("pk"))
+    decode = cache(json.Decoder(Amounts).decode)
+    by_workload: defaultdict[tuple[str, int], list[PodSet]] = defaultdict(list)
+    for requests, uid, scheduling_hash, size in sorted(alike):
+        total = {name: amount * size for name, amount in decode(requests).items()}
+        by_workload[uid, scheduling_hash].append(PodSet("", size, total))
+    by_hash: dict[int, list[tuple[PodSet, ...]]] = {}
+    for (_, scheduling_hash), pod_sets in by_workload.items():
+        by_hash.setdefault(scheduling_hash, []).append(tuple(pod_sets))
+    return by_hash
 
 
 def allocated_by_namespace(

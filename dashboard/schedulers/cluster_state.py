@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from dashboard.domain.nodes import ClusterNodes
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.domain.records import FlavorRecord, Setup, SupportRecord
-from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup
+from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadState
 from dashboard.kube.kinds import Kind
 
 if TYPE_CHECKING:  # `lint` starts sooner without it.
@@ -35,6 +35,8 @@ class ClusterState:
     nodes: ClusterNodes = field(default_factory=ClusterNodes)
     # This reads the sums of each queue's pods, if those are known and the scheduler counts them.
     queue_pods: Callable[[], Mapping[str, QueuePods]] | None = None
+    # Likewise, this reads each reserved workload's pods that have no node, by scheduling hash.
+    unbound_pods: Callable[[], Mapping[int, Sequence[tuple[PodSet, ...]]]] | None = None
     # This reads the workloads of all trees that hold quota on a flavor with a topology. Without
     # it, they are all among `workloads`.
     topology_holders: Callable[[], Sequence[WorkloadGroup]] | None = None
@@ -46,6 +48,12 @@ class ClusterState:
     @property
     def counted(self) -> list[WorkloadGroup]:
         return [group for group in self.workloads if group.state in COUNTED_STATES]
+
+    def unbound_pods_of(self, group: WorkloadGroup) -> Sequence[tuple[PodSet, ...]]:
+        """Return the pods without a node of each of these reserved workloads that has some."""
+        if not self.unbound_pods or group.state != WorkloadState.RESERVED:
+            return ()
+        return self.unbound_pods().get(group.scheduling_hash, ())
 
     def in_namespace(self, kind: Kind, namespace: str) -> list[SupportRecord]:
         """Return a namespace's objects of one kind, such as its LimitRanges, sorted by name."""

@@ -7,6 +7,7 @@ from dashboard.collect.bulk import batched
 from dashboard.collect.readings import ChangeSet, PollScope
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.stats import QueuePods, QueueStats
+from dashboard.domain.workloads import WorkloadState
 from dashboard.models import PendingQueue, Queue, Workload
 from dashboard.models.cluster_state import read_cluster_state
 from dashboard.models.nodes import cluster_nodes
@@ -14,8 +15,25 @@ from dashboard.models.queue_pods import counts_pods, read_queue_pods
 
 
 def outdate_causes(scope: PollScope, changes: ChangeSet) -> bool:
+    """Tell whether some waiting job may have another cause, although only pods have changed."""
+    return counts_pods(scope) and (
+        _has_left_usage_range(scope, changes) or _concerns_job_without_message(scope, changes)
+    )
+
+
+def _concerns_job_without_message(scope: PollScope, changes: ChangeSet) -> bool:
+    """Tell whether pods have changed for a reserved workload of which the scheduler names none."""
+    reserved = scope.rows(Workload).filter(state=WorkloadState.RESERVED)
+    return any(
+        status.pods_state or not status.message_hint
+        for uids in batched(changes.workloads_with_new_pods)
+        for status in reserved.filter(uid__in=uids).values_list("scheduling_status", flat=True)
+    )
+
+
+def _has_left_usage_range(scope: PollScope, changes: ChangeSet) -> bool:
     """Tell whether the pods on the nodes now leave room for other waiting jobs than they did."""
-    if not (changes.nodes_with_new_usage and counts_pods(scope)):
+    if not changes.nodes_with_new_usage:
         return False
     stored = scope.rows(PendingQueue).values_list("request_ranges", flat=True)
     ranges = [usage_range for queue_ranges in stored for usage_range in queue_ranges]

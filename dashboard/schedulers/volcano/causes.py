@@ -402,12 +402,18 @@ NOT_TRIED = replace(
     "`minTaskMember` asks for, as when it `dependsOn` another, or its pods may have scheduling "
     "gates, or ask for more than the PodGroup says.",
 )
-REASON_ONLY_ON_PODS = replace(
+NODES_HAVE_ROOM = replace(
     UNKNOWN,
+    text="The nodes seem to have room for it, and before v1.10 a PodGroup does not say why it has "
+    "no node. A taint, a volume or a device may rule the nodes out, or a task may have fewer pods "
+    "than `minTaskMember` asks for.",
+    user="Look for FailedScheduling among its pods' events.",
+)
+REASON_ONLY_ON_PODS = replace(
+    NODES_HAVE_ROOM,
     text="No job of Volcano's uses what it needs, and before v1.10 a PodGroup does not say why it "
     "has no node. A taint, a volume or a device may rule the nodes out, other schedulers' pods may "
     "fill them, or a task may have fewer pods than `minTaskMember` asks for.",
-    user="Look for FailedScheduling among its pods' events.",
 )
 UNRECOGNIZED = replace(
     UNKNOWN,

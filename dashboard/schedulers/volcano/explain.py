@@ -7,13 +7,18 @@ from decimal import Decimal
 from functools import cached_property
 from math import inf
 
-from dashboard.domain import explanations
-from dashboard.domain.explanations import AdmissionResult, Bottleneck, FitDetails, Obstacle
+from dashboard.domain.explanations import (
+    AdmissionResult,
+    Bottleneck,
+    FitDetails,
+    Obstacle,
+    ResourceFit,
+)
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import UNKNOWN, QueueOrder
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey
-from dashboard.domain.stats import QueueStats
+from dashboard.domain.stats import QueueStats, QuotaRow
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadGroup, WorkloadState
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
@@ -29,6 +34,7 @@ from dashboard.schedulers.volcano.namespace_quotas import possible_quota_obstacl
 from dashboard.schedulers.volcano.nodes import stored_nodes
 from dashboard.schedulers.volcano.parsing.messages import MessageHint
 from dashboard.schedulers.volcano.parsing.workloads import PendingReason
+from dashboard.schedulers.volcano.quota import quota_rows
 from dashboard.schedulers.volcano.snapshot import Snapshot
 from dashboard.schedulers.volcano.submissions import NewJobOutcome, NewJobTrials
 
@@ -50,7 +56,8 @@ class VolcanoExplainer(PendingExplainer):
             JobLimits(cluster_state, self._snapshot),
         )
         self._stuck_quota = StuckQuota(cluster_state, self._snapshot, self._limits)
-        self.invalidation = NodeUsageRanges(cluster_state, self._snapshot)
+        self.invalidation = self._usage_ranges = NodeUsageRanges(cluster_state, self._snapshot)
+        self._stats = stats
         self._nodes = self._limits.nodes
         self._may_share_by_weight = self._setup.policy in (Policy.PROPORTION, None)
         self._priority_classes: defaultdict[str, set[str]] = defaultdict(set)  # By queue.
@@ -112,7 +119,7 @@ class VolcanoExplainer(PendingExplainer):
                 deciding_checks[resource] = failed[0] if failed else tightest
                 available = from_volcano_units(resource, max(0, min(tightest.available, cap)))
                 maximum = from_volcano_units(resource, cap)
-            fits.append(explanations.ResourceFit(None, None, resource, needed, available, maximum))
+            fits.append(ResourceFit(None, None, resource, needed, available, maximum))
         scarcest = next(iter([fit for fit in fits if fit.is_short] or fits), None)
         bottleneck = None
         if scarcest and scarcest.maximum and scarcest.available is not None:
@@ -123,6 +130,7 @@ class VolcanoExplainer(PendingExplainer):
             bottleneck = Bottleneck(scarcest.resource, (None,), *amounts, names, has_inqueue)
         is_left_to_nodes = not any(check.fails for check in to_enqueue + to_allocate)
         notes = list(self._notes(group, is_left_to_nodes))
+        fits = [self._within_queues_available(job, fit) for fit in fits]
         details = FitDetails(fits, bottleneck, notes=notes, assumptions=[*self._assumptions(group)])
         requests, ignored = group.resources.requests, snapshot.ignored_resources
         counted = {name: amount for name, amount in requests.items() if name not in ignored}
@@ -136,6 +144,15 @@ class VolcanoExplainer(PendingExplainer):
         if (pods_ever := self._limits.pods_ever(group)) < group.resources.pods:
             return details._replace(pods_ever=pods_ever)
         return details
+
+    def _within_queues_available(self, job: JobInfo, fit: ResourceFit) -> ResourceFit:
+        """Offer no more than the queue's own page, which knows its share and the usable nodes."""
+        if fit.available is None or job.queue.paused_resources:
+            return fit
+        rows = self._quota_rows.get(job.queue.key, ())
+        shown = (row.available for row in rows if row.resource == fit.resource)
+        amounts = [amount for amount in shown if amount is not None]
+        return fit._replace(available=min([fit.available, *amounts]))
 
     def amount_of(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
         minimum = group.resources.minimum or {}
@@ -152,6 +169,8 @@ class VolcanoExplainer(PendingExplainer):
             return causes.UNKNOWN(what="Volcano has not marked its queue as Open")
         if self._session.try_admit(job, "enqueue", sums_only=True).is_refused:
             return None
+        if self._nodes.unavailable(group):  # The trials place no pod that requests nothing.
+            return self._idle_obstacles(group)[0]
         by_sums = self._session.try_admit(job, "allocate", sums_only=True)
         if by_sums.is_refused and (holders is None or not self._snapshot.evicting_actions):
             outcome = NewJobOutcome(starts=False, hint=by_sums.hint)
@@ -265,7 +284,7 @@ class VolcanoExplainer(PendingExplainer):
         if not at_enqueue and (reported := self._from_message(group, job, hint, bool(obstacles))):
             obstacles.setdefault(reported.cause.label, reported)
         is_open_question = obstacles.keys() <= {UNKNOWN} and hint in _SILENT_ON_NODES
-        if is_open_question and not at_enqueue and self._lacks_room(group):
+        if is_open_question and not at_enqueue and self._has_room(group) is False:
             return [self._nodes.with_numbers(causes.NODES_FULL(), group)]
         is_short = any(obstacle.cause.waits_for_capacity for obstacle in obstacles.values())
         if is_short and (cluster_full := self._cluster_full(job)):
@@ -274,8 +293,14 @@ class VolcanoExplainer(PendingExplainer):
             obstacles[cluster_full.cause.label] = cluster_full
         return list(obstacles.values())
 
-    def _lacks_room(self, group: WorkloadGroup) -> bool:
-        return self._cluster_state.nodes.knows_pods and self._nodes.present(group) is not None
+    def _has_room(self, group: WorkloadGroup) -> bool | None:
+        """Tell whether the nodes have room for the gang now, or return None if that is unknown."""
+        knows_pods = self._cluster_state.nodes.knows_pods
+        if not (knows_pods and (resources := self._nodes.resources_of(group))):
+            return None
+        has_room = self._nodes.present(group) is None
+        self._usage_ranges.watch_room(group, resources, has_room)
+        return has_room
 
     def _obstacle_for(self, check: ResourceCheck, job: JobInfo, at_enqueue: bool) -> Obstacle:
         """Turn a failed check into an obstacle that names whose limit was reached."""
@@ -308,7 +333,8 @@ class VolcanoExplainer(PendingExplainer):
             case "" if not self._snapshot.has_gang_plugin:  # No other plugin writes a message.
                 return self._cluster_full(job)
             case "" if group.state == WorkloadState.RESERVED:
-                return causes.NO_PODS(is_sure=False)
+                has_pods = self._cluster_state.unbound_pods_of(group)
+                return None if has_pods else causes.NO_PODS(is_sure=False)
             case MessageHint.FEW_PODS:
                 return causes.FEW_PODS(needed=needed, is_sure=False)
             case MessageHint.BEING_PLACED:
@@ -359,6 +385,8 @@ class VolcanoExplainer(PendingExplainer):
         is_clear = were_tried or self._cluster_full(job)
         if self._may_share_by_weight and has_competitors and not is_clear:
             return causes.UNKNOWN(what="its queue may be at its share, or no node may have room")
+        if self._has_room(group):
+            return causes.NODES_HAVE_ROOM()
         in_use = [self._snapshot.used[resource] for resource, _ in job.gang.minimum]
         if in_use and not any(in_use):
             return causes.REASON_ONLY_ON_PODS()
@@ -376,6 +404,9 @@ class VolcanoExplainer(PendingExplainer):
             )
         if not (self._snapshot.has_gang_plugin or group.scheduling_status.message_hint):
             return causes.UNKNOWN(what="without its gang plugin, Volcano writes no message")
+        if not group.scheduling_status.message_hint:
+            what = "its pods exist, and Volcano has written no message about them"
+            return causes.UNKNOWN(what=what, is_sure=False)
         return causes.UNKNOWN(what="its queue has room, and Volcano's message names no node")
 
     def _notes(self, group: WorkloadGroup, is_left_to_nodes: bool) -> Iterator[str]:
@@ -411,6 +442,12 @@ class VolcanoExplainer(PendingExplainer):
 
     def _awaits_enqueue(self, group: WorkloadGroup) -> bool:
         return group.state == WorkloadState.PENDING and "enqueue" in self._snapshot.actions
+
+    @cached_property
+    def _quota_rows(self) -> Mapping[QueueKey, Sequence[QuotaRow]]:
+        """Return each queue's rows where pods are known. Otherwise they add nothing to a check."""
+        totals = self._cluster_state.nodes.totals
+        return quota_rows(self._stats, self._stats, self._setup, totals) if totals else {}
 
     @cached_property
     def _active_weight(self) -> float:

@@ -1,6 +1,7 @@
 """Tells how far the pods on the nodes can change before some waiting job has another cause."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from math import floor, inf
 
@@ -8,6 +9,7 @@ from dashboard.domain.pending_queues import RequestRange
 from dashboard.domain.quantity import ENDLESS, ZERO
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.stats import QueueStats
+from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.base import Invalidation
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.admission import allocate_checks, enqueue_checks
@@ -18,8 +20,8 @@ from dashboard.schedulers.volcano.snapshot import Snapshot
 class NodeUsageRanges(Invalidation):
     """Gives, for each resource, the range of the nodes' usage in which no check changes its result.
 
-    The ranges are the same for all queues, so they are stored only with the first that has a
-    waiting job."""
+    The ranges of the checks are the same for all queues, so they are stored only with the first
+    that has a waiting job."""
 
     def __init__(self, cluster_state: ClusterState, snapshot: Snapshot) -> None:
         self._cluster_state, self._snapshot = cluster_state, snapshot
@@ -28,10 +30,24 @@ class NodeUsageRanges(Invalidation):
             for group in cluster_state.workloads
             if group.scheduling_hash and group.cluster_queue in snapshot.queues
         ]
+        self._of_single_nodes: defaultdict[str, set[RequestRange]] = defaultdict(set)  # By queue.
+
+    def watch_room(self, group: WorkloadGroup, resources: Iterable[str], has_room: bool) -> None:
+        """Note a cause that rests on what single nodes have free, which no sum tells.
+
+        It is looked at again when more is requested or, if the job has no room, when less is."""
+        totals = self._cluster_state.nodes.totals
+        for resource in resources:
+            requested = totals.requested.get(resource, ZERO) if totals else ZERO
+            bounds = (ZERO, requested) if has_room else (requested, ENDLESS)
+            self._of_single_nodes[group.cluster_queue].add(RequestRange((None, resource), *bounds))
 
     def request_ranges(self, cluster_queue: str) -> tuple[RequestRange, ...]:
-        if cluster_queue != self._first_queue or not self._cluster_state.nodes.totals:
-            return ()
+        is_first = cluster_queue == self._first_queue and self._cluster_state.nodes.totals
+        of_checks = self._ranges_of_checks() if is_first else ()
+        return (*of_checks, *sorted(self._of_single_nodes[cluster_queue]))
+
+    def _ranges_of_checks(self) -> tuple[RequestRange, ...]:
         snapshot = self._snapshot
         least: dict[str, float] = {}
         most: dict[str, float] = {}

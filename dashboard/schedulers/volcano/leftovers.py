@@ -44,6 +44,8 @@ class Leftovers:
         cause = LEFTOVER_CAUSES.get(pods_state)
         if not cause or group.scheduling_hash in self._too_recent:
             return None
+        if pods_state in WITHOUT_PODS and state.unbound_pods_of(group):
+            return None
         # Only the gang plugin's silence shows that there is no pod, and a quota may refuse them.
         has_no_pods = pods_state in (PodsState.GONE, PodsState.NONE_SEEN)
         if has_no_pods and (not has_gang_plugin(state.setup) or quota_obstacle(state, group)):

@@ -29,8 +29,11 @@ def quota_obstacle(cluster_state: ClusterState, group: WorkloadGroup) -> Obstacl
     is_asked = group.state == WorkloadState.PENDING and _has_plugin(cluster_state)
     if is_asked and (obstacle := _at_enqueue(quotas, group)):
         return obstacle
-    # Without the gang plugin, no message tells whether its own pods are in the quota's use.
     obstacle = _at_pod_creation(quotas, group)
+    is_unreported = obstacle and not group.scheduling_status.message_hint
+    if is_unreported and cluster_state.unbound_pods_of(group):
+        return obstacle if obstacle and obstacle.blocks else None  # Its pods are in the use.
+    # Without the gang plugin, no message tells whether its own pods are in the quota's use.
     return obstacle if obstacle and (obstacle.blocks or has_gang_plugin(setup)) else None
 
 

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from math import inf
 
 from msgspec import structs
 
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.node_fit import PodsToPlace, as_scheduler_counts, placeable_pods
-from dashboard.domain.node_shortage import NodeFault, NodeShortage, NodeShortages
+from dashboard.domain.node_shortage import NodeFault, NodeShortage, NodeShortages, repaired_amounts
+from dashboard.domain.nodes import NodeRecord
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.workloads import PodSet, WorkloadGroup
+from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadResources
 from dashboard.schedulers import node_causes
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import causes
@@ -41,11 +43,12 @@ class NodeObstacles:
         self._cluster_state, self._snapshot = cluster_state, snapshot
         self._shortages = NodeShortages(cluster_state.nodes)
         self._placements = PodPlacements(cluster_state)
+        self._once_repaired: dict[str, Decimal] = {}
 
     def lasting(self, group: WorkloadGroup) -> Obstacle | None:
         """Return why the gang could not be placed even on empty and sound nodes."""
         pod_sets = self._gang_pods(group, self._placements.of)
-        needed = _fewest_pods(group, is_claim=True)
+        needed = self._fewest_pods(group, is_claim=True)
         if not (shortage := _shortage_of_gang(pod_sets, needed, self._shortages.lasting)):
             return self._device_obstacle(group, pod_sets)
         if shortage.fault is NodeFault.TOO_FEW:
@@ -61,7 +64,7 @@ class NodeObstacles:
         can blame a taint for it."""
         is_new = group.scheduling_status.message_hint == MessageHint.UNSUBMITTED
         place = self._placements.of if is_new else self._placements.at_best
-        pod_sets, needed = self._gang_pods(group, place), _fewest_pods(group, is_claim=True)
+        pod_sets, needed = self._gang_pods(group, place), self._fewest_pods(group, is_claim=True)
         shortage = _shortage_of_gang(pod_sets, needed, self._shortages.if_idle)
         if not shortage or shortage.fault is not NodeFault.UNAVAILABLE:
             return None
@@ -70,7 +73,12 @@ class NodeObstacles:
     def present(self, group: WorkloadGroup) -> NodeShortage | None:
         """Return why the nodes have no room for the gang now."""
         pod_sets = self._gang_pods(group, self._placements.of)
-        return _shortage_of_gang(pod_sets, _fewest_pods(group), self._shortages.present)
+        return _shortage_of_gang(pod_sets, self._fewest_pods(group), self._shortages.present)
+
+    def resources_of(self, group: WorkloadGroup) -> set[str]:
+        """Return the resources that `present` compares. There are none if it cannot tell."""
+        pod_sets = self._gang_pods(group, self._placements.of)
+        return {name for pods in pod_sets for name in pods.requests}
 
     def with_numbers(self, obstacle: Obstacle, group: WorkloadGroup) -> Obstacle:
         """Add to an obstacle about full nodes what they lack, and who may add others."""
@@ -78,7 +86,8 @@ class NodeObstacles:
         def explain() -> str:
             text = obstacle.text
             if (shortage := self.present(group)) and shortage.fitting:
-                text = f"It starts only with {_fewest_pods(group):,} pods at once: {shortage.text}."
+                needed = self._fewest_pods(group)
+                text = f"It starts only with {needed:,} pods at once: {shortage.text}."
             elif shortage:
                 text = f"No node has room for its pod now: {shortage.text}."
             if autoscaler := self.autoscaler(group):
@@ -93,14 +102,14 @@ class NodeObstacles:
         """Name the autoscaler that may add nodes for each pod set that the nodes cannot hold."""
         if not (autoscaling := self._cluster_state.setup.autoscaling) and not autoscaling.forbidden:
             return ""
-        pod_sets = [self._pods(group, pod_set) for pod_set in group.resources.pod_sets]
+        pod_sets = [self._pods(group, pod_set) for pod_set in self._resources(group).pod_sets]
         lacking = [pods for pods in pod_sets if self._shortages.if_idle(pods)] or pod_sets
         names = [node_causes.autoscaler_for(pods, self._cluster_state) for pods in lacking]
         return names[0] if names and all(names) else ""
 
     def pods_ever(self, group: WorkloadGroup, pod_set: PodSet) -> int:
         """Count how many pods of the pod set would fit on its nodes, all empty and sound."""
-        if not stored_nodes(self._cluster_state):
+        if not self._records:
             return pod_set.count
         return _fitting(self._pods(group, pod_set), self._shortages.lasting)
 
@@ -111,11 +120,9 @@ class NodeObstacles:
 
     def may_come_back(self, resource: str, needed: Decimal) -> bool:
         """Tell whether the nodes may have that much of a device once they are repaired."""
-        nodes = stored_nodes(self._cluster_state)
-        if any(not node.is_ready and node.allocatable.get(resource) == 0 for node in nodes):
-            return True
-        offered = (self._cluster_state.setup.capacity or {}).get(resource, ZERO)
-        return offered + sum(node.unhealthy.get(resource, ZERO) for node in nodes) >= needed
+        if resource not in self._once_repaired:
+            self._once_repaired[resource] = sum(repaired_amounts(self._records, resource), ZERO)
+        return self._once_repaired[resource] >= needed
 
     def assumptions(self, group: WorkloadGroup) -> Iterator[str]:
         """Yield what is taken for granted about the taints that are named after a job's devices."""
@@ -130,11 +137,37 @@ class NodeObstacles:
                         "were on, but no running job shows that it is."
                     )
 
+    @cached_property
+    def _records(self) -> list[NodeRecord]:
+        return stored_nodes(self._cluster_state)
+
+    def _resources(self, group: WorkloadGroup) -> WorkloadResources:
+        """Return what the group requests or, if it has no templates, what its real pods do.
+
+        Those count only if all of its workloads have the same, and enough for their gang."""
+        if has_templates(group) or not (members := self._cluster_state.unbound_pods_of(group)):
+            return group.resources
+        real = WorkloadResources(members[0])
+        _, needed = group.scheduling_status.gang or (0, 0)
+        are_alike = members.count(members[0]) == group.size
+        return real if are_alike and real.pods >= needed else group.resources
+
+    def _fewest_pods(self, group: WorkloadGroup, *, is_claim: bool = False) -> int:
+        """Return how many pods the gang needs on nodes.
+
+        A PodGroup gives only its pods' sum. All that this proves is that if their mean fits on no
+        node, the largest does not."""
+        resources = self._resources(group)
+        if is_claim and resources.is_minimum:
+            return 1
+        _, needed = group.scheduling_status.gang or (0, resources.pods)
+        return min(needed, resources.pods)
+
     def _gang_pods(
         self, group: WorkloadGroup, place: Callable[[WorkloadGroup, PodSet], Placement]
     ) -> list[PodsToPlace]:
         """Return the pod sets of a gang, or none if the nodes or the pods' sizes are unknown."""
-        resources = group.resources
+        resources = self._resources(group)
         if resources.covers_later_pods or not self._cluster_state.setup.capacity:
             return []
         if not self._cluster_state.nodes:
@@ -153,7 +186,7 @@ class NodeObstacles:
             if name in counted and self._snapshot.total[name] < inf
         }
         requests = self._cluster_state.nodes.countable(requests)
-        if not group.resources.is_minimum:  # A mean of several pods must not be rounded up.
+        if not self._resources(group).is_minimum:  # A mean of several pods must not be rounded up.
             requests = as_scheduler_counts(requests)
         return PodsToPlace(
             pod_set.count, requests, placement or self._placements.of(group, pod_set)
@@ -170,22 +203,11 @@ class NodeObstacles:
         for pods in pod_sets:
             large_enough = (
                 all(node.allocatable.get(name, 0) >= need for name, need in pods.requests.items())
-                for node in stored_nodes(self._cluster_state)
+                for node in self._records
             )
             if sum(large_enough) > ruled_out:
                 return None
         return causes.NO_DEVICE()
-
-
-def _fewest_pods(group: WorkloadGroup, *, is_claim: bool = False) -> int:
-    """Return how many pods the gang needs on nodes.
-
-    A PodGroup gives only its pods' sum. All that this proves is that if their mean fits on no
-    node, the largest does not."""
-    if is_claim and group.resources.is_minimum:
-        return 1
-    _, needed = group.scheduling_status.gang or (0, group.resources.pods)
-    return min(needed, group.resources.pods)
 
 
 def _fitting(pods: PodsToPlace, find: _FindShortage) -> int:

@@ -1,8 +1,10 @@
 """The cause of a waiting job, its fit check and a preview that lets it in give one answer."""
 
+import dataclasses
 import json
 import os
 from collections import Counter
+from decimal import Decimal
 from functools import cache
 from random import Random
 from typing import NamedTuple
@@ -11,7 +13,10 @@ from msgspec.structs import replace
 
 from dashboard.domain.explanations import AdmissionResult
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
+from dashboard.domain.nodes import ClusterNodes, NodeInfo, NodeUsage, PodRecord
+from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.stats import QueuePods
 from dashboard.schedulers.manifests import read_manifest
 from tests.support.acting import preview
 from tests.support.builders import GPU
@@ -43,6 +48,27 @@ class Case(NamedTuple):
     new: tuple
     nodes: tuple = (16,)
     plugin: str = ""
+    pods: tuple = ()  # Each has its job's name, which is empty for another scheduler's.
+    knows_pods: bool = False
+    broken: tuple = ()  # Each is a node's name, and what is wrong with it.
+
+    def parse(self, *jobs, state="Open"):
+        cluster_state, workloads = parse_cluster(self.objects(*jobs, state=state))
+        if not self.knows_pods:
+            return cluster_state, workloads
+        pods = [pod for pod in self.pods if pod.workload_uid in workloads or not pod.workload_uid]
+        nodes, sums = [], {}
+        for node in cluster_state.nodes.all:
+            record = replace(node.record, **dict(self.broken).get(node.name, {}))
+            requested = add_up(pod.requests for pod in pods if pod.node == node.name)
+            nodes.append(NodeInfo(record, NodeUsage(requested)))
+        own = [pod for pod in pods if pod.workload_uid]
+        for name, workload in workloads.items():
+            earlier = sums.get(queue := workload.group.cluster_queue, QueuePods())
+            requests = (pod.requests for pod in own if pod.workload_uid == name)
+            sums[queue] = QueuePods(True, add_up([earlier.allocated, *requests]))
+        known = {"nodes": ClusterNodes(lambda: nodes, lambda _: own), "queue_pods": lambda: sums}
+        return dataclasses.replace(cluster_state, **known), workloads
 
     def objects(self, *jobs, state="Open"):
         queues = self.queues | {"a": self.queues["a"] | {"state": state}}
@@ -53,9 +79,11 @@ class Answer(NamedTuple):
     outcome: str
     cause: str = ""
     notes: str = ""
+    group: object = None  # This and `details` are those of a fit check whose job starts.
+    details: object = None
 
 
-def random_case(seed):
+def random_case(seed, knows_pods=False):
     random = Random(seed)
     plugin = random.choice(PLUGINS)
     nodes = random.choice([(16,), (16,), (16,), (8, 8), (8, 4, 4), (4, 4, 4, 4)])
@@ -78,19 +106,34 @@ def random_case(seed):
         needs, priority = random.choice((pods, pods, 1)), random.choice(list(PRIORITIES))
         return gpus, pods, job(name, queue, gpus, phase, pods, needs, at=at, priority=priority)
 
-    idle, others = list(nodes), []
+    idle, others, placed = list(nodes), [], []
     for number in range(random.randint(0, 12)):
         gpus, pods, running = random_job(f"run-{number}", random.choice("abbc"), "Running", number)
         if sum(free // gpus for free in idle) >= pods:
             others.append(running)
-            for _ in range(pods):
-                idle[random.choice([node for node, free in enumerate(idle) if free >= gpus])] -= (
-                    gpus
-                )
+            for index in range(pods):
+                host = random.choice([node for node, free in enumerate(idle) if free >= gpus])
+                idle[host] -= gpus
+                placed.append(running_pod(f"run-{number}", index, host, gpus))
     evicts = random.choice(["", "preempt,", "reclaim,", "reclaim, preempt,"])
     first_tier = {0: ["priority"], 1: ["gang"], 2: []}.get(seed % 16, ["priority", "gang"])
     setup = config(plugin, evicts, random.random() < 0.3, first_tier)
-    return Case(setup, queues, others, random_job("new", "a", "Pending", 30)[2], nodes, plugin)
+    case = Case(setup, queues, others, random_job("new", "a", "Pending", 30)[2], nodes, plugin)
+    if not knows_pods:
+        return case
+    broken = []
+    for host, free in enumerate(idle):
+        if free and random.random() < 0.3:
+            placed.append(running_pod("", host, host, random.randint(1, free)))
+        if random.random() < 0.2:
+            fault = random.choice([{"is_cordoned": True}, {"is_ready": False}])
+            broken.append((f"node-{host}", fault))
+    return case._replace(pods=tuple(placed), knows_pods=True, broken=tuple(broken))
+
+
+def running_pod(job_name, index, host, gpus):
+    name, requests = f"{job_name}-main-{index}", {GPU: Decimal(gpus)}
+    return PodRecord("ours", name, f"node-{host}", requests, "Running", workload_uid=job_name)
 
 
 def explainer_for(cluster_state):
@@ -99,7 +142,7 @@ def explainer_for(cluster_state):
 
 def cause_answer(case):
     """Its outcome is empty if nothing keeps the job Pending."""
-    cluster_state, workloads = parse_cluster(case.objects(*case.others, case.new))
+    cluster_state, workloads = case.parse(*case.others, case.new)
     new = workloads["new"]
     obstacle = explainer_for(cluster_state).obstacles(new.group, new.sort_key)[0]
     if not obstacle.is_sure:
@@ -109,7 +152,7 @@ def cause_answer(case):
 
 def fit_answer(case, has_holders=True):
     """Make the calls that the fit check makes."""
-    cluster_state, workloads = parse_cluster(case.objects(*case.others))
+    cluster_state, workloads = case.parse(*case.others)
     submission = VOLCANO.read_job(read_manifest(case.new[0][0]), cluster_state)
     priority = PRIORITIES[submission.pod_priority_class]
     group = VOLCANO.workload_for(submission, OURS, "", priority)
@@ -120,7 +163,8 @@ def fit_answer(case, has_holders=True):
     workload = WorkloadInfo("", group, group.sort_key, priority, START, None, None, False)
     result = explainer.admission_result(workload, [*workloads.values()] if has_holders else None)
     if isinstance(result, AdmissionResult):
-        return Answer("preempts" if result.preempts else "starts", notes=" ".join(result.notes))
+        outcome, notes = "preempts" if result.preempts else "starts", " ".join(result.notes)
+        return Answer(outcome, "", notes, group, explainer.fit_details(group))
     obstacle = result or obstacle
     notes = " ".join([obstacle.text, *explainer.fit_details(group).notes])
     return Answer("waits", obstacle.cause.label, notes)
@@ -128,7 +172,7 @@ def fit_answer(case, has_holders=True):
 
 def preview_answer(case):
     """Preview opening the queue in which the job waits. Its cause tells how far the job gets."""
-    cluster_state, workloads = parse_cluster(case.objects(*case.others, case.new, state="Closing"))
+    cluster_state, workloads = case.parse(*case.others, case.new, state="Closing")
     queue = cluster_state.queues[OURS]
     opened = replace(queue, reported=replace(queue.reported, state="Open"))
     forecast = VOLCANO.simulate(
@@ -182,6 +226,44 @@ class TestRandomClusters:
 
             if DEPENDS not in fit.notes:
                 assert (quick.outcome == "starts") == (fit.outcome == "starts"), seed
+
+
+@cache
+def answers_with_pods():
+    cases = {seed: random_case(seed, knows_pods=True) for seed in SEEDS[::2]}
+    return {seed: (case, fit_answer(case)) for seed, case in cases.items()}
+
+
+class TestRandomClustersWithPods:
+    """Some nodes are broken, and some run pods of another scheduler."""
+
+    def test_the_seeds_reach_every_outcome_and_the_causes_about_nodes(self):
+        fits = [fit for _, fit in answers_with_pods().values()]
+
+        assert {fit.outcome for fit in fits} == {"starts", "preempts", "waits", "never"}
+        assert {"nodes-full", "nodes-unavailable"} <= {fit.cause for fit in fits}
+
+    def test_the_cause_the_fit_check_and_the_preview_agree(self):
+        for seed, (case, fit) in answers_with_pods().items():
+            cause = cause_answer(case)
+
+            assert fit.outcome.replace("never", "waits") == preview_answer(case).outcome, seed
+            assert (cause.outcome == "never") == (fit.outcome == "never"), seed
+            assert not cause.outcome or cause[:2] == fit[:2], seed
+
+    def test_the_quick_check_of_other_queues_agrees_on_what_starts(self):
+        for seed, (case, fit) in answers_with_pods().items():
+            quick = fit_answer(case, has_holders=False)
+
+            assert (quick.outcome == "starts") == (fit.outcome == "starts"), seed
+
+    def test_a_job_that_starts_has_its_quota_and_its_nodes_in_the_details(self):
+        for seed, (_, fit) in answers_with_pods().items():
+            if fit.outcome == "starts":
+                _, needed = fit.group.scheduling_status.gang
+
+                assert fit.details.placeable_pods >= needed, seed
+                assert not any(row.is_short for row in fit.details.fits), seed
 
 
 FULL = "Pending: 1 Unschedulable. Origin reason is p: 0/2 nodes are unavailable: 2 Insufficient x."
