@@ -3,7 +3,7 @@
 Members read these texts, so none names a node or gives the value of a taint."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from enum import Enum, auto
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import json
 
 from dashboard.domain.node_fit import NodeRoom, PodsToPlace, pods_that_fit
-from dashboard.domain.nodes import PODS, ClusterNodes, NodeInfo, NodeRecord, NodeState
+from dashboard.domain.nodes import PODS, ClusterNodes, NodeInfo, NodeRecord, NodeShape, NodeState
 from dashboard.domain.quantity import (
     ZERO,
     add_up,
@@ -24,7 +24,7 @@ from dashboard.domain.quantity import (
 )
 
 _Amounts = Mapping[str, Decimal]
-_MAX_CACHED = 5000  # Each cache starts afresh at this size.
+_MAX_CACHED = 5000  # The cache starts afresh at this size.
 _MAX_TAINTS = 2  # In one text.
 _CORDONED, _NOT_READY, _UNHEALTHY = "cordoned", "not ready", "short of healthy devices"
 
@@ -50,18 +50,11 @@ class NodeShortage(NamedTuple):
     fitting: int = 0  # This many of the pods fit all the same.
 
 
-class _NodeShape(NamedTuple):
-    """Stands for a number of nodes that differ only in their names, labels and pods."""
-
-    record: NodeRecord
-    number: int
-
-
 def lasting_shortage(selected: Sequence[NodeInfo], pods: PodsToPlace) -> NodeShortage | None:
     """Return why the pods would not fit on the nodes that they select, even if all were empty.
 
     Broken nodes and devices count as repaired, and taints as removed."""
-    return _lasting_shortage([_NodeShape(node.record, 1) for node in selected], pods)
+    return _lasting_shortage([NodeShape(node.record, 1) for node in selected], pods)
 
 
 def present_shortage(room: NodeRoom, pods: PodsToPlace) -> NodeShortage | None:
@@ -71,12 +64,12 @@ def present_shortage(room: NodeRoom, pods: PodsToPlace) -> NodeShortage | None:
     fitting = sum(room.find(pods).values())
     if fitting >= pods.count:
         return None
-    shapes = _shapes_of(room.nodes.selected_by(pods.placement))
+    shapes = room.nodes.shapes(pods.placement)
     return _why_only_some_fit(room, shapes, pods, fitting)
 
 
 def _why_only_some_fit(
-    room: NodeRoom, shapes: Sequence[_NodeShape], pods: PodsToPlace, fitting: int
+    room: NodeRoom, shapes: Sequence[NodeShape], pods: PodsToPlace, fitting: int
 ) -> NodeShortage:
     if shortage := _shortage_if_idle(shapes, pods):
         return shortage._replace(fitting=fitting)
@@ -92,15 +85,14 @@ class NodeShortages:
 
     def __init__(self, nodes: ClusterNodes) -> None:
         self._nodes, self._room = nodes, NodeRoom(nodes)
-        self._shapes: dict[bytes, list[_NodeShape]] = {}
         self._present: dict[bytes, NodeShortage | None] = {}
 
     def lasting(self, pods: PodsToPlace) -> NodeShortage | None:
-        return _lasting_shortage(self._shapes_for(pods), pods)
+        return _lasting_shortage(self._nodes.shapes(pods.placement), pods)
 
     def if_idle(self, pods: PodsToPlace) -> NodeShortage | None:
         """Return why the pods would not fit if every other pod ended, and no node were repaired."""
-        return _shortage_if_idle(self._shapes_for(pods), pods)
+        return _shortage_if_idle(self._nodes.shapes(pods.placement), pods)
 
     def present(self, pods: PodsToPlace) -> NodeShortage | None:
         if (key := json.encode(pods, order="sorted")) not in self._present:
@@ -108,16 +100,11 @@ class NodeShortages:
                 self._present.clear()
             room, shortage = self._room, None
             if (fitting := sum(room.find(pods).values())) < pods.count:
-                shortage = _why_only_some_fit(room, self._shapes_for(pods), pods, fitting)
+                shortage = _why_only_some_fit(
+                    room, self._nodes.shapes(pods.placement), pods, fitting
+                )
             self._present[key] = shortage
         return self._present[key]
-
-    def _shapes_for(self, pods: PodsToPlace) -> list[_NodeShape]:
-        if (key := json.encode(pods.placement, order="sorted")) not in self._shapes:
-            if len(self._shapes) >= _MAX_CACHED:
-                self._shapes.clear()
-            self._shapes[key] = _shapes_of(self._nodes.selected_by(pods.placement))
-        return self._shapes[key]
 
 
 def scarcest_first(resource: str) -> tuple[bool, ...]:
@@ -126,16 +113,7 @@ def scarcest_first(resource: str) -> tuple[bool, ...]:
     return not is_gpu(resource), not is_device, resource != "cpu", resource != "memory"
 
 
-def _shapes_of(nodes: Iterable[NodeInfo]) -> list[_NodeShape]:
-    alike: dict[bytes, list[NodeRecord]] = {}
-    for node in nodes:
-        record = node.record
-        shape = record.allocatable, record.unhealthy, record.taints, record.state
-        alike.setdefault(json.encode(shape), []).append(record)
-    return [_NodeShape(records[0], len(records)) for records in alike.values()]
-
-
-def _lasting_shortage(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> NodeShortage | None:
+def _lasting_shortage(shapes: Sequence[NodeShape], pods: PodsToPlace) -> NodeShortage | None:
     if not pods.count:
         return None
     if not shapes:
@@ -170,11 +148,11 @@ def _lasting_shortage(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> NodeSh
 def repaired_amounts(records: Sequence[NodeRecord], resource: str) -> list[Decimal]:
     """Return how much of a resource each of these nodes could offer if it were sound."""
     any_amount = PodsToPlace(1, {resource: Decimal(2**62)})
-    sizes = _repaired_sizes([_NodeShape(record, 1) for record in records], any_amount)
+    sizes = _repaired_sizes([NodeShape(record, 1) for record in records], any_amount)
     return [size.get(resource, ZERO) for size in sizes]
 
 
-def _repaired_sizes(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> list[_Amounts]:
+def _repaired_sizes(shapes: Sequence[NodeShape], pods: PodsToPlace) -> list[_Amounts]:
     """Return what each node would offer if it were sound.
 
     A node whose device plugin is down lists the device as 0. If it is not ready, it is taken to
@@ -192,12 +170,12 @@ def _repaired_sizes(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> list[_Am
     return sizes
 
 
-def _large_enough(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> list[_NodeShape]:
+def _large_enough(shapes: Sequence[NodeShape], pods: PodsToPlace) -> list[NodeShape]:
     sizes = zip(shapes, _repaired_sizes(shapes, pods), strict=True)
     return [shape for shape, size in sizes if pods_that_fit(size, pods.requests, 1)]
 
 
-def _shortage_if_idle(shapes: Sequence[_NodeShape], pods: PodsToPlace) -> NodeShortage | None:
+def _shortage_if_idle(shapes: Sequence[NodeShape], pods: PodsToPlace) -> NodeShortage | None:
     fitting = 0
     for record, number in shapes:
         on_each = pods_that_fit(record.allocatable, pods.requests, pods.count)
@@ -227,7 +205,7 @@ def _after_fitting(fitting: int, pods: PodsToPlace, text: str) -> str:
     return f"the nodes have room for only {fitting:,} of {pods.count:,} pods, as {text}"
 
 
-def _closed_nodes(large: Sequence[_NodeShape], pods: PodsToPlace) -> Counter[str]:
+def _closed_nodes(large: Sequence[NodeShape], pods: PodsToPlace) -> Counter[str]:
     """Count the nodes that are large enough but take none of the pods, by what is wrong."""
     closed: Counter[str] = Counter()
     for record, number in large:

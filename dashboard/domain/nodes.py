@@ -5,13 +5,15 @@ from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct, field, json
 from msgspec.structs import replace
 
 from dashboard.domain.placement import Placement, Taint
 from dashboard.domain.quantity import ZERO, add_up
+
+T = TypeVar("T")
 
 PODS = "pods"  # A node offers this resource, and each pod takes one of it.
 # Among a node's `uncounted`, this stands for each extended resource that no node lists.
@@ -25,7 +27,7 @@ _NOT_READY = Taint("node.kubernetes.io/not-ready", "", "NoSchedule")
 _UNREACHABLE_KEY = "node.kubernetes.io/unreachable"
 # The API server gives every pod a toleration of these for five minutes.
 _ALWAYS_TOLERATED = Taint(_NOT_READY.key, "", "NoExecute"), Taint(_UNREACHABLE_KEY, "", "NoExecute")
-_MAX_SELECTIONS = 500  # The cache starts afresh at this size.
+_MAX_SELECTIONS = 500  # Each cache starts afresh at this size.
 
 
 class NodeState(StrEnum):
@@ -113,6 +115,13 @@ class NodeInfo(Struct, frozen=True, gc=False):
         }
 
 
+class NodeShape(NamedTuple):
+    """Stands for a number of nodes that differ only in their names, labels and pods."""
+
+    record: NodeRecord
+    number: int
+
+
 class NodeTotals(NamedTuple):
     """Holds sums over all of a cluster's nodes."""
 
@@ -166,6 +175,7 @@ class ClusterNodes:
         self._read_nodes, self._read_pods = read_nodes, read_pods
         self._read_unbound_pods = read_unbound_pods
         self._selections: dict[bytes, list[NodeInfo]] = {}
+        self._shapes: dict[bytes, list[NodeShape]] = {}
         self._open: dict[bytes, list[NodeInfo]] = {}
 
     @classmethod
@@ -232,22 +242,37 @@ class ClusterNodes:
 
     def selected_by(self, placement: Placement) -> Sequence[NodeInfo]:
         """Return the nodes that a pod's selector and affinity allow, whatever their taints."""
-        key = placement.selection_key
-        if (selected := self._selections.get(key)) is None:
-            if len(self._selections) >= _MAX_SELECTIONS:
-                self._selections.clear()
-            selected = [node for node in self.all if node.record.is_selected_by(placement)]
-            self._selections[key] = selected
-        return selected
+        selected = (node for node in self.all if node.record.is_selected_by(placement))
+        return _cached(self._selections, placement.selection_key, selected)
+
+    def shapes(self, placement: Placement) -> Sequence[NodeShape]:
+        """Return the same nodes, with all that are alike as one entry."""
+        shapes = _shapes_of(self.selected_by(placement))
+        return _cached(self._shapes, placement.selection_key, shapes)
 
     def open_to(self, placement: Placement) -> Sequence[NodeInfo]:
         """Return the nodes on which such a pod may be placed now, if they have room."""
-        key = json.encode(placement, order="sorted")
-        if (open_nodes := self._open.get(key)) is None:
-            if len(self._open) >= _MAX_SELECTIONS:
-                self._open.clear()
-            open_nodes = self._open[key] = list(_tolerated(self.selected_by(placement), placement))
-        return open_nodes
+        tolerated = _tolerated(self.selected_by(placement), placement)
+        return _cached(self._open, json.encode(placement, order="sorted"), tolerated)
+
+
+def _cached(cache: dict[bytes, list[T]], key: bytes, items: Iterator[T]) -> list[T]:
+    """Return the list that is kept under the key. Only if there is none are the items read."""
+    if (kept := cache.get(key)) is None:
+        if len(cache) >= _MAX_SELECTIONS:
+            cache.clear()
+        kept = cache[key] = list(items)
+    return kept
+
+
+def _shapes_of(nodes: Iterable[NodeInfo]) -> Iterator[NodeShape]:
+    alike: dict[bytes, list[NodeRecord]] = {}
+    for node in nodes:
+        record = node.record
+        shape = record.allocatable, record.unhealthy, record.taints, record.state
+        alike.setdefault(json.encode(shape), []).append(record)
+    for records in alike.values():
+        yield NodeShape(records[0], len(records))
 
 
 def _tolerated(nodes: Iterable[NodeInfo], placement: Placement) -> Iterator[NodeInfo]:

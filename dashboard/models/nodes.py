@@ -128,9 +128,10 @@ class DeviceObject(TimeAwareModel):
 def pods_of_workloads(clusters: Collection[int], uids: Collection[str]) -> "models.QuerySet[Pod]":
     """Select the pods of these workloads, whichever scheduler has them.
 
-    Add no condition on the cluster, or SQLite reads all its pods in place of the two indexes."""
-    first = models.Q(cluster__in=clusters, workload_uid__in=uids)
-    return Pod.objects.filter(first | models.Q(cluster__in=clusters, second_workload_uid__in=uids))
+    For an OR, or a further condition on the cluster, SQLite would read all the cluster's pods."""
+    pks = Pod.objects.filter(cluster__in=clusters).values("pk")
+    linked = pks.filter(workload_uid__in=uids).union(pks.filter(second_workload_uid__in=uids))
+    return Pod.objects.filter(pk__in=linked)
 
 
 def knows_nodes(installation: Installation) -> bool:

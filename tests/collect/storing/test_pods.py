@@ -1,14 +1,16 @@
 """Polls store nodes and pods once for both schedulers, and only what matters of them."""
 
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from dashboard.collect.assessing import queues
 from dashboard.collect.poll import poll
 from dashboard.models import Cluster, Finding, Node, Pod, UnreadableObject
-from dashboard.models.nodes import cluster_nodes, why_unknown
+from dashboard.models.nodes import cluster_nodes, pods_of_workloads, why_unknown
 from tests.support import builders as b
 from tests.support import nodes as n
 from tests.support import volcano as v
@@ -60,6 +62,35 @@ def test_heartbeats_and_other_news_that_is_not_kept_write_nothing(cluster):
         cluster.poll()
 
     assert set(tables) == {"dashboard_cluster"}
+
+
+def test_a_quiet_poll_reads_no_node_and_no_pod(cluster):
+    cluster.settle()
+
+    with CaptureQueriesContext(connection) as queries:
+        cluster.poll()
+
+    assert queries
+    tables = '"dashboard_node"', '"dashboard_pod"'
+    assert not [query for query in queries if any(table in query["sql"] for table in tables)]
+
+
+def test_a_pod_that_ends_reassesses_no_queue_and_scans_no_table_of_pods(cluster, monkeypatch):
+    cluster.settle()
+    monkeypatch.setattr(queues, "_assess", assess := Mock(wraps=queues._assess))
+    cluster.put(n.pod("train-0", "a", 4, workload=TRAINING, phase="Succeeded"))
+
+    with CaptureQueriesContext(connection) as queries:
+        cluster.poll()
+        list(pods_of_workloads([1], ["one", "other"]))
+
+    assert (gpus_on("a"), assess.called) == ((1, 1), False)
+    of_pods = [query["sql"] for query in queries if 'FROM "dashboard_pod"' in query["sql"]]
+    with connection.cursor() as cursor:
+        steps = [row[3] for sql in of_pods for row in cursor.execute(f"EXPLAIN QUERY PLAN {sql}")]
+    reads = [step for step in steps if "dashboard_pod " in f"{step} "]
+    assert reads
+    assert not [step for step in reads if step.startswith("SCAN") or "(cluster_id=?)" in step]
 
 
 def test_a_pod_that_keeps_its_owners_costs_no_search_for_its_workload(cluster):
