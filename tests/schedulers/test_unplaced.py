@@ -6,6 +6,7 @@ from dashboard.models import Workload, WorkloadRevision
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load, minute, rows, stamp
+from tests.support.fit import fit
 from tests.support.nodes import REFUSED_AT, node, pod, taint
 from tests.support.waiting import column, created, detail, page, with_spec, with_status
 
@@ -250,7 +251,8 @@ def test_nothing_is_said_to_fit_while_all_nodes_are_down(admin):
     assert "There is room" not in text
 
 
-def test_a_wait_for_a_node_is_estimated(admin):
+@pytest.mark.parametrize("autoscalers", [[], [AUTOSCALER]])
+def test_a_wait_for_a_node_is_estimated(admin, autoscalers):
     def ran(name, start, **ends):
         times = {"QuotaReserved": start, "Admitted": start, **ends}
         conditions = [
@@ -261,10 +263,15 @@ def test_a_wait_for_a_node_is_estimated(admin):
     finished = [ran(f"old-{n}", n - 80, Finished=n - 20) for n in range(20)]
     workload, waiting = refused("four", 4)
     waiting["status"]["conditions"][0]["lastTransitionTime"] = stamp(0)
-    load(*queues(128), *NODES, *FIVE_ON_EACH, *finished, ran("runs", -10), workload, waiting)
+    cluster = [*queues(128), *NODES, *FIVE_ON_EACH, *finished, ran("runs", -10), *autoscalers]
+    load(*cluster, workload, waiting)
 
     # Each job has started at once and run for an hour. This one must wait for the one that runs.
     assert stamp(30) < detail(admin, "four")["estimate"]["likely"] < stamp(80)
+
+    # A new job would get its quota at once, and so would not wait for those that lack theirs.
+    load(*cluster, *(asks(f"large-{n}", 8, count=16) for n in range(9)))
+    assert stamp(30) < fit(admin, 0, requests={b.GPU: 4})["estimate"]["likely"] < stamp(80)
 
 
 def volcano_job(phase, minimum, status):

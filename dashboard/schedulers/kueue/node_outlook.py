@@ -13,7 +13,7 @@ from dashboard.domain.explanations import AdmissionResult, FitDetails, Obstacle
 from dashboard.domain.node_fit import PodsToPlace, placeable_pods
 from dashboard.domain.node_shortage import NodeShortage, lasting_shortage, scarcest_first
 from dashboard.domain.placement import Toleration
-from dashboard.domain.quantity import ZERO, format_amount, join_all, pluralize
+from dashboard.domain.quantity import format_amount, join_all, pluralize
 from dashboard.domain.queues import FlavorResource
 from dashboard.domain.workloads import PodSet, WorkloadGroup
 from dashboard.schedulers import node_causes
@@ -122,12 +122,10 @@ class NodeOutlook:
         return not lacking or bool(self._autoscaler(lacking))
 
     def most_on(self, flavor_resource: FlavorResource, quota: Decimal) -> Decimal:
-        """Return how much of this free quota a smaller job could also find on the nodes."""
+        """Return how much of this free quota a smaller job could at most find on the nodes."""
         flavor, resource = flavor_resource
         if not flavor or self.has_room_on(flavor):
             return quota
-        if self._queue.resource_groups.has_topology(flavor):
-            return ZERO  # The size of a job says too little about whether it finds domains.
         pod_sets = [pods for pods in self._moved_to(flavor) if resource in pods.requests]
         amounts = (self._placer.most_of(resource, pods) for pods in pod_sets)
         return min(quota, max(amounts, default=quota))

@@ -1,7 +1,7 @@
 """Places the pods of newly admitted workloads on nodes, as kube-scheduler would after Kueue.
 
-Kueue itself looks at nodes only on a flavor with a topology. On any other, a workload gets its
-quota whether or not its pods can then find a node."""
+Kueue itself chooses nodes only on a flavor whose topology ends at the hostname. On any other, a
+workload gets its quota whether or not its pods can then find a node."""
 
 from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
@@ -13,15 +13,16 @@ from msgspec.structs import replace
 
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.node_fit import NodeRoom, PodsToPlace, hardest_first, pods_that_fit
-from dashboard.domain.node_shortage import NodeFault, NodeShortage, present_shortage, scarcest_first
-from dashboard.domain.nodes import PODS, ClusterNodes, PodRecord
-from dashboard.domain.quantity import ZERO, add_into, add_up, format_amount
+from dashboard.domain.node_shortage import NodeShortage, present_shortage
+from dashboard.domain.nodes import PodRecord
+from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.kube.kinds import LIMIT_RANGE
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.device_tolerations import DeviceTolerations
 from dashboard.schedulers.kueue.node_scope import runs_elsewhere
+from dashboard.schedulers.kueue.room_without_pods import RoomWithoutPods
 from dashboard.schedulers.kueue.workload_pods import held_pods, held_pods_by_name
 from dashboard.schedulers.unplaced import UnboundPods
 
@@ -109,7 +110,7 @@ class PodPlacer:
         amounts = (room.get(resource, ZERO) for room in rooms if pods_that_fit(room, rest, 1))
         most = max(amounts, default=ZERO)
         if self._totals:
-            most = min(most, self._totals.left_for(pods).get(resource, ZERO))
+            most = min(most, self._totals.most_in_one_pod(resource, pods))
         return max(ZERO, most)
 
     @cached_property
@@ -169,7 +170,7 @@ class PodPlacer:
         }
 
     @cached_property
-    def _totals(self) -> "_FreeInSum | None":
+    def _totals(self) -> RoomWithoutPods | None:
         """Return what the quota in use tells of the nodes, or None if their pods tell more."""
         if self._nodes.knows_pods:
             return None
@@ -181,7 +182,7 @@ class PodPlacer:
                 charged = {name: pods.requests[name] for name in pods.requests.keys() & held.keys()}
                 count = pods_that_fit(held, charged, pods.count) * size
                 admitted.append(replace(pods, count=count))
-        return _FreeInSum(self._nodes, list(map(self.tolerations.added_to, _merged(admitted))))
+        return RoomWithoutPods(self._nodes, list(map(self.tolerations.added_to, _merged(admitted))))
 
     def _admitted_groups(self) -> list[tuple[WorkloadGroup, int]]:
         """Return one of each kind of admitted workload that stays, and how many there are.
@@ -211,50 +212,3 @@ def _merged(pod_sets: Iterable[PodsToPlace]) -> list[PodsToPlace]:
         key = json.encode((pods.requests, pods.placement))
         alike[key] = replace(pods, count=pods.count + (alike[key].count if key in alike else 0))
     return list(alike.values())
-
-
-class _FreeInSum:
-    """Tells the most that can be free on a set of nodes in all, while pods are unknown.
-
-    Only the admitted pods that can run nowhere else count, and only as many as could fit."""
-
-    def __init__(self, nodes: ClusterNodes, admitted: Sequence[PodsToPlace]) -> None:
-        self._empty, self._admitted = NodeRoom(nodes), hardest_first(admitted)
-        self._left: dict[frozenset[str], dict[str, Decimal]] = {}  # Before any pod was taken.
-        self._taken: dict[frozenset[str], dict[str, Decimal]] = {}  # By the nodes of those pods.
-        self._fitting: dict[bytes, int] = {}
-
-    def left_for(self, pods: PodsToPlace) -> dict[str, Decimal]:
-        open_to = self._empty.open_to
-        if (nodes := open_to(pods.placement)) not in self._left:
-            room = NodeRoom(self._empty.nodes)
-            for others in self._admitted:
-                if open_to(others.placement) <= nodes:
-                    room.place(others)
-            self._left[nodes] = add_up(map(room.free, nodes))
-        taken = add_up(amounts for its_nodes, amounts in self._taken.items() if its_nodes <= nodes)
-        left = self._left[nodes].items()
-        return {name: amount - taken.get(name, ZERO) for name, amount in left if name != PODS}
-
-    def fitting(self, pods: PodsToPlace) -> int:
-        return pods_that_fit(self.left_for(pods), pods.requests, pods.count)
-
-    def fitting_if_empty(self, pods: PodsToPlace) -> int:
-        if (key := json.encode(pods)) not in self._fitting:
-            self._fitting[key] = sum(self._empty.find(pods).values())
-        return self._fitting[key]
-
-    def take(self, pods: PodsToPlace, count: int) -> None:
-        """Count so many of the pods as running or, with a negative count, no longer."""
-        taken = self._taken.setdefault(self._empty.open_to(pods.placement), {})
-        add_into(taken, {name: amount * count for name, amount in pods.requests.items()})
-
-    def shortage(self, pods: PodsToPlace) -> NodeShortage:
-        """Say which resource runs out, for pods of which `fitting` is not all."""
-        left, requests = self.left_for(pods), pods.requests
-        short = (name for name in requests if left.get(name, ZERO) < requests[name] * pods.count)
-        name = min(short, key=scarcest_first)
-        usable = add_up(map(self._empty.free, self._empty.open_to(pods.placement)))[name]
-        rest = f"at most {format_amount(name, left[name])}" if left[name] > 0 else "none"
-        text = f"admitted jobs leave {rest} of the {format_amount(name, usable)} on its nodes"
-        return NodeShortage(NodeFault.FULL, text, self.fitting(pods))

@@ -83,10 +83,9 @@ class QuotaShortage:
         ]
         bottleneck = self._bottleneck()
         scarce = bottleneck.flavor_resources if bottleneck else ()
-        has_topology = self._queue.resource_groups.has_topology
         for index, fit in enumerate(fits):
             key = fit.flavor, fit.resource
-            if key in scarce and fit.available and not has_topology(fit.flavor):
+            if key in scarce and fit.available:
                 fits[index] = fit._replace(on_nodes=nodes.most_on(key, fit.available))
         return FitDetails(fits, bottleneck, list(self._remedies(nodes)))
 
@@ -140,7 +139,11 @@ class QuotaShortage:
         lacking = self._lacking(limits.available)
         if not lacking or not could_fit(requests, limits.maximum) or self._fits_now(requests):
             return
-        if all(excess < needed for _, needed, excess in lacking):
+        # The size of a job says too little about whether it finds domains in a topology.
+        flavors = (flavor or "" for (flavor, _), _, _ in lacking)
+        on_topology = filter(self._queue.resource_groups.has_topology, flavors)
+        is_partly_free = all(excess < needed for _, needed, excess in lacking)
+        if is_partly_free and all(map(nodes.has_room_on, on_topology)):
             amounts = {key: nodes.most_on(key, limits.available(key)) for key, _, _ in lacking}
             if all(amounts.values()):
                 most = join_all(format_amount(key[1], amount) for key, amount in amounts.items())

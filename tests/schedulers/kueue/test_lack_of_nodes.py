@@ -11,6 +11,7 @@ from tests.support.fit import check, job
 from tests.support.forecasts import simulate
 from tests.support.kueue_forecasts import jobs, resized
 from tests.support.nodes import HOSTNAME, node, pod, taint
+from tests.support.pages import text
 from tests.support.topology import RACK, fives, gpu_job, queue_on, racked, two_racks, waits
 from tests.support.waiting import detail, page
 
@@ -167,3 +168,31 @@ def test_a_device_taint_that_stops_a_new_job_is_its_cause_once_admitted(admin, n
     load(*objects, workload, pod("four", gpus=4, workload=workload, refusal=said))
 
     assert detail(admin, "four")["cause"] == foreseen == "nodes-unavailable"
+
+
+def test_without_pods_jobs_that_cannot_share_a_node_show_that_each_node_has_three_free(admin):
+    running = [waits(f"on-{name}", 5, admitted_in="cq", on="h100") for name in NAMES]
+    load(*cluster("no topology", 64), *running)
+    answer = check(admin, gpu_job(4))
+    assert answer["outcome"] == "waits"
+    assert "admitted jobs leave less than 4 GPUs on each of its nodes" in answer["text"]
+    assert "no more than" not in remedies(answer)  # Pods that cannot be read may take the rest.
+    assert check(admin, gpu_job(3, 4))["outcome"] == "starts"
+
+    load(*cluster("no topology", 64), *running[1:])
+    assert check(admin, gpu_job(4, 3))["pods_now"] == 2
+
+    load(*cluster("no topology", 15), *running[1:], waits("five", 5, priority=1), waits("four", 4))
+    forecast = simulate([resized("cq", 64)])
+    assert (jobs(forecast.starts), jobs(forecast.unplaced)) == (["five"], ["four"])
+
+    load(*cluster("no topology", 26), *running, waits("seven", 7))
+    assert "no more than 3 GPUs" in remedies(detail(admin, "seven"))
+
+
+@on_every_layout
+def test_a_smaller_job_is_offered_no_more_than_a_node_has_free(admin, layout):
+    running = waits("runs", 2, admitted_in="cq", on="h100")
+    load(*cluster(layout, 8), *FIVE_ON_EACH, running, waits("seven", 7))
+
+    assert "Room for a smaller one 3 GPUs" in " ".join(text(page(admin, "seven")).split())
