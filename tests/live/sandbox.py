@@ -100,9 +100,23 @@ class Sandbox:
 
     def readers_kubeconfig(self, admins, folder, role_kind, groups, resources):
         """Write a kubeconfig of a user who may only read these, through a Role or a ClusterRole."""
-        name = self.unique("reader")
         rule = {"apiGroups": groups, "resources": resources, "verbs": ["get", "list", "watch"]}
-        self.create(f"{_RBAC}/v1", role_kind, name, rules=[rule])
+        return self._users_kubeconfig("reader", admins, folder, role_kind, [rule])
+
+    def kubeconfig_without_nodes(self, admins, folder):
+        """Write a kubeconfig of a user who may do anything, except with nodes."""
+        groups = self.kubernetes.request("get", "/apis", **_PLAIN)["groups"]
+        core = self.kubernetes.request("get", "/api/v1", **_PLAIN)["resources"]
+        resources = [entry["name"] for entry in core if not entry["name"].startswith("nodes")]
+        rules = [
+            {"apiGroups": [group["name"] for group in groups], "resources": ["*"], "verbs": ["*"]},
+            {"apiGroups": [""], "resources": resources, "verbs": ["*"]},
+        ]
+        return self._users_kubeconfig("operator", admins, folder, "ClusterRole", rules)
+
+    def _users_kubeconfig(self, user, admins, folder, role_kind, rules):
+        name = self.unique(user)
+        self.create(f"{_RBAC}/v1", role_kind, name, rules=rules)
         self.create(
             f"{_RBAC}/v1",
             f"{role_kind}Binding",

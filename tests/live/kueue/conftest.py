@@ -3,7 +3,21 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.live.client import QueuedeckClient
 from tests.live.kueue.controller import Kueue, served_version
+from tests.live.sandbox import Sandbox
+from tests.support.processes import Installation
+
+
+@pytest.fixture(scope="package")
+def queuedeck(kubernetes, kubeconfig, tmp_path_factory):
+    """Keep the cluster's nodes from Queuedeck. The tests' flavors would select them all."""
+    folder = tmp_path_factory.mktemp("without-nodes")
+    with Sandbox(kubernetes) as sandbox:
+        own = sandbox.kubeconfig_without_nodes(kubeconfig, folder)
+        installation = Installation(folder, KUBECONFIG=own, QUEUEDECK_POLL_SECONDS=1)
+        with QueuedeckClient.serving(installation, "--allow-actions") as queuedeck:
+            yield queuedeck
 
 
 @pytest.fixture

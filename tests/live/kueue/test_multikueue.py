@@ -12,15 +12,18 @@ from tests.support.processes import Installation, until
 
 
 @pytest.fixture(scope="module")
-def queuedeck(kubeconfig, worker_kubeconfig, tmp_path_factory):
-    """Poll both clusters. The worker has another name here than MultiKueue has for it."""
-    installation = Installation(
-        tmp_path_factory.mktemp("multikueue"),
-        QUEUEDECK_KUBECONFIGS=f"edge={worker_kubeconfig},hub={kubeconfig}",
-        QUEUEDECK_POLL_SECONDS=1,
-    )
-    with QueuedeckClient.serving(installation) as queuedeck:
-        yield queuedeck
+def queuedeck(kubernetes, kubeconfig, worker_kubernetes, worker_kubeconfig, tmp_path_factory):
+    """Poll both clusters, but not their nodes. The worker has another name than in MultiKueue."""
+    with Sandbox(kubernetes) as manager, Sandbox(worker_kubernetes) as worker:
+        hub = manager.kubeconfig_without_nodes(kubeconfig, tmp_path_factory.mktemp("hub"))
+        edge = worker.kubeconfig_without_nodes(worker_kubeconfig, tmp_path_factory.mktemp("edge"))
+        installation = Installation(
+            tmp_path_factory.mktemp("multikueue"),
+            QUEUEDECK_KUBECONFIGS=f"edge={edge},hub={hub}",
+            QUEUEDECK_POLL_SECONDS=1,
+        )
+        with QueuedeckClient.serving(installation) as queuedeck:
+            yield queuedeck
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from functools import partial
 
 import pytest
 
+from tests.live.client import QueuedeckClient
 from tests.live.kueue.controller import Kueue, is_stopping, scheduling_status, served_version
 from tests.live.kueue.random_objects import RandomJob
 from tests.live.kueue.random_racks import PRIORITIES, RandomSite
@@ -24,8 +25,16 @@ from tests.support.processes import until
 SEEDS = range(int(os.environ.get("FIRST_SEED", "0")), int(os.environ.get("SEEDS", "1")))
 SITES, EARLIER_JOBS = 16, 5
 ROUNDS = ["fit"] * 3 + ["cordon", "fit"] + ["action", "fit"] * 4 + ["action"]
+ACTIONS = {"set-quota": 2, "set-priority": 4, "deactivate": 3, "reactivate": 1, "drain": 1}
 KUEUE_KINDS = "ClusterQueue LocalQueue Workload ResourceFlavor Topology WorkloadPriorityClass"
 MIN_SHARE_RIGHT = 0.95
+
+
+@pytest.fixture(scope="module")
+def queuedeck(installation):
+    """Let Queuedeck read the nodes, unlike in Kueue's other tests."""
+    with QueuedeckClient.serving(installation, "--allow-actions") as queuedeck:
+        yield queuedeck
 
 
 @dataclass
@@ -123,33 +132,32 @@ def evicted_in(trial):
 
 
 def any_action(site, workloads):
-    """Return a row of Queuedeck's, an action, and its fields."""
+    """Return a row of Queuedeck's, an action that changes it, and the action's fields."""
     chance, kueue = site.chance, site.kueue
-    by_state = {"admitted": [], "pending": [], "inactive": []}
-    for job in sorted(workloads):
-        by_state[scheduling_status(workloads[job]).state].append(job)
-    queues = {name: kueue.our_queue(name) for name in site.queues}
-    if stopped := [row for row in queues.values() if row["state"] != "active"]:
-        return stopped[0], "resume", {}
-    actions = {"set-quota": 2, "set-priority": 4, "deactivate": 3, "reactivate": 1, "drain": 1}
-    (action,) = chance.choices(list(actions), list(actions.values()))
-    state = {"set-priority": "pending", "deactivate": "admitted", "reactivate": "inactive"}.get(
-        action
-    )
-    if jobs := by_state.get(state):
-        row = kueue.our_jobs()[chance.choice(jobs)]
-        if action != "set-priority":
-            return row, action, {}
-        return row, action, {"priority_class": site.highest_priority_class}
-    row = queues[chance.choice(site.queues)]
+    for name in site.queues:
+        if kueue.spec(name).get("stopPolicy", "None") != "None":
+            return kueue.our_queue(name), "resume", {}
+    (action,) = chance.choices(list(ACTIONS), list(ACTIONS.values()))
+    if jobs := [job for job in sorted(workloads) if applies_to(action, workloads[job])]:
+        fields = {"priority_class": site.highest_priority_class} if action == "set-priority" else {}
+        return kueue.our_jobs()[chance.choice(jobs)], action, fields
+    name = chance.choice(site.queues)
     if action == "drain":
-        return row, action, {}
-    flavor = kueue.unique(chance.choice(list(site.flavors)))
-    return (
-        row,
-        "set-quota",
-        {"flavor": flavor, "resource": GPU, "nominal": str(site.any_quota() * 2)},
-    )
+        return kueue.our_queue(name), action, {}
+    flavor = chance.choice(kueue.spec(name)["resourceGroups"][0]["flavors"])
+    nominal = int(flavor["resources"][0]["nominalQuota"]) + site.any_quota()
+    fields = {"flavor": flavor["name"], "resource": GPU, "nominal": str(nominal)}
+    return kueue.our_queue(name), "set-quota", fields
+
+
+def applies_to(action, workload):
+    """Tell whether this is an action for the Workload of a Job, in the state that it has."""
+    wanted = {"set-priority": "pending", "deactivate": "admitted", "reactivate": "inactive"}
+    if scheduling_status(workload).state != wanted.get(action):
+        return False
+    if action == "set-priority" and workload["spec"]["priority"] not in PRIORITIES:
+        return False
+    return any(owner["kind"] == "Job" for owner in workload["metadata"].get("ownerReferences", ()))
 
 
 def ask_about_an_action(site, workloads):
@@ -163,7 +171,7 @@ def ask_about_an_action(site, workloads):
 def run_action(trial):
     queuedeck = trial.site.kueue.queuedeck
     _, entry = queuedeck.act(**trial.question)
-    assert queuedeck.outcome(entry) in ("succeeded", "unchanged")
+    assert queuedeck.outcome(entry) == "succeeded"
 
 
 def judge_action(trial):
