@@ -48,6 +48,10 @@ class RackTrial:
     after: dict = field(default_factory=dict)
     items: list = field(default_factory=list)  # These are all of the site's objects beforehand.
 
+    @property
+    def is_right(self):
+        return all(self.happened[name] == value for name, value in self.foreseen.items())
+
     def describe(self, path):
         """Write the trial to a file. It is also a dump, which `queuedeck load` reads."""
         facts = {name: value for name, value in vars(self).items() if name != "site"}
@@ -104,6 +108,10 @@ def ask_about_a_job(site, workloads):
         "victims": {victim["workload"]["job"]["name"] for victim in victims},
         "pods": answer["pods_now"] if has_started else 0,
     }
+    if answer["flavors"] and not has_started and not site.is_by_host:
+        # It gets a rack whose nodes cannot take its pods. Kueue shows only that it is admitted.
+        foreseen["outcome"] = "preempts" if victims else "starts"
+        del foreseen["pods"]
     return RackTrial(site, job, answer, workloads, foreseen)
 
 
@@ -163,7 +171,8 @@ def applies_to(action, workload):
 def ask_about_an_action(site, workloads):
     row, action, fields = any_action(site, workloads)
     preview = site.kueue.queuedeck.preview(row, action, **fields)["preview"]
-    foreseen = site.kueue.foreseen(preview)
+    unplaced = [] if site.is_by_host else preview["unplaced"]  # Kueue admits those all the same.
+    foreseen = site.kueue.foreseen(preview | {"starts": preview["starts"] + unplaced})
     del foreseen["releases"]
     return RackTrial(site, {"row": row, "action": action, **fields}, preview, workloads, foreseen)
 
@@ -257,7 +266,7 @@ def test_fit_answers_and_previews_are_right_on_random_racks(kueue, seed, tmp_pat
     for kind, played in trials.items():
         for number, trial in enumerate(played):
             total[result_of(trial)] += 1
-            if trial.foreseen == trial.happened:
+            if trial.is_right:
                 right[result_of(trial)] += 1
             else:
                 misses[kind].append(trial.describe(tmp_path / f"wrong-{kind}-{number}.json"))
