@@ -86,9 +86,10 @@ class Session:
 
         With `sums_only`, no pod is placed, no victim is sought, and all failed checks are given."""
         snapshot, gang = self._snapshot, job.gang
-        # Without the enqueue action, every job is Inqueue at once. Backfill asks no queue.
-        if action == "backfill" or (action == "enqueue" and action not in snapshot.actions):
-            return AdmissionAttempt()
+        if action == "backfill":  # It asks no queue.
+            return AdmissionAttempt(is_refused=not gang.can_backfill)
+        if action == "enqueue" and action not in snapshot.actions:
+            return AdmissionAttempt()  # Without that action, every job is Inqueue at once.
         if action == "enqueue":
             failures = (check for check in enqueue_checks(snapshot, job) if check.fails)
             failed = list(islice(failures, None if sums_only else 1))

@@ -91,6 +91,7 @@ class GangSpec:
     knows_requests: bool
     tasks: tuple[TaskSpec, ...] = ()  # In the order of placing, without pods that request nothing.
     min_available: int = 0  # How many of `tasks` it needs on nodes to be Running.
+    can_backfill: bool = True  # If False, no node takes any of its pods that request nothing.
 
     @cached_property
     def total_requests(self) -> Requests:

@@ -8,10 +8,12 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from dashboard.domain.node_fit import PodsToPlace
 from dashboard.domain.nodes import NodeRecord
 from dashboard.domain.placement import Placement, Taint, Toleration
 from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.node_causes import with_device_tolerations
 from dashboard.schedulers.pool_taints import marks_a_fault
 from dashboard.schedulers.volcano import releases
 from dashboard.schedulers.volcano.nodegroups import AllowedNodes, allowed_nodes
@@ -52,9 +54,11 @@ class PodPlacements:
     def of(self, group: WorkloadGroup, pod_set: PodSet) -> Placement:
         """Return the likeliest placement. A pod with no template tolerates its devices' nodes."""
         placement, devices = pod_set.placement, [name for name in pod_set.requests if "/" in name]
+        taints: list[Taint] = []
         if has_templates(group):
-            in_the_way = self.device_taints(pod_set)
-            taints = [taint for taint in in_the_way if taint.key in self._tolerated_devices]
+            in_the_way = {taint.key for taint in self.device_taints(pod_set)}
+            added = sorted(name for name in in_the_way if name in self._tolerated_devices)
+            placement = with_device_tolerations(PodsToPlace(1, {}, placement), added).placement
         else:
             taints = [taint for name in devices for taint in self._taints_with(name)]
             if not (devices or self._has_untainted_node):
@@ -68,13 +72,14 @@ class PodPlacements:
         return _with_tolerations(self.of(group, pod_set), self._all_taints)
 
     def device_taints(self, pod_set: PodSet) -> list[Taint]:
-        """Return the taints that are named after the pods' devices, and their template lacks."""
+        """Return the NoSchedule taints named after the pods' devices that they do not tolerate."""
         return [
             taint
             for name in pod_set.requests
             if "/" in name
             for taint in self._taints_with(name)
-            if taint.key == name and not pod_set.placement.tolerates(taint)
+            if (taint.key, taint.effect) == (name, "NoSchedule")
+            and not pod_set.placement.tolerates(taint)
         ]
 
     def node_groups_of(self, group: WorkloadGroup) -> AllowedNodes | None:
@@ -112,17 +117,13 @@ class PodPlacements:
 
         Every node with the device has the taint that is named after it, and yet a job runs with
         the device whose template does not tolerate that."""
-        tolerated = set()
-        for name in {taint.key for taint in self._all_taints}:
-            offering = [node for node in self._nodes if name in node.allocatable]
-            if not all(any(taint.key == name for taint in node.taints) for node in offering):
-                continue
-            if any(
-                taint.key == name
-                for group in self._cluster_state.workloads
-                if group.state == WorkloadState.ADMITTED and has_templates(group)
-                for pod_set in group.resources.pod_sets
-                for taint in self.device_taints(pod_set)
-            ):
-                tolerated.add(name)
+        tolerated = {
+            taint.key
+            for group in self._cluster_state.workloads
+            if group.state == WorkloadState.ADMITTED and has_templates(group)
+            for pod_set in group.resources.pod_sets
+            for taint in self.device_taints(pod_set)
+        }
+        for node in self._nodes:
+            tolerated -= node.allocatable.keys() - {taint.key for taint in node.taints}
         return tolerated

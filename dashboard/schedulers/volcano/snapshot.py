@@ -255,6 +255,8 @@ class Snapshot:
             gang.tasks = tuple(islice(filter(None, chain.from_iterable(turns)), MAX_PODS))
             best_effort_pods = sum(counts.values()) - sum(counts[task] for task in sized)
             gang.min_available = max(0, min(max(1, min_member) - best_effort_pods, len(gang.tasks)))
+            best_effort = counts.keys() - set(sized)
+            gang.can_backfill = not best_effort or any(task.open_nodes for task in best_effort)
         return gang
 
     def _requests(self, amounts: Mapping[str, Decimal]) -> model.Requests:

@@ -9,7 +9,7 @@ from tests.support.acting import preview
 from tests.support.builders import GPU
 from tests.support.dumps import lists, load, only, rolled_back
 from tests.support.fit import ask
-from tests.support.nodes import node, pod
+from tests.support.nodes import node, pod, taint
 from tests.support.volcano_clusters import cluster_objects, config, job
 from tests.support.volcano_pods import contended
 from tests.support.waiting import detail, page
@@ -131,6 +131,17 @@ class TestFitCheck:
         assert answer["outcome"] == "waits"
         assert [fit["available"] for fit in answer["explanation"]["flavors"]] == [0]
 
+    def test_kubernetes_adds_no_toleration_of_a_taint_that_evicts(self, admin):
+        """ExtendedResourceToleration's has the effect NoSchedule, and only n1 has room."""
+        runs, held = job("runs", "a", 8, "Running")
+        runs.append(pod("runs-main-0", "n0", 8, owner=runs[0]))
+        objects = cluster_objects([config()], {"a": {}}, (runs, held), nodes=())
+        evicting = node("n1", taints=[taint(GPU), taint(GPU, effect="NoExecute")])
+        load(*objects, node("n0", taints=[taint(GPU)]), evicting)
+        (vcjob, _), _ = job("new", "a", 1)
+
+        assert ask(admin, manifest=json.dumps(vcjob)).json()["outcome"] == "waits"
+
     def test_a_pod_that_requests_nothing_needs_a_node_too(self, admin):
         load(*two_nodes(cordoned=True))
         (vcjob, _), _ = job("new", "a", 0)
@@ -149,3 +160,11 @@ def test_a_job_that_only_gets_to_be_inqueue_is_not_previewed_as_a_start(admin):
     opening = preview(admin, "/api/v1/cluster-queues/prod/volcano/a/", "open")
 
     assert (opening["starts"], opening["unplaced"]) == (["ours/small"], ["ours/large"])
+
+
+def test_a_preview_starts_no_pod_that_requests_nothing_on_cordoned_nodes(admin):
+    load(*two_nodes(job("idle", "a", 0), queues={"a": {"state": "Closing"}}, cordoned=True))
+
+    opening = preview(admin, "/api/v1/cluster-queues/prod/volcano/a/", "open")
+
+    assert (opening["starts"], opening["unplaced"]) == ([], ["ours/idle"])
