@@ -6,11 +6,13 @@ from decimal import Decimal
 from math import ceil
 
 from msgspec import json
+from msgspec.structs import replace
 
 from dashboard.domain.node_fit import NodeRoom, PodsToPlace, hardest_first, pods_that_fit
 from dashboard.domain.node_shortage import NodeFault, NodeShortage, scarcest_first
 from dashboard.domain.nodes import PODS, ClusterNodes
 from dashboard.domain.quantity import ZERO, add_into, add_up, format_amount
+from dashboard.schedulers.pool_taints import marks_a_fault
 
 _Sizes = Counter[tuple[str, Decimal]]
 
@@ -36,7 +38,8 @@ class RoomWithoutPods:
             room = NodeRoom(self._empty.nodes)
             for others in self._admitted:
                 if open_to(others.placement) <= nodes:
-                    count = sum(room.place(others).values())
+                    rest = others.count - _place_on_broken_nodes(room, others)
+                    count = sum(room.place(replace(others, count=rest)).values())
                     self._admitted_sizes[nodes].update(
                         dict.fromkeys(others.requests.items(), count)
                     )
@@ -117,3 +120,18 @@ class RoomWithoutPods:
         rest = f"at most {format_amount(name, left[name])}" if left[name] > 0 else "none"
         text = f"admitted jobs leave {rest} of the {format_amount(name, usable)} on its nodes"
         return NodeShortage(NodeFault.FULL, text, self.fitting(pods))
+
+
+def _place_on_broken_nodes(room: NodeRoom, pods: PodsToPlace) -> int:
+    """Put pods on those of their nodes that are out of service, and return how many fit there.
+
+    A pod stays on a node that is cordoned or fails, and so may take nothing from the sound ones."""
+    placed, sound = 0, room.open_to(pods.placement)
+    for node in room.nodes.selected_by(pods.placement):
+        if node.name in sound:
+            continue
+        if all(map(marks_a_fault, node.record.untolerated_taints(pods.placement))):
+            count = pods_that_fit(room.free(node.name), pods.requests, pods.count - placed)
+            room.add(node.name, pods.requests, count)
+            placed += count
+    return placed

@@ -122,6 +122,25 @@ def test_without_pods_the_nodes_states_still_count(member):
     assert "Pods are unknown" in str(gpus(member, 2)["assumptions"])
 
 
+@pytest.mark.parametrize(
+    ("trouble", "admitted_jobs", "outcome"),
+    [
+        ({"cordoned": True}, "a", "starts"),
+        ({"ready": False}, "a", "starts"),
+        ({"taints": [taint("example.com/repair")]}, "a", "starts"),
+        ({"taints": [taint("example.com/other-team")]}, "a", "waits"),
+        ({"cordoned": True}, "ab", "waits"),
+    ],
+)
+def test_without_pods_admitted_jobs_may_still_run_on_nodes_that_are_out_of_service(
+    member, trouble, admitted_jobs, outcome
+):
+    admitted = [b.workload(name, requests={GPU: "8"}, admitted_in="cq") for name in admitted_jobs]
+    load(*gpu_queue(), node("sound"), node("other", **trouble), *admitted)
+
+    assert gpus(member, 1)["outcome"] == outcome
+
+
 def test_without_pods_admitted_jobs_use_up_the_nodes_as_far_as_they_fit(member):
     # Two of the three have a node, which leaves 6 of 16 GPUs.
     admitted = [b.workload(name, requests={GPU: "5"}, admitted_in="cq") for name in "abc"]
