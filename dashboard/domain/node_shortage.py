@@ -9,6 +9,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from msgspec import json
+from msgspec.structs import replace
 
 from dashboard.domain.node_fit import NodeRoom, PodsToPlace, pods_that_fit
 from dashboard.domain.nodes import PODS, ClusterNodes, NodeInfo, NodeRecord, NodeShape, NodeState
@@ -74,7 +75,9 @@ def _why_only_some_fit(
     if shortage := _shortage_if_idle(shapes, pods):
         return shortage._replace(fitting=fitting)
     usable = room.nodes.open_to(pods.placement)
-    fault, text = _lack_of_room([room.free(node.name) for node in usable], pods)
+    # Where no pod fits, what a single one lacks tells more than what all lack together.
+    lacking = pods if fitting else replace(pods, count=1)
+    fault, text = _lack_of_room([room.free(node.name) for node in usable], lacking)
     if closed := _closed_nodes(_large_enough(shapes, pods), pods):
         text += f"; {_say_closed(closed, 'other ')}"
     return NodeShortage(fault, _after_fitting(fitting, pods, text), fitting)
@@ -252,6 +255,9 @@ def _lack_of_room(free: Sequence[_Amounts], pods: PodsToPlace) -> tuple[NodeFaul
     left = f"no {_noun(other)} left for a pod of {format_amount(other, requests[other])}"
     if other == PODS:
         left = "no room for another pod"
+    if any(0 < room.get(first, ZERO) < requests[first] for room in free):
+        enough = format_amount(first, requests[first])
+        return NodeFault.STRANDED, f"the nodes with at least {enough} free have {left}"
     verb = "are" if is_gpu(first) else "is"
     return NodeFault.STRANDED, f"the free {_noun(first)} {verb} on nodes with {left}"
 

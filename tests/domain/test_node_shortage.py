@@ -52,6 +52,8 @@ SHORTAGES = [
      "2 GPUs together"),
     ([node(used=amounts(cpu=31)), FULL], pods(gpus=1, cpu=4), "STRANDED",
      "the free GPUs are on nodes with no cpu left for a pod of 4 cores"),
+    ([node(used=amounts(4, cpu=31)), FIVE_USED], pods(2, gpus=4, cpu=4), "STRANDED",
+     "the nodes with at least 4 GPUs free have no cpu left for a pod of 4 cores"),
     ([node(used=amounts(pods=10))], pods(gpus=1), "STRANDED",
      "the free GPUs are on nodes with no room for another pod"),
     ([node(used=amounts(pods=10))], pods(), "FULL", "its nodes may run no more pods"),
