@@ -20,6 +20,11 @@ Key = TypeVar("Key", bound=Hashable)
 _DIGITS = 2  # Rounding to this many removes the error of floats, which Volcano ignores too.
 
 
+def is_shared_by_weight(resource: str) -> bool:
+    """Tell whether the plugin sees a resource. It knows nothing of the devices that pods claim."""
+    return "deviceclass/" not in resource
+
+
 class QueueRequest(NamedTuple):
     """Describes what a queue asks for of one resource."""
 

@@ -32,7 +32,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import releases, specs
 from dashboard.schedulers.volcano.configuration import CAPACITY_POLICIES, Policy
 from dashboard.schedulers.volcano.kinds import POD_GROUP, ROOT
-from dashboard.schedulers.volcano.proportion import ProportionShares
+from dashboard.schedulers.volcano.proportion import ProportionShares, is_shared_by_weight
 from dashboard.schedulers.volcano.specs import Amounts
 from dashboard.schedulers.volcano.words import WORDS
 
@@ -200,7 +200,8 @@ class _QuotasByResource:
         maximums = _maximums(hierarchy, bounds, self._paused, total, policy)
         if policy not in CAPACITY_POLICIES and not self._has_shares:
             return _ResourceQuotas(maximums, {}, None)
-        shares = self._shares(resource, bounds, total) if self._has_shares else None
+        is_shared = self._has_shares and is_shared_by_weight(resource)
+        shares = self._shares(resource, bounds, total) if is_shared else None
         return _ResourceQuotas(maximums, _unused(hierarchy, usage, maximums, total, policy), shares)
 
     def _shares(

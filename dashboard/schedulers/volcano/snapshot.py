@@ -25,7 +25,11 @@ from dashboard.schedulers.volcano.model import PODS, GangSpec, JobInfo, QueueAtt
 from dashboard.schedulers.volcano.nodes import SessionNodes
 from dashboard.schedulers.volcano.parsing.messages import UNPLACEABLE_HINTS, MessageHint
 from dashboard.schedulers.volcano.parsing.workloads import PodsState
-from dashboard.schedulers.volcano.proportion import QueueRequest, WeightedShares
+from dashboard.schedulers.volcano.proportion import (
+    QueueRequest,
+    WeightedShares,
+    is_shared_by_weight,
+)
 
 EVICTING_ACTIONS = ("preempt", "reclaim")
 MAX_PODS = 10_000  # The model leaves out any further pods of one job.
@@ -424,7 +428,8 @@ class Snapshot:
                 requests[queue] = QueueRequest(queue.weight, queue.guarantee[resource], ceiling)
             shares = WeightedShares(total - self._unshared[resource], requests)
             for queue in queues:
-                queue.deserved[resource] = shares.deserved(queue)
+                is_shared = is_shared_by_weight(resource)
+                queue.deserved[resource] = shares.deserved(queue) if is_shared else inf
 
     def update_share(self, queue: QueueAttr) -> None:
         """Set the queue's share: its highest ratio of allocated to deserved over all resources."""

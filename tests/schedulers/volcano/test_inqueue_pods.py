@@ -7,7 +7,7 @@ import pytest
 from tests.support import volcano as v
 from tests.support.acting import preview
 from tests.support.builders import GPU
-from tests.support.dumps import lists, load, only, rolled_back
+from tests.support.dumps import lists, load, only, rolled_back, rows
 from tests.support.fit import ask
 from tests.support.nodes import node, pod, taint
 from tests.support.volcano_clusters import cluster_objects, config, job
@@ -168,3 +168,24 @@ def test_a_preview_starts_no_pod_that_requests_nothing_on_cordoned_nodes(admin):
     opening = preview(admin, "/api/v1/cluster-queues/prod/volcano/a/", "open")
 
     assert (opening["starts"], opening["unplaced"]) == ([], ["ours/idle"])
+
+
+def test_proportion_does_not_share_out_a_device_class(admin):
+    """By weight `a` would get 4 of the 8, and it holds 4. But the plugin knows nothing of DRA."""
+    devices = "deviceclass/gpu.example.com"
+    groups = [
+        v.pod_group(name, name, phase, "ours", status=v.unschedulable(FULL))
+        for name, phase in (("a", "Running"), ("b", "Inqueue"))
+    ]
+    pods = [
+        pod("a-0", "n0", workload=groups[0], **{devices: 4}),
+        pod("b-0", workload=groups[1], **{devices: 8}),
+    ]
+    queues = cluster_objects([config("proportion")], {"a": {}, "b": {}}, nodes=())
+    load(*queues, node("n0", **{devices: 8}), *groups, *pods)
+
+    (queue,) = (row for row in rows(admin, "cluster-queues") if row["name"] == "a")
+    (quota,) = (row for row in queue["quotas"] if row["resource"] == devices)
+
+    assert (quota["allocated"], quota["nominal"], quota["available"]) == (4, None, 4)
+    assert ask(admin, cluster_queue="a", requests={devices: 2}).json()["outcome"] == "starts"
