@@ -75,7 +75,7 @@ class DemoUser:
             for name, job in self.jobs().items()
             if name in jobs and STAGES[job["state"]] > STAGES[jobs[name]["state"]]
         }
-        assert started == set(promised["starts"])
+        assert started == {*promised["starts"], *promised["unplaced"]}
         assert self.shrunk_since(pods) == promised["evicts"] == []
         return started, answer.json()["audit"]["url"]
 
