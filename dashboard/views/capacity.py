@@ -31,6 +31,7 @@ from dashboard.queries.filters import NodeFilters
 from dashboard.queries.routes import capacity_url, route_filter
 from dashboard.queries.times import BadParameters
 from dashboard.schedulers.capacity import NO_FLAVOR, nodes_of, with_facts
+from dashboard.schedulers.pool_taints import marks_a_fault
 from dashboard.views import base
 from dashboard.views.charts import capacity_chart_context
 from dashboard.views.node_map import (
@@ -69,6 +70,7 @@ class FlavorCard:
     node_map: NodeMap | None = None
     same_nodes_as: str = ""  # That flavor's card has already drawn them.
     is_folded: bool = False  # The page has too many bars already.
+    unhealthy: Decimal = ZERO  # Its nodes have so many devices more, which are not allocatable.
 
     @property
     def record(self) -> FlavorRecord:
@@ -76,7 +78,7 @@ class FlavorCard:
 
     @property
     def steps(self) -> list[Step]:
-        return _steps(self.main.record, self.main.resource)
+        return _steps(self.main.record, self.main.resource, self.unhealthy)
 
     @property
     def can_grow(self) -> bool:
@@ -89,7 +91,7 @@ class FlavorCard:
         return [str(entry.taint) for entry in judged if entry.verdict != TaintVerdict.UNTOLERATED]
 
 
-def _steps(record: CapacityRecord, resource: str) -> list[Step]:
+def _steps(record: CapacityRecord, resource: str, unhealthy: Decimal) -> list[Step]:
     amounts, facts, quota = record.on_nodes, record.flavor, record.quota
     installed, usable = amounts.installed or ZERO, amounts.usable or ZERO
     outside, stranded = amounts.outside_queues or ZERO, amounts.stranded or ZERO
@@ -110,7 +112,8 @@ def _steps(record: CapacityRecord, resource: str) -> list[Step]:
     if amounts.installed is None:
         return steps
     on_nodes = f"on {pluralize(facts.nodes or 0, 'node')}"
-    lost = say(installed - usable, "on nodes that take no new pods")
+    faulty = say(unhealthy, f"more {'is' if unhealthy == 1 else 'are'} unhealthy")
+    lost = say(installed - usable, "more on nodes that take no new pods")
     in_queues, free = (amounts.requested or ZERO) - outside, amounts.free or ZERO
     starved = say(stranded, "stranded: their nodes lack cpu or memory")
     pod = dict(amounts.largest_pod or {})
@@ -121,19 +124,19 @@ def _steps(record: CapacityRecord, resource: str) -> list[Step]:
     is_spread = is_gpu(resource) and largest and largest < mean_node <= free - stranded
     return [
         *steps,
-        Step("Installed", installed, bar(total=installed), on_nodes),
+        Step("Installed", installed, bar(total=installed), on_nodes, faulty),
         Step("Usable", usable, bar(total=usable, fault=installed - usable), "", lost),
         Step(
             "Requested",
             amounts.requested,
             bar(own=in_queues, outside=outside),
-            "on usable and other nodes" if lost else "",
+            "on all its nodes, usable or not" if lost else "",
         ),
         Step(
             "Outside queues",
             amounts.outside_queues,
             bar(outside=outside),
-            "of that, by pods of no workload",
+            "requested by pods that belong to no workload",
         ),
         Step(
             "Free",
@@ -203,6 +206,9 @@ def _draw_cards(cards: Sequence[FlavorCard], group: str) -> list[str]:
             row.cluster.name, flavor, row.resource, knows_use, assigned is not None
         )
         card.nodes_url = subject.list_url()
+        card.unhealthy = sum(
+            (node.record.unhealthy.get(row.resource, ZERO) for node in nodes), ZERO
+        )
         picture = row.resource, str(row.record.flavor.usable_nodes), *(node.name for node in nodes)
         card.same_nodes_as = "" if flavor.topology or not nodes else drawn.get(picture, "")
         card.is_folded = bool(bars) and bars + len(nodes) > _MAX_BARS
@@ -270,6 +276,7 @@ def _lacks_pods(row: Capacity) -> bool:
 class NodeRow(NamedTuple):
     node: Node
     uses: list[NodeUse | None]  # These are of its main device, its cpu and its memory.
+    is_out_of_service: bool
 
 
 def _node_uses(node: Node) -> list[NodeUse]:
@@ -301,7 +308,8 @@ def node_list(request: HttpRequest, access: Access) -> HttpResponse:
     for node in page:
         uses = {use.resource: use for use in _node_uses(node)}
         device = next((use for name, use in uses.items() if counts_devices(name)), None)
-        rows.append(NodeRow(node, [device, uses.get("cpu"), uses.get("memory")]))
+        is_out_of_service = any(map(marks_a_fault, node.record.repelling_taints))
+        rows.append(NodeRow(node, [device, uses.get("cpu"), uses.get("memory")], is_out_of_service))
     context = {
         "page": page,
         "rows": rows,

@@ -14,7 +14,8 @@ from tests.support import volcano as v
 from tests.support.autoscalers import autoscaler_status
 from tests.support.capacity import GPU, H100, gpu_node, mixed_cluster, queues
 from tests.support.dumps import load, stamp, workload
-from tests.support.nodes import pod, taint
+from tests.support.nodes import node, pod, taint
+from tests.support.waiting import one_queue, page
 
 
 def words(answer):
@@ -32,7 +33,7 @@ def test_the_page_leads_from_quota_to_the_largest_pod_and_sets_broken_nodes_apar
     answer = viewer.get("/capacity/?flavor=h100")
 
     text = words(answer)
-    assert "Quota 40 6 allocated Installed 48 on 6 nodes Usable 24 24 on nodes that take no" in text
+    assert "Quota 40 6 allocated Installed 48 on 6 nodes Usable 24 24 more on nodes that" in text
     assert "Free 17 8 stranded" in text
     assert "Largest pod 6 fragmented · with up to 54 cores and 500 GiB" in text
     assert re.search(
@@ -43,6 +44,33 @@ def test_the_page_leads_from_quota_to_the_largest_pod_and_sets_broken_nodes_apar
         "secret-b: 6 of 8 GPUs free, 2 held outside queues",
         "secret-starved: 8 of 8 GPUs free, 8 stranded",
     ]
+
+
+def test_unhealthy_gpus_explain_why_the_page_and_the_finding_count_differently(viewer):
+    load(*queues(), node("a", 6, labels=H100, capacity={GPU: 8}))
+
+    assert "Installed 6 2 more are unhealthy" in words(viewer.get("/capacity/?flavor=h100"))
+    findings = words(viewer.get("/findings/"))
+    assert "its nodes have 8 GPUs" in findings
+    assert "includes 2 GPUs that they report as unhealthy" in findings
+
+
+def test_the_list_draws_a_node_that_is_tainted_for_repair_as_unusable(viewer):
+    repair = gpu_node("repair", taints=[taint("example.com/repair")])
+    load(*queues(), gpu_node("sound"), gpu_node("cordoned", cordoned=True), repair)
+
+    closed = re.findall(r'<tr class="closed">\s*<th.*?>(\w+)</a>', viewer.get("/nodes/").text)
+
+    assert closed == ["cordoned", "repair"]
+
+
+def test_a_workload_without_a_node_links_to_capacity(member):
+    waits = b.workload("waits", requests={GPU: "4"}, admitted_in="cq")
+    refused = pod("waits", "", 4, workload=waits, refusal="0/1 nodes are available")
+    load(*one_queue(b.quota(8, GPU)), node("a"), pod("stray", "a", 8), waits, refused)
+
+    link = '<a href="/capacity/">See what the nodes have free</a>'
+    assert link in page(member, "waits").text
 
 
 def test_nodes_are_grouped_by_their_topology_and_the_page_says_how_to_read_pods(viewer):
@@ -59,13 +87,13 @@ def test_nodes_are_grouped_by_their_topology_and_the_page_says_how_to_read_pods(
 
 
 def test_many_nodes_cost_no_more_queries_and_little_html(viewer):
-    def page(size):
+    def page_of(size):
         nodes = [gpu_node(f"n{n}", labels={"rack": f"r{n // 16}"}) for n in range(size)]
         load(*queues(), *nodes, pod("stray", "n0", 1))
         with CaptureQueriesContext(connection) as queries:
             return viewer.get("/capacity/?flavor=h100"), len(queries)
 
-    (small, few), (large, many) = page(2), page(320)
+    (small, few), (large, many) = page_of(2), page_of(320)
 
     assert (len(drawn(large)), many) == (320, few)
     assert large.text.count('tabindex="-1"></a>') == 320  # Each rack's link leads to a list.

@@ -89,6 +89,9 @@ def quota_above_nodes(context: RuleContext) -> Iterator[FindingRecord]:
             )
             names = join_few(flavor.record.name for flavor in sharing)
             aside = f"Those flavors are {names}." if len(sharing) > 1 else ""
+            if unhealthy := add_up(node.record.unhealthy for node in nodes).get(resource):
+                aside += f" The nodes' total includes {format_amount(resource, unhealthy)} that "
+                aside += "they report as unhealthy."
             aside = f"{aside} {node_rules.unseen_autoscaler(context)}".strip()
             for flavor in sharing:
                 yield FindingRecord(
