@@ -11,6 +11,7 @@ from dashboard.models.nodes import cluster_nodes, why_unknown
 from tests.support import builders as b
 from tests.support import nodes as n
 from tests.support import volcano as v
+from tests.support.autoscalers import autoscaler_status
 from tests.support.dumps import as_list
 
 pytestmark = pytest.mark.django_db
@@ -40,6 +41,13 @@ def test_nodes_and_pods_may_be_in_a_file_of_their_own_and_are_counted_once(run, 
     assert cluster_nodes(kueue).by_name["a"].free[b.GPU] == 4
     printed = capsys.readouterr().out
     assert (printed.count("1 nodes"), printed.count("1 pods")) == (1, 1)
+
+
+def test_the_config_maps_of_the_scheduler_and_the_autoscaler_share_a_line(run, capsys):
+    run([v.queue("team"), v.config_map(), autoscaler_status()])
+
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.strip() for line in lines if "configmaps" in line] == ["2 configmaps"]
 
 
 def test_a_kueue_dump_with_no_nodes_leaves_them_unknown(run):

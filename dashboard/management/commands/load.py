@@ -1,4 +1,5 @@
 from argparse import ArgumentParser, ArgumentTypeError
+from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -58,11 +59,14 @@ class Command(DatabaseCommand):
             options["cluster"], dump, at, may_be_partial=kinds is None, is_dated=bool(options["at"])
         )
         self.stdout.write(f"Loaded into {cluster}:")
+        counts: Counter[str] = Counter()
         # A kind that the schedulers share has one list of records, and is counted once.
         for reading in {id(reading.changes): reading for reading in dump.readings}.values():
             kind, count = reading.source.kind, len(reading.changes.present)
             if count or cluster.kind_state(reading.scheduler, kind).was_read:
-                self.stdout.write(f"{count:>8} {kind.plural}")
+                counts[kind.plural] += count
+        for plural, count in counts.items():
+            self.stdout.write(f"{count:>8} {plural}")
         for name, count in dump.ignored.items():
             self.note(f"Ignored {count} of the kind {name!r}.")
         if kinds is None and (kept := kept_from_earlier(cluster, dump)):
