@@ -17,8 +17,8 @@ _TEXT = "{lead}: {reason}."
 POD_TOO_LARGE = Cause(
     "pod-too-large",
     _TEXT,
-    user="Make its pods smaller, and submit it again.",
-    admin="Add a node that is large enough.",
+    user="Make each pod ask only for what one node has, and submit it again.",
+    admin="Add a node that has what such a pod needs.",
     blocks=True,
     needs_other_nodes=True,
 )

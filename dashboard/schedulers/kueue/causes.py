@@ -40,7 +40,7 @@ TITLES = {
     "lending-limit": "Idle quota is not lent",
     "lent-to-cohort": "Its quota is lent out",
     "quota-exhausted": "Waiting for quota",
-    "topology-no-fit": "No nodes close enough together",
+    "topology-no-fit": "Does not fit on the nodes",
     **node_causes.PASSING_TITLES,
     pending_queues.NOT_RETRIED: "Fits, but was not retried",
     **stalls.TITLES,
@@ -381,8 +381,8 @@ LASTING_TOPOLOGY_CAUSES = {
     NodeFault.TOO_FEW: TOO_MANY_FOR_TOPOLOGY,
     NodeFault.POD_TOO_LARGE: replace(
         TOO_MANY_FOR_TOPOLOGY,
-        user="Make its pods smaller, and submit it again.",
-        admin="Add a node that is large enough.",
+        user=node_causes.POD_TOO_LARGE.user,
+        admin=node_causes.POD_TOO_LARGE.admin,
     ),
     NodeFault.NONE_SELECTED: replace(
         TOO_MANY_FOR_TOPOLOGY,

@@ -247,7 +247,7 @@ class NodeOutlook:
         flavors = f" on {join_all(result.flavors)}" if result.flavors else ""
         evicted = pluralize(len(result.victims), "running job")
         by_evicting = f" by evicting {evicted}" if result.victims else ""
-        which = "not all of its pods would find a" if placed else "its pods would find no"
+        which = "not all of its pods would find a" if placed else "it would find no"
         lead = f"It would get quota{flavors}{by_evicting}, but {which} node"
         obstacle = node_causes.node_obstacle(shortage, lead, self._autoscaler(pods))
         remedies = [*self._other_flavor(result.flavors), *self._smaller_job(pods, placed)]

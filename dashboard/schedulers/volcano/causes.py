@@ -181,8 +181,8 @@ EXCEEDS_CAPABILITY = Cause(
 POD_TOO_LARGE = Cause(
     "pod-too-large",
     "It cannot be placed: {reason}.",
-    user="Split the work into smaller pods.",
-    admin="Add a larger node.",
+    user=node_causes.POD_TOO_LARGE.user,
+    admin=node_causes.POD_TOO_LARGE.admin,
     blocks=True,
     needs_other_nodes=True,
 )

@@ -89,7 +89,8 @@ class NodeObstacles:
                 needed = self._fewest_pods(group)
                 text = f"It starts only with {needed:,} pods at once: {shortage.text}."
             elif shortage:
-                text = f"No node has room for its pod now: {shortage.text}."
+                which = "any of its pods" if group.resources.pods > 1 else "its pod"
+                text = f"No node has room for {which} now: {shortage.text}."
             if autoscaler := self.autoscaler(group):
                 text += f" More nodes may be added by {autoscaler}."
             return text

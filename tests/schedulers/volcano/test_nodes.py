@@ -72,6 +72,12 @@ class TestCauses:
         assert "6 GPUs are free, but at most 3 on one node" in found["explanation"]["text"]
         assert found["no_estimate"]["reason"] == "too-little-history"
 
+    @pytest.mark.parametrize(("pods", "which"), [(1, "its pod"), (2, "any of its pods")])
+    def test_the_text_suits_the_number_of_pods(self, viewer, pods, which):
+        cluster(two_nodes(), running("pair", "b", 5, "n0", "n1"), inqueue("w", 4, pods))
+
+        assert f"No node has room for {which} now" in detail(viewer, "w")["explanation"]["text"]
+
     def test_full_nodes_are_the_cause_where_the_message_names_none(self, viewer):
         """Three nodes have 1, 2 and 1 GPUs free, so the sums have room for a pod of 4."""
         nodes = [node(f"n{number}") for number in range(3)]
