@@ -168,19 +168,14 @@ def applies_to(action, workload):
     return any(owner["kind"] == "Job" for owner in workload["metadata"].get("ownerReferences", ()))
 
 
-def ask_about_an_action(site, workloads):
+def run_an_action(site, workloads):
     row, action, fields = any_action(site, workloads)
-    preview = site.kueue.queuedeck.preview(row, action, **fields)["preview"]
+    preview, entry = site.kueue.queuedeck.act(row, action, **fields)
+    assert site.kueue.queuedeck.outcome(entry) == "succeeded"
     unplaced = [] if site.is_by_host else preview["unplaced"]  # Kueue admits those all the same.
     foreseen = site.kueue.foreseen(preview | {"starts": preview["starts"] + unplaced})
     del foreseen["releases"]
     return RackTrial(site, {"row": row, "action": action, **fields}, preview, workloads, foreseen)
-
-
-def run_action(trial):
-    queuedeck = trial.site.kueue.queuedeck
-    _, entry = queuedeck.act(**trial.question)
-    assert queuedeck.outcome(entry) == "succeeded"
 
 
 def judge_action(trial):
@@ -222,8 +217,8 @@ def play_round(kueue, kind, sites, workloads):
         trials = side_by_side(ask_about_a_job, sites, workloads)
         side_by_side(lambda trial: trial.site.submit(trial.question), trials)
     else:
-        trials = list(map(ask_about_an_action, sites, workloads))
-        side_by_side(run_action, trials)
+        # Queuedeck sends a cluster one action at a time.
+        trials = list(map(run_an_action, sites, workloads))
     for trial, items, after in zip(trials, dumps, come_to_rest(kueue, sites), strict=True):
         trial.items, trial.after = items, after
         (judge_job if kind == "fit" else judge_action)(trial)
