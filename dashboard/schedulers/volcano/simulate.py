@@ -266,10 +266,13 @@ def simulate(
     if cluster_state.queue_pods:
         queue_pods = _queue_pods_after(cluster_state.queue_pods(), run)
         after = replace(after, queue_pods=lambda: queue_pods)
+    # That a job finds no node is a claim, which a guessed placement cannot back.
+    inqueue = (uid for uid, state in run.starts.items() if state == WorkloadState.RESERVED)
+    unplaced = dict.fromkeys(inqueue if cluster_state.nodes.knows_pods else ())
     return forecast(
         assess(after),
-        starts=[uid for uid in run.starts if run.starts[uid] == WorkloadState.ADMITTED],
-        unplaced=[uid for uid in run.starts if run.starts[uid] == WorkloadState.RESERVED],
+        starts=[uid for uid in run.starts if uid not in unplaced],
+        unplaced=list(unplaced),
         evicts=run.evicts,
         caveats=caveats,
         is_cut_short=run.is_cut_short,

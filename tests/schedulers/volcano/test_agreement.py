@@ -181,6 +181,8 @@ def preview_answer(case):
     notes = " ".join(forecast.caveats)
     if "new" not in forecast.starts:
         return Answer("waits", "inqueue" if "new" in forecast.unplaced else "pending", notes)
+    if "would only get as far as Inqueue" in notes:
+        return Answer("waits", "inqueue", notes)
     return Answer("preempts" if forecast.evicts else "starts", notes=notes)
 
 
@@ -283,7 +285,7 @@ def through_the_api(admin, case, message):
 
 
 def gets_only_inqueue(opening):
-    return (opening["starts"], opening["unplaced"]) == ([], ["ours/new"])
+    return "1 job would only get as far as Inqueue" in json.dumps(opening)
 
 
 class TestNamedCases:

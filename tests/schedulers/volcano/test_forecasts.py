@@ -94,18 +94,15 @@ class TestStarts:
             job("second", "a", 2, at=1),
         )
 
-        forecast = simulate([with_gpus("a", capability=8)])
-
-        assert (forecast.starts, names(forecast.unplaced)) == ([], {"first"})
+        assert outcome(with_gpus("a", capability=8)) == ({"first"}, set())
         assert "1 job would only get as far as Inqueue" in caveats(with_gpus("a", capability=8))
 
     def test_pods_above_a_minimum_do_not_count_against_the_next_job(self):
         elastic = job("elastic", "a", 1, "Running", pods=4, needs=1)
         cluster([config()], {"a": {"capability": 4}}, elastic, job("next", "a", 4))
 
-        forecast = simulate([with_gpus("a", capability=5)])
-
-        assert (forecast.starts, names(forecast.unplaced)) == ([], {"next"})
+        assert outcome(with_gpus("a", capability=5)) == ({"next"}, set())
+        assert "as far as Inqueue" in caveats(with_gpus("a", capability=5))
 
     def test_a_gang_needs_a_node_for_each_pod(self):
         gang = job("gang", "a", 5, "Inqueue", pods=3, message=NOT_TRIED)

@@ -107,10 +107,7 @@ def test_it_names_exactly_the_jobs_that_started_and_were_evicted(step):
     forecast = forecast_for(after)
 
     assert ACTED[step].keys() <= starts
-    assert named([*forecast.starts, *forecast.unplaced]) == starts - ACTED[step].keys()
-    groups = of_kind(after, "PodGroup").values()
-    inqueue = {job_of(group) for group in groups if group["status"]["phase"] == "Inqueue"}
-    assert named(forecast.unplaced) == (starts - ACTED[step].keys()) & inqueue
+    assert named(forecast.starts) == starts - ACTED[step].keys()
     assert named(forecast.evicts) == evicts
     assert not forecast.releases
 
