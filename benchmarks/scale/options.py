@@ -16,8 +16,8 @@ Measures Queuedeck against real API servers that it starts on loopback and fills
 Markdown as it goes. It reads no kubeconfig, setting or data of yours.
 
 It needs Linux, with etcd, kube-apiserver, kubectl, openssl, PostgreSQL and Redis on PATH.
-A whole run takes over half an hour and up to 12 GB of memory. The API servers keep running for
-the next run, with about 5 GB, until --stop. Databases are made in TMPDIR.
+A whole run takes over half an hour and up to 18 GB of memory. The API servers keep running for
+the next run, with about 8 GB, until --stop. Databases are made in TMPDIR.
 
 The measurements:
   sync      the first poll, beside a raw list; with `kubectl`, beside that too

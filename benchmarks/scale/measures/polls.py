@@ -64,12 +64,13 @@ def measure(cluster: Cluster, installation: Installation, runs: int, changes: in
         if cluster.count("Node"):
             costs |= _hardware_polls(cluster, installation, poll, runs, changes)
         busy = []
-        for _ in range(runs):
+        # The server's watch cache may drop events of the first burst, which then costs a list.
+        for _ in range(1 + runs):
             churn = Churn(cluster)
             churn.make(changes)
             busy.append(poll())
             require_arrival(churn, installation)
-        costs[Row.BUSY] = _typical(busy, changes)
+        costs[Row.BUSY] = _typical(busy[1:], changes)
         cluster.touch()
         return PollCosts(costs, poll("relist"), memory(pid, "VmHWM"))
 
