@@ -270,7 +270,7 @@ class _FitCheck:
         answer = replace(
             answer,
             outcome=outcome,
-            verdict=_describe_admission(admission, is_whole=pods_now == answer.pods),
+            verdict=_describe_admission(admission, answer, is_whole=pods_now == answer.pods),
             cause=cause,
             pods_now=pods_now,
             pods_ever=max(pods_now, pods_ever),
@@ -486,12 +486,15 @@ def _position(context: QueueContext, pending: PendingWorkload) -> int | None:
     )
 
 
-def _describe_admission(admission: AdmissionResult, is_whole: bool) -> str:
+def _describe_admission(admission: AdmissionResult, answer: FitAnswer, is_whole: bool) -> str:
     flavors, victims = admission.flavors, admission.victims
     noun = "flavors" if len(flavors) > 1 else "flavor"
     where = f" on the {noun} {join_all(flavors)}" if flavors else ""
     if not admission.preempts:
-        return f"There is room for {'it' if is_whole else 'only a part of it'}{where}."
+        what = "it" if is_whole else "only a part of it"
+        if answer.placeable_pods is None:
+            return f"There is quota for {what}{where}. Whether a node has room is not known."
+        return f"There is room for {what}{where}."
     evicted = pluralize(len(victims), "running job") if victims else "running jobs"
     return f"It would start{where} by evicting {evicted}."
 

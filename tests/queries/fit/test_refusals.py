@@ -183,15 +183,15 @@ class TestVolcano:
         ("manifest", "words"),
         [
             (vcjob(task("twin"), task("twin")), "two tasks have the name “twin”"),
-            (vcjob(task(""), task("")), "There is room for it"),
+            (vcjob(task(""), task("")), "There is quota for it"),
             (
                 vcjob(task("first"), policies=[RESTART, {"events": ["PodFailed"]}]),
                 "event PodFailed",
             ),
-            (vcjob(task("first", policies=[RESTART]), policies=[RESTART]), "There is room for it"),
+            (vcjob(task("first", policies=[RESTART]), policies=[RESTART]), "There is quota for it"),
             (vcjob(task("second", **AFTER_FIRST)), "which is no task"),
             (vcjob(task("first"), task("second", **AFTER_FIRST)), "lets only 1 be created"),
-            (vcjob(task("first"), task("second", **AFTER_FIRST), minAvailable=1), "There is room"),
+            (vcjob(task("first"), task("second", **AFTER_FIRST), minAvailable=1), "There is quota"),
             (
                 vcjob(task("first", 12, partitionPolicy={"partitionSize": 4, "minPartitions": 2})),
                 "8 of its 12 pods start now",
