@@ -35,6 +35,10 @@ _CAUSE_BY_PENDING_REASON: dict[str, Cause] = {
 
 def pending_reason_in_force(status: SchedulingStatus, setup: Setup) -> str:
     """Return the workload's `PendingReason`, unless this release of Kueue takes no notice of it."""
+    if status.pending_reason == PendingReason.TRIED_WITHOUT_PODS:
+        # That suggests an old release. But a new one too may try a group once as it is evicted.
+        is_kept_out = releases.WAITS_FOR_REPLACEMENT_PODS.applies(setup)
+        return PendingReason.LACKS_PODS if is_kept_out else ""
     lacks_pods = status.pending_reason == PendingReason.LACKS_PODS
     if lacks_pods and not releases.WAITS_FOR_REPLACEMENT_PODS.is_assumed(setup):
         return ""

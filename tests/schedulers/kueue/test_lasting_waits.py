@@ -144,6 +144,16 @@ def test_a_refusal_after_its_pods_went_shows_that_a_group_is_in_line(viewer, los
     assert detail(viewer, "w")["position"] == position
 
 
+@pytest.mark.parametrize(("release", "position"), [("v0.18.2", 1), ("v0.19.2", None)])
+def test_a_known_release_outranks_a_refusal_after_the_pods_went(viewer, release, position):
+    refusal = told("couldn't assign flavors to pod set main: insufficient unused quota for cpu")
+    lost = b.condition("WaitingForReplacementPods", at=stamp(-60))
+    group = asks("w", 1, conditions=[lost, *refusal])
+    load(kueue_release(release), *one_queue(b.quota(1)), holds("runs", 1), group)
+
+    assert detail(viewer, "w")["position"] == position
+
+
 @pytest.mark.parametrize(("gpus", "outcome"), [("0", "never"), ("1", "starts")])
 def test_only_a_refused_zero_shows_that_zeros_are_refused(viewer, gpus, outcome):
     message = (

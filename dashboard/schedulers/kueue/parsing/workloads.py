@@ -37,6 +37,7 @@ class PendingReason(StrEnum):
     BACKOFF = "backoff"
     SET_ASIDE = "set-aside"
     LACKS_PODS = "lacks-pods"
+    TRIED_WITHOUT_PODS = "tried-without-pods"  # It lacks pods, and Kueue has tried it even so.
     DRAINED = "drained"  # Its queue tells why it waits.
 
 
@@ -446,11 +447,14 @@ class _WorkloadParser:
             return PendingReason.GATED, gates
         if why_not_requeued == "PodsReadyTimeout":
             return PendingReason.BACKOFF, ""
-        if "WaitingForReplacementPods" in self.true_since and not self._was_tried_without_pods():
+        lacks_pods = "WaitingForReplacementPods" in self.true_since
+        if lacks_pods and not self._was_tried_without_pods():
             return PendingReason.LACKS_PODS, ""
         if why_not_requeued in ("Inadmissible", "DRAResourcesUnresolved"):
             return PendingReason.SET_ASIDE, ""
-        return PendingReason.DRAINED if why_not_requeued else "", ""
+        if why_not_requeued:
+            return PendingReason.DRAINED, ""
+        return PendingReason.TRIED_WITHOUT_PODS if lacks_pods else "", ""
 
     def _was_tried_without_pods(self) -> bool:
         """Tell whether Kueue has looked for its flavors since its pods went, as old releases do."""
