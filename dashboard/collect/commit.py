@@ -1,5 +1,6 @@
 """Stores the readings of one poll, and recomputes what follows, in the caller's transaction."""
 
+import dataclasses
 from collections.abc import Iterable
 from datetime import datetime
 from functools import reduce
@@ -125,6 +126,7 @@ def _store_scheduler(scope: PollScope, readings: list[Reading], shared: ChangeSe
 
 def _assess_scheduler(scope: PollScope, changes: ChangeSet, is_installed: bool) -> ChangeSet:
     """Update one scheduler's stats, causes, capacity, findings and actions."""
+    scope = dataclasses.replace(scope, stored_nodes=cluster_nodes(scope))
     changes |= store_due_changes(scope)
     changes |= store_node_causes(scope, changes)
     changes |= _reassess(scope, changes, is_installed)

@@ -1,6 +1,6 @@
 """Defines a cluster, one scheduler on it, and what all rows of that scheduler have."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from dashboard.database import clock
 from dashboard.domain.edits import TargetRecord
+from dashboard.domain.nodes import ClusterNodes
 from dashboard.domain.pending_queues import ReportedPosition
 from dashboard.domain.records import Setup
 from dashboard.kube.client import Client
@@ -203,6 +204,8 @@ class Installation:
 
     cluster: Cluster
     adapter: Scheduler
+    # A poll sets this once it has stored the nodes, so that its later steps read them only once.
+    stored_nodes: ClusterNodes | None = field(default=None, kw_only=True, compare=False)
 
     @property
     def columns(self) -> dict[str, Any]:

@@ -181,6 +181,8 @@ def why_unknown(installation: Installation) -> str:
 
 def cluster_nodes(installation: Installation) -> ClusterNodes:
     """Return the cluster's nodes and pods. This makes no query until they are used."""
+    if installation.stored_nodes is not None:
+        return installation.stored_nodes
     cluster_id, has_pods = installation.cluster.pk, knows_pods(installation)
     return ClusterNodes(
         partial(_read_nodes, cluster_id, has_pods) if knows_nodes(installation) else tuple,

@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from dashboard.collect.assessing import queues
+from dashboard.models import nodes as node_rows
 from tests.support import builders as b
 from tests.support.dumps import lists, load, only, rolled_back
 from tests.support.findings import brief, stored
@@ -67,6 +68,14 @@ def test_the_last_node_that_a_job_selects_reassesses_its_queue(assess, admin):
     assert assess.called
     after = column(admin, "cause")
     assert [name for name in after if after[name] != before[name]] == ["in-east"]
+
+
+def test_all_steps_of_an_assessment_share_one_read_of_the_nodes(assess, monkeypatch):
+    monkeypatch.setattr(node_rows, "_read_nodes", read := Mock(wraps=node_rows._read_nodes))
+
+    load(*QUEUES, NODES["w1"], NODES["w2"])
+
+    assert (assess.called, read.call_count) == (True, 1)
 
 
 def any_node(dice, name):
