@@ -19,6 +19,7 @@ from dashboard.collect.poll import poll
 from dashboard.database import clock
 from dashboard.database.trial_write import try_to_write
 from dashboard.database.write_guard import WritesRefused
+from dashboard.heap import collecting_afterwards
 from dashboard.kube.errors import one_line
 from dashboard.models import Cluster, unstored_errors
 
@@ -42,7 +43,7 @@ def poll_if_due(target: PollTarget) -> None:
     """Poll a cluster and run its timed actions, unless it was polled just before."""
     cluster = cluster_for(target)
     earlier_error = cluster.error
-    with _explaining_refusal(cluster):
+    with _explaining_refusal(cluster), collecting_afterwards():
         has_polled = poll(cluster, rest=timedelta(seconds=settings.POLL_SECONDS / 2))
     if cluster.error and cluster.error != earlier_error:
         logger.warning("%s: %s", cluster, cluster.error)
