@@ -72,7 +72,9 @@ def plane(tmp_path_factory):
     with servers.control_plane(tmp_path_factory.mktemp("plane")) as plane:
         for scheduler in ("kueue", "volcano"):
             plane.install(scheduler)
-        objects = [found for found in objects_of_both_teams() if found["kind"] != "Job"]
+        objects = [
+            found for found in objects_of_both_teams() if found["kind"] not in ("Job", "Pod")
+        ]
         plane.create_namespaces("volcano-system")
         plane.create(*sorted(objects, key=lambda found: found["kind"] != "Namespace"))
         release = Release(plane, "queuedeck")
