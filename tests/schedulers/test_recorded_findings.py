@@ -45,6 +45,11 @@ FAULTS = {
     "close-open/03": ["stuck-closing risk"],
     "close-open/08": ["stuck-closing pricing"],
     **{f"pause-preempt/0{step}": ["field-ignored engineering"] for step in (1, 2, 3, 4)},
+    # Each of the two deserves 6 of the 8 GPUs.
+    **{
+        f"pause-hierarchy/0{step}": ["quota-above-nodes geo", "quota-above-nodes search"]
+        for step in (1, 2, 3)
+    },
     "waiting/03": ["stuck-closing frozen"],
     "waiting/04": ["podgroup-in-parent-queue podgroup-bf220227-5022-4987-a2a3-fdcbfe33a9fe"],
 }

@@ -101,10 +101,18 @@ def test_granting_what_it_names_step_by_step_clears_every_line(plane, settings, 
         ("", "limitranges", READ),
         ("", "resourcequotas", READ),
         ("node.k8s.io", "runtimeclasses", READ),
-        ("resource.k8s.io", "resourceclaimtemplates", READ),
-        ("", "configmaps", ["get"], "kueue-manager-config"),
+        *(
+            ("resource.k8s.io", plural, READ)
+            for plural in (
+                "resourceclaimtemplates",
+                "resourceclaims",
+                "resourceslices",
+                "deviceclasses",
+            )
+        ),
+        ("", "configmaps", ["get"], "kueue-manager-config", "cluster-autoscaler-status"),
         ("", "namespaces", READ),
-        ("", "pods", ["list"]),
+        ("", "pods", READ),
         ("", "events", ["list"]),
         ("batch", "jobs", ["list"]),
         ("apps", "statefulsets", ["list"]),

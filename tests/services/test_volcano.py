@@ -36,6 +36,8 @@ def plane(plane):
                 owner["uid"] = uids[owner["uid"]]
             made = plane.call("POST", plane.path(manifest, named=False), manifest)
             uids[metadata["uid"]] = made["metadata"]["uid"]
+            if manifest["kind"] == "Node":  # The server taints a new node as not ready.
+                plane.call("PATCH", plane.path(manifest), {"spec": {"taints": None}})
     return plane
 
 

@@ -67,4 +67,4 @@ def parameters_of(route, of):
 
 def fill(route, of):
     parameters = parameters_of(route, of)
-    return _PARAMETER.sub(lambda found: parameters[found[1]], route)
+    return _PARAMETER.sub(lambda found: parameters[found[1]].replace("/", "~2F"), route)

@@ -63,7 +63,7 @@ def test_names_and_messages_stay_text(admin):
     }
     assert not [url for url, answer in pages.items() if "<x-evil" in answer.text]
     assert "&lt;x-evil" in answers["/"].text
-    assert ["<x-evil" in chart.text for chart in charts] == [False] * 4
+    assert ["<x-evil" in chart.text for chart in charts] == [False] * 5
 
 
 class TestCascade:
