@@ -39,6 +39,9 @@ class TimelineEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     deactivates: bool = False  # It is an eviction after which the workload is not requeued.
     # While it is the latest entry, the scheduler may move its time forward.
     time_may_move: bool = field(default=False, name="drifts")
+    released_at: datetime | None = None  # When an evicted workload gave up its quota.
+    # For so long the workload had been admitted in all, by an eviction or before a reservation.
+    admitted_seconds: int = 0
 
 
 class Attempt(NamedTuple):
@@ -52,6 +55,7 @@ class Attempt(NamedTuple):
 def merge_timelines(earlier: Timeline, reported: Timeline) -> tuple[TimelineEntry, ...]:
     """Add newly reported entries to a timeline. Those of one second keep their order of arrival."""
     new = _new_entries(earlier, reported)
+    earlier = _with_releases(earlier, reported)
     # The scheduler may report the exact time of an event just after a poll has observed it.
     last = earlier[-1] if earlier else None
     observed = last if last and not (last.is_exact or last.eviction) else None
@@ -102,6 +106,21 @@ def _new_entries(earlier: Timeline, reported: Timeline) -> list[TimelineEntry]:
         else:
             new.append(entry)
     return new
+
+
+def _with_releases(earlier: Timeline, reported: Timeline) -> Timeline:
+    """Complete the evictions that were first seen while their workload still held its quota."""
+    told = {_identity(entry): entry for entry in reported if entry.event == TimelineEvent.EVICTED}
+    return [
+        replace(
+            entry,
+            released_at=entry.released_at or later.released_at,
+            admitted_seconds=entry.admitted_seconds or later.admitted_seconds,
+        )
+        if (later := told.get(_identity(entry)))
+        else entry
+        for entry in earlier
+    ]
 
 
 def _is_repeat(entry: TimelineEntry, before: Timeline) -> bool:

@@ -112,6 +112,20 @@ class WorkloadResources(Struct, frozen=True, omit_defaults=True, gc=False):
     time_limit: int | None = None  # In seconds.
     # This is what enqueue counts, if that is not `minimum`.
     enqueue_minimum: dict[str, Decimal] | None = field(default=None, name="booking")
+    assigned: tuple[Allocation, ...] = ()  # This is set only if `reserved` cannot derive it.
+
+    @property
+    def reserved(self) -> tuple[Allocation, ...] | None:
+        """Return the quota that it had before any pod finished, or None if that is unknown.
+
+        Without an admission these are its requests, on no flavor."""
+        if quota := self.assigned or self.held:
+            return tuple(allocation for allocation in quota if allocation.amount)
+        if not self.knows_requests:
+            return None
+        flavor = self.final_flavors[0] if len(self.final_flavors) == 1 else None
+        requests = sorted(self.requests.items())
+        return tuple(Allocation(flavor, name, amount) for name, amount in requests if amount)
 
     @property
     def enqueue_amounts(self) -> dict[str, Decimal] | None:
@@ -245,6 +259,7 @@ class WorkloadRecord(Struct, frozen=True, kw_only=True):
     sort_key: str = field(default="", name="line_key")  # Empty unless it can have a queue position.
     timeline: tuple[TimelineEntry, ...] = ()
     other_names: str = ""  # The names of its pods or other parts, each between two spaces.
+    submitter: str = ""  # A label or annotation names this person. Anyone can write it.
 
     @property
     def queue_path(self) -> QueuePath:

@@ -26,6 +26,7 @@ from dashboard.models.revisions import (
     QueueRevision,
     WorkloadRevision,
 )
+from dashboard.models.runs import Run, RunTemplate
 from dashboard.models.support import DeletedNamespace, Flavor, SupportObject, UnreadableObject
 from dashboard.models.worker_links import WorkerLink
 from dashboard.models.workloads import Workload, WorkloadObject

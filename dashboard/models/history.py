@@ -91,6 +91,8 @@ class Retention(TimeAwareModel):
     detail_from = models.BigIntegerField(default=0)
     hours_from = models.BigIntegerField(default=0)
     is_swept = models.BooleanField(default=True)  # Nothing is left from before those times.
+    # Before this Unix time, an earlier release kept only `UsageDay`, which has all use.
+    runs_from = models.BigIntegerField(default=0)
     lease_holder = models.TextField(default="")
     lease_ends_at = models.DateTimeField(null=True)
 

@@ -24,6 +24,7 @@ _READ_AS_THEY_ARE: tuple[type[Model], ...] = (
     # These are history, in which each row has its own time.
     *(models.WorkloadRevision, models.QueueRevision, models.PendingQueueRevision),
     *(models.ObjectRevision, models.Gap, models.Wait, models.Ending),
+    *(models.Run, models.RunTemplate),
     *(models.UsageDimension, models.UsageDay, models.ChartDay, models.CapacityRevision),
 )
 # The columns of a cluster whose values differ in the past, with those of one that is not known.

@@ -80,7 +80,14 @@ class ObjectRevision(ClusterObject, TimeSpanModel):
     record = JsonTextField()
 
     class Meta:
-        indexes = _by_time("objects_by_time", "kind", "name")
+        indexes = (
+            *_by_time("objects_by_time", "kind", "name"),
+            models.Index(
+                fields=("cluster", "since"),
+                condition=models.Q(kind="Namespace"),
+                name="namespaces_ever",
+            ),
+        )
 
 
 WORKLOAD_COLUMNS = ", ".join(f'"{field.get_attname()}"' for field in WorkloadFacts._meta.fields)

@@ -58,6 +58,19 @@ def in_force_during(cluster: int, first: int, last: int) -> models.Q:
     return models.Q(cell__in=in_cells, since__lte=last, until__gt=first)
 
 
+def touching(cluster: int, first: int, last: int) -> list[models.Q]:
+    """Select the rows that reach into a period of any length, if only with their end.
+
+    Each part is one range of the index."""
+    start, end = first // MICRO, last // MICRO
+    ranges = [
+        (_cell(cluster, width, max(0, (start >> width) - 1)), _cell(cluster, width, end >> width))
+        for width in _WIDTHS
+    ]
+    ranges.append((open_cell(cluster), open_cell(cluster)))
+    return [models.Q(cell__range=cells, since__lte=last, until__gte=first) for cells in ranges]
+
+
 def ended_by(cluster: int, time: int) -> list[models.Q]:
     """Select the rows that had ended by then, in parts that are each one range of the index."""
     end = time // MICRO

@@ -8,6 +8,7 @@ from decimal import Decimal
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from dashboard.domain.placement import Placement
 from dashboard.domain.records import Setup
 from dashboard.domain.workloads import SchedulingStatus, WorkloadGroup, WorkloadRecord
 from dashboard.kube.kinds import Kind
@@ -25,7 +26,7 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.domain.node_fit import PodsToPlace
     from dashboard.domain.nodes import NodeRecord, NodeTotals
     from dashboard.domain.pending_queues import QueueOrder, ReportedPosition, RequestRange
-    from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
+    from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord, Quota
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
     from dashboard.domain.stalls import Stall
     from dashboard.domain.stats import CohortSharing, QueueStats, QuotaRow
@@ -279,6 +280,10 @@ class Reader(Protocol):
         """Return the resource names under which its quotas have DRA's devices."""
 
 
+# Tells whether pods with this placement select and tolerate a flavor of a resource.
+SuitsFlavor = Callable[[str | None, str, Placement], bool]
+
+
 class Model(Protocol):
     """Computes what the scheduler does with its queues and workloads."""
 
@@ -350,6 +355,8 @@ class Scheduler(Reader, Model, Protocol):
     requeues_by_creation: Callable[[Setup], bool] | None = None
     # Adds to the setup what the workloads show of a configuration that cannot be read.
     observed_setup: Callable[[ClusterState], Setup] | None = None
+    # Prepares to match pods with the flavors of a queue that has these quotas.
+    flavor_matcher: Callable[[Sequence[Quota], ClusterState], SuitsFlavor] | None = None
     # Says what deleting a flavor would do, given the queues that list or hold it.
     flavor_deletion: Callable[[FlavorRecord, Mapping[QueueKey, QueueStats]], str] | None = None
     # Gives all quota of each resource, where that is not the nominal quota of the trees' roots.

@@ -18,7 +18,7 @@ from django.db.models import Q, QuerySet
 
 from dashboard import models
 from dashboard.collect.bulk import batched, upsert
-from dashboard.collect.history.waits import dimension_ids
+from dashboard.collect.history.dimensions import dimension_ids
 from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.domain.history import series
 from dashboard.domain.history.series import DAY, HOUR, MICRO, from_epoch, round_down, to_epoch

@@ -1,55 +1,27 @@
 """Writes a row for each wait, eviction and outcome, since reports outlive the workloads' own."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from msgspec import Struct, json
+from msgspec import Struct
 
-from dashboard.collect.bulk import Row, Writer, batched
+from dashboard.collect.bulk import Row, Writer
+from dashboard.collect.history.dimensions import dimension_ids
 from dashboard.collect.readings import PollScope
 from dashboard.domain import workloads
 from dashboard.domain.history import waits
+from dashboard.domain.history.runs import SizeClass
 from dashboard.domain.history.series import micros, to_epoch
-from dashboard.domain.history.usage import UsageScope
 from dashboard.domain.queues import Allocation, QueuePath
 from dashboard.domain.records import storable
 from dashboard.domain.timeline import MAX_TIMELINE_ENTRIES, TimelineEvent
 from dashboard.domain.workloads import ENDED_STATES, VARIANT, WorkloadRecord, WorkloadState
-from dashboard.models import Ending, Installation, UsageDimension, Wait, Workload
+from dashboard.models import Ending, UsageDimension, Wait, Workload
 from dashboard.models.history_records import scopes_for
 from dashboard.models.spans import span_columns
 
 _WAIT_COLUMNS = ("since", "until", "cell", "has_started", "priority", "has_gpus", "size")
-
-
-def dimension_ids(
-    installation: Installation, usage_scopes: Iterable[UsageScope]
-) -> dict[UsageScope, int]:
-    """Return the primary key of each scope's `UsageDimension`, which is created if need be."""
-    ids: dict[UsageScope, int] = {}
-    rows = UsageDimension.objects.filter(cluster=installation.cluster)
-    for batch in batched(set(usage_scopes)):
-        encoded = {_identity(installation, scope): scope for scope in batch}
-        by_digest = {blake2b(text, digest_size=16).hexdigest(): encoded[text] for text in encoded}
-        stored = dict(rows.filter(digest__in=by_digest).values_list("digest", "pk"))
-        if lacking := by_digest.keys() - stored.keys():
-            new = []
-            for digest in sorted(lacking):  # One order keeps a poll and folding from deadlocking.
-                usage_scope = by_digest[digest]
-                columns = installation.columns | {"namespace": storable(usage_scope.namespace)}
-                new.append(UsageDimension(**columns, scope=usage_scope, digest=digest))
-            UsageDimension.objects.bulk_create(new, ignore_conflicts=True)
-            stored.update(rows.filter(digest__in=lacking).values_list("digest", "pk"))
-        ids |= {by_digest[digest]: pk for digest, pk in stored.items()}
-    return ids
-
-
-def _identity(installation: Installation, scope: UsageScope) -> bytes:
-    """Encode a scope for its digest, which stored dimensions have without a worker and origin."""
-    fields = scope if scope.worker or scope.origin else scope[:-2]
-    return json.encode([installation.adapter.name, fields])
 
 
 class _WorkloadEnd(NamedTuple):
@@ -113,7 +85,8 @@ class WaitLog:
     def _row(self, event: _Event, record: WorkloadRecord) -> EventRow:
         if isinstance(event, waits.WaitRecord):
             span = span_columns(self._scope.cluster.pk, micros(event.since), micros(event.until))
-            size = waits.SizeClass.of(record.resources)
+            resources = record.resources
+            size = SizeClass.of(resources.requests if resources.knows_requests else None)
             values = None, *span.values(), event.has_started, record.priority, *size
             return EventRow(
                 record.queue_path, record.progress.origin, True, self._waits.row(values)

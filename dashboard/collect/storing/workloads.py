@@ -14,6 +14,7 @@ from django.db.models.functions import Coalesce
 from msgspec.structs import astuple, replace
 
 from dashboard.collect.bulk import BATCH_SIZE, Row, Writer, batched, larger_page_cache, upsert
+from dashboard.collect.history import runs
 from dashboard.collect.history.revisions import revise_workloads
 from dashboard.collect.history.waits import EventRow, WaitLog
 from dashboard.collect.readings import ChangeSet, PollScope, Reading
@@ -134,14 +135,16 @@ class Draft(msgspec.Struct, gc=False):
     route: QueuePath
     row: Row
     event_rows: list[EventRow]
+    run_drafts: list[runs.RunDraft]  # Only a new workload has these.
 
 
 class Drafter:
-    """Makes and writes the rows of one kind's workloads, with their waits and endings."""
+    """Makes and writes the rows of one kind's workloads, with their runs."""
 
     def __init__(self, scope: PollScope, kind: str) -> None:
         self._scope = scope
         self._wait_log = WaitLog(scope)
+        self._run_log = runs.RunLog(scope)
         times = {"changed_at": scope.at, "deleted_at": None, "unchanged_since": micros(scope.at)}
         self._writer = Writer(Workload, _COLUMNS, **scope.columns, kind=kind, **times)
 
@@ -156,7 +159,11 @@ class Drafter:
         derived = _scheduling_hash(record), flavors, record.progress.detail == workloads.STOPPING
         dispatch = _dispatch_columns(record.progress)
         row = self._writer.row((*astuple(record), *wait_and_evictions, digest, *derived, *dispatch))
-        return Draft(record.queue_path, row, self._wait_log.rows_for_change(earlier, record))
+        if earlier:
+            self._run_log.note_change(earlier, record)
+        run_drafts = [] if earlier else self._run_log.drafts_for_new(record)
+        event_rows = self._wait_log.rows_for_change(earlier, record)
+        return Draft(record.queue_path, row, event_rows, run_drafts)
 
     def write(self, drafts: Sequence[Draft], *, are_new: bool) -> set[QueuePath]:
         """Write the drafts, and return their full routes. Local queues must be stored first."""
@@ -169,6 +176,7 @@ class Drafter:
         else:
             self._writer.upsert(rows, unique=("cluster_id", "uid"))
         self._wait_log.write([event for draft in drafts for event in draft.event_rows], routes)
+        self._run_log.write((run for draft in drafts for run in draft.run_drafts), routes)
         return set(routes.values())
 
     def _completed(self, routes: set[QueuePath]) -> dict[QueuePath, QueuePath]:
@@ -282,6 +290,7 @@ def follow_local_queues(scope: PollScope, moved: Iterable[QueueKey]) -> None:
         waiting = scope.rows(Workload).filter(namespace__in=namespaces, state__in=WAITING_STATES)
         astray = waiting.filter(~Q(cluster_queue=cluster_queue))
         revise_workloads(scope, astray.values_list("pk", "unchanged_since"))
+        runs.follow_local_queues(scope, dict(astray.values_list("uid", cluster_queue)))
         astray.update(cluster_queue=cluster_queue, unchanged_since=micros(scope.at))
 
 
@@ -394,6 +403,10 @@ def _mark_gone(scope: PollScope, uids: list[str]) -> ChangeSet:
     wait_log = WaitLog(scope)
     revise_workloads(scope, [(row.pk, row.unchanged_since) for row in gone])
     wait_log.write([event for row in gone for event in wait_log.rows_for_deletion(row)], {})
+    run_log = runs.RunLog(scope)
+    for row in gone:
+        run_log.note_deletion(row)
+    run_log.write((), {})
     # With no digest, it is written again if a restore brings it back.
     Workload.objects.filter(pk__in=[row.pk for row in gone]).update(deleted_at=scope.at, digest="")
     unfinished = [row.pk for row in gone if row.state != WorkloadState.FINISHED]

@@ -106,7 +106,8 @@ class UsageScope(NamedTuple):
     labels: str = ""  # The namespace's labels, as JSON.
     # A manager's usage has the worker cluster that it was dispatched to, or `NO_WORKER_YET`.
     worker: str = ""
-    origin: str = ""  # The waits and endings of a worker's copies have their origin.
+    origin: str = ""  # The runs of a worker's copies have their origin.
+    submitter: str = ""
 
 
 class UsageSums(NamedTuple):

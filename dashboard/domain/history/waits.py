@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from math import ceil
 from typing import NamedTuple
 
-from dashboard.domain.quantity import is_gpu
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
-from dashboard.domain.workloads import WorkloadResources
 
 _MAX_MISSED = 100  # The most evictions that are assumed between two that were seen.
 
@@ -28,31 +25,6 @@ class WaitHistory(NamedTuple):
     waits: list[WaitRecord]  # The waits that ended in admission, if both ends are well known.
     evictions: list[Eviction]
     pending_since: datetime | None  # When the current wait began, or None if it is not waiting.
-
-
-class SizeClass(NamedTuple):
-    """Classes workloads by size: up to a power of two of GPUs or, if they have none, of cores."""
-
-    has_gpus: bool
-    most: int  # The upper bound of the class, or 0 if the requests are unknown.
-
-    @classmethod
-    def of(cls, resources: WorkloadResources) -> "SizeClass":
-        """Round the GPUs requested, or else the cores, up to a power of two."""
-        if not resources.knows_requests:
-            return cls(False, 0)
-        requests = resources.requests
-        gpus = ceil(sum(amount for name, amount in requests.items() if is_gpu(name)))
-        amount = gpus or ceil(requests.get("cpu", 0))
-        return cls(gpus > 0, 1 << min(30, max(0, amount - 1).bit_length()))
-
-    def __str__(self) -> str:
-        unit, least = "GPU" if self.has_gpus else "core", self.most // 2 + 1
-        if not self.most:
-            return "unknown"
-        if self.most == 1:
-            return f"1 {unit}" if self.has_gpus else f"up to 1 {unit}"
-        return f"{least} to {self.most} {unit}s" if least < self.most else f"{self.most} {unit}s"
 
 
 def extract_waits(steps: Sequence[TimelineEntry]) -> WaitHistory:

@@ -12,9 +12,10 @@ from typing import NamedTuple
 from django.db.models import F
 from msgspec import json
 
+from dashboard.domain.history.runs import SizeClass
 from dashboard.domain.history.series import MICRO, to_epoch
 from dashboard.domain.history.usage import UsageScope
-from dashboard.domain.history.waits import SizeClass, extract_waits
+from dashboard.domain.history.waits import extract_waits
 from dashboard.domain.workloads import QUEUED_STATES, WorkloadResources
 from dashboard.models import Installation, Wait
 from dashboard.models.fields import as_text
@@ -115,7 +116,8 @@ def _open_waits(
 
     @cache
     def size_of(resources: str) -> SizeClass:
-        return SizeClass.of(json.decode(resources, type=WorkloadResources))
+        decoded = json.decode(resources, type=WorkloadResources)
+        return SizeClass.of(decoded.requests if decoded.knows_requests else None)
 
     ended_later = Wait.objects.filter(in_force_during(cluster.pk, last, last))
     for wait in ended_later.exclude(period.counted_on_managers("until")):

@@ -1,21 +1,22 @@
 """Assembles all that Kueue provides."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from msgspec import json
 
 from dashboard.domain.pending_queues import ReportedPosition
-from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
+from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord, Quota
 from dashboard.domain.records import Setup
 from dashboard.kube.kinds import Kind, ObjectIdentity
 from dashboard.schedulers import autoscalers
-from dashboard.schedulers.base import FairSharing, Scheduler
+from dashboard.schedulers.base import FairSharing, Scheduler, SuitsFlavor
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import fair_sharing, kinds, preview, routing, stats, submissions
 from dashboard.schedulers.kueue.actions import KueueActor
 from dashboard.schedulers.kueue.adjustments import note_rewritten_resources
 from dashboard.schedulers.kueue.configuration import configuration_of
 from dashboard.schedulers.kueue.explain import KueueExplainer
-from dashboard.schedulers.kueue.flavors import flavor_deletion
+from dashboard.schedulers.kueue.flavors import ResourceGroups, flavor_deletion
 from dashboard.schedulers.kueue.installation import CONFIG_MAP_NAME, DEPLOYMENT_NAME
 from dashboard.schedulers.kueue.lookups import KueueLookups
 from dashboard.schedulers.kueue.node_obstacles import needed_pods
@@ -23,6 +24,7 @@ from dashboard.schedulers.kueue.node_scope import runs_elsewhere
 from dashboard.schedulers.kueue.policies import settings_of
 from dashboard.schedulers.kueue.reader import KueueReader
 from dashboard.schedulers.kueue.refusals import with_steady_refusals
+from dashboard.schedulers.kueue.releases import assumed_behaviors
 from dashboard.schedulers.kueue.simulate import SimulatedKueue
 from dashboard.schedulers.kueue.stalls import find_stalls
 from dashboard.schedulers.kueue.topology.usage import assigned_to_nodes, topology_levels
@@ -97,6 +99,10 @@ class Kueue(KueueReader, Scheduler):
     def requeues_by_creation(setup: Setup) -> bool:
         configuration = configuration_of(setup)
         return configuration is not None and configuration.requeues_by_creation
+
+    @staticmethod
+    def flavor_matcher(quotas: Sequence[Quota], state: ClusterState) -> SuitsFlavor:
+        return ResourceGroups(quotas, state, assumed_behaviors(state.setup)).suits
 
     def counted_workloads(self, queues: Collection[QueueRecord]) -> dict[QueueKey, int]:
         counted = {}

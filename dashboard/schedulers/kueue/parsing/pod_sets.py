@@ -122,7 +122,7 @@ def _with_written_pod(pod_set: PodSet, pod: PodResources) -> PodSet:
 
 def _assigned(fields: PodSetFields, pods_left: dict[str, int]) -> WorkloadResources:
     specs = {spec.name: spec for spec in fields.pod_sets}
-    pod_sets, usage_by_pod_set = [], []
+    pod_sets, usage_by_pod_set, assigned_by_pod_set = [], [], []
     for assignment in fields.assignments or ():
         spec, count = specs.get(assignment.name), assignment.count
         if count is None:
@@ -131,27 +131,33 @@ def _assigned(fields: PodSetFields, pods_left: dict[str, int]) -> WorkloadResour
         usage = {name: parse_rounded(name, total) for name, total in totals}
         requests = {name: amount for name, amount in usage.items() if name != "pods"}
         pod_set = PodSet(assignment.name, count, requests)
-        if spec and fields.holds_quota:
+        if spec:
             pod_set = replace(pod_set, placement=placement_of(spec.template.spec))
-            pod_set = _with_written_pod(pod_set, resources_of(spec.template.spec))
             pod_set = topology.with_request(pod_set, spec.topology_request)
+        if spec and fields.holds_quota:
+            pod_set = _with_written_pod(pod_set, resources_of(spec.template.spec))
             if domains := assignment.topology_assignment:
                 pod_set = replace(pod_set, topology_assignment=topology.parse_assignment(domains))
             if len(specs) > 1:
                 pod_set = replace(pod_set, flavors=tuple(sorted({*assignment.flavors.values()})))
         pod_sets.append(pod_set)
+        flavors = {name: flavor for name, flavor in assignment.flavors.items() if name in usage}
+        assigned_by_pod_set.append({(flavors[name], name): usage[name] for name in flavors})
         # The admission does not shrink as pods finish, but the quota that it takes does.
         if (running := pods_left.get(assignment.name, 0)) < count:
             for name, amount in usage.items():
                 usage[name] = amount // smallest_unit(name) // count * running * smallest_unit(name)
-        flavors = {name: flavor for name, flavor in assignment.flavors.items() if name in usage}
-        usage_by_pod_set.append({(flavor, name): usage[name] for name, flavor in flavors.items()})
+        usage_by_pod_set.append({(flavors[name], name): usage[name] for name in flavors})
     amounts, time_limit = add_up(usage_by_pod_set), fields.time_limit
     if fields.holds_quota:
         held = tuple(Allocation(*key, amount) for key, amount in sorted(amounts.items()))
-        return WorkloadResources(tuple(pod_sets), held, time_limit=time_limit)
-    final_flavors = tuple(sorted({flavor for flavor, _ in amounts}))
-    return WorkloadResources(tuple(pod_sets), final_flavors=final_flavors, time_limit=time_limit)
+        resources = WorkloadResources(tuple(pod_sets), held, time_limit=time_limit)
+    else:
+        final = tuple(sorted({flavor for flavor, _ in amounts}))
+        resources = WorkloadResources(tuple(pod_sets), final_flavors=final, time_limit=time_limit)
+    in_full = sorted(add_up(assigned_by_pod_set).items())
+    assigned = tuple(Allocation(*key, amount) for key, amount in in_full if amount)
+    return resources if assigned == resources.reserved else replace(resources, assigned=assigned)
 
 
 def _adjustments(fields: PodSetFields, resources: WorkloadResources) -> SchedulingStatus:

@@ -1,8 +1,10 @@
 """Reads a Workload's timeline from its conditions."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+
+from msgspec.structs import replace
 
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.schedulers.wire import Condition, in_utc
@@ -17,11 +19,15 @@ _PREEMPTOR_UID = re.compile(r"Preempted to accommodate a workload \(UID: ([\w-]{
 
 
 def timeline_of(
-    created_at: datetime | None, conditions: Mapping[str, Condition], evictions: Mapping[str, int]
+    created_at: datetime | None,
+    conditions: Mapping[str, Condition],
+    evictions: Mapping[str, int],
+    admitted_seconds: int,
 ) -> tuple[TimelineEntry, ...]:
     """Return what the conditions still tell: the current run, and the last eviction.
 
-    `conditions` are by type, and `evictions` are counted by reason."""
+    `conditions` are by type, and `evictions` are counted by reason. Kueue adds a run's length to
+    `admitted_seconds` when it takes the admission back."""
     times = {
         name: at
         for name, condition in conditions.items()
@@ -33,11 +39,32 @@ def timeline_of(
     run = [TimelineEntry(event, times[name]) for name, event in events if name in times]
     eviction = list(_last_eviction(conditions, times, evictions))
     is_stopping = "Evicted" in times and "QuotaReserved" in times
+    if admitted_seconds and "QuotaReserved" in times:
+        run[0] = replace(run[0], admitted_seconds=admitted_seconds)
+    if eviction and not is_stopping:
+        released_at = _release_time(conditions, eviction)
+        eviction[0] = replace(
+            eviction[0], released_at=released_at, admitted_seconds=admitted_seconds
+        )
     entries += run + eviction if is_stopping else eviction + run
     if ended := times.get("Finished"):
         reason = conditions["Finished"].reason
         entries.append(TimelineEntry(TimelineEvent.FINISHED, ended, reason=reason))
     return tuple(entries)
+
+
+def _release_time(
+    conditions: Mapping[str, Condition], eviction: Sequence[TimelineEntry]
+) -> datetime | None:
+    """Return when the evicted workload gave up its quota, if its conditions still tell."""
+    evicted, *requeued = eviction
+    if evicted.is_exact:
+        refusal = conditions.get("QuotaReserved")
+        released_at = in_utc(refusal.last_transition_time) if refusal else None
+        return max(evicted.at, released_at or evicted.at)
+    # A preempted workload is requeued as it gives up its quota. Any other may back off first.
+    is_requeued_at_once = evicted.reason == "Preempted" and requeued[0].is_exact
+    return requeued[0].at if is_requeued_at_once else None
 
 
 def _last_eviction(

@@ -124,6 +124,14 @@ class _WorkloadStatus(Wire, frozen=True):
     requeue_state: _RequeueState = _RequeueState()
     cluster_name: Name | None = None
     nominated_cluster_names: tuple[Name, ...] | None = None
+    accumulated_past_execution_time_seconds: int | None = None
+    accumulated_past_exexcution_time_seconds: int | None = None  # v1beta1 spells it so.
+
+    @property
+    def admitted_seconds(self) -> int:
+        """Return for how long it was admitted in the runs that have ended."""
+        seconds = self.accumulated_past_execution_time_seconds
+        return max(0, seconds or self.accumulated_past_exexcution_time_seconds or 0)
 
 
 class _Labels(Wire, frozen=True):
@@ -200,7 +208,12 @@ class _WorkloadParser:
             progress=self._progress(resources),
             scheduling_status=self._scheduling_status(adjustments),
             sort_key=self._sort_key() if self.state == WorkloadState.PENDING else "",
-            timeline=timeline_of(metadata.creation_timestamp, self.conditions, self._evictions()),
+            timeline=timeline_of(
+                metadata.creation_timestamp,
+                self.conditions,
+                self._evictions(),
+                self.status.admitted_seconds,
+            ),
             other_names=domain.join_for_search(self._other_names(job)),
         )
 

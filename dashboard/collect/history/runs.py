@@ -1,0 +1,343 @@
+"""Keeps each workload's rows of `Run` in step with its timeline."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from datetime import datetime
+from functools import cached_property
+from itertools import zip_longest
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec import Struct, json
+from msgspec.structs import replace
+
+from dashboard.collect.bulk import Row, Writer, batched
+from dashboard.collect.history.dimensions import dimension_ids, template_ids
+from dashboard.collect.readings import PollScope
+from dashboard.domain.dispatch import NO_WORKER_YET
+from dashboard.domain.history.run_times import RunTimes, run_times
+from dashboard.domain.history.runs import RunFlag, RunSpec, SizeChange, held_shares, with_change
+from dashboard.domain.history.series import MICRO, micros
+from dashboard.domain.history.usage import UsageScope
+from dashboard.domain.quantity import add_up
+from dashboard.domain.queues import Allocation, QueuePath, held_by_flavor_resource
+from dashboard.domain.records import storable
+from dashboard.domain.timeline import MAX_TIMELINE_ENTRIES
+from dashboard.domain.workloads import (
+    HOLDING_STATES,
+    WAITING_FOR_PODS,
+    WorkloadRecord,
+    WorkloadState,
+)
+from dashboard.models import Run, Workload
+from dashboard.models.fields import as_stored
+from dashboard.models.flavor_choices import FlavorChoices, with_pod_count
+from dashboard.models.spans import FOREVER, open_cell, span_columns
+
+_TIMES = ("waiting_since", "reserved_at", "admitted_at", "ready_at")
+_COLUMNS = (
+    *("dimension_id", "template_id", "since", "until", "cell", "submitted_at", *_TIMES),
+    *("flags", "uid", "name", "job_name", "outcome", "reason", "size_changes"),
+)
+# A timeline does not have these facts, so a run keeps them when its times are written again.
+_KEPT_FLAGS = (RunFlag.KNOWS_PODS | RunFlag.ESTIMATED).value
+_MAX_REASON = 200
+
+
+class RunOwner(Struct, frozen=True, array_like=True, gc=False):
+    """Holds what, with the poll's queues and setup, makes a run's `UsageDimension`."""
+
+    route: QueuePath
+    submitter: str
+    origin: str
+    worker: str
+    checks: tuple[str, ...]
+
+    @classmethod
+    def of(cls, record: WorkloadRecord) -> "RunOwner":
+        progress = record.progress
+        worker = progress.worker_cluster or (NO_WORKER_YET if progress.nominated_workers else "")
+        checks = tuple(progress.checks)
+        return cls(record.queue_path, record.submitter, progress.origin, worker, checks)
+
+
+class RunDraft(Struct, array_like=True, gc=False):
+    """Holds the row of a run. Its first two values, the dimension and template, are set later."""
+
+    row: Row
+    owner: RunOwner | None  # With None, the row has its dimension.
+    spec: str  # This is a `RunSpec` as JSON. It is empty if the row has its template.
+    lacks_flavors: bool = False
+    pk: int | None = None
+
+
+class _Change(NamedTuple):
+    earlier: Workload
+    record: WorkloadRecord
+    before: list[RunTimes]
+    after: list[RunTimes]
+
+
+class RunLog:
+    """Makes and writes the rows of `Run` for one poll."""
+
+    def __init__(self, scope: PollScope) -> None:
+        self._scope = scope
+        self._writer = Writer(Run, _COLUMNS)
+        self._changes: list[_Change] = []
+        self._flavor_choices = FlavorChoices(scope)
+
+    def drafts_for_new(self, record: WorkloadRecord) -> list[RunDraft]:
+        """Return the runs of a workload that is seen for the first time. This uses no database."""
+        runs = run_times(record)
+        return [self._draft(None, record, times, None, times is runs[-1]) for times in runs]
+
+    def note_change(self, earlier: Workload, record: WorkloadRecord) -> None:
+        """Have `write` update a stored workload's runs. The record has the whole timeline."""
+        before, after = run_times(earlier.record, earlier.deleted_at), run_times(record)
+        if before != after or _facts(earlier.record) != _facts(record):
+            self._changes.append(_Change(earlier, record, before, after))
+
+    def note_deletion(self, row: Workload) -> None:
+        if row.state != WorkloadState.FINISHED:
+            record = row.record
+            after = run_times(record, self._scope.at)
+            self._changes.append(_Change(row, record, run_times(record), after))
+
+    def write(self, new: Iterable[RunDraft], completed: Mapping[QueuePath, QueuePath]) -> None:
+        """Write new runs and those noted. `completed` adds a cluster queue to routes without."""
+        drafts = [*new, *self._changed_drafts()]
+        if not drafts:
+            return
+        owners = {draft.owner for draft in drafts if draft.owner}
+        scopes = {owner: self._usage_scope(owner, completed) for owner in owners}
+        dimensions = dimension_ids(self._scope, scopes.values())
+        for draft in drafts:
+            if draft.owner:
+                draft.row[0] = dimensions[scopes[draft.owner]]
+            if draft.owner and draft.lacks_flavors:
+                draft.spec = self._with_likely_flavors(
+                    scopes[draft.owner].cluster_queue, draft.spec
+                )
+        templates = template_ids(self._scope, (draft.spec for draft in drafts if draft.spec))
+        for draft in drafts:
+            if draft.spec:
+                draft.row[1] = templates[draft.spec]
+        self._writer.insert([draft.row for draft in drafts if draft.pk is None])
+        if stored := [[*draft.row, draft.pk] for draft in drafts if draft.pk is not None]:
+            Writer(Run, (*_COLUMNS, "id")).upsert(stored, unique=("id",))
+
+    def _changed_drafts(self) -> list[RunDraft]:
+        """Pair the runs of the noted workloads with their rows, and delete the rows left over."""
+        changes, self._changes = self._changes, []
+        if not changes:
+            return []
+        rows_by_uid = stored_runs(self._scope, [change.record.uid for change in changes])
+        drafts, obsolete = [], []
+        for earlier, record, before, after in changes:
+            for row, times in zip_longest(*_aligned(rows_by_uid[record.uid], after, record)):
+                if times is None:
+                    obsolete.append(row.pk)
+                elif not (row and times in before and times is not after[-1]):
+                    draft = self._draft(earlier, record, times, row, times is after[-1])
+                    drafts.append(draft)
+        if obsolete:
+            Run.objects.filter(pk__in=obsolete).delete()
+        return drafts
+
+    def _draft(
+        self,
+        earlier: Workload | None,
+        record: WorkloadRecord,
+        times: RunTimes,
+        stored: Run | None,
+        is_last: bool,
+    ) -> RunDraft:
+        """Make a run's row. Only the last run can be the one whose admission the record has."""
+        times = copy(times)
+        has_admission = is_last and record.state in (*HOLDING_STATES, WorkloadState.FINISHED)
+        was_seen = stored is not None and stored.reserved_at is not None
+        if stored:
+            self._keep_from(stored, times)
+        if earlier and not (stored and stored.ended_at is not None):
+            self._end_at_last_poll(times)
+        self._note_pods(record, times, is_last)
+        keeps_owner = was_seen and not (has_admission and record.cluster_queue)
+        spec = _spec(record, times, has_admission)
+        size_changes = stored.size_changes if stored else None
+        is_fixed = (
+            stored is not None
+            and was_seen
+            and (not has_admission or _is_same_admission(stored, spec, record))
+        )
+        if has_admission and times.reserved_at is not None:
+            holds = stored.template.spec.holds if stored and is_fixed else spec.holds
+            size_changes = self._resized(
+                earlier, record, times, holds, size_changes if is_fixed else None
+            )
+        span = span_columns(self._scope.cluster.pk, times.since, _until(times))
+        submitted_at = record.created_at and micros(record.created_at)
+        row = self._writer.row(
+            (
+                *((stored.dimension_id, stored.template_id) if stored else (None, None)),
+                *(*span.values(), submitted_at, times.waiting_since),
+                *(times.reserved_at, times.admitted_at, times.ready_at, times.flags),
+                *(record.uid, record.name, record.job_name, times.outcome),
+                *(storable(times.reason, _MAX_REASON), size_changes or None),
+            )
+        )
+        has_flavors = self._scope.adapter.flavor_matcher is not None
+        return RunDraft(
+            row,
+            None if keeps_owner else RunOwner.of(record),
+            "" if is_fixed else as_stored(spec),
+            has_flavors and not is_fixed and any(not held.flavor for held in spec.holds or ()),
+            stored.pk if stored else None,
+        )
+
+    @staticmethod
+    def _keep_from(stored: Run, times: RunTimes) -> None:
+        """Keep what earlier polls knew of the run, and its timeline does not have."""
+        times.flags |= stored.flags & _KEPT_FLAGS
+        if times.ready_at is None and times.admitted_at is not None and stored.ready_at is not None:
+            times.ready_at = min(stored.ready_at, _until(times))
+            times.flags |= stored.flags & RunFlag.POLLED_READINESS.value
+        if times.flags & stored.flags & RunFlag.POLLED_END and times.ended_at is not None:
+            times.ended_at = min(times.ended_at, stored.until)
+            times.flags |= stored.flags & RunFlag.MAY_END_LATER.value
+
+    def _end_at_last_poll(self, times: RunTimes) -> None:
+        """Count a run that ended at an unknown time in a gap only until that gap began."""
+        if times.flags & RunFlag.POLLED_END and times.ended_at is not None and self._gap_start:
+            start = times.ready_at or times.admitted_at or times.reserved_at or times.since
+            times.ended_at = max(start, min(times.ended_at, micros(self._gap_start)))
+            times.flags |= RunFlag.MAY_END_LATER.value if times.reserved_at is not None else 0
+
+    def _note_pods(self, record: WorkloadRecord, times: RunTimes, is_last: bool) -> None:
+        """Note whether a run with no time of readiness is known to have had no running pods."""
+        if times.ended_at is None:
+            if is_last and record.progress.detail == WAITING_FOR_PODS:
+                times.flags |= RunFlag.KNOWS_PODS.value
+        elif times.ready_at is None and (times.outcome == "succeeded" or self._gap_start):
+            times.flags &= ~RunFlag.KNOWS_PODS.value
+
+    def _resized(
+        self,
+        earlier: Workload | None,
+        record: WorkloadRecord,
+        times: RunTimes,
+        holds: Sequence[Allocation] | None,
+        changes: tuple[SizeChange, ...] | None,
+    ) -> tuple[SizeChange, ...] | None:
+        """Follow the quota that the scheduler takes back as pods finish. No object dates that."""
+        resources, reserved_at = record.resources, times.reserved_at or 0
+        if not (holds and resources.knows_held and record.progress.succeeded_pods):
+            return changes
+        succeeded_before = earlier.progress.succeeded_pods if earlier else 0
+        if record.progress.succeeded_pods > succeeded_before and (self._gap_start or not earlier):
+            times.flags |= RunFlag.ESTIMATED.value
+        if times.ended_at is not None:
+            return changes
+        held = held_shares(holds, held_by_flavor_resource(resources.held))
+        last = changes[-1] if changes else SizeChange(0)
+        if held == last.held:
+            return changes
+        after = max(0, (micros(self._scope.at) - reserved_at) // MICRO)
+        return with_change(changes or (), replace(last, after=after, held=held), reserved_at)
+
+    @cached_property
+    def _gap_start(self) -> datetime | None:
+        """Return the time of the last poll, if the span since then was not observed."""
+        cluster = self._scope.cluster
+        return cluster.polled_at if cluster.has_gap_before(self._scope.at) else None
+
+    def _usage_scope(self, owner: RunOwner, completed: Mapping[QueuePath, QueuePath]) -> UsageScope:
+        route = completed.get(owner.route, owner.route)
+        is_dispatched = self._scope.setup.dispatch.dispatches(owner.checks)
+        return UsageScope(
+            "",
+            route.cluster_queue,
+            route.namespace,
+            route.local_queue,
+            worker=owner.worker or (NO_WORKER_YET if is_dispatched else ""),
+            origin=owner.origin,
+            submitter=owner.submitter,
+        )
+
+    def _with_likely_flavors(self, queue: str, encoded: str) -> str:
+        spec = json.decode(encoded, type=RunSpec)
+        return as_stored(replace(spec, holds=self._flavor_choices.likely_holds(queue, spec)))
+
+
+def stored_runs(scope: PollScope, uids: Iterable[str]) -> defaultdict[str, list[Run]]:
+    """Return the runs of these workloads by uid, the oldest first, with their templates."""
+    by_uid: defaultdict[str, list[Run]] = defaultdict(list)
+    for batch in batched(uids):
+        for run in Run.objects.filter(uid__in=batch).select_related("template"):
+            # In the query, this would let SQLite begin with the cluster's templates.
+            if run.template.cluster_id == scope.cluster.pk:
+                by_uid[run.uid].append(run)
+    for runs in by_uid.values():
+        runs.sort(key=attrgetter("since", "pk"))
+    return by_uid
+
+
+def follow_local_queues(scope: PollScope, queues_by_uid: Mapping[str, str]) -> None:
+    """Move the open runs of waiting workloads to the cluster queues that they now wait in."""
+    for uids in batched(queues_by_uid):
+        rows = Run.objects.filter(uid__in=uids, reserved_at=None).select_related("dimension")
+        runs = [run for run in rows if run.cell == open_cell(scope.cluster.pk)]
+        scopes = [
+            run.dimension.scope._replace(cluster_queue=queues_by_uid[run.uid]) for run in runs
+        ]
+        dimensions = dimension_ids(scope, scopes)
+        for run, usage_scope in zip(runs, scopes, strict=True):
+            run.dimension_id = dimensions[usage_scope]
+        Run.objects.bulk_update(runs, ["dimension"])
+
+
+def _aligned(
+    rows: list[Run], runs: list[RunTimes], record: WorkloadRecord
+) -> tuple[list[Run], list[RunTimes]]:
+    """Leave out the early runs that only the rows, or only the timeline, still have."""
+    if len(record.timeline) >= MAX_TIMELINE_ENTRIES:  # Its early steps have been dropped.
+        cut = micros(record.timeline[MAX_TIMELINE_ENTRIES // 2].at)
+        return [row for row in rows if row.since > cut], [run for run in runs if run.since > cut]
+    if rows and runs and rows[0].since > runs[0].since:  # Retention has deleted the first.
+        return rows, [run for run in runs if _until(run) > rows[0].since] or runs[-1:]
+    return rows, runs
+
+
+def _facts(record: WorkloadRecord) -> tuple[object, ...]:
+    """Return all that a run has of its workload, apart from its times."""
+    progress = record.progress
+    return record.resources, record.priority, progress.detail, RunOwner.of(record)
+
+
+def _spec(record: WorkloadRecord, times: RunTimes, has_admission: bool) -> RunSpec:
+    resources = record.resources
+    if times.reserved_at is None:
+        return RunSpec.of(record, ())
+    if not resources.knows_requests:
+        return RunSpec.of(record, None)
+    if has_admission and resources.knows_held:
+        return RunSpec.of(record, resources.reserved)
+    requests = resources.requests
+    if not resources.knows_held:
+        requests = add_up(map(with_pod_count, resources.pod_sets))
+    holds = (Allocation(None, name, amount) for name, amount in sorted(requests.items()) if amount)
+    return RunSpec.of(record, tuple(holds))
+
+
+def _is_same_admission(stored: Run, spec: RunSpec, record: WorkloadRecord) -> bool:
+    """Tell whether the run's template still stands, so that other amounts are a change of size."""
+    known = stored.template.spec
+    if stored.admitted_at is None and record.state in HOLDING_STATES:
+        return known == spec
+    is_better_known = known.holds is None or (known.is_minimum and not spec.is_minimum)
+    return not is_better_known
+
+
+def _until(times: RunTimes) -> int:
+    return FOREVER if times.ended_at is None else times.ended_at

@@ -1,0 +1,243 @@
+"""Works out the times of a workload's runs from its timeline."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from dashboard.domain.history.runs import DEACTIVATED, EVICTED, REQUEUED, RunFlag
+from dashboard.domain.history.series import MICRO, micros
+from dashboard.domain.timeline import TimelineEntry, TimelineEvent
+from dashboard.domain.workloads import STOPPING, VARIANT, WorkloadRecord, WorkloadState
+
+_MAX_UNSEEN_RUNS = 100  # The most runs that are assumed between two that were seen.
+
+
+class RunTimes(Struct, gc=False):
+    """Holds the times of one run, in microseconds, and how it ended."""
+
+    since: int  # It has been pending since its submission, its reactivation or its last run's end.
+    # Its wait counts from its submission or last eviction. It is None if that is not well known.
+    waiting_since: int | None = None
+    reserved_at: int | None = None
+    admitted_at: int | None = None
+    ready_at: int | None = None
+    ended_at: int | None = None
+    outcome: str = ""
+    reason: str = ""  # The scheduler's reason for an eviction.
+    flags: int = 0  # See `RunFlag`.
+
+
+def run_times(record: WorkloadRecord, deleted_at: datetime | None = None) -> list[RunTimes]:
+    """Return the runs of a workload whose record has its whole timeline, the oldest first."""
+    if record.progress.detail == VARIANT:  # Its parent stands for it.
+        return []
+    reader = _TimelineReader(record)
+    for step in record.timeline:
+        reader.read(step)
+    return reader.finish(deleted_at)
+
+
+class _TimelineReader:
+    """Follows a timeline step by step. Neither a lost reservation nor a requeue ends a wait."""
+
+    def __init__(self, record: WorkloadRecord) -> None:
+        self._record = record
+        self._runs: list[RunTimes] = []
+        self._open: RunTimes | None = None
+        self._wait_start: TimelineEntry | None = None
+        self._evictions = 0
+        self._admitted_seconds = 0  # In all the runs that have ended.
+
+    def read(self, step: TimelineEntry) -> None:
+        at = micros(step.at)
+        match step.event:
+            case TimelineEvent.SUBMITTED:
+                if not self._open:
+                    self._begin_waiting(at, step)
+            case TimelineEvent.RESERVED:
+                self._reserve(at, step)
+            case TimelineEvent.ADMITTED:
+                self._admit(at, step)
+            case TimelineEvent.PODS_READY:
+                if (run := self._open) and run.admitted_at is not None and run.ready_at is None:
+                    run.ready_at = max(at, run.admitted_at)
+                    run.flags |= 0 if step.is_exact else RunFlag.POLLED_READINESS.value
+            case TimelineEvent.EVICTED:
+                self._evict(at, step)
+            case TimelineEvent.REQUEUED:
+                self._requeue(at, step)
+            case TimelineEvent.DEACTIVATED:
+                if self._open:
+                    self._end(at, DEACTIVATED, step, withdraws=True)
+            case TimelineEvent.FINISHED:
+                if self._record.state == WorkloadState.FINISHED and step is self._last_finish:
+                    self._finish_workload(at, step)
+
+    def finish(self, deleted_at: datetime | None) -> list[RunTimes]:
+        """Return the runs, once the last step has been read."""
+        state, run = self._record.state, self._open
+        if run and run.reserved_at is None and state == WorkloadState.INACTIVE:
+            self._runs.pop()  # It was never seen to be active, or did not return to its queue.
+            self._open = None
+        if deleted_at and state != WorkloadState.FINISHED:
+            step = TimelineEntry(TimelineEvent.DELETED, deleted_at, is_exact=False)
+            self._end(micros(deleted_at), WorkloadState.DELETED.value, step, withdraws=True)
+        return self._runs
+
+    @property
+    def _last_finish(self) -> TimelineEntry:
+        steps = reversed(self._record.timeline)
+        return next(step for step in steps if step.event == TimelineEvent.FINISHED)
+
+    def _current(self, at: int) -> RunTimes:
+        """Return the run that is open, and begin one if there is none."""
+        if self._open is None:
+            last_end = self._runs[-1].ended_at if self._runs else None
+            self._open = RunTimes(at if last_end is None else max(at, last_end))
+            self._runs.append(self._open)
+        return self._open
+
+    def _begin_waiting(self, at: int, step: TimelineEntry | None) -> None:
+        self._wait_start = step
+        is_known = step is not None and not step.is_vague
+        self._current(at).waiting_since = micros(step.at) if step and is_known else None
+
+    def _reserve(self, at: int, step: TimelineEntry) -> None:
+        run = self._open
+        if run and run.reserved_at is not None and run.admitted_at is None and not step.is_exact:
+            return
+        if step.admitted_seconds > self._admitted_seconds:  # Old releases count no evictions.
+            unseen = TimelineEntry(TimelineEvent.EVICTED, step.at, False, is_vague=True)
+            self._end_evicted_runs(at, unseen, 1, step.admitted_seconds)
+        elif run and run.reserved_at is not None:
+            self._requeue(at, TimelineEntry(step.event, step.at, False, is_vague=step.is_vague))
+        run = self._current(at)
+        run.reserved_at = max(at, run.since)
+        run.flags |= 0 if step.is_exact else RunFlag.POLLED_RESERVATION.value
+
+    def _admit(self, at: int, step: TimelineEntry) -> None:
+        run = self._current(at)
+        if run.admitted_at is not None:
+            return
+        if run.reserved_at is None:
+            run.reserved_at = max(at, run.since)
+            run.flags |= RunFlag.POLLED_RESERVATION.value
+        run.admitted_at, self._wait_start = max(at, run.reserved_at), None
+        run.flags |= 0 if step.is_exact else RunFlag.POLLED_ADMISSION.value
+        if step.is_vague:
+            run.waiting_since = None
+            run.flags |= RunFlag.MAY_BEGIN_EARLIER.value
+
+    def _evict(self, at: int, step: TimelineEntry) -> None:
+        count = min(_MAX_UNSEEN_RUNS, max(1, step.eviction - self._evictions))
+        self._evictions = max(self._evictions, step.eviction)
+        if self._record.progress.detail == STOPPING and self._open and self._is_last_change(step):
+            return  # It keeps its quota until its pods have stopped.
+        released_at = micros(step.released_at) if step.released_at else at
+        self._end_evicted_runs(released_at, step, count, step.admitted_seconds)
+
+    def _is_last_change(self, step: TimelineEntry) -> bool:
+        """Tell whether the workload has had no new reservation since this step."""
+        starts = TimelineEvent.RESERVED, TimelineEvent.ADMITTED, TimelineEvent.EVICTED
+        steps = reversed(self._record.timeline)
+        return step is next(later for later in steps if later.event in starts)
+
+    def _end_evicted_runs(self, at: int, step: TimelineEntry, count: int, total: int) -> None:
+        """End so many runs, of which only the first can have been seen.
+
+        The last gave up its quota by `at`. The workload has then been admitted for `total` seconds
+        in all, or else that is 0. How several runs shared this time is unknown, so one gets it."""
+        run = self._current(at)
+        length = max(0, total - self._admitted_seconds) * MICRO
+        was_seen, is_timed = run.reserved_at is not None, step.is_exact or bool(step.released_at)
+        reasons = [*[""] * (count - 1), step.reason]
+        if was_seen:
+            self._end_seen_run(run, at, length, is_timed and count == 1, reasons.pop(0))
+            run.flags |= RunFlag.ESTIMATED.value if length and count > 1 else 0
+        # A run that lost its reservation before its admission hands its wait on to the next.
+        wait_start = self._wait_start if was_seen and count == 1 else None
+        for index, reason in enumerate(reasons, 1):
+            if was_seen or not length:
+                self._end_counted_run(at, reason, is_measured=bool(length))
+            elif index < len(reasons):
+                self._end_counted_run(at - length, reason, is_measured=True)
+            else:
+                self._end_unseen_run(at, length, is_timed and count == 1, reason)
+        last = self._runs[-1]
+        self._admitted_seconds = max(self._admitted_seconds, total)
+        if step.deactivates:
+            if last.reserved_at is not None:  # Kueue frees its quota at once.
+                last.ended_at = max(micros(step.at), last.admitted_at or last.reserved_at)
+            last.flags |= RunFlag.WITHDRAWN.value if wait_start else 0
+            self._wait_start = None
+        else:
+            self._begin_waiting(last.ended_at or at, wait_start or step)
+
+    def _end_seen_run(
+        self, run: RunTimes, at: int, length: int, is_timed: bool, reason: str
+    ) -> None:
+        if run.admitted_at is not None and length and not is_timed:
+            at = min(at, run.admitted_at + length)
+        elif not is_timed:
+            run.flags |= (RunFlag.POLLED_END | RunFlag.MAY_END_LATER).value
+        elif run.admitted_at is None and length:  # It was admitted after the last poll.
+            run.admitted_at = max(run.reserved_at or run.since, at - length)
+            self._wait_start = None
+        self._close(at, EVICTED, reason)
+
+    def _end_unseen_run(self, at: int, length: int, is_exact: bool, reason: str) -> None:
+        run = self._current(at - length)
+        run.reserved_at = run.admitted_at = max(run.since, at - length)
+        if not is_exact:
+            run.waiting_since = None
+            run.flags |= RunFlag.ESTIMATED.value
+        self._close(at, EVICTED, reason)
+
+    def _end_counted_run(self, at: int, reason: str, *, is_measured: bool) -> None:
+        """Add a run with no length. If it `is_measured`, another run has been given its time."""
+        run = self._current(at)
+        run.reserved_at, run.waiting_since = max(run.since, at), None
+        unknown = RunFlag.ESTIMATED if is_measured else RunFlag.MAY_BEGIN_EARLIER
+        run.flags |= (RunFlag.ONLY_COUNTED | unknown).value
+        self._close(at, EVICTED, reason)
+
+    def _requeue(self, at: int, step: TimelineEntry) -> None:
+        run, wait_start = self._open, self._wait_start
+        if run and run.reserved_at is not None:
+            self._end(at, REQUEUED, step, withdraws=False)
+            self._begin_waiting(at, wait_start or step)
+        elif not (run and wait_start and wait_start.is_exact):
+            self._begin_waiting(at, step)
+
+    def _finish_workload(self, at: int, step: TimelineEntry) -> None:
+        run, progress = self._current(at), self._record.progress
+        if run.admitted_at is None and (progress.detail == "succeeded" or progress.gang):
+            # Its pods have run, but its objects do not say since when.
+            run.waiting_since = None
+            run.flags |= RunFlag.MAY_BEGIN_EARLIER.value
+            if run.reserved_at is None:
+                run.reserved_at = max(at, run.since)
+                run.flags |= RunFlag.ONLY_COUNTED.value
+        self._end(at, progress.detail or "ended", step, withdraws=True)
+
+    def _end(self, at: int, outcome: str, step: TimelineEntry, *, withdraws: bool) -> None:
+        run = self._current(at)
+        run.flags |= 0 if step.is_exact else RunFlag.POLLED_END.value
+        if step.is_vague and run.reserved_at is not None:
+            run.flags |= RunFlag.MAY_END_LATER.value
+        if withdraws:
+            self._wait_start = None
+            if run.admitted_at is None and run.waiting_since is not None:
+                run.flags |= RunFlag.WITHDRAWN.value
+        self._close(at, outcome)
+
+    def _close(self, at: int, outcome: str, reason: str = "") -> None:
+        run = self._current(at)
+        run.ended_at = max(at, run.admitted_at or run.reserved_at or run.since)
+        if run.ready_at is not None:
+            run.ready_at = min(run.ready_at, run.ended_at)
+        if run.admitted_at is not None:
+            self._admitted_seconds += run.ended_at // MICRO - run.admitted_at // MICRO
+        if outcome == EVICTED and not reason and len(self._record.progress.evictions) == 1:
+            reason = min(self._record.progress.evictions)
+        run.outcome, run.reason, self._open = outcome, reason, None
