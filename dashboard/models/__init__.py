@@ -19,6 +19,7 @@ from dashboard.models.history import (
     Wait,
 )
 from dashboard.models.nodes import DeviceObject, Node, Pod
+from dashboard.models.prices import Price
 from dashboard.models.queues import PendingQueue, Queue, QueueIntents, QueueSnapshot
 from dashboard.models.revisions import (
     ObjectRevision,

@@ -21,6 +21,8 @@ _READ_AS_THEY_ARE: tuple[type[Model], ...] = (
     *(models.Grant, models.Identity, models.DeletedNamespace),
     # These describe the stored data itself.
     *(models.DataVersion, models.Retention, models.WorkerLink),
+    # Each price has the time from which it holds.
+    models.Price,
     # These are history, in which each row has its own time.
     *(models.WorkloadRevision, models.QueueRevision, models.PendingQueueRevision),
     *(models.ObjectRevision, models.Gap, models.Wait, models.Ending),
