@@ -32,6 +32,11 @@ class ProposedChange:
     priorities: Mapping[str, int] = field(default_factory=dict)
     active: Mapping[str, bool] = field(default_factory=dict)
 
+    @property
+    def stopped(self) -> list[str]:
+        """Return the workloads that are deactivated or, if the scheduler cannot, deleted."""
+        return [uid for uid, is_active in self.active.items() if not is_active]
+
 
 @dataclass(frozen=True)
 class Forecast:

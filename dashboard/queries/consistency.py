@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
 from threading import Lock
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 from django.db import connections, transaction
 
@@ -14,7 +14,8 @@ from dashboard.models import Installation, past
 from dashboard.models.data_versions import CHANGING, DataVersion
 
 T = TypeVar("T")
-_Results = dict[tuple[Callable[..., Any], str], Any]  # By function and scheduler.
+Arguments = TypeVarTuple("Arguments")
+_Results = dict[tuple[Any, ...], Any]  # By function, scheduler and further arguments.
 
 _MAX_CLUSTERS = 8
 
@@ -52,7 +53,9 @@ def read_transaction() -> Iterator[None]:
         yield
 
 
-def per_data_version(read: Callable[[Installation], T]) -> Callable[[Installation], T]:
+def per_data_version(
+    read: Callable[[Installation, *Arguments], T],
+) -> Callable[[Installation, *Arguments], T]:
     """Cache a function's result for all requests that see the same data version of a cluster.
 
     The cache works inside `read_transaction`. The result must be the same for every user and never
@@ -60,10 +63,11 @@ def per_data_version(read: Callable[[Installation], T]) -> Callable[[Installatio
     cluster's own row does not. A past moment's result lasts for one request."""
 
     @wraps(read)
-    def shared(installation: Installation) -> T:
-        results, key = _cached_results(installation.cluster.pk), (read, installation.adapter.name)
+    def shared(installation: Installation, *arguments: *Arguments) -> T:
+        results = _cached_results(installation.cluster.pk)
+        key = read, installation.adapter.name, *arguments
         if key not in results:
-            results.setdefault(key, read(installation))
+            results.setdefault(key, read(installation, *arguments))
         return cast(T, results[key])
 
     return shared

@@ -6,16 +6,18 @@ from datetime import timedelta
 from operator import attrgetter
 from typing import NamedTuple
 
-from dashboard.domain.forecasts import ProposedChange
-from dashboard.domain.queues import QueueKey, QueueRecord
+from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.stats import QuotaRow
 from dashboard.domain.workloads import ENDED_STATES
 from dashboard.models import Installation, Queue, Workload
 from dashboard.models.cluster_state import read_cluster_state, read_workload_infos
 from dashboard.models.nodes import why_unknown
 from dashboard.queries.access import Access
-from dashboard.queries.cluster_state import competing_queues_and_workloads
-from dashboard.queries.consistency import read_transaction
+from dashboard.queries.cluster_state import competing_queue_keys, competing_queues_and_workloads
+from dashboard.queries.consistency import per_data_version, read_transaction
+from dashboard.queries.queue_index import queue_index
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.stalls import forecast_during
 
 _MAX_QUEUES = 40
@@ -75,6 +77,53 @@ class VisibleForecast:
     is_cut_short: bool
 
 
+class _QuotaTrees(NamedTuple):
+    """Holds what a simulation needs of some queues that share their quota."""
+
+    queues: Mapping[QueueKey, Queue]
+    state: ClusterState
+    workloads: Mapping[str, WorkloadInfo]  # These two are by uid.
+    names: Mapping[str, str]
+
+
+def _read_trees(installation: Installation, targets: Collection[QueueKey]) -> _QuotaTrees:
+    queues, in_queues = competing_queues_and_workloads(installation, targets)
+    stored = {queue.key: queue for queue in queues}
+    state = read_cluster_state(installation, stored.values(), in_queues)
+    infos = read_workload_infos(installation, state.workloads, in_queues)
+    workloads = Workload.objects.filter(in_queues, **installation.columns)
+    names = dict(workloads.exclude(state__in=ENDED_STATES).values_list("uid", "name"))
+    return _QuotaTrees(stored, state, {info.uid: info for info in infos}, names)
+
+
+def _simulate(installation: Installation, trees: _QuotaTrees, change: ProposedChange) -> Forecast:
+    forecast = installation.adapter.simulate(trees.state, list(trees.workloads.values()), change)
+    forecast = forecast_during(installation.setup.stalls, forecast)
+    missing = why_unknown(installation) if forecast.starts and trees.state.nodes else ""
+    return replace(forecast, caveats=list(filter(None, [*forecast.caveats, missing])))
+
+
+def forecast_stopping(installation: Installation, workloads: Collection[Workload]) -> Forecast:
+    """Simulate that these workloads stop. The result names every team's workloads."""
+    targets = {QueueKey(Level.CLUSTER_QUEUE, workload.cluster_queue) for workload in workloads}
+    # All workloads of one tree get the same keys, so that the tree is read once for them.
+    keys = competing_queue_keys(installation, targets) or queue_index(installation)
+    uids = tuple(sorted(workload.uid for workload in workloads))
+    return _forecast_stopping(installation, frozenset(keys), uids)
+
+
+@per_data_version
+def _forecast_stopping(
+    installation: Installation, targets: frozenset[QueueKey], uids: tuple[str, ...]
+) -> Forecast:
+    trees = _cached_trees(installation, targets)
+    forecast = _simulate(installation, trees, ProposedChange(active=dict.fromkeys(uids, False)))
+    return replace(forecast, stats={})  # Hundreds of these may be cached, and none needs stats.
+
+
+_cached_trees = per_data_version(_read_trees)
+
+
 def forecast_change(
     access: Access,
     installation: Installation,
@@ -87,19 +136,14 @@ def forecast_change(
     `newer` records were read after the last poll, and replace the stored ones."""
     adapter, cluster = installation.adapter, installation.cluster
     with read_transaction():
-        queues, in_queues = competing_queues_and_workloads(installation, targets)
-        stored = {queue.key: queue for queue in queues}
-        state = read_cluster_state(installation, stored.values(), in_queues)
-        infos = read_workload_infos(installation, state.workloads, in_queues)
-        workloads = Workload.objects.filter(in_queues, **installation.columns)
-        name_by_uid = dict(workloads.exclude(state__in=ENDED_STATES).values_list("uid", "name"))
+        trees = _read_trees(installation, targets)
         cluster_wide = access.queues().filter(**installation.columns, namespace="")
         visible_pks = set(cluster_wide.values_list("pk", flat=True))
+    stored, state, info_by_uid, name_by_uid = trees
     fresh = {record.key: record for record in newer if record.key in stored}
     state = replace(state, queues={**state.queues, **fresh})
     changed = {key: record for key, record in change.queues.items() if key in stored}
-    forecast = adapter.simulate(state, infos, replace(change, queues=changed))
-    forecast = forecast_during(installation.setup.stalls, forecast)
+    forecast = _simulate(installation, trees._replace(state=state), replace(change, queues=changed))
 
     visible_keys = [key for key, queue in stored.items() if queue.pk in visible_pks]
     visible_keys.sort(key=lambda key: (key not in targets, key.level, key.name))
@@ -118,8 +162,6 @@ def forecast_change(
             if old is not None and _shown_amounts(old) != _shown_amounts(new):
                 quota_changes.append(QuotaChange(stored[key], old, new))
     shown_queues = list(dict.fromkeys(quota.queue for quota in quota_changes))[:_MAX_QUEUES]
-    missing = why_unknown(installation) if forecast.starts and state.nodes else ""
-    info_by_uid = {info.uid: info for info in infos}
 
     def affected(uids: Iterable[str]) -> AffectedWorkloads:
         named: list[AffectedWorkload] = []
@@ -142,6 +184,6 @@ def forecast_change(
         unwoken=affected(forecast.unwoken),
         quota_changes=[quota for quota in quota_changes if quota.queue in shown_queues],
         rows={key: after[key] for key in visible_keys if key in targets},
-        caveats=list(filter(None, [*forecast.caveats, missing])),
+        caveats=forecast.caveats,
         is_cut_short=forecast.is_cut_short,
     )

@@ -64,7 +64,7 @@ class SimulatedVolcano(SimulatedScheduler):
             self._has_news = True
 
     def apply(self, change: ProposedChange) -> None:
-        """Put a change's queue specs and job priorities into the snapshot."""
+        """Put a change's queue specs and priorities into the snapshot, and end stopped jobs."""
         snapshot, self._has_news = self._snapshot, True
         if change.queues:
             old = snapshot.records
@@ -77,6 +77,9 @@ class SimulatedVolcano(SimulatedScheduler):
                 job.lacks_priority_class, job.may_create_pods = False, True
                 snapshot.set_has_pods(job, job.state != WorkloadState.PENDING)
             snapshot.requeue(job)
+        for uid in change.stopped:
+            if uid in snapshot.jobs:
+                snapshot.end_job(snapshot.jobs[uid])
 
     def schedule(self, now: datetime) -> list[Transition]:
         """Run cycles until no job changes, or up to a limit, and return the jobs' transitions."""
@@ -214,7 +217,8 @@ def run_cycles(state: ClusterState, snapshot: Snapshot, change: ProposedChange) 
     had_pods = {uid for uid, job in jobs.items() if job.has_pods}
     scheduler = SimulatedVolcano(state, snapshot)
     scheduler.apply(change)
-    starts, evicts, earlier_tasks = {}, {}, {}
+    starts, evicts = {}, {}
+    earlier_tasks = {uid: before[uid][1] for uid in change.stopped if uid in before}
     for step in scheduler.schedule(placement.EPOCH):
         old_state, earlier_tasks[step.uid] = before[step.uid]
         last_state = jobs[step.uid].state
@@ -273,7 +277,7 @@ def simulate(
         assess(after),
         starts=[uid for uid in run.starts if uid not in unplaced],
         unplaced=list(unplaced),
-        evicts=run.evicts,
+        evicts=[*(uid for uid in change.stopped if run.earlier_tasks.get(uid)), *run.evicts],
         caveats=caveats,
         is_cut_short=run.is_cut_short,
         node_totals=_node_totals_after(cluster_state.nodes.totals, run),
@@ -376,6 +380,8 @@ def _caveats(
     snapshot, setup, before = run.snapshot, cluster_state.setup, cluster_state.queues
     edited = [queue for key, queue in change.queues.items() if key in before]
     affected = {key.name for key in snapshot.hierarchy.below(queue.key for queue in edited)}
+    if change.stopped:  # Any queue may get the room that a job leaves.
+        affected = set(snapshot.queues)
     waiting = [
         job
         for workload in workloads

@@ -320,12 +320,16 @@ class Snapshot:
         return job
 
     def remove_job(self, job: JobInfo) -> None:
+        self.end_job(job)
+        del self.jobs[job.uid]
+
+    def end_job(self, job: JobInfo) -> None:
+        """Take a job's pods and its PodGroup out of all sums."""
         for number in list(job.placed):
             self.unassign(model.TaskInfo(job, number))
         self.set_has_pods(job, False)
         self.set_state(job, WorkloadState.FINISHED)
         job.queue.pod_groups -= 1
-        del self.jobs[job.uid]
 
     def set_state(self, job: JobInfo, state: str) -> None:
         """Move a job to a state, and move its `minResources` to the sums of that state."""
