@@ -22,8 +22,7 @@ def dimension_ids(
     ids: dict[UsageScope, int] = {}
     rows = UsageDimension.objects.filter(cluster=installation.cluster)
     for batch in batched(set(usage_scopes)):
-        encoded = {_identity(installation, scope): scope for scope in batch}
-        by_digest = {blake2b(text, digest_size=16).hexdigest(): encoded[text] for text in encoded}
+        by_digest = {dimension_digest(installation.adapter.name, scope): scope for scope in batch}
         stored = dict(rows.filter(digest__in=by_digest).values_list("digest", "pk"))
         if lacking := by_digest.keys() - stored.keys():
             new = []
@@ -37,10 +36,14 @@ def dimension_ids(
     return ids
 
 
-def _identity(installation: Installation, scope: UsageScope) -> bytes:
-    """Encode a scope for its digest. Stored digests were made before the last fields existed."""
+def dimension_digest(scheduler: str, scope: UsageScope) -> str:
+    """Return a scope's digest. Stored digests were made before the last fields existed."""
     length = 8 if scope.submitter else 7 if scope.worker or scope.origin else 5
-    return json.encode([installation.adapter.name, scope[:length]])
+    return blake2b(json.encode([scheduler, scope[:length]]), digest_size=16).hexdigest()
+
+
+def template_digest(spec: str) -> str:
+    return blake2b(spec.encode(), digest_size=12).hexdigest()
 
 
 def template_ids(scope: PollScope, specs: Iterable[str]) -> dict[str, int]:
@@ -49,7 +52,7 @@ def template_ids(scope: PollScope, specs: Iterable[str]) -> dict[str, int]:
     shared = {"cluster_id": scope.cluster.pk, "period": to_epoch(scope.at) // TEMPLATE_PERIOD}
     rows = RunTemplate.objects.filter(**shared)
     for batch in batched(set(specs)):
-        by_digest = {blake2b(spec.encode(), digest_size=12).hexdigest(): spec for spec in batch}
+        by_digest = {template_digest(spec): spec for spec in batch}
         stored = dict(rows.filter(digest__in=by_digest).values_list("digest", "pk"))
         if lacking := sorted(by_digest.keys() - stored.keys()):
             new = RunTemplate.objects.bulk_create(

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from dashboard.collect.bulk import Row, Writer, batched
 from dashboard.collect.history.dimensions import dimension_ids, template_ids
 from dashboard.collect.readings import PollScope
-from dashboard.domain.dispatch import NO_WORKER_YET
+from dashboard.domain.dispatch import NO_WORKER_YET, DispatchSetup
 from dashboard.domain.history.run_times import RunTimes, run_times
 from dashboard.domain.history.runs import RunFlag, RunSpec, SizeChange, held_shares, with_change
 from dashboard.domain.history.series import MICRO, micros
@@ -60,6 +60,12 @@ class RunOwner(Struct, frozen=True, array_like=True, gc=False):
         worker = progress.worker_cluster or (NO_WORKER_YET if progress.nominated_workers else "")
         checks = tuple(progress.checks)
         return cls(record.queue_path, record.submitter, progress.origin, worker, checks)
+
+    def usage_scope(self, dispatch: DispatchSetup) -> UsageScope:
+        worker = self.worker or (NO_WORKER_YET if dispatch.dispatches(self.checks) else "")
+        return UsageScope(
+            "", *self.route, worker=worker, origin=self.origin, submitter=self.submitter
+        )
 
 
 class RunDraft(Struct, array_like=True, gc=False):
@@ -160,11 +166,11 @@ class RunLog:
         was_seen = stored is not None and stored.reserved_at is not None
         if stored:
             self._keep_from(stored, times)
-        if earlier and not (stored and stored.ended_at is not None):
-            self._end_at_last_poll(times)
+        if earlier and not (stored and stored.ended_at is not None) and self._gap_start:
+            end_at_last_poll(times, micros(self._gap_start))
         self._note_pods(record, times, is_last)
         keeps_owner = was_seen and not (has_admission and record.cluster_queue)
-        spec = _spec(record, times, has_admission)
+        spec = run_spec(record, times, has_admission)
         size_changes = stored.size_changes if stored else None
         is_fixed = (
             stored is not None
@@ -207,13 +213,6 @@ class RunLog:
             times.ended_at = min(times.ended_at, stored.until)
             times.flags |= stored.flags & RunFlag.MAY_END_LATER.value
 
-    def _end_at_last_poll(self, times: RunTimes) -> None:
-        """Count a run that ended at an unknown time in a gap only until that gap began."""
-        if times.flags & RunFlag.POLLED_END and times.ended_at is not None and self._gap_start:
-            start = times.ready_at or times.admitted_at or times.reserved_at or times.since
-            times.ended_at = max(start, min(times.ended_at, micros(self._gap_start)))
-            times.flags |= RunFlag.MAY_END_LATER.value if times.reserved_at is not None else 0
-
     def _note_pods(self, record: WorkloadRecord, times: RunTimes, is_last: bool) -> None:
         """Note whether a run with no time of readiness is known to have had no running pods."""
         if times.ended_at is None:
@@ -234,6 +233,9 @@ class RunLog:
         resources, reserved_at = record.resources, times.reserved_at or 0
         if not (holds and resources.knows_held and record.progress.succeeded_pods):
             return changes
+        # An earlier release did not count these pods, so a higher count alone is no change.
+        if earlier and (earlier.state, earlier.resources.held) == (record.state, resources.held):
+            return changes
         succeeded_before = earlier.progress.succeeded_pods if earlier else 0
         if record.progress.succeeded_pods > succeeded_before and (self._gap_start or not earlier):
             times.flags |= RunFlag.ESTIMATED.value
@@ -253,17 +255,8 @@ class RunLog:
         return cluster.polled_at if cluster.has_gap_before(self._scope.at) else None
 
     def _usage_scope(self, owner: RunOwner, completed: Mapping[QueuePath, QueuePath]) -> UsageScope:
-        route = completed.get(owner.route, owner.route)
-        is_dispatched = self._scope.setup.dispatch.dispatches(owner.checks)
-        return UsageScope(
-            "",
-            route.cluster_queue,
-            route.namespace,
-            route.local_queue,
-            worker=owner.worker or (NO_WORKER_YET if is_dispatched else ""),
-            origin=owner.origin,
-            submitter=owner.submitter,
-        )
+        routed = replace(owner, route=completed.get(owner.route, owner.route))
+        return routed.usage_scope(self._scope.setup.dispatch)
 
     def _with_likely_flavors(self, queue: str, encoded: str) -> str:
         spec = json.decode(encoded, type=RunSpec)
@@ -315,7 +308,16 @@ def _facts(record: WorkloadRecord) -> tuple[object, ...]:
     return record.resources, record.priority, progress.detail, RunOwner.of(record)
 
 
-def _spec(record: WorkloadRecord, times: RunTimes, has_admission: bool) -> RunSpec:
+def end_at_last_poll(times: RunTimes, gap_start: int) -> None:
+    """Count a run that ended at an unknown time in a gap only until that gap began."""
+    if times.flags & RunFlag.POLLED_END and times.ended_at is not None:
+        start = times.ready_at or times.admitted_at or times.reserved_at or times.since
+        times.ended_at = max(start, min(times.ended_at, gap_start))
+        times.flags |= RunFlag.MAY_END_LATER.value if times.reserved_at is not None else 0
+
+
+def run_spec(record: WorkloadRecord, times: RunTimes, has_admission: bool) -> RunSpec:
+    """Describe a run. Unless the record `has_admission` of this run, it held its requests."""
     resources = record.resources
     if times.reserved_at is None:
         return RunSpec.of(record, ())
@@ -335,8 +337,15 @@ def _is_same_admission(stored: Run, spec: RunSpec, record: WorkloadRecord) -> bo
     known = stored.template.spec
     if stored.admitted_at is None and record.state in HOLDING_STATES:
         return known == spec
-    is_better_known = known.holds is None or (known.is_minimum and not spec.is_minimum)
-    return not is_better_known
+    return not is_better_known(spec, known)
+
+
+def is_better_known(spec: RunSpec, known: RunSpec) -> bool:
+    """Tell whether a run's new spec has amounts or flavors that its earlier one lacks."""
+    if known.holds is None or (known.is_minimum and not spec.is_minimum):
+        return True
+    has_flavors = bool(spec.holds) and all(held.flavor for held in spec.holds or ())
+    return has_flavors and not all(held.flavor for held in known.holds)
 
 
 def _until(times: RunTimes) -> int:
