@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct, json
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from dashboard.collect.bulk import Row, Writer, batched
 from dashboard.collect.history.dimensions import dimension_ids, template_ids
@@ -64,7 +64,7 @@ class RunOwner(Struct, frozen=True, array_like=True, gc=False):
     def usage_scope(self, dispatch: DispatchSetup) -> UsageScope:
         worker = self.worker or (NO_WORKER_YET if dispatch.dispatches(self.checks) else "")
         return UsageScope(
-            "", *self.route, worker=worker, origin=self.origin, submitter=self.submitter
+            "", *astuple(self.route), worker=worker, origin=self.origin, submitter=self.submitter
         )
 
 
