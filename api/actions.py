@@ -47,14 +47,14 @@ class AccessChangeSerializer(Serializer):
     when = serializers.DateTimeField()
     who = CharField()
     what = CharField(help_text=", ".join(AccessEvent))
-    kind = CharField(help_text="user or group.")
+    kind = CharField(help_text="user, group or price.")
     name = CharField()
     detail = OptionalText()
-    cluster = OptionalText(help_text="Of a grant on one cluster.")
+    cluster = OptionalText(help_text="Of a price, or of a grant on one cluster.")
 
 
 class AccessChangesViewSet(VisibleRowsViewSet):
-    """Lists changes to users, groups, grants and tokens, newest first. Only admins get rows."""
+    """Lists changes to users, groups, grants, tokens and prices, newest first, for admins only."""
 
     queryset = AccessChange.objects.none()
     serializer_class = AccessChangeSerializer

@@ -18,6 +18,7 @@ from api.actions import (
 from api.base import VisibleRowsViewSet
 from api.history import ChangesViewSet, HistoryViewSet, HoursViewSet, QueueChangesViewSet
 from api.lists import FindingsViewSet, SharesViewSet
+from api.prices import PricesViewSet
 from api.reports import OutcomesView, UsageView, WaitsView
 from api.workloads import JobsView, LiveViewSet, WorkloadsViewSet, fit_view
 from dashboard.domain.queues import Level
@@ -41,7 +42,7 @@ _VIEWSETS: dict[str, type[VisibleRowsViewSet]] = {
     "access-change": AccessChangesViewSet,
 }
 _PLURALS = {name: _ROUTES[name].partition("/")[0] for name in _VIEWSETS}
-_INDEX = (*_PLURALS.values(), "usage", "waits", "outcomes", "schema", "docs")
+_INDEX = (*_PLURALS.values(), "prices", "usage", "waits", "outcomes", "schema", "docs")
 
 
 @extend_schema(exclude=True)
@@ -56,6 +57,12 @@ urlpatterns = [
     path("reports/usage/", UsageView.as_view(), name="usage"),
     path("reports/waits/", WaitsView.as_view(), name="waits"),
     path("reports/outcomes/", OutcomesView.as_view(), name="outcomes"),
+    path("prices/", PricesViewSet.as_view({"get": "list", "post": "create"}), name="prices"),
+    path(
+        ROUTES["price"],
+        PricesViewSet.as_view({"get": "retrieve", "delete": "destroy"}),
+        name="price",
+    ),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("docs/", SpectacularSwaggerView.as_view(url_name="api:schema"), name="docs"),
     path("jobs/<name:namespace>/<name:name>/", JobsView.as_view(), name="job"),

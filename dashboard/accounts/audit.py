@@ -1,4 +1,4 @@
-"""Writes the audit trail of access."""
+"""Writes the audit trail of access and of prices."""
 
 import logging
 from enum import StrEnum
@@ -7,7 +7,7 @@ from functools import partial
 from django.contrib.auth.models import Group, User
 from django.db import transaction
 
-from dashboard.models import AccessChange
+from dashboard.models import AccessChange, Price
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +19,7 @@ PROXY = "the sign-in proxy"
 
 class AccessEvent(StrEnum):
     CREATED = "created"
+    CORRECTED = "corrected"
     DELETED = "deleted"
     DISABLED = "disabled"
     ENABLED = "enabled"
@@ -33,11 +34,11 @@ class AccessEvent(StrEnum):
 
 
 def record_access_change(
-    who: str, what: AccessEvent, subject: User | Group, detail: str = "", cluster: str = ""
+    who: str, what: AccessEvent, subject: User | Group | Price, detail: str = "", cluster: str = ""
 ) -> None:
-    """Record that `who` changed a user or group. Call it in the transaction of the change."""
-    kind = "user" if isinstance(subject, User) else "group"
-    subject_columns = {"kind": kind, "name": str(subject), "cluster": cluster}
+    """Record that `who` changed a user, group or price. Call it in the change's transaction."""
+    name = subject.subject if isinstance(subject, Price) else str(subject)
+    subject_columns = {"kind": subject._meta.model_name, "name": name, "cluster": cluster}
     row = AccessChange.objects.create(who=who, what=what, detail=detail, **subject_columns)
     if who != COMMAND_LINE:  # A command's own output says it.
         transaction.on_commit(partial(logger.info, "Access changed by %s", row))

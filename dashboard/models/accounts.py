@@ -111,15 +111,15 @@ class SignInLinkSalt(TimeAwareModel):
 
 
 class AccessChange(TimeAwareModel):
-    """Records a change of someone's access. It has names, so that it outlives users and groups."""
+    """Records a change of someone's access, or of a price. It has names, so it outlives those."""
 
     when = models.DateTimeField(default=timezone.now)
     who = models.TextField()
     what = models.TextField()
-    kind = models.TextField()  # Whose access it was: `user` or `group`.
+    kind = models.TextField()  # What was changed: `user`, `group` or `price`.
     name = models.TextField()
     detail = models.TextField(default="")
-    cluster = models.TextField(default="")  # A grant's cluster, whose admins may read the row.
+    cluster = models.TextField(default="")  # A grant's or price's. Its admins may read the row.
 
     def __str__(self) -> str:
         return f"{self.who}: {self.what}, {self.kind} {self.name}. {self.detail}".rstrip()

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import date
+from datetime import date, datetime
 from decimal import Context, Decimal
 from typing import NamedTuple, Self
 from zoneinfo import ZoneInfo
@@ -44,6 +44,8 @@ class Price(TimeAwareModel):
     time_zone = models.TextField()  # The zone in which `starts_at` is a midnight.
     entered_at = models.DateTimeField()
     entered_by = models.TextField()
+
+    state: str  # This is not stored. `queries.prices.visible_prices` sets it.
 
     class Meta:
         constraints = (
@@ -87,6 +89,10 @@ class PriceSpan(NamedTuple):
     price: Price
     successor: Price | None  # The next row for the same flavor and resource.
 
+    @property
+    def ends_at(self) -> datetime | None:
+        return self.successor.starts_at if self.successor else None
+
 
 class PriceList:
     """Holds the prices of one cluster. Its times are Unix seconds."""
@@ -103,7 +109,7 @@ class PriceList:
         return cls(Price.objects.filter(cluster=cluster))
 
     def __bool__(self) -> bool:
-        return bool(self._prices)
+        return any(price.amount is not None for price in self._prices)
 
     def changes(self, start: int, end: int) -> list[int]:
         """List, in order, the times strictly inside the span at which a price begins or ends."""

@@ -28,6 +28,7 @@ from dashboard.models import (
     Grant,
     Installation,
     Node,
+    Price,
     Queue,
     QueueChange,
     Role,
@@ -36,6 +37,7 @@ from dashboard.models import (
 )
 from dashboard.models.clusters import ClusterObject
 from dashboard.models.nodes import knows_nodes
+from dashboard.models.prices import ANY_FLAVOR
 from dashboard.queries import rbac
 from dashboard.queries.namespaces import granted_namespaces
 from dashboard.queries.queue_index import QueueIndex, hierarchy_above, queue_index
@@ -253,6 +255,16 @@ class Access:
 
     def capacity(self) -> QuerySet[Capacity]:
         return self._visible_rows(Capacity, self._of_member_flavors("flavor"))
+
+    def prices(self) -> QuerySet[Price]:
+        """Return the visible prices. A member sees those that can apply to their flavors."""
+        fully_seen = [cluster.pk for cluster in self.visible_clusters if self.sees_all(cluster)]
+        of_members = (
+            Q(cluster=cluster, flavor__in={*flavors, ANY_FLAVOR})
+            for (cluster, _), flavors in self._member_flavors.items()
+        )
+        is_seen = any_of([Q(cluster__in=fully_seen), *of_members])
+        return Price.objects.filter(is_seen).select_related("cluster")
 
     def nodes(self) -> QuerySet[Node]:
         """Return the nodes that are known. A member sees none, since all teams share them."""

@@ -23,6 +23,7 @@ from dashboard.queries import capacity
 from dashboard.queries.access import Access, any_of
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
+from dashboard.queries.prices import PriceState
 from dashboard.queries.times import RangeParameters
 from dashboard.queries.workloads.attention import Concern, in_a_cohort, with_concern, with_no_queue
 from dashboard.queries.workloads.pending_queues import at_position, with_pending_cause
@@ -126,6 +127,15 @@ class CapacityFilters(filters.FilterSet):
     resource = filters.CharFilter()
     search = Search("flavor", "resource")
     ordering = Ordering("scheduler", "flavor", "resource", **_CLUSTER)
+
+
+class PriceFilters(filters.FilterSet):
+    cluster = filters.CharFilter("cluster__name")
+    flavor = filters.CharFilter()
+    resource = filters.CharFilter()
+    state = _any_of_choices(PriceState)
+    search = Search("flavor", "resource")
+    ordering = Ordering("flavor", "resource", "starts_at", "entered_at", **_CLUSTER)
 
 
 class NodeFilters(filters.FilterSet):

@@ -8,7 +8,9 @@ from django.urls import get_script_prefix, reverse
 from dashboard import models
 from dashboard.domain.queues import Level
 
-_Numbered = models.AuditEntry | models.Finding | models.QueueChange | models.AccessChange
+_Numbered = (
+    models.AuditEntry | models.Finding | models.QueueChange | models.AccessChange | models.Price
+)
 _Named = models.Queue | models.Flavor | models.Capacity | models.Node
 Addressable = models.Cluster | models.Workload | _Named | _Numbered
 
@@ -25,12 +27,14 @@ ROUTES = {
     "finding": "findings/<int:id>/",
     "change": "changes/<int:id>/",
     "access-change": "access-changes/<int:id>/",
+    "price": "prices/<int:id>/",
 }
 _NUMBERED_ROUTES = {
     models.AuditEntry: "audit-entry",
     models.Finding: "finding",
     models.QueueChange: "change",
     models.AccessChange: "access-change",
+    models.Price: "price",
 }
 
 

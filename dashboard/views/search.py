@@ -39,6 +39,7 @@ _FOR_ALL = (
     SearchablePage("Usage report", "report-usage", "reports gpu-hours by team csv spreadsheet"),
     SearchablePage("Waits report", "report-waits", "reports"),
     SearchablePage("Outcomes report", "report-outcomes", "reports evictions preemptions"),
+    SearchablePage("Prices", "prices", "cost billing chargeback currency"),
     SearchablePage("Activity", "changes", "changes history"),
     SearchablePage("Audit trail", "audit", "activity actions undo"),
     SearchablePage("Account", "account", "api tokens password"),

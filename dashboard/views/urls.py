@@ -3,7 +3,7 @@ from django.urls import path
 
 from dashboard.domain.queues import Level
 from dashboard.queries.routes import ROUTES
-from dashboard.views import capacity, findings, fit, queues, reports, search, workloads
+from dashboard.views import capacity, findings, fit, prices, queues, reports, search, workloads
 from dashboard.views.access import account, sign_in, users
 from dashboard.views.actions.pages import audit_list, confirm, entry_page
 from dashboard.views.charts import (
@@ -37,6 +37,9 @@ urlpatterns = [
     path(f"{ROUTES['finding']}actions/", findings.silence),
     path("changes/", queues.change_list, name="changes"),
     path("reports/", reports.report_page, name="reports"),
+    path("reports/prices/", prices.price_page, name="prices"),
+    path("reports/prices/add/", prices.add_price, name="price-add"),
+    path("reports/prices/<int:id>/delete/", prices.delete_price, name="price-delete"),
     path("flavors/", queues.flavor_list, name="flavors"),
     path(ROUTES["flavor"], queues.flavor_page, name="flavor"),
     path(f"{ROUTES['flavor']}charts/", flavor_charts, name="flavor-charts"),

@@ -27,6 +27,7 @@ QUERIES = [{}, {"at": "now"}, {"period": "today"}, {"period": "today", "format":
 BODIES = [
     {"namespace": "ours", "local_queue": "main", "requests": {"cpu": "2"}},
     {"namespace": "ours", "cluster_queue": "models", "requests": {"cpu": "900"}},
+    {"cluster": "prod", "resource": "cpu", "price": 1.5, "from": "2040-01-01"},
     {"action": "set-quota", "resource": "cpu", "nominal": "1", "dry_run": True},
     *({"action": action, "dry_run": True} for action in ("drain", "deactivate", "undo")),
     *({"action": action, "reason": "why"} for action in ("pause", "cancel", "silence")),
@@ -84,7 +85,7 @@ def test_what_each_endpoint_says_of_real_objects_is_as_in_the_schema(operations,
             for parameters in objects[:: len(objects) // 5 + 1]
             for variant in variants
         }
-        if 200 not in statuses:
+        if not statuses & {200, 201, 204}:
             unanswered.append(operation.label)
 
     assert (len(operations) > 40, unanswered) == (True, [])
@@ -112,7 +113,11 @@ def test_no_request_gets_a_500_or_an_answer_outside_the_schema(operations, check
 def test_a_method_outside_the_schema_is_described_or_refused(operations, admin):
     urls = {operation.path.format(**objects[0]) for operation, objects in operations}
 
+    described = {
+        (operation.method.upper(), operation.path.format(**objects[0]))
+        for operation, objects in operations
+    }
+    others = {(method, url) for url in urls for method in ("PUT", "DELETE")} - described
+
     assert {admin.options(url).status_code for url in urls} == {200}
-    assert {
-        admin.generic(method, url).status_code for url in urls for method in ("PUT", "DELETE")
-    } == {405}
+    assert {admin.generic(method, url).status_code for method, url in others} == {405}

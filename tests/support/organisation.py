@@ -13,6 +13,7 @@ from tests.support.acting import act, edit, in_hours
 from tests.support.dumps import load
 from tests.support.fake_cluster import FakeCluster
 from tests.support.nodes import node, pod
+from tests.support.prices import stored_price
 
 PREEMPTED = (
     "Preempted to accommodate a workload (UID: secret-uid, JobUID: secret-uid) due to reclamation "
@@ -57,6 +58,8 @@ def organisation(admin, settings, tmp_path):
         fake.settle()
         Cluster.objects.update(error="500: secret-error", warnings=["403: secret-warning"])
         load(b.cluster_queue("far"), cluster="elsewhere", at=timezone.now())
+        stored_price("cpu", "0.04")
+        stored_price("cpu", "0.05", flavor="secret-unused")
         user, _ = users.get_or_create_user("secret-user")
         group = users.get_or_create_group("secret-group", "the-admin")
         users.add_grant("the-admin", group, Grant(role="member", cluster="prod", namespaces=["x"]))
