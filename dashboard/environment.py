@@ -14,6 +14,8 @@ from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
+from dashboard.schedulers import submitters
+
 _env = environ.FileAwareEnv()  # NAME_FILE stands in for NAME.
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _known_names: set[str] = set()  # The variables that have been read.
@@ -133,6 +135,20 @@ def networks(name: str) -> list[IPv4Network | IPv6Network]:
     except ValueError as error:
         form = "addresses or networks, such as 10.0.0.0/8"
         raise ImproperlyConfigured(f"{name} must list {form}: {error}.") from error
+
+
+def submitter_keys(name: str) -> tuple[str, ...]:
+    """Parse a list of label or annotation keys. Unset, it has the defaults; `none` empties it."""
+    keys = tuple(dict.fromkeys(comma_list(name)))
+    if text(name).lower() == "none":
+        return ()
+    for key in keys:
+        if key.lower() == "none" or not submitters.is_metadata_key(key):
+            form = "label or annotation keys with commas, such as example.com/user,owner"
+            raise ImproperlyConfigured(f"{name} must be none alone, or list {form}, not {key!r}.")
+    if len(keys) > submitters.MAX_SUBMITTER_KEYS:
+        raise ImproperlyConfigured(f"{name} takes at most {submitters.MAX_SUBMITTER_KEYS} keys.")
+    return keys or submitters.DEFAULT_SUBMITTER_KEYS
 
 
 def oidc_client() -> dict[str, Any] | None:

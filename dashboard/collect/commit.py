@@ -21,7 +21,7 @@ from dashboard.collect.assessing.capacity import store_capacity
 from dashboard.collect.assessing.due_changes import store_due_changes
 from dashboard.collect.assessing.unplaced import store_node_causes
 from dashboard.collect.history import revisions
-from dashboard.collect.readings import PARSER_VERSION, ChangeSet, PollScope, Reading
+from dashboard.collect.readings import ChangeSet, PollScope, Reading, parser_version
 from dashboard.collect.storing import objects, workloads
 from dashboard.collect.storing.nodes import store_node_usage, store_nodes
 from dashboard.domain.queues import QueueRecord
@@ -274,7 +274,7 @@ def _advance_cursor(scope: PollScope, reading: Reading) -> ChangeSet:
         kept = KindState() if reading.changes.complete else earlier  # Its rows are deleted.
         state = replace(kept, refused_since=since, is_forbidden=is_forbidden)
     elif reading.changes.complete:
-        state = KindState(True, reading.cursor, parser_version=PARSER_VERSION)
+        state = KindState(True, reading.cursor, parser_version=parser_version())
         if reading.is_served and not source.named_by:  # The others are complete in every poll.
             changes.listed.add(source)
     else:

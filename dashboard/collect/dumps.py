@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from django.conf import settings
 from django.db import transaction
 from msgspec import json
 
@@ -214,7 +215,7 @@ def _add_object(reading: Reading, dumped: DumpedObject, seen: _Seen) -> Parsed:
     if dumped.version not in kind.versions:
         version = f"in version {dumped.version!r}"
         raise DumpError(f"has a {kind.name} {version}, which Queuedeck cannot read")
-    record = parse_object(reading.scheduler, kind, dumped.json)
+    record = parse_object(reading.scheduler, kind, dumped.json, settings.SUBMITTER_KEYS)
     name = (reading.scheduler.name, kind.name, getattr(record, "namespace", ""), record.name)
     record_hash = hash(json.encode(record, order="deterministic"))
     if name not in seen:

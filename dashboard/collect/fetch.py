@@ -8,11 +8,12 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
+from django.conf import settings
 from msgspec import Raw
 from msgspec.structs import replace
 
 from dashboard.collect.named_objects import NamedObjects
-from dashboard.collect.readings import PARSER_VERSION, Parsed, Reading
+from dashboard.collect.readings import Parsed, Reading, parser_version
 from dashboard.collect.storing.workloads import Draft, Drafter, digest_of
 from dashboard.domain.pending_queues import ReportedPosition
 from dashboard.domain.queues import QueueRecord
@@ -122,7 +123,7 @@ def fetch(
         kind = source.kind
         state = cluster.kind_state(scheduler, kind)
         cursor = state.cursor
-        if cursor and state.parser_version != PARSER_VERSION:
+        if cursor and state.parser_version != parser_version():
             # Force a full list, but keep the cursor to watch for deleted objects' last state.
             cursor = replace(cursor, listed_at=_LONG_AGO)
         if kind not in versions or scheduler not in cluster.wanted:
@@ -134,7 +135,9 @@ def fetch(
             return Reading(scheduler, source, KindChanges(complete=True), is_served=False)
         if kind == POD and not cluster.reads_pods:
             return without_pods(cluster, scheduler, source, "QUEUEDECK_READ_PODS is false.")
-        parse: Callable[[Raw], Any] = partial(parse_object, scheduler, kind)
+        parse: Callable[[Raw], Any] = partial(
+            parse_object, scheduler, kind, submitter_keys=settings.SUBMITTER_KEYS
+        )
         if source in drafters and not cursor:  # A first list builds its rows as pages arrive.
             parse = partial(_parse_to_draft, parse, drafters[source])
         single_object = None

@@ -7,7 +7,9 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any, TypeVar
 
+from django.conf import settings
 from django.db.models import Model, QuerySet
+from msgspec import json
 
 from dashboard.domain.nodes import NodeUsage
 from dashboard.domain.queues import QueueKey
@@ -30,10 +32,16 @@ def source_digest(package: Path) -> str:
     return digest.hexdigest()
 
 
-# A kind that was last listed under another version is listed again, and all that follows from it
-# is recomputed. The version is derived, so nobody can forget to raise it. It changes more often
-# than it must, which costs one list of the sort that polls make every hour.
-PARSER_VERSION = source_digest(Path(__file__).parent.parent)
+SOURCE_DIGEST = source_digest(Path(__file__).parent.parent)
+
+
+def parser_version() -> str:
+    """Return a digest of the code and the settings that decide how objects are parsed.
+
+    A kind that was last listed under another version is listed again, and all that follows from it
+    is recomputed. The version is derived, so nobody can forget to raise it. It changes more often
+    than it must, which costs one list of the sort that polls make every hour."""
+    return blake2b(json.encode([SOURCE_DIGEST, settings.SUBMITTER_KEYS]), digest_size=8).hexdigest()
 
 
 @dataclass

@@ -8,6 +8,7 @@ from operator import getitem
 from typing import Any, NamedTuple
 
 import msgspec
+from django.conf import settings
 
 from dashboard.collect.commit import commit
 from dashboard.collect.readings import Reading
@@ -114,7 +115,8 @@ def readings_since(scheduler: Scheduler, store: Store, version: int) -> Iterator
         events = store.events_after(source.kind.name, version) or ()
         # As in a poll, only the last event of each object counts.
         for event in {event.object["metadata"]["uid"]: event for event in events}.values():
-            record = parse_object(scheduler, source.kind, msgspec.json.encode(event.object))
+            raw = msgspec.json.encode(event.object)
+            record = parse_object(scheduler, source.kind, raw, settings.SUBMITTER_KEYS)
             changes = reading.changes
             (changes.gone if event.type == "DELETED" else changes.present).append(record)
         yield reading

@@ -250,6 +250,7 @@ class Reader(Protocol):
     title: str
     sources: tuple[Source, ...]
     rulebook: Rulebook
+    pod_sets_field: str  # This list in a workload's `spec` has its pod templates.
 
     # The rest of the attributes are optional capabilities.
     # Joins the objects of the `Table.WORKLOAD_PARTS` kinds into one workload.

@@ -8,8 +8,8 @@ import pytest
 from django.apps import apps
 from msgspec.structs import replace
 
-from dashboard.collect import commit, fetch
-from dashboard.collect.readings import PARSER_VERSION, source_digest
+from dashboard.collect import readings
+from dashboard.collect.readings import SOURCE_DIGEST, source_digest
 from dashboard.models import (
     ActionStep,
     Cluster,
@@ -117,8 +117,7 @@ def test_a_poll_that_finds_an_actions_outcome_renews_the_version(fake, admin, se
 @pytest.fixture
 def new_parser(monkeypatch):
     def install(version="next"):
-        for module in (commit, fetch):
-            monkeypatch.setattr(module, "PARSER_VERSION", version)
+        monkeypatch.setattr(readings, "SOURCE_DIGEST", version)
 
     return install
 
@@ -148,7 +147,7 @@ def test_two_versions_that_poll_in_turn_change_nothing(volcano, new_parser):
     volcano.settle()
     assert Workload.objects.get(name="lost").deleted_at
 
-    for version in ("next", PARSER_VERSION, "next"):
+    for version in ("next", SOURCE_DIGEST, "next"):
         new_parser(version)
         assert check_version(volcano.poll) == set()
 
@@ -200,9 +199,9 @@ def test_any_edit_of_a_parser_or_a_record_gives_another_version(tmp_path, module
     package = shutil.copytree(
         ROOT / "dashboard", tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__")
     )
-    assert source_digest(package) == PARSER_VERSION
+    assert source_digest(package) == SOURCE_DIGEST
 
     with (package / module).open("a") as file:
         file.write("LIMIT = 1\n")
 
-    assert source_digest(package) != PARSER_VERSION
+    assert source_digest(package) != SOURCE_DIGEST

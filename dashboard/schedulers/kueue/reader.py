@@ -142,6 +142,7 @@ class KueueReader(Reader):
     title = "Kueue"
     sources: tuple[Source, ...] = _SOURCES
     rulebook = RULEBOOK
+    pod_sets_field = "podSets"
     set_up = staticmethod(installation.set_up)
     implied_queue = staticmethod(_implied_cohort)
 

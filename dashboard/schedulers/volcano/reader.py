@@ -83,6 +83,7 @@ class VolcanoReader(Reader):
     title = "Volcano"
     sources: tuple[Source, ...] = _SOURCES
     rulebook = RULEBOOK
+    pod_sets_field = "tasks"
 
     set_up = staticmethod(configuration.set_up)
     with_nodes = staticmethod(configuration.with_nodes)
