@@ -9,6 +9,7 @@ from dashboard.models.capacity import Capacity, CapacityRevision
 from dashboard.models.clusters import Cluster, Gap, Installation, KindState
 from dashboard.models.data_versions import DataVersion
 from dashboard.models.findings import Finding
+from dashboard.models.gpu_use import GpuChartDay, GpuCollection, GpuUsageDay, GpuUse
 from dashboard.models.history import (
     ChartDay,
     Ending,

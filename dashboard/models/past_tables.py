@@ -27,6 +27,7 @@ _READ_AS_THEY_ARE: tuple[type[Model], ...] = (
     *(models.WorkloadRevision, models.QueueRevision, models.PendingQueueRevision),
     *(models.ObjectRevision, models.Gap, models.Wait, models.Ending),
     *(models.Run, models.RunTemplate),
+    *(models.GpuChartDay, models.GpuUsageDay, models.GpuCollection),
     *(models.UsageDimension, models.UsageDay, models.ChartDay, models.CapacityRevision),
 )
 # The columns of a cluster whose values differ in the past, with those of one that is not known.
@@ -103,6 +104,7 @@ def past_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> Past:
         models.ActionStep: rows(models.ActionStep, f"entry_id IN ({entries})", time),
         # Pages say that these are of the present alone.
         models.Pod: rows(models.Pod, "1 = 0"),
+        models.GpuUse: rows(models.GpuUse, "1 = 0"),
         models.DeviceObject: rows(models.DeviceObject, "1 = 0"),
         models.Finding: rows(models.Finding, "1 = 0"),
         models.UnreadableObject: rows(models.UnreadableObject, "1 = 0"),

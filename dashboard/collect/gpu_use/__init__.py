@@ -1,0 +1,1 @@
+"""This package collects GPU utilization from Prometheus, apart from the poll."""

@@ -1,0 +1,209 @@
+"""Tells which run each sample of a pod's GPU belongs to.
+
+The stored pods say that, if pods are read. A pod that is unknown or has ended is told by its name,
+among the runs that were admitted at the time."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dashboard.collect.bulk import batched
+from dashboard.domain.gpu_use import (
+    COVERAGE_OVERRUN,
+    ROUNDING,
+    STEP_SECONDS,
+    GpuSample,
+    is_measurable,
+)
+from dashboard.domain.history.runs import RunSpec, SizeChange
+from dashboard.domain.history.series import MICRO, to_epoch
+from dashboard.domain.queues import FlavorResource
+from dashboard.kube.kinds import POD
+from dashboard.models import Cluster, Pod, Run, RunTemplate, UsageDimension, Workload
+from dashboard.models.spans import touching
+from dashboard.schedulers.generated_names import has_naming_rule, possible_owners
+
+_PodKey = tuple[str, str]  # A namespace and a name.
+_CUT_NAME_LENGTH = 40  # A job's name is never cut shorter than this in the names of its pods.
+_MINUTE = 60
+
+
+@dataclass(eq=False, slots=True)
+class GpuRun:
+    """Describes an admitted run that holds GPUs. Its times are Unix times."""
+
+    workload_id: int
+    scheduler: str
+    namespace: str
+    other_names: str
+    uid: str
+    job_name: str
+    dimension_id: int
+    spec: RunSpec
+    size_changes: Sequence[SizeChange]
+    reserved_at: int
+    start: int
+    end: int
+
+    def share_of_step(self, at: int) -> float:
+        """Return the share of the step that ends at this time in which the run was admitted."""
+        return max(0, min(at, self.end) - max(at - STEP_SECONDS, self.start)) / STEP_SECONDS
+
+    def held(self, at: int) -> dict[FlavorResource, float]:
+        """Return the GPUs that it held at this time."""
+        earlier = (change for change in self.size_changes if self.reserved_at + change.after < at)
+        size = max(earlier, key=lambda change: change.after, default=SizeChange(0))
+        amounts = {
+            (held.flavor, held.resource): float(held.amount) * size.held_share(index)
+            for index, held in enumerate(self.spec.holds or ())
+            if is_measurable(held.resource)
+        }
+        return {key: gpus for key, gpus in amounts.items() if gpus > ROUNDING}
+
+
+def read_gpu_runs(cluster: Cluster, start: int, end: int) -> list[GpuRun]:
+    """Return the runs that had pods with GPUs on this cluster between two Unix times."""
+    columns = "template", "dimension", "uid", "job_name", "size_changes"
+    rows = [
+        row
+        for condition in touching(cluster.pk, start * MICRO, end * MICRO)
+        for row in Run.objects.filter(condition, admitted_at__lte=end * MICRO).values_list(
+            *columns, "reserved_at", "admitted_at", "until", named=True
+        )
+    ]
+    specs = {
+        pk: template.spec
+        for pk, template in RunTemplate.objects.in_bulk({row.template for row in rows}).items()
+        if any(is_measurable(held.resource) for held in template.spec.holds or ())
+    }
+    rows = [row for row in rows if row.template in specs]
+    dimensions = UsageDimension.objects.in_bulk({row.dimension for row in rows})
+    # The pods of a MultiKueue manager's workload are on a worker.
+    rows = [row for row in rows if not dimensions[row.dimension].scope.worker]
+    workloads = {
+        uid: facts
+        for uids in batched({row.uid for row in rows})
+        for uid, *facts in Workload.objects.filter(cluster=cluster, uid__in=uids).values_list(
+            "uid", "pk", "scheduler", "namespace", "other_names"
+        )
+    }
+    runs = []
+    for row in rows:
+        if row.uid in workloads:
+            times = row.reserved_at or row.admitted_at, row.admitted_at, row.until
+            runs.append(
+                GpuRun(
+                    *workloads[row.uid],
+                    *(row.uid, row.job_name, row.dimension, specs[row.template]),
+                    row.size_changes or (),
+                    *(time // MICRO for time in times),
+                )
+            )
+    return runs
+
+
+class _StoredPod(NamedTuple):
+    created_at: int
+    workload_uids: tuple[str, ...]
+
+
+class PodAttribution:
+    """Finds the runs of pods. A pod that both schedulers queue has a run under each."""
+
+    def __init__(self, cluster: Cluster, runs: Iterable[GpuRun]) -> None:
+        self._by_uid: defaultdict[str, list[GpuRun]] = defaultdict(list)
+        self._by_name: defaultdict[_PodKey, list[GpuRun]] = defaultdict(list)
+        self._by_start_of_name: defaultdict[_PodKey, list[GpuRun]] = defaultdict(list)
+        for run in runs:
+            self._by_uid[run.uid].append(run)
+            self._by_start_of_name[run.namespace, run.job_name[:_CUT_NAME_LENGTH]].append(run)
+            for name in {run.job_name, *run.other_names.split()}:
+                self._by_name[run.namespace, name].append(run)
+        self._pods = _read_pods(cluster, {namespace for namespace, _ in self._by_name})
+        self._named_after: dict[_PodKey, list[GpuRun]] = {}
+
+    def divide(self, samples: Iterable[GpuSample], at: int) -> dict[GpuRun, list[GpuSample]]:
+        """Group the samples of one step by run, without those that may tell of another's work."""
+        by_device: defaultdict[str, dict[_PodKey, GpuSample]] = defaultdict(dict)
+        for sample in samples:
+            if sample.is_valid:
+                of_pods, pod = by_device[sample.device], (sample.namespace, sample.pod)
+                # A GPU may be scraped twice. The series that saw more counts.
+                of_pods[pod] = _merged(of_pods[pod], sample) if pod in of_pods else sample
+        by_run = defaultdict(list)
+        for of_pods in by_device.values():
+            owners = {pod: self._runs_of(pod, at) for pod in of_pods}
+            # A GPU that passes from one pod to the next has no more coverage than this.
+            is_shared = (
+                sum(sample.coverage for sample in of_pods.values())
+                > 1 + COVERAGE_OVERRUN + ROUNDING
+                and len(set(owners.values())) > 1
+            )
+            for pod, sample in of_pods.items():
+                if sample.is_zero or not is_shared:
+                    for run in owners[pod]:
+                        if not _began_before(sample, run):
+                            by_run[run].append(sample)
+        return by_run
+
+    def _runs_of(self, pod: _PodKey, at: int) -> tuple[GpuRun, ...]:
+        stored = self._pods.get(pod)
+        if stored and stored.created_at <= at:
+            runs = [run for uid in stored.workload_uids for run in self._by_uid.get(uid, ())]
+        else:
+            if pod not in self._named_after:
+                found = [*self._runs_by_name(*pod)] or self._runs_by_prefix(*pod)
+                self._named_after[pod] = list(dict.fromkeys(found))
+            runs = self._named_after[pod]
+        admitted = [run for run in runs if run.share_of_step(at)]
+        schedulers = [run.scheduler for run in admitted]
+        return tuple(run for run in admitted if schedulers.count(run.scheduler) == 1)
+
+    def _runs_by_name(self, namespace: str, pod: str) -> Iterator[GpuRun]:
+        """Yield the runs whose job is this pod, lists it, or could have generated its name."""
+        if named := [
+            run
+            for run in self._by_name.get((namespace, pod), ())
+            if run.spec.job_kind == POD.name or f" {pod} " in run.other_names
+        ]:
+            yield from named
+            return
+        for owner in possible_owners(pod):
+            for run in self._by_start_of_name.get((namespace, owner.name[:_CUT_NAME_LENGTH]), ()):
+                if owner.matches(run.spec.job_group, run.spec.job_kind, run.job_name, run.spec):
+                    yield run
+
+    def _runs_by_prefix(self, namespace: str, pod: str) -> Iterator[GpuRun]:
+        """Yield the runs whose job's name begins the pod's, of kinds whose rule we do not know."""
+        for dash in re.finditer("-", pod):
+            for run in self._by_name.get((namespace, pod[: dash.start()]), ()):
+                group, kind = run.spec.job_group, run.spec.job_kind
+                if group and not has_naming_rule(group, kind):
+                    yield run
+
+
+def _read_pods(cluster: Cluster, namespaces: set[str]) -> dict[_PodKey, _StoredPod]:
+    """Return the stored pods of these namespaces, if those are current."""
+    if not cluster.shared_kind_state(POD).is_current:
+        return {}
+    pods = {}
+    columns = "namespace", "name", "created_at", "workload_uid", "second_workload_uid"
+    knows_owners = cluster.knows_owners_of_pods
+    for batch in batched(namespaces):
+        rows = Pod.objects.filter(cluster=cluster, namespace__in=batch).exclude(node="")
+        for namespace, name, created_at, *uids in rows.values_list(*columns):
+            if any(uids) or knows_owners:
+                since = to_epoch(created_at) if created_at else 0
+                pods[namespace, name] = _StoredPod(since, tuple(filter(None, uids)))
+    return pods
+
+
+def _merged(first: GpuSample, second: GpuSample) -> GpuSample:
+    return max(first, second, key=lambda sample: (not sample.is_zero, sample.coverage))
+
+
+def _began_before(sample: GpuSample, run: GpuRun) -> bool:
+    """Tell whether the series is older than the run, and so partly of an earlier namesake pod."""
+    return sample.coverage > (sample.at - run.start + _MINUTE) / STEP_SECONDS + ROUNDING
