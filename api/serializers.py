@@ -258,6 +258,7 @@ class WorkloadSerializer(ObjectSerializer):
     uid = CharField()
     job = JobSerializer(source="*")
     job_group = OptionalText(help_text="The API group of the job's kind.")
+    submitter = OptionalText(help_text="From a label or annotation, which anyone can write.")
     local_queue = OptionalText()
     cluster_queue = OptionalText()
     state = serializers.ChoiceField(WORKLOAD_STATES)

@@ -18,6 +18,7 @@ from dashboard.collect.named_objects import NamedObjects
 from dashboard.collect.poll import BUDGET_SECONDS
 from dashboard.collect.readings import Reading
 from dashboard.doctor.checks import Check, failed, has_failed, limited, ok
+from dashboard.doctor.submitters import check_submitters
 from dashboard.domain.quantity import join_all
 from dashboard.domain.records import DeploymentStatus, SupportRecord
 from dashboard.domain.stalls import StallReason, lasting
@@ -372,6 +373,7 @@ def _try_poll(cluster: Cluster, uid: str, probes: Sequence[_Probes]) -> list[Che
         checks.append(failed(text) if any(source.is_vital for source in sources) else limited(text))
     if not has_failed(checks):
         checks.append(_check_autoscaling(cluster, readings))
+        checks.append(check_submitters(cluster, readings))
         checks.append(ok("A trial poll worked. It stored nothing."))
     return checks
 

@@ -1,7 +1,7 @@
 """Filters, searches and sorts lists. A page and its endpoint share one filter set."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import django_filters as filters
@@ -24,6 +24,7 @@ from dashboard.queries.access import Access, any_of
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
 from dashboard.queries.prices import PriceState
+from dashboard.queries.submitters import OwnNames
 from dashboard.queries.times import RangeParameters
 from dashboard.queries.workloads.attention import Concern, in_a_cohort, with_concern, with_no_queue
 from dashboard.queries.workloads.pending_queues import at_position, with_pending_cause
@@ -222,6 +223,8 @@ class WorkloadFilters(_ObjectFilters):
     job_name = filters.CharFilter(
         method="has_job_name", help_text="Or that of its pod, or of its Deployment or CronJob."
     )
+    submitter = filters.CharFilter()
+    mine = filters.BooleanFilter(method="is_mine", help_text="Its submitter is one of your names.")
     local_queue = filters.CharFilter()
     cluster_queue = filters.CharFilter()
     state = _any_of_choices(WorkloadState)
@@ -245,12 +248,12 @@ class WorkloadFilters(_ObjectFilters):
     attention = filters.ChoiceFilter(method="needs_attention", **choice_options(Concern))
     search = Search(
         *("job_name", "job_kind", "name", "namespace", "local_queue", "cluster_queue"),
-        "other_names",
+        *("other_names", "submitter"),
         also=generated_from,
     )
     ordering = Ordering(  # For `position`, see `pending_queues.page_with_positions`.
         *("name", "namespace", "uid", "job_kind", "job_name", "local_queue", "cluster_queue"),
-        *("scheduler", "state", "priority", "priority_class", "position"),
+        *("scheduler", "state", "priority", "priority_class", "position", "submitter"),
         *("created_at", "reserved_at", "admitted_at", "finished_at", "deleted_at"),
         **_CLUSTER,
     )
@@ -258,6 +261,11 @@ class WorkloadFilters(_ObjectFilters):
     def __init__(self, query: Mapping[str, Any], access: Access) -> None:
         super().__init__(query, access.workloads().order_by("pk"))
         self.links = access.links
+        self._access = access
+
+    @cached_property
+    def own_names(self) -> OwnNames:
+        return OwnNames(self._access)
 
     def filter_queryset(self, workloads: Rows) -> Rows:
         """Apply the filters. Unless they ask for one cluster's copy, list each job once."""
@@ -301,6 +309,10 @@ class WorkloadFilters(_ObjectFilters):
     def _with_concern(self, concern: str) -> Q:
         installations = _installations()
         return any_of(with_concern(concern, installed, self.links) for installed in installations)
+
+    def is_mine(self, workloads: Rows, _: str, is_wanted: bool) -> Rows:
+        mine = self.own_names.condition()
+        return workloads.filter(mine if is_wanted else ~mine)
 
     def has_job_name(self, workloads: Rows, _: str, name: str) -> Rows:
         return workloads.filter(Q(job_name=name) | Q(other_names__contains=f" {name} "))

@@ -49,7 +49,10 @@ def _request_key(request: HttpRequest, access: Access) -> str:
     rights = {repr((grant.role, grant.cluster, grant.namespaces, grant.labels)) for grant in grants}
     # RBAC decides which actions a page offers, and that may differ from one user to the next.
     by_rbac = [access.kubernetes_user(cluster) for cluster in access.rbac_clusters]
-    return _sign(request.build_absolute_uri(), sorted(rights), by_rbac, access.has_failed_review)
+    # The filter `mine` gives users with the same rights different rows.
+    user_id = access.user.pk if "mine" in request.GET else None
+    url = request.build_absolute_uri()
+    return _sign(url, sorted(rights), by_rbac, access.has_failed_review, user_id)
 
 
 def new_etag(request: HttpRequest, access: Access, cluster: Cluster | None) -> str:

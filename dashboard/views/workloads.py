@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from django.conf import settings
 from django.core.paginator import Page, Paginator
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse, QueryDict
@@ -113,14 +114,25 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         access.links.attach(page)
     installations = (installation for cluster in clusters for installation in cluster.installations)
     is_known = not clusters or any(installation.knows_workloads for installation in installations)
+    has_submitters = any(workload.submitter for workload in page.object_list) if size else False
+    if has_submitters:
+        titles = {**titles, "submitter": "Submitter"}
+    shows_mine = is_valid and filters.form.cleaned_data["mine"] is True
     context = {
         "page": page,
+        "has_submitters": has_submitters,
+        "my_jobs_chip": _my_jobs_chip(request.GET, shows_mine),
+        "own_names": filters.own_names.names if shows_mine else [],
+        "submitter_key": next(iter(settings.SUBMITTER_KEYS), ""),
+        "any_submitter": _link(query, submitter=[], mine=[]),
         "any_namespace": _link(query, namespace=[], local_queue=[]),
         "any_cluster_queue": _link(query, cluster_queue=[]),
         "problems": filters.errors,
         "state_chips": chips,
         "is_known": is_known,
-        "filter_chips": _filter_chips(request.GET, titles["cluster_queue"], bool(clusters)),
+        "filter_chips": _filter_chips(
+            request.GET, titles["cluster_queue"], bool(clusters), shows_mine
+        ),
         "columns": _columns(request.GET, ordering, titles),
     }
     return render_page(request, "workloads.html", clusters, context, 200 if is_valid else 400)
@@ -151,11 +163,23 @@ def _state_chips(
     return chips
 
 
-def _filter_chips(query: QueryDict, queue_title: str, has_cluster: bool) -> list[FilterChip]:
+def _my_jobs_chip(query: QueryDict, is_on: bool) -> FilterChip | None:
+    """Return the chip that turns the filter `mine` on or off, unless no submitters are read."""
+    if is_on:
+        return FilterChip("My jobs", _link(query, mine=[]))
+    link = _link(query, mine=["true"], submitter=[])
+    return FilterChip("My jobs", link, is_on=False) if settings.SUBMITTER_KEYS else None
+
+
+def _filter_chips(
+    query: QueryDict, queue_title: str, has_cluster: bool, shows_mine: bool
+) -> list[FilterChip]:
     """Return a chip for each other filter that is set, whose link removes the filter."""
     shown_elsewhere = {"state", "search", "ordering"}
     if has_cluster:
         shown_elsewhere.add("cluster")
+    if shows_mine:
+        shown_elsewhere.add("mine")
     labels = {"cluster_queue": queue_title, "in_cohort": "misplaced"}
     chips = []
     for name in WorkloadFilters.base_filters:
