@@ -14,12 +14,17 @@ from dashboard.accounts.audit import AccessEvent, record_access_change
 from dashboard.actions.errors import Conflict, Gone, NotAllowed
 from dashboard.database import clock
 from dashboard.domain.edits import BadField
-from dashboard.domain.quantity import join_few
+from dashboard.domain.quantity import join_all, join_few
 from dashboard.models import Cluster, Price
 from dashboard.models.data_versions import renew_data_version
 from dashboard.models.prices import ANY_FLAVOR, PriceList, priced_unit
 from dashboard.queries.access import Access
-from dashboard.queries.prices import closed_until, is_settled, priceable_names
+from dashboard.queries.prices import (
+    closed_until,
+    installation_currency,
+    is_settled,
+    priceable_names,
+)
 from dashboard.queries.times import Parameters
 
 # Together these make 15 digits, which a JSON number keeps exactly.
@@ -111,27 +116,29 @@ def require_admin(access: Access, cluster: Cluster) -> None:
 
 
 def add_price(access: Access, price: Price, *, replace: bool = False) -> None:
-    """Store a price or an end. With `replace`, it corrects the one that begins at the same time."""
+    """Store a price or an end. With `replace`, it corrects the one of the same date."""
     require_admin(access, price.cluster)
     with _changing_prices(price.cluster) as stored:
         price.entered_at, price.entered_by = clock.now(), access.user.get_username()
-        earlier = next((row for row in stored if _slot(row) == _slot(price)), None)
-        others = [row for row in stored if row != earlier]
-        _require_open_period(price, stored, [*others, price], price.entered_at)
-        if earlier and not replace:
+        replaced = [row for row in stored if _begin_together(row, price)]
+        others = [row for row in stored if row not in replaced]
+        for changed in price, *replaced:
+            _require_open_period(changed, stored, [*others, price], price.entered_at)
+        if replaced and not replace:
             raise Conflict(
-                f"{earlier.entered_by} has already entered {earlier} for {price.subject}. "
+                f"{replaced[0].entered_by} has already entered {replaced[0]} for {price.subject}. "
                 "To correct that, choose to replace it."
             )
         if len(others) >= MAX_PRICES:
             raise Conflict(f"A cluster can have at most {MAX_PRICES:,} prices.")
         if price.amount is None:
             _require_price_to_end(price, PriceList(others))
-        price.pk = earlier.pk if earlier else None
-        price.currency = _checked_currency(price)
+        price.currency = price.currency or installation_currency()
+        Price.objects.filter(pk__in=[row.pk for row in replaced]).delete()
+        _require_one_currency(price.currency)
         price.save()
-        event = AccessEvent.CORRECTED if earlier else AccessEvent.CREATED
-        detail = f"{price}, in place of {earlier}" if earlier else str(price)
+        event = AccessEvent.CORRECTED if replaced else AccessEvent.CREATED
+        detail = f"{price}, in place of {join_all(map(str, replaced))}" if replaced else str(price)
         _record(access, event, price, detail)
 
 
@@ -140,12 +147,11 @@ def delete_price(access: Access, price: Price) -> None:
     require_admin(access, price.cluster)
     with _changing_prices(price.cluster) as stored:
         if price not in stored:
-            raise Gone("That price has been deleted meanwhile.")
-        current = stored[stored.index(price)]  # It may have been corrected meanwhile.
-        others = [row for row in stored if row != current]
-        _require_open_period(current, stored, others, clock.now())
-        _record(access, AccessEvent.DELETED, current, str(current))
-        current.delete()
+            raise Gone("That price has been deleted or replaced meanwhile.")
+        others = [row for row in stored if row != price]
+        _require_open_period(price, stored, others, clock.now())
+        _record(access, AccessEvent.DELETED, price, str(price))
+        price.delete()
 
 
 @contextmanager
@@ -164,8 +170,10 @@ def _changing_prices(cluster: Cluster) -> Iterator[list[Price]]:
     renew_data_version(cluster)
 
 
-def _slot(price: Price) -> tuple[str, str, datetime]:
-    return price.flavor, price.resource, price.starts_at
+def _begin_together(first: Price, second: Price) -> bool:
+    """Tell whether two prices of one flavor and resource begin on one date, or at one moment."""
+    is_together = first.start_date == second.start_date or first.starts_at == second.starts_at
+    return is_together and (first.flavor, first.resource) == (second.flavor, second.resource)
 
 
 def _require_open_period(
@@ -177,7 +185,7 @@ def _require_open_period(
     spans = [*PriceList(before).spans(), *PriceList(after).spans()]
     settled = [span for span in spans if is_settled(span.price, now)]
     closed = closed_until([changed, *(span.price for span in settled)], now)
-    next_starts = (span.ends_at for span in spans if _slot(span.price) == _slot(changed))
+    next_starts = (span.ends_at for span in spans if span.price == changed)
     reach = min([closed, *filter(None, next_starts)])
     billed = [
         (span.price.starts_at, min(closed, span.ends_at or closed))
@@ -199,14 +207,11 @@ def _require_price_to_end(end: Price, others: PriceList) -> None:
         raise BadField("from", f"There is no price of {end.subject} to end on {end.start_date}.")
 
 
-def _checked_currency(price: Price) -> str:
-    """Return the price's currency, which defaults to that of all other prices and must equal it."""
-    currencies = Price.objects.values_list("currency", flat=True)
-    if not (currency := price.currency or currencies.first()):
+def _require_one_currency(currency: str) -> None:
+    if not currency:
         raise BadField("currency", "The first price needs a currency, such as USD or EUR.")
-    if other := currencies.exclude(pk=price.pk).exclude(currency=currency).first():
+    if (other := installation_currency()) not in ("", currency):
         raise BadField("currency", f"There are prices in {other}, and all must have one currency.")
-    return currency
 
 
 def _record(access: Access, event: AccessEvent, price: Price, detail: str) -> None:
