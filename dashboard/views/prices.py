@@ -10,7 +10,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts import prices
-from dashboard.actions.errors import ActionError
+from dashboard.actions.errors import ActionError, Conflict, NotAllowed
 from dashboard.database import clock
 from dashboard.domain.edits import BadField
 from dashboard.domain.quantity import devices_first
@@ -37,17 +37,20 @@ _LABELS = {
 }
 
 
+def price_page(request: HttpRequest) -> HttpResponse:
+    return _add_price(request) if request.method == "POST" else _show_prices(request)
+
+
 @page
-def price_page(request: HttpRequest, access: Access) -> HttpResponse:
+def _show_prices(request: HttpRequest, access: Access) -> HttpResponse:
     cluster = selected_cluster(request, access)
     if cluster is None:
         return render_page(request, "errors/no_cluster.html", [], {})
     return _render_prices(request, cluster)
 
 
-@require_POST
 @never_cache
-def add_price(request: HttpRequest) -> HttpResponse:
+def _add_price(request: HttpRequest) -> HttpResponse:
     access = get_access(request)
     cluster = get_object_or_404(access.clusters(), name=_without_nul(request.POST.get("cluster")))
     form = prices.PriceForm(cluster, request.POST, is_end=request.POST.get("action") == "end")
@@ -71,7 +74,9 @@ def delete_price(request: HttpRequest, id: int) -> HttpResponse:
     price = get_object_or_404(access.prices(), pk=id)
     try:
         prices.delete_price(access, price)
-    except ActionError as error:
+    except Conflict as error:
+        return _back_to_prices(request, price.cluster, str(error), messages.ERROR)
+    except NotAllowed as error:
         return _render_prices(request, price.cluster, None, error.status, str(error))
     return _back_to_prices(request, price.cluster, f"Deleted for {price.subject}: {price}.")
 
@@ -80,8 +85,10 @@ def _without_nul(text: str | None) -> str:
     return (text or "").replace("\x00", "")
 
 
-def _back_to_prices(request: HttpRequest, cluster: Cluster, message: str) -> HttpResponse:
-    messages.success(request, message)
+def _back_to_prices(
+    request: HttpRequest, cluster: Cluster, message: str, level: int = messages.SUCCESS
+) -> HttpResponse:
+    messages.add_message(request, level, message)
     return redirect(reverse("prices", query={"cluster": cluster.name}))
 
 

@@ -38,7 +38,6 @@ urlpatterns = [
     path("changes/", queues.change_list, name="changes"),
     path("reports/", reports.report_page, name="reports"),
     path("reports/prices/", prices.price_page, name="prices"),
-    path("reports/prices/add/", prices.add_price, name="price-add"),
     path("reports/prices/<int:id>/delete/", prices.delete_price, name="price-delete"),
     path("flavors/", queues.flavor_list, name="flavors"),
     path(ROUTES["flavor"], queues.flavor_page, name="flavor"),

@@ -48,7 +48,7 @@ BODIES = {
         {"holder_kind": "group", "holder": "new", "role": "admin", "cluster": "prod"},
     ],
     r"^/account/tokens/": [{}],
-    r"v1/prices/$|prices/add/": [
+    r"/prices/$": [
         {"cluster": "prod", "resource": "cpu", "price": "1", "from": "2040-01-01", **flavor}
         for flavor in ({}, {"flavor": "unknown"})
     ],

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("two_teams")
 
 
 def submit(client, **fields):
-    return client.post(f"{PAGE}add/", FORM | fields, follow=True)
+    return client.post(PAGE, FORM | fields, follow=True)
 
 
 def test_it_lists_prices_by_their_time_and_what_has_none(viewer, member):
@@ -65,7 +65,7 @@ def test_a_price_of_a_closed_period_has_no_button_and_cannot_be_deleted(admin):
     Price.objects.update(entered_at=timezone.now() - timedelta(days=1))
 
     assert url not in admin.get(PAGE).text
-    assert "would change the cost of a day that has ended" in text(admin.post(url))
+    assert "would change the cost of a day that has ended" in text(admin.post(url, follow=True))
     assert Price.objects.exists()
 
 

@@ -6,6 +6,7 @@ from dashboard.models import Queue
 from tests.support import builders as b
 from tests.support.acting import audit_entry
 from tests.support.dumps import load, queue, workload
+from tests.support.prices import stored_price
 
 # The counts are for an admin and a member.
 # The session, the user, the grants and the clusters take four.
@@ -19,6 +20,8 @@ COUNTS = {
     "/api/v1/local-queues/": (8, 9),
     "/api/v1/workloads/": (9, 9),
     "/api/v1/flavors/": (7, 9),
+    "/api/v1/prices/": (5, 8),
+    "/reports/prices/": (11, 9),
     "/api/v1/findings/": (7, 10),
     "/findings/": (9, 12),
     "/api/v1/audit/": (6, 8),
@@ -62,6 +65,7 @@ def test_the_number_of_queries_is_pinned(admin, member, django_assert_num_querie
     load(*b.two_teams(), *(manifest for group in more for manifest in group))
     for n in range(size):
         audit_entry(queue("research"), who=f"user{n}", what="pause", why="test")
+        stored_price("cpu", "1", flavor=f"f{n}")
     every_queue = ".".join(map(str, Queue.objects.values_list("pk", flat=True)))
     path = url.format(
         uid=workload("running").uid, waiting=workload("waiting").uid, every_queue=every_queue
