@@ -21,6 +21,7 @@ from dashboard.collect.assessing.capacity import store_capacity
 from dashboard.collect.assessing.due_changes import store_due_changes
 from dashboard.collect.assessing.unplaced import store_node_causes
 from dashboard.collect.history import revisions
+from dashboard.collect.history.run_sizes import store_run_sizes
 from dashboard.collect.readings import ChangeSet, PollScope, Reading, parser_version
 from dashboard.collect.storing import objects, workloads
 from dashboard.collect.storing.nodes import store_node_usage, store_nodes
@@ -125,10 +126,11 @@ def _store_scheduler(scope: PollScope, readings: list[Reading], shared: ChangeSe
 
 
 def _assess_scheduler(scope: PollScope, changes: ChangeSet, is_installed: bool) -> ChangeSet:
-    """Update one scheduler's stats, causes, capacity, findings and actions."""
+    """Update one scheduler's runs, stats, causes, capacity, findings and actions."""
     scope = dataclasses.replace(scope, stored_nodes=cluster_nodes(scope))
     changes |= store_due_changes(scope)
     changes |= store_node_causes(scope, changes)
+    changes |= store_run_sizes(scope, changes)
     changes |= _reassess(scope, changes, is_installed)
     changes |= observe_poll(scope, changes.edited_queues)
     # A request whose answer was lost may have brought a timed change about, or have ended one.

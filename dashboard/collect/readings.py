@@ -11,6 +11,7 @@ from django.conf import settings
 from django.db.models import Model, QuerySet
 from msgspec import json
 
+from dashboard.domain.history.run_sizes import PodSpan
 from dashboard.domain.nodes import NodeUsage
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import Record, UnparsedObject
@@ -102,6 +103,7 @@ class ChangeSet:
     # The taints that the pods of these flavors are taken to tolerate have changed.
     flavors_with_new_tolerations: set[str] = field(default_factory=set)
     workloads_with_new_node_causes: set[str] = field(default_factory=set)  # By uid.
+    resized_runs: set[int] = field(default_factory=set)  # What they hold or run has changed.
     findings: set[str] = field(default_factory=set)  # By digest.
     stalls: set[str] = field(default_factory=set)  # Lasting ones that came, changed or went.
     observed_steps: set[int] = field(default_factory=set)  # Their outcomes or intents changed.
@@ -110,6 +112,8 @@ class ChangeSet:
     listed: set[Source] = field(default_factory=set)  # These kinds were listed in full.
     reparsed: set[Source] = field(default_factory=set)  # And these by a new parser version.
     unconfirmed_queues: set[QueueKey] = field(default_factory=set)  # The next poll looks again.
+    # These pods have ended or gone since the last poll. They are listed by their workload's uid.
+    ended_pods: dict[str, list[PodSpan]] = field(default_factory=dict)
 
     def __or__(self, other: "ChangeSet") -> "ChangeSet":
         return ChangeSet(**{name: own | getattr(other, name) for name, own in vars(self).items()})
@@ -125,7 +129,7 @@ class ChangeSet:
 
     @property
     def has_writes(self) -> bool:
-        unwritten = ("listed", "reparsed", "unconfirmed_queues")
+        unwritten = ("listed", "reparsed", "unconfirmed_queues", "ended_pods")
         return any(members for name, members in vars(self).items() if name not in unwritten)
 
 

@@ -21,6 +21,7 @@ ANY_EXTENDED_RESOURCE = "*"
 # Volcano's quotas and Kubernetes' implicit extended resources name a DeviceClass after these.
 _DEVICE_CLASS_PREFIXES = ("deviceclass/", "deviceclass.resource.kubernetes.io/")
 HOSTNAME = "kubernetes.io/hostname"
+UNKNOWN_TIME = 0  # Among a pod's times, this says that it has happened, but not when.
 # Kubernetes adds these taints within seconds. Until then, we assume them.
 _CORDONED = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _NOT_READY = Taint("node.kubernetes.io/not-ready", "", "NoSchedule")
@@ -150,6 +151,11 @@ class PodRecord(Struct, frozen=True, gc=False):
     is_preemptable: bool = True  # It can opt out of Volcano's preemption.
     workload_uid: str = ""  # Storing finds it from `owners`.
     second_workload_uid: str = ""  # It has this too if both schedulers queue it.
+    # These are in Unix seconds, and None until it happens.
+    bound_at: int | None = None
+    started_at: int | None = None  # It became ready or, if it no longer is, its containers started.
+    stopped_at: int | None = None  # It ceased to be ready, or was released.
+    released_at: int | None = None  # It ended or was deleted, and so no queue is charged for it.
 
     @property
     def has_ended(self) -> bool:

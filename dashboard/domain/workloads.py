@@ -178,6 +178,8 @@ class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
     # When it was evicted as its pods were not ready, if it has been pending ever since.
     timed_out_at: datetime | None = None
     gang: Gang | None = None
+    counted_at: datetime | None = None  # When the scheduler last changed the counts of its gang.
+    has_spare_pods: bool = False  # It can run with fewer pods than it requests.
     member_of: str = ""  # The name of the object that is queued for it, such as its PodGroup.
     leaves_at_end: bool = False  # That object goes when the job ends, and need not be deleted.
     has_pod_class: bool = False  # Its priority comes from a PriorityClass of Kubernetes.

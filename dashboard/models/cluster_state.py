@@ -159,7 +159,8 @@ def read_members(installation: Installation, groups: Sequence[WorkloadGroup]) ->
     for uid, name, job_name, progress, timeline, *key in oldest_first:
         if group := by_columns.get(json.encode(key)):
             names = name, job_name, progress.member_of or name
-            last_event_at = max((step.at for step in timeline if not step.is_vague), default=None)
+            dated = (step.at for step in timeline if step.is_exact or not step.is_vague)
+            last_event_at = max(dated, default=None)
             members.append(GroupMember(group, uid, *names, last_event_at))
     return members
 

@@ -84,6 +84,10 @@ class Pod(TimeAwareModel):
     is_preemptable = models.BooleanField()
     workload_uid = models.TextField()  # It is empty for a pod outside any queue.
     second_workload_uid = models.TextField()
+    bound_at = models.BigIntegerField(null=True)
+    started_at = models.BigIntegerField(null=True)
+    stopped_at = models.BigIntegerField(null=True)
+    released_at = models.BigIntegerField(null=True)
     # This is no field of the record. It counts the DRA devices that this pod alone has claimed.
     claimed = record_field(dict[str, Decimal], default=dict)
 

@@ -2,6 +2,7 @@
 
 from django.db import models
 
+from dashboard.domain.history.run_times import RunTimes
 from dashboard.domain.history.runs import RunSpec, SizeChange
 from dashboard.domain.history.series import DAY
 from dashboard.models.clusters import Cluster
@@ -67,3 +68,8 @@ class Run(TimeSpanModel):
     @property
     def ended_at(self) -> int | None:
         return None if self.until == FOREVER else self.until
+
+    @property
+    def times(self) -> RunTimes:
+        starts = self.waiting_since, self.reserved_at, self.admitted_at, self.ready_at
+        return RunTimes(self.since, *starts, self.ended_at, self.outcome, self.reason, self.flags)

@@ -3,6 +3,7 @@
 These are read and stored once for a cluster, whichever schedulers it has."""
 
 from collections.abc import Callable
+from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 
@@ -10,11 +11,11 @@ from msgspec import Raw, json
 from msgspec.structs import replace
 
 from dashboard.domain.node_fit import as_scheduler_counts
-from dashboard.domain.nodes import NodeRecord, PodRecord
+from dashboard.domain.nodes import UNKNOWN_TIME, NodeRecord, PodRecord
 from dashboard.domain.placement import Taint
 from dashboard.domain.quantity import ZERO, parse_quantity
 from dashboard.domain.records import Record, storable
-from dashboard.kube.kinds import NODE, POD, Kind, Name
+from dashboard.kube.kinds import NODE, POD, Kind, Name, Time
 from dashboard.schedulers.base import Source, Table
 from dashboard.schedulers.pod_owners import PodMetadata, owners_of
 from dashboard.schedulers.pods import Container, PodSpec, ResourceRequirements, pod_requests
@@ -117,10 +118,25 @@ class _ResourceStatus(Wire, frozen=True):
     allocated_resources: dict[str, Quantity] | None = None
 
 
+class _ContainerTimes(Wire, frozen=True):
+    started_at: Time | None = None
+    finished_at: Time | None = None
+
+
+class _ContainerState(Wire, frozen=True):
+    running: _ContainerTimes | None = None
+    terminated: _ContainerTimes | None = None
+
+
+class _ContainerStatus(_ResourceStatus, frozen=True):
+    state: _ContainerState | None = None
+
+
 class _PodStatus(_ResourceStatus, frozen=True):
     phase: Name = "Pending"
+    start_time: Time | None = None
     conditions: tuple[Condition, ...] | None = None
-    container_statuses: tuple[_ResourceStatus, ...] | None = None
+    container_statuses: tuple[_ContainerStatus, ...] | None = None
     init_container_statuses: tuple[_ResourceStatus, ...] | None = None
 
 
@@ -140,6 +156,7 @@ def parse_pod(raw: bytes | Raw) -> PodRecord:
     scheduled = find_condition(status.conditions or (), "PodScheduled")
     is_refused = scheduled and scheduled.reason == "Unschedulable" and not pod.spec.node_name
     refusal = scheduled if is_refused else None
+    bound_at, started_at, stopped_at, released_at = _times_of(pod, status, scheduled, ready)
     return PodRecord(
         metadata.namespace,
         metadata.name,
@@ -155,14 +172,67 @@ def parse_pod(raw: bytes | Raw) -> PodRecord:
         created_at=in_utc(metadata.creation_timestamp),
         priority=pod.spec.priority or 0,
         is_preemptable=metadata.is_preemptable,
+        bound_at=bound_at,
+        started_at=started_at,
+        stopped_at=stopped_at,
+        released_at=released_at,
     )
+
+
+def _times_of(
+    pod: _Pod, status: _PodStatus, scheduled: Condition | None, ready: Condition | None
+) -> tuple[int | None, int | None, int | None, int | None]:
+    """Return when the pod was bound, started, stopped and released, as `PodRecord` has them."""
+    metadata, bound_at, started_at, stopped_at = pod.metadata, None, None, None
+    ready_changed_at = ready.last_transition_time if ready else None
+    if pod.spec.node_name:
+        scheduled_at = scheduled.last_transition_time if scheduled and scheduled.holds else None
+        bound_at = _seconds(scheduled_at or status.start_time)
+    if status.phase == "Running" and ready and ready.holds and not metadata.deletion_timestamp:
+        return bound_at, _seconds(ready_changed_at or status.start_time), None, None
+    states = (container.state for container in status.container_statuses or ())
+    containers = [
+        times for state in states if state and (times := state.running or state.terminated)
+    ]
+    # The kubelet gives a container that never started the time 0.
+    starts = [start for times in containers if (start := _seconds(times.started_at))]
+    ends = []
+    if status.phase in ("Succeeded", "Failed", "Unknown"):
+        finished_at = max((_seconds(times.finished_at) for times in containers), default=0)
+        ends.append(finished_at or _seconds(ready_changed_at))
+    if metadata.deletion_timestamp:  # That is the end of its grace period.
+        grace_period = max(0, metadata.deletion_grace_period_seconds or 0)
+        ends.append(max(UNKNOWN_TIME, _seconds(metadata.deletion_timestamp) - grace_period))
+    released_at = min(filter(None, ends), default=UNKNOWN_TIME) if ends else None
+    if status.phase == "Running" and ready and ready.holds:
+        started_at = _seconds(ready_changed_at or status.start_time)
+    elif starts and status.phase != "Pending":
+        started_at = min(starts)
+    elif status.phase == "Succeeded" or (status.phase == "Running" and not ready):
+        started_at = _seconds(status.start_time)
+    if started_at is not None:
+        stopped_at = released_at
+        if status.phase == "Running" and ready and not ready.holds:
+            stopped_at = min(_seconds(ready_changed_at), released_at or _seconds(ready_changed_at))
+    return bound_at, started_at, stopped_at, released_at
+
+
+def _seconds(time: datetime | None) -> int:
+    return max(UNKNOWN_TIME, int(time.timestamp())) if time else UNKNOWN_TIME
 
 
 def _requests_of(spec: _BoundPodSpec, status: _PodStatus) -> dict[str, Decimal]:
     """Return what the scheduler counts for a pod. Pods of one size share the sum."""
     sizes = _BoundPodSpec(spec.containers, spec.init_containers, spec.resources, spec.overhead)
     resize = find_condition(status.conditions or (), _RESIZE_PENDING)
-    return _add_up(json.encode((sizes, replace(status, conditions=(resize,) if resize else ()))))
+    containers = tuple(replace(entry, state=None) for entry in status.container_statuses or ())
+    granted = replace(
+        status,
+        start_time=None,
+        conditions=(resize,) if resize else (),
+        container_statuses=containers,
+    )
+    return _add_up(json.encode((sizes, granted)))
 
 
 @lru_cache(maxsize=256)

@@ -59,6 +59,7 @@ class _PodAnnotations(Wire, frozen=True):
 class PodMetadata(OwnedMetadata, frozen=True):
     labels: dict[str, str] | None = None
     annotations: _PodAnnotations | None = None
+    deletion_grace_period_seconds: int | None = None
 
     @property
     def pod_set(self) -> str:

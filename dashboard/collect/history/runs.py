@@ -1,7 +1,7 @@
 """Keeps each workload's rows of `Run` in step with its timeline."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from copy import copy
 from datetime import datetime
 from functools import cached_property
@@ -16,20 +16,16 @@ from dashboard.collect.bulk import Row, Writer, batched
 from dashboard.collect.history.dimensions import dimension_ids, template_ids
 from dashboard.collect.readings import PollScope
 from dashboard.domain.dispatch import NO_WORKER_YET, DispatchSetup
+from dashboard.domain.history import run_sizes
 from dashboard.domain.history.run_times import RunTimes, run_times
-from dashboard.domain.history.runs import RunFlag, RunSpec, SizeChange, held_shares, with_change
-from dashboard.domain.history.series import MICRO, micros
+from dashboard.domain.history.runs import RunFlag, RunSpec, SizeChange
+from dashboard.domain.history.series import micros
 from dashboard.domain.history.usage import UsageScope
 from dashboard.domain.quantity import add_up
-from dashboard.domain.queues import Allocation, QueuePath, held_by_flavor_resource
+from dashboard.domain.queues import Allocation, QueuePath
 from dashboard.domain.records import storable
 from dashboard.domain.timeline import MAX_TIMELINE_ENTRIES
-from dashboard.domain.workloads import (
-    HOLDING_STATES,
-    WAITING_FOR_PODS,
-    WorkloadRecord,
-    WorkloadState,
-)
+from dashboard.domain.workloads import HOLDING_STATES, WorkloadRecord, WorkloadState
 from dashboard.models import Run, Workload
 from dashboard.models.fields import as_stored
 from dashboard.models.flavor_choices import FlavorChoices, with_pod_count
@@ -40,8 +36,6 @@ _COLUMNS = (
     *("dimension_id", "template_id", "since", "until", "cell", "submitted_at", *_TIMES),
     *("flags", "uid", "name", "job_name", "outcome", "reason", "size_changes"),
 )
-# A timeline does not have these facts, so a run keeps them when its times are written again.
-_KEPT_FLAGS = (RunFlag.KNOWS_PODS | RunFlag.ESTIMATED).value
 _MAX_REASON = 200
 
 
@@ -161,30 +155,56 @@ class RunLog:
         is_last: bool,
     ) -> RunDraft:
         """Make a run's row. Only the last run can be the one whose admission the record has."""
-        times = copy(times)
+        times = self._completed_times(earlier, record, times, stored)
         has_admission = is_last and record.state in (*HOLDING_STATES, WorkloadState.FINISHED)
-        was_seen = stored is not None and stored.reserved_at is not None
-        if stored:
-            self._keep_from(stored, times)
-        if earlier and not (stored and stored.ended_at is not None) and self._gap_start:
-            end_at_last_poll(times, micros(self._gap_start))
-        self._note_pods(record, times, is_last)
-        keeps_owner = was_seen and not (has_admission and record.cluster_queue)
         spec = run_spec(record, times, has_admission)
-        size_changes = stored.size_changes if stored else None
-        is_fixed = (
-            stored is not None
-            and was_seen
-            and (not has_admission or _is_same_admission(stored, spec, record))
+        keeps_owner = keeps_template = False
+        size_changes: tuple[SizeChange, ...] = ()
+        if stored and stored.reserved_at is not None:
+            keeps_owner = not (has_admission and record.cluster_queue)
+            keeps_template = not has_admission or _is_same_admission(stored, spec, record)
+            if keeps_template:
+                size_changes = run_sizes.kept_changes(stored.size_changes, stored.times, times)
+            else:  # Its changes were shares of the old template, so its pods must tell them anew.
+                times.flags &= ~RunFlag.FOLLOWS_PODS.value
+        has_flavors = self._scope.adapter.flavor_matcher is not None
+        lacks_flavors = has_flavors and any(not held.flavor for held in spec.holds or ())
+        return RunDraft(
+            self._row(record, times, size_changes, stored),
+            owner=None if keeps_owner else RunOwner.of(record),
+            spec="" if keeps_template else as_stored(spec),
+            lacks_flavors=lacks_flavors and not keeps_template,
+            pk=stored.pk if stored else None,
         )
-        if has_admission and times.reserved_at is not None:
-            holds = stored.template.spec.holds if stored and is_fixed else spec.holds
-            size_changes = self._resized(
-                earlier, record, times, holds, size_changes if is_fixed else None
-            )
+
+    def _completed_times(
+        self, earlier: Workload | None, record: WorkloadRecord, times: RunTimes, stored: Run | None
+    ) -> RunTimes:
+        """Add to the times from a timeline what earlier polls knew, and what a gap has hidden."""
+        times = copy(times)
+        if stored:
+            _keep_earlier_end(stored, times)
+            run_sizes.keep_what_pods_told(stored.times, times)
+        if stored and stored.ended_at is not None:
+            return times
+        if earlier and self._gap_start:
+            end_at_last_poll(times, micros(self._gap_start))
+        was_unobserved = not earlier or self._gap_start is not None
+        run_sizes.note_unready_pods(times, record.progress, was_unobserved=was_unobserved)
+        if was_unobserved:
+            run_sizes.note_unseen_sizes(times, record, earlier.progress if earlier else None)
+        return times
+
+    def _row(
+        self,
+        record: WorkloadRecord,
+        times: RunTimes,
+        size_changes: tuple[SizeChange, ...],
+        stored: Run | None,
+    ) -> Row:
         span = span_columns(self._scope.cluster.pk, times.since, _until(times))
         submitted_at = record.created_at and micros(record.created_at)
-        row = self._writer.row(
+        return self._writer.row(
             (
                 *((stored.dimension_id, stored.template_id) if stored else (None, None)),
                 *(*span.values(), submitted_at, times.waiting_since),
@@ -193,60 +213,6 @@ class RunLog:
                 *(storable(times.reason, _MAX_REASON), size_changes or None),
             )
         )
-        has_flavors = self._scope.adapter.flavor_matcher is not None
-        return RunDraft(
-            row,
-            None if keeps_owner else RunOwner.of(record),
-            "" if is_fixed else as_stored(spec),
-            has_flavors and not is_fixed and any(not held.flavor for held in spec.holds or ()),
-            stored.pk if stored else None,
-        )
-
-    @staticmethod
-    def _keep_from(stored: Run, times: RunTimes) -> None:
-        """Keep what earlier polls knew of the run, and its timeline does not have."""
-        times.flags |= stored.flags & _KEPT_FLAGS
-        if times.ready_at is None and times.admitted_at is not None and stored.ready_at is not None:
-            times.ready_at = min(stored.ready_at, _until(times))
-            times.flags |= stored.flags & RunFlag.POLLED_READINESS.value
-        if times.flags & stored.flags & RunFlag.POLLED_END and times.ended_at is not None:
-            times.ended_at = min(times.ended_at, stored.until)
-            times.flags |= stored.flags & RunFlag.MAY_END_LATER.value
-
-    def _note_pods(self, record: WorkloadRecord, times: RunTimes, is_last: bool) -> None:
-        """Note whether a run with no time of readiness is known to have had no running pods."""
-        if times.ended_at is None:
-            if is_last and record.progress.detail == WAITING_FOR_PODS:
-                times.flags |= RunFlag.KNOWS_PODS.value
-        elif times.ready_at is None and (times.outcome == "succeeded" or self._gap_start):
-            times.flags &= ~RunFlag.KNOWS_PODS.value
-
-    def _resized(
-        self,
-        earlier: Workload | None,
-        record: WorkloadRecord,
-        times: RunTimes,
-        holds: Sequence[Allocation] | None,
-        changes: tuple[SizeChange, ...] | None,
-    ) -> tuple[SizeChange, ...] | None:
-        """Follow the quota that the scheduler takes back as pods finish. No object dates that."""
-        resources, reserved_at = record.resources, times.reserved_at or 0
-        if not (holds and resources.knows_held and record.progress.succeeded_pods):
-            return changes
-        # An earlier release did not count these pods, so a higher count alone is no change.
-        if earlier and (earlier.state, earlier.resources.held) == (record.state, resources.held):
-            return changes
-        succeeded_before = earlier.progress.succeeded_pods if earlier else 0
-        if record.progress.succeeded_pods > succeeded_before and (self._gap_start or not earlier):
-            times.flags |= RunFlag.ESTIMATED.value
-        if times.ended_at is not None:
-            return changes
-        held = held_shares(holds, held_by_flavor_resource(resources.held))
-        last = changes[-1] if changes else SizeChange(0)
-        if held == last.held:
-            return changes
-        after = max(0, (micros(self._scope.at) - reserved_at) // MICRO)
-        return with_change(changes or (), replace(last, after=after, held=held), reserved_at)
 
     @cached_property
     def _gap_start(self) -> datetime | None:
@@ -306,6 +272,13 @@ def _facts(record: WorkloadRecord) -> tuple[object, ...]:
     """Return all that a run has of its workload, apart from its times."""
     progress = record.progress
     return record.resources, record.priority, progress.detail, RunOwner.of(record)
+
+
+def _keep_earlier_end(stored: Run, times: RunTimes) -> None:
+    """Keep the end of a run that was counted only until a gap began."""
+    if times.flags & stored.flags & RunFlag.POLLED_END and times.ended_at is not None:
+        times.ended_at = min(times.ended_at, stored.until)
+        times.flags |= stored.flags & RunFlag.MAY_END_LATER.value
 
 
 def end_at_last_poll(times: RunTimes, gap_start: int) -> None:

@@ -24,6 +24,7 @@ from dashboard.kube.sync import KindChanges
 from dashboard.models import Cluster, Node, Pod
 from dashboard.models.fields import as_stored, as_text
 from dashboard.schedulers.base import Scheduler, Table
+from dashboard.schedulers.nodes import POD_SOURCE
 
 _Amounts = dict[str, Decimal]
 _NO_DEVICES = NodeDevices({}, {}, [], set())
@@ -73,7 +74,7 @@ def store_node_usage(
     pods, devices = PodStore(cluster), DeviceStore(cluster, schedulers)
     for kind, reading in readings.items():
         if reading.changes and kind == POD:
-            pods.store(reading.changes)
+            pods.store(reading.changes, were_read=POD_SOURCE not in earlier.readability)
         elif reading.changes and reading.source.table == Table.DEVICES:
             devices.store(reading)
     were_all_linked = POD in readings and readings[POD].changes.complete

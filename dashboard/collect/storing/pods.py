@@ -2,13 +2,18 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
+from decimal import Decimal
+from itertools import chain
 
 from django.db.models import QuerySet
+from msgspec import json
 from msgspec.structs import astuple, replace
 
 from dashboard.collect.bulk import Writer, batched, larger_page_cache
 from dashboard.collect.readings import ChangeSet, Parsed
 from dashboard.collect.storing.pod_links import WorkloadFinder, pods_to_link_again
+from dashboard.domain.history.run_sizes import PodSpan
+from dashboard.domain.history.series import to_epoch
 from dashboard.domain.nodes import PodRecord
 from dashboard.domain.records import UnparsedObject
 from dashboard.kube.packed_list import PackedList
@@ -17,6 +22,7 @@ from dashboard.models import Cluster, Pod
 from dashboard.models.nodes import POD_COLUMNS, stored_pod_records
 
 _PodName = tuple[str, str]  # Its namespace and name.
+_MAX_STATUS_DELAY = 300  # A kubelet reports the end of a pod within so many seconds.
 
 
 class PodStore:
@@ -27,9 +33,12 @@ class PodStore:
         self.changed_nodes: set[str] = set()
         self.changes = ChangeSet()
 
-    def store(self, changes: KindChanges[Parsed]) -> None:
-        """Write the pods that differ, and delete those that have ended. Workloads come first."""
+    def store(self, changes: KindChanges[Parsed], *, were_read: bool) -> None:
+        """Write the pods that differ, and delete those that have ended. Workloads come first.
+
+        `were_read` says whether the last poll read pods too."""
         with larger_page_cache():
+            self._note_ended(changes, self._cluster.polled_at if were_read else None)
             gone = self._save_list(changes) if changes.complete else self._save_events(changes)
             gone.difference_update(map(_name_of, changes.present.of(UnparsedObject)))
             for names in batched(sorted(gone)):  # A batch then has few namespaces.
@@ -39,6 +48,29 @@ class PodStore:
         """Link again the pods that were read before their workload, or that have outlived it."""
         batches = pods_to_link_again(self._cluster, at)
         self._link_and_save(PackedList(pod for rows in batches for pod in stored_pod_records(rows)))
+
+    def _note_ended(self, changes: KindChanges[Parsed], since: datetime | None) -> None:
+        """Hand on the times of the pods that have ended since then, which no row will have."""
+        earliest = to_epoch(since) - _MAX_STATUS_DELAY if since else 0
+        deleted = (pod for pod in changes.gone if isinstance(pod, PodRecord))
+        ended = PackedList(
+            pod
+            for pod in chain(deleted, filter(_has_ended, changes.present.of(PodRecord)))
+            if pod.owners and pod.node and pod.released_at and pod.released_at >= earliest
+        )
+        if not ended:
+            return
+        finder = WorkloadFinder(self._cluster, ended)
+        shared_requests: dict[bytes, dict[str, Decimal]] = {}
+        for pod in map(finder.linked, ended):
+            span = PodSpan(
+                shared_requests.setdefault(json.encode(pod.requests), pod.requests),
+                to_epoch(pod.created_at) if pod.created_at else 0,
+                *(pod.bound_at, pod.started_at, pod.stopped_at, pod.released_at),
+                has_succeeded=pod.phase == "Succeeded",
+            )
+            for uid in filter(None, (pod.workload_uid, pod.second_workload_uid)):
+                self.changes.ended_pods.setdefault(uid, []).append(span)
 
     def _save_list(self, changes: KindChanges[Parsed]) -> set[_PodName]:
         """Save the pods of a full list, and return the stored ones that it lacks."""
@@ -112,6 +144,10 @@ class PodStore:
 
 def _unfinished(pods: Iterable[PodRecord]) -> Iterator[PodRecord]:
     return (pod for pod in pods if not pod.has_ended)
+
+
+def _has_ended(pod: PodRecord) -> bool:
+    return pod.has_ended
 
 
 def _name_of(pod: Parsed) -> _PodName:

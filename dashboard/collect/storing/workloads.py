@@ -64,20 +64,40 @@ def _extend_timeline(
 ) -> tuple[_Timeline, datetime | None, int]:
     """Return the workload's whole timeline, since when it waits, and how often it was evicted."""
     known = earlier.timeline if earlier else ()
+    reported = _without_doubt_if_seen_soon(record.timeline, scope.cluster.polled_at)
     if known:
-        steps = merge_timelines(known, record.timeline)
+        steps = merge_timelines(known, reported)
     else:
-        steps = tuple(sorted(record.timeline, key=attrgetter("at")))
+        steps = tuple(sorted(reported, key=attrgetter("at")))
     event = _implied_event(record, earlier)
     if event and _is_missing_from_timeline(event, record, known, steps):
-        times = filter(None, [scope.cluster.polled_at, record.created_at])
-        last_seen = max(times, default=scope.at)
-        is_vague = scope.at - last_seen > _MAX_UNSEEN or not scope.cluster.polled_at
-        observed = TimelineEntry(event, scope.at, is_exact=False, is_vague=is_vague)
-        steps = merge_timelines(steps, [observed])
+        steps = merge_timelines(steps, [_observed(event, record, steps, scope)])
     evictions = [step.event for step in steps].count(TimelineEvent.EVICTED)
-    reported = min(sum(record.progress.evictions.values()), 2**31 - 1)
-    return steps, _waiting_since(record, steps, earlier, scope.at), max(evictions, reported)
+    counted = min(sum(record.progress.evictions.values()), 2**31 - 1)
+    return steps, _waiting_since(record, steps, earlier, scope.at), max(evictions, counted)
+
+
+def _without_doubt_if_seen_soon(reported: _Timeline, last_poll: datetime | None) -> _Timeline:
+    """Trust a time that the scheduler may have moved, if a poll came shortly before it."""
+    return tuple(
+        replace(step, is_vague=False)
+        if step.time_may_move and last_poll and step.at - last_poll <= _MAX_UNSEEN
+        else step
+        for step in reported
+    )
+
+
+def _observed(
+    event: TimelineEvent, record: WorkloadRecord, steps: _Timeline, scope: PollScope
+) -> TimelineEntry:
+    """Return the step for an event that no object dates, at the time by which it had happened."""
+    last_poll, counted_at = scope.cluster.polled_at, record.progress.counted_at
+    at, is_unbounded = scope.at, last_poll is None
+    if event == TimelineEvent.ADMITTED and counted_at:
+        at, is_unbounded = min(at, max([counted_at, *(step.at for step in steps)])), False
+    last_seen = max(filter(None, [last_poll, record.created_at]), default=at)
+    is_vague = is_unbounded or at - last_seen > _MAX_UNSEEN
+    return TimelineEntry(event, at, is_exact=False, is_vague=is_vague)
 
 
 def _admission_time(record: WorkloadRecord, steps: _Timeline) -> datetime | None:
@@ -204,8 +224,9 @@ def first_drafters(cluster: Cluster, at: datetime) -> dict[Source, Drafter]:
 
 
 def digest_of(record: WorkloadRecord) -> str:
-    """Return a digest of the record without the scheduler's message, which can flap without end."""
-    steady = replace(record, progress=replace(record.progress, message="", read_at=None))
+    """Return a digest of the record, without what a scheduler may write anew without end."""
+    progress = replace(record.progress, message="", read_at=None, counted_at=None)
+    steady = replace(record, progress=progress)
     return blake2b(_encode(steady), digest_size=12).hexdigest()
 
 

@@ -58,10 +58,10 @@ class _TimelineReader:
                 self._reserve(at, step)
             case TimelineEvent.ADMITTED:
                 self._admit(at, step)
+                if step.time_may_move:  # This is a vcjob's phase Running, for which its pods run.
+                    self._note_readiness(at, step)
             case TimelineEvent.PODS_READY:
-                if (run := self._open) and run.admitted_at is not None and run.ready_at is None:
-                    run.ready_at = max(at, run.admitted_at)
-                    run.flags |= 0 if step.is_exact else RunFlag.POLLED_READINESS.value
+                self._note_readiness(at, step)
             case TimelineEvent.EVICTED:
                 self._evict(at, step)
             case TimelineEvent.REQUEUED:
@@ -127,6 +127,12 @@ class _TimelineReader:
         if step.is_vague:
             run.waiting_since = None
             run.flags |= RunFlag.MAY_BEGIN_EARLIER.value
+
+    def _note_readiness(self, at: int, step: TimelineEntry) -> None:
+        if (run := self._open) and run.admitted_at is not None and run.ready_at is None:
+            run.ready_at = max(at, run.admitted_at)
+            if step.is_vague or not step.is_exact:
+                run.flags |= RunFlag.POLLED_READINESS.value
 
     def _evict(self, at: int, step: TimelineEntry) -> None:
         count = min(_MAX_UNSEEN_RUNS, max(1, step.eviction - self._evictions))

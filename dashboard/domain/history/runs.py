@@ -23,6 +23,8 @@ DEACTIVATED = "deactivated"
 REQUEUED = "requeued"  # It lost its quota, and the scheduler told of no eviction.
 INTERRUPTIONS = (EVICTED, DEACTIVATED, REQUEUED)
 
+UNKNOWN_SHARE = -1.0  # As `SizeChange.running`, this says that nothing is known of its pods.
+
 _MAX_EXACT_CHANGES = 8  # Past so many, the changes within one hour are replaced by their mean.
 _SHARE_DIGITS = 12
 
@@ -42,6 +44,7 @@ class RunFlag(IntFlag):
     ESTIMATED = 128  # Its length or its size is inferred, and may be too large or too small.
     KNOWS_PODS = 256  # If it has no time of readiness, its pods did not run.
     WITHDRAWN = 512  # Its wait ended without an admission, and no later run continues that wait.
+    FOLLOWS_PODS = 1024  # Its own pods have been read, and have given it times and changes.
 
 
 class SizeClass(NamedTuple):
@@ -125,9 +128,10 @@ class SizeChange(Struct, frozen=True, array_like=True, gc=False):
     """Describes how much a run holds and runs from one time on, as pods come and go."""
 
     after: int  # In seconds since the run's reservation.
-    # These are shares of each of `RunSpec.holds`. A single one stands for all.
+    # These are shares of each of `RunSpec.holds`, and may exceed 1. A single one stands for all.
     held: tuple[float, ...] = (1,)
-    # This is the share of that which running pods have. With None, the run's readiness tells.
+    # This is the share of that which running pods have, or `UNKNOWN_SHARE`. With None, the run's
+    # readiness tells.
     running: float | None = None
 
     def held_share(self, index: int) -> float:
@@ -139,7 +143,7 @@ def held_shares(
 ) -> tuple[float, ...]:
     """Return `SizeChange.held` for a run that now holds these amounts."""
     shares = tuple(
-        _rounded(float(amounts.get((held.flavor, held.resource), 0) / held.amount))
+        rounded_share(float(amounts.get((held.flavor, held.resource), 0) / held.amount))
         for held in holds
     )
     return shares[:1] or (1,) if len(set(shares)) < 2 else shares
@@ -155,7 +159,9 @@ def with_change(
     if len(kept) >= _MAX_EXACT_CHANGES:
         first, second = kept[-2:]
         hours = {(reserved_at // MICRO + change.after) // HOUR for change in (first, new)}
-        if len(hours) == 1 and (first.running is None) == (second.running is None):
+        shares = first.running, second.running
+        are_alike = shares[0] == shares[1] or not (None in shares or UNKNOWN_SHARE in shares)
+        if len(hours) == 1 and are_alike:
             kept[-2:] = [_mean(first, second, new.after)]
     return *kept, new
 
@@ -167,13 +173,13 @@ def _mean(first: SizeChange, second: SizeChange, end: int) -> SizeChange:
         (weight * first.held_share(index), (1 - weight) * second.held_share(index))
         for index in range(max(len(first.held), len(second.held)))
     ]
-    running = None
-    if first.running is not None and second.running is not None:
+    running = first.running
+    if first.running is not None and second.running not in (None, first.running):
         earlier, later = max(parts, key=sum)
-        running_part = earlier * first.running + later * second.running
-        running = _rounded(running_part / ((earlier + later) or 1))
-    return SizeChange(first.after, tuple(_rounded(sum(pair)) for pair in parts), running)
+        running_part = earlier * first.running + later * (second.running or 0)
+        running = rounded_share(running_part / ((earlier + later) or 1))
+    return SizeChange(first.after, tuple(rounded_share(sum(pair)) for pair in parts), running)
 
 
-def _rounded(share: float) -> float:
+def rounded_share(share: float) -> float:
     return round(share, _SHARE_DIGITS)

@@ -82,6 +82,10 @@ TRIES_NOMINATED_NODE = VolcanoBehavior(
 PREEMPTS_ONCE = VolcanoBehavior("preempt no more for a pod that has such a node", since(1, 13))
 HEEDS_CLOSING = VolcanoBehavior("start no waiting job in a Closing or Closed queue", since(1, 12))
 REOPENS_CLOSING = VolcanoBehavior("open a queue that is still Closing", since(1, 11))
+# v1.15.0 alone does not.
+MOVES_RUNNING_TIME = VolcanoBehavior(
+    "date a vcjob's `Running` condition anew whenever one of its pods changes", since(1, 14, 3)
+)
 
 # How the capacity plugin checks the tree of queues.
 STALLS_ON_BAD_QUOTA = VolcanoBehavior(

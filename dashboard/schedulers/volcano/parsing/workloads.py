@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from decimal import Decimal
 from enum import StrEnum
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from dashboard.domain.pending_queues import sort_key
 from dashboard.domain.quantity import MAX_QUANTITY, ZERO
-from dashboard.domain.records import Setup
+from dashboard.domain.records import Setup, releases_for_tag
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import (
     UNSTARTED_STATES,
@@ -31,6 +32,7 @@ from dashboard.schedulers.base import StoredPart
 from dashboard.schedulers.pods import PodTemplate, placement_of, pod_requests
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
 from dashboard.schedulers.volcano.parsing.messages import MessageHint, has_live_pods, read_message
+from dashboard.schedulers.volcano.releases import MOVES_RUNNING_TIME
 from dashboard.schedulers.wire import MAX_MESSAGE, Count, Wire, find_condition, in_utc
 
 DEFAULT_QUEUE = "default"
@@ -65,6 +67,7 @@ _VCJOB_EVENTS = {
 _REPLICA_SET_NAME = re.compile(r"(.+)-[4-9bcdf]{6,10}")
 _SPARK_SUBMIT_NAME = re.compile(r"spark-.+-podgroup")  # spark-submit names its PodGroups so.
 _QUOTA_PREFIXES = ("requests.", "limits.", "count/")
+_MAX_START_DOUBT = timedelta(minutes=5)  # A start that is known no better than this is vague.
 
 
 class PendingReason(StrEnum):
@@ -118,6 +121,7 @@ class _VcjobTask(Wire, frozen=True):
 
 class _VcjobSpec(Wire, frozen=True):
     tasks: tuple[_VcjobTask, ...]
+    min_available: Count = 0
     queue: Name = ""
     priority_class_name: Name = ""
 
@@ -137,12 +141,22 @@ class _VcjobCondition(Wire, frozen=True):
 class _VcjobStatus(Wire, frozen=True):
     state: _VcjobState = _VcjobState()
     conditions: tuple[_VcjobCondition, ...] | None = None  # The oldest comes first.
+    succeeded: Count = 0
+    failed: Count = 0
 
 
 class _Vcjob(Wire, frozen=True):
     metadata: wire.Metadata
     spec: _VcjobSpec
     status: _VcjobStatus | None = None
+
+    @property
+    def replicas(self) -> int:
+        return sum(task.replicas for task in self.spec.tasks)
+
+    @property
+    def has_spare_pods(self) -> bool:
+        return 0 < self.spec.min_available < self.replicas
 
 
 _decode_pod_group = json.Decoder(_PodGroup).decode
@@ -269,8 +283,17 @@ def _group_progress(spec: _PodGroupSpec, status: _PodGroupStatus) -> WorkloadPro
     gang = Gang(status.running + status.succeeded, spec.min_member)
     refusal = _refusal(status)
     message = refusal.message[:MAX_MESSAGE]
+    # Whenever the scheduler writes the status, it dates the condition of that phase anew.
+    latest = find_condition(status.conditions or (), "Scheduled")
+    if status.phase != "Running":
+        latest = refusal if status.phase == "Unknown" else None
     return WorkloadProgress(
-        detail, reason=refusal.reason, message=message, gang=gang, succeeded_pods=status.succeeded
+        detail,
+        reason=refusal.reason,
+        message=message,
+        gang=gang,
+        counted_at=in_utc(latest.last_transition_time) if latest else None,
+        succeeded_pods=status.succeeded,
     )
 
 
@@ -286,6 +309,8 @@ def parse_vcjob(raw: bytes | Raw) -> WorkloadPart:
     job = _decode_vcjob(raw)
     metadata, spec, status = job.metadata, job.spec, job.status or _VcjobStatus()
     latest, timeline = status.state, tuple(_vcjob_timeline(status))
+    if _may_have_started_much_earlier(job, status):
+        timeline = _with_vague_starts(timeline, is_vague=True)
     state, detail = _VCJOB_STATES.get(latest.phase, (WorkloadState.PENDING, "no-pod-group"))
     starts = [entry.at for entry in timeline if entry.event == TimelineEvent.ADMITTED]
     scheduling = SchedulingStatus()
@@ -308,7 +333,9 @@ def parse_vcjob(raw: bytes | Raw) -> WorkloadPart:
         admitted_at=starts[-1] if starts else None,
         finished_at=in_utc(changed_at) if state == WorkloadState.FINISHED else None,
         resources=WorkloadResources(tuple(map(_pod_set, spec.tasks)), knows_held=False),
-        progress=WorkloadProgress(detail, reason=latest.reason, message=message),
+        progress=WorkloadProgress(
+            detail, reason=latest.reason, message=message, has_spare_pods=job.has_spare_pods
+        ),
         scheduling_status=scheduling,
         timeline=timeline,
     )
@@ -326,7 +353,7 @@ def _pod_set(task: _VcjobTask) -> PodSet:
 def _vcjob_timeline(status: _VcjobStatus) -> Iterator[TimelineEntry]:
     """Yield an entry for each start, eviction and requeueing of a vcjob.
 
-    Whenever one of its pods changes, Volcano repeats its phase, or from v1.15.1 dates it anew."""
+    Whenever one of its pods changes, Volcano repeats its phase, or from v1.14.3 dates it anew."""
     previous: TimelineEvent | None = None
     for condition in status.conditions or ():
         event, at = _VCJOB_EVENTS.get(condition.status), in_utc(condition.last_transition_time)
@@ -340,6 +367,31 @@ def _vcjob_timeline(status: _VcjobStatus) -> Iterator[TimelineEntry]:
             reason = status.state.reason if is_explained else condition.status
         yield TimelineEntry(event, at, reason=reason, deactivates=is_aborted, time_may_move=True)
         previous = event
+
+
+def _may_have_started_much_earlier(job: _Vcjob, status: _VcjobStatus) -> bool:
+    """Tell whether a later change of its pods may have moved the time of its Running condition."""
+    conditions = status.conditions or ()
+    times = {condition.status: condition.last_transition_time for condition in conditions}
+    running_at, pending_at = times.get("Running"), times.get("Pending")
+    if not running_at or len(times) < len(conditions):  # A release that repeats them moves none.
+        return False
+    has_lost_pods = status.succeeded or status.failed or status.state.phase != "Running"
+    if job.replicas < 2 or not (has_lost_pods or job.has_spare_pods):
+        return False
+    # It was still Pending at the time of that condition, unless it has become so again since.
+    not_before = pending_at if pending_at and pending_at <= running_at else None
+    not_before = not_before or job.metadata.creation_timestamp
+    return not_before is None or running_at - not_before > _MAX_START_DOUBT
+
+
+def _with_vague_starts(
+    timeline: Sequence[TimelineEntry], *, is_vague: bool
+) -> tuple[TimelineEntry, ...]:
+    return tuple(
+        replace(entry, is_vague=is_vague) if entry.event == TimelineEvent.ADMITTED else entry
+        for entry in timeline
+    )
 
 
 def _as_part(metadata: wire.Metadata, workload: WorkloadRecord) -> WorkloadPart:
@@ -360,6 +412,9 @@ def assemble(parts: Sequence[StoredPart], setup: Setup) -> WorkloadRecord:
     classes = setup.priorities
     priority = classes.by_class.get(workload.priority_class, classes.default) if classes else None
     key, timeline = "", list(workload.timeline)
+    releases = releases_for_tag(setup.release)
+    if releases and MOVES_RUNNING_TIME.applies_in(releases) is False:
+        timeline = list(_with_vague_starts(timeline, is_vague=False))
     if group and workload.state in WAITING_RANKS:
         name = f"{group.namespace}/{group.progress.member_of}"
         key = sort_key(priority or 0, group.created_at, name, WAITING_RANKS[workload.state])
