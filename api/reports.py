@@ -22,7 +22,13 @@ from api.fields import Amount, OptionalText, count, texts
 from api.serializers import FlavorResourceSerializer
 from dashboard.domain.history.series import from_epoch
 from dashboard.queries.consistency import read_transaction
-from dashboard.queries.reports.base import Report, ReportParameters, ReportPeriod, resolve_request
+from dashboard.queries.reports.base import (
+    Report,
+    ReportParameters,
+    ReportPeriod,
+    report_periods,
+    resolve_request,
+)
 from dashboard.queries.reports.outcomes import outcome_report
 from dashboard.queries.reports.usage import usage_report
 from dashboard.queries.reports.waits import BREAKDOWNS, wait_report
@@ -38,25 +44,47 @@ class RoundedAmount(Amount):
 
 
 class _RowSerializer(Serializer):
-    cluster = serializers.SerializerMethodField()
-    scheduler = CharField()
+    cluster = serializers.SerializerMethodField(help_text="Null if it adds up several.")
+    scheduler = CharField(help_text="`all` if it adds up several.")
     group = OptionalText(help_text="Null for what is in none, and in totals.")
 
-    def get_cluster(self, _: object) -> str:
-        return str(self.context["cluster"])
+    def get_cluster(self, _: object) -> str | None:
+        first, *others = self.context["periods"]
+        return None if others else str(first.cluster)
 
 
 class UsageRowSerializer(_RowSerializer):
     flavor = OptionalText()
     resource = CharField()
-    hours = RoundedAmount(help_text="Allocated, in base units times hours.")
+    hours = RoundedAmount(help_text="Quota held, in base units times hours.")
     borrowed_hours = RoundedAmount(help_text="The part of that which was borrowed.")
     quota_hours = RoundedAmount(help_text="Nominal, of the queues that this group alone used.")
-    of_quota = RoundedAmount(help_text="hours / quota_hours. Null if it also used a shared queue.")
+    of_quota = RoundedAmount(
+        help_text="hours / quota_hours, over the time for which the quota is known. "
+        "Null if it also used a shared queue."
+    )
     idle_hours = RoundedAmount(
         help_text="Quota that nobody used while another queue waited for its like."
     )
     incomplete = BooleanField(source="is_partial", help_text="Some use or quota was unknown.")
+    estimated = BooleanField(
+        source="is_estimated", help_text="The length or size of some run is inferred."
+    )
+    admitted_hours = RoundedAmount(help_text="The part of `hours` after admission.")
+    running_hours = RoundedAmount(help_text="The part of that in which pods are known to have run.")
+    running_unknown_hours = RoundedAmount(
+        allow_null=False, help_text="The part of `hours` for which nothing tells whether pods ran."
+    )
+    carried_quota_hours = RoundedAmount(
+        help_text="The part of `quota_hours` that no poll observed, and is taken from the nearest."
+    )
+    peak = RoundedAmount(help_text="The most that was held at once, in base units.")
+    p95 = RoundedAmount(help_text="What was held stayed within this for 95% of the time.")
+    peak_demand = RoundedAmount(help_text="The most that pending workloads requested at once.")
+    p95_demand = RoundedAmount()
+    cost = RoundedAmount(help_text="Of the hours that have a price. Null if none has.")
+    currency = OptionalText()
+    unpriced_hours = RoundedAmount(help_text="The part of `hours` with no price, if any are set.")
 
 
 class WaitRowSerializer(_RowSerializer):
@@ -65,10 +93,12 @@ class WaitRowSerializer(_RowSerializer):
     started = IntegerField()
     withdrawn = IntegerField(help_text="Deleted, deactivated or failed while it waited.")
     still_waiting = IntegerField(help_text="At the end of the period. They count in the times.")
-    median_seconds = FloatField(source="median")
-    p90_seconds = IntegerField(source="p90")
-    longest_seconds = IntegerField(source="longest")
+    median_seconds = FloatField(source="median", allow_null=True)
+    p90_seconds = count(source="p90")
+    longest_seconds = count(source="longest")
     longest_still_waiting_seconds = count(source="longest_still_waiting")
+    unmeasured = IntegerField(help_text="Further waits that started, but whose length is unknown.")
+    incomplete = BooleanField(source="is_partial", help_text="Some wait is unmeasured.")
 
 
 class LostSerializer(FlavorResourceSerializer):
@@ -79,9 +109,14 @@ class OutcomeRowSerializer(_RowSerializer):
     outcomes = DictField(child=IntegerField())
     evictions = DictField(child=IntegerField(), help_text="By the scheduler's reason.")
     lost_to_preemption = LostSerializer(
-        many=True, allow_null=True, help_text="Null where preemption cannot be told apart."
+        many=True,
+        allow_null=True,
+        help_text="Null where preemption cannot be told apart, or none of the loss is known.",
     )
-    lost_to_evictions = LostSerializer(many=True, help_text="For any reason.")
+    lost_to_evictions = LostSerializer(many=True, allow_null=True, help_text="For any reason.")
+    unmeasured_preemptions = count(help_text="So many have lost more than is shown, or may have.")
+    unmeasured_evictions = IntegerField(help_text="The same, for any reason.")
+    incomplete = BooleanField(source="is_partial", help_text="Either of those is above 0.")
 
 
 class PeriodSerializer(Serializer):
@@ -153,6 +188,14 @@ def _cell(value: object) -> str:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) else text
 
 
+def _period_cells(periods: Sequence[ReportPeriod]) -> Row:
+    """Return the span that covers all these periods, and the least of their observed shares."""
+    start = min(period.local_start for period in periods).isoformat()
+    end = max(period.local_end for period in periods).isoformat()
+    observed = min(period.observed for period in periods)
+    return dict(zip(_PERIOD_COLUMNS, (start, end, observed), strict=True))
+
+
 def _report_schema(answer: type[Serializer]) -> Any:
     responses: Any = {(200, "application/json"): answer, (200, "text/csv"): OpenApiTypes.STR}
     get = extend_schema(parameters=openapi_parameters(ReportParameters), responses=responses)
@@ -163,8 +206,10 @@ class _ReportView(APIView):
     renderer_classes = (JSONRenderer, CsvRenderer)
     title: str
     row_serializer: type[Serializer]
-    build_report: Callable[[ReportPeriod], Report[Any]]
+    build_report: Callable[[Sequence[ReportPeriod]], Report[Any]]
     breakdowns: tuple[str, ...] = ()
+    # In a CSV the period follows this column. New ones go last, so that no column ever moves.
+    last_before_period: str
 
     def csv_columns(self) -> list[str]:
         return list(self.row_serializer().fields)
@@ -182,31 +227,34 @@ class _ReportView(APIView):
         if wanted and not clusters:
             raise NotFound("No such cluster.")
         question = resolve_request(parameters, clusters)
-        report_periods = (
-            ReportPeriod(access, cluster, question, is_alone=bool(wanted)) for cluster in clusters
-        )
-        reports = [self.build_report(period) for period in report_periods]
-        periods = PeriodSerializer([report.period for report in reports], many=True).data
+        by_report = report_periods(access, clusters, question, is_alone=bool(wanted))
+        reports = list(map(self.build_report, by_report))
         if isinstance(request.accepted_renderer, CsvRenderer):
             csv_rows = (
-                csv_row | {name: period[name] for name in _PERIOD_COLUMNS}
-                for report, period in zip(reports, periods, strict=True)
+                csv_row | period_cells
+                for report in reports
+                for period_cells in [_period_cells(report.periods)]
                 for row in self._serialize(report, report.rows)
                 for csv_row in self.csv_rows(row)
             )
             first_day = from_epoch(question.start).astimezone(question.zone)
             file_name = f"{self.title}-by-{question.grouping}-from-{first_day:%Y-%m-%d}.csv"
-            return csv_file(file_name, [*self.csv_columns(), *_PERIOD_COLUMNS], csv_rows)
+            columns = self.csv_columns()
+            index = columns.index(self.last_before_period) + 1
+            columns[index:index] = _PERIOD_COLUMNS
+            return csv_file(file_name, columns, csv_rows)
         lists: dict[str, list[Row]] = {name: [] for name in ("results", "totals", *self.breakdowns)}
         for report in reports:
             tables = {"results": report.rows, "totals": report.totals, **report.breakdowns}
             for name, rows in tables.items():
                 lists[name] += self._serialize(report, rows)
-        observed = min((report.period.observed for report in reports), default=None)
+        all_periods = [period for report in reports for period in report.periods]
+        observed = min((period.observed for period in all_periods), default=None)
+        periods = PeriodSerializer(all_periods, many=True).data
         return Response({"next": None, "observed": observed, "periods": periods, **lists})
 
     def _serialize(self, report: Report[Any], rows: list[Any]) -> list[Row]:
-        context = {"cluster": report.period.cluster}
+        context = {"periods": report.periods}
         return list(self.row_serializer(rows, many=True, context=context).data)
 
 
@@ -216,6 +264,7 @@ class UsageView(_ReportView):
 
     title, row_serializer = "usage", UsageRowSerializer
     build_report = staticmethod(usage_report)
+    last_before_period = "incomplete"
 
 
 @_report_schema(WaitReportSerializer)
@@ -224,6 +273,7 @@ class WaitsView(_ReportView):
 
     title, row_serializer, breakdowns = "waits", WaitRowSerializer, tuple(BREAKDOWNS)
     build_report = staticmethod(wait_report)
+    last_before_period = "longest_still_waiting_seconds"
 
 
 @_report_schema(OutcomeReportSerializer)
@@ -232,15 +282,36 @@ class OutcomesView(_ReportView):
 
     title, row_serializer = "outcomes", OutcomeRowSerializer
     build_report = staticmethod(outcome_report)
+    last_before_period = "hours"
 
     def csv_columns(self) -> list[str]:
         grouping = ["cluster", "scheduler", "group"]
-        return [*grouping, "measure", "reason", "count", "flavor", "resource", "hours"]
+        return [
+            *grouping,
+            "measure",
+            "reason",
+            "count",
+            "flavor",
+            "resource",
+            "hours",
+            "incomplete",
+        ]
 
     def csv_rows(self, row: Row) -> Iterator[Row]:
-        """Flatten the row into one CSV row for each count, and one for each lost resource."""
+        """Flatten the row into one CSV row for each count, and one for each lost resource.
+
+        A loss of which nothing is known has a row with no hours."""
         for measure in ("outcomes", "evictions"):
             for reason, size in sorted(row[measure].items()):
-                yield row | {"measure": measure, "reason": reason, "count": size}
-        for measure in ("lost_to_preemption", "lost_to_evictions"):
-            yield from (row | {"measure": measure} | loss for loss in row[measure] or ())
+                yield row | {
+                    "measure": measure,
+                    "reason": reason,
+                    "count": size,
+                    "incomplete": False,
+                }
+        for measure, unmeasured in (
+            ("lost_to_preemption", row["unmeasured_preemptions"]),
+            ("lost_to_evictions", row["unmeasured_evictions"]),
+        ):
+            for loss in row[measure] or ([{}] if unmeasured else []):
+                yield row | {"measure": measure, "incomplete": bool(unmeasured)} | loss

@@ -23,12 +23,17 @@ class FlavorChoices:
         self._installation = installation
         self._matchers: dict[str, SuitsFlavor] = {}
 
-    def demand(self, queue: str, spec: RunSpec) -> dict[FlavorResource, Decimal]:
-        """Return a pending run's requests, on every flavor that its pods select and tolerate."""
+    def demand(
+        self, queue: str, spec: RunSpec, adds_flavors: bool = False
+    ) -> dict[FlavorResource, Decimal]:
+        """Return a pending run's requests, on every flavor that its pods select and tolerate.
+
+        With `adds_flavors`, each request counts once, on the flavor None."""
         demand: defaultdict[FlavorResource, Decimal] = defaultdict(Decimal)
         for pod_set in spec.pod_sets:
             for resource, amount in with_pod_count(pod_set).items():
-                for flavor in self._flavors(queue, pod_set, resource) if amount else ():
+                flavors = self._flavors(queue, pod_set, resource) if amount else []
+                for flavor in [None] if flavors and adds_flavors else flavors:
                     demand[flavor, resource] += amount
         return demand
 

@@ -1,44 +1,31 @@
-"""Reads the detailed rows into the plain records that charts, reports and folding add up."""
+"""Reads queues' snapshots into the plain records that charts, reports and folding add up."""
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from datetime import datetime
-from decimal import Decimal
-from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from django.db.models import Case, Count, OuterRef, Q, QuerySet, Subquery, Value, When
-from django.db.models.functions import Greatest, Least
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 from msgspec import json
 from msgspec.structs import replace
 
-from dashboard.domain.dispatch import NO_WORKER_YET
-from dashboard.domain.history import series, usage
+from dashboard.domain.history import series
 from dashboard.domain.history.series import MICRO, ObservedTime, StatsChange, from_epoch, to_epoch
-from dashboard.domain.history.usage import HoldingPeriod, NamespaceLabelChange, UsageScope, milli
-from dashboard.domain.queues import FlavorResource, Level, QueuePath
-from dashboard.domain.records import SupportRecord
+from dashboard.domain.history.usage import UsageScope
+from dashboard.domain.queues import Level, QueuePath
 from dashboard.domain.stats import QueueStats, ResourceUsage
-from dashboard.domain.workloads import (
-    HOLDING_STATES,
-    WorkloadProgress,
-    WorkloadResources,
-    WorkloadState,
-)
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models.clusters import Cluster, Installation
-from dashboard.models.fields import Epoch, as_stored, as_text
+from dashboard.models.fields import Epoch, as_text
 from dashboard.models.queues import Queue, QueueSnapshot
-from dashboard.models.revisions import ObjectRevision, QueueRevision, WorkloadRevision
+from dashboard.models.revisions import ObjectRevision, QueueRevision
+from dashboard.models.scope_history import _labels_in
 from dashboard.models.spans import in_force_during
-from dashboard.models.workloads import Workload
 from dashboard.schedulers.registry import SCHEDULERS
 
 _MANY_SNAPSHOTS = 2000  # With more, it pays to keep equal rows of usage only once.
 
-_Totals = Iterator[usage.UsageTotals]
 _decode_stats = json.Decoder(QueueStats).decode
 
 
@@ -111,88 +98,10 @@ def _level_history(queues: QuerySet[Queue]) -> dict[int, list[tuple[int, str]]]:
     return by_queue
 
 
-def read_usage(installation: Installation, edges: Sequence[int], clock: ObservedTime) -> _Totals:
-    """Yield the usage between each two edges, which are Unix times of one day."""
-    start, end = edges[0], edges[-1]
-    queues = Queue.objects.filter(**installation.columns).exclude(level=Level.LOCAL_QUEUE)
-    return usage.accumulate_usage(
-        dict(queues.values_list("pk", "name")),
-        read_changes(queues, start, end),
-        _read_holdings(installation, start, end),
-        read_labels(installation, start, end),
-        edges,
-        clock,
-        installation.adapter.quota_root,
-        installation.adapter.named_levels,
-    )
-
-
-def _read_holdings(installation: Installation, start: int, end: int) -> Iterator[HoldingPeriod]:
-    """Yield what workloads held in this span, from their current rows and their revisions."""
-    first, last = start * MICRO, end * MICRO - 1
-    holds_quota = Q(**installation.columns, state__in=HOLDING_STATES)
-    live = Workload.objects.filter(holds_quota, deleted_at=None, unchanged_since__lte=last)
-    # Without the subquery, SQLite takes the index for the grouping, and reads every deleted row.
-    present = Workload.objects.filter(pk__in=live.values("pk"))
-    in_force = in_force_during(installation.cluster.pk, first, last)
-    former = WorkloadRevision.objects.filter(holds_quota, in_force)
-    sources: list[tuple[QuerySet[Any], Any, Any]] = [
-        (present, Greatest("unchanged_since", first), Value(last + 1)),
-        (former, Greatest("since", first), Least("until", last + 1)),
-    ]
-
-    @cache
-    def held_by_one(stored: str, state: str) -> dict[FlavorResource, int]:
-        return _held_thousandths(json.decode(stored, type=WorkloadResources), state)
-
-    @cache
-    def worker_of(stored: str | None) -> str:
-        progress = json.decode(stored or "{}", type=WorkloadProgress)
-        dispatch = installation.setup.dispatch
-        is_dispatched = progress.nominated_workers or dispatch.dispatches(progress.checks)
-        return progress.worker_cluster or (NO_WORKER_YET if is_dispatched else "")
-
-    if_checked = Case(When(has_admission_checks=True, then=as_text("progress")))
-    columns = as_text("resources"), if_checked, "state", "cluster_queue", "namespace", "local_queue"
-    selects = (rows.values_list(*span, *columns) for rows, *span in sources)
-    current, earlier = (rows.annotate(size=Count("*")) for rows in selects)
-    # This is one statement, or a row that a poll moves in between would count twice.
-    both = current.union(earlier, all=True)
-    for since, ended, resources, progress, state, queue, namespace, local_queue, size in both:
-        held = {key: amount * size for key, amount in held_by_one(resources, state).items()}
-        holder = namespace, local_queue, worker_of(progress)
-        yield HoldingPeriod(since // MICRO, ended // MICRO, queue, holder, held)
-
-
-def _held_thousandths(resources: WorkloadResources, state: str) -> dict[FlavorResource, int]:
-    """Return what a workload holds. If it does not tell, a running one holds its requests."""
-    if resources.knows_held:
-        return {(held.flavor, held.resource): milli(held.amount) for held in resources.held}
-    if state != WorkloadState.ADMITTED:
-        return {}
-    asked = resources.requests | {"pods": Decimal(resources.pods)}
-    return {(None, name): milli(amount) for name, amount in asked.items()}
-
-
-def read_labels(installation: Installation, start: int, end: int) -> Iterator[NamespaceLabelChange]:
-    """Yield each change of a namespace's labels in this span, with those in force at its start."""
-    rows = _namespace_revisions(installation, start * MICRO, end * MICRO - 1).order_by("since")
-    for since, until, name, record in rows.values_list("since", "until", "name", "record"):
-        yield NamespaceLabelChange(since // MICRO, name, _labels_in(record))
-        if until < end * MICRO:
-            yield NamespaceLabelChange(until // MICRO, name, "")
-
-
 def _namespace_revisions(installation: Installation, first: int, last: int) -> QuerySet[Any]:
     in_force = in_force_during(installation.cluster.pk, first, last)
     scheduler = installation.adapter.name
     return ObjectRevision.objects.filter(in_force, scheduler=scheduler, kind=NAMESPACE.name)
-
-
-def _labels_in(record: str) -> str:
-    """Return the labels of a namespace's stored record, in the form that a `UsageScope` has."""
-    labels = json.decode(record, type=SupportRecord).facts.get("labels")
-    return as_stored(dict(sorted(labels.items()))) if labels else ""
 
 
 class ScopeResolver(NamedTuple):
@@ -200,16 +109,6 @@ class ScopeResolver(NamedTuple):
 
     cohorts: dict[str, str]  # By cluster queue.
     labels: dict[str, str]  # By namespace.
-
-    @classmethod
-    def before(cls, installation: Installation, second: int) -> "ScopeResolver":
-        """Return a resolver with the cohorts and labels as they were just before that second."""
-        last = second * MICRO - 1
-        rows = QueueRevision.objects.filter(in_force_during(installation.cluster.pk, last, last))
-        queues = rows.filter(scheduler=installation.adapter.name, level=Level.CLUSTER_QUEUE)
-        changes = read_labels(installation, second - 1, second)
-        labels = {change.namespace: change.labels for change in changes}
-        return cls(dict(queues.values_list("name", "parent")), labels)
 
     def scope(self, cluster_queue: str, namespace: str, local_queue: str) -> UsageScope:
         cohort, labels = self.cohorts.get(cluster_queue, ""), self.labels.get(namespace, "")

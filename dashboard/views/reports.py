@@ -1,6 +1,6 @@
 """Shows the usage, waits and outcomes reports of one cluster."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -13,12 +13,12 @@ from dashboard.queries.access import Access
 from dashboard.queries.reports import base as reports
 from dashboard.queries.reports.base import Grouping, Report, ReportPeriod, Split
 from dashboard.queries.reports.outcomes import outcome_report
-from dashboard.queries.reports.usage import UsageRow, sum_over_flavors, usage_report
+from dashboard.queries.reports.usage import UsageRow, UsageTables, usage_report
 from dashboard.queries.reports.waits import wait_report
 from dashboard.queries.times import BadParameters
 from dashboard.views.base import page, render_page, selected_cluster
 
-REPORTS: dict[str, Callable[[ReportPeriod], Report[Any]]] = {
+REPORTS: dict[str, Callable[[Sequence[ReportPeriod]], Report[Any]]] = {
     "usage": usage_report,
     "waits": wait_report,
     "outcomes": outcome_report,
@@ -69,14 +69,15 @@ def report_page(request: HttpRequest, access: Access, name: str = "usage") -> Ht
         context["problems"] = error.problems
         return render_page(request, "reports/report.html", [cluster], context, 400)
     frame = ReportPeriod(access, cluster, question)
-    report = REPORTS[name](frame)
+    usage = UsageTables([frame]) if name == "usage" else None
+    report = usage.report(question.adds_flavors) if usage else REPORTS[name]([frame])
     is_label = question.grouping == Grouping.LABEL
     context |= {
         "report": report,
         "frame": frame,
         "group_title": question.label if is_label else context["groupings"][question.grouping],
         "label_keys": [key for key in frame.label_keys if key != context["label"]],
-        "tables": _usage_tables(report, params) if name == "usage" else [],
+        "tables": _usage_tables(usage, report, params) if usage else [],
         "json_link": reverse(f"api:{name}", query=params),
         "csv_link": reverse(f"api:{name}", query=params | {"format": "csv"}),
         "names_scheduler": len({row.scheduler for row in report.totals}) > 1,
@@ -92,10 +93,12 @@ def _groupings(cluster: Cluster, requested: str | None) -> dict[str, str]:
         title = " / ".join(nouns[grouping] for nouns in levels if nouns.get(grouping))
         if title or grouping in (requested, Grouping.CLUSTER_QUEUE):
             titles[grouping.value] = (title or grouping.replace("-", " ")).capitalize()
-    return titles | {Grouping.NAMESPACE: "Namespace"}
+    return titles | {Grouping.NAMESPACE: "Namespace", Grouping.SUBMITTER: "Submitter"}
 
 
-def _usage_tables(report: Report[UsageRow], params: dict[str, Any]) -> list[UsageTable]:
+def _usage_tables(
+    usage: UsageTables, report: Report[UsageRow], params: dict[str, Any]
+) -> list[UsageTable]:
     """Return a table for each flavor and resource. GPUs also get one for all flavors together."""
     tables = []
     for (scheduler, resource), group in groupby(report.totals, _table_key):
@@ -107,8 +110,10 @@ def _usage_tables(report: Report[UsageRow], params: dict[str, Any]) -> list[Usag
             by_flavor.append(_usage_table(total, flavor_rows))
         if is_gpu(resource):
             if len(totals) > 1:
-                together = _usage_table(sum_over_flavors(totals)[0], sum_over_flavors(rows))
-                by_flavor.insert(0, together)
+                summed, key = usage.report(adds_flavors=True), (scheduler, resource)
+                (total,) = (row for row in summed.totals if _table_key(row) == key)
+                its_rows = [row for row in summed.rows if _table_key(row) == key]
+                by_flavor.insert(0, _usage_table(total, its_rows))
             query = params | {"resource": resource, "flavors": "together", "format": "csv"}
             by_flavor[0] = by_flavor[0]._replace(csv_link=reverse("api:usage", query=query))
         tables += by_flavor

@@ -28,8 +28,10 @@ from dashboard.kube.kinds import RESOURCE_QUOTA
 from dashboard.models import Cluster, Installation, Queue, Retention, history, history_records
 from dashboard.models.capacity import capacity_readings, capacity_subject
 from dashboard.models.data_versions import changing_data_version
-from dashboard.models.history_records import last_before, observed_clock, read_changes, read_usage
+from dashboard.models.history_records import last_before, observed_clock, read_changes
+from dashboard.models.runs import TEMPLATE_PERIOD
 from dashboard.models.spans import ended_by, in_force_during
+from dashboard.models.usage_records import UsageRecords
 from dashboard.models.worker_links import WorkerLinkKey, read_worker_links
 
 Series = dict[str, series.SeriesSummary]
@@ -43,15 +45,18 @@ _MAX_SNAPSHOTS = 50_000  # More in a day are folded hour by hour.
 _LONGEST_REST = 0.1  # A writer that waits for SQLite looks again at least this often.
 
 
-def _fold(cluster: Cluster, start: int, end: int, lease: Lease) -> None:
+def _fold(records: UsageRecords, start: int, end: int, lease: Lease) -> None:
     """Store the sums for charts and reports between two whole hours of one day, as Unix times."""
-    for installation in history_records.installations_ever(cluster):
-        for batch in batched(_hourly_series(installation, start, end), _ROWS_PER_FOLD):
+    cluster = records.cluster
+    was_observed = observed_clock(cluster, start, end, with_lone_polls=True).spans
+    for installation in records.installations:
+        hourly_series = _hourly_series(installation, start, end) if was_observed else ()
+        for batch in batched(hourly_series, _ROWS_PER_FOLD):
             rows = _chart_days(cluster, dict(batch), start)
             with transaction.atomic():
                 lease.renew()
                 upsert(models.ChartDay, rows, unique=("cluster_id", "subject", "day"))
-        usage = _usage_by_quarter(installation, start, end, lease)
+        usage = _usage_by_quarter(records, installation, start, end, lease)
         for scopes in batched(usage.items(), _ROWS_PER_FOLD):
             rows = _usage_days(installation, dict(scopes), start)
             with transaction.atomic():
@@ -117,11 +122,19 @@ def _append_hours(old: Series, new: Series, kept: int) -> Series:
     return joined
 
 
-def _usage_by_quarter(installation: Installation, start: int, end: int, lease: Lease) -> _Usage:
+def _usage_by_quarter(
+    records: UsageRecords, installation: Installation, start: int, end: int, lease: Lease
+) -> _Usage:
     """Sum usage between two Unix times of a day, by scope, flavor, resource and quarter hour."""
     edges = range(start, end + 1, series.QUARTER_HOUR)
-    quarters = read_usage(installation, edges, observed_clock(installation.cluster, start, end))
+    quarters = records.usage(installation, edges)
+    # A fold that is done again must also replace the sums of scopes that now have none.
+    stored = models.UsageDay.objects.filter(
+        dimension__in=models.UsageDimension.objects.filter(**installation.columns).values("pk"),
+        day=round_down(start, DAY),
+    )
     by_scope: defaultdict[UsageScope, history.Quarters] = defaultdict(dict)
+    by_scope.update((scope, {}) for scope in stored.values_list("dimension__scope", flat=True))
     for (second, _), usage in zip(pairwise(edges), quarters, strict=True):
         lease.keep()
         for (scope, flavor_resource), sums in usage.items():
@@ -144,8 +157,11 @@ def _usage_days(installation: Installation, new: _Usage, start: int) -> list[dic
         old = history.unpack_quarters(stored[dimension]) if dimension in stored else {}
         for flavor_resource, old_columns in old.items():
             columns = quarters.setdefault(flavor_resource, _no_quarters())
-            for column, earlier in zip(columns, old_columns, strict=True):
+            for column, earlier in zip(columns, old_columns, strict=False):  # It may have fewer.
                 column[:kept] = earlier[:kept]  # Keep the quarters of an hour before `start`.
+        for columns in quarters.values():
+            while columns and not any(columns[-1]):
+                columns.pop()
         totals = [(*key, list(map(sum, columns))) for key, columns in quarters.items()]
         packed = history.pack_quarters(quarters)
         days.append({"dimension_id": dimension, "day": day, "totals": totals, "quarters": packed})
@@ -176,9 +192,11 @@ def _hours_before(cluster: Cluster, second: int) -> Iterator[Rows]:
     dimensions = models.UsageDimension.objects.filter(cluster=cluster).values("pk")
     yield models.ChartDay.objects.filter(cluster=cluster, day__lte=second - DAY)
     yield models.UsageDay.objects.filter(dimension__in=dimensions, day__lte=second - DAY)
-    yield models.Wait.objects.filter(dimension__in=dimensions, until__lt=second * MICRO)
-    endings = models.Ending.objects.filter(models.Ending.are_evictions(False, True))
-    yield endings.filter(dimension__in=dimensions, at__lt=second * MICRO)
+    yield from map(models.Run.objects.filter, ended_by(cluster.pk, second * MICRO - 1))
+    templates = models.RunTemplate.objects.filter(cluster=cluster)
+    # A poll takes only new templates, and these are in few runs: those that lasted long.
+    if (old := templates.filter(period__lt=second // TEMPLATE_PERIOD - 1)).exists():
+        yield old.exclude(pk__in=models.Run.objects.filter(template__in=old).values("template"))
     yield models.QueueChange.objects.filter(cluster=cluster, at__lt=from_epoch(second))
     yield models.Gap.objects.filter(cluster=cluster, end__lt=from_epoch(second))
     for model in models.QueueRevision, models.ObjectRevision:
@@ -235,9 +253,10 @@ def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Itera
     detail_from, hours_from = map(max, horizons, (retention.detail_from, retention.hours_from))
     end = round_down(to_epoch(polled_at), HOUR)
     _keep_worker_links(cluster, lease)
-    for first, last in _spans_to_fold(cluster, max(retention.folded_until, hours_from), end):
+    records = UsageRecords(cluster)
+    for first, last in _spans_to_fold(records, max(retention.folded_until, hours_from), end):
         lease.keep()
-        _fold(cluster, first, last, lease)
+        _fold(records, first, last, lease)
         lease.renew(folded_until=last)
         yield
     # Readers stop using the rows before the first of them goes.
@@ -265,11 +284,11 @@ def _keep_worker_links(cluster: Cluster, lease: Lease) -> None:
             upsert(models.WorkerLink, rows, unique=WorkerLinkKey._fields)
 
 
-def _spans_to_fold(cluster: Cluster, start: int, end: int) -> Iterator[tuple[int, int]]:
-    """Yield the start and end of each observed day, or of each hour if it has many snapshots."""
-    clock = observed_clock(cluster, start, end, with_lone_polls=True)
-    queues = Queue.objects.filter(cluster=cluster)
-    for first, last in clock.days(start, end):
+def _spans_to_fold(records: UsageRecords, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each day with quota, or of each hour if it has many snapshots."""
+    known_from, _ = records.quota_span(start, end)
+    queues = Queue.objects.filter(cluster=records.cluster)
+    for first, last in series.ObservedTime([(known_from, end)]).days(start, end):
         is_heavy = history_records.snapshots_within(queues, first, last)[_MAX_SNAPSHOTS:].exists()
         step = HOUR if is_heavy else last - first
         yield from ((second, second + step) for second in range(first, last, step))

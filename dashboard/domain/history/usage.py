@@ -1,15 +1,17 @@
-"""Adds up which namespaces used quota, and whose quota was idle while other queues waited.
+"""Adds up what a run cannot tell alone: quota, borrowing, and quota idle while others waited.
 
 The sums are integers, so a period gives the same result however it is split or grouped."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
+from itertools import pairwise
 from operator import add, itemgetter
 from typing import NamedTuple
 
 from dashboard.domain.history.series import HOUR, ObservedTime, StatsChange
-from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, QueueState
+from dashboard.domain.quantity import ZERO
+from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey
 from dashboard.domain.stats import QueueStats, ResourceUsage
 
 FRACTION_SCALE = 10**9  # Fractions are stored as integers, multiplied by this.
@@ -19,9 +21,6 @@ FRACTION_SCALE = 10**9  # Fractions are stored as integers, multiplied by this.
 WaitCounters = tuple[int, int]
 _MILLI = 1000
 
-# These are a namespace, the name of a local queue in it, and the `worker` of `UsageScope`.
-QuotaHolder = tuple[str, str, str]
-_UNATTRIBUTED = ("", "", "")
 QueueNames = Mapping[int, str]  # By the queue's primary key.
 QuotaRoot = Callable[[Hierarchy, QueueKey], QueueKey | None]
 
@@ -111,42 +110,55 @@ class UsageScope(NamedTuple):
 
 
 class UsageSums(NamedTuple):
-    """Describes amounts over time, in thousandths of a unit times seconds."""
+    """Describes amounts over time, in thousandths of a unit times seconds.
 
+    They are stored as lists, so a new field goes last."""
+
+    # This is only the use that is in no run: what a queue has beyond its runs' known sizes, and
+    # all use before `Retention.runs_from`.
     used: int = 0
     borrowed: int = 0
     quota: int = 0
     idle: int = 0  # Quota unused while another queue waited, times `FRACTION_SCALE`.
     use_unknown: int = 0  # The seconds in which usage was unknown.
     quota_unknown: int = 0  # The seconds in which there was no known quota.
+    carried: int = 0  # The part of `quota` that no poll observed.
+    used_without_quota: int = 0  # All use, with that of runs, while the quota was unknown.
 
     def plus(self, other: Iterable[int]) -> "UsageSums":
         return UsageSums._make(map(add, self, other))
 
 
 class HoldingPeriod(NamedTuple):
-    """Describes an interval in which workloads of one local queue held quota."""
+    """Describes an interval in which runs of one scope held quota."""
+
+    start: int
+    end: int
+    scope: UsageScope
+    amounts: dict[FlavorResource, int]
+    may_hold_more: bool = False  # The amounts are only a lower bound.
+
+
+class PendingPeriod(NamedTuple):
+    """Describes an interval in which runs waited for quota in a queue."""
 
     start: int
     end: int
     cluster_queue: str
-    holder: QuotaHolder
-    weights: dict[FlavorResource, int]  # The queue's usage is split in proportion to these.
-
-
-class NamespaceLabelChange(NamedTuple):
-    """Describes the labels that a namespace has from one second on, as JSON."""
-
-    second: int
-    namespace: str
-    labels: str
+    wanted: frozenset[FlavorResource]
 
 
 UsageTotals = dict[tuple[UsageScope, FlavorResource], UsageSums]
+_Event = StatsChange | tuple[HoldingPeriod | PendingPeriod, int]
 
 
 def milli(amount: Decimal | None) -> int:
     return int(amount * _MILLI) if amount else 0
+
+
+def units(amount: int) -> Decimal:
+    """Convert thousandths to units."""
+    return Decimal(amount) / _MILLI
 
 
 def hours(amount: int) -> Decimal:
@@ -154,15 +166,10 @@ def hours(amount: int) -> Decimal:
     return Decimal(amount) / (_MILLI * HOUR)
 
 
-def idle_hours(sums: UsageSums) -> Decimal:
-    return hours(sums.idle) / FRACTION_SCALE
-
-
 def accumulate_usage(
     names: QueueNames,
     changes: Iterable[StatsChange],
-    holdings: Iterable[HoldingPeriod],
-    labels: Iterable[NamespaceLabelChange],
+    periods: Iterable[HoldingPeriod | PendingPeriod],
     edges: Sequence[int],
     clock: ObservedTime,
     quota_root: QuotaRoot,
@@ -170,183 +177,232 @@ def accumulate_usage(
 ) -> Iterator[UsageTotals]:
     """Yield the totals for the time between each two neighbouring edges.
 
-    `changes` are those of cohorts and cluster queues. Jobs can name the queues of `named_levels`.
-    A cohort that they can name has no quota of its own, but may have workloads."""
-    events: list[tuple[int, StatsChange | NamespaceLabelChange | tuple[HoldingPeriod, int]]]
-    events = [(change.second, change) for change in changes]
-    events += [(change.second, change) for change in labels]
-    for holding in holdings:
-        if holding.start < holding.end:
-            events += (holding.start, (holding, 1)), (holding.end, (holding, -1))
+    `changes` are those of cohorts and cluster queues, and each holds until the next, even across a
+    gap. Jobs can name the queues of `named_levels`. A cohort that they can name has no quota of
+    its own, but may have workloads."""
+    events: list[tuple[int, _Event]] = [(change.second, change) for change in changes]
+    for period in periods:
+        if period.start < period.end:
+            events += (period.start, (period, 1)), (period.end, (period, -1))
     events.sort(key=itemgetter(0))
-    accumulator = _UsageAccumulator(names, quota_root, named_levels, clock(edges[0]))
-    index = 0
-    for edge in edges[1:]:
-        while index < len(events) and events[index][0] < edge:
+    accumulator = _UsageAccumulator(names, quota_root, named_levels, edges[0], clock)
+    index, quiet_totals = 0, dict[tuple[int, int], UsageTotals]()
+    for start, end in pairwise(edges):
+        lengths, first_index = (end - start, clock(end) - clock(start)), index
+        while index < len(events) and events[index][0] < end:
             second, event = events[index]
-            accumulator.advance(clock(second))
+            accumulator.advance(second)
             if isinstance(event, StatsChange):
                 accumulator.set_stats(event)
-            elif isinstance(event, NamespaceLabelChange):
-                accumulator.relabel(event)
             else:
-                accumulator.add_weights(*event)
+                accumulator.count_runs(*event)
             index += 1
-        accumulator.advance(clock(edge))
-        yield accumulator.take_totals()
+        if index > first_index:
+            quiet_totals.clear()
+        if lengths in quiet_totals:  # Nothing has happened since an interval just like this one.
+            accumulator.skip_to(end)
+            yield quiet_totals[lengths]
+            continue
+        accumulator.advance(end)
+        totals = accumulator.take_totals()
+        if index == first_index:
+            quiet_totals[lengths] = totals
+        yield totals
 
 
 class _QueueEntry:
-    """Holds a queue's statistics, and the time up to which the totals include them."""
+    """Holds a queue's statistics and runs, and the time up to which the totals include them."""
 
-    def __init__(self, key: QueueKey, stats: QueueStats, since: int) -> None:
-        self.key, self.stats, self.since = key, stats, since
+    def __init__(self, name: str, since: tuple[int, int]) -> None:
+        self.key = QueueKey(Level.CLUSTER_QUEUE, name)
+        self.stats: QueueStats | None = None  # It is None while the queue is not known to exist.
+        self.since = since
         self.unused: dict[FlavorResource, _UnusedQuota] = {}
+        self.held: defaultdict[FlavorResource, dict[UsageScope, int]] = defaultdict(dict)
+        self.waiting: Counter[FlavorResource] = Counter()
+        self.may_hold_more: Counter[UsageScope] = Counter()
 
 
 class _UsageAccumulator:
     """Replays events in order. An event costs the same however many queues share the quota."""
 
     def __init__(
-        self, names: QueueNames, quota_root: QuotaRoot, named_levels: Container[Level], now: int
+        self,
+        names: QueueNames,
+        quota_root: QuotaRoot,
+        named_levels: Container[Level],
+        now: int,
+        clock: ObservedTime,
     ) -> None:
-        self._names, self._now = names, now
+        self._names, self._clock = names, clock
         self._quota_root, self._named_levels = quota_root, named_levels
-        self._entries: dict[int, _QueueEntry] = {}
-        self._by_name: dict[str, _QueueEntry] = {}  # The queues that can hold workloads.
-        # These are by cluster queue, then by flavor and resource.
-        self._weights: defaultdict[str, defaultdict[FlavorResource, dict[QuotaHolder, int]]]
-        self._weights = defaultdict(lambda: defaultdict(dict))
-        self._labels: dict[str, str] = {}
+        self._second = now
+        # These count all seconds, and the observed ones, except for those that were skipped.
+        self._now, self._observed = 0, 0
+        self._cohorts: dict[str, _QueueEntry] = {}  # Those that no job can name.
+        self._queues: dict[str, _QueueEntry] = {}  # Those that can hold workloads.
+        self._by_pk: dict[int, _QueueEntry] = {}
         self._demands: defaultdict[FlavorResource, _DemandMeter] = defaultdict(_DemandMeter)
         self._pools: dict[tuple[QueueKey | None, FlavorResource], _LendingPool] = {}
         # This has the root of each queue's quota tree. It is None after the hierarchy has changed.
         self._roots: dict[QueueKey, QueueKey | None] | None = None
+        self._changed: set[_QueueEntry] = set()  # Their offers are out of date.
         self._totals: UsageTotals = {}
 
-    def advance(self, now: int) -> None:
-        if now > self._now:
-            if self._roots is None:
-                self._rebuild_pools()
-            self._now = now
+    def advance(self, second: int) -> None:
+        if second > self._second:
+            self._update_pools()
+            self._now += second - self._second
+            self._observed += self._clock(second) - self._clock(self._second)
+            self._second = second
+
+    def skip_to(self, second: int) -> None:
+        self._second = second
 
     def set_stats(self, change: StatsChange) -> None:
         """Add a queue's usage so far to the totals, then replace or remove its statistics."""
         key, stats = QueueKey(change.level, self._names[change.queue]), change.stats
-        entry = self._entries.pop(change.queue, None)
-        if not (entry and stats and entry.key == key) or (entry.stats.parent != stats.parent):
+        if entry := self._by_pk.pop(change.queue, None):
+            self._begin_change(entry)
+            if not (
+                stats and entry.stats and (entry.key, entry.stats.parent) == (key, stats.parent)
+            ):
+                self._roots = None
+            entry.stats = None
+        else:
             self._roots = None
-        if entry:
-            self._accrue(entry)
-            self._withdraw(entry)
-            if self._by_name.get(key.name) is entry:
-                del self._by_name[key.name]
         if stats:
-            entry = self._entries[change.queue] = _QueueEntry(key, stats, self._now)
-            if key.level == Level.CLUSTER_QUEUE or key.level in self._named_levels:
-                self._by_name[key.name] = entry
-            if self._roots is not None:
-                self._offer(entry, self._roots[key])
+            holds_workloads = key.level == Level.CLUSTER_QUEUE or key.level in self._named_levels
+            entry = self._entry(self._queues if holds_workloads else self._cohorts, key.name)
+            self._begin_change(entry)
+            entry.key, entry.stats, self._by_pk[change.queue] = key, stats, entry
 
-    def add_weights(self, holding: HoldingPeriod, sign: int) -> None:
-        """Count workloads that begin to hold quota or, with a `sign` of -1, cease to."""
-        if entry := self._by_name.get(holding.cluster_queue):
-            self._accrue(entry)
-        for flavor_resource, weight in holding.weights.items():
-            weights = self._weights[holding.cluster_queue][flavor_resource]
-            if remaining := weights.pop(holding.holder, 0) + sign * weight:
-                weights[holding.holder] = remaining
-
-    def relabel(self, change: NamespaceLabelChange) -> None:
-        """Add the usage so far under the namespace's old labels, then switch to the new ones."""
-        if self._labels.get(change.namespace) != change.labels:
-            for name, entry in self._by_name.items():
-                if entry.since < self._now and name in self._weights:
-                    self._accrue(entry)
-            self._labels[change.namespace] = change.labels
+    def count_runs(self, period: HoldingPeriod | PendingPeriod, sign: int) -> None:
+        """Count runs that begin to hold quota or to wait or, with a `sign` of -1, cease to."""
+        if isinstance(period, PendingPeriod):
+            entry = self._entry(self._queues, period.cluster_queue)
+            for key in period.wanted:
+                if entry.waiting[key] == (0 if sign > 0 else 1):
+                    self._begin_change(entry)
+                entry.waiting[key] += sign
+            return
+        entry = self._entry(self._queues, period.scope.cluster_queue)
+        self._begin_change(entry)
+        for key, amount in period.amounts.items():
+            if remaining := entry.held[key].pop(period.scope, 0) + sign * amount:
+                entry.held[key][period.scope] = remaining
+        if period.may_hold_more:
+            entry.may_hold_more += Counter({period.scope: sign})
 
     def take_totals(self) -> UsageTotals:
         """Return the totals since the last call, and start new ones."""
-        for entry in self._entries.values():
+        for entry in (*self._cohorts.values(), *self._queues.values()):
             self._accrue(entry)
         totals, self._totals = self._totals, {}
         return totals
 
-    def _rebuild_pools(self) -> None:
-        """Move each queue's unused quota to the lending pools of its current root cohort."""
-        entries = self._entries.values()
-        trees = Hierarchy.of({entry.key: entry.stats for entry in entries})
-        self._roots = {entry.key: self._quota_root(trees, entry.key) for entry in entries}
-        for entry in entries:
-            self._accrue(entry)
-            self._withdraw(entry)
-            self._offer(entry, self._roots[entry.key])
+    def _entry(self, entries: dict[str, _QueueEntry], name: str) -> _QueueEntry:
+        if name not in entries:
+            entries[name] = _QueueEntry(name, (self._now, self._observed))
+        return entries[name]
 
-    def _offer(self, entry: _QueueEntry, root: QueueKey | None) -> None:
-        """Put the queue's unused quota into the lending pools of its tree."""
+    def _begin_change(self, entry: _QueueEntry) -> None:
+        self._accrue(entry)
+        self._changed.add(entry)
+
+    def _update_pools(self) -> None:
+        """Put each changed queue's unused quota into the lending pools of its root cohort."""
+        if self._roots is None:
+            entries = self._by_pk.values()
+            trees = Hierarchy.of({entry.key: entry.stats for entry in entries if entry.stats})
+            self._roots = {entry.key: self._quota_root(trees, entry.key) for entry in entries}
+            for entry in entries:
+                self._begin_change(entry)
+        while self._changed:
+            entry = self._changed.pop()
+            while entry.unused:
+                entry.unused.popitem()[1].withdraw(self._now)
+            if entry.stats:
+                self._offer(entry, entry.stats, self._roots[entry.key])
+
+    def _offer(self, entry: _QueueEntry, stats: QueueStats, root: QueueKey | None) -> None:
         is_cohort = entry.key.level == Level.COHORT
         if is_cohort and Level.COHORT in self._named_levels:
             return
-        for usage in entry.stats.usage:
-            if is_cohort:
-                used, quota, waits = 0, milli(usage.own_nominal), False
-            elif (allocated := _allocated(entry.stats, usage)) is None:
-                continue
-            else:
-                used, quota, waits = allocated, milli(usage.nominal), bool(usage.demand)
-            lends = quota if usage.lending_limit is None else milli(usage.lending_limit)
+        for usage in stats.usage:
             key = usage.flavor_resource
+            quota = milli(usage.own_nominal if is_cohort else usage.nominal)
+            unused = quota - _used(entry, key, usage.allocated)
+            lends = quota if usage.lending_limit is None else milli(usage.lending_limit)
             if (pool := self._pools.get((root, key))) is None:
                 pool = self._pools[root, key] = _LendingPool(self._demands[key])
-            entry.unused[key] = _UnusedQuota(self._now, pool, quota - used, lends, waits)
-
-    def _withdraw(self, entry: _QueueEntry) -> None:
-        while entry.unused:
-            entry.unused.popitem()[1].withdraw(self._now)
+            entry.unused[key] = _UnusedQuota(self._now, pool, unused, lends, entry.waiting[key] > 0)
 
     def _accrue(self, entry: _QueueEntry) -> None:
         """Add the queue's quota and usage since `entry.since` to the totals."""
-        seconds, entry.since = self._now - entry.since, self._now
+        seconds, observed = self._now - entry.since[0], self._observed - entry.since[1]
         if not seconds:
             return
-        name, level = entry.key.name, entry.key.level
-        for usage in entry.stats.usage:
+        entry.since = self._now, self._observed
+        stats, name = entry.stats or QueueStats(), entry.key.name
+        is_cohort, without_quota = entry.key.level == Level.COHORT, set(entry.held)
+        for usage in stats.usage:
             key = usage.flavor_resource
-            idle = unused.read(self._now) if (unused := entry.unused.get(key)) else 0
-            if level == Level.CLUSTER_QUEUE:
-                used, quota = _allocated(entry.stats, usage), milli(usage.nominal) * seconds
-                use_unknown = seconds if used is None else 0
-                no_quota = seconds if usage.nominal is None else 0
-                sums = UsageSums(0, 0, quota, idle, use_unknown, no_quota)
-                self._add(UsageScope(entry.stats.parent, name), key, sums)
-                self._attribute(entry, usage, used or 0, seconds)
-            elif level not in self._named_levels:
-                sums = UsageSums(quota=milli(usage.own_nominal) * seconds, idle=idle)
-                self._add(UsageScope(name, ""), key, sums)
-            elif requested := sum(self._weights[name][key].values()):
-                # A cohort's allocation includes its children's, so its own jobs count by request.
-                self._attribute(entry, usage, min(requested, milli(usage.allocated)), seconds)
+            if is_cohort and Level.COHORT in self._named_levels:
+                continue
+            quota = usage.own_nominal or ZERO if is_cohort else usage.nominal
+            sums = UsageSums(
+                quota=milli(quota) * seconds,
+                idle=entry.unused[key].read(self._now),
+                quota_unknown=seconds if quota is None else 0,
+                carried=milli(quota) * (seconds - observed),
+            )
+            self._add(
+                UsageScope(name, "") if is_cohort else UsageScope(stats.parent, name), key, sums
+            )
+            if entry.may_hold_more:
+                self._add_use_beyond_runs(entry, usage, seconds, observed)
+            if quota is not None:
+                without_quota.discard(key)
+                if stats.parent or (self._roots and self._roots.get(entry.key, entry.key) is None):
+                    self._add_borrowed(entry, key, usage.allocated, milli(quota), seconds)
+        for key in without_quota:
+            for scope, amount in entry.held[key].items():
+                sums = UsageSums(quota_unknown=seconds, used_without_quota=amount * seconds)
+                self._add(scope, key, sums)
 
-    def _attribute(self, entry: _QueueEntry, usage: ResourceUsage, used: int, seconds: int) -> None:
-        """Split a queue's usage and borrowing among local queues by weight, with no rounding loss.
+    def _add_use_beyond_runs(
+        self, entry: _QueueEntry, usage: ResourceUsage, seconds: int, observed: int
+    ) -> None:
+        """Count what the queue has allocated to runs whose own size is not known."""
+        key, scopes = usage.flavor_resource, list(entry.may_hold_more)
+        beyond = _used(entry, key, usage.allocated) - sum(entry.held[key].values())
+        used = beyond * observed
+        sums = UsageSums(used, used_without_quota=used if usage.nominal is None else 0)
+        self._add(_owner_of_excess(entry), key, sums)
+        is_known = usage.allocated is not None and (len(scopes) == 1 or not beyond)
+        for scope in scopes:
+            self._add(scope, key, UsageSums(use_unknown=seconds - (observed if is_known else 0)))
 
-        Borrowing is split too, because no job in particular borrows."""
-        if not used:
+    def _add_borrowed(
+        self,
+        entry: _QueueEntry,
+        key: FlavorResource,
+        allocated: Decimal | None,
+        quota: int,
+        seconds: int,
+    ) -> None:
+        """Split what a queue has borrowed by use, as no job in particular borrows."""
+        used = _used(entry, key, allocated)
+        if (borrowed := used - quota) <= 0:
             return
-        key, is_cohort = usage.flavor_resource, entry.key.level == Level.COHORT
-        borrowed = 0 if is_cohort else milli(usage.borrowed)
-        no_quota = seconds if is_cohort or usage.nominal is None else 0
-        weights = self._weights[entry.key.name][key] or {_UNATTRIBUTED: 1}
-        remaining = sum(weights.values())
-        for (namespace, local_queue, worker), weight in sorted(weights.items()):
-            used_part, borrowed_part = used * weight // remaining, borrowed * weight // remaining
-            labels = self._labels.get(namespace, "")
-            queues = entry.stats.parent, entry.key.name
-            scope = UsageScope(*queues, namespace, local_queue, labels, worker)
-            sums = UsageSums(used_part * seconds, borrowed_part * seconds, quota_unknown=no_quota)
-            self._add(scope, key, sums)
-            used, borrowed = used - used_part, borrowed - borrowed_part
-            remaining -= weight
+        amounts = Counter(entry.held[key])
+        if beyond := used - amounts.total():
+            amounts[_owner_of_excess(entry)] += beyond
+        for scope, amount in sorted(amounts.items()):
+            part = borrowed * amount // used
+            self._add(scope, key, UsageSums(borrowed=part * seconds))
+            used, borrowed = used - amount, borrowed - part
 
     def _add(self, scope: UsageScope, key: FlavorResource, sums: UsageSums) -> None:
         if any(sums):
@@ -354,7 +410,13 @@ class _UsageAccumulator:
             self._totals[scope, key] = earlier.plus(sums) if earlier else sums
 
 
-def _allocated(stats: QueueStats, usage: ResourceUsage) -> int | None:
-    """Return the allocation, or None if unknown. A queue that the scheduler never saw has 0."""
-    is_unknown = usage.allocated is None and stats.state != QueueState.UNKNOWN
-    return None if is_unknown else milli(usage.allocated)
+def _used(entry: _QueueEntry, key: FlavorResource, allocated: Decimal | None) -> int:
+    """Return what a queue's runs hold or, if some may hold more, what it reports."""
+    held = sum(entry.held[key].values()) if key in entry.held else 0
+    return max(held, milli(allocated)) if entry.may_hold_more else held
+
+
+def _owner_of_excess(entry: _QueueEntry) -> UsageScope:
+    """Return the one scope whose runs may hold more or, if there are several, the queue's own."""
+    scope, *others = entry.may_hold_more
+    return UsageScope(scope.cohort, scope.cluster_queue) if others else scope

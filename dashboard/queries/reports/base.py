@@ -1,6 +1,5 @@
 """Defines what all reports share: their parameters, and how much of their period is known."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
@@ -10,30 +9,28 @@ from typing import Any, Generic, TypeVar
 from zoneinfo import ZoneInfo
 
 from django import forms
-from django.db.models import Min, Q, QuerySet
 from django.utils import timezone
 from msgspec import json
 
-from dashboard.domain.dispatch import MAX_CLOCK_DIFFERENCE
 from dashboard.domain.history.series import (
-    MICRO,
     QUARTER_HOUR,
     ObservedTime,
     from_epoch,
-    micros,
     round_down,
     round_up,
     to_epoch,
 )
 from dashboard.domain.history.usage import UsageScope
-from dashboard.models import Cluster, Retention, UsageDimension, Wait
+from dashboard.models import Cluster, Retention
 from dashboard.models.history_records import observed_clock
+from dashboard.models.usage_records import UsageRecords
 from dashboard.queries.access import Access
 from dashboard.queries.filters import choice_options
 from dashboard.queries.times import EPOCH, BadParameters, RangeParameters, latest_time
 
 _DAY = timedelta(days=1)
 _DEFAULT_PERIOD = timedelta(days=7)
+ALL_SCHEDULERS = "all"
 Row = TypeVar("Row")
 
 
@@ -43,6 +40,7 @@ class Grouping(StrEnum):
     LOCAL_QUEUE = "local-queue"
     NAMESPACE = "namespace"
     LABEL = "label"
+    SUBMITTER = "submitter"
 
 
 class Split(StrEnum):
@@ -73,6 +71,7 @@ class ReportParameters(RangeParameters):
     label = forms.CharField(required=False, max_length=317, help_text="A namespace label's key.")
     resource = forms.CharField(required=False, help_text="Of usage. Default: all.")
     flavors = _one_of(("apart", "together"), "Of usage: `together` adds them up. Default: apart.")
+    clusters = _one_of(("apart", "together"), "`together` adds them up. Default: apart.")
     by = _one_of(Split, "Of waits: what splits each group. Default: priority-and-size.")
 
     def clean(self) -> dict[str, Any]:
@@ -96,6 +95,7 @@ class ReportRequest:
     resource: str
     split: Split
     adds_flavors: bool = False
+    adds_clusters: bool = False
 
     def group_of(self, scope: UsageScope) -> str:
         """Return the name of the report's group for this usage, or "" if it is in none."""
@@ -141,7 +141,8 @@ def resolve_request(asked: Mapping[str, Any], clusters: Sequence[Cluster]) -> Re
         asked["label"],
         asked["resource"],
         Split(asked["by"] or Split.BOTH),
-        asked["flavors"] == "together",
+        asked.get("flavors") == "together",
+        asked.get("clusters") == "together",
     )
 
 
@@ -219,48 +220,9 @@ class ReportPeriod:
     def local_end(self) -> datetime:
         return from_epoch(self.end).astimezone(self.question.zone)
 
-    @property
-    def dimension_rows(self) -> QuerySet[UsageDimension, Any]:
-        return UsageDimension.objects.filter(cluster=self.cluster).values("pk")
-
     @cached_property
-    def dimensions(self) -> dict[int, tuple[str, UsageScope]]:
-        """Return every team's usage dimensions by id, each with its scheduler."""
-        in_cluster = UsageDimension.objects.filter(cluster=self.cluster)
-        rows = in_cluster.values_list("pk", "scheduler", "scope")
-        return {pk: (scheduler, scope) for pk, scheduler, scope in rows}
-
-    @cached_property
-    def visible_dimensions(self) -> dict[int, tuple[str, UsageScope]]:
-        return {pk: pair for pk, pair in self.dimensions.items() if self.sees(pair[1])}
-
-    def counted_on_managers(self, time_column: str) -> Q:
-        """Select the waits or endings of copies that a manager's part of the report has too."""
-        condition = Q(pk__in=[])
-        for (first, last), dimension_ids in self._dimensions_of_copies.items():
-            condition |= Q(dimension__in=dimension_ids, **{f"{time_column}__range": (first, last)})
-        return condition
-
-    @cached_property
-    def _dimensions_of_copies(self) -> dict[tuple[int, int], list[int]]:
-        """Group the dimensions of copies by the span for which their manager has its own rows."""
-        if self.is_alone:
-            return {}
-        by_manager: defaultdict[Cluster, list[int]] = defaultdict(list)
-        for pk, (_, scope) in self.visible_dimensions.items():
-            if not scope.origin:
-                continue
-            for manager in self.access.links.managers_of(self.cluster, scope.origin):
-                is_read = manager.namespace in ("", scope.namespace)
-                if is_read and self.access.sees(manager, scope.namespace):
-                    by_manager[manager].append(pk)
-        if by_manager:
-            self.notes.append("Jobs that a manager has dispatched here count on that manager.")
-        by_span: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
-        for manager, dimension_ids in by_manager.items():
-            if span := _span_of_waits(manager):
-                by_span[span] += dimension_ids
-        return by_span
+    def records(self) -> UsageRecords:
+        return UsageRecords(self.cluster)
 
     def sees(self, scope: UsageScope) -> bool:
         """Tell whether the user sees this usage.
@@ -284,8 +246,11 @@ class ReportPeriod:
 
     @property
     def label_keys(self) -> list[str]:
-        visible = self.visible_dimensions.values()
-        return sorted({key for _, scope in visible for key in _namespace_labels(scope)})
+        dimensions, scopes = self.records.dimensions.values(), self.records.scopes
+        at_end = (scopes.at(scheduler, scope, self.end) for scheduler, scope in dimensions)
+        return sorted(
+            {key for scope in filter(self.sees, at_end) for key in _namespace_labels(scope)}
+        )
 
     @property
     def start_text(self) -> str:
@@ -301,26 +266,37 @@ class ReportPeriod:
 
 @dataclass
 class Report(Generic[Row]):
-    period: ReportPeriod
+    periods: Sequence[ReportPeriod]  # It adds up these clusters.
     rows: list[Row]
     totals: list[Row]  # The sums over all groups.
     breakdowns: dict[str, list[Row]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        question = self.period.question
-        is_named = any(getattr(row, "group", "") for row in self.rows)
-        if question.grouping == Grouping.LABEL and self.rows and not is_named:
-            self.period.notes.append(f"No namespace in it had the label {question.label}.")
+        question, notes = self.periods[0].question, self.periods[0].notes
+        if not self.rows or any(getattr(row, "group", "") for row in self.rows):
+            return
+        note = {
+            Grouping.LABEL: f"No namespace in it had the label {question.label}.",
+            Grouping.SUBMITTER: "No workload in it names its submitter. "
+            "QUEUEDECK_SUBMITTER_KEYS lists the labels and annotations that do.",
+        }.get(question.grouping)
+        if note and note not in notes:
+            notes.append(note)
 
 
-def _span_of_waits(manager: Cluster) -> tuple[int, int] | None:
-    """Return from when until when a manager has its jobs' waits and endings, in microseconds.
+def shared_scheduler(periods: Sequence[ReportPeriod]) -> Callable[[str], str]:
+    """Return a function from a scheduler to that of the rows in which its work counts.
 
-    Its first poll also finds the earlier ones of the workloads that still exist."""
-    if not (manager.first_polled_at and manager.polled_at):
-        return None
-    dimensions = UsageDimension.objects.filter(cluster=manager).values("pk")
-    first_wait = Wait.objects.filter(dimension__in=dimensions).aggregate(end=Min("until"))["end"]
-    first_poll = micros(manager.first_polled_at)
-    margin = int(MAX_CLOCK_DIFFERENCE.total_seconds()) * MICRO
-    return min(first_poll, first_wait or first_poll) - margin, micros(manager.polled_at)
+    One job can be in two schedulers of a cluster, so a single cluster's are kept apart."""
+    names = {name for period in periods for name in period.cluster.schedulers}
+    if len(periods) > 1 and len(names) > 1:
+        return lambda _: ALL_SCHEDULERS
+    return lambda name: name
+
+
+def report_periods(
+    access: Access, clusters: Sequence[Cluster], question: ReportRequest, *, is_alone: bool
+) -> list[list[ReportPeriod]]:
+    """Return the periods of each report: one for each cluster, or one for all together."""
+    periods = [ReportPeriod(access, cluster, question, is_alone=is_alone) for cluster in clusters]
+    return [periods] if question.adds_clusters and periods else [[period] for period in periods]

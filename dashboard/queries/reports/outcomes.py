@@ -1,22 +1,36 @@
 """Reports how workloads ended, why they were evicted, and what preemption threw away."""
 
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
+from typing import NamedTuple
 
-from django.db.models import Count
+from django.db.models import Case, Count, F, QuerySet, When
 
-from dashboard.domain.history.series import HOUR, MICRO
+from dashboard.domain.history.held_periods import held_periods, held_thousandths
+from dashboard.domain.history.runs import EVICTED, INTERRUPTIONS, RunFlag
+from dashboard.domain.history.series import MICRO
+from dashboard.domain.history.usage import hours
 from dashboard.domain.quantity import devices_first
 from dashboard.domain.queues import Allocation, FlavorResource
-from dashboard.models import Ending
+from dashboard.models import Run
+from dashboard.models.usage_records import runs_touching
 from dashboard.queries.reports.base import Report, ReportPeriod
+from dashboard.queries.reports.dispatched import counted_on_managers
+from dashboard.queries.workloads.pending_queues import sql_list
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.words import Words
 
 UNKNOWN_REASON = "unknown"
 _USUAL = ("succeeded", "failed", "deleted")
-_LostTime = dict[tuple[str, FlavorResource], Decimal]
+
+
+class _Eviction(NamedTuple):
+    dimension_id: int
+    second: int
+    reason: str
+    lost: Counter[FlavorResource]
+    is_partial: bool  # It may have lost more.
 
 
 @dataclass
@@ -25,9 +39,17 @@ class OutcomeRow:
     group: str
     outcomes: Counter[str] = field(default_factory=Counter)
     evictions: Counter[str] = field(default_factory=Counter)
-    unmeasured: int = 0  # Evictions of a run whose start or size was not seen.
-    # The running time that was thrown away, by reason, in units times seconds.
-    lost: _LostTime = field(default_factory=lambda: defaultdict(Decimal))
+    # These count by reason the evictions of a run whose length or size is not fully known.
+    unmeasured: Counter[str] = field(default_factory=Counter)
+    # This is the running time that was thrown away, by reason, in thousandths times seconds.
+    lost: Counter[tuple[str, FlavorResource]] = field(default_factory=Counter)
+
+    def add_eviction(self, eviction: _Eviction) -> None:
+        reason = eviction.reason or UNKNOWN_REASON
+        self.evictions[reason] += 1
+        self.unmeasured[reason] += eviction.is_partial
+        for flavor_resource, amount in eviction.lost.items():
+            self.lost[reason, flavor_resource] += amount
 
     @property
     def words(self) -> Words:
@@ -46,56 +68,112 @@ class OutcomeRow:
         return sum(size for _, size in self.other_outcomes)
 
     @property
-    def lost_to_preemption(self) -> list[Allocation] | None:
-        return self._lost_hours(self.words.preemption) if self.words.preemption else None
+    def unmeasured_evictions(self) -> int:
+        return self.unmeasured.total()
 
     @property
-    def lost_to_evictions(self) -> list[Allocation]:
-        return self._lost_hours(None)
+    def unmeasured_preemptions(self) -> int | None:
+        """Count the preemptions whose loss is not fully known, and evictions that may be ones."""
+        if not self.words.preemption:
+            return None
+        return self.unmeasured[self.words.preemption] + self.evictions[UNKNOWN_REASON]
 
-    def _lost_hours(self, wanted: str | None) -> list[Allocation]:
-        """Add up the resource-hours that were lost for this reason or, with None, for any."""
-        totals: defaultdict[FlavorResource, Decimal] = defaultdict(Decimal)
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.unmeasured_evictions or self.unmeasured_preemptions)
+
+    @property
+    def lost_to_preemption(self) -> list[Allocation] | None:
+        if not self.words.preemption:
+            return None
+        return self._lost_hours(self.words.preemption, bool(self.unmeasured_preemptions))
+
+    @property
+    def lost_to_evictions(self) -> list[Allocation] | None:
+        return self._lost_hours(None, bool(self.unmeasured_evictions))
+
+    def _lost_hours(self, wanted: str | None, is_partial: bool) -> list[Allocation] | None:
+        """Add up the resource-hours that were lost for this reason or, with None, for any.
+
+        Return None in place of nothing, if something may have been lost."""
+        totals: Counter[FlavorResource] = Counter()
         for (reason, flavor_resource), amount in self.lost.items():
             if amount and wanted in (None, reason):
                 totals[flavor_resource] += amount
         order = sorted(totals, key=lambda key: (devices_first(key[1]), key[0] or ""))
-        return [Allocation(*key, totals[key] / HOUR) for key in order]
+        lost = [Allocation(*key, hours(totals[key])) for key in order]
+        return None if is_partial and not lost else lost
 
 
-def outcome_report(period: ReportPeriod) -> Report[OutcomeRow]:
+def outcome_report(periods: Sequence[ReportPeriod]) -> Report[OutcomeRow]:
     """Count each group's outcomes and evictions, and the running time that evictions lost."""
     rows: dict[tuple[str, str], OutcomeRow] = {}
     totals: dict[str, OutcomeRow] = {}
 
-    def rows_of(dimension_id: int) -> list[OutcomeRow]:
-        if dimension_id not in period.visible_dimensions:
+    def rows_of(period: ReportPeriod, dimension_id: int, second: int) -> list[OutcomeRow]:
+        scheduler, scope = period.records.dimensions[dimension_id]
+        if not period.sees(scope := period.records.scopes.at(scheduler, scope, second)):
             return []
-        scheduler, scope = period.dimensions[dimension_id]
         key = scheduler, period.question.group_of(scope)
         if key not in rows:
             rows[key] = OutcomeRow(*key)
             totals.setdefault(scheduler, OutcomeRow(scheduler, ""))
         return [rows[key], totals[scheduler]]
 
-    start, end = period.kept_start * MICRO, period.end * MICRO
-    endings = Ending.objects.filter(dimension__in=period.dimension_rows, at__gte=start, at__lt=end)
-    endings = endings.exclude(period.counted_on_managers("at"))
-    counted = endings.filter(Ending.are_evictions(False)).values_list("dimension", "reason")
-    for dimension_id, outcome, size in counted.annotate(size=Count("*")):
-        for row in rows_of(dimension_id):
-            row.outcomes[outcome] += size
-    evictions = endings.filter(Ending.are_evictions(True))
-    for dimension_id, reason, lost in evictions.values_list("dimension", "reason", "lost"):
-        for row in rows_of(dimension_id):
-            row.evictions[reason or UNKNOWN_REASON] += 1
-            if lost is None:
-                row.unmeasured += 1
-            for allocation in lost or ():
-                row.lost[reason, (allocation.flavor, allocation.resource)] += allocation.amount
-    if unmeasured := sum(total.unmeasured for total in totals.values()):
-        period.notes.append(
-            f"For {unmeasured:,} of the evictions no poll saw the run, so its hours are left out."
-        )
+    for period in periods:
+        ended, unmeasured = _ended_runs(period), 0
+        for dimension_id, second, outcome, count in _count_outcomes(period, ended):
+            for row in rows_of(period, dimension_id, second):
+                row.outcomes[outcome] += count
+        for eviction in _evictions(period, ended):
+            its_rows = rows_of(period, eviction.dimension_id, eviction.second)
+            unmeasured += bool(its_rows and eviction.is_partial)
+            for row in its_rows:
+                row.add_eviction(eviction)
+        if unmeasured:
+            period.notes.append(
+                f"For {unmeasured:,} of the evictions the run's length or size is unknown, "
+                "so more hours were lost than are shown."
+            )
     order = sorted(rows, key=lambda key: (key[0], not key[1], key[1]))
-    return Report(period, [rows[key] for key in order], [totals[key] for key in sorted(totals)])
+    return Report(periods, [rows[key] for key in order], [totals[key] for key in sorted(totals)])
+
+
+def _ended_runs(period: ReportPeriod) -> QuerySet[Run]:
+    runs = runs_touching(period.cluster, period.kept_start, period.end)
+    runs = runs.filter(until__lt=period.end * MICRO)
+    for (first, last), dimension_ids in counted_on_managers(period).items():
+        span = first * MICRO, last * MICRO - 1
+        runs = runs.exclude(dimension__in=sql_list(dimension_ids), until__range=span)
+    return runs
+
+
+def _count_outcomes(
+    period: ReportPeriod, ended: QuerySet[Run]
+) -> Iterable[tuple[int, int, str, int]]:
+    """Count workloads by dimension and outcome. The time is exact only where the group needs it."""
+    start, scopes = period.kept_start, period.records.scopes
+    moved = [
+        pk
+        for pk, (scheduler, scope) in period.records.dimensions.items()
+        if scopes.changes(scheduler, scope, start, period.end)
+    ]
+    second = Case(When(dimension__in=sql_list(moved), then=F("until") / MICRO), default=start)
+    runs = ended.exclude(outcome__in=("", *INTERRUPTIONS))
+    return runs.values_list("dimension", second, "outcome").annotate(count=Count("*")).order_by()
+
+
+def _evictions(period: ReportPeriod, ended: QuerySet[Run]) -> Iterator[_Eviction]:
+    times = (F(name) / MICRO for name in ("reserved_at", "admitted_at", "until"))
+    columns = "template", "dimension", "reason", "flags", "size_changes", *times
+    rows = list(ended.filter(outcome=EVICTED).values_list(*columns))
+    specs = period.records.specs([row[0] for row in rows])
+    for template_id, dimension_id, reason, flags, changes, reserved_at, admitted_at, until in rows:
+        spec, lost = specs[template_id], Counter[FlavorResource]()
+        if reserved_at is not None:
+            for start, end, size in held_periods(spec, changes, reserved_at, admitted_at, until):
+                for key, amount in held_thousandths(spec, size).items():
+                    lost[key] += amount * (end - start)
+        is_vague = flags & (RunFlag.MAY_BEGIN_EARLIER | RunFlag.MAY_END_LATER)
+        is_partial = bool(is_vague or reserved_at is None or spec.holds is None or spec.is_minimum)
+        yield _Eviction(dimension_id, until, reason, lost, is_partial)

@@ -1,38 +1,30 @@
 """Reports the resource-hours that each group used, against its quota."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from itertools import chain
-from typing import NamedTuple
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
-from dashboard.domain.dispatch import NO_WORKER_YET
-from dashboard.domain.history.series import (
-    DAY,
-    MICRO,
-    QUARTER_HOUR,
-    ObservedTime,
-    round_down,
-    round_up,
-)
-from dashboard.domain.history.usage import UsageScope, UsageSums, hours, idle_hours
+from dashboard.domain.history.series import MICRO, ObservedTime
+from dashboard.domain.history.usage import FRACTION_SCALE, UsageScope, UsageSums, hours, units
 from dashboard.domain.quantity import devices_first
 from dashboard.domain.queues import FlavorResource, Level
-from dashboard.models import Cluster, QueueRevision, UsageDay, history
-from dashboard.models.history_records import (
-    ScopeResolver,
-    installations_ever,
-    observed_clock,
-    read_usage,
-)
+from dashboard.models import QueueRevision
+from dashboard.models.prices import PriceList
 from dashboard.models.spans import in_force_during
-from dashboard.queries.reports.base import Grouping, Report, ReportPeriod
+from dashboard.queries.reports.base import Grouping, Report, ReportPeriod, shared_scheduler
+from dashboard.queries.reports.usage_sums import Entry, RowSums, read_sums
+from dashboard.schedulers.registry import SCHEDULERS
 
-_Entry = tuple[str, UsageScope, FlavorResource]  # The first is the scheduler.
-_Part = tuple[_Entry, list[int] | UsageSums]
+if TYPE_CHECKING:
+    from dashboard.queries.reports.run_columns import Slot
+
+ALL_FLAVORS = "all flavors"
 _QueueName = tuple[str, str]  # A scheduler and a cluster queue.
-_RowKey = tuple[str, str, FlavorResource]  # The first two are the scheduler and the group.
-_ALL = "*"  # The group of the totals.
+_GroupKey = tuple[str, str | None]  # A scheduler and a group. The group of the totals is None.
+_RowKey = tuple[_GroupKey, FlavorResource]
+_Peak = tuple[int, int]  # The peak and the 95th percentile, in thousandths.
 
 
 class UsageRow(NamedTuple):
@@ -40,13 +32,31 @@ class UsageRow(NamedTuple):
     group: str
     flavor: str | None
     resource: str
-    sums: UsageSums
+    sums: RowSums
     has_quota: bool  # The quota of at least one queue is counted for the group.
     used_other_queues: bool  # The group used queues whose quota is not counted for it.
+    use: _Peak | None  # It is None if no part of the period has runs.
+    demand: _Peak | None
+    currency: str  # It is empty if there are no prices.
+    lacks_flavor: bool = False  # The row has the runs whose flavor is unknown.
 
     @property
     def hours(self) -> Decimal | None:
         return _or_unknown(self.sums.use_unknown, hours(self.sums.used))
+
+    @property
+    def admitted_hours(self) -> Decimal | None:
+        is_partial = self.sums.use_unknown or self.sums.admitted_unknown
+        return _or_unknown(is_partial, hours(self.sums.admitted))
+
+    @property
+    def running_hours(self) -> Decimal | None:
+        is_partial = self.sums.use_unknown or self.sums.running_unknown
+        return _or_unknown(is_partial, hours(self.sums.running))
+
+    @property
+    def running_unknown_hours(self) -> Decimal:
+        return hours(self.sums.running_unknown)
 
     @property
     def borrowed_hours(self) -> Decimal | None:
@@ -57,21 +67,68 @@ class UsageRow(NamedTuple):
         return _or_unknown(self.sums.quota_unknown or not self.has_quota, hours(self.sums.quota))
 
     @property
+    def carried_quota_hours(self) -> Decimal | None:
+        return None if self.quota_hours is None else hours(self.sums.carried)
+
+    @property
     def idle_hours(self) -> Decimal | None:
         if self.quota_hours is None:
             return None
-        return _or_unknown(self.sums.use_unknown, idle_hours(self.sums))
+        return _or_unknown(self.sums.use_unknown, hours(self.sums.idle) / FRACTION_SCALE)
 
     @property
     def of_quota(self) -> Decimal | None:
+        """Set the use against the quota, over the time for which that is known."""
         if self.used_other_queues or self.hours is None or not self.quota_hours:
             return None
-        return self.hours / self.quota_hours
+        return hours(max(0, self.sums.used - self.sums.used_without_quota)) / self.quota_hours
+
+    @property
+    def peak(self) -> Decimal | None:
+        return self._amount(self.use, 0)
+
+    @property
+    def p95(self) -> Decimal | None:
+        return self._amount(self.use, 1)
+
+    @property
+    def peak_demand(self) -> Decimal | None:
+        return None if self.demand is None else units(self.demand[0])
+
+    @property
+    def p95_demand(self) -> Decimal | None:
+        return None if self.demand is None else units(self.demand[1])
+
+    @property
+    def cost(self) -> Decimal | None:
+        if not self.currency or (not self.sums.priced and self.is_cost_partial):
+            return None
+        return self.sums.cost
+
+    @property
+    def unpriced_hours(self) -> Decimal | None:
+        return hours(self.sums.used - self.sums.priced) if self.currency else None
+
+    @property
+    def is_cost_partial(self) -> bool:
+        return bool(self.sums.use_unknown or self.sums.priced < self.sums.used)
 
     @property
     def is_partial(self) -> bool:
-        """Tell whether some queue's use or quota was unknown for some of the time."""
+        """Tell whether some use or quota was unknown for some of the time."""
         return bool(self.sums.use_unknown or self.sums.quota_unknown)
+
+    @property
+    def is_estimated(self) -> bool:
+        return bool(self.sums.estimated)
+
+    @property
+    def is_peak_partial(self) -> bool:
+        """Tell whether the row has use that is in no run, and so in no peak."""
+        return bool(self.sums.use_unknown or self.sums.used_outside_runs)
+
+    def _amount(self, peak: _Peak | None, index: int) -> Decimal | None:
+        return None if peak is None else _or_unknown(self.is_peak_partial, units(peak[index]))
 
 
 def _or_unknown(is_incomplete: int, amount: Decimal) -> Decimal | None:
@@ -79,197 +136,216 @@ def _or_unknown(is_incomplete: int, amount: Decimal) -> Decimal | None:
     return None if is_incomplete and not amount else amount
 
 
-def usage_report(period: ReportPeriod) -> Report[UsageRow]:
-    """Add up each group's use and quota. A guest has used a queue that it does not own."""
-    period.widen_to_quarters()
-    usage = _without_use_on_workers(period, _read_usage(period, period.kept_start, period.end))
-    _add_notes(period, usage)
-    owners = _owners(period, usage)
-    by_group: defaultdict[_RowKey, UsageSums] = defaultdict(UsageSums)
-    overall: defaultdict[_RowKey, UsageSums] = defaultdict(UsageSums)
-    with_quota, guests = set(), set()
-    is_by_queue = period.question.grouping in (Grouping.COHORT, Grouping.CLUSTER_QUEUE)
-    for (scheduler, scope, flavor_resource), sums in usage.items():
-        if period.question.resource not in ("", flavor_resource[1]):
-            continue
-        group, owner = period.question.group_of(scope), owners.get((scheduler, scope.cluster_queue))
-        if is_by_queue and owner is not None:
-            owner = group
-        total_key = scheduler, _ALL, flavor_resource
-        parts = []  # Use counts for the group, and quota for the queue's owner.
-        if period.sees(scope) and sums.used:
-            parts.append((group, UsageSums(*sums[:2], quota_unknown=sums.quota_unknown)))
-            if owner != group or not (group or is_by_queue):
-                guests |= {(scheduler, group, flavor_resource), (scheduler, "", flavor_resource)}
-            if owner is None:
-                guests.add(total_key)
-        if owner is not None:
-            with_quota |= {(scheduler, owner, flavor_resource), total_key}
-            if not scope.namespace and (sums.quota or sums.use_unknown):
-                parts.append((owner, UsageSums(0, 0, *sums[2:])))
-        for name, part in parts:
-            key = scheduler, name, flavor_resource
-            by_group[key] = by_group[key].plus(part)
-            overall[total_key] = overall[total_key].plus(part)
-
-    def as_rows(sums_by_key: dict[_RowKey, UsageSums]) -> list[UsageRow]:
-        rows = [
-            UsageRow(*key[:2], *key[2], sums, key in with_quota, key in guests)
-            for key, sums in sums_by_key.items()
-        ]
-        rows.sort(key=_sort_key)
-        return sum_over_flavors(rows) if period.question.adds_flavors else rows
-
-    return Report(period, as_rows(by_group), [row._replace(group="") for row in as_rows(overall)])
+def usage_report(periods: Sequence[ReportPeriod]) -> Report[UsageRow]:
+    """Add up each group's use and quota over these clusters."""
+    return UsageTables(periods).report(periods[0].question.adds_flavors)
 
 
-def sum_over_flavors(rows: Iterable[UsageRow]) -> list[UsageRow]:
-    """Add up the flavors, which leaves one row for each group and resource."""
-    merged: dict[tuple[str, str, str], UsageRow] = {}
-    for row in rows:
-        first = merged.get(key := (row.scheduler, row.resource, row.group))
-        merged[key] = row._replace(
-            flavor=row.flavor and "all flavors",
-            sums=first.sums.plus(row.sums) if first else row.sums,
-            has_quota=row.has_quota or bool(first and first.has_quota),
-            used_other_queues=row.used_other_queues or bool(first and first.used_other_queues),
-        )
-    return sorted(merged.values(), key=_sort_key)
+class _ClusterUsage:
+    """Holds the sums of one cluster by scope, before they are grouped."""
+
+    def __init__(self, period: ReportPeriod) -> None:
+        # numpy takes a tenth of a second to load, which only a report should have to wait for.
+        from dashboard.queries.reports.run_usage import RunUsage
+
+        period.widen_to_quarters()
+        self.period, self.prices = period, PriceList.of(period.cluster)
+        self.sums: defaultdict[Entry, RowSums] = defaultdict(RowSums)
+        start, end = period.kept_start, period.end
+        quota_span = period.records.quota_span(start, end)
+        changes = *self.prices.changes(start, end), period.retention.runs_from
+        cuts = sorted({second for second in changes if start < second < end})
+        self.runs = RunUsage(period, {*cuts, *(at for at in quota_span if start < at < end)})
+        for slot, key, sums in self.runs.sums():
+            if sums.used and not quota_span[0] <= slot.start < quota_span[1]:
+                # The few seconds by which an object's times may pass the last poll are no gap.
+                is_early = slot.start < quota_span[0] or quota_span[0] == quota_span[1]
+                sums = sums._replace(used_without_quota=sums.used, quota_unknown=int(is_early))
+            self._add((slot.scheduler, slot.scope, key), sums, slot.start)
+        for span in pairwise([start, *cuts, end]):
+            for entry, stored in read_sums(period, *span).items():
+                is_before_runs = span[0] < period.retention.runs_from
+                self._add(entry, _as_row_sums(stored, is_before_runs), span[0])
+        self._add_notes()
+
+    def _add(self, entry: Entry, sums: RowSums, second: int) -> None:
+        if sums.used and self.prices and (rate := self.prices.rate(*entry[2], second)) is not None:
+            sums = sums._replace(cost=hours(sums.used) * rate, priced=sums.used)
+        earlier = self.sums.get(entry)
+        self.sums[entry] = earlier.plus(sums) if earlier else sums
+
+    def _add_notes(self) -> None:
+        period, question = self.period, self.period.question
+        seen = {key[1] for (_, scope, key) in self.sums if period.sees(scope)}
+        period.resources = sorted(seen, key=devices_first)
+        if seen and question.resource not in ("", *seen):
+            period.notes.append(f"It has no such resource, but {', '.join(period.resources)}.")
+        if period.kept_start < period.retention.runs_from:
+            period.notes.append(
+                f"Before {period.say(period.retention.runs_from)} no runs were kept. That time has "
+                "only the use that polls observed, with no submitters and no peaks."
+            )
+        scopes = (scope for _, scope in period.records.dimensions.values())
+        if any(scope.worker and period.sees(scope) for scope in scopes):
+            period.notes.append(
+                "Quota that was reserved while a job waited for a worker cluster is no use. A job "
+                "that ran counts on its worker, or here if that cluster has no record of it."
+            )
+        if question.grouping == Grouping.COHORT:
+            period.notes.append(
+                "A row has only the queues directly below it, and all that they borrowed, "
+                "also from each other."
+            )
+
+    def owners(self) -> dict[_QueueName, str]:
+        """Return the group that owns each queue whose quota the user may count.
+
+        A group owns a queue if it alone used it. Otherwise the owner is ""."""
+        period = self.period
+        users: defaultdict[_QueueName, set[UsageScope]] = defaultdict(set)
+        for (scheduler, scope, _), sums in self.sums.items():
+            scopes = users[scheduler, scope.cluster_queue]
+            if scope.namespace and sums.used:
+                scopes.add(scope)
+        # A queue that nobody used belongs to those who had a local queue for it at the end.
+        if unused := {name for name, scopes in users.items() if not scopes}:
+            last = period.end * MICRO - 1
+            in_force = in_force_during(period.cluster.pk, last, last)
+            rows = QueueRevision.objects.filter(in_force, level=Level.LOCAL_QUEUE)
+            for scheduler, *names in rows.values_list("scheduler", "parent", "namespace", "name"):
+                if names[0] and (scheduler, names[0]) in unused:
+                    scope = period.records.scopes.at(
+                        scheduler, UsageScope("", *names), last // MICRO
+                    )
+                    users[scheduler, names[0]].add(scope)
+        sees_all = period.access.sees_all(period.cluster)
+        owners = {}
+        for name, scopes in users.items():
+            if sees_all or (scopes and all(map(period.sees, scopes))):
+                groups = set(map(period.question.group_of, scopes))
+                is_shared = len(groups) != 1 or period.question.grouping == Grouping.SUBMITTER
+                owners[name] = "" if is_shared else groups.pop()
+        return owners
 
 
-def _add_notes(period: ReportPeriod, usage: dict[_Entry, UsageSums]) -> None:
-    question = period.question
-    seen = {flavor_resource[1] for (_, scope, flavor_resource) in usage if period.sees(scope)}
-    period.resources = sorted(seen, key=devices_first)
-    if seen and question.resource not in ("", *seen):
-        period.notes.append(f"It has no such resource, but {', '.join(period.resources)}.")
-    if period.cluster.is_dump and period.observed < 1:
-        note = "A dump holds until the next only if that comes within QUEUEDECK_STALE_SECONDS."
-        period.notes.append(note)
-    if question.grouping == Grouping.COHORT:
-        period.notes.append(
-            "A row has only the queues directly below it, and all that they borrowed, "
-            "also from each other."
-        )
+def _as_row_sums(stored: UsageSums, is_before_runs: bool) -> RowSums:
+    return RowSums(
+        **stored._asdict(),
+        used_outside_runs=stored.used,
+        admitted=0 if is_before_runs else stored.used,
+        admitted_unknown=stored.used if is_before_runs else 0,
+        running_unknown=stored.used,
+    )
+
+
+class UsageTables:
+    """Reads the clusters once, for rows with their flavors apart or together."""
+
+    def __init__(self, periods: Sequence[ReportPeriod]) -> None:
+        self._periods, self._question = periods, periods[0].question
+        self._clusters = [_ClusterUsage(period) for period in periods]
+        self._scheduler_of = shared_scheduler(periods)
+        self._sums: defaultdict[_RowKey, RowSums] = defaultdict(RowSums)
+        self._with_quota: set[_RowKey] = set()
+        self._guests: set[_RowKey] = set()  # These have used a queue that they do not own.
+        self._lacking_flavors: set[_RowKey] = set()
+        self._with_flavors: set[tuple[str, str]] = set()  # By scheduler and resource.
+        for cluster in self._clusters:
+            self._group(cluster)
+
+    def _group(self, cluster: _ClusterUsage) -> None:
+        """Count use for the group that had it, and quota for the queue's owner."""
+        question, owners = self._question, cluster.owners()
+        is_by_queue = question.grouping in (Grouping.COHORT, Grouping.CLUSTER_QUEUE)
+        for (own_scheduler, scope, key), sums in cluster.sums.items():
+            if question.resource not in ("", key[1]):
+                continue
+            scheduler, group = self._scheduler_of(own_scheduler), question.group_of(scope)
+            owner = owners.get((own_scheduler, scope.cluster_queue))
+            if is_by_queue and owner is not None:
+                owner = group
+            row, total, parts = ((scheduler, group), key), ((scheduler, None), key), []
+            if key[0]:
+                self._with_flavors.add((scheduler, key[1]))
+            if (sums.used or (scope.namespace and any(sums))) and cluster.period.sees(scope):
+                parts.append((row, sums._replace(quota=0, carried=0, idle=0)))
+                if owner != group or not (group or is_by_queue):
+                    self._guests |= {row, ((scheduler, ""), key)}
+                if owner is None:
+                    self._guests.add(total)
+                if key[0] is None and SCHEDULERS[own_scheduler].flavor_matcher:
+                    self._lacking_flavors |= {row, total}
+            if owner is not None:
+                self._with_quota |= {((scheduler, owner), key), total}
+                if not scope.namespace and (sums.quota or sums.use_unknown):
+                    unknown = {"use_unknown": sums.use_unknown, "quota_unknown": sums.quota_unknown}
+                    quota = RowSums(
+                        quota=sums.quota, carried=sums.carried, idle=sums.idle, **unknown
+                    )
+                    parts.append((((scheduler, owner), key), quota))
+            for row_key, part in parts:
+                self._sums[row_key] = self._sums[row_key].plus(part)
+                self._sums[total] = self._sums[total].plus(part)
+
+    def report(self, adds_flavors: bool) -> Report[UsageRow]:
+        """Make the rows. With `adds_flavors`, a group has one for each resource."""
+        members: defaultdict[_RowKey, list[_RowKey]] = defaultdict(list)
+        for group, key in self._sums:
+            members[group, (None, key[1]) if adds_flavors else key].append((group, key))
+        use, demand = self._peaks(adds_flavors)
+        no_peak = (0, 0) if self._seconds else None
+        for row_key in demand or ():  # A group may have done nothing but wait.
+            if self._question.resource in ("", row_key[1][1]):
+                members.setdefault(row_key, [])
+        currency = max(cluster.prices.currency for cluster in self._clusters)
+        rows: list[UsageRow] = []
+        totals: list[UsageRow] = []
+        for row_key, keys in members.items():
+            ((scheduler, group), (flavor, resource)), sums = row_key, RowSums()
+            for key in keys:
+                sums = sums.plus(self._sums[key])
+            if flavor and ((scheduler, group), (None, resource)) in self._lacking_flavors:
+                sums = sums._replace(use_unknown=1)
+            if adds_flavors and (scheduler, resource) in self._with_flavors:
+                flavor = ALL_FLAVORS
+            (totals if group is None else rows).append(
+                UsageRow(
+                    *(scheduler, group or "", flavor, resource, sums),
+                    has_quota=not self._with_quota.isdisjoint(keys),
+                    used_other_queues=not self._guests.isdisjoint(keys),
+                    use=use.get(row_key, no_peak),
+                    demand=demand.get(row_key, no_peak),
+                    currency=currency,
+                    lacks_flavor=not adds_flavors and row_key in self._lacking_flavors,
+                )
+            )
+        return Report(self._periods, sorted(rows, key=_sort_key), sorted(totals, key=_sort_key))
+
+    @property
+    def _seconds(self) -> int:
+        """Return the length of the time for which any of the clusters has runs."""
+        known = ObservedTime(sorted(cluster.runs.known_span for cluster in self._clusters))
+        return sum(end - start for start, end in known.spans)
+
+    def _peaks(self, adds_flavors: bool) -> Iterator[dict[_RowKey, _Peak]]:
+        """Yield the peaks of every row and total: first those of use, then those of demand."""
+        from dashboard.queries.reports.peaks import peaks_by_group
+
+        def group_of(slot: "Slot") -> _GroupKey:
+            return self._scheduler_of(slot.scheduler), self._question.group_of(slot.scope)
+
+        def total_of(slot: "Slot") -> _GroupKey:
+            return self._scheduler_of(slot.scheduler), None
+
+        runs = [cluster.runs for cluster in self._clusters]
+        for parts in (
+            [cluster.use(adds_flavors) for cluster in runs],
+            [cluster.demand(adds_flavors) for cluster in runs],
+        ):
+            by_group = peaks_by_group(parts, group_of, self._seconds)
+            yield by_group | peaks_by_group(parts, total_of, self._seconds)
 
 
 def _sort_key(row: UsageRow) -> tuple[object, ...]:
     where = row.scheduler, devices_first(row.resource), row.flavor or ""
     return *where, not row.group, -row.sums.used, row.group
-
-
-def _owners(period: ReportPeriod, usage: dict[_Entry, UsageSums]) -> dict[_QueueName, str]:
-    """Return the group that owns each queue whose quota the user may count.
-
-    A group owns a queue if it alone used it. Otherwise the owner is ""."""
-    users: defaultdict[_QueueName, set[UsageScope]] = defaultdict(set)
-    for (scheduler, scope, _), sums in usage.items():
-        scopes = users[scheduler, scope.cluster_queue]
-        if scope.namespace and sums.used:
-            scopes.add(scope)
-    # A queue that nobody used belongs to those who had a local queue for it at the end.
-    last = period.end * MICRO - 1
-    for installation in period.cluster.installations:
-        scheduler = installation.adapter.name
-        without_users = (key for key, scopes in users.items() if not scopes)
-        if unused := {queue for adapter, queue in without_users if adapter == scheduler}:
-            stored = QueueRevision.objects.filter(
-                in_force_during(period.cluster.pk, last, last),
-                scheduler=scheduler,
-                level=Level.LOCAL_QUEUE,
-            )
-            resolver = ScopeResolver.before(installation, period.end)
-            for parent, namespace, local_queue in stored.values_list("parent", "namespace", "name"):
-                if parent and parent in unused:
-                    users[scheduler, parent].add(resolver.scope(parent, namespace, local_queue))
-    sees_all = period.access.sees_all(period.cluster)
-    owners = {}
-    for name, scopes in users.items():
-        if sees_all or (scopes and all(map(period.sees, scopes))):
-            groups = set(map(period.question.group_of, scopes))
-            owners[name] = groups.pop() if len(groups) == 1 else ""
-    return owners
-
-
-def _without_use_on_workers(
-    period: ReportPeriod, usage: dict[_Entry, UsageSums]
-) -> dict[_Entry, UsageSums]:
-    """Take out a manager's reservations, so that each job's use counts once, where it runs.
-
-    A job that runs counts here only for the time in which the user does not see its worker."""
-    kept = {entry: sums for entry, sums in usage.items() if entry[1].worker != NO_WORKER_YET}
-    for name in sorted({scope.worker for _, scope, _ in kept if scope.worker}):
-        named = period.access.links.workers_named(period.cluster, name)
-        # A cluster of which only one namespace is read has no usage.
-        if not (workers := [worker for worker in named if not worker.namespace]):
-            continue
-        on_worker = {
-            entry
-            for entry in kept
-            if entry[1].worker == name
-            and all(period.access.sees(worker, entry[1].namespace) for worker in workers)
-        }
-        kept = {entry: sums for entry, sums in kept.items() if entry not in on_worker}
-        for start, end in _unobserved_spans(period, workers):
-            for entry, sums in _read_usage(period, start, end).items():
-                if entry in on_worker:
-                    kept[entry] = sums.plus(kept.get(entry, UsageSums()))
-    if any(scope.worker and period.sees(scope) for _, scope, _ in usage):
-        period.notes.append(
-            "Quota that was reserved while a job waited for a worker cluster is no use. A job "
-            "that ran counts on its worker, or here while that cluster was not read."
-        )
-    return kept
-
-
-def _unobserved_spans(period: ReportPeriod, workers: list[Cluster]) -> Iterator[tuple[int, int]]:
-    """Yield the parts of the period for which none of these clusters has usage of its own."""
-    clocks = (observed_clock(worker, period.kept_start, period.end) for worker in workers)
-    observed = ObservedTime(sorted(span for clock in clocks for span in clock.spans)).spans
-    bounds = [period.kept_start, *chain.from_iterable(observed), period.end]
-    for start, end in zip(bounds[::2], bounds[1::2], strict=True):
-        # That long ago, only whole quarters of an hour are left.
-        first = round_up(start, QUARTER_HOUR) if start < period.retention.detail_from else start
-        last = round_down(end, QUARTER_HOUR) if end < period.retention.detail_from else end
-        if period.clock.clip(first, last):
-            yield first, last
-
-
-def _read_usage(period: ReportPeriod, start: int, end: int) -> dict[_Entry, UsageSums]:
-    """Read a part of the period: whole quarters of an hour from stored sums, the rest in detail."""
-    first = round_up(start, QUARTER_HOUR)
-    last = min(round_down(end, QUARTER_HOUR), period.retention.folded_until)
-    if first < last:
-        edges = chain(_usage_in_detail(period, start, first), _usage_in_detail(period, last, end))
-        parts: Iterable[_Part] = chain(_usage_from_sums(period, first, last), edges)
-    else:
-        parts = _usage_in_detail(period, start, end)
-    by_entry: defaultdict[_Entry, list[list[int] | UsageSums]] = defaultdict(list)
-    for entry, sums in parts:
-        by_entry[entry].append(sums)
-    totals = (UsageSums._make(map(sum, zip(*rows, strict=True))) for rows in by_entry.values())
-    return {entry: sums for entry, sums in zip(by_entry, totals, strict=True) if any(sums)}
-
-
-def _usage_from_sums(period: ReportPeriod, start: int, end: int) -> Iterator[_Part]:
-    rows = UsageDay.objects.filter(dimension__in=period.dimension_rows)
-    whole_days = rows.filter(day__gte=start, day__lte=end - DAY)
-    for dimension_id, totals in whole_days.values_list("dimension", "totals"):
-        scheduler, scope = period.dimensions[dimension_id]
-        for flavor, resource, sums in totals:
-            yield (scheduler, scope, (flavor, resource)), sums
-    edges = rows.filter(day__in={round_down(edge, DAY) for edge in (start, end) if edge % DAY})
-    for dimension_id, day, packed in edges.values_list("dimension", "day", "quarters"):
-        part = slice(max(0, start - day) // QUARTER_HOUR, (end - day) // QUARTER_HOUR)
-        for flavor_resource, columns in history.unpack_quarters(packed).items():
-            entry = *period.dimensions[dimension_id], flavor_resource
-            yield entry, [sum(column[part]) for column in columns]
-
-
-def _usage_in_detail(period: ReportPeriod, start: int, end: int) -> Iterator[_Part]:
-    spans = list(period.clock.days(start, end))
-    for installation in installations_ever(period.cluster) if spans else ():
-        for span in spans:
-            (usage,) = read_usage(installation, span, period.clock)
-            for (scope, flavor_resource), sums in usage.items():
-                yield (installation.adapter.name, scope, flavor_resource), sums
