@@ -45,8 +45,6 @@ class Price(TimeAwareModel):
     entered_at = models.DateTimeField()
     entered_by = models.TextField()
 
-    state: str  # This is not stored. `queries.prices.visible_prices` sets it.
-
     class Meta:
         constraints = (
             models.UniqueConstraint(

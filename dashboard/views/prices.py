@@ -100,7 +100,7 @@ def _render_prices(
     error: str = "",
 ) -> HttpResponse:
     access, now = get_access(request), clock.now()
-    rows = list(visible_prices(access).filter(cluster=cluster))
+    rows: list[Any] = list(visible_prices(access).filter(cluster=cluster))  # They have a `state`.
     rows.sort(key=lambda price: (devices_first(price.resource), price.flavor))
     price_list = PriceList(rows)
     closed = closed_until((price for price in rows if is_settled(price, now)), now)
