@@ -101,12 +101,12 @@ class Workload(WorkloadFacts):
                 fields=("cluster", "namespace", "local_queue", "state", "scheduler"),
                 name="workloads_of_local_queue",
             ),
-            # With the texts, a search reads no row.
+            # With the texts, neither a search nor a filter by submitter reads a row.
             NewestFirst(
                 fields=("created_at", "id", "state", "priority"),
                 texts=(
                     *("job_name", "name", "job_group", "job_kind", "namespace"),
-                    *("local_queue", "cluster_queue", "other_names"),
+                    *("local_queue", "cluster_queue", "other_names", "submitter"),
                 ),
                 name="workloads_newest_first",
             ),

@@ -251,3 +251,21 @@ def test_pods_that_are_not_read_are_one_limit_that_names_the_charts_value(
     assert "`readPods=true`" in line
     assert any("list on pods, for the live panel" in text for text in outcome.lines("ok"))
     assert "No autoscaler was found." in outcome.lines("ok")
+
+
+def test_it_counts_the_workloads_with_a_submitter_before_and_after_a_poll(both, settings):
+    def verdict():
+        (line,) = (line for line in run("doctor").lines("ok") if "submitter" in line)
+        return line
+
+    named = b.workload("named")
+    named["metadata"]["labels"] = {"user": "ada"}
+    assert verdict().startswith("Workloads with a submitter: 0 of 5. Put a label")
+    assert run("poll").works
+
+    both.put(named)
+    assert verdict() == "Workloads with a submitter: 1 of 6."
+    assert run("poll").works
+    assert verdict() == "Workloads with a submitter: 1 of 6."
+    settings.SUBMITTER_KEYS = ()
+    assert "QUEUEDECK_SUBMITTER_KEYS is none" in verdict()

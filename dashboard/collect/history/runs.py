@@ -26,7 +26,7 @@ from dashboard.domain.queues import Allocation, QueuePath
 from dashboard.domain.records import storable
 from dashboard.domain.timeline import MAX_TIMELINE_ENTRIES
 from dashboard.domain.workloads import HOLDING_STATES, WorkloadRecord, WorkloadState
-from dashboard.models import Run, Workload
+from dashboard.models import Run, UsageDimension, Workload
 from dashboard.models.fields import as_stored
 from dashboard.models.flavor_choices import FlavorChoices, with_pod_count
 from dashboard.models.spans import FOREVER, open_cell, span_columns
@@ -134,6 +134,7 @@ class RunLog:
         if not changes:
             return []
         rows_by_uid = stored_runs(self._scope, [change.record.uid for change in changes])
+        self._follow_submitters(changes, rows_by_uid)
         drafts, obsolete = [], []
         for earlier, record, before, after in changes:
             for row, times in zip_longest(*_aligned(rows_by_uid[record.uid], after, record)):
@@ -145,6 +146,28 @@ class RunLog:
         if obsolete:
             Run.objects.filter(pk__in=obsolete).delete()
         return drafts
+
+    def _follow_submitters(
+        self, changes: Iterable[_Change], rows_by_uid: Mapping[str, list[Run]]
+    ) -> None:
+        """Give a workload's new submitter to all its runs, also to those that have ended."""
+        moved = [
+            (run, change.record.submitter)
+            for change in changes
+            if change.earlier.submitter != change.record.submitter
+            for run in rows_by_uid[change.record.uid]
+        ]
+        if not moved:
+            return
+        stored = UsageDimension.objects.in_bulk({run.dimension_id for run, _ in moved})
+        runs_by_scope: defaultdict[UsageScope, list[Run]] = defaultdict(list)
+        for run, submitter in moved:
+            runs_by_scope[stored[run.dimension_id].scope._replace(submitter=submitter)].append(run)
+        for usage_scope, dimension_id in dimension_ids(self._scope, runs_by_scope).items():
+            runs = runs_by_scope[usage_scope]
+            Run.objects.filter(pk__in=[run.pk for run in runs]).update(dimension=dimension_id)
+            for run in runs:
+                run.dimension_id = dimension_id
 
     def _draft(
         self,

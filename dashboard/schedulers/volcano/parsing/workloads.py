@@ -431,6 +431,8 @@ def _join_parts(job: WorkloadRecord, group: WorkloadRecord) -> WorkloadRecord:
     A PodGroup that is still Inqueue reserves quota, so its job does not count as finished yet."""
     status = replace(group.scheduling_status, subject=job.scheduling_status.subject)
     resources = _with_minimum(job.resources, group.resources)
+    if group.submitter and not job.submitter:
+        job = replace(job, submitter=group.submitter)
     if job.state in (WorkloadState.FINISHED, WorkloadState.INACTIVE):
         progress = replace(job.progress, member_of=group.progress.member_of)
         job = replace(job, occupies_queue=True, progress=progress)
