@@ -56,6 +56,8 @@ userRbac:
   groupsPrefix: ""
 adminGroups: []  # The provider's or the proxy's groups whose members are admins.
 accessContact: ""  # Whom someone with no grant is told to ask.
+# The label or annotation keys that name a job's submitter. Empty for common tools'; [none] for none.
+submitterKeys: []
 
 # The cluster that the pods run in, read with their service account.
 ownCluster:

@@ -38,6 +38,7 @@
   "QUEUEDECK_KUEUE_AUTOSCALER" (list "autoscalerStatus" (join "," $autoscalers))
   "QUEUEDECK_VOLCANO_AUTOSCALER" (list "autoscalerStatus" (join "," $autoscalers))
   "QUEUEDECK_READ_PODS" (list "readPods" (join "," $readPods))
+  "QUEUEDECK_SUBMITTER_KEYS" (list "submitterKeys" (join "," .submitterKeys))
   "QUEUEDECK_ALLOW_ACTIONS" (list "actions.enabled" (toString .actions.enabled))
   "QUEUEDECK_OIDC_ISSUER" (list "oidc.issuer" .oidc.issuer)
   "QUEUEDECK_OIDC_CLIENT_ID" (list "oidc.clientId" .oidc.clientId)

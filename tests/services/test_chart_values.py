@@ -101,6 +101,7 @@ def test_values_reach_the_settings_as_typed():
         "accessContact": 'Ask "ops": #batch,\n{{ not }} $(DATABASE_URL)',
         "oidc": {"issuer": "https://id.example.com", "clientId": "007", "groupsClaim": "roles"},
         "adminGroups": ["Platform team", "/sre"],
+        "submitterKeys": ["example.com/user", "owner"],
     }
 
     objects = render(values)
@@ -115,6 +116,7 @@ def test_values_reach_the_settings_as_typed():
         ("QUEUEDECK_OIDC_CLIENT_ID", "007"),
         ("QUEUEDECK_OIDC_GROUPS_CLAIM", "roles"),
         ("QUEUEDECK_ADMIN_GROUPS", "Platform team,/sre"),
+        ("QUEUEDECK_SUBMITTER_KEYS", "example.com/user,owner"),
     }
     assert "QUEUEDECK_CONTEXTS" not in environment(web)
     assert not web["spec"]["automountServiceAccountToken"]
