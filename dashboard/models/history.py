@@ -5,9 +5,18 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from django.db import models
+from django.db.models.functions import Greatest
 from msgspec import Raw, json, msgpack
 
-from dashboard.domain.history.series import DAY, EXISTS, HOUR, QUARTER_HOUR, WAITING, SeriesSummary
+from dashboard.domain.history.series import (
+    DAY,
+    EXISTS,
+    HOUR,
+    QUARTER_HOUR,
+    WAITING,
+    SeriesSummary,
+    round_down,
+)
 from dashboard.domain.history.usage import UsageScope
 from dashboard.domain.queues import Allocation, FlavorResource
 from dashboard.models.audit import AuditEntry
@@ -83,7 +92,7 @@ def unpack_quarters(packed: bytes | memoryview) -> Quarters:
 
 
 class Retention(TimeAwareModel):
-    """Says how far a cluster's history reaches. A poll never writes this row."""
+    """Says how far a cluster's history reaches. A poll writes this row only to correct the past."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     # These are Unix times. Hours are folded into sums long before their details are deleted.
@@ -99,6 +108,14 @@ class Retention(TimeAwareModel):
     @classmethod
     def of(cls, cluster: Cluster) -> "Retention":
         return cls.objects.filter(cluster=cluster).first() or cls(cluster=cluster)
+
+    @classmethod
+    def fold_again(cls, cluster: Cluster, second: int) -> None:
+        """Discard the sums since this Unix time, as far as there are details to make them from."""
+        hour = Greatest("detail_from", "runs_from", round_down(second, HOUR))
+        rows = cls.objects.filter(cluster=cluster, folded_until__gt=hour)
+        # To take the lease away stops a tidying that is under way.
+        rows.update(folded_until=hour, lease_holder="", lease_ends_at=None)
 
 
 class QueueChange(ClusterObject):

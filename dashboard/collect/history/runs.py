@@ -19,7 +19,7 @@ from dashboard.domain.dispatch import NO_WORKER_YET, DispatchSetup
 from dashboard.domain.history import run_sizes
 from dashboard.domain.history.run_times import RunTimes, run_times
 from dashboard.domain.history.runs import RunFlag, RunSpec, SizeChange
-from dashboard.domain.history.series import micros
+from dashboard.domain.history.series import MICRO, micros
 from dashboard.domain.history.usage import UsageScope
 from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Allocation, QueuePath
@@ -127,6 +127,15 @@ class RunLog:
         self._writer.insert([draft.row for draft in drafts if draft.pk is None])
         if stored := [[*draft.row, draft.pk] for draft in drafts if draft.pk is not None]:
             Writer(Run, (*_COLUMNS, "id")).upsert(stored, unique=("id",))
+        if self._scope.cluster.polled_at:
+            self._fold_again(drafts, micros(self._scope.cluster.polled_at))
+
+    def _fold_again(self, drafts: Iterable[RunDraft], last_poll: int) -> None:
+        """Have the sums made again for runs that the last poll lacked, though they had ended."""
+        rows = (dict(zip(_COLUMNS, draft.row, strict=True)) for draft in drafts if not draft.pk)
+        late = (row for row in rows if row["reserved_at"] and row["until"] < last_poll)
+        if (since := min((row["since"] for row in late), default=None)) is not None:
+            Retention.fold_again(self._scope.cluster, since // MICRO)
 
     def _changed_drafts(self) -> list[RunDraft]:
         """Pair the runs of the noted workloads with their rows, and delete the rows left over."""
@@ -210,8 +219,9 @@ class RunLog:
             run_sizes.keep_what_pods_told(stored.times, times)
         if stored and stored.ended_at is not None:
             return times
-        if earlier and self._gap_start:
-            end_at_last_poll(times, micros(self._gap_start))
+        last_poll = self._scope.cluster.polled_at
+        if earlier and last_poll and (self._gap_start or times.flags & RunFlag.MAY_END_LATER):
+            end_at_last_poll(times, micros(last_poll))
         was_unobserved = not earlier or self._gap_start is not None
         run_sizes.note_unready_pods(times, record.progress, was_unobserved=was_unobserved)
         if was_unobserved:

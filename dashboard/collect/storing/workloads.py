@@ -202,11 +202,7 @@ class Drafter:
     def _completed(self, routes: set[QueuePath]) -> dict[QueuePath, QueuePath]:
         """Add its local queue's cluster queue to each route that has no admission to name one."""
         namespaces = {route.namespace for route in routes if not route.cluster_queue}
-        rows = _local_queues(self._scope).filter(namespace__in=namespaces)
-        leads_to = {
-            QueuePath("", namespace, name): QueuePath(parent, namespace, name)
-            for parent, namespace, name in rows.values_list("parent", "namespace", "name")
-        }
+        leads_to = _routes(_local_queues(self._scope).filter(namespace__in=namespaces))
         return {route: leads_to.get(route, route) for route in routes}
 
 
@@ -427,7 +423,7 @@ def _mark_gone(scope: PollScope, uids: list[str]) -> ChangeSet:
     run_log = runs.RunLog(scope)
     for row in gone:
         run_log.note_deletion(row)
-    run_log.write((), {})
+    run_log.write((), _routes_just_deleted(scope, gone))
     # With no digest, it is written again if a restore brings it back.
     Workload.objects.filter(pk__in=[row.pk for row in gone]).update(deleted_at=scope.at, digest="")
     unfinished = [row.pk for row in gone if row.state != WorkloadState.FINISHED]
@@ -438,6 +434,21 @@ def _mark_gone(scope: PollScope, uids: list[str]) -> ChangeSet:
             name for row in gone for name in _reassigned_flavors(row, None)
         },
     )
+
+
+def _routes_just_deleted(scope: PollScope, gone: list[Workload]) -> dict[QueuePath, QueuePath]:
+    """Return where the local queues led that have gone in one poll with their workloads."""
+    namespaces = {row.namespace for row in gone if not row.cluster_queue}
+    rows = scope.rows(Queue).filter(level=Level.LOCAL_QUEUE, deleted_at=scope.at)
+    return _routes(rows.filter(namespace__in=namespaces))
+
+
+def _routes(local_queues: QuerySet[Queue]) -> dict[QueuePath, QueuePath]:
+    """Return the full route of each local queue, by the route that has no cluster queue."""
+    return {
+        QueuePath("", namespace, name): QueuePath(parent, namespace, name)
+        for parent, namespace, name in local_queues.values_list("parent", "namespace", "name")
+    }
 
 
 def _queue_keys(routes: set[QueuePath]) -> set[QueueKey]:

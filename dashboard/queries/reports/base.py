@@ -163,9 +163,25 @@ class ReportPeriod:
         if self.start < kept_from and first and first < from_epoch(kept_from):
             self.notes.append(f"What came before {self.say(kept_from)} is past retention.")
         elif first and self.start < to_epoch(first):
-            self.notes.append(f"The first poll was at {self.say(to_epoch(first))}.")
+            self.notes.append(
+                f"The first poll was at {self.say(to_epoch(first))}. "
+                "Of the time before, only the workloads that still existed then are known."
+            )
         self._leave_out_earlier_namespaces()
         self._requested_start = from_epoch(self.start)
+        self._renamed_at = 0 if is_alone else self._end_under_earlier_name()
+
+    def _end_under_earlier_name(self) -> int:
+        """Return until when the same cluster was read under another name, which has its runs."""
+        first, end = self.cluster.first_polled_at, 0
+        for other in self.access.visible_clusters if first and self.cluster.uid else ():
+            began, ended = other.first_polled_at, other.polled_at
+            is_same = (other.uid, other.namespace) == (self.cluster.uid, self.cluster.namespace)
+            if is_same and began and ended and first and began < ended <= first:
+                end = max(end, to_epoch(ended))
+        if self.start < end:
+            self.notes.append(f"Before {self.say(end)} this cluster counts under its earlier name.")
+        return end
 
     def _leave_out_earlier_namespaces(self) -> None:
         """Where all the user's namespaces were made again in the period, begin after that."""
@@ -197,7 +213,7 @@ class ReportPeriod:
     @property
     def kept_start(self) -> int:
         """Return the start of the part of the period that retention has kept."""
-        return min(self.end, max(self.start, self.retention.hours_from))
+        return min(self.end, max(self.start, self.retention.hours_from, self._renamed_at))
 
     @cached_property
     def clock(self) -> ObservedTime:

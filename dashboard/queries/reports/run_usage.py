@@ -10,7 +10,7 @@ from msgspec import json
 
 from dashboard.domain.dispatch import NO_WORKER_YET
 from dashboard.domain.history.held_periods import held_periods, held_thousandths
-from dashboard.domain.history.runs import RunFlag, SizeChange
+from dashboard.domain.history.runs import UNKNOWN_SHARE, RunFlag, SizeChange
 from dashboard.domain.history.series import Interval, from_epoch, to_epoch
 from dashboard.domain.history.usage import milli
 from dashboard.domain.queues import FlavorResource
@@ -34,7 +34,7 @@ from dashboard.queries.reports.usage_sums import RowSums
 _NUMBERS = ("id", "dimension_id", "template_id", "flags")
 _TIMES = ("since", "reserved_at", "admitted_at", "ready_at", "until")
 _WHOLE = SizeChange(0)
-_BY_READINESS = -1.0  # This stands for a `SizeChange.running` of None.
+_BY_READINESS = -2.0  # This stands for a `SizeChange.running` of None.
 _decode_changes = json.Decoder(tuple[SizeChange, ...]).decode
 _Amounts = dict[FlavorResource, int]
 
@@ -98,10 +98,11 @@ class RunUsage:
         is_told = holdings.running != _BY_READINESS
         since_ready = seconds_from(runs["ready_at"]) * holdings.held
         is_known = is_told | (runs["ready_at"] != NEVER) | (runs["flags"] & RunFlag.KNOWS_PODS > 0)
+        is_known &= holdings.running != UNKNOWN_SHARE
         seconds = {
             "used": held,
             "admitted": admitted,
-            "running": np.where(is_told, admitted * holdings.running, since_ready),
+            "running": np.where(is_told, admitted * holdings.running.clip(0), since_ready),
             "running_unknown": np.where(is_known, 0, admitted),
         }
         for key, column in amount_columns(self._amounts).items():

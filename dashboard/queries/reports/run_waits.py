@@ -7,7 +7,7 @@ from math import ceil
 import numpy as np
 from django.conf import settings
 
-from dashboard.domain.history.runs import RunFlag
+from dashboard.domain.history.runs import EVICTED, RunFlag
 from dashboard.domain.history.series import to_epoch
 from dashboard.models.usage_records import runs_touching
 from dashboard.queries.reports.base import ReportPeriod, shared_scheduler
@@ -34,7 +34,9 @@ class WaitLengths:
     def _read(self, period: ReportPeriod) -> tuple[Integers, Integers, Integers]:
         start, end, cluster = period.kept_start, period.end, period.cluster
         polled_at = to_epoch(cluster.polled_at) if cluster.polled_at else -1
-        runs = read_columns(runs_touching(cluster, start, end), start, _NUMBERS, _TIMES)
+        # An earlier release kept an eviction apart from the wait before it.
+        rows = runs_touching(cluster, start, end).exclude(uid="", outcome=EVICTED)
+        runs = read_columns(rows, start, _NUMBERS, _TIMES)
         admitted_at, until = runs["admitted_at"], runs["until"]
         is_measured = runs["waiting_since"] != NEVER
         kinds = np.full(len(until), -1)

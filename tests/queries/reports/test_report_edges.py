@@ -2,7 +2,7 @@
 
 import pytest
 
-from dashboard.models import history_records
+from dashboard.models import usage_records
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load, minute, stamp
@@ -46,14 +46,28 @@ def test_work_that_vanished_in_an_outage_waited_until_that_began(viewer):
     assert waits(viewer, 0, 4000) == {"a": (0, 1, 0, 1800, 1800, 1800)}
 
 
-def test_evictions_between_two_polls_are_counted_but_not_measured(viewer):
+def test_a_loss_that_was_not_measured_is_unknown(viewer):
     load(*queues(), job("j", admitted=0), at=minute(0))
     load(*queues(), counted(job("j", evicted=(25, "Preempted")), "Preempted", 3), at=minute(30))
 
     answer = report(viewer, "outcomes", minute(0), minute(40))
 
-    assert by_group(answer, "evictions", "lost_to_preemption") == {"a": ({"Preempted": 3}, [])}
+    fields = "evictions", "lost_to_preemption", "unmeasured_preemptions", "incomplete"
+    assert by_group(answer, *fields) == {"a": ({"Preempted": 3}, None, 3, True)}
+    assert [answer["totals"][0][field] for field in fields[1:]] == [None, 3, True]
     assert "For 3 of the evictions" in answer["periods"][0]["notes"][-1]
+
+
+def test_finished_work_that_only_a_later_dump_has_is_folded_in(viewer):
+    for at in (0, 60, 120):
+        load(*queues(), at=minute(at))
+    tidied()
+    load(*queues(), job("late", 6, admitted=0, ended=(60, "Succeeded")), at=minute(130))
+
+    for _ in range(2):
+        answer = report(viewer, "usage", minute(0), minute(120))
+        assert by_group(answer, "hours", "borrowed_hours")["a"] == (6, 2)
+        tidied()
 
 
 def test_work_that_comes_back_was_never_deleted(viewer):
@@ -104,41 +118,44 @@ def test_use_of_a_shared_queue_is_not_set_against_ones_own_quota(viewer, member)
 
 
 def test_a_poll_in_the_middle_of_a_fold_changes_nobodys_share(viewer, monkeypatch):
-    other = job("other", 2, admitted=0, namespace="secret-space", queue="more")
-    rest = [*queues(), b.local_queue("secret-space", "more", "a"), other]
+    other = job("other", 6, admitted=0, namespace="secret-space", queue="more")
+    rest = [*queues(a=6), b.local_queue("secret-space", "more", "a"), other]
     for at in (0, 60):
         load(*rest, job("ends", 2, admitted=0), at=minute(at))
-    weights = history_records._held_thousandths
+    amounts = usage_records.held_thousandths
 
-    def interrupted(*resources):
-        monkeypatch.setattr(history_records, "_held_thousandths", weights)
+    def interrupted(*arguments):
+        monkeypatch.setattr(usage_records, "held_thousandths", amounts)
         load(*rest, at=minute(61))
-        return weights(*resources)
+        return amounts(*arguments)
 
-    monkeypatch.setattr(history_records, "_held_thousandths", interrupted)
+    monkeypatch.setattr(usage_records, "held_thousandths", interrupted)
     tidied()
 
     answer = report(viewer, "usage", minute(0), minute(60), group="namespace")
-    assert history_records._held_thousandths is weights
-    assert by_group(answer, "hours") == {"ours": (2,), "secret-space": (2,), None: (0,)}
+    assert usage_records.held_thousandths is amounts
+    assert by_group(answer, "hours", "borrowed_hours") == {
+        "ours": (2, 0.5),
+        "secret-space": (6, 1.5),
+        None: (0, 0),
+    }
 
 
 def test_work_in_a_volcano_queue_that_gains_a_child_still_counts(viewer):
-    def cluster(gpus):
-        held = {b.GPU: gpus}
-        return [
-            *(v.config_map(), v.node(), v.queue("root", allocated=held)),
-            v.queue("q", deserved={b.GPU: "6"}, allocated=held),
-            *v.with_group(v.vcjob("one", "q", requests=held)),
-        ]
-
-    load(*cluster("4"), at=minute(0))
+    held = {b.GPU: "4"}
+    cluster = [
+        *(v.config_map(), v.node(), v.queue("root", allocated=held)),
+        v.queue("q", deserved={b.GPU: "6"}, allocated=held),
+        *v.with_group(v.vcjob("one", "q", requests=held)),
+    ]
+    load(*cluster, at=minute(0))
     for at in (60, 120):
-        load(*cluster("5"), v.queue("child", "q"), at=minute(at))
+        load(*cluster, v.queue("child", "q"), at=minute(at))
 
     answer = report(viewer, "usage", minute(0), minute(120), resource=b.GPU)
 
-    assert by_group(answer, "hours", "incomplete")["q"] == (4 + 5, True)
+    # A parent has no quota of its own, so only the first hour is set against one.
+    assert by_group(answer, "hours", "of_quota", "incomplete")["q"] == (8, 0.666667, True)
 
 
 def test_the_page_adds_up_each_teams_gpus_over_their_flavors(viewer):

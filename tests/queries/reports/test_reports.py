@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections import Counter
 from datetime import datetime, timedelta
 
 import pytest
@@ -232,13 +233,37 @@ def test_volcanos_allocation_is_shared_among_the_jobs_that_run(viewer):
     }
 
 
-def test_use_that_volcano_does_not_tell_is_unknown(viewer):
-    for at in (0, 30):
-        v.load_step("old-v1.5.1/01-before", at=minute(at))
+def test_one_dump_of_finished_jobs_gives_each_teams_exact_gpu_hours(viewer):
+    dump = recording("14-replay/base.json")
+    seconds, first, last = Counter(), "9", ""
+    for item in json.loads(dump)["items"]:
+        if item["kind"] == "Workload":
+            conditions = item["status"]["conditions"]
+            times = {condition["type"]: condition["lastTransitionTime"] for condition in conditions}
+            start, end = (
+                datetime.fromisoformat(times[key]) for key in ("QuotaReserved", "Finished")
+            )
+            (pods,) = item["status"]["admission"]["podSetAssignments"]
+            gpus = int(pods["resourceUsage"][b.GPU])
+            seconds[item["metadata"]["namespace"]] += gpus * (end - start).total_seconds()
+            first = min(first, item["metadata"]["creationTimestamp"])
+            last = max(last, times["Finished"])
+    start, end = map(datetime.fromisoformat, (first, last))
+    load_bytes(dump, at=end + timedelta(hours=1))
 
-    answer = report(viewer, "usage", minute(0), minute(30))
+    for _ in range(2):
+        answer = report(viewer, "usage", start, end, group="namespace")
+        tidied()
 
-    assert {(row["hours"], row["incomplete"]) for row in answer["results"]} == {(None, True)}
+        assert by_group(answer, "hours") == {
+            team: (round(total / 3600, 6),) for team, total in seconds.items()
+        }
+        (total,) = answer["totals"]
+        # The four queues have 48 GPUs. Kueue never saw the pods of these jobs become ready.
+        assert total["of_quota"] == round(seconds.total() / 48 / (end - start).total_seconds(), 6)
+        assert total["carried_quota_hours"] == total["quota_hours"]
+        assert (total["running_hours"], total["incomplete"]) == (None, False)
+    assert len(seconds) == 4
 
 
 @pytest.mark.parametrize("team", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1"])
