@@ -4,12 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import F, QuerySet
-from drf_spectacular.utils import (
-    extend_schema,
-    extend_schema_field,
-    extend_schema_serializer,
-    extend_schema_view,
-)
+from drf_spectacular.utils import extend_schema, extend_schema_serializer, extend_schema_view
 from rest_framework import fields
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -25,6 +20,7 @@ from dashboard.domain.nodes import NodeState
 from dashboard.models import Capacity, CapacityRevision, Node
 from dashboard.queries import capacity, filters
 from dashboard.queries.consistency import read_transaction
+from dashboard.queries.gpu_use.busy import attach_busy_to_capacity
 from dashboard.queries.history.series import Series, capacity_revisions, capacity_source
 from dashboard.queries.times import MomentParameters, RangeParameters, TimeRange
 
@@ -60,17 +56,14 @@ class CapacitySerializer(
     serializers.ObjectSerializer, serializers.FlavorResourceSerializer, CapacityFiguresSerializer
 ):
     largest_pod = _amounts("record.on_nodes.largest_pod", "The largest pod that still fits.")
-    busy = SerializerMethodField(help_text="How much of it does work. Null if unknown.")
+    busy = Amount(help_text="Allocated GPUs times their utilization. Null if unknown.")
+    measured = Amount(help_text="If that is less than `allocated`, `busy` means at least.")
     nodes = count(source="record.flavor.nodes")
     usable_nodes = count(source="record.flavor.usable_nodes")
     shares_nodes_with = texts("Flavors that select some of its nodes too. Never add their rows.")
     dispatches = BooleanField(
         source="record.flavor.dispatches", help_text="Some of its quota is for worker clusters."
     )
-
-    @extend_schema_field(Amount())
-    def get_busy(self, _: Capacity) -> None:
-        """Return None, since nothing that is read tells it."""
 
 
 class CapacityViewSet(base.TimeTravelViewSet):
@@ -85,6 +78,7 @@ class CapacityViewSet(base.TimeTravelViewSet):
 
     def complete(self, rows: Sequence[Capacity]) -> None:
         capacity.attach_sharers(self.access, rows)
+        attach_busy_to_capacity(rows)
 
 
 class CapacitySnapshotSerializer(CapacityFiguresSerializer):

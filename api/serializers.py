@@ -117,6 +117,8 @@ class UsageSerializer(FlavorResourceSerializer):
 
 
 class QuotaSerializer(UsageSerializer):
+    busy = Amount(help_text="Allocated GPUs times their utilization. Null if unknown.")
+    measured = Amount(help_text="If that is less than `allocated`, `busy` means at least.")
     lent = Amount(help_text="Its own idle quota that it cannot have now.")
     available = Amount(help_text="What it could take now without preempting.")
     maximum = Amount(help_text="The most that it could ever get.")
@@ -273,6 +275,14 @@ class WorkloadSerializer(ObjectSerializer):
     requests = DictField(child=Amount(allow_null=False), allow_null=True)
     holds = HoldingSerializer(
         source="known_held", many=True, allow_null=True, help_text="The quota that it takes now."
+    )
+    gpu_utilization = serializers.FloatField(
+        source="gpu_reading.utilization",
+        allow_null=True,
+        help_text="The mean over its GPUs, from 0 to 1. Null if unknown, or if it does not run.",
+    )
+    idle_since = time(
+        source="gpu_reading.idle_since", help_text="Set once all its GPUs have been at 0 for 1 h."
     )
     gang = GangSerializer(allow_null=True)
     pod_group = OptionalText(source="progress.member_of")

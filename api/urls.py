@@ -16,6 +16,7 @@ from api.actions import (
     WorkloadActionsViewSet,
 )
 from api.base import VisibleRowsViewSet
+from api.gpu_use import CouldStartView, GpuSeriesViewSet, IdleJobsView
 from api.history import ChangesViewSet, HistoryViewSet, HoursViewSet, QueueChangesViewSet
 from api.lists import FindingsViewSet, SharesViewSet
 from api.prices import PricesViewSet
@@ -42,7 +43,7 @@ _VIEWSETS: dict[str, type[VisibleRowsViewSet]] = {
     "access-change": AccessChangesViewSet,
 }
 _PLURALS = {name: _ROUTES[name].partition("/")[0] for name in _VIEWSETS}
-_INDEX = (*_PLURALS.values(), "prices", "usage", "waits", "outcomes", "schema", "docs")
+_INDEX = (*_PLURALS.values(), "idle-gpus", "prices", "usage", "waits", "outcomes", "schema", "docs")
 
 
 @extend_schema(exclude=True)
@@ -63,6 +64,9 @@ urlpatterns = [
         PricesViewSet.as_view({"get": "retrieve", "delete": "destroy"}),
         name="price",
     ),
+    path("idle-gpus/", IdleJobsView.as_view(), name="idle-gpus"),
+    path("idle-gpus/could-start/", CouldStartView.as_view(), name="could-start"),
+    path(f"{ROUTES['workload']}gpu-utilization/", GpuSeriesViewSet.as_view({"get": "retrieve"})),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("docs/", SpectacularSwaggerView.as_view(url_name="api:schema"), name="docs"),
     path("jobs/<name:namespace>/<name:name>/", JobsView.as_view(), name="job"),

@@ -26,6 +26,7 @@ from dashboard.models import Workload
 from dashboard.queries.consistency import read_transaction
 from dashboard.queries.filters import WorkloadFilters
 from dashboard.queries.fit import answers, questions
+from dashboard.queries.gpu_use.utilization import attach_gpu_readings
 from dashboard.queries.lookups.faults import FAULTS
 from dashboard.queries.lookups.jobs import find_job
 from dashboard.queries.lookups.panel import live_panel
@@ -207,6 +208,7 @@ class WorkloadsViewSet(TimeTravelViewSet):
             self.access.links.attach(rows)
         attach_pod_counts(rows)
         attach_holdings(rows)
+        attach_gpu_readings(rows)
 
 
 class FitRequestSerializer(StrictSerializer):
@@ -417,6 +419,7 @@ class JobsView(APIView):
             access.links.attach([workload])
             attach_pod_counts([workload])
             attach_holdings([workload])
+            attach_gpu_readings([workload])
             job = {
                 "cluster": workload.cluster.name,
                 "namespace": workload.namespace,

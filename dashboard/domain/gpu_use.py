@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -55,6 +56,18 @@ class GpuSample(Struct, frozen=True, gc=False):
     @property
     def is_zero(self) -> bool:
         return max(self.mean, self.peak) <= MAX_IDLE_UTILIZATION
+
+
+class GpuReading(NamedTuple):
+    """Gives a running workload's latest utilization, as a mean over all its GPUs."""
+
+    utilization: float
+    measured_at: datetime
+    idle_since: datetime | None = None  # It is set only once `IDLE_SECONDS` have passed.
+
+    @property
+    def idle_for(self) -> timedelta | None:
+        return self.measured_at - self.idle_since if self.idle_since else None
 
 
 class BusyGpus(NamedTuple):

@@ -53,6 +53,9 @@ class QuotaRow(ResourceUsage, frozen=True):
     available: Decimal | None = None
     maximum: Decimal | None = None
     lent: Decimal | None = None
+    # Of the allocated GPUs, so many do work and so many are measured. See `queries.gpu_use.busy`.
+    busy: Decimal | None = None
+    measured: Decimal | None = None
 
     @classmethod
     def of(cls, usage: ResourceUsage, headroom: Headroom) -> "QuotaRow":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 from django.db import models
 
@@ -31,6 +32,9 @@ class Capacity(CapacityFacts):
     """Holds the quota of one flavor and resource beside what the nodes have. Polls compute it."""
 
     shares_nodes_with: list[str]  # This is not stored. `queries.capacity` sets it.
+    # Nor are these, which `queries.gpu_use.busy` sets.
+    busy: Decimal | None = None
+    measured: Decimal | None = None
 
     class Meta:
         verbose_name_plural = "capacities"

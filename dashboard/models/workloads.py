@@ -8,6 +8,7 @@ from django.db import models
 
 from dashboard.domain import workloads
 from dashboard.domain.dispatch import DispatchSetup, WorkerStatus
+from dashboard.domain.gpu_use import GpuReading
 from dashboard.domain.pending_queues import NO_CAUSES, PendingCause
 from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Allocation, QueuePath
@@ -86,6 +87,7 @@ class Workload(WorkloadFacts):
     own_cause: PendingCause | None = None  # The cause that this has replaced.
     pod_counts: workloads.PodCounts | None = None  # `queries.workloads.pod_counts` sets it.
     held_by_pods: tuple[Allocation, ...] | None = None  # `queries.workloads.holdings` sets it.
+    gpu_reading: GpuReading | None = None  # `queries.gpu_use.utilization` sets it.
 
     class Meta:
         constraints = (

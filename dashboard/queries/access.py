@@ -152,7 +152,8 @@ class Access:
     @cached_property
     def visible_clusters(self) -> list[Cluster]:
         """Return the clusters that the user sees, each with the `mark` of its data version."""
-        return list(self.clusters().annotate(mark=F("dataversion__token")).order_by("name"))
+        clusters = self.clusters().select_related("gpu_collection")
+        return list(clusters.annotate(mark=F("dataversion__token")).order_by("name"))
 
     @property
     def cluster_names(self) -> list[str]:

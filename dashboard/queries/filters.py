@@ -308,7 +308,7 @@ class WorkloadFilters(_ObjectFilters):
 
     def _with_concern(self, concern: str) -> Q:
         installations = _installations()
-        return any_of(with_concern(concern, installed, self.links) for installed in installations)
+        return any_of(with_concern(concern, installed, self._access) for installed in installations)
 
     def is_mine(self, workloads: Rows, _: str, is_wanted: bool) -> Rows:
         mine = self.own_names.condition()

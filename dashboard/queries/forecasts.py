@@ -3,14 +3,15 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
 from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.stats import QuotaRow
-from dashboard.domain.workloads import ENDED_STATES
-from dashboard.models import Installation, Queue, Workload
+from dashboard.domain.workloads import ENDED_STATES, QUEUED_STATES
+from dashboard.models import Cluster, Installation, Queue, Workload
 from dashboard.models.cluster_state import read_cluster_state, read_workload_infos
 from dashboard.models.nodes import why_unknown
 from dashboard.queries.access import Access
@@ -103,21 +104,56 @@ def _simulate(installation: Installation, trees: _QuotaTrees, change: ProposedCh
     return replace(forecast, caveats=list(filter(None, [*forecast.caveats, missing])))
 
 
-def forecast_stopping(installation: Installation, workloads: Collection[Workload]) -> Forecast:
-    """Simulate that these workloads stop. The result names every team's workloads."""
-    targets = {QueueKey(Level.CLUSTER_QUEUE, workload.cluster_queue) for workload in workloads}
+def _affected(
+    access: Access, cluster: Cluster, trees: _QuotaTrees, uids: Iterable[str]
+) -> AffectedWorkloads:
+    named: list[AffectedWorkload] = []
+    hidden: list[AffectedWorkload] = []
+    for uid in uids:
+        info, ran_for = trees.workloads[uid], None
+        if cluster.polled_at and info.admitted_at:
+            ran_for = max(timedelta(), cluster.polled_at - info.admitted_at)
+        workload = AffectedWorkload(uid, info.group.namespace, trees.names[uid], ran_for)
+        (named if access.sees(cluster, workload.namespace) else hidden).append(workload)
+    return AffectedWorkloads(named, hidden)
+
+
+class StopForecast(NamedTuple):
+    """Says what follows if some running workloads stop."""
+
+    starts: AffectedWorkloads
+    unplaced: int
+    evicted: int  # This leaves out those that stop.
+    caveats: Sequence[str]
+    is_cut_short: bool
+
+
+def forecast_stopping(
+    access: Access, installation: Installation, queue_by_uid: Mapping[str, str]
+) -> StopForecast:
+    """Simulate that these workloads stop. All users share that work for one data version."""
+    targets = {QueueKey(Level.CLUSTER_QUEUE, name) for name in queue_by_uid.values()}
     # All workloads of one tree get the same keys, so that the tree is read once for them.
-    keys = competing_queue_keys(installation, targets) or queue_index(installation)
-    uids = tuple(sorted(workload.uid for workload in workloads))
-    return _forecast_stopping(installation, frozenset(keys), uids)
+    keys = frozenset(competing_queue_keys(installation, targets) or queue_index(installation))
+    forecast = _forecast_stopping(installation, keys, frozenset(queue_by_uid))
+    return StopForecast(
+        _affected(access, installation.cluster, _cached_trees(installation, keys), forecast.starts),
+        unplaced=len(forecast.unplaced),
+        evicted=len(set(forecast.evicts).difference(queue_by_uid)),
+        caveats=forecast.caveats,
+        is_cut_short=forecast.is_cut_short,
+    )
 
 
 @per_data_version
 def _forecast_stopping(
-    installation: Installation, targets: frozenset[QueueKey], uids: tuple[str, ...]
+    installation: Installation, targets: frozenset[QueueKey], uids: frozenset[str]
 ) -> Forecast:
     trees = _cached_trees(installation, targets)
-    forecast = _simulate(installation, trees, ProposedChange(active=dict.fromkeys(uids, False)))
+    if not any(group.state in QUEUED_STATES for group in trees.state.workloads):
+        return Forecast(stats={})
+    change = ProposedChange(active=dict.fromkeys(sorted(uids), False))
+    forecast = _simulate(installation, trees, change)
     return replace(forecast, stats={})  # Hundreds of these may be cached, and none needs stats.
 
 
@@ -139,7 +175,7 @@ def forecast_change(
         trees = _read_trees(installation, targets)
         cluster_wide = access.queues().filter(**installation.columns, namespace="")
         visible_pks = set(cluster_wide.values_list("pk", flat=True))
-    stored, state, info_by_uid, name_by_uid = trees
+    stored, state = trees.queues, trees.state
     fresh = {record.key: record for record in newer if record.key in stored}
     state = replace(state, queues={**state.queues, **fresh})
     changed = {key: record for key, record in change.queues.items() if key in stored}
@@ -162,19 +198,7 @@ def forecast_change(
             if old is not None and _shown_amounts(old) != _shown_amounts(new):
                 quota_changes.append(QuotaChange(stored[key], old, new))
     shown_queues = list(dict.fromkeys(quota.queue for quota in quota_changes))[:_MAX_QUEUES]
-
-    def affected(uids: Iterable[str]) -> AffectedWorkloads:
-        named: list[AffectedWorkload] = []
-        hidden: list[AffectedWorkload] = []
-        for uid in uids:
-            namespace, admitted_at = info_by_uid[uid].group.namespace, info_by_uid[uid].admitted_at
-            ran_for = None
-            if cluster.polled_at and admitted_at:
-                ran_for = max(timedelta(), cluster.polled_at - admitted_at)
-            workload = AffectedWorkload(uid, namespace, name_by_uid[uid], ran_for)
-            (named if access.sees(cluster, namespace) else hidden).append(workload)
-        return AffectedWorkloads(named, hidden)
-
+    affected = partial(_affected, access, cluster, trees)
     return VisibleForecast(
         starts=affected(forecast.starts),
         unplaced=affected(forecast.unplaced),

@@ -34,6 +34,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.capacity import all_nodes
 from dashboard.queries.consistency import read_transaction
+from dashboard.queries.gpu_use.busy import sums_by_queue
 from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.queries.workloads.links import WorkloadLinks
 
@@ -113,6 +114,9 @@ OVERDUE = MetricFamily("overdue_actions", "Timed actions whose start or undo is 
 _AVAILABLE_HELP = "What a queue could take now without preempting."
 AVAILABLE = MetricFamily("quota_available", _AVAILABLE_HELP, _QUOTA)
 LENT = MetricFamily("quota_lent", "A queue's own idle quota that it cannot have now.", _QUOTA)
+BUSY = MetricFamily("gpus_busy", "A queue's measured GPUs times their utilization.", _QUOTA)
+MEASURED = MetricFamily("gpus_measured", "Its allocated GPUs whose utilization is known.", _QUOTA)
+IDLE = MetricFamily("gpus_idle", "Those of jobs that have been at zero for an hour.", _QUOTA)
 _WAITING_HELP = "By cause. Blocked ones never start by waiting alone."
 WAITING = MetricFamily("waiting_workloads", _WAITING_HELP, _CAUSE)
 _OLDEST_HELP = "Of a queue's pending and reserved workloads, at the last poll."
@@ -143,7 +147,7 @@ _NODES_HELP = "The cluster's nodes, by state."
 NODES = MetricFamily("nodes", _NODES_HELP, ("state",))
 FAMILIES = [AGE, STALE, FAILING, DURATION, POLLS, ERRORS, OVERDUE]
 FAMILIES += [AVAILABLE, LENT, DISPATCHES, CONNECTED, WAITING, OLDEST, FINDINGS, STALLED]
-FAMILIES += [*CAPACITY.values(), NODES]
+FAMILIES += [BUSY, MEASURED, IDLE, *CAPACITY.values(), NODES]
 
 Sample = tuple[MetricFamily, Sequence[str], SupportsFloat | None]
 
@@ -211,6 +215,11 @@ def _quota_samples(installation: Installation) -> Iterator[Sample]:
             labels = queue.level, queue.name, row.flavor or "", row.resource
             yield AVAILABLE, labels, row.available
             yield LENT, labels, row.lent
+            yield BUSY, labels, row.busy
+            yield MEASURED, labels, row.measured
+            if row.measured is not None:
+                sums = sums_by_queue(installation).get((queue.key, row.flavor_resource))
+                yield IDLE, labels, sums.idle if sums else 0
 
 
 def _wait_samples(links: WorkloadLinks, installation: Installation) -> Iterator[Sample]:
@@ -273,7 +282,7 @@ def scrape(request: HttpRequest) -> HttpResponse:
         if all(grant.role == Role.MEMBER for grant in access.grants):
             return _plain_text("Metrics cover every team, so they need a viewer or an admin.", 403)
     with read_transaction():
-        clusters = Cluster.objects.order_by("name")
+        clusters = Cluster.objects.select_related("gpu_collection").order_by("name")
         shown = [cluster for cluster in clusters if access is None or access.sees_all(cluster)]
         return HttpResponse(generate_latest(ClusterCollector(shown)), CONTENT_TYPE_PLAIN_0_0_4)
 

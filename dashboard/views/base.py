@@ -25,6 +25,7 @@ from dashboard.models import Cluster
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import read_transaction
 from dashboard.queries.filters import MAX_SEARCH_LENGTH
+from dashboard.queries.gpu_use.collection import collection_of
 from dashboard.queries.history.moments import Moment, reading_at
 from dashboard.queries.stalls import visible_stalls
 from dashboard.queries.times import BadParameters, MomentParameters
@@ -40,7 +41,15 @@ _PICKER_STEPS = {
 }
 View = Callable[..., HttpResponse]
 PAGE_SIZE = 50
-_LISTS_OF_ANY_CLUSTER = ("workloads", "flavors", "nodes", "findings", "changes", "audit")
+_LISTS_OF_ANY_CLUSTER = (
+    "idle-gpus",
+    "workloads",
+    "flavors",
+    "nodes",
+    "findings",
+    "changes",
+    "audit",
+)
 
 
 class HeaderLink(NamedTuple):
@@ -49,10 +58,12 @@ class HeaderLink(NamedTuple):
     paths: tuple[str, ...]  # The first segments of its pages' paths.
 
 
+_IDLE_GPUS = HeaderLink("Idle GPUs", "idle-gpus", ("idle-gpus",))
 _SECTIONS = (
     HeaderLink("Cascade", "cascade", ("", "cohorts", "cluster-queues", "local-queues", "flavors")),
     HeaderLink("Workloads", "workloads", ("workloads", "jobs")),
     HeaderLink("Capacity", "capacity", ("capacity", "nodes")),
+    _IDLE_GPUS,
     HeaderLink("Will it fit?", "fit", ("fit",)),
     HeaderLink("Findings", "findings", ("findings",)),
     HeaderLink("Reports", "reports", ("reports",)),
@@ -229,6 +240,11 @@ def _several_clusters(access: Access) -> list[Cluster]:
     return access.visible_clusters if len(access.visible_clusters) > 1 else []
 
 
+def _nav_sections(access: Access) -> list[HeaderLink]:
+    measures_gpus = any(map(collection_of, access.visible_clusters))
+    return [link for link in _SECTIONS if link != _IDLE_GPUS or measures_gpus]
+
+
 def requested_clusters(request: HttpRequest, access: Access) -> list[Cluster]:
     """Return the visible cluster that the URL names, or all of them if it names none."""
     name = request.GET.get("cluster")
@@ -257,9 +273,9 @@ def site_context(request: HttpRequest) -> dict[str, Any]:
     access, segment = get_access(request), request.path_info.split("/")[1]
     return {
         "rights": access,
-        # The template calls this, and only for someone who is signed in.
+        # The template calls these two, and only for someone who is signed in.
         "several_clusters": lambda: _several_clusters(access),
-        "nav_sections": _SECTIONS,
+        "nav_sections": lambda: _nav_sections(access),
         "nav_section": next((link for link in _SECTIONS if segment in link.paths), None),
         "lists_of_any_cluster": _LISTS_OF_ANY_CLUSTER,
         "is_demo": settings.DEMO,

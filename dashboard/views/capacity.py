@@ -9,7 +9,8 @@ from typing import NamedTuple
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
-from dashboard.domain.capacity import CapacityRecord, TaintVerdict, counts_devices
+from dashboard.domain.capacity import TaintVerdict, counts_devices
+from dashboard.domain.gpu_use import is_measurable
 from dashboard.domain.nodes import NodeInfo, NodeState
 from dashboard.domain.quantity import (
     ZERO,
@@ -28,6 +29,8 @@ from dashboard.queries import capacity
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import cached_shared_state
 from dashboard.queries.filters import NodeFilters
+from dashboard.queries.gpu_use.busy import attach_busy_to_capacity
+from dashboard.queries.gpu_use.collection import collection_of, shows_busy, why_outdated
 from dashboard.queries.routes import capacity_url, route_filter
 from dashboard.queries.times import BadParameters
 from dashboard.schedulers.capacity import NO_FLAVOR, nodes_of, with_facts
@@ -57,6 +60,7 @@ class Step(NamedTuple):
     remark: str = ""
     warning: str = ""
     is_upper_bound: bool = False
+    is_lower_bound: bool = False
 
 
 @dataclass
@@ -78,7 +82,11 @@ class FlavorCard:
 
     @property
     def steps(self) -> list[Step]:
-        return _steps(self.main.record, self.main.resource, self.unhealthy)
+        return _steps(self.main, self.unhealthy)
+
+    @property
+    def has_busy(self) -> bool:
+        return any(map(_has_busy, self.rows))
 
     @property
     def can_grow(self) -> bool:
@@ -91,7 +99,13 @@ class FlavorCard:
         return [str(entry.taint) for entry in judged if entry.verdict != TaintVerdict.UNTOLERATED]
 
 
-def _steps(record: CapacityRecord, resource: str, unhealthy: Decimal) -> list[Step]:
+def _has_busy(row: Capacity) -> bool:
+    runs_here = not row.record.flavor.only_dispatches
+    return runs_here and is_measurable(row.resource) and shows_busy(row.cluster)
+
+
+def _steps(row: Capacity, unhealthy: Decimal) -> list[Step]:
+    record, resource = row.record, row.resource
     amounts, facts, quota = record.on_nodes, record.flavor, record.quota
     installed, usable = amounts.installed or ZERO, amounts.usable or ZERO
     outside, stranded = amounts.outside_queues or ZERO, amounts.stranded or ZERO
@@ -109,6 +123,16 @@ def _steps(record: CapacityRecord, resource: str, unhealthy: Decimal) -> list[St
     quota_bar = bar(total=min(shown_quota, backed), promised=shown_quota - backed)
     above = say(excess, "more than the nodes have")
     steps = [Step("Quota", quota, quota_bar, say(record.allocated, "allocated"), above)]
+    if _has_busy(row) and row.busy is None:
+        steps.append(Step("Busy", None, []))
+    elif _has_busy(row) and row.busy is not None:
+        measured, allocated = row.measured or ZERO, record.allocated or ZERO
+        parts = bar(own=row.busy, unused=measured - row.busy, unsure=allocated - measured)
+        of_allocated = f"of the {say(allocated, 'allocated')}" if allocated else ""
+        unmeasured = say(allocated - measured, "not measured")
+        is_partial = row.measured != record.allocated
+        busy = round(row.busy, 1)
+        steps.append(Step("Busy", busy, parts, of_allocated, unmeasured, is_lower_bound=is_partial))
     if amounts.installed is None:
         return steps
     on_nodes = f"on {pluralize(facts.nodes or 0, 'node')}"
@@ -236,6 +260,8 @@ def capacity_page(request: HttpRequest, access: Access) -> HttpResponse:
     only = request.GET.get("flavor", "")
     shown = [row for row in rows if only in ("", row.flavor)]
     capacity.attach_sharers(access, shown)
+    attach_busy_to_capacity(shown)
+    has_gpus = any(is_measurable(row.resource) for row in shown)
     cards = _cards(access, cluster, shown, request.GET.get("resource", ""))
     page = base.paginate(request, cards, _FLAVORS_PER_PAGE)
     groupings = (
@@ -257,6 +283,10 @@ def capacity_page(request: HttpRequest, access: Access) -> HttpResponse:
         "lacks_pods": any(_lacks_pods(row) for row in shown),
         "has_bounds": any(row.record.on_nodes.is_upper_bound for row in shown),
         "why_unknown": _why_unknown(cluster),
+        "why_busy_is_unknown": why_outdated(access, cluster) if has_gpus else "",
+        "suggests_prometheus": has_gpus
+        and access.may_act(cluster)
+        and not (cluster.is_dump or collection_of(cluster)),
         **capacity_chart_context(request, charted),
     }
     return base.render_page(request, "capacity.html", [cluster], context)

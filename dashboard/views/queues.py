@@ -13,9 +13,10 @@ from django.urls import reverse
 from django.utils.http import urlencode
 from django.utils.safestring import SafeString
 
+from dashboard.domain.gpu_use import is_measurable
 from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.history.series import flavor_resource_id
-from dashboard.domain.quantity import ZERO, format_number
+from dashboard.domain.quantity import ZERO, format_amount, format_number
 from dashboard.domain.queues import Level, QueueKey, QueueState
 from dashboard.domain.stats import QuotaRow, WorkloadCounts
 from dashboard.domain.workloads import COUNTED_STATES, HOLDING_STATES, UNSTARTED_STATES
@@ -25,6 +26,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.audit import recent_actions, scheduled_windows, temporary_changes
 from dashboard.queries.capacity import attach_node_limits
 from dashboard.queries.filters import ChangeFilters
+from dashboard.queries.gpu_use.collection import shows_busy, why_outdated
 from dashboard.queries.history.changes import attach_actions, change_feed, recent_changes
 from dashboard.queries.queues import cascade, first_workloads, overview, quotas
 from dashboard.queries.routes import capacity_url, object_url, route_filter
@@ -43,8 +45,9 @@ from dashboard.views.quotas import (
     quota_choices,
     with_node_limit,
 )
-from dashboard.views.tags import amount
+from dashboard.views.tags import amount, busy_gpus
 
+_BUSY = Term("Busy", "Its allocated GPUs times their utilization")
 _LIMITS = ("borrowing_limit", "lending_limit", "capability")
 _LOCAL_QUEUE_COLUMNS = ("allocated", "available", "maximum", "demand")
 
@@ -130,6 +133,12 @@ def _queue_bar(queue: Queue, chosen_id: str, parent_bar: CapacityBar | None) -> 
     # A share that follows the pods' requests looks full, even while the cluster has room.
     if queue.stats.pods and row.available and row.allocated and row.allocated == row.nominal:
         bar.notes.append(("also", f"{format_number(row.resource, row.available)} available"))
+    if row.allocated and row.busy is not None:
+        busy = format_number(row.resource, round(row.busy, 1))
+        if row.measured == row.allocated:
+            bar.notes.append(("also", f"{busy} busy"))
+        elif busy != "0":
+            bar.notes.append(("also", f"at least {busy} busy"))
     return bar
 
 
@@ -313,14 +322,18 @@ class QuotaTable(NamedTuple):
     rows: list[QuotaTableRow]
     has_flavors: bool
     has_nominal: bool
+    busy_notes: list[str]
 
 
 def _quota_table(access: Access, queue: Queue) -> QuotaTable:
-    columns = {
-        field: term
-        for field, term in queue.adapter.words.quota_columns.items()
-        if queue.level != Level.LOCAL_QUEUE or field in _LOCAL_QUEUE_COLUMNS
-    }
+    has_gpus = any(is_measurable(row.resource) for row in queue.quotas)
+    has_busy = has_gpus and shows_busy(queue.cluster)
+    columns = {}
+    for field, term in queue.adapter.words.quota_columns.items():
+        if queue.level != Level.LOCAL_QUEUE or field in _LOCAL_QUEUE_COLUMNS:
+            columns[field] = term
+        if field == "allocated" and has_busy:
+            columns["busy"] = _BUSY
     names = {row.flavor for row in queue.quotas if row.flavor}
     flavors = access.flavors().filter(**queue.installation.columns, name__in=names)
     urls: dict[str | None, str] = {flavor.name: object_url(flavor) for flavor in flavors}
@@ -329,11 +342,31 @@ def _quota_table(access: Access, queue: Queue) -> QuotaTable:
         cells = [_cell(row, field, term) for field, term in columns.items()]
         rows.append(QuotaTableRow(capacity_bar(row), urls.get(row.flavor), cells))
     has_nominal = any(row.nominal is not None for row in queue.quotas)
-    return QuotaTable(list(columns.values()), rows, bool(names), has_nominal)
+    notes = _busy_notes(access, queue) if has_busy else []
+    return QuotaTable(list(columns.values()), rows, bool(names), has_nominal, notes)
+
+
+def _busy_notes(access: Access, queue: Queue) -> list[str]:
+    """Say why the queue's busy GPUs are unknown, or are only a lower bound."""
+    if why := why_outdated(access, queue.cluster):
+        return [f"How many GPUs are busy is unknown. {why}"]
+    notes = []
+    for row in queue.quotas:
+        measured = row.measured or ZERO
+        if is_measurable(row.resource) and row.allocated and measured < row.allocated:
+            held = " on ".join(
+                filter(None, (format_amount(row.resource, row.allocated), row.flavor))
+            )
+            known = format_number(row.resource, measured) if measured else "none"
+            notes.append(f"Of the allocated {held}, utilization is measured for {known}.")
+    return notes
 
 
 def _cell(row: QuotaRow, field: str, term: Term) -> QuotaCell:
     """Format one field of a quota row. Demand is highlighted if it exceeds what is available."""
+    if field == "busy":
+        text = busy_gpus(row, row.allocated)
+        return QuotaCell(term.title, text, "" if text else "blank")
     value = getattr(row, field)
     text = amount(value, row.resource)
     if field in _LIMITS and not value:

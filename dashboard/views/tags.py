@@ -15,11 +15,12 @@ from lucide.templatetags.lucide import lucide
 from dashboard.actions.catalog import ACTIONS
 from dashboard.domain import quantity
 from dashboard.domain.findings import format_severity_counts
+from dashboard.domain.gpu_use import is_measurable
 from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.quantity import format_amounts, is_gpu, is_in_bytes
 from dashboard.domain.queues import Level
-from dashboard.domain.stats import ResourceUsage
-from dashboard.models import Cluster, past
+from dashboard.domain.stats import QuotaRow, ResourceUsage
+from dashboard.models import Capacity, Cluster, past
 from dashboard.queries.findings import SeverityCounts, findings_url, workloads_url
 from dashboard.queries.routes import object_url
 from dashboard.schedulers.words import Words
@@ -56,6 +57,7 @@ _ICONS = {
     "namespace": "folder",
     "workload": "box",
     "flavor": "cpu",
+    "idle": "moon",
     "node": "hard-drive",
     "ready": "circle-check",
     "cordoned": "circle-pause",
@@ -122,6 +124,18 @@ def amount(value: Decimal | None, resource: str) -> str:
     if not value:
         return UNKNOWN if value is None else _ZERO
     return quantity.format_number(resource, value)
+
+
+@register.simple_tag
+def busy_gpus(row: QuotaRow | Capacity, allocated: Decimal | None) -> str:
+    """Format how many of the allocated GPUs are busy. Another resource gets an empty text."""
+    if row.busy is None or row.measured is None:
+        return UNKNOWN if is_measurable(row.resource) else ""
+    text = amount(round(row.busy, 1), row.resource)
+    if row.measured == allocated:
+        return text
+    measured = quantity.format_number(row.resource, row.measured)
+    return format_html('<small title="{} are measured">at least</small> {}', measured, text)
 
 
 @register.filter

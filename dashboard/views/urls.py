@@ -13,6 +13,8 @@ from dashboard.views.charts import (
     plotly_script,
     queue_charts,
 )
+from dashboard.views.gpu_chart import gpu_chart
+from dashboard.views.idle_gpus import could_start_page, idle_job_list
 
 _PROVIDER = {"provider_id": "oidc"}
 
@@ -25,6 +27,9 @@ urlpatterns = [
     path(ROUTES["workload"], workloads.workload_page, name="workload"),
     path(f"{ROUTES['workload']}live/", workloads.live_panel_page, name="workload-live"),
     path(f"{ROUTES['workload']}actions/", confirm, {"of": "workloads"}, name="workload-action"),
+    path(f"{ROUTES['workload']}charts/", gpu_chart, name="workload-charts"),
+    path("idle-gpus/", idle_job_list, name="idle-gpus"),
+    path("idle-gpus/could-start/", could_start_page, name="could-start"),
     path("audit/", audit_list, name="audit"),
     path(ROUTES["audit-entry"], entry_page, name="audit-entry"),
     path(f"{ROUTES['audit-entry']}actions/", confirm, {"of": "audit"}, name="audit-entry-action"),

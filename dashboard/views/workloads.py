@@ -22,6 +22,7 @@ from dashboard.queries.audit import recent_actions, temporary_changes
 from dashboard.queries.capacity import nodes_of_workload
 from dashboard.queries.filters import MAX_SEARCH_LENGTH, WorkloadFilters
 from dashboard.queries.findings import object_findings
+from dashboard.queries.gpu_use import utilization
 from dashboard.queries.lookups.jobs import find_job
 from dashboard.queries.lookups.panel import live_panel
 from dashboard.queries.queues.cascade import ancestors
@@ -112,6 +113,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         page.object_list = load_workloads(access, list(pks))
         pending_queues.attach_causes_and_positions(page)
         access.links.attach(page)
+        utilization.attach_gpu_readings(list(page))
     installations = (installation for cluster in clusters for installation in cluster.installations)
     is_known = not clusters or any(installation.knows_workloads for installation in installations)
     has_submitters = any(workload.submitter for workload in page.object_list) if size else False
@@ -287,6 +289,10 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
             context["room"] = explanation.available_now
             context["fit_link"] = fit_link(workload, named_queue, explanation)
             context["smaller_link"] = smaller_link(workload, named_queue, explanation)
+    utilization.attach_gpu_readings([workload])
+    context["why_unmeasured"] = utilization.why_unmeasured(access, workload)
+    has_chart = utilization.has_gpu_series(workload)
+    context["gpu_chart_url"] = object_url(workload, suffix="-charts") if has_chart else ""
     if named_queue and Level.COHORT in workload.adapter.named_levels:
         context["own_findings"] = object_findings(access, workload)
     if queue and queue.is_named_by_jobs:

@@ -1,16 +1,16 @@
 // Draws the server's Plotly figures in the page's colours and the reader's time zone.
-// A zoom is a range in the URL, for which the server sends finer points.
-{
+// A zoom is a range in the URL, for which the server sends finer points. All cards follow it.
+for (const section of document.querySelectorAll("[data-charts]")) {
   const RELOAD_SECONDS = 15;
   const PIXELS = 1000;
   const LONGEST_SECONDS = 60;
   const DOUBLE_CLICK_MS = 350;
   const CONFIG = { displayModeBar: false, showSendToCloud: false, responsive: true, showTips: false, doubleClick: false, doubleClickDelay: DOUBLE_CLICK_MS, showAxisDragHandles: false };
-  const section = document.getElementById("charts");
-  const controls = document.getElementById("chart-controls");
-  const note = document.getElementById("chart-note");
+  const controls = section.querySelector("form");
+  const rangeChoices = [...section.querySelectorAll("[name=range]")];
+  const note = section.querySelector("footer");
   const charts = [...section.querySelectorAll("[data-chart]")];
-  const ends = ["from", "to"].map((name) => document.getElementById(`chart-${name}`));
+  const ends = [...section.querySelectorAll("[type=datetime-local]")];
   let figures, request, click, askedAt;
 
   const asked = () => new URLSearchParams(location.search);
@@ -50,8 +50,9 @@
     line: { width: shape.type === "line" ? 2 : 0, color: colour("past") },
   });
 
-  const styledLayout = ({ xaxis, yaxis, shapes }) => ({
-    legend: { uirevision: controls.quota?.value ?? 1, orientation: "h", traceorder: "normal", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
+  const styledLayout = ({ xaxis, yaxis, shapes, showlegend }) => ({
+    showlegend,
+    legend: { uirevision: controls?.quota?.value ?? 1, orientation: "h", traceorder: "normal", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
     margin: { l: 8, r: 8, t: 10, b: 8 },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
@@ -73,8 +74,8 @@
       Plotly.react(chart, data.map((trace) => styledTrace(trace, layout, chart === charts[0])), styledLayout(layout), CONFIG);
       if (isNew) watch(chart);
     }
-    shownRange().forEach((ms, end) => {
-      if (document.activeElement !== ends[end]) ends[end].value = onLocalClock(ms).slice(0, 16);
+    ends.forEach((field, end) => {
+      if (document.activeElement !== field) field.value = onLocalClock(shownRange()[end]).slice(0, 16);
     });
     const help = isZoomed() ? "Double-click a chart to zoom out" : "Drag across a chart to zoom";
     note.textContent = `${figures.note} ${help}, or click it to see that moment.`.trim();
@@ -87,7 +88,7 @@
       else url.searchParams.delete(name);
     }
     history.replaceState(null, "", url);
-    load();
+    document.dispatchEvent(new Event("range-changed"));
   };
 
   const visit = (ms) => {
@@ -124,9 +125,9 @@
     request = new AbortController();
     askedAt = Date.now();
     const query = new URLSearchParams([...asked()].filter(([name]) => ["from", "to", "tz", "range"].includes(name)));
-    if (controls.quota) query.set("quota", controls.quota.value);
+    if (controls?.quota) query.set("quota", controls.quota.value);
     if (section.dataset.at) query.set("at", section.dataset.at);
-    for (const choice of controls.range) choice.checked = !isZoomed() && choice.value === (query.get("range") ?? "day");
+    for (const choice of rangeChoices) choice.checked = !isZoomed() && choice.value === (query.get("range") ?? "day");
     const hasMembers = charts.some((chart) => chart.dataset.chart === "members");
     try {
       const [main, more] = await Promise.all([fetched(query), hasMembers && fetched(`${query}&chart=members`)]);
@@ -147,12 +148,13 @@
     setRange();
   };
 
-  controls.addEventListener("change", ({ target }) => {
+  controls?.addEventListener("change", ({ target }) => {
     if (target.name === "range") chooseRange(target);
     else if (ends.includes(target)) setRange(...ends.map((field) => Date.parse(field.value)));
     else load();
   });
-  controls.addEventListener("submit", (event) => event.preventDefault());
+  controls?.addEventListener("submit", (event) => event.preventDefault());
+  document.addEventListener("range-changed", load);
   document.addEventListener("theme-changed", draw);
   // A long range takes a while to move by a pixel.
   const isDue = () => {
@@ -162,7 +164,7 @@
     return !isFixed && Date.now() - askedAt > Math.min((to - from) / PIXELS, LONGEST_SECONDS * 1000) - 1000;
   };
   setInterval(() => !document.hidden && isDue() && load(), RELOAD_SECONDS * 1000);
-  const chosenWhileLoading = [...controls.range].find((choice) => choice.checked && !choice.defaultChecked);
+  const chosenWhileLoading = rangeChoices.find((choice) => choice.checked && !choice.defaultChecked);
   if (chosenWhileLoading) chooseRange(chosenWhileLoading);
   else load();
 }

@@ -19,6 +19,7 @@ from dashboard.models.queue_pods import counts_pods
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import cached_cluster_state, competing_queue_keys
 from dashboard.queries.consistency import per_data_version
+from dashboard.queries.gpu_use.busy import attach_busy_to_quotas
 from dashboard.queries.queue_index import cached_queues, hierarchy_above, queue_copies, queue_index
 from dashboard.queries.workloads.pending_queues import with_pending_cause
 from dashboard.schedulers.cluster_state import ClusterState
@@ -121,6 +122,7 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
             queue.quotas, queue.quota_notes = rows[queue.key], []
             if adapter.quota_notes:
                 queue.quota_notes = adapter.quota_notes(queue.key, queue.quotas, setup, why)
+        attach_busy_to_quotas(installation, group)
 
 
 @per_data_version

@@ -32,8 +32,9 @@ from dashboard.models.fields import as_text
 from dashboard.models.queues import is_worrying
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_data_version
+from dashboard.queries.gpu_use.idle import IdleJob, IdleTotal, find_idle_jobs
 from dashboard.queries.workloads.links import WorkloadLinks
-from dashboard.queries.workloads.pending_queues import with_pending_cause
+from dashboard.queries.workloads.pending_queues import sql_list, with_pending_cause
 
 UNREADY_AFTER = timedelta(minutes=10)
 MANY_EVICTIONS = 3
@@ -82,6 +83,7 @@ class Concern(StrEnum):
     LONG_WAIT = "long-wait"
     NOT_READY = "not-ready"
     EVICTED_OFTEN = "evicted-often"
+    IDLE = "idle"
 
 
 class CauseCount(NamedTuple):
@@ -103,8 +105,9 @@ class Concerns(NamedTuple):
     blocked: list[CauseCount]
     not_retried: int
     long_wait: int
-    not_ready: int  # Without those of `unplaced`.
+    not_ready: int  # Without those of `unplaced` and `idle`.
     unplaced: UnplacedTotal | None
+    idle: IdleTotal | None
     evicted_often: int
 
     @property
@@ -116,13 +119,19 @@ def long_wait() -> timedelta:
     return timedelta(seconds=settings.LONG_WAIT_SECONDS)
 
 
-def with_concern(concern: str, installation: Installation, links: WorkloadLinks) -> Q:
+def with_concern(concern: str, installation: Installation, access: Access) -> Q:
     """Select the workloads that have this concern. A blocked one does not count as a long wait."""
+    if concern == Concern.IDLE:
+        return _is_among(find_idle_jobs(access, [installation]))
     condition = _row_suggests(concern, installation) & Q(**installation.columns)
     if concern == Concern.LONG_WAIT:
         pending_queues = PendingQueue.objects.filter(**installation.columns)
-        condition &= _could_start(pending_queues, links)
+        condition &= _could_start(pending_queues, access.links)
     return condition
+
+
+def _is_among(jobs: Iterable[IdleJob]) -> Q:
+    return Q(pk__in=sql_list(job.workload_id for job in jobs))
 
 
 def _could_start(pending_queues: QuerySet[PendingQueue], links: WorkloadLinks) -> Q:
@@ -177,9 +186,10 @@ def count_concerns(access: Access, installation: Installation) -> Concerns:
         if not access.sees_all(cluster):
             pending_queues = pending_queues.filter(name__in=long_waiting.values("cluster_queue"))
         could_start = _could_start(pending_queues, access.links)
-    is_evicted_often = with_concern(Concern.EVICTED_OFTEN, installation, access.links)
+    is_evicted_often = with_concern(Concern.EVICTED_OFTEN, installation, access)
     evicted = access.workloads().filter(is_evicted_often)
-    not_ready = workloads.filter(_row_suggests(Concern.NOT_READY, installation))
+    idle = find_idle_jobs(access, [installation])
+    not_ready = workloads.filter(_row_suggests(Concern.NOT_READY, installation), ~_is_among(idle))
     if_unplaced = When(_is_unplaced(installation), then=as_text("resources"))
     alike = not_ready.values_list(Case(if_unplaced, output_field=TextField()))
     sizes = dict(alike.annotate(size=Count("*")))
@@ -189,6 +199,7 @@ def count_concerns(access: Access, installation: Installation) -> Concerns:
         long_wait=long_waiting.filter(could_start).count() if could_start else 0,
         not_ready=sizes.pop(None, 0),
         unplaced=_total_unplaced(sizes) if sizes else None,
+        idle=IdleTotal.of(idle) if idle else None,
         evicted_often=evicted.count(),
     )
 

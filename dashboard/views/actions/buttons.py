@@ -38,14 +38,16 @@ class Shortcut(NamedTuple):
     url: str
 
 
-def shortcuts(access: Access, queue: Queue, *actions: type[Action], **query: str) -> list[Shortcut]:
-    """Return links, for other pages, to those of these actions that the queue's toolbar has."""
-    url, buttons, _ = toolbar(access, queue)
+def shortcuts(
+    access: Access, obj: Actionable, *actions: type[Action], **query: str
+) -> list[Shortcut]:
+    """Return links, for other pages, to those of these actions that the object's toolbar has."""
+    url, buttons, _ = toolbar(access, obj)
     links = []
     for action in actions:
         if action.name in dict(buttons):
             link = f"{url}?{urlencode({'action': action.name, **query})}"
-            links.append(Shortcut(action.name, f"{action.verb} {queue}", link))
+            links.append(Shortcut(action.name, f"{action.verb} {obj}", link))
     return links
 
 

@@ -1,0 +1,1 @@
+"""This package reads how busy GPUs are, from the sums that were collected from Prometheus."""
