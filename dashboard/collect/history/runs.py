@@ -26,7 +26,7 @@ from dashboard.domain.queues import Allocation, QueuePath
 from dashboard.domain.records import storable
 from dashboard.domain.timeline import MAX_TIMELINE_ENTRIES
 from dashboard.domain.workloads import HOLDING_STATES, WorkloadRecord, WorkloadState
-from dashboard.models import Run, UsageDimension, Workload
+from dashboard.models import Retention, Run, UsageDimension, Workload
 from dashboard.models.fields import as_stored
 from dashboard.models.flavor_choices import FlavorChoices, with_pod_count
 from dashboard.models.spans import FOREVER, open_cell, span_columns
