@@ -20,7 +20,7 @@ from dashboard.domain.gpu_use import (
 from dashboard.domain.history.runs import RunSpec, SizeChange
 from dashboard.domain.history.series import MICRO, to_epoch
 from dashboard.domain.queues import FlavorResource
-from dashboard.kube.kinds import POD
+from dashboard.kube.kinds import POD, is_object_name
 from dashboard.models import Cluster, Pod, Run, RunTemplate, UsageDimension, Workload
 from dashboard.models.spans import touching
 from dashboard.schedulers.generated_names import has_naming_rule, possible_owners
@@ -146,20 +146,27 @@ class PodAttribution:
                     for run in owners[pod]:
                         if not _began_before(sample, run):
                             by_run[run].append(sample)
-        return by_run
+        return {run: found for run, found in by_run.items() if not _has_too_many(found, run, at)}
+
+    def could_have(self, pod: _PodKey) -> bool:
+        """Tell whether the pod is stored, or its name is that of a run's pod."""
+        return pod in self._pods or bool(self._runs_named(pod))
 
     def _runs_of(self, pod: _PodKey, at: int) -> tuple[GpuRun, ...]:
         stored = self._pods.get(pod)
         if stored and stored.created_at <= at:
             runs = [run for uid in stored.workload_uids for run in self._by_uid.get(uid, ())]
         else:
-            if pod not in self._named_after:
-                found = [*self._runs_by_name(*pod)] or self._runs_by_prefix(*pod)
-                self._named_after[pod] = list(dict.fromkeys(found))
-            runs = self._named_after[pod]
+            runs = self._runs_named(pod)
         admitted = [run for run in runs if run.share_of_step(at)]
         schedulers = [run.scheduler for run in admitted]
         return tuple(run for run in admitted if schedulers.count(run.scheduler) == 1)
+
+    def _runs_named(self, pod: _PodKey) -> list[GpuRun]:
+        if pod not in self._named_after:
+            found = [*self._runs_by_name(*pod)] or self._runs_by_prefix(*pod)
+            self._named_after[pod] = list(dict.fromkeys(found))
+        return self._named_after[pod]
 
     def _runs_by_name(self, namespace: str, pod: str) -> Iterator[GpuRun]:
         """Yield the runs whose job is this pod, lists it, or could have generated its name."""
@@ -177,7 +184,7 @@ class PodAttribution:
 
     def _runs_by_prefix(self, namespace: str, pod: str) -> Iterator[GpuRun]:
         """Yield the runs whose job's name begins the pod's, of kinds whose rule we do not know."""
-        for dash in re.finditer("-", pod):
+        for dash in re.finditer("-", pod if is_object_name(pod) else ""):
             for run in self._by_name.get((namespace, pod[: dash.start()]), ()):
                 group, kind = run.spec.job_group, run.spec.job_kind
                 if group and not has_naming_rule(group, kind):
@@ -202,6 +209,14 @@ def _read_pods(cluster: Cluster, namespaces: set[str]) -> dict[_PodKey, _StoredP
 
 def _merged(first: GpuSample, second: GpuSample) -> GpuSample:
     return max(first, second, key=lambda sample: (not sample.is_zero, sample.coverage))
+
+
+def _has_too_many(samples: Iterable[GpuSample], run: GpuRun, at: int) -> bool:
+    """Tell whether more GPUs have series than the run holds, so that some must be another's."""
+    if run.spec.is_minimum or run.size_changes:
+        return False
+    most = sum(run.held(at).values()) * (1 + COVERAGE_OVERRUN) + ROUNDING
+    return sum(sample.coverage for sample in samples) > most
 
 
 def _began_before(sample: GpuSample, run: GpuRun) -> bool:
