@@ -33,7 +33,8 @@ def text(name: str, default: str = "") -> str:
 
 def misspelt() -> dict[str, str]:
     """Return the variables that nothing has read, each with the setting that it resembles."""
-    given = {name.removesuffix("_FILE") for name in os.environ if name.startswith("QUEUEDECK_")}
+    unread = os.environ.keys() - _known_names
+    given = {name.removesuffix("_FILE") for name in unread if name.startswith("QUEUEDECK_")}
     return {
         name: meant
         for name in sorted(given - _known_names)
@@ -195,6 +196,42 @@ def by_cluster(name: str, pattern: str, form: str) -> dict[str, str]:
         rule = f"{name} must list VALUE or CLUSTER=VALUE, each cluster once."
         raise ImproperlyConfigured(f"{rule} A value is {form}.")
     return values
+
+
+def urls_by_cluster(name: str) -> dict[str, str]:
+    """Parse `url,cluster=url` like `by_cluster`. A URL may have commas, `=` and a password."""
+    entries = re.split(r"[\s,]+(?=(?:[^\s,=@]+(?:@[^\s,=/]+)?\s*=\s*)?https?://)", text(name))
+    urls: dict[str, str] = {}
+    for entry in filter(None, (entry.strip(", ") for entry in entries)):
+        match = re.fullmatch(r"(?:(?!https?://)([^\s=]+)\s*=\s*)?(https?://\S+)", entry)
+        if not match or (match[1] or "") in urls:
+            form = "URL or CLUSTER=URL, each cluster once. A URL starts with http:// or https://"
+            raise ImproperlyConfigured(f"{name} must list {form}.")
+        if not _is_well_formed(match[2]):
+            advice = "Check its host and port, and percent-encode any password."
+            raise ImproperlyConfigured(f"{name} is malformed. {advice}")
+        urls[match[1] or ""] = match[2]
+    return urls
+
+
+def _is_well_formed(url: str) -> bool:
+    """Tell whether a URL has a host, and no password that a / or # in it has cut short."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        has_host = parts.port != 0 and re.fullmatch(r"[\w.:-]+", parts.hostname or "", re.ASCII)
+        return bool(has_host) and "@" not in parts.path + parts.query + parts.fragment
+    return False
+
+
+def selectors_by_cluster(name: str) -> dict[str, str]:
+    """Parse `{matchers},cluster={matchers}` like `by_cluster`. The matchers are PromQL's."""
+    matcher = r"""\s*[a-zA-Z_]\w*\s*(?:=|!=|=~|!~)\s*(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')\s*"""
+    entry = re.compile(rf"(?:([^\s,={{]+)\s*=\s*)?(\{{{matcher}(?:,{matcher})*,?\}})[\s,]*")
+    entries = entry.findall(text(name))
+    if entry.sub("", text(name)) or len(dict(entries)) < len(entries):
+        form = '{label="value"} or CLUSTER={label="value"}, each cluster once'
+        raise ImproperlyConfigured(f"{name} must list {form}.")
+    return dict(entries)
 
 
 def private_folder(path: Path) -> Path:

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import wait as wait_for
+from contextlib import closing, contextmanager
 from datetime import timedelta
 from threading import Event, Thread
 
@@ -14,6 +15,7 @@ from django.contrib.sessions.models import Session
 from dashboard.actions.timers import run_due_actions
 from dashboard.collect import lease
 from dashboard.collect.clusters import PollTarget, cluster_for
+from dashboard.collect.gpu_use.collecting import collect_gpu_use
 from dashboard.collect.history.retention import tidy
 from dashboard.collect.poll import poll
 from dashboard.database import clock
@@ -21,6 +23,7 @@ from dashboard.database.trial_write import try_to_write
 from dashboard.database.write_guard import WritesRefused
 from dashboard.heap import collecting_afterwards
 from dashboard.kube.errors import one_line
+from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster, unstored_errors
 
 logger = logging.getLogger(__name__)
@@ -99,6 +102,18 @@ def tidy_all() -> None:
     for cluster in clusters:
         with logging_failures(f"the history of {cluster}"):
             tidy(cluster, TIDY_SECONDS / 2 / len(clusters))
+
+
+def collect_all_gpu_use(clusters: Iterable[Cluster] | None = None) -> None:
+    """Collect for all clusters at once, so that one slow Prometheus delays no other."""
+    clusters = Cluster.objects.all() if clusters is None else clusters
+    wanted = (cluster for cluster in clusters if cluster.setting(settings.PROMETHEUS_URL))
+    wait_for([in_thread(_collect_in_thread, cluster) for cluster in wanted])
+
+
+def _collect_in_thread(cluster: Cluster) -> None:
+    with logging_failures(f"the GPU use of {cluster}"), closing(db.connection):
+        collect_gpu_use(cluster)
 
 
 @contextmanager

@@ -19,7 +19,13 @@ from django.core.exceptions import ImproperlyConfigured
 from redis import RedisError
 
 from dashboard import broker
-from dashboard.background.periodic import TIDY_SECONDS, logging_failures, poll_if_due, tidy_all
+from dashboard.background.periodic import (
+    TIDY_SECONDS,
+    collect_all_gpu_use,
+    logging_failures,
+    poll_if_due,
+    tidy_all,
+)
 from dashboard.collect import lease
 from dashboard.collect.clusters import PollTarget, poll_targets
 from dashboard.collect.poll import BUDGET_SECONDS
@@ -31,6 +37,7 @@ logger = logging.getLogger(__name__)
 _SHUTDOWN_SECONDS = 15
 _WIND_DOWN = signal.SIGUSR2  # Celery has uses for SIGTERM and SIGUSR1 in a pool's processes.
 MAX_WAITING_ROUNDS = 10  # Beat drops the tasks that no worker has taken after so many rounds.
+_GPU_USE_SECONDS = 65  # This is longer than a collection takes, so those hold one process in all.
 
 
 @signals.worker_shutting_down.connect
@@ -77,7 +84,7 @@ app.conf.update(
     task_soft_time_limit=2 * BUDGET_SECONDS,
     task_time_limit=2 * BUDGET_SECONDS + 60,
     # A cluster's lease lets it hold one process at most, so those that hang starve no other.
-    worker_concurrency=max(1, len(settings.CONTEXTS)) + 1,
+    worker_concurrency=max(1, len(settings.CONTEXTS)) + (2 if settings.PROMETHEUS_URL else 1),
     worker_prefetch_multiplier=1,
 )
 if settings.LOG_FORMAT == "json":
@@ -123,6 +130,12 @@ def tidy_history() -> None:
         tidy_all()
 
 
+@app.task(name="queuedeck.gpu-use")
+def collect_gpu_use() -> None:
+    with logging_failures("GPU use"):
+        collect_all_gpu_use()
+
+
 class PollScheduler(Scheduler):
     """Schedules from the settings alone, and so saves nothing.
 
@@ -134,6 +147,9 @@ class PollScheduler(Scheduler):
         self._intervals: dict[str, float] = {}
         self._due_at: dict[str, float] = {}
         self._repeat("tidy", tidy_history.name, (), TIDY_SECONDS, first_after=TIDY_SECONDS)
+        if settings.PROMETHEUS_URL:
+            after_polls = min(_GPU_USE_SECONDS, 2 * settings.POLL_SECONDS)
+            self._repeat("GPU use", collect_gpu_use.name, (), _GPU_USE_SECONDS, after_polls)
         try:
             interval, targets = settings.POLL_SECONDS, poll_targets()
         except KubeError as error:

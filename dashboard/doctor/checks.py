@@ -59,12 +59,17 @@ def check_proxy() -> Iterator[Check]:
         yield limited(f"QUEUEDECK_ADMIN_GROUPS reaches no user of the proxy without {missing}.")
 
 
-def check_cluster_names(polled: Collection[str]) -> Iterator[Check]:
+def check_cluster_names(polled: Collection[str], stored: Collection[str] = ()) -> Iterator[Check]:
     """Report settings for a misspelt cluster, whose users would get other names or no rights."""
     for name in ("RBAC", "RBAC_USERNAME_CLAIM", "RBAC_USERNAME_PREFIX", "RBAC_GROUPS_PREFIX"):
         if unknown := sorted(getattr(settings, name).keys() - {"", *polled}):
             clusters = join_all(unknown)
             yield limited(f"QUEUEDECK_{name} names {clusters}, but no such cluster is polled.")
+    for name in ("URL", "TOKEN_FILE", "CA_FILE", "SELECTOR"):
+        named = getattr(settings, f"PROMETHEUS_{name}").keys()
+        if unknown := sorted(named - {"", *polled, *stored}):
+            problem = f"names {join_all(unknown)}, but no such cluster is polled or loaded"
+            yield limited(f"QUEUEDECK_PROMETHEUS_{name} {problem}.")
 
 
 def check_database(prepare: Callable[[], None]) -> Check:

@@ -20,8 +20,6 @@ from dashboard.models import Cluster
 
 def check_prometheus(cluster: Cluster) -> list[Check]:
     """Check the Prometheus of a cluster, which need not be stored yet. Polls do without it."""
-    if not cluster.setting(settings.PROMETHEUS_URL):
-        return [ok("GPU use is not collected. QUEUEDECK_PROMETHEUS_URL switches that on.")]
     checks: list[Check] = []
     try:
         with Prometheus(cluster, BUDGET_SECONDS) as prometheus:
@@ -72,7 +70,9 @@ def _check_labels(found: Sequence[GpuSeries]) -> Iterator[Check]:
         yield limited(f"{without} {advice}")
         return
     layouts = {"exported_pod" if series.is_exported else "pod" for series in of_pods}
-    yield ok(f"Pods are named in {join_all(sorted(layouts))}. {without} Unallocated GPUs have none.")
+    yield ok(
+        f"Pods are named in {join_all(sorted(layouts))}. {without} Unallocated GPUs have none."
+    )
     if invalid := sum(not any(sample.is_valid for sample in series.samples) for series in of_pods):
         yield limited(f"Series whose values are not from 0 to 1, and so are ignored: {invalid}.")
 

@@ -14,9 +14,9 @@ from dashboard.domain.queues import FlavorResource
 
 STEP_SECONDS = 300
 IDLE_SECONDS = HOUR
-# A GPU counts as unused up to this utilization. A process that only keeps its CUDA context open
-# can leave the graphics engine's activity slightly above zero.
-MAX_IDLE_UTILIZATION = 0.005
+# A GPU counts as unused up to this utilization, which `dcgmi dmon` prints as 0.000. DCGM does not
+# promise that an unused GPU's activity is exactly zero.
+MAX_IDLE_UTILIZATION = 0.0005
 # A series seems to last this share of a step longer than it did, since its coverage looks back.
 COVERAGE_OVERRUN = 0.6
 ROUNDING = 1e-6

@@ -14,18 +14,16 @@ from dashboard.models import Cluster
 
 ENGINE_ACTIVE, GPU_UTIL = "DCGM_FI_PROF_GR_ENGINE_ACTIVE", "DCGM_FI_DEV_GPU_UTIL"
 
-# Prometheus prefixes "exported_" to a label that the scrape's target has too. The last names are
-# those of NVIDIA's exporter before its version 2.1.
+# Prometheus prefixes "exported_" to a label that the scrape's target has too. NVIDIA's exporter
+# once wrote `pod_name` and `pod_namespace`, and still has an option for that.
 _POD_LABELS = "exported_pod", "pod_name", "pod"
 _NAMESPACE_LABELS = "exported_namespace", "pod_namespace", "namespace"
 _NODE_LABELS = "Hostname", "hostname", "node"
 _SERIAL_LABELS = "UUID", "gpu_uuid", "serial_number"
 _INDEX_LABELS = "gpu", "gpu_id", "GPU_I_ID", "gpu_partition_id"
 _SCRAPE_LABELS = "job", "instance", "endpoint", "service", "prometheus", "prometheus_replica"
-_NVIDIA_LABELS = ",".join(
-    (*_POD_LABELS, *_NAMESPACE_LABELS, *_NODE_LABELS)
-    + ("cluster", "UUID", "gpu", "GPU_I_ID", "GPU_I_PROFILE")
-)
+_OTHER_LABELS = "cluster", "UUID", "gpu", "GPU_I_ID", "GPU_I_PROFILE"
+_NVIDIA_LABELS = ",".join((*_POD_LABELS, *_NAMESPACE_LABELS, *_NODE_LABELS, *_OTHER_LABELS))
 _EXPORTER_NAMES = "dcgm-exporter", "metrics-exporter"
 _STATISTIC = "queuedeck_statistic"
 # Before Prometheus 3 a range includes its start, and so would share a sample with the step before.

@@ -11,6 +11,7 @@ from dashboard.collect.clusters import poll_targets
 from dashboard.doctor import checks
 from dashboard.doctor.checks import Check, CheckStatus, failed, has_failed, ok
 from dashboard.doctor.clusters import check_cluster
+from dashboard.doctor.gpu_use import check_prometheus
 from dashboard.kube.errors import KubeError
 from dashboard.kube.threads import in_thread
 from dashboard.management import base
@@ -43,20 +44,30 @@ class Command(base.DatabaseCommand):
         except KubeError as error:
             chosen = []
             self._show("Clusters", [failed(str(error))])
-        if misspelt := list(checks.check_cluster_names([*settings.CONTEXTS, *dict(chosen)])):
+        polled = [*settings.CONTEXTS, *dict(chosen)]
+        if misspelt := list(checks.check_cluster_names(polled, stored)):
             self._show("Settings", misspelt)
         futures = {}
         for name, context in chosen:
             cluster = stored.get(name)
             if cluster is None or cluster.namespace != settings.NAMESPACE:
                 cluster = Cluster(name=name, context=context, namespace=settings.NAMESPACE)
-            futures[in_thread(check_cluster, cluster, context)] = name
+            futures[in_thread(check_cluster, cluster, context)] = cluster
         for future in as_completed(futures):
             self._show(f"Cluster {futures[future]}", future.result())
+        self._check_gpu_use([*futures.values(), *(row for row in stored.values() if row.is_dump)])
         if self._failed:
             raise CommandError(f"Polling cannot work. See FAILED under: {', '.join(self._failed)}.")
         limits = ", within the limits above" if self._is_limited else ""
         self.stdout.write(f"Polling can work{limits}.")
+
+    def _check_gpu_use(self, clusters: Sequence[Cluster]) -> None:
+        """Check each cluster's Prometheus or, if no cluster is known yet, the settings' own."""
+        unstored = [Cluster(name=name) for name in settings.PROMETHEUS_URL]
+        for cluster in {cluster.name: cluster for cluster in clusters or unstored}.values():
+            if cluster.setting(settings.PROMETHEUS_URL):
+                title = f"GPU use of {cluster}" if cluster.name else "GPU use"
+                self._show(title, check_prometheus(cluster))
 
     def _show(self, title: str, results: Sequence[Check]) -> None:
         lines = (f"  {check.status:<8} {check.text}\n" for check in results)

@@ -1,6 +1,6 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from dashboard.collect.dumps import (
     refuse_if_unreadable,
     store_dump,
 )
+from dashboard.collect.gpu_use.collecting import collect_gpu_use
 from dashboard.kube.documents import STANDARD_INPUT
 from dashboard.management.base import DatabaseCommand
 
@@ -75,3 +76,4 @@ class Command(DatabaseCommand):
             effect = "Earlier ones are refused until `queuedeck forget`."
             self.note(f"That time is still to come. {effect}")
         self.note_faults(cluster)
+        collect_gpu_use(cluster, rest=timedelta())

@@ -7,6 +7,7 @@ from django.core.management import CommandError
 from django.db import connection
 
 from dashboard.actions.timers import run_due_actions
+from dashboard.background.periodic import collect_all_gpu_use
 from dashboard.collect.clusters import PollTarget, enrol, poll_targets
 from dashboard.collect.poll import BUDGET_SECONDS, poll
 from dashboard.kube.errors import KubeError
@@ -24,12 +25,14 @@ class Command(DatabaseCommand):
 
     def run(self, **options: Any) -> None:
         polls = {in_thread(_poll, target): target for target in poll_targets(options["context"])}
-        failures = []
+        polled, failures = [], []
         for future in as_completed(polls):
             try:
-                self._report(future.result())
+                polled.append(future.result())
+                self._report(polled[-1])
             except KubeError as error:
                 failures.append(f"{polls[future].name}: {error}")
+        collect_all_gpu_use(polled)
         if failures:
             raise CommandError("\n".join(failures))
 

@@ -74,6 +74,9 @@ class Command(base.DatabaseCommand):
             stack.enter_context(run_periodically(tasks, settings.POLL_SECONDS))
             if not settings.REDIS_URL:
                 stack.enter_context(run_periodically({"history": tidy_all}, TIDY_SECONDS))
+            if settings.PROMETHEUS_URL and not settings.REDIS_URL:
+                collect = {"GPU use": periodic.collect_all_gpu_use}
+                stack.enter_context(run_periodically(collect, settings.POLL_SECONDS))
             server = Server(listener)
             self._announce(options["host"], listener)
             for target in targets:  # A cluster that hangs must not hold up the pages.
