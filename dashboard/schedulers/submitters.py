@@ -58,11 +58,11 @@ def find_submitter(raw: bytes | Raw, pod_sets_field: str, keys: tuple[str, ...])
     pod_sets = (manifest.spec and manifest.spec.pod_sets) or ()
     holders = [manifest, *(pod_set.template for pod_set in pod_sets if pod_set)]
     mappings = [
-        astuple(mapping)
+        values
         for holder in holders
         if holder and holder.metadata
         for mapping in (holder.metadata.annotations, holder.metadata.labels)
-        if mapping
+        if mapping and any(values := astuple(mapping))
     ]
     for values in filter(any, zip(*mappings, strict=True)):
         for value in values:
