@@ -11,7 +11,7 @@ from django.conf import settings
 from django.db.models import Model, QuerySet
 from msgspec import json
 
-from dashboard.domain.history.run_sizes import PodSpan
+from dashboard.domain.history.run_pods import PodSpan
 from dashboard.domain.nodes import NodeUsage
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import Record, UnparsedObject

@@ -14,7 +14,9 @@ from msgspec import json
 from dashboard.collect.bulk import Writer, batched
 from dashboard.collect.history.dimensions import template_ids
 from dashboard.collect.readings import ChangeSet, PollScope
-from dashboard.domain.history.run_sizes import PodSpan, PollTimes, RunSizes, WorkloadStatus
+from dashboard.domain.history.run_pods import PodFollower, PodSpan
+from dashboard.domain.history.run_sizes import PollTimes, RunSizes, WorkloadStatus
+from dashboard.domain.history.run_status import follow_status
 from dashboard.domain.history.runs import RunFlag, RunSpec
 from dashboard.domain.history.series import micros, to_epoch
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
@@ -90,12 +92,15 @@ class _RunFollower:
             times, status = run.times, self._status(*facts)
             before = copy(times), self._specs[run.template_id], run.size_changes or ()
             sizes = RunSizes(times, *before[1:], self._poll if pods is None else self._poll_of_pods)
-            has_local_pods = not self._runs_elsewhere(status)
             if self._lacks_pod_group(sizes, state, occupies_queue):
                 if times.flags & RunFlag.KNOWS_PODS.value:  # Else it may be unread, and not gone.
                     sizes.hold_nothing()
-            elif pods is None or not (has_local_pods and sizes.follow_pods(pods[run.uid], status)):
-                sizes.follow_status(status)
+            elif pods is None or self._runs_elsewhere(status):
+                follow_status(sizes, status)
+            else:
+                has_had_pods = PodFollower(sizes, status).follow(pods[run.uid])
+                if not has_had_pods:  # They may be among those that lead to no workload.
+                    follow_status(sizes, status)
             if (sizes.times, sizes.spec, sizes.changes) != before:
                 changed.append((run, sizes))
         self._write(changed)

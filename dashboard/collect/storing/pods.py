@@ -12,7 +12,7 @@ from msgspec.structs import astuple, replace
 from dashboard.collect.bulk import Writer, batched, larger_page_cache
 from dashboard.collect.readings import ChangeSet, Parsed
 from dashboard.collect.storing.pod_links import WorkloadFinder, pods_to_link_again
-from dashboard.domain.history.run_sizes import PodSpan
+from dashboard.domain.history.run_pods import PodSpan
 from dashboard.domain.history.series import to_epoch
 from dashboard.domain.nodes import PodRecord
 from dashboard.domain.records import UnparsedObject
