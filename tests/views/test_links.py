@@ -21,6 +21,7 @@ UNLINKED = {
     "/findings/<int:id>/actions/",
     "/jobs/",
     "/jobs/<name:namespace>/<name:name>/",
+    "/reports/prices/<int:id>/delete/",
     "/search/suggestions/",
 }
 NO_PAGES = ("/api/", "/sign-", "/demo/", "/static/", "/healthz", "/readyz", "/metrics")
