@@ -1,6 +1,6 @@
 """Finds the peak and the 95th percentile of amounts that overlap in time."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -22,6 +22,16 @@ class Spans(NamedTuple):
     ends: Integers
     rows: Integers
     shares: Floats
+
+    def of_resources(self, resources: Collection[str]) -> "Spans":
+        """Keep only these resources, and the spans that have any of them."""
+        amounts = [
+            {key: amount for key, amount in row.items() if key[1] in resources}
+            for row in self.amounts
+        ]
+        is_kept = np.array([bool(row) for row in amounts], dtype=bool)[self.rows]
+        spans = self.slots[is_kept], self.starts[is_kept], self.ends[is_kept]
+        return Spans(self.all_slots, amounts, *spans, self.rows[is_kept], self.shares[is_kept])
 
     @property
     def visible_shares(self) -> Floats:

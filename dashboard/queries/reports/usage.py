@@ -1,7 +1,8 @@
 """Reports the resource-hours that each group used, against its quota."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,6 +15,7 @@ from dashboard.models import QueueRevision
 from dashboard.models.prices import PriceList
 from dashboard.models.spans import in_force_during
 from dashboard.queries.reports.base import Grouping, Report, ReportPeriod, shared_scheduler
+from dashboard.queries.reports.costs import CostRow
 from dashboard.queries.reports.usage_sums import Entry, RowSums, read_sums
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from dashboard.queries.reports.run_columns import Slot
 
 ALL_FLAVORS = "all flavors"
+COST_TABLES = ("costs", "total_costs")
 _QueueName = tuple[str, str]  # A scheduler and a cluster queue.
 _GroupKey = tuple[str, str | None]  # A scheduler and a group. The group of the totals is None.
 _RowKey = tuple[_GroupKey, FlavorResource]
@@ -138,7 +141,9 @@ def _or_unknown(is_incomplete: int, amount: Decimal) -> Decimal | None:
 
 def usage_report(periods: Sequence[ReportPeriod]) -> Report[UsageRow]:
     """Add up each group's use and quota over these clusters."""
-    return UsageTables(periods).report(periods[0].question.adds_flavors)
+    tables = UsageTables(periods)
+    report = tables.report(periods[0].question.adds_flavors)
+    return replace(report, breakdowns=dict(zip(COST_TABLES, tables.costs(), strict=True)))
 
 
 class _ClusterUsage:
@@ -287,17 +292,36 @@ class UsageTables:
                 self._sums[row_key] = self._sums[row_key].plus(part)
                 self._sums[total] = self._sums[total].plus(part)
 
-    def report(self, adds_flavors: bool) -> Report[UsageRow]:
-        """Make the rows. With `adds_flavors`, a group has one for each resource."""
+    @property
+    def _currency(self) -> str:
+        return max(cluster.prices.currency for cluster in self._clusters)
+
+    def costs(self) -> tuple[list[CostRow], list[CostRow]]:
+        """Return the cost of each group, the highest first, and the totals, if there are prices."""
+        rows: dict[_GroupKey, CostRow] = {}
+        for ((scheduler, group), (_, resource)), sums in self._sums.items():
+            if (currency := self._currency) and (sums.used or sums.use_unknown):
+                row = rows.setdefault((scheduler, group), CostRow(scheduler, group or "", currency))
+                row.add(resource, sums)
+        groups = [row for (_, group), row in rows.items() if group is not None]
+        groups.sort(key=lambda row: (row.scheduler, not row.group, -(row.cost or 0), row.group))
+        return groups, [rows[key] for key in sorted(key for key in rows if key[1] is None)]
+
+    def report(self, adds_flavors: bool, resources: Collection[str] = ()) -> Report[UsageRow]:
+        """Make the rows of these resources, or else of all that were asked for.
+
+        With `adds_flavors`, a group has one row for each resource."""
+        if not resources and self._question.resource:
+            resources = [self._question.resource]
         members: defaultdict[_RowKey, list[_RowKey]] = defaultdict(list)
         for group, key in self._sums:
-            members[group, (None, key[1]) if adds_flavors else key].append((group, key))
-        use, demand = self._peaks(adds_flavors)
+            if not resources or key[1] in resources:
+                members[group, (None, key[1]) if adds_flavors else key].append((group, key))
+        use, demand = self._peaks(adds_flavors, resources)
         no_peak = (0, 0) if self._seconds else None
         for row_key in demand or ():  # A group may have done nothing but wait.
-            if self._question.resource in ("", row_key[1][1]):
-                members.setdefault(row_key, [])
-        currency = max(cluster.prices.currency for cluster in self._clusters)
+            members.setdefault(row_key, [])
+        currency = self._currency
         rows: list[UsageRow] = []
         totals: list[UsageRow] = []
         for row_key, keys in members.items():
@@ -327,7 +351,9 @@ class UsageTables:
         known = ObservedTime(sorted(cluster.runs.known_span for cluster in self._clusters))
         return sum(end - start for start, end in known.spans)
 
-    def _peaks(self, adds_flavors: bool) -> Iterator[dict[_RowKey, _Peak]]:
+    def _peaks(
+        self, adds_flavors: bool, resources: Collection[str]
+    ) -> Iterator[dict[_RowKey, _Peak]]:
         """Yield the peaks of every row and total: first those of use, then those of demand."""
         from dashboard.queries.reports.peaks import peaks_by_group
 
@@ -338,10 +364,11 @@ class UsageTables:
             return self._scheduler_of(slot.scheduler), None
 
         runs = [cluster.runs for cluster in self._clusters]
-        for parts in (
+        for all_parts in (
             [cluster.use(adds_flavors) for cluster in runs],
             [cluster.demand(adds_flavors) for cluster in runs],
         ):
+            parts = [part.of_resources(resources) if resources else part for part in all_parts]
             by_group = peaks_by_group(parts, group_of, self._seconds)
             yield by_group | peaks_by_group(parts, total_of, self._seconds)
 
