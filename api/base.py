@@ -165,12 +165,14 @@ class VisibleRowsViewSet(ReadOnlyModelViewSet[Any]):
             raise NotFound
         return row
 
-    @read_transaction()
-    def list(self, request: Request, *_: Any, **__: Any) -> Response:
+    def refuse_unknown_filters(self, *also_known: str) -> None:
         known = self.filterset_class.base_filters
         repeatable = [name for name in known if isinstance(known[name], MultipleChoiceFilter)]
-        extra = (*self.extra_parameters, *pagination.PARAMETERS)
-        refuse_unknown(request, *known, *extra, repeatable=repeatable)
+        refuse_unknown(self.request, *known, *also_known, repeatable=repeatable)
+
+    @read_transaction()
+    def list(self, request: Request, *_: Any, **__: Any) -> Response:
+        self.refuse_unknown_filters(*self.extra_parameters, *pagination.PARAMETERS)
         rows = self.paginate_queryset(self.filter_queryset(self.visible_rows())) or []
         self.complete(rows)
         return self.get_paginated_response(self.get_serializer(rows, many=True).data)

@@ -18,6 +18,11 @@ class Amount(serializers.FloatField):
         return as_number(value)
 
 
+class RoundedAmount(Amount):
+    def to_representation(self, value: Decimal) -> float:  # type: ignore[override]
+        return super().to_representation(Decimal(f"{value:.6f}"))
+
+
 class OptionalText(CharField):
     """Serializes an empty string as null."""
 

@@ -1,5 +1,6 @@
 """Pages lists by keyset, so that changes between two requests make no row be skipped."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from django.core import signing
@@ -32,28 +33,36 @@ class Pagination(BasePagination):
     next: str | None = None
 
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
-        paging = PagingSerializer(data=request.query_params)
-        paging.is_valid(raise_exception=True)
-        size = min(paging.validated_data["page_size"], MAX_PAGE_SIZE)
         order = dict(map(_field_and_direction, queryset.query.order_by))
-        signer = signing.Signer(salt=f"{request.path} {order}")
-        last_values = None
-        if cursor := paging.validated_data["cursor"]:
-            try:
-                last_values = signer.unsign_object(cursor)
-            except signing.BadSignature as error:
-                message = "Not from this list in this order. Follow `next`."
-                raise serializers.ValidationError({"cursor": [message]}) from error
+        size, last_values = self.read_request(request, order)
         queryset, _ = page_with_positions(queryset, 0, size + 1, last_values)
         if last_values:
             queryset = queryset.filter(_sorts_after(order, last_values))
         keys = {f"key_{index}": F(field) for index, field in enumerate(order)}
         rows = list(queryset.annotate(**keys)[: size + 1])
         if len(rows) > size:
-            values = (getattr(rows[size - 1], key) for key in keys)
-            cursor = signer.sign_object([None if value is None else str(value) for value in values])
-            self.next = replace_query_param(request.build_absolute_uri(), "cursor", cursor)
+            self.continue_after(getattr(rows[size - 1], key) for key in keys)
         return rows[:size]
+
+    def read_request(self, request: Request, order: object) -> tuple[int, list[str | None] | None]:
+        """Return the page's size, and the sort values of the row before it, if there is one."""
+        paging = PagingSerializer(data=request.query_params)
+        paging.is_valid(raise_exception=True)
+        size = min(paging.validated_data["page_size"], MAX_PAGE_SIZE)
+        self._url = request.build_absolute_uri()
+        self._signer = signing.Signer(salt=f"{request.path} {order}")
+        if not (cursor := paging.validated_data["cursor"]):
+            return size, None
+        try:
+            return size, self._signer.unsign_object(cursor)
+        except signing.BadSignature as error:
+            message = "Not from this list in this order. Follow `next`."
+            raise serializers.ValidationError({"cursor": [message]}) from error
+
+    def continue_after(self, sort_values: Iterable[object]) -> None:
+        """Make `next` lead to the rows that follow the one with these values."""
+        texts = [None if value is None else str(value) for value in sort_values]
+        self.next = replace_query_param(self._url, "cursor", self._signer.sign_object(texts))
 
     def get_paginated_response(self, data: Any) -> Response:
         return Response({"next": self.next, "results": data})

@@ -1,12 +1,9 @@
 """Serves the three reports, as JSON or CSV."""
 
-import csv
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from django.http import HttpResponse
-from django.utils.http import content_disposition_header
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_serializer, extend_schema_view
 from rest_framework import serializers
@@ -18,7 +15,8 @@ from rest_framework.serializers import BooleanField, CharField, DictField, Float
 from rest_framework.views import APIView
 
 from api.base import Serializer, access_for, openapi_parameters, refuse_unknown
-from api.fields import Amount, OptionalText, count, texts
+from api.csv_files import CsvRenderer, csv_file
+from api.fields import OptionalText, RoundedAmount, count, texts
 from api.serializers import FlavorResourceSerializer
 from dashboard.domain.history.series import from_epoch
 from dashboard.queries.consistency import read_transaction
@@ -33,14 +31,8 @@ from dashboard.queries.reports.outcomes import outcome_report
 from dashboard.queries.reports.usage import usage_report
 from dashboard.queries.reports.waits import BREAKDOWNS, wait_report
 
-_FORMULA_SIGNS = ("=", "+", "-", "@")
 _PERIOD_COLUMNS = ("start", "end", "observed")
 Row = dict[str, Any]
-
-
-class RoundedAmount(Amount):
-    def to_representation(self, value: Decimal) -> float:  # type: ignore[override]
-        return super().to_representation(Decimal(f"{value:.6f}"))
 
 
 class _RowSerializer(Serializer):
@@ -158,34 +150,6 @@ class WaitReportSerializer(_ReportSerializer):
 class OutcomeReportSerializer(_ReportSerializer):
     results = OutcomeRowSerializer(many=True)
     totals = OutcomeRowSerializer(many=True)
-
-
-class CsvRenderer(JSONRenderer):
-    """Makes DRF accept `format=csv`. The view writes the file, so this renders only errors."""
-
-    media_type = "text/csv"
-    format = "csv"
-
-    def render(self, data: Any, _: Any = None, renderer_context: Any = None) -> bytes:
-        renderer_context["response"]["Content-Type"] = JSONRenderer.media_type
-        return super().render(data)
-
-
-def csv_file(name: str, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> HttpResponse:
-    response = HttpResponse(content_type="text/csv; charset=utf-8")
-    response["Content-Disposition"] = str(content_disposition_header(True, name))
-    writer = csv.writer(response)
-    writer.writerow(columns)
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    return response
-
-
-def _cell(value: object) -> str:
-    """Format a CSV cell. An apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    text = "" if value is None else str(value)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) else text
 
 
 def _period_cells(periods: Sequence[ReportPeriod]) -> Row:

@@ -21,6 +21,7 @@ from api.history import ChangesViewSet, HistoryViewSet, HoursViewSet, QueueChang
 from api.lists import FindingsViewSet, SharesViewSet
 from api.prices import PricesViewSet
 from api.reports import OutcomesView, UsageView, WaitsView
+from api.runs import RunsViewSet
 from api.workloads import JobsView, LiveViewSet, WorkloadsViewSet, fit_view
 from dashboard.domain.queues import Level
 from dashboard.queries.routes import ROUTES
@@ -34,6 +35,7 @@ _VIEWSETS: dict[str, type[VisibleRowsViewSet]] = {
     Level.CLUSTER_QUEUE.value: lists.ClusterQueuesViewSet,
     Level.LOCAL_QUEUE.value: lists.LocalQueuesViewSet,
     "workload": WorkloadsViewSet,
+    "run": RunsViewSet,
     "flavor": lists.FlavorsViewSet,
     "capacity-row": capacity.CapacityViewSet,
     "node": capacity.NodesViewSet,

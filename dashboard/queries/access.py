@@ -14,6 +14,7 @@ from django.db.models.expressions import Combinable
 from django.db.models.functions import Coalesce
 from django.db.models.lookups import IsNull
 
+from dashboard.domain.history.series import micros
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.kube.discovery import UserInfo
@@ -32,12 +33,15 @@ from dashboard.models import (
     Queue,
     QueueChange,
     Role,
+    Run,
     UnreadableObject,
+    UsageDimension,
     Workload,
 )
 from dashboard.models.clusters import ClusterObject
 from dashboard.models.nodes import knows_nodes
 from dashboard.models.prices import ANY_FLAVOR
+from dashboard.models.spans import FOREVER
 from dashboard.queries import rbac
 from dashboard.queries.namespaces import granted_namespaces
 from dashboard.queries.queue_index import QueueIndex, hierarchy_above, queue_index
@@ -247,6 +251,25 @@ class Access:
         rows = self.workloads().filter(**installation.columns)
         # The filter selects the index on state. A member's few rows are found faster by namespace.
         return rows.filter(deleted_at=None) if self.sees_all(installation.cluster) else rows
+
+    def usage_dimensions(self, clusters: Iterable[Cluster]) -> QuerySet[UsageDimension]:
+        """Return the dimensions of the visible namespaces on these clusters."""
+        fully_seen = [cluster for cluster in self.visible_clusters if self.sees_all(cluster)]
+        is_seen = Q(cluster__in=fully_seen) | self._in_member_namespaces
+        return UsageDimension.objects.filter(is_seen, cluster__in=clusters)
+
+    def runs(self, clusters: Iterable[Cluster]) -> QuerySet[Run]:
+        """Return the visible runs on these clusters, less those of earlier namespaces."""
+        dimensions = self.usage_dimensions(clusters).values("pk")
+        rows = Run.objects.filter(dimension__in=dimensions)
+        for (cluster_id, name), earlier in self._earlier_namespaces.items():
+            is_earlier = Q(until__lte=max(micros(deleted.deleted_at) for deleted in earlier))
+            # A poll may notice a workload's deletion later than its namespace's.
+            if replaced := [deleted.replaced_at for deleted in earlier if deleted.replaced_at]:
+                is_earlier |= Q(until__lt=FOREVER, submitted_at__lt=micros(max(replaced)))
+            in_namespace = dimensions.filter(cluster=cluster_id, namespace=name)
+            rows = rows.exclude(is_earlier, dimension__in=in_namespace)
+        return rows
 
     def unreadable(self) -> QuerySet[UnreadableObject]:
         return self._visible_rows(UnreadableObject)

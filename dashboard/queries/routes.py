@@ -9,7 +9,12 @@ from dashboard import models
 from dashboard.domain.queues import Level
 
 _Numbered = (
-    models.AuditEntry | models.Finding | models.QueueChange | models.AccessChange | models.Price
+    models.AuditEntry
+    | models.Finding
+    | models.Run
+    | models.QueueChange
+    | models.AccessChange
+    | models.Price
 )
 _Named = models.Queue | models.Flavor | models.Capacity | models.Node
 Addressable = models.Cluster | models.Workload | _Named | _Numbered
@@ -25,6 +30,7 @@ ROUTES = {
     "node": "nodes/<name:cluster>/<name:name>/",
     "audit-entry": "audit/<int:id>/",
     "finding": "findings/<int:id>/",
+    "run": "runs/<int:id>/",
     "change": "changes/<int:id>/",
     "access-change": "access-changes/<int:id>/",
     "price": "prices/<int:id>/",
@@ -32,6 +38,7 @@ ROUTES = {
 _NUMBERED_ROUTES = {
     models.AuditEntry: "audit-entry",
     models.Finding: "finding",
+    models.Run: "run",
     models.QueueChange: "change",
     models.AccessChange: "access-change",
     models.Price: "price",

@@ -43,6 +43,7 @@ View = Callable[..., HttpResponse]
 PAGE_SIZE = 50
 _LISTS_OF_ANY_CLUSTER = (
     "idle-gpus",
+    "runs",
     "workloads",
     "flavors",
     "nodes",
@@ -66,7 +67,7 @@ _SECTIONS = (
     _IDLE_GPUS,
     HeaderLink("Will it fit?", "fit", ("fit",)),
     HeaderLink("Findings", "findings", ("findings",)),
-    HeaderLink("Reports", "reports", ("reports",)),
+    HeaderLink("Reports", "reports", ("reports", "runs")),
     HeaderLink("Activity", "changes", ("changes", "audit")),
 )
 

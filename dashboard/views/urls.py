@@ -3,7 +3,17 @@ from django.urls import path
 
 from dashboard.domain.queues import Level
 from dashboard.queries.routes import ROUTES
-from dashboard.views import capacity, findings, fit, prices, queues, reports, search, workloads
+from dashboard.views import (
+    capacity,
+    findings,
+    fit,
+    prices,
+    queues,
+    reports,
+    runs,
+    search,
+    workloads,
+)
 from dashboard.views.access import account, sign_in, users
 from dashboard.views.actions.pages import audit_list, confirm, entry_page
 from dashboard.views.charts import (
@@ -44,6 +54,7 @@ urlpatterns = [
     path("reports/", reports.report_page, name="reports"),
     path("reports/prices/", prices.price_page, name="prices"),
     path("reports/prices/<int:id>/delete/", prices.delete_price, name="price-delete"),
+    path("runs/", runs.run_list, name="runs"),
     path("flavors/", queues.flavor_list, name="flavors"),
     path(ROUTES["flavor"], queues.flavor_page, name="flavor"),
     path(f"{ROUTES['flavor']}charts/", flavor_charts, name="flavor-charts"),

@@ -29,6 +29,7 @@ from dashboard.queries.queues.cascade import ancestors
 from dashboard.queries.queues.first_workloads import load_workloads
 from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.queries.routes import object_url, route_filter
+from dashboard.queries.runs.rows import repeated_runs
 from dashboard.queries.workloads import explanations, pending_queues
 from dashboard.queries.workloads.explanations import Explanation
 from dashboard.queries.workloads.holdings import attach_holdings
@@ -126,9 +127,9 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         "my_jobs_chip": _my_jobs_chip(request.GET, shows_mine),
         "own_names": filters.own_names.names if shows_mine else [],
         "submitter_key": next(iter(settings.SUBMITTER_KEYS), ""),
-        "any_submitter": _link(query, submitter=[], mine=[]),
-        "any_namespace": _link(query, namespace=[], local_queue=[]),
-        "any_cluster_queue": _link(query, cluster_queue=[]),
+        "any_submitter": changed_link(query, submitter=[], mine=[]),
+        "any_namespace": changed_link(query, namespace=[], local_queue=[]),
+        "any_cluster_queue": changed_link(query, cluster_queue=[]),
         "problems": filters.errors,
         "state_chips": chips,
         "is_known": is_known,
@@ -140,7 +141,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     return render_page(request, "workloads.html", clusters, context, 200 if is_valid else 400)
 
 
-def _link(query: QueryDict, **changes: list[str]) -> str:
+def changed_link(query: QueryDict, **changes: list[str]) -> str:
     return "?" + _changed_query(query, **changes).urlencode()
 
 
@@ -160,7 +161,7 @@ def _state_chips(
     for state in WorkloadState:
         titles = dict.fromkeys(scheduler.words.state(state) for scheduler in schedulers)
         label = " / ".join(titles) or state.capitalize()
-        link = _link(query, state=sorted(chosen ^ {state}))
+        link = changed_link(query, state=sorted(chosen ^ {state}))
         chips.append(FilterChip(label, link, state in chosen, counts.get(state, 0), state))
     return chips
 
@@ -168,8 +169,8 @@ def _state_chips(
 def _my_jobs_chip(query: QueryDict, is_on: bool) -> FilterChip | None:
     """Return the chip that turns the filter `mine` on or off, unless no submitters are read."""
     if is_on:
-        return FilterChip("My jobs", _link(query, mine=[]))
-    link = _link(query, mine=["true"], submitter=[])
+        return FilterChip("My jobs", changed_link(query, mine=[]))
+    link = changed_link(query, mine=["true"], submitter=[])
     return FilterChip("My jobs", link, is_on=False) if settings.SUBMITTER_KEYS else None
 
 
@@ -187,7 +188,7 @@ def _filter_chips(
     for name in WorkloadFilters.base_filters:
         if query.get(name) and name not in shown_elsewhere:
             label = labels.get(name, name.replace("_", " "))
-            chips.append(FilterChip(f"{label}: {query[name]}", _link(query, **{name: []})))
+            chips.append(FilterChip(f"{label}: {query[name]}", changed_link(query, **{name: []})))
     return chips
 
 
@@ -195,7 +196,11 @@ def _columns(query: QueryDict, ordering: str, titles: dict[str, str]) -> list[Li
     """Return the columns. A click sorts by one, and a second click reverses the order."""
     columns = []
     for field, title in titles.items():
-        link = _link(query, ordering=[f"-{field}" if ordering == field else field]) if field else ""
+        link = (
+            changed_link(query, ordering=[f"-{field}" if ordering == field else field])
+            if field
+            else ""
+        )
         direction = {field: "ascending", f"-{field}": "descending"}.get(ordering, "")
         columns.append(ListColumn(field, title, link, direction))
     return columns
@@ -264,6 +269,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "stages": explanations.timeline(access, workload),
         "disconnection": disconnection_warning(workload),
         "on_nodes": nodes_of_workload(access, workload),
+        "runs": repeated_runs(access, workload),
     }
     if explanation := explain_with_workers(access, workload):
         if copy := workload.explained_by:

@@ -7,7 +7,7 @@
   question.addEventListener("input", ({ target }) => {
     if (target === period) from.value = to.value = "";
     if (target === from || target === to) period.value = "";
-    period.options[0].text = from.value || to.value ? "From and until" : "Last 7 days";
+    period.options[0].text = from.value || to.value ? "From and until" : (period.dataset.default ?? "Last 7 days");
   });
   question.addEventListener("change", () => {
     history.replaceState(null, "", `?${new URLSearchParams([...new FormData(question)].filter(([, value]) => value))}`);

@@ -23,6 +23,8 @@ QUERIES = {
         f"period=today&format=csv&group={group}" for group in ("cluster-queue", "label&label=team")
     ],
     r"^/(cohorts|cluster-queues)/.*>/$": ["at=now"],
+    r"runs/$": ["show=all&ordering=-gpu_hours", "show=waits&period=today&label=team"],
+    r"v1/runs/$": ["show=all&format=csv"],
     r"findings/$": ["status=silenced"],
     r"charts/": ["chart=members"],
     r"^/fit/": ["queue=prod/kueue/ours/main&cpu=6&priority=100"],
@@ -82,7 +84,8 @@ def walk(client, sample, posts=True):
             for target, body in asked:
                 form = {"content_type": "application/json"} if is_api else {}
                 answer = client.get(target) if body is None else client.post(target, body, **form)
-                text = "" if answer.streaming else answer.content.decode(errors="replace")
+                is_file = answer.streaming and not is_api
+                text = "" if is_file else answer.getvalue().decode(errors="replace")
                 request = f"GET {target}" if body is None else f"POST {target} {body}"
                 seen = markers_in(f"{answer.headers} {text}") - markers_in(request)
                 yield Visit(route, of, request, answer.status_code, seen)

@@ -3,6 +3,7 @@
 import re
 
 from django.contrib.auth.models import Group, User
+from django.db.models import F
 from django.urls import get_resolver
 
 from dashboard.models import (
@@ -18,6 +19,7 @@ from dashboard.models import (
     Price,
     Queue,
     QueueChange,
+    Run,
     Workload,
 )
 
@@ -30,6 +32,11 @@ _OBJECTS = {
     "local-queues": Queue.objects.filter(level="local-queue"),
     "workloads": Workload.objects,
     "jobs": Workload.objects,
+    "runs": Run.objects.annotate(
+        cluster=F("dimension__cluster__name"),
+        scheduler=F("dimension__scheduler"),
+        namespace=F("dimension__namespace"),
+    ),
     "flavors": Flavor.objects,
     "capacity": Capacity.objects,
     "nodes": Node.objects,

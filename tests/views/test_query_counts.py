@@ -19,6 +19,8 @@ COUNTS = {
     "/api/v1/cluster-queues/": (8, 9),
     "/api/v1/local-queues/": (8, 9),
     "/api/v1/workloads/": (9, 9),
+    "/api/v1/runs/": (9, 9),
+    "/runs/": (9, 9),
     "/api/v1/flavors/": (7, 9),
     "/api/v1/prices/": (5, 8),
     "/reports/prices/": (11, 9),

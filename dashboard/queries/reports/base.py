@@ -100,13 +100,13 @@ class ReportRequest:
     def group_of(self, scope: UsageScope) -> str:
         """Return the name of the report's group for this usage, or "" if it is in none."""
         if self.grouping == Grouping.LABEL:
-            return _namespace_labels(scope).get(self.label, "")
+            return namespace_labels(scope).get(self.label, "")
         if self.grouping == Grouping.LOCAL_QUEUE:
             return "/".join(filter(None, (scope.namespace, scope.local_queue)))
         return str(getattr(scope, self.grouping.name.lower()))
 
 
-def _namespace_labels(scope: UsageScope) -> Mapping[str, str]:
+def namespace_labels(scope: UsageScope) -> Mapping[str, str]:
     return _decode_labels(scope.labels or "{}")
 
 
@@ -251,7 +251,7 @@ class ReportPeriod:
         local_queue = scope.namespace, scope.local_queue
         return (
             access.sees(cluster, scope.namespace)
-            and access.has_grant_for(cluster, _namespace_labels(scope))
+            and access.has_grant_for(cluster, namespace_labels(scope))
             and (not scope.local_queue or local_queue in self._local_queues)
         )
 
@@ -265,7 +265,7 @@ class ReportPeriod:
         dimensions, scopes = self.records.dimensions.values(), self.records.scopes
         at_end = (scopes.at(scheduler, scope, self.end) for scheduler, scope in dimensions)
         return sorted(
-            {key for scope in filter(self.sees, at_end) for key in _namespace_labels(scope)}
+            {key for scope in filter(self.sees, at_end) for key in namespace_labels(scope)}
         )
 
     @property

@@ -1,0 +1,1 @@
+"""Lists the runs that a user may see."""
