@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache, lru_cache
+from urllib.parse import urlencode
 
 from django import template
 from django.urls import reverse
@@ -116,6 +117,14 @@ def tab(context: template.RequestContext, route: str, title: str, query: str = "
 @register.filter
 def count(value: int | None) -> str:
     return UNKNOWN if value is None else f"{value:,}" if value else _ZERO
+
+
+@register.simple_tag
+def count_link(value: int, link: str, **filters: str | Sequence[str]) -> str:
+    """Format a count as a link to what it counts, by adding filters to a link that has a query."""
+    if not value:
+        return count(value)
+    return format_html('<a href="{}&amp;{}">{}</a>', link, urlencode(filters, True), count(value))
 
 
 @register.filter

@@ -60,6 +60,10 @@ class OutcomeRow:
         return [(name, size) for name, size in self.outcomes.most_common() if name not in _USUAL]
 
     @property
+    def other_labels(self) -> list[str]:
+        return [name for name, _ in self.other_outcomes]
+
+    @property
     def commonest_evictions(self) -> list[tuple[str, int]]:
         return self.evictions.most_common()
 
