@@ -1,7 +1,7 @@
 """Shows each flavor's way from quota to free hardware, the list of nodes, and a node."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
@@ -104,6 +104,20 @@ def _has_busy(row: Capacity) -> bool:
     return runs_here and is_measurable(row.resource) and shows_busy(row.cluster)
 
 
+def _busy_step(row: Capacity, bar: Callable[..., list[tuple[str, str]]]) -> Step:
+    if row.busy is None or row.measured is None:
+        return Step("Busy", None, [])
+    allocated, busy = row.record.allocated or ZERO, round(row.busy, 1)
+    unmeasured = allocated - row.measured
+    parts = bar(own=row.busy, unused=row.measured - row.busy, unsure=unmeasured)
+    of_allocated = f"of the {format_number(row.resource, allocated)} allocated"
+    if row.measured == row.record.allocated:
+        return Step("Busy", busy, parts, of_allocated if allocated else "")
+    known = f"measured for {format_number(row.resource, row.measured)}"
+    warning = f"{known} {of_allocated}" if allocated else known
+    return Step("Busy", busy, parts, warning=warning, is_lower_bound=True)
+
+
 def _steps(row: Capacity, unhealthy: Decimal) -> list[Step]:
     record, resource = row.record, row.resource
     amounts, facts, quota = record.on_nodes, record.flavor, record.quota
@@ -123,16 +137,8 @@ def _steps(row: Capacity, unhealthy: Decimal) -> list[Step]:
     quota_bar = bar(total=min(shown_quota, backed), promised=shown_quota - backed)
     above = say(excess, "more than the nodes have")
     steps = [Step("Quota", quota, quota_bar, say(record.allocated, "allocated"), above)]
-    if _has_busy(row) and row.busy is None:
-        steps.append(Step("Busy", None, []))
-    elif _has_busy(row) and row.busy is not None:
-        measured, allocated = row.measured or ZERO, record.allocated or ZERO
-        parts = bar(own=row.busy, unused=measured - row.busy, unsure=allocated - measured)
-        of_allocated = f"of the {say(allocated, 'allocated')}" if allocated else ""
-        unmeasured = say(allocated - measured, "not measured")
-        is_partial = row.measured != record.allocated
-        busy = round(row.busy, 1)
-        steps.append(Step("Busy", busy, parts, of_allocated, unmeasured, is_lower_bound=is_partial))
+    if _has_busy(row):
+        steps.append(_busy_step(row, bar))
     if amounts.installed is None:
         return steps
     on_nodes = f"on {pluralize(facts.nodes or 0, 'node')}"

@@ -322,6 +322,7 @@ class QuotaTable(NamedTuple):
     rows: list[QuotaTableRow]
     has_flavors: bool
     has_nominal: bool
+    has_busy: bool
     busy_notes: list[str]
 
 
@@ -343,7 +344,7 @@ def _quota_table(access: Access, queue: Queue) -> QuotaTable:
         rows.append(QuotaTableRow(capacity_bar(row), urls.get(row.flavor), cells))
     has_nominal = any(row.nominal is not None for row in queue.quotas)
     notes = _busy_notes(access, queue) if has_busy else []
-    return QuotaTable(list(columns.values()), rows, bool(names), has_nominal, notes)
+    return QuotaTable(list(columns.values()), rows, bool(names), has_nominal, has_busy, notes)
 
 
 def _busy_notes(access: Access, queue: Queue) -> list[str]:

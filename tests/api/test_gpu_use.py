@@ -8,6 +8,7 @@ import pytest
 from dashboard.models import Cluster, GpuCollection, GpuUse, Price, Workload
 from tests.support import builders as b
 from tests.support import multikueue, volcano_pods
+from tests.support import volcano as v
 from tests.support.dumps import load, minute, rows, stamp, workload
 from tests.support.gpu_samples import samples
 from tests.support.idle_gpus import (
@@ -198,14 +199,32 @@ def test_a_managers_workload_is_idle_if_its_copy_is_and_is_listed_once(admin):
     now, cluster = multikueue.later(0), copy.cluster
     GpuCollection.objects.create(cluster=cluster, measured_at=now)
     GpuUse.objects.create(
-        cluster=cluster, workload=copy, resource=b.GPU, busy=0, measured=1,
-        measured_at=now, utilization=0, is_idle=True,
+        cluster=cluster,
+        workload=copy,
+        resource=b.GPU,
+        busy=0,
+        measured=1,
+        measured_at=now,
+        utilization=0,
+        is_idle=True,
         idle_since=now - timedelta(hours=2),
     )
     for asked, listed_on in ("", "hub"), ("hub", "hub"), ("east", "east"):
         idle = rows(admin, "workloads", attention="idle", cluster=asked)
         assert [(row["cluster"], row["gpu_utilization"]) for row in idle] == [(listed_on, 0)]
         assert [row["cluster"] for row in rows(admin, "idle-gpus", cluster=asked)] == [listed_on]
+
+
+def test_a_job_that_both_schedulers_queue_is_listed_once(admin):
+    group = v.pod_group("group", "default", owner=("batch/v1", "Job", "notebook"))
+    load(*full_cohort(), v.config_map(), v.queue("default"), group, at=minute(NOW))
+    measure(job_samples("notebook", 2, 0))
+    second_use = GpuUse.objects.get()
+    second_use.pk, second_use.workload = None, Workload.objects.get(name="group")
+    second_use.save()
+    assert [row["scheduler"] for row in rows(admin, "idle-gpus")] == ["kueue"]
+    asked = {"workload": second_use.workload.uid}
+    assert admin.get("/api/v1/idle-gpus/could-start/", asked).status_code == 200
 
 
 def test_metrics_have_busy_measured_and_idle_gpus(admin, settings):

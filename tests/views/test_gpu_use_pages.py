@@ -82,7 +82,7 @@ def test_pages_say_at_least_where_only_some_gpus_are_measured(admin):
     assert "at least 2" in queue_page
     assert "Of the allocated 8 GPUs on a100, utilization is measured for 6." in queue_page
     capacity_page = text(admin.get("/capacity/"))
-    assert "Busy at least 2 2 not measured · of the 14 allocated" in capacity_page
+    assert "Busy at least 2 measured for 12 of the 14 allocated" in capacity_page
 
 
 def test_a_jobs_page_says_that_it_is_idle_or_why_that_is_unknown(member):

@@ -9,7 +9,7 @@ from django.db.models import Q
 from dashboard.models import Cluster, Installation, Workload
 from dashboard.queries.access import Access, any_of
 from dashboard.queries.forecasts import forecast_stopping
-from dashboard.queries.gpu_use.idle import IdleJob, attach_workloads, rank_idle_jobs
+from dashboard.queries.gpu_use.idle import IdleJob, attach_workloads, find_idle_jobs, rank_idle_jobs
 from dashboard.queries.lookups.redaction import Redactor
 
 MAX_NAMED = 50
@@ -38,9 +38,10 @@ class CouldStart:
 
 def select_idle_jobs(access: Access, clusters: Sequence[Cluster], uid: str) -> list[IdleJob] | None:
     """Return the idle job with this workload, or None if there is none. With no uid, return all."""
-    jobs = rank_idle_jobs(access, clusters)
     if not uid:
-        return jobs
+        return rank_idle_jobs(access, clusters)
+    installations = [entry for cluster in clusters for entry in cluster.installations]
+    jobs = find_idle_jobs(access, installations)
     chosen = access.workloads().filter(cluster__in=clusters, uid=uid.replace("\x00", ""))
     pks = set(chosen.values_list("pk", flat=True))
     jobs = [job for job in jobs if {job.workload_id, job.run.workload_id} & pks][:1]
