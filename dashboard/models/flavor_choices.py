@@ -4,23 +4,30 @@ from collections import defaultdict
 from decimal import Decimal
 from functools import cached_property
 
+from django.db.models import Q
+from msgspec import json
+
 from dashboard.domain.history.runs import RunSpec
 from dashboard.domain.nodes import PODS
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Allocation, FlavorResource, Level, Quota
+from dashboard.domain.records import FlavorRecord
 from dashboard.domain.workloads import PodSet
-from dashboard.models.cluster_state import read_shared_objects
 from dashboard.models.clusters import Installation
 from dashboard.models.queues import Queue
-from dashboard.schedulers.base import SuitsFlavor
+from dashboard.models.revisions import ObjectRevision, QueueRevision
+from dashboard.models.spans import in_force_during
+from dashboard.models.support import Flavor
+from dashboard.schedulers.base import SuitsFlavor, Table
 from dashboard.schedulers.cluster_state import ClusterState
 
 
 class FlavorChoices:
-    """Goes by the queues and flavors as they were last read. It makes no query until it is used."""
+    """Goes by the queues and flavors of one moment. It makes no query until it is used."""
 
-    def __init__(self, installation: Installation) -> None:
-        self._installation = installation
+    def __init__(self, installation: Installation, moment: int | None = None) -> None:
+        """Take the present, or a moment in microseconds. What that lacks is as last read."""
+        self._installation, self._moment = installation, moment
         self._matchers: dict[str, SuitsFlavor] = {}
 
     def demand(
@@ -64,12 +71,28 @@ class FlavorChoices:
 
     @cached_property
     def _quotas(self) -> dict[str, tuple[Quota, ...]]:
-        queues = Queue.objects.filter(**self._installation.columns, level=Level.CLUSTER_QUEUE)
-        return {name: record.quotas for name, record in queues.values_list("name", "record")}
+        of_level = self._installation.columns | {"level": Level.CLUSTER_QUEUE}
+        revisions = QueueRevision.objects.filter(self._at_moment, **of_level)
+        records = dict(revisions.values_list("name", "record"))
+        others = Queue.objects.filter(**of_level).exclude(pk__in=revisions.values("row_id"))
+        records.update(others.values_list("name", "record"))
+        return {name: record.quotas for name, record in records.items()}
 
     @cached_property
     def _state(self) -> ClusterState:
-        return read_shared_objects(self._installation)
+        columns, sources = self._installation.columns, self._installation.adapter.sources
+        flavors = dict(Flavor.objects.filter(**columns).values_list("name", "record"))
+        kinds = [source.kind.name for source in sources if source.table == Table.FLAVORS]
+        revisions = ObjectRevision.objects.filter(self._at_moment, kind__in=kinds, **columns)
+        for name, record in revisions.values_list("name", "record"):
+            flavors[name] = json.decode(record, type=FlavorRecord)
+        return ClusterState({}, flavors=flavors, setup=self._installation.setup)
+
+    @property
+    def _at_moment(self) -> Q:
+        if self._moment is None:
+            return Q(pk__in=[])
+        return in_force_during(self._installation.cluster.pk, self._moment, self._moment)
 
 
 def with_pod_count(pod_set: PodSet) -> dict[str, Decimal]:

@@ -41,8 +41,9 @@ def runs_touching(cluster: Cluster, start: int, end: int) -> QuerySet[Run]:
 class UsageRecords:
     """Reads a cluster's history for one report or fold, and what several spans need only once."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
+    def __init__(self, cluster: Cluster, until: int | None = None) -> None:
+        """With the Unix time `until`, later edits do not change which flavors suit a run."""
+        self.cluster, self._until = cluster, until
         self.scopes = ScopeHistory(cluster)
         self.flavor_choices = cache(self._flavor_choices)
         self._specs: dict[int, RunSpec] = {}
@@ -162,4 +163,5 @@ class UsageRecords:
                     yield HoldingPeriod(*part, then, amounts, may_hold_more)
 
     def _flavor_choices(self, scheduler: str) -> FlavorChoices:
-        return FlavorChoices(Installation(self.cluster, SCHEDULERS[scheduler]))
+        moment = None if self._until is None else self._until * MICRO - 1
+        return FlavorChoices(Installation(self.cluster, SCHEDULERS[scheduler]), moment)

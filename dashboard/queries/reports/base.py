@@ -238,7 +238,7 @@ class ReportPeriod:
 
     @cached_property
     def records(self) -> UsageRecords:
-        return UsageRecords(self.cluster)
+        return UsageRecords(self.cluster, self.end)
 
     def sees(self, scope: UsageScope) -> bool:
         """Tell whether the user sees this usage.

@@ -121,7 +121,8 @@ def test_each_job_counts_once_after_its_workloads_have_expired(admin, settings):
 
     call_command("forget", "east")
 
-    assert gpu_hours(admin, 3)["hub"] == pytest.approx(8 * 3601 / 3600)
+    # The period is widened to its quarter of an hour, in which the job had already run for 49 s.
+    assert gpu_hours(admin, 3)["hub"] == pytest.approx(8 * (49 + 3601) / 3600)
 
 
 def test_a_worker_that_is_read_under_one_name_after_another_counts_once(admin):

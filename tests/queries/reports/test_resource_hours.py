@@ -1,192 +1,182 @@
-"""Tests resource-hours against a sum made second by second, over random histories."""
+"""Tests reports on random histories, polled throughout and with outages, against plain sums."""
 
-from bisect import bisect_right
-from collections import Counter
-from datetime import UTC, datetime, timedelta
+from collections import Counter, defaultdict
+from itertools import pairwise
+from math import ceil
 from random import Random
-from typing import NamedTuple
 
 import pytest
 
-from dashboard.models import WorkloadRevision
+from dashboard.models import Gap, WorkloadRevision
 from tests.support import builders as b
 from tests.support.dumps import load
-from tests.support.history import LONG_AFTER, report, tidied
+from tests.support.history import report, tidied
+from tests.support.random_history import FLAVORS, POLL_SECONDS, RandomHistory, at
 
-BEGINNING = datetime(2026, 3, 1, 22, tzinfo=UTC)  # Midnight is within reach.
-LONGEST_SILENCE = 1000
-QUEUES, SPACES, FLAVORS = "abc", ("x", "y", "z"), ("old", "new")
-GROUPINGS = ("cohort", "cluster-queue", "local-queue", "namespace", "label")
-
-
-class Job(NamedTuple):
-    queue: str
-    namespace: str
-    flavor: str
-    cpu: float
-    state: str
-
-
-class World(NamedTuple):
-    second: int
-    queues: dict  # The cohort, and the quota of each flavor.
-    teams: dict
-    jobs: dict
+GROUPINGS = ("cohort", "cluster-queue", "local-queue", "namespace", "label", "submitter")
+OF_QUEUES = ("quota_hours", "idle_hours")
+CLUSTERS = ("steady", "flaky")
+# An outage hides when the pods of an evicted run became ready, and whether quota was edited.
+DIFFER_BY_OUTAGE = (
+    "cluster",
+    "runs",
+    "running_hours",
+    "running_unknown_hours",
+    "carried_quota_hours",
+)
 
 
-def history(random):
-    second, queues, jobs = random.randrange(900), {}, {}
-    teams = dict.fromkeys(SPACES, "red")
-    for step in range(22):
-        for name in QUEUES:
-            if name not in queues or random.random() < 0.2:
-                queues[name] = random.choice(["p", "p", "q", None]), random.randrange(6)
-        if random.random() < 0.15:
-            del queues[random.choice(QUEUES)]
-        teams[random.choice(SPACES)] = random.choice(["red", "blue", None])
-        for number in range(random.randrange(4)):
-            where = (random.choice(choices) for choices in (QUEUES, SPACES, FLAVORS))
-            jobs[f"job-{step}-{number}"] = Job(*where, random.choice([0.25, 1, 3, 4]), "waiting")
-        for name, job in list(jobs.items()):
-            state = random.choice(["running"] * 4 + ["preempted", "finished", "gone"])
-            if state == "gone" or job.state == "finished" or job.queue not in queues:
-                del jobs[name]
-            else:
-                jobs[name] = job._replace(state=state)
-        yield World(second, dict(queues), dict(teams), dict(jobs))
-        second += random.choice([1, 30, 900, LONGEST_SILENCE, 1001, 2500, random.randrange(1, 999)])
+def jobs_between(history, second, first, last):
+    """Return the jobs that are, in this second, between two of their attempts' times."""
+    return [
+        job
+        for job in history.jobs
+        for attempt in job.attempts
+        if getattr(attempt, first) <= second < getattr(attempt, last)
+    ]
 
 
-def objects(world):
-    yield from map(b.flavor, FLAVORS)
-    for name, team in world.teams.items():
-        yield b.namespace(name, **({"team": team} if team else {}))
-    for name, (cohort, quota) in world.queues.items():
-        made = b.cluster_queue(
-            name, *(b.quota(quota, flavor=one) for one in FLAVORS), cohort=cohort
-        )
-        first, second = made["spec"]["resourceGroups"]
-        made["spec"]["resourceGroups"] = [first | {"flavors": first["flavors"] + second["flavors"]}]
-        yield made
-        yield from (b.local_queue(space, f"to-{name}", name) for space in SPACES)
-    conditions = {
-        "running": [],
-        "preempted": [b.condition("Evicted", reason="Preempted")],
-        "finished": [b.condition("Finished", reason="Succeeded")],
-    }
-    for name, job in world.jobs.items():
-        yield b.workload(
-            *(name, job.namespace, f"to-{job.queue}", {"cpu": str(job.cpu)}),
-            admitted_in=None if job.state == "preempted" else job.queue,
-            on=job.flavor,
-            conditions=conditions[job.state],
-        )
-
-
-def idle(world):
+def idle(queues, holding, waiting, flavor):
     """What borrowers take comes out of each lender's unused quota in proportion."""
-    waiting = {job.queue for job in world.jobs.values() if job.state == "preempted"}
-    found = {}
+    unused = {queue: quota for queue, (_, quota) in queues.items()}
+    for job in holding:
+        unused[job.queue] -= job.cpu * (job.flavor == flavor)
+    for queue, (cohort, _) in queues.items():
+        if unused[queue] > 0 and any(
+            job.flavor == flavor and job.queue != queue for job in waiting
+        ):
+            pool = [unused[sibling] for sibling in unused if queues[sibling][0] == cohort]
+            left = max(0, sum(pool)) / sum(max(0, amount) for amount in pool) if cohort else 1
+            yield queue, unused[queue] * left
+
+
+def amounts_at(history, second):
+    """Return what one second adds, by field, grouping, group and flavor."""
+    (queues, teams), found = history.settings_at(second), Counter()
+
+    def add(field, job, amount):
+        space = job.namespace
+        groups = queues[job.queue][0], job.queue, f"{space}/to-{job.queue}", space, teams[space]
+        for place in zip(GROUPINGS, (*groups, job.submitter or None), strict=True):
+            found[field, *place, job.flavor] += amount
+
+    holding = jobs_between(history, second, "reserved", "ended")
+    waiting = jobs_between(history, second, "pending", "reserved")
+    for field, jobs in {
+        "hours": holding,
+        "admitted_hours": jobs_between(history, second, "admitted", "ended"),
+        "running_hours": jobs_between(history, second, "ready", "ended"),
+        "demand": waiting,
+    }.items():
+        for job in jobs:
+            add(field, job, job.cpu)
+    for job in holding:
+        cohort, quota = queues[job.queue]
+        used = sum(
+            other.cpu for other in holding if (other.queue, other.flavor) == (job.queue, job.flavor)
+        )
+        add("borrowed_hours", job, max(0, used - quota) * job.cpu / used if cohort else 0)
     for flavor in FLAVORS:
-        unused = {queue: quota for queue, (_, quota) in world.queues.items()}
-        for job in world.jobs.values():
-            unused[job.queue] -= job.cpu * ((job.flavor, job.state) == (flavor, "running"))
-        for queue, (cohort, _) in world.queues.items():
-            if unused[queue] > 0 and waiting - {queue}:
-                pool = [unused[sibling] for sibling in unused if world.queues[sibling][0] == cohort]
-                left = max(0, sum(pool)) / sum(max(0, amount) for amount in pool) if cohort else 1
-                found[queue, flavor] = unused[queue] * left
+        quotas = ((queue, quota) for queue, (_, quota) in queues.items())
+        for field, amounts in zip(
+            OF_QUEUES, (quotas, idle(queues, holding, waiting, flavor)), strict=True
+        ):
+            for queue, amount in amounts:
+                found[field, "cohort", queues[queue][0], flavor] += amount
+                found[field, "cluster-queue", queue, flavor] += amount
     return found
 
 
-def rates(world):
-    """Return what one second adds, by metric, grouping, group and flavor."""
-    found = Counter()
-    for (queue, flavor), amount in idle(world).items():
-        found["idle_hours", "cohort", world.queues[queue][0], flavor] += amount
-        found["idle_hours", "cluster-queue", queue, flavor] += amount
-    for queue, (cohort, quota) in world.queues.items():
-        for flavor in FLAVORS:
-            own = [
-                job
-                for job in world.jobs.values()
-                if (job.queue, job.flavor, job.state) == (queue, flavor, "running")
-            ]
-            used = sum(job.cpu for job in own)
-            borrowed = max(0, used - quota) if cohort else 0
-            for grouping, group in ("cohort", cohort), ("cluster-queue", queue):
-                found["quota_hours", grouping, group, flavor] += quota
-            for job in own:
-                space = job.namespace
-                groups = cohort, queue, f"{space}/to-{queue}", space, world.teams[space]
-                for place in zip(GROUPINGS, groups, strict=True):
-                    found["hours", *place, flavor] += job.cpu
-                    found["borrowed_hours", *place, flavor] += borrowed * job.cpu / used
-    return found
+def expected_figures(history, start, end):
+    """Go through every stretch in which nothing changes."""
+    times = {time for job in history.jobs for attempt in job.attempts for time in attempt}
+    edges = sorted({start, end, *(time for time in (*times, *history.polls) if start < time < end)})
+    figures, levels = Counter(), defaultdict(list)
+    for first, last in pairwise(edges):
+        for (field, *place), amount in amounts_at(history, first).items():
+            figures[field, *place] += amount * (last - first) / 3600
+            if field in ("hours", "demand"):
+                levels["" if field == "hours" else "_demand", *place] += [amount] * (last - first)
+    for (suffix, *place), amounts in levels.items():
+        every_second = sorted(amounts + [0] * (end - start - len(amounts)))
+        figures[f"peak{suffix}", *place] = every_second[-1]
+        figures[f"p95{suffix}", *place] = every_second[ceil(len(every_second) * 0.95) - 1]
+    return figures
 
 
-def naive_sum(worlds, start, end):
-    times, seconds_of = [world.second for world in worlds], Counter()
-    for second in range(start, end):
-        after = bisect_right(times, second)
-        if 0 < after < len(times) and times[after] - times[after - 1] <= LONGEST_SILENCE:
-            seconds_of[after - 1] += 1
-    sums = Counter()
-    for place, seconds in seconds_of.items():
-        sums.update({key: rate * seconds / 3600 for key, rate in rates(worlds[place]).items()})
-    return sums, seconds_of.total()
-
-
-def at(second):
-    return BEGINNING + timedelta(seconds=second)
-
-
-def check(client, worlds, start, end):
-    """Compare the reports with the expected sums, and return their totals."""
-    expected, observed = naive_sum(worlds, start, end)
-    totals = []
-    for grouping in GROUPINGS:
-        answer = report(client, "usage", at(start), at(end), group=grouping, label="team")
-        totals.append(answer["totals"])
-        assert answer["observed"] == observed / (end - start)
-        # A share of what is borrowed is a whole number of thousandths.
-        errors = {"hours": 1e-6, "borrowed_hours": 0.01, "quota_hours": 1e-6, "idle_hours": 1e-6}
-        for figure, error in errors.items():
-            if figure in ("hours", "borrowed_hours") or grouping in GROUPINGS[:2]:
-                ours = {(row["group"], row["flavor"]): row[figure] for row in answer["results"]}
-                naive = {
-                    key[2:]: sum for key, sum in expected.items() if key[:2] == (figure, grouping)
-                }
-                keys = {*ours, *naive}
-                assert {key: ours.get(key) or 0 for key in keys} == pytest.approx(
-                    {key: naive.get(key, 0) for key in keys}, abs=error
-                ), (figure, grouping)
+def check_usage(client, history, start, end, groupings):
+    """Compare one cluster with the plain sums, and the other with that. Return the totals."""
+    expected, totals = expected_figures(history, start, end), []
+    fields = {key[0] for key in expected} - {"demand"}
+    for grouping in groupings:
+        steady, flaky = (
+            report(client, "usage", at(start), at(end), group=grouping, label="team", cluster=name)
+            for name in CLUSTERS
+        )
+        for field in fields if grouping in GROUPINGS[:2] else fields.difference(OF_QUEUES):
+            ours = {(row["group"], row["flavor"]): row[field] for row in steady["results"]}
+            plain = {key[2:]: expected[key] for key in expected if key[:2] == (field, grouping)}
+            keys = {*ours, *plain}
+            # A share of what is borrowed is a whole number of thousandths.
+            error = 0.01 if field == "borrowed_hours" else 1e-6
+            assert {key: ours.get(key) or 0 for key in keys} == pytest.approx(
+                {key: plain.get(key, 0) for key in keys}, abs=error
+            ), (field, grouping)
+        for part in ("results", "totals"):
+            assert comparable(flaky[part]) == comparable(steady[part]), grouping
+        for known, partly in zip(steady["results"], flaky["results"], strict=True):
+            at_least = partly["running_hours"] or 0
+            at_most = at_least + partly["running_unknown_hours"] + 1e-5
+            assert at_least <= (known["running_hours"] or 0) <= at_most
+        totals.append([row["hours"] for row in steady["totals"]])
     assert all(total == totals[0] for total in totals)
-    return totals[0]
+    return comparable(steady["totals"])
+
+
+def comparable(rows):
+    return [{name: row[name] for name in row if name not in DIFFER_BY_OUTAGE} for row in rows]
+
+
+def poll_both(history):
+    for cluster, polls in zip(CLUSTERS, (history.polls, history.polls_with_outages), strict=True):
+        for number, second in enumerate(polls):
+            load(*history.objects_at(second), at=at(second), cluster=cluster)
+            if number in (3, 8):
+                tidied(cluster)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_resource_hours_equal_a_sum_made_second_by_second(viewer, settings, seed):
-    settings.STALE_SECONDS, random = LONGEST_SILENCE, Random(seed)
-    worlds = list(history(random))
-    last = worlds[-1].second
-    for place, world in enumerate(worlds):
-        load(*objects(world), at=at(world.second))
-        if place in (5, 11):
-            tidied()
-    periods = [(0, last + 900 - last % 900), (900 * random.randrange(1, 6), 900 * 11)]
-    ragged = [sorted(random.sample(range(last), 2)), (worlds[3].second, worlds[15].second + 1)]
+def test_outages_change_no_total_and_each_equals_a_plain_sum(viewer, settings, seed):
+    settings.STALE_SECONDS, random = POLL_SECONDS, Random(seed)
+    history = RandomHistory(random)
+    last = history.polls[-1]
+    poll_both(history)
+    whole, ragged = (0, last - last % 900), sorted(random.sample(range(last), 2))
 
-    partly_folded = [check(viewer, worlds, *period) for period in periods + ragged]
-    tidied()
-    folded = [check(viewer, worlds, *period) for period in periods + ragged]
-    load(b.flavor(), at=at(last) + LONG_AFTER)
-    load(b.flavor(), at=at(last) + 2 * LONG_AFTER)
-    tidied()
-    without_details = [check(viewer, worlds, *period) for period in periods]
+    totals = check_usage(viewer, history, *whole, GROUPINGS)
+    check_usage(viewer, history, *ragged, GROUPINGS[:1])
+    for name, fields in (
+        ("outcomes", ("outcomes", "evictions", "lost_to_preemption", "incomplete")),
+        ("waits", ("started", "still_waiting", "unmeasured")),
+    ):
+        steady, flaky = (
+            [
+                row[field]
+                for row in report(viewer, name, at(0), at(last), cluster=cluster)["totals"]
+                for field in fields
+            ]
+            for cluster in CLUSTERS
+        )
+        assert steady == flaky
+    settings.DETAIL_DAYS = 0
+    for cluster in CLUSTERS:
+        load(b.flavor(), at=at(last + 7200), cluster=cluster)
+        tidied(cluster)
 
-    assert partly_folded == folded
-    assert without_details == folded[:2]
-    assert all(row["hours"] > 1 for row in folded[0])
-    assert any(row["borrowed_hours"] and row["idle_hours"] for row in folded[0])
-    assert not WorkloadRevision.objects.exists()
+    assert check_usage(viewer, history, *whole, GROUPINGS[-1:]) == totals
+    assert (
+        list(Gap.objects.filter(end__lte=at(last)).values_list("cluster__name")) == [("flaky",)] * 2
+    )
+    assert all(row["hours"] > 1 and not row["incomplete"] for row in totals)
+    assert any(row["borrowed_hours"] and row["idle_hours"] for row in totals)
+    assert not WorkloadRevision.objects.filter(until__lt=at(last).timestamp() * 10**6).exists()
