@@ -77,6 +77,10 @@ class UsageRowSerializer(_RowSerializer):
     cost = RoundedAmount(help_text="Of the hours that have a price. Null if none has.")
     currency = OptionalText()
     unpriced_hours = RoundedAmount(help_text="The part of `hours` with no price, if any are set.")
+    measured_hours = RoundedAmount(
+        help_text="The part of `hours` whose GPU utilization is known. Null if none is."
+    )
+    busy_hours = RoundedAmount(help_text="`measured_hours` times their mean utilization.")
 
 
 class WaitRowSerializer(_RowSerializer):

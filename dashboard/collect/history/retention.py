@@ -184,6 +184,7 @@ def _details_before(cluster: Cluster, second: int) -> Iterator[Rows]:
     # A ResourceQuota's use changes with every pod, so its revisions last as long as a workload's.
     of_quotas = models.ObjectRevision.objects.filter(kind=RESOURCE_QUOTA.name)
     yield from map(of_quotas.filter, ended_by(cluster.pk, second * MICRO))
+    yield models.GpuChartDay.objects.filter(workload__cluster=cluster, day__lte=second - DAY)
     yield models.Workload.objects.filter(cluster=cluster, deleted_at__lt=time)
 
 
@@ -192,6 +193,7 @@ def _hours_before(cluster: Cluster, second: int) -> Iterator[Rows]:
     dimensions = models.UsageDimension.objects.filter(cluster=cluster).values("pk")
     yield models.ChartDay.objects.filter(cluster=cluster, day__lte=second - DAY)
     yield models.UsageDay.objects.filter(dimension__in=dimensions, day__lte=second - DAY)
+    yield models.GpuUsageDay.objects.filter(dimension__in=dimensions, day__lte=second - DAY)
     yield from map(models.Run.objects.filter, ended_by(cluster.pk, second * MICRO - 1))
     templates = models.RunTemplate.objects.filter(cluster=cluster)
     # A poll takes only new templates, and these are in few runs: those that lasted long.

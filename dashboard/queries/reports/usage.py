@@ -16,6 +16,7 @@ from dashboard.models.prices import PriceList
 from dashboard.models.spans import in_force_during
 from dashboard.queries.reports.base import Grouping, Report, ReportPeriod, shared_scheduler
 from dashboard.queries.reports.costs import CostRow
+from dashboard.queries.reports.gpu_sums import read_gpu_sums
 from dashboard.queries.reports.usage_sums import Entry, RowSums, read_sums
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -60,6 +61,16 @@ class UsageRow(NamedTuple):
     @property
     def running_unknown_hours(self) -> Decimal:
         return hours(self.sums.running_unknown)
+
+    @property
+    def measured_hours(self) -> Decimal | None:
+        """Return no more than was held, which a quarter of an hour that is cut could give."""
+        return hours(min(self.sums.measured, self.sums.used)) or None
+
+    @property
+    def busy_hours(self) -> Decimal | None:
+        measured = self.measured_hours
+        return None if measured is None else measured * self.sums.busy / self.sums.measured
 
     @property
     def borrowed_hours(self) -> Decimal | None:
@@ -171,7 +182,15 @@ class _ClusterUsage:
             for entry, stored in read_sums(period, *span).items():
                 is_before_runs = span[0] < period.retention.runs_from
                 self._add(entry, _as_row_sums(stored, is_before_runs), span[0])
+        self._add_gpu_use()
         self._add_notes()
+
+    def _add_gpu_use(self) -> None:
+        """Add busy and measured time, where the namespace has held that resource in the period."""
+        held = {(scope.namespace, key) for (_, scope, key), sums in self.sums.items() if sums.used}
+        for entry, sums in read_gpu_sums(self.period):
+            if (entry[1].namespace, entry[2]) in held:
+                self.sums[entry] = self.sums[entry].plus(sums)
 
     def _add(self, entry: Entry, sums: RowSums, second: int) -> None:
         if sums.used and self.prices and (rate := self.prices.rate(*entry[2], second)) is not None:

@@ -33,6 +33,8 @@ class RowSums(NamedTuple):
     used_without_quota: int = 0
     cost: Decimal = ZERO
     priced: int = 0  # This is the part of `used` that has a price.
+    measured: int = 0  # This is the part of `used` whose GPU utilization is known.
+    busy: int = 0
     # These three are only told from zero.
     use_unknown: int = 0
     quota_unknown: int = 0
