@@ -17,7 +17,8 @@ from dashboard import models
 from dashboard.collect.bulk import batched
 from dashboard.collect.lease import Lease
 from dashboard.database import clock
-from dashboard.domain.history.series import DAY, HOUR, micros, round_down, round_up, to_epoch
+from dashboard.domain.history.runs import with_change
+from dashboard.domain.history.series import DAY, HOUR, MICRO, micros, round_down, round_up, to_epoch
 from dashboard.domain.timeline import TimelineEntry
 from dashboard.domain.workloads import WorkloadProgress
 from dashboard.models import Cluster, QueueSnapshot, Retention
@@ -25,6 +26,7 @@ from dashboard.models.data_versions import renew_data_version
 from dashboard.models.spans import FOREVER, TimeSpanModel, span_columns
 
 _SPAN = ("since", "until")
+_RUN_TIMES = ("since", "reserved_at", "admitted_at", "ready_at", "until")  # In their order.
 _WORKLOAD_TIMES = ("changed_at", "deleted_at", "waiting_since")
 _FINDING_TIMES = ("suspected_at", "first_seen_at", "reopened_at", "resolved_at")
 _MOVED_TO_PRESENT = (
@@ -99,6 +101,7 @@ def move_to_present(cluster: Cluster, now: datetime) -> None:
     for table in tables:
         _move_rows(cluster, table, correction)
     _move_workload_parts(cluster, correction)
+    _move_runs(cluster, correction)
     # A jump of the clock alone is no outage.
     shortest_outage = timedelta(seconds=settings.STALE_SECONDS)
     cluster.gaps.filter(end__gt=now, start__gte=F("end") - shortest_outage).delete()
@@ -130,8 +133,6 @@ def _dated_rows(cluster: Cluster) -> Iterator[_DatedRows]:
     for model in models.QueueRevision, models.PendingQueueRevision, models.ObjectRevision:
         yield _DatedRows(rows(model), microseconds=_SPAN)
     yield _DatedRows(rows(models.CapacityRevision), microseconds=_SPAN)
-    yield _DatedRows(rows(models.Wait, "dimension__cluster"), microseconds=_SPAN)
-    yield _DatedRows(rows(models.Ending, "dimension__cluster"), microseconds=("at",))
 
 
 def _move_rows(cluster: Cluster, table: _DatedRows, correction: _TimeCorrection) -> None:
@@ -156,6 +157,32 @@ def _move_workload_parts(cluster: Cluster, correction: _TimeCorrection) -> None:
                 parts.filter(pk=key).update(record=replace(record, progress=progress))
 
 
+def _move_runs(cluster: Cluster, correction: _TimeCorrection) -> None:
+    """Correct the times that runs have from polls. The others are the cluster's own."""
+    runs = models.Run.objects.filter(dimension__cluster=cluster, until__gt=micros(correction.now))
+    for keys in batched(list(runs.values_list("pk", flat=True))):
+        for run in models.Run.objects.filter(pk__in=keys):
+            moved = _moved_run(run, correction)
+            if any(getattr(run, column) != value for column, value in moved.items()):
+                moved |= span_columns(cluster.pk, moved["since"], moved["until"])
+                models.Run.objects.filter(pk=run.pk).update(**moved)
+
+
+def _moved_run(run: models.Run, correction: _TimeCorrection) -> dict[str, Any]:
+    """Return the corrected columns of a run. Its times keep their order."""
+    moved, latest = {"waiting_since": correction.moved(run.waiting_since)}, 0
+    for column in _RUN_TIMES:
+        if (time := getattr(run, column)) is not None:
+            moved[column] = latest = max(latest, correction.moved(time))
+    reserved_at = moved.get("reserved_at", 0)
+    until_now = max(0, to_epoch(correction.now) - reserved_at // MICRO)
+    if run.size_changes and run.size_changes[-1].after > until_now:
+        past = [change for change in run.size_changes if change.after < until_now]
+        present = replace(run.size_changes[-1], after=until_now)
+        moved["size_changes"] = with_change(past, present, reserved_at)
+    return moved
+
+
 def _unfold(cluster: Cluster, second: int) -> None:
     """Discard the hourly sums that reach past the Unix time `second`, to have them made again."""
     retention = Retention.of(cluster)
@@ -169,6 +196,7 @@ def _unfold(cluster: Cluster, second: int) -> None:
         models.ChartDay.objects.filter(cluster=cluster, day__gte=first_day).delete()
         models.UsageDay.objects.filter(dimension__cluster=cluster, day__gte=first_day).delete()
     retention.detail_from = min(retention.detail_from, hour)
+    retention.runs_from = min(retention.runs_from, hour)
     retention.hours_from = min(retention.hours_from, midnight)
     retention.save()
 

@@ -12,12 +12,10 @@ from dashboard.models.findings import Finding
 from dashboard.models.gpu_use import GpuChartDay, GpuCollection, GpuUsageDay, GpuUse
 from dashboard.models.history import (
     ChartDay,
-    Ending,
     QueueChange,
     Retention,
     UsageDay,
     UsageDimension,
-    Wait,
 )
 from dashboard.models.nodes import DeviceObject, Node, Pod
 from dashboard.models.prices import Price

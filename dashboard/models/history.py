@@ -1,4 +1,4 @@
-"""Defines the tables that outlive the details: changes, waits, endings, and folded days."""
+"""Defines the tables that outlive the details: changes to queues, and folded days."""
 
 import zlib
 from collections import defaultdict
@@ -18,13 +18,12 @@ from dashboard.domain.history.series import (
     round_down,
 )
 from dashboard.domain.history.usage import UsageScope
-from dashboard.domain.queues import Allocation, FlavorResource
+from dashboard.domain.queues import FlavorResource
 from dashboard.models.audit import AuditEntry
 from dashboard.models.clusters import Cluster, ClusterObject
 from dashboard.models.fields import record_field
 from dashboard.models.past import TimeAwareModel
 from dashboard.models.queues import Queue
-from dashboard.models.spans import TimeSpanModel
 
 HOURS = DAY // HOUR
 QUARTERS = DAY // QUARTER_HOUR
@@ -148,51 +147,6 @@ class UsageDimension(TimeAwareModel):
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=("cluster", "digest"), name="one_place"),)
-
-
-class Wait(TimeSpanModel):
-    """Records a workload's wait that has ended, by its start or by its withdrawal."""
-
-    dimension = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
-    has_started = models.BooleanField()
-    priority = models.IntegerField(null=True)
-    has_gpus = models.BooleanField()
-    size = models.IntegerField()  # With `has_gpus`, a `SizeClass`.
-
-    class Meta:
-        indexes = (
-            # With every column, a report reads no row.
-            models.Index(
-                fields=(
-                    *("dimension", "until", "since"),
-                    *("has_started", "priority", "has_gpus", "size"),
-                ),
-                name="waits_of_dimension",
-            ),
-            models.Index(fields=("cell", "until", "since"), name="waits_by_time"),
-        )
-
-
-class Ending(TimeAwareModel):
-    """Records the end of a workload, or an eviction that ended one of its runs."""
-
-    dimension = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
-    at = models.BigIntegerField()  # In microseconds.
-    is_eviction = models.BooleanField()
-    reason = models.TextField()
-    lost = record_field(tuple[Allocation, ...], null=True)  # What the run had held, times seconds.
-
-    class Meta:
-        indexes = (
-            models.Index(
-                fields=("dimension", "is_eviction", "at", "reason"), name="endings_of_dimension"
-            ),
-        )
-
-    @staticmethod
-    def are_evictions(*wanted: bool) -> models.Q:
-        # SQLite takes no index for a bare boolean column.
-        return models.Q(is_eviction__in=wanted)
 
 
 class ChartDay(TimeAwareModel):

@@ -2,26 +2,19 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from datetime import datetime
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 from msgspec import json
 from msgspec.structs import replace
 
-from dashboard.domain.history import series
 from dashboard.domain.history.series import MICRO, ObservedTime, StatsChange, from_epoch, to_epoch
-from dashboard.domain.history.usage import UsageScope
-from dashboard.domain.queues import Level, QueuePath
 from dashboard.domain.stats import QueueStats, ResourceUsage
-from dashboard.kube.kinds import NAMESPACE
 from dashboard.models.clusters import Cluster, Installation
 from dashboard.models.fields import Epoch, as_text
 from dashboard.models.queues import Queue, QueueSnapshot
-from dashboard.models.revisions import ObjectRevision, QueueRevision
-from dashboard.models.scope_history import _labels_in
-from dashboard.models.spans import in_force_during
+from dashboard.models.revisions import QueueRevision
 from dashboard.schedulers.registry import SCHEDULERS
 
 _MANY_SNAPSHOTS = 2000  # With more, it pays to keep equal rows of usage only once.
@@ -96,50 +89,3 @@ def _level_history(queues: QuerySet[Queue]) -> dict[int, list[tuple[int, str]]]:
             second = since // MICRO
             levels[:] = [*(earlier for earlier in levels if earlier[0] < second), (second, level)]
     return by_queue
-
-
-def _namespace_revisions(installation: Installation, first: int, last: int) -> QuerySet[Any]:
-    in_force = in_force_during(installation.cluster.pk, first, last)
-    scheduler = installation.adapter.name
-    return ObjectRevision.objects.filter(in_force, scheduler=scheduler, kind=NAMESPACE.name)
-
-
-class ScopeResolver(NamedTuple):
-    """Tells the cohort of each cluster queue and the labels of each namespace, at one time."""
-
-    cohorts: dict[str, str]  # By cluster queue.
-    labels: dict[str, str]  # By namespace.
-
-    def scope(self, cluster_queue: str, namespace: str, local_queue: str) -> UsageScope:
-        cohort, labels = self.cohorts.get(cluster_queue, ""), self.labels.get(namespace, "")
-        return UsageScope(cohort, cluster_queue, namespace, local_queue, labels)
-
-
-def scopes_for(
-    installation: Installation, paths: set[QueuePath], poll: datetime
-) -> dict[QueuePath, UsageScope]:
-    """Return each path together with its cohort and its namespace's labels, as of this poll.
-
-    A deleted cluster queue keeps its last cohort. A local queue or namespace that this poll found
-    deleted keeps its last cluster queue or labels."""
-    queues = Queue.objects.filter(**installation.columns)
-    in_namespaces = {path.namespace for path in paths}
-    last_parents = {}
-    if not all(path.cluster_queue for path in paths):
-        gone = queues.filter(level=Level.LOCAL_QUEUE, namespace__in=in_namespaces, deleted_at=poll)
-        last_parents = {(queue.namespace, queue.name): queue.parent for queue in gone}
-    cluster_queues = {
-        path: path.cluster_queue or last_parents.get((path.namespace, path.local_queue), "")
-        for path in paths
-    }
-    queue_names = set(cluster_queues.values())
-    rows = queues.filter(level=Level.CLUSTER_QUEUE, namespace="", name__in=queue_names)
-    now = series.micros(poll)
-    namespaces = _namespace_revisions(installation, now - 1, now).filter(name__in=in_namespaces)
-    records = namespaces.order_by("until").values_list("name", "record")
-    labels = {name: _labels_in(record) for name, record in records}
-    resolver = ScopeResolver(dict(rows.values_list("name", "parent")), labels)
-    return {
-        path: resolver.scope(cluster_queues[path], path.namespace, path.local_queue)
-        for path in paths
-    }

@@ -25,7 +25,7 @@ _READ_AS_THEY_ARE: tuple[type[Model], ...] = (
     models.Price,
     # These are history, in which each row has its own time.
     *(models.WorkloadRevision, models.QueueRevision, models.PendingQueueRevision),
-    *(models.ObjectRevision, models.Gap, models.Wait, models.Ending),
+    *(models.ObjectRevision, models.Gap),
     *(models.Run, models.RunTemplate),
     *(models.GpuChartDay, models.GpuUsageDay, models.GpuCollection),
     *(models.UsageDimension, models.UsageDay, models.ChartDay, models.CapacityRevision),

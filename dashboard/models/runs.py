@@ -3,7 +3,7 @@
 from django.db import models
 
 from dashboard.domain.history.run_times import RunTimes
-from dashboard.domain.history.runs import RunSpec, SizeChange
+from dashboard.domain.history.runs import EVICTED, RunSpec, SizeChange
 from dashboard.domain.history.series import DAY
 from dashboard.models.clusters import Cluster
 from dashboard.models.fields import record_field
@@ -63,6 +63,11 @@ class Run(TimeSpanModel):
         indexes = (
             models.Index(fields=("cell",), name="runs_by_time"),
             models.Index(fields=("uid",), name="runs_of_workload"),
+            models.Index(
+                fields=("dimension", "until", "reason"),
+                condition=models.Q(outcome=EVICTED),
+                name="runs_evicted",
+            ),
         )
 
     @property

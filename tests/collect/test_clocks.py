@@ -31,7 +31,10 @@ from tests.support.two_teams import RESEARCH
 
 pytestmark = pytest.mark.also_on_postgresql
 
-_MICROSECONDS = ("since", "until", "at", "unchanged_since")
+_MICROSECONDS = (
+    *("since", "until", "unchanged_since"),
+    *("waiting_since", "reserved_at", "admitted_at", "ready_at"),
+)
 
 
 def is_recent(time):
@@ -112,8 +115,7 @@ def test_history_that_is_already_in_the_future_is_moved_to_the_present_in_order(
         tidy(fake.poll())
     assert {
         "QueueSnapshot.at",
-        "Ending.at",
-        "Wait.until",
+        "Run.until",
         "Retention.folded_until",
     } < future_times()
     assert Cluster.objects.get().is_stale

@@ -7,7 +7,7 @@ import pytest
 from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
 from dashboard.kube import packed_list, sync
-from dashboard.models import Ending, UnreadableObject, Wait, Workload
+from dashboard.models import Run, UnreadableObject, Workload
 from dashboard.models.data_versions import DataVersion
 from dashboard.models.revisions import WorkloadRevision
 from tests.support import builders as b
@@ -25,14 +25,10 @@ def stored(cluster):
         row.name: (row.record, row.scheduling_hash, row.digest, row.waiting_since)
         for row in Workload.objects.filter(**own)
     }
-    waits = Wait.objects.filter(dimension__cluster=cluster).values_list(
-        "dimension__scope", "since", "until"
-    )
-    endings = Ending.objects.filter(dimension__cluster=cluster).values_list(
-        "dimension__scope", "at"
-    )
+    runs = Run.objects.filter(dimension__cluster=cluster).select_related("dimension", "template")
+    by_name = {run.name: (run.times, run.dimension.scope, run.template.spec) for run in runs}
     unreadable = UnreadableObject.objects.filter(**own).values_list("name", flat=True)
-    return workloads, sorted(waits), sorted(endings), list(unreadable)
+    return workloads, by_name, list(unreadable)
 
 
 def test_a_list_of_many_pages_and_packs_stores_what_a_dump_does(
@@ -52,8 +48,9 @@ def test_a_list_of_many_pages_and_packs_stores_what_a_dump_does(
         settings.KUBECONFIG = str(fake.write_kubeconfig(tmp_path))
         poll(polled := cluster_for(PollTarget("prod", "prod")))
 
-    workloads, waits, endings, unreadable = stored(polled)
-    assert (len(workloads), len(waits), len(endings), unreadable) == (8, 5, 3, ["job-garbled"])
+    workloads, runs, unreadable = stored(polled)
+    assert (len(workloads), len(runs), unreadable) == (8, 8, ["job-garbled"])
+    assert [times.outcome for times, *_ in runs.values()].count("succeeded") == 3
     assert workloads["job-waiting"][0].cluster_queue == "research"
     assert stored(polled) == stored(dumped)
 

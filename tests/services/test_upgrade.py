@@ -189,6 +189,7 @@ def test_postgresql_is_upgraded_to_the_same_rows_as_sqlite(tmp_path, database_ur
             with database.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
                 for row in rows:
                     copy.write_row(row)
+        database.execute("SELECT setval(pg_get_serial_sequence('dashboard_place', 'id'), 1)")
 
     def upgraded_rows(installed):
         installed.run("migrate")
@@ -225,7 +226,7 @@ def test_the_first_poll_lists_everything_once_and_stores_only_what_differs(tmp_p
     assert revised == [("closed",), ("half",), ("main",)]
     assert installed.query("SELECT name FROM dashboard_queuechange WHERE id > 24") == [("half",)]
     assert installed.query("SELECT * FROM dashboard_workloadrevision") == []
-    assert installed.query("SELECT COUNT(*) FROM dashboard_wait") == [(1,)]
+    assert installed.query("SELECT COUNT(*) FROM dashboard_run") == [(1,)]
 
 
 def retention_with_workloads_from(second):

@@ -192,7 +192,7 @@ class Observer:
         assert all(one != other for one, other in pairwise(stats))
 
     def _check_job_history(self):
-        """Each stage that a job has left is one revision. It has one wait, and one ending."""
+        """Each stage that a job has left is one revision. It has one run."""
         name, rounds = self.team.name, self.team.rounds
         revisions = self.query(
             f"SELECT job_name, state FROM dashboard_workloadrevision WHERE namespace = '{name}'"
@@ -203,6 +203,7 @@ class Observer:
             for stage in _STAGES[: min(3, rounds - number)]
         }
         dimensions = f"SELECT id FROM dashboard_usagedimension WHERE scope LIKE '%{name}%'"
-        own = f"WHERE dimension_id IN ({dimensions})"
-        assert len(self.query(f"SELECT id FROM dashboard_wait {own}")) == max(0, rounds - 1)
-        assert len(self.query(f"SELECT id FROM dashboard_ending {own}")) == max(0, rounds - 2)
+        own = f"SELECT id FROM dashboard_run WHERE dimension_id IN ({dimensions})"
+        assert len(self.query(own)) == rounds
+        assert len(self.query(f"{own} AND admitted_at IS NOT NULL")) == max(0, rounds - 1)
+        assert len(self.query(f"{own} AND outcome != ''")) == max(0, rounds - 2)

@@ -16,7 +16,6 @@ from msgspec.structs import astuple, replace
 from dashboard.collect.bulk import BATCH_SIZE, Row, Writer, batched, larger_page_cache, upsert
 from dashboard.collect.history import runs
 from dashboard.collect.history.revisions import revise_workloads
-from dashboard.collect.history.waits import EventRow, WaitLog
 from dashboard.collect.readings import ChangeSet, PollScope, Reading
 from dashboard.domain import workloads
 from dashboard.domain.history.series import micros
@@ -154,7 +153,6 @@ class Draft(msgspec.Struct, gc=False):
 
     route: QueuePath
     row: Row
-    event_rows: list[EventRow]
     run_drafts: list[runs.RunDraft]  # Only a new workload has these.
 
 
@@ -163,7 +161,6 @@ class Drafter:
 
     def __init__(self, scope: PollScope, kind: str) -> None:
         self._scope = scope
-        self._wait_log = WaitLog(scope)
         self._run_log = runs.RunLog(scope)
         times = {"changed_at": scope.at, "deleted_at": None, "unchanged_since": micros(scope.at)}
         self._writer = Writer(Workload, _COLUMNS, **scope.columns, kind=kind, **times)
@@ -182,8 +179,7 @@ class Drafter:
         if earlier:
             self._run_log.note_change(earlier, record)
         run_drafts = [] if earlier else self._run_log.drafts_for_new(record)
-        event_rows = self._wait_log.rows_for_change(earlier, record)
-        return Draft(record.queue_path, row, event_rows, run_drafts)
+        return Draft(record.queue_path, row, run_drafts)
 
     def write(self, drafts: Sequence[Draft], *, are_new: bool) -> set[QueuePath]:
         """Write the drafts, and return their full routes. Local queues must be stored first."""
@@ -195,7 +191,6 @@ class Drafter:
             self._writer.insert(rows)
         else:
             self._writer.upsert(rows, unique=("cluster_id", "uid"))
-        self._wait_log.write([event for draft in drafts for event in draft.event_rows], routes)
         self._run_log.write((run for draft in drafts for run in draft.run_drafts), routes)
         return set(routes.values())
 
@@ -417,9 +412,7 @@ def _mark_gone(scope: PollScope, uids: list[str]) -> ChangeSet:
     rows = Workload.objects.filter(cluster=scope.cluster, uid__in=uids)
     # SQLite would take the index for `deleted_at`, and look at every workload.
     gone = [row for row in rows if not row.deleted_at]
-    wait_log = WaitLog(scope)
     revise_workloads(scope, [(row.pk, row.unchanged_since) for row in gone])
-    wait_log.write([event for row in gone for event in wait_log.rows_for_deletion(row)], {})
     run_log = runs.RunLog(scope)
     for row in gone:
         run_log.note_deletion(row)

@@ -9,17 +9,19 @@ from django.db.models import Count, F, Min, QuerySet
 
 from dashboard.domain.edits import Operation
 from dashboard.domain.history.queue_settings import EXISTENCE, STATE, SettingTopic
+from dashboard.domain.history.runs import EVICTED
 from dashboard.domain.history.series import MICRO, from_epoch, micros
 from dashboard.domain.queues import Level, QueueState
 from dashboard.models import (
     ActionOutcome,
     ActionStep,
-    Ending,
     Queue,
     QueueChange,
     QueueRevision,
+    Run,
     UsageDimension,
 )
+from dashboard.models.scope_history import ScopeHistory
 from dashboard.models.spans import FOREVER
 from dashboard.queries.access import Access
 from dashboard.queries.times import TimeRange
@@ -120,20 +122,28 @@ def _preemptions(queue: Queue, names: set[str], window: TimeRange) -> list[tuple
     """Count the preemptions in the queue, or in the named cohorts, in slices of the window."""
     if not (reason := queue.adapter.words.preemption):
         return []
-    scopes = UsageDimension.objects.filter(**queue.installation.columns).values_list("pk", "scope")
-    if queue.level == Level.COHORT:
-        dimension_ids = [pk for pk, scope in scopes if scope.cohort in names]
+    dimensions = UsageDimension.objects.filter(**queue.installation.columns)
+    scopes = dict(dimensions.values_list("pk", "scope"))
+    if is_cohort := queue.level == Level.COHORT:
+        dimension_ids = list(scopes)
     elif queue.namespace:
-        dimension_ids = [pk for pk, scope in scopes if scope[2:4] == (queue.namespace, queue.name)]
+        local_queue = queue.namespace, queue.name
+        dimension_ids = [pk for pk, scope in scopes.items() if scope[2:4] == local_queue]
     else:
-        dimension_ids = [pk for pk, scope in scopes if scope.cluster_queue == queue.name]
+        dimension_ids = [pk for pk, scope in scopes.items() if scope.cluster_queue == queue.name]
     start, end = map(micros, window)
-    evictions = Ending.objects.filter(Ending.are_evictions(True), reason=reason)
-    rows = evictions.filter(dimension__in=dimension_ids, at__range=(start, end))
+    evicted = Run.objects.filter(outcome=EVICTED, reason=reason)
+    rows = evicted.filter(dimension__in=dimension_ids, until__range=(start, end))
     width = max(MICRO, (end - start) // _MARKS_ACROSS)
-    slices = rows.values(stretch=F("at") / width).annotate(first=Min("at"), size=Count("*"))
-    marks = slices.values_list("first", "size")
-    return sorted((from_epoch(at // MICRO), size) for at, size in marks)
+    slices = rows.values("dimension", stretch=F("until") / width)
+    counts = slices.annotate(first=Min("until"), size=Count("*")).order_by("first")
+    history, marks = ScopeHistory(queue.cluster), dict[int, tuple[datetime, int]]()
+    for dimension_id, at, size in counts.values_list("dimension", "first", "size"):
+        scope, second = scopes[dimension_id], at // MICRO
+        if not is_cohort or history.at(queue.scheduler, scope, second).cohort in names:
+            first, earlier = marks.get(at // width, (from_epoch(second), 0))
+            marks[at // width] = first, earlier + size
+    return list(marks.values())
 
 
 def change_feed(access: Access) -> QuerySet[QueueChange]:

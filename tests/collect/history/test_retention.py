@@ -11,11 +11,10 @@ from dashboard.collect.lease import Lease
 from dashboard.models import (
     ChartDay,
     Cluster,
-    Ending,
     QueueSnapshot,
     Retention,
+    Run,
     UsageDay,
-    Wait,
     Workload,
     WorkloadRevision,
 )
@@ -98,11 +97,9 @@ def test_each_part_has_its_setting(viewer, two_hours, settings):
     assert (first[0], first[1]["totals"][0]["hours"]) == (1, 4.5)
     assert (second["totals"], second["observed"]) == ([], 0)
     assert "past retention" in second["periods"][0]["notes"][0]
-    assert (UsageDay.objects.count(), Wait.objects.count()) == (0, 0)
-    assert (
-        Ending.objects.count(),
-        ChartDay.objects.filter(day__lte=minute(0).timestamp()).count(),
-    ) == (1, 0)
+    first_day = {"day__lte": minute(0).timestamp()}
+    assert [model.objects.filter(**first_day).count() for model in (UsageDay, ChartDay)] == [0, 0]
+    assert [run.outcome for run in Run.objects.all()] == []
 
 
 def test_a_dump_dated_in_the_future_wipes_nothing(db):
