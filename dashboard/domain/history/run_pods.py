@@ -248,7 +248,7 @@ class PodFollower:
         if least and not progress.evictions and steps[0].at == self._run.admitted:
             self._times.flags &= ~RunFlag.ESTIMATED.value
         parts = ((succeeded - _weight(step.succeeded, measure)) / freed for step in steps)
-        return [_between(after, before, min(1, part), least) for part in parts]
+        return [_between(after, before, min(1, round(part, 9)), least) for part in parts]
 
     def _share_running(self, sums: _PodSums, held: Shares, measure: Sequence[str]) -> float:
         if self._run.spec.holds_from_admission:
