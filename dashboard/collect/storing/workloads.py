@@ -44,6 +44,7 @@ _EVENT_BY_NEW_STATE = {
     WorkloadState.FINISHED: TimelineEvent.FINISHED,
 }
 _MAX_UNSEEN = timedelta(minutes=5)  # After a longer time with no poll, an event's time is vague.
+_MAX_TIME_MOVED = timedelta(minutes=1)  # A time that may have moved further than this is vague.
 _STARTS_OF_WAITS = (TimelineEvent.SUBMITTED, TimelineEvent.REQUEUED, TimelineEvent.EVICTED)
 _COLUMNS = (
     *WorkloadRecord.__struct_fields__,
@@ -80,7 +81,7 @@ def _without_doubt_if_seen_soon(reported: _Timeline, last_poll: datetime | None)
     """Trust a time that the scheduler may have moved, if a poll came shortly before it."""
     return tuple(
         replace(step, is_vague=False)
-        if step.time_may_move and last_poll and step.at - last_poll <= _MAX_UNSEEN
+        if step.time_may_move and last_poll and step.at - last_poll <= _MAX_TIME_MOVED
         else step
         for step in reported
     )

@@ -151,7 +151,7 @@ class PodFollower:
             requested = add_up(pod.requests for pod in pods)
             minimum = self._status.resources.minimum or {}
             covers_minimum = all(requested.get(name, ZERO) >= minimum[name] for name in minimum)
-            return bool(early) and len(pods) >= self._status.resources.pods and covers_minimum
+            return early >= max(1, self._status.resources.pods) and covers_minimum
         poll, first_created = self._run.poll, min(pod.created_at for pod in pods)
         if not poll.follows_gap and first_created >= (poll.previous or 0) - TOGETHER_SECONDS:
             return True  # The polls so far would have seen any earlier pod.

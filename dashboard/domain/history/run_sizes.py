@@ -33,7 +33,7 @@ Shares = tuple[float, ...]
 
 # Pods that start or end within so many seconds count as doing so together. Otherwise nearly every
 # run would store a change for each of its pods.
-TOGETHER_SECONDS = 45
+TOGETHER_SECONDS = 30
 # Pods that date a run's admission make these flags untrue.
 DOUBTS_OF_ADMISSION = (
     RunFlag.POLLED_ADMISSION | RunFlag.MAY_BEGIN_EARLIER | RunFlag.ONLY_COUNTED | RunFlag.WITHDRAWN
@@ -223,8 +223,19 @@ def without_last_moments(changes: Sequence[SizeChange], times: RunTimes) -> tupl
     """Drop the changes of an ended run that only show its pods ending just before it."""
     reserved_at = (times.reserved_at or 0) // MICRO
     started = (times.ready_at or times.admitted_at or 0) // MICRO - reserved_at
-    last = max(started, (times.ended_at or 0) // MICRO - reserved_at - TOGETHER_SECONDS)
-    return tuple(change for change in changes if change.after <= last)
+    end = (times.ended_at or 0) // MICRO - reserved_at
+    kept = [SizeChange(0), *(change for change in changes if change.after < end)]
+    while kept[-1].after > max(started, end - TOGETHER_SECONDS, 0) and _is_decline(*kept[-2:]):
+        kept.pop()
+    return tuple(kept[1:])
+
+
+def _is_decline(before: SizeChange, after: SizeChange) -> bool:
+    """Tell whether a run that was ready holds and runs no more after a change than before it."""
+    held_before, held_after = max(before.held), max(after.held)
+    running_before = held_before * (1 if before.running is None else before.running)
+    running_after = held_after * (1 if after.running is None else after.running)
+    return held_after <= held_before and round(running_after - running_before, 4) <= 0
 
 
 def rebased(changes: Sequence[SizeChange], old: int, new: int) -> tuple[SizeChange, ...]:

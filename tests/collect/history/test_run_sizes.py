@@ -57,7 +57,7 @@ def poll_volcano(polls, lives, gang, reads_pods=True, is_bare=False, also=(), **
 class TestPodsUnderKueue:
     @ANY_POLLING
     def test_a_job_whose_pods_start_and_end_together_needs_no_change(self, polls):
-        lives = [Life(0, 1.75, 9.75), Life(0, 2.25, 10.25)]
+        lives = [Life(0, 2, 10), Life(0, 2.25, 10.25)]
 
         run = poll_kueue(polls, lives, finished=10.25)
 
@@ -71,6 +71,27 @@ class TestPodsUnderKueue:
 
         assert run.ready_at == micros(minute(7))
         assert gpu_minutes(12) == (4 * 12, 2 * 11 + 2 * 5, 0)
+
+    def test_a_pod_that_starts_just_before_the_end_still_counts(self):
+        poll_kueue([0, 2, 4], [Life(0, 1, 4), Life(3, 3.75, 4)], finished=4)
+
+        assert gpu_minutes(4) == (16, 2 * 3 + 2 * 0.25, 0)
+
+    def test_a_finished_job_whose_pod_was_replaced_unseen_is_unknown(self):
+        poll_kueue([12], [Life(0, 1, 10), Life(8, 9, 10, created=8)], finished=10)
+
+        assert gpu_minutes(12) == (40, 0, 40)
+
+    def test_the_usage_report_tells_held_from_running_and_unknown(self, admin):
+        lives = [Life(0, 0), Life()]
+        poll_kueue([30], lives)
+        poll_kueue([60], lives, reads_pods=False)
+
+        period = {"from": stamp(0), "to": stamp(60), "resource": GPU}
+        (row,) = admin.get("/api/v1/reports/usage/", period).json()["results"]
+
+        hours = [float(row[f"{part}hours"]) for part in ("", "running_", "running_unknown_")]
+        assert hours == [4, 1, 2]
 
     def test_pods_without_a_node_count_zero(self):
         poll_kueue([12], [Life(), Life()])
@@ -251,6 +272,27 @@ class TestVolcano:
         run = poll_volcano([12], [Life(10, 11, created=10)], gang=1, is_bare=True)
 
         assert run.flags & RunFlag.MAY_BEGIN_EARLIER
+
+    def test_a_restart_ends_one_run_and_its_new_pods_begin_the_next(self):
+        poll_volcano([2], [Life(1, 2)], gang=1)
+        lives = [Life(5, 7, created=4)]
+        job = vcjob_at(8, lives, 1)
+        job["status"]["conditions"][:1] = [
+            {"status": phase, "lastTransitionTime": stamp(at)}
+            for phase, at in (("Restarting", 3), ("Pending", 4))
+        ]
+        group = pod_group_at(8, lives, 1, job)
+
+        load(v.queue("team"), job, group, *pods_at(8, group, lives), at=minute(8))
+
+        assert gpu_minutes(8) == (2 * (2 + 3), 2 * (1 + 1), 0)
+
+    def test_a_vcjob_that_is_scaled_up_holds_more_than_at_first(self):
+        poll_volcano([2], [Life(1, 1)], gang=1)
+
+        poll_volcano([4], [Life(1, 1), Life(3, 3, created=3)], gang=1)
+
+        assert gpu_minutes(4) == (2 * (3 + 1), 2 * (3 + 1), 0)
 
     def test_without_pods_it_holds_what_its_pod_group_counts(self):
         lives = Life(1, 1, 5), Life(1, 1, 9), Life(7, 7, 11)

@@ -67,7 +67,7 @@ _VCJOB_EVENTS = {
 _REPLICA_SET_NAME = re.compile(r"(.+)-[4-9bcdf]{6,10}")
 _SPARK_SUBMIT_NAME = re.compile(r"spark-.+-podgroup")  # spark-submit names its PodGroups so.
 _QUOTA_PREFIXES = ("requests.", "limits.", "count/")
-_MAX_START_DOUBT = timedelta(minutes=5)  # A start that is known no better than this is vague.
+_MAX_START_DOUBT = timedelta(minutes=1)  # A start that is known less well than this is vague.
 
 
 class PendingReason(StrEnum):
