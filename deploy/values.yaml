@@ -70,6 +70,7 @@ clusters: []
 #    volcano: {configMap: batch/lab-scheduler-configmap}  # Where it differs from those below.
 #    readPods: true  # Likewise.
 #    userRbac: {groupsPrefix: "lab:"}  # Or from that above.
+#    prometheus: {url: "https://prometheus.lab.example.com", tokenSecret: {name: lab-prometheus}}
 # These are found in any namespace. Set both if their names differ, as under a Helm release that
 # is not called kueue, since the rights are granted by name.
 kueue:
@@ -101,6 +102,15 @@ actions:
 closingPolicies:
   enabled: false
   kueueApi: auto  # v1beta2, or v1beta1 before Kueue 0.15. `helm template` cannot ask the cluster.
+
+# The Prometheus that GPU use is read from. See docs/gpu-use.md.
+prometheus:
+  url: ""  # Such as http://prometheus-operated.monitoring.svc:9090.
+  selector: ""  # Where it holds several clusters, such as '{cluster="$cluster"}'.
+  query: ""  # In place of NVIDIA's metrics, such as gpu_gfx_activity / 100.
+  useServiceAccountToken: false  # Sends the pods' own token, as OpenShift's monitoring wants.
+  tokenSecret: {name: "", key: token}
+  caConfigMap: {name: "", key: ca.crt}
 
 # Both need the Prometheus Operator, whose selectors may ask for labels.
 serviceMonitor:

@@ -56,7 +56,7 @@
   "QUEUEDECK_ACCESS_CONTACT" (list "accessContact" .accessContact)
   "QUEUEDECK_LOG_FORMAT" (list "logFormat" .logFormat)
   "QUEUEDECK_PRINT_SIGN_IN_LINK" (list "`queuedeck link`" "false")
-  | toJson -}}
+  | merge (include "queuedeck.prometheusSettings" $ | fromJson) | toJson -}}
 {{- end -}}
 {{- end -}}
 

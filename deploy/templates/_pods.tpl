@@ -59,6 +59,11 @@ spec:
                   path: {{ quote .name }}
           {{- end }}
     {{- end }}
+    {{- with and $reachesClusters (include "queuedeck.prometheusFiles" $) }}
+    - name: prometheus
+      projected:
+        sources: {{- trim . | nindent 10 }}
+    {{- end }}
     {{- with $.Values.extraVolumes }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
@@ -83,6 +88,9 @@ volumeMounts:
   - {name: data, mountPath: /data}
   {{- if and (has $component (list "web" "worker")) $.Values.clusters }}
   - {name: kubeconfigs, mountPath: /kubeconfigs, readOnly: true}
+  {{- end }}
+  {{- if and (has $component (list "web" "worker")) (include "queuedeck.prometheusFiles" $) }}
+  - {name: prometheus, mountPath: /prometheus, readOnly: true}
   {{- end }}
   {{- with $.Values.extraVolumeMounts }}
   {{- toYaml . | nindent 2 }}

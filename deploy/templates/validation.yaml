@@ -65,6 +65,9 @@
 {{- if and .serviceMonitor.enabled (not .secrets.metricsToken.name) -}}
   {{- fail "serviceMonitor.enabled needs secrets.metricsToken.name. Name a Secret with a token of 16 or more characters." -}}
 {{- end -}}
+{{- if and .prometheus.useServiceAccountToken (or .prometheus.tokenSecret.name (not .ownCluster.enabled)) -}}
+  {{- fail "prometheus.useServiceAccountToken needs ownCluster.enabled, and no prometheus.tokenSecret. Choose one token." -}}
+{{- end -}}
 {{- if and .lookups.namespaces (not .lookups.enabled) -}}
   {{- fail "lookups.namespaces does nothing alone. Set lookups.enabled=true, or remove it." -}}
 {{- end -}}

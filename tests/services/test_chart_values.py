@@ -179,6 +179,39 @@ def test_prometheus_gets_the_token_and_the_alerts_with_their_own_templates(tmp_p
     )
 
 
+def test_each_prometheus_gets_only_its_own_token_and_ca():
+    shared = {"url": "https://thanos", "selector": '{cluster="$cluster"}'}
+    shared |= {"useServiceAccountToken": True, "caConfigMap": {"name": "service-ca"}}
+    own = {"url": "https://lab/a=b", "tokenSecret": {"name": "lab-token"}}
+
+    pods = pod_templates(
+        render(ON_POSTGRES | {"prometheus": shared, "clusters": [LAB | {"prometheus": own}]})
+    )
+
+    account = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+    assert environment(pods["worker"]).items() >= {
+        ("QUEUEDECK_PROMETHEUS_URL", "https://thanos,lab=https://lab/a=b"),
+        ("QUEUEDECK_PROMETHEUS_SELECTOR", '{cluster="$$cluster"}'),
+        ("QUEUEDECK_PROMETHEUS_TOKEN_FILE", f"in-cluster={account},lab=/prometheus/lab.token"),
+        ("QUEUEDECK_PROMETHEUS_CA_FILE", "in-cluster=/prometheus/in-cluster.crt"),
+    }
+    worker, beat = (
+        {volume["name"]: volume for volume in pods[name]["spec"]["volumes"]}
+        for name in ("worker", "beat")
+    )
+    assert worker["prometheus"]["projected"]["sources"] == [
+        {
+            "configMap": {
+                "name": "service-ca",
+                "items": [{"key": "ca.crt", "path": "in-cluster.crt"}],
+            }
+        },
+        {"secret": {"name": "lab-token", "items": [{"key": "token", "path": "lab.token"}]}},
+    ]
+    assert "prometheus" not in beat
+    assert "QUEUEDECK_PROMETHEUS_URL" in environment(pods["beat"])
+
+
 def test_only_the_proxy_may_connect_and_rbac_may_differ_by_cluster():
     own = {"enabled": False, "groupsPrefix": "lab:"}
     values = {"userRbac": {"enabled": True, "groupsPrefix": "oidc:"}}
