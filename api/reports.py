@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from django.http import HttpResponse
+from django.urls import reverse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_serializer, extend_schema_view
 from rest_framework import serializers
@@ -28,10 +29,12 @@ from dashboard.queries.reports.base import (
     resolve_request,
 )
 from dashboard.queries.reports.outcomes import outcome_report
-from dashboard.queries.reports.usage import usage_report
+from dashboard.queries.reports.run_links import RunLinks
+from dashboard.queries.reports.usage import COST_TABLES, UsageRow, usage_report
 from dashboard.queries.reports.waits import BREAKDOWNS, wait_report
 
 _PERIOD_COLUMNS = ("start", "end", "observed")
+_TOTAL = "(total)"  # No queue, namespace, label value or resource can have this name.
 Row = dict[str, Any]
 
 
@@ -39,6 +42,14 @@ class _RowSerializer(Serializer):
     cluster = serializers.SerializerMethodField(help_text="Null if it adds up several.")
     scheduler = CharField(help_text="`all` if it adds up several.")
     group = OptionalText(help_text="Null for what is in none, and in totals.")
+
+    runs = serializers.SerializerMethodField(
+        help_text="The URL of the runs that it counts. Null if it is of no namespace."
+    )
+
+    def get_runs(self, row: Any) -> str | None:
+        links: RunLinks = self.context["links"]
+        return links.to(row, self.context["table"])
 
     def get_cluster(self, _: object) -> str | None:
         first, *others = self.context["periods"]
@@ -81,6 +92,28 @@ class UsageRowSerializer(_RowSerializer):
         help_text="The part of `hours` whose GPU utilization is known. Null if none is."
     )
     busy_hours = RoundedAmount(help_text="`measured_hours` times their mean utilization.")
+    admitted_unknown_hours = RoundedAmount(
+        allow_null=False, help_text="The part of `hours` that may or may not have been admitted."
+    )
+    flavor_unknown = BooleanField(
+        source="lacks_flavor", help_text="It has the runs whose flavor is unknown."
+    )
+    peak_incomplete = BooleanField(
+        source="is_peak_partial", help_text="`peak` and `p95` are lower bounds."
+    )
+    cost_incomplete = serializers.SerializerMethodField(help_text="`cost` is a lower bound.")
+
+    def get_cost_incomplete(self, row: UsageRow) -> bool:
+        return bool(row.currency) and row.is_cost_partial
+
+
+class CostRowSerializer(_RowSerializer):
+    cost = RoundedAmount(help_text="Of all flavors and resources. Null if no hour has a price.")
+    currency = CharField()
+    cost_incomplete = BooleanField(source="is_cost_partial", help_text="It is a lower bound.")
+    unpriced_resources = texts("Some hours of these have no price.")
+    incomplete = BooleanField(source="is_partial", help_text="Some use was unknown.")
+    estimated = BooleanField(source="is_estimated")
 
 
 class WaitRowSerializer(_RowSerializer):
@@ -140,6 +173,8 @@ class _ReportSerializer(Serializer):
 class UsageReportSerializer(_ReportSerializer):
     results = UsageRowSerializer(many=True)
     totals = UsageRowSerializer(many=True)
+    costs = CostRowSerializer(many=True, help_text="One for each group, if there are prices.")
+    total_costs = CostRowSerializer(many=True)
 
 
 @extend_schema_serializer(many=False)
@@ -180,7 +215,7 @@ class _ReportView(APIView):
     last_before_period: str
 
     def csv_columns(self) -> list[str]:
-        return list(self.row_serializer().fields)
+        return [name for name in self.row_serializer().fields if name != "runs"]
 
     def csv_rows(self, row: Row) -> Iterator[Row]:
         yield row
@@ -198,39 +233,52 @@ class _ReportView(APIView):
         by_report = report_periods(access, clusters, question, is_alone=bool(wanted))
         reports = list(map(self.build_report, by_report))
         if isinstance(request.accepted_renderer, CsvRenderer):
-            csv_rows = (
-                csv_row | period_cells
-                for report in reports
-                for period_cells in [_period_cells(report.periods)]
-                for row in self._serialize(report, report.rows)
-                for csv_row in self.csv_rows(row)
-            )
+            has_totals = parameters["totals"] == "true"
+            csv_rows = (row for report in reports for row in self._as_csv(report, has_totals))
             first_day = from_epoch(question.start).astimezone(question.zone)
             file_name = f"{self.title}-by-{question.grouping}-from-{first_day:%Y-%m-%d}.csv"
             columns = self.csv_columns()
             index = columns.index(self.last_before_period) + 1
             columns[index:index] = _PERIOD_COLUMNS
+            columns += ["total"] if has_totals else []
             return csv_file(file_name, columns, csv_rows)
         lists: dict[str, list[Row]] = {name: [] for name in ("results", "totals", *self.breakdowns)}
         for report in reports:
             tables = {"results": report.rows, "totals": report.totals, **report.breakdowns}
             for name, rows in tables.items():
-                lists[name] += self._serialize(report, rows)
+                lists[name] += self._serialize(report, name, rows)
         all_periods = [period for report in reports for period in report.periods]
         observed = min((period.observed for period in all_periods), default=None)
         periods = PeriodSerializer(all_periods, many=True).data
         return Response({"next": None, "observed": observed, "periods": periods, **lists})
 
-    def _serialize(self, report: Report[Any], rows: list[Any]) -> list[Row]:
-        context = {"periods": report.periods}
-        return list(self.row_serializer(rows, many=True, context=context).data)
+    def _serialize(self, report: Report[Any], table: str, rows: list[Any]) -> list[Row]:
+        links = RunLinks(report.periods, self.request.build_absolute_uri(reverse("api:runs")))
+        context = {"periods": report.periods, "links": links, "table": table}
+        serializer = CostRowSerializer if table in COST_TABLES else self.row_serializer
+        return list(serializer(rows, many=True, context=context).data)
+
+    def _as_csv(self, report: Report[Any], has_totals: bool) -> Iterator[Row]:
+        """Yield the report's rows and then its totals, which say what they add up."""
+        tables: list[tuple[str, list[Any], Row]] = [("results", report.rows, {})]
+        if has_totals:
+            costs, total_costs = (report.breakdowns.get(name, []) for name in COST_TABLES)
+            tables += [
+                ("totals", report.totals, {"group": _TOTAL}),
+                ("costs", costs, {"resource": _TOTAL}),
+                ("total_costs", total_costs, {"group": _TOTAL, "resource": _TOTAL}),
+            ]
+        period_cells = _period_cells(report.periods)
+        for table, rows, marks in tables:
+            for row in self._serialize(report, table, rows):
+                yield from self.csv_rows(row | marks | period_cells | {"total": bool(marks)})
 
 
 @_report_schema(UsageReportSerializer)
 class UsageView(_ReportView):
     """Reports resource-hours by flavor, how many were borrowed, and quota used and idle."""
 
-    title, row_serializer = "usage", UsageRowSerializer
+    title, row_serializer, breakdowns = "usage", UsageRowSerializer, COST_TABLES
     build_report = staticmethod(usage_report)
     last_before_period = "incomplete"
 
@@ -281,5 +329,7 @@ class OutcomesView(_ReportView):
             ("lost_to_preemption", row["unmeasured_preemptions"]),
             ("lost_to_evictions", row["unmeasured_evictions"]),
         ):
-            for loss in row[measure] or ([{}] if unmeasured else []):
-                yield row | {"measure": measure, "incomplete": bool(unmeasured)} | loss
+            is_unknown = row[measure] is None
+            marks = {"measure": measure, "incomplete": is_unknown or bool(unmeasured)}
+            for loss in [{}] if is_unknown else row[measure]:
+                yield row | marks | loss

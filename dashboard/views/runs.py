@@ -21,6 +21,7 @@ _NEWEST_FIRST = "-reserved_at"
 _SHOWN = {
     Shown.RUNS: "Those that held quota",
     Shown.ALL: "Also those that got none",
+    Shown.USAGE: "Usage, as in the report",
     Shown.WAITS: "Waits, as in the report",
     Shown.OUTCOMES: "Outcomes, as in the report",
 }

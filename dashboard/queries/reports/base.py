@@ -72,6 +72,7 @@ class ReportParameters(RangeParameters):
     resource = forms.CharField(required=False, help_text="Of usage. Default: all.")
     flavors = _one_of(("apart", "together"), "Of usage: `together` adds them up. Default: apart.")
     clusters = _one_of(("apart", "together"), "`together` adds them up. Default: apart.")
+    totals = _one_of(("false", "true"), "Of a CSV: `true` adds the totals, as marked rows.")
     by = _one_of(Split, "Of waits: what splits each group. Default: priority-and-size.")
 
     def clean(self) -> dict[str, Any]:

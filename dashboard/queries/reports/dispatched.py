@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 
-from django.db.models import F, Min, QuerySet
+from django.db.models import F, Min, Q, QuerySet
 
 from dashboard.domain.dispatch import MAX_CLOCK_DIFFERENCE, NO_WORKER_YET
 from dashboard.domain.history.runs import RunFlag
@@ -14,6 +14,7 @@ from dashboard.models import Cluster, Run
 from dashboard.models.history_records import observed_clock
 from dashboard.models.usage_records import runs_touching
 from dashboard.queries.reports.base import ReportPeriod
+from dashboard.queries.workloads.pending_queues import sql_list
 
 _MARGIN = int(MAX_CLOCK_DIFFERENCE.total_seconds())
 _MAX_SEPARATE_SPANS = 20  # With more gaps, it is quicker to read the runs between them too.
@@ -58,6 +59,22 @@ def unseen_on_workers(
         covered = ObservedTime(sorted([*seen, *copies[scope.namespace, run.name]])).spans
         span = max(period.kept_start, run.since // MICRO), min(period.end, run.until // MICRO)
         yield from ((run, part) for part in _without(span, covered))
+
+
+def used_on_workers(period: ReportPeriod) -> Q:
+    """Select a manager's runs of which no part counts as its own use."""
+    by_workers: defaultdict[tuple[Cluster, ...], list[int]] = defaultdict(list)
+    for pk, (_, scope) in period.records.dimensions.items():
+        if (workers := workers_of(period, scope)) or scope.worker == NO_WORKER_YET:
+            by_workers[workers].append(pk)
+    unseen = {
+        run.pk
+        for workers, dimension_ids in by_workers.items()
+        if workers
+        for run, _ in unseen_on_workers(period, dimension_ids, workers)
+    }
+    dimensions = sql_list(chain.from_iterable(by_workers.values()))
+    return Q(dimension__in=dimensions) & ~Q(pk__in=sql_list(unseen))
 
 
 def _admitted(cluster: Cluster, start: int, end: int) -> QuerySet[Run]:

@@ -54,6 +54,10 @@ class UsageRow(NamedTuple):
         return _or_unknown(is_partial, hours(self.sums.admitted))
 
     @property
+    def admitted_unknown_hours(self) -> Decimal:
+        return hours(self.sums.admitted_unknown)
+
+    @property
     def running_hours(self) -> Decimal | None:
         is_partial = self.sums.use_unknown or self.sums.running_unknown
         return _or_unknown(is_partial, hours(self.sums.running))

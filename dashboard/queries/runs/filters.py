@@ -32,7 +32,7 @@ from dashboard.queries.reports.base import (
     namespace_labels,
     resolve_request,
 )
-from dashboard.queries.reports.dispatched import counted_on_managers
+from dashboard.queries.reports.dispatched import counted_on_managers, used_on_workers
 from dashboard.queries.reports.outcomes import UNKNOWN_REASON
 from dashboard.queries.runs.by_gpu_hours import GpuHoursOrder, run_id
 from dashboard.queries.runs.rows import (
@@ -70,8 +70,12 @@ _Dimension = tuple[int, int, str, UsageScope]  # Its id, its cluster's id, its s
 class Shown(StrEnum):
     RUNS = "runs"
     ALL = "all"
+    USAGE = "usage"
     WAITS = "waits"
     OUTCOMES = "outcomes"
+
+
+_WITH_QUOTA = (Shown.RUNS, Shown.USAGE)
 
 
 class _TextsField(forms.MultipleChoiceField):
@@ -96,7 +100,7 @@ class RunFilters(filters.FilterSet):
 
     show = filters.ChoiceFilter(
         help_text="`runs`, the default: those that held quota. `all` adds the waits that never got "
-        "any. `waits` and `outcomes`: what those reports count in the period.",
+        "any. `usage`, `waits` and `outcomes`: what those reports count in the period.",
         **choice_options(Shown),
     )
     cluster = filters.CharFilter()
@@ -216,7 +220,7 @@ class RunList:
                 continue
             rows = rows.alias(**{f"by_{field}": self._sort_key(field)})
             # The index has nulls at the wrong end, so it is used only if the order ignores them.
-            has_nulls = field != "reserved_at" or self.shown != Shown.RUNS
+            has_nulls = field != "reserved_at" or self.shown not in _WITH_QUOTA
             order[field] = OrderBy(F(f"by_{field}"), is_descending, nulls_last=has_nulls or None)
         return rows.order_by(*order.values(), "-pk" if self.order[0].startswith("-") else "pk")
 
@@ -251,7 +255,9 @@ class RunList:
         rows = rows.filter(self._in_period(), self._by_scope(), self._by_spec(), self._by_outcome())
         rows = rows.filter(*(Q(uid=uid) for uid in self._uids))
         rows = rows.filter(**{name: asked[name] for name in ("name", "job_name") if asked[name]})
-        rows = rows.filter(self._by_cohort_and_label(), ~self._counted_on_managers())
+        is_usage = self.shown == Shown.USAGE
+        elsewhere = self._used_on_workers() if is_usage else self._counted_on_managers()
+        rows = rows.filter(self._by_cohort_and_label(), ~elsewhere)
         if asked["wait"]:
             rows = rows.filter(wait_conditions(self.period)[asked["wait"]])
         return Search("name", "job_name", also=self._in_scope_names).filter(rows, asked["search"])
@@ -279,7 +285,7 @@ class RunList:
             return Q(wait_end__gte=start) & before_end
         if self.shown == Shown.OUTCOMES:
             return Q(until__gte=start, until__lt=end) & ~Q(outcome__in=(DEACTIVATED, REQUEUED))
-        first_column = "reserved_at" if self.shown == Shown.RUNS else "since"
+        first_column = "reserved_at" if self.shown in _WITH_QUOTA else "since"
         # A run that ends as the span begins has no part in it, unless it has no length at all.
         reaches_start = Q(until__gt=start) | Q(**{f"{first_column}__gte": start})
         return Q(**{f"{first_column}__lt": end}) & (reaches_start if start else Q())
@@ -358,6 +364,15 @@ class RunList:
         if has_value:
             return bool(found == value)
         return not key or bool(found) != key.startswith("!")
+
+    def _used_on_workers(self) -> Q:
+        """Select the managers' runs that have no use of their own in the usage report."""
+        conditions = []
+        for cluster in self.clusters:
+            end = min(self.period.end, last_poll(cluster) + MICRO) // MICRO
+            request = replace(self._request, start=self.period.start // MICRO, end=end)
+            conditions.append(used_on_workers(ReportPeriod(self.access, cluster, request)))
+        return any_of(conditions)
 
     def _counted_on_managers(self) -> Q:
         """Select the workers' copies that the list leaves out, since their managers have them."""
