@@ -170,5 +170,5 @@ def test_the_page_adds_up_each_teams_gpus_over_their_flavors(viewer):
     page = viewer.get("/reports/usage/", {"from": stamp(0), "to": stamp(60), "group": "namespace"})
 
     lines = (table.lines for table in page.context["tables"])
-    shown = [(row.flavor, row.hours, row.quota_hours) for ((row, _),) in lines]
+    shown = [(row.flavor, row.hours, row.quota_hours) for ((row, *_),) in lines]
     assert shown == [("all flavors", 7, 16), ("new", 5, 8), ("old", 2, 8)]

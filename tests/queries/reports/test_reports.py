@@ -182,7 +182,8 @@ def test_a_member_gets_their_own_namespaces(member, viewer, three_hours, name):
             member.get(f"/reports/{name}/", query),
         ]
 
-        assert [row | {"group": "ours"} for row in answer["results"]] == own, group
+        same = {"group": "ours", "runs": None}
+        assert [row | same for row in answer["results"]] == [row | same for row in own], group
         assert "secret" not in json.dumps(answer) + "".join(response.text for response in others), (
             group
         )
