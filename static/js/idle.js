@@ -5,7 +5,8 @@
   const answers = new Map();
   let isLoading = false;
 
-  const open = () => [...document.querySelectorAll(".forecast[data-url]")];
+  // The answer for all jobs together takes longest, so it comes last.
+  const open = () => ["table", ".notice"].flatMap((parent) => [...document.querySelectorAll(`${parent} .forecast[data-url]`)]);
   const isInView = (element) => {
     const { top, bottom } = element.getBoundingClientRect();
     return bottom > 0 && top < innerHeight;

@@ -17,6 +17,7 @@ from tests.support.idle_gpus import (
     full_cohort_samples,
     job_samples,
     load_full_cohort,
+    mark_idle,
     measure,
 )
 
@@ -218,12 +219,10 @@ def test_a_managers_workload_is_idle_if_its_copy_is_and_is_listed_once(admin):
 def test_a_job_that_both_schedulers_queue_is_listed_once(admin):
     group = v.pod_group("group", "default", owner=("batch/v1", "Job", "notebook"))
     load(*full_cohort(), v.config_map(), v.queue("default"), group, at=minute(NOW))
-    measure(job_samples("notebook", 2, 0))
-    second_use = GpuUse.objects.get()
-    second_use.pk, second_use.workload = None, Workload.objects.get(name="group")
-    second_use.save()
+    for row in Workload.objects.filter(job_name="notebook"):
+        mark_idle(row, minute(NOW))
     assert [row["scheduler"] for row in rows(admin, "idle-gpus")] == ["kueue"]
-    asked = {"workload": second_use.workload.uid}
+    asked = {"workload": Workload.objects.get(name="group").uid}
     assert admin.get("/api/v1/idle-gpus/could-start/", asked).status_code == 200
 
 

@@ -1,7 +1,12 @@
 """Builds clusters in which some jobs leave their GPUs idle. All are read at minute 180."""
 
+from datetime import timedelta
+
 from dashboard.collect.gpu_use.storing import store_gpu_use
-from dashboard.models import Cluster
+from dashboard.domain.history.series import DAY, round_down, to_epoch
+from dashboard.models import Cluster, GpuChartDay, GpuCollection, GpuUse
+from dashboard.models.data_versions import renew_data_version
+from dashboard.models.gpu_use import UNKNOWN_DAY
 from tests.support import builders as b
 from tests.support.dumps import load, minute
 from tests.support.gpu_samples import samples, second
@@ -30,6 +35,20 @@ def job_samples(name, gpus, utilization, start=0, end=NOW, namespace="ours"):
 
 def measure(found, cluster="prod", now=NOW):
     store_gpu_use(Cluster.objects.get(name=cluster), found, second(now))
+
+
+def mark_idle(workload, now):
+    """Store that a workload has left one GPU idle for two hours, whatever it holds."""
+    cluster, day = workload.cluster, round_down(to_epoch(now), DAY)
+    GpuCollection.objects.update_or_create(cluster=cluster, defaults={"measured_at": now})
+    GpuUse.objects.create(
+        **{"cluster": cluster, "workload": workload, "resource": b.GPU, "busy": 0, "measured": 1},
+        **{"measured_at": now, "utilization": 0, "is_idle": True},
+        idle_since=now - timedelta(hours=2),
+    )
+    steps = b"\0" + UNKNOWN_DAY[1:]
+    GpuChartDay.objects.create(workload=workload, day=day, steps=steps, known_until=day)
+    renew_data_version(cluster)
 
 
 def full_cohort():

@@ -5,13 +5,14 @@ from contextlib import contextmanager
 from django.utils import timezone
 
 from dashboard.accounts import tokens, users
-from dashboard.models import Cluster, Grant
+from dashboard.models import Cluster, Grant, Workload
 from tests.support import builders as b
 from tests.support import jobs as k
 from tests.support import volcano as v
 from tests.support.acting import act, edit, in_hours
 from tests.support.dumps import load
 from tests.support.fake_cluster import FakeCluster
+from tests.support.idle_gpus import mark_idle
 from tests.support.nodes import node, pod
 from tests.support.prices import stored_price
 
@@ -65,5 +66,7 @@ def organisation(admin, settings, tmp_path):
         users.add_grant("the-admin", group, Grant(role="member", cluster="prod", namespaces=["x"]))
         users.change_groups("the-admin", user, [group])
         tokens.create_token("the-admin", user, "secret-token", 1)
+        for workload in Workload.objects.filter(state="admitted"):
+            mark_idle(workload, timezone.now())
         fake.requests.clear()
         yield fake
