@@ -197,19 +197,7 @@ def test_volcanos_model_says_who_could_start(admin, idle_pods, starts):
 def test_a_managers_workload_is_idle_if_its_copy_is_and_is_listed_once(admin):
     multikueue.load_both()
     copy = Workload.objects.get(cluster__name="east", state="admitted", origin__gt="")
-    now, cluster = multikueue.later(0), copy.cluster
-    GpuCollection.objects.create(cluster=cluster, measured_at=now)
-    GpuUse.objects.create(
-        cluster=cluster,
-        workload=copy,
-        resource=b.GPU,
-        busy=0,
-        measured=1,
-        measured_at=now,
-        utilization=0,
-        is_idle=True,
-        idle_since=now - timedelta(hours=2),
-    )
+    mark_idle(copy, multikueue.later(0))
     for asked, listed_on in ("", "hub"), ("hub", "hub"), ("east", "east"):
         idle = rows(admin, "workloads", attention="idle", cluster=asked)
         assert [(row["cluster"], row["gpu_utilization"]) for row in idle] == [(listed_on, 0)]

@@ -42,8 +42,14 @@ def mark_idle(workload, now):
     cluster, day = workload.cluster, round_down(to_epoch(now), DAY)
     GpuCollection.objects.update_or_create(cluster=cluster, defaults={"measured_at": now})
     GpuUse.objects.create(
-        **{"cluster": cluster, "workload": workload, "resource": b.GPU, "busy": 0, "measured": 1},
-        **{"measured_at": now, "utilization": 0, "is_idle": True},
+        cluster=cluster,
+        workload=workload,
+        resource=b.GPU,
+        busy=0,
+        measured=1,
+        measured_at=now,
+        utilization=0,
+        is_idle=True,
         idle_since=now - timedelta(hours=2),
     )
     steps = b"\0" + UNKNOWN_DAY[1:]
