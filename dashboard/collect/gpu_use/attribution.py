@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import NamedTuple
 
 from dashboard.collect.bulk import batched
@@ -215,8 +216,7 @@ def _has_too_many(samples: Iterable[GpuSample], run: GpuRun, at: int) -> bool:
     """Tell whether more GPUs have series than the run holds, so that some must be another's."""
     if run.spec.is_minimum or run.size_changes:
         return False
-    most = sum(run.held(at).values()) * (1 + COVERAGE_OVERRUN) + ROUNDING
-    return sum(sample.coverage for sample in samples) > most
+    return sum(sample.coverage == 1 for sample in samples) > ceil(sum(run.held(at).values()))
 
 
 def _began_before(sample: GpuSample, run: GpuRun) -> bool:
