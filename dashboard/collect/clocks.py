@@ -17,6 +17,7 @@ from dashboard import models
 from dashboard.collect.bulk import batched
 from dashboard.collect.lease import Lease
 from dashboard.database import clock
+from dashboard.domain.gpu_use import STEP_SECONDS
 from dashboard.domain.history.runs import with_change
 from dashboard.domain.history.series import DAY, HOUR, MICRO, micros, round_down, round_up, to_epoch
 from dashboard.domain.timeline import TimelineEntry
@@ -106,6 +107,7 @@ def move_to_present(cluster: Cluster, now: datetime) -> None:
     shortest_outage = timedelta(seconds=settings.STALE_SECONDS)
     cluster.gaps.filter(end__gt=now, start__gte=F("end") - shortest_outage).delete()
     _unfold(cluster, to_epoch(now))
+    _rewind_gpu_use(cluster, to_epoch(now))
     for name, state in cluster.kinds.items():
         if cursor := state.cursor:
             cursor = replace(cursor, listed_at=correction.moved(cursor.listed_at))
@@ -199,6 +201,20 @@ def _unfold(cluster: Cluster, second: int) -> None:
     retention.runs_from = min(retention.runs_from, hour)
     retention.hours_from = min(retention.hours_from, midnight)
     retention.save()
+
+
+def _rewind_gpu_use(cluster: Cluster, second: int) -> None:
+    """Have GPU use collected from this Unix time on, and discard that of later days."""
+    collection = models.GpuCollection.objects.filter(cluster=cluster, collected_until__gt=second)
+    until = round_up(second, STEP_SECONDS)
+    if collection.update(
+        collected_until=until, measured_at=None, lease_holder="", lease_ends_at=None
+    ):
+        charts = models.GpuChartDay.objects.filter(workload__cluster=cluster)
+        charts.filter(day__gt=second).delete()
+        charts.filter(known_until__gt=until).update(idle_since=None)
+        models.GpuUsageDay.objects.filter(dimension__cluster=cluster, day__gt=second).delete()
+        models.GpuUse.objects.filter(cluster=cluster).delete()
 
 
 def date_poll(cluster: Cluster, lease: Lease, server_time: datetime | None) -> datetime:

@@ -2,9 +2,11 @@
 
 import pytest
 
+from dashboard.collect.clocks import move_to_present
 from dashboard.collect.gpu_use.storing import store_gpu_use
 from dashboard.models import Cluster, DataVersion, GpuUse
 from tests.support import builders as b
+from tests.support import volcano as v
 from tests.support.dumps import load, minute
 from tests.support.gpu_samples import (
     chart,
@@ -149,3 +151,31 @@ def test_a_collection_that_finds_nothing_keeps_the_data_version():
     assert DataVersion.objects.get().token == token
     store_gpu_use(Cluster.objects.get(), samples("nb-bcdfg", 0, 125, 130), second(130))
     assert DataVersion.objects.get().token != token
+
+
+def test_more_series_than_the_job_has_gpus_are_not_all_its_own():
+    stored([gpu_job("nb")], samples("nb-bcdfg", 0, 0, 120) + samples("nb-hjklm", 0, 0, 120))
+    assert latest_use() == {}
+
+
+def test_a_workload_that_a_manager_has_dispatched_has_no_pods_here():
+    job = gpu_job("nb")
+    job["status"]["clusterName"] = "worker1"
+    stored([job], samples("nb-bcdfg", 0, 0, 120))
+    assert (latest_use(), gpu_minutes()) == ({}, (0, 0))
+
+
+def test_a_volcano_job_has_the_pods_of_its_tasks():
+    job = v.vcjob("train", "q", replicas=2, requests={b.GPU: "1"})
+    cluster = load(v.queue("q"), *v.with_group(job), at=minute(120))
+    found = samples("train-main-0", 1, 0, 120) + samples("train-main-1", 0, 0, 120)
+    store_gpu_use(cluster, found + samples("train-other-0", 0, 0, 120), second(120))
+    assert latest_use() == {"train": (0.5, False)}
+
+
+def test_collecting_goes_on_after_a_fast_clock_is_set_back():
+    stored([gpu_job("nb")], samples("nb-bcdfg", 0, 2880, 3000), 3000)
+    move_to_present(Cluster.objects.get(), minute(60))
+    assert (GpuUse.objects.count(), chart("nb"), gpu_minutes()) == (0, {}, (0, 0))
+    stored([gpu_job("nb")], samples("nb-bcdfg", 0.5, 60, 120))
+    assert gpu_minutes() == (30, 60)
