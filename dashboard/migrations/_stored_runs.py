@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from dashboard.collect.history.runs import RunOwner, end_at_last_poll, is_better_known, run_spec
 from dashboard.domain.history import run_sizes
+from dashboard.domain.history.run_status import follow_status
 from dashboard.domain.history.run_times import RunTimes, run_times
 from dashboard.domain.history.runs import EVICTED, RunFlag, RunSpec, SizeChange
 from dashboard.domain.history.series import MICRO, from_epoch, micros, to_epoch
@@ -185,7 +186,7 @@ class StoredWorkload:
             poll = run_sizes.PollTimes(polled_at // MICRO, previous, gap_start is not None)
             run_sizes.note_unready_pods(then, record.progress, was_unobserved=poll.follows_gap)
             sizes = run_sizes.RunSizes(then, spec, changes, poll)
-            sizes.follow_status(_status(record))
+            follow_status(sizes, _status(record))
             changes, is_first = sizes.changes, False
         run_sizes.keep_what_pods_told(then, times)
         in_gap = bool(times.flags & RunFlag.MAY_END_LATER or self._gap_start(times.ended_at))
