@@ -145,7 +145,7 @@ class RunsViewSet(VisibleRowsViewSet):
         is_csv = isinstance(request.accepted_renderer, CsvRenderer)
         paging = () if is_csv else pagination.PARAMETERS
         self.refuse_unknown_filters(*PERIOD_PARAMETERS, *paging)
-        runs = RunList(request.query_params, self.access, default_order="reserved_at")
+        runs = RunList(request.query_params, self.access, newest_first=False)
         if is_csv:
             resources = runs.resources()
             columns = [*_CSV_COLUMNS, *(f"{resource}_hours" for resource in resources)]

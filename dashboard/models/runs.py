@@ -63,6 +63,12 @@ class Run(TimeSpanModel):
         indexes = (
             models.Index(fields=("cell",), name="runs_by_time"),
             models.Index(fields=("uid",), name="runs_of_workload"),
+            # The list of runs walks it, and skips other teams' runs without reading their rows.
+            models.Index(
+                fields=("reserved_at", "dimension"),
+                condition=models.Q(reserved_at__isnull=False),
+                name="runs_by_reservation",
+            ),
             models.Index(
                 fields=("dimension", "until", "reason"),
                 condition=models.Q(outcome=EVICTED),

@@ -11,13 +11,13 @@ from dashboard.queries.access import Access
 from dashboard.queries.reports.base import PERIODS
 from dashboard.queries.runs.filters import PERIOD_PARAMETERS, RunFilters, RunList, Shown
 from dashboard.queries.runs.rows import attach_workloads, load_runs
+from dashboard.queries.submitters import OwnNames
 from dashboard.queries.times import BadParameters
 from dashboard.views.base import PAGE_SIZE, page, render_page, requested_clusters
 from dashboard.views.workloads import FilterChip, ListColumn, changed_link
 
 MAX_PAGE = 2000  # Later rows are reached by a period, a filter or the CSV.
 
-_NEWEST_FIRST = "-reserved_at"
 _SHOWN = {
     Shown.RUNS: "Those that held quota",
     Shown.ALL: "Also those that got none",
@@ -31,7 +31,7 @@ _COLUMNS = (
     ("Namespace / queue", ""),
     ("Size", ""),
     ("Waited", "-wait_seconds"),
-    ("Got quota", _NEWEST_FIRST),
+    ("Got quota", "-reserved_at"),
     ("Held for", ""),
     ("GPU-hours", "-gpu_hours"),
     ("Outcome", ""),
@@ -52,7 +52,7 @@ def run_list(request: HttpRequest, access: Access) -> HttpResponse:
         "is_narrowed": any(name not in ("cluster", "tz", "ordering") for name, _ in given),
     }
     try:
-        runs = RunList(query, access, default_order=_NEWEST_FIRST)
+        runs = RunList(query, access, newest_first=True)
     except BadParameters as error:
         context["problems"] = error.problems
         return render_page(request, "runs.html", clusters, context, 400)
@@ -62,7 +62,7 @@ def run_list(request: HttpRequest, access: Access) -> HttpResponse:
     rows = load_runs(access, ids[:PAGE_SIZE], runs.period)
     attach_workloads(access, rows)
     if not query.get("ordering"):
-        given.append(("ordering", _NEWEST_FIRST))
+        given.append(("ordering", runs.order[0]))
     context |= {
         "runs": rows,
         "first": start + 1,
@@ -70,6 +70,7 @@ def run_list(request: HttpRequest, access: Access) -> HttpResponse:
         "previous_page": number - 1,
         "has_more": len(ids) > PAGE_SIZE,
         "next_page": number + 1 if len(ids) > PAGE_SIZE and number < MAX_PAGE else 0,
+        "own_names": OwnNames(access).names if runs.asked["mine"] and not rows else [],
         "period_text": _period_text(runs),
         "has_nameless": runs.has_nameless(),
         "columns": _columns(query, runs.order[0]),
@@ -104,6 +105,8 @@ def _filter_chips(
     chips = []
     for name, value in given:
         if name in (*_IN_FORM, "ordering") or (name == "cluster" and has_cluster):
+            continue
+        if (name, value) == ("mine", "true"):  # It has a chip that is always there.
             continue
         label = f"no {value}".replace("_", " ")
         if name != "without":

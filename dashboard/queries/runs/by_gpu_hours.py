@@ -8,6 +8,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from dashboard.domain.history.runs import RunFlag, RunSpec
+from dashboard.domain.history.series import MICRO
 from dashboard.domain.quantity import is_gpu
 from dashboard.models import Cluster
 from dashboard.models.spans import FOREVER, open_cell
@@ -48,18 +49,24 @@ class GpuHoursOrder:
         columns = "pk", "template", "reserved_at", "admitted_at", "until", "cell", "flags"
         rows = self._runs.values_list(*columns, "size_changes").iterator(10_000)
         gpus_of, specs, period = cache(self._gpus), self._specs, self._period
+        first, last = period.start, period.end
         for pk, template, reserved_at, admitted_at, until, cell, flags, changes in rows:
             gpus = gpus_of(template)
             if gpus is None or flags & _ONLY_COUNTED:
                 yield _UNKNOWN | pk
                 continue
             total = 0.0
-            if gpus:
-                end = self._last_polls[cell] if until == FOREVER else until
+            end = self._last_polls[cell] if until == FOREVER else until
+            if gpus and changes:
                 times = reserved_at, admitted_at, end
                 for seconds, size in periods_within(period, specs[template], changes, times):
                     for index, amount in gpus:
                         total += amount * size.held_share(index) * seconds
+            elif gpus:  # Most runs keep their size, and this takes a fraction of the time.
+                start = admitted_at if specs[template].holds_from_admission else reserved_at
+                seconds = min(end, last) // MICRO - max(start or FOREVER, first) // MICRO
+                for _, amount in gpus if seconds > 0 else ():
+                    total += amount * seconds
             yield round(total * self._scale) << _ID_BITS | pk
 
     def _gpus(self, template: int) -> list[tuple[int, float]] | None:

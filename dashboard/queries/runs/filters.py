@@ -23,7 +23,7 @@ from dashboard.domain.history.usage import UsageScope
 from dashboard.models import Run, RunTemplate
 from dashboard.models.fields import as_text
 from dashboard.models.scope_history import ScopeHistory
-from dashboard.models.spans import FOREVER, touching
+from dashboard.models.spans import FOREVER, open_cell, touching
 from dashboard.queries.access import Access, any_of
 from dashboard.queries.filters import IntegerFilter, Ordering, Rows, Search, choice_options
 from dashboard.queries.reports.base import (
@@ -140,7 +140,7 @@ class RunFilters(filters.FilterSet):
     search = Search("name", "job_name")
     ordering = Ordering(
         *("created_at", "waiting_since", "reserved_at", "admitted_at", "ready_at", "ended_at"),
-        *("wait_seconds", GPU_HOURS, "name", "job_name", "uid"),
+        *("wait_seconds", GPU_HOURS, "name", "job_name", "uid", "id"),
     )
 
     class Meta:
@@ -156,13 +156,15 @@ def _decode_spec(stored: str) -> RunSpec:
 class RunList:
     """Selects the runs that a query asks for, among those that the user sees."""
 
-    def __init__(self, query: Mapping[str, Any], access: Access, default_order: str) -> None:
-        """Read the query. Raise BadParameters if it is bad."""
+    def __init__(self, query: Mapping[str, Any], access: Access, *, newest_first: bool) -> None:
+        """Read the query, or raise BadParameters. `newest_first` reverses the default order."""
         form = RunFilters(query).form
         if not form.is_valid():
             raise BadParameters(form.errors)
         self.access, self.asked = access, form.cleaned_data
         self.shown = Shown(self.asked["show"] or Shown.RUNS)
+        by_age = "reserved_at" if self.shown in _WITH_QUOTA else "id"
+        default_order = f"-{by_age}" if newest_first else by_age
         self.order = [term for term in self.asked["ordering"] or () if term] or [default_order]
         if len(self.order) > 1 and {GPU_HOURS, f"-{GPU_HOURS}"} & set(self.order):
             raise BadParameters({"ordering": [f"Give `{GPU_HOURS}` alone."]})
@@ -219,8 +221,8 @@ class RunList:
             if field in order:
                 continue
             rows = rows.alias(**{f"by_{field}": self._sort_key(field)})
-            # The index has nulls at the wrong end, so it is used only if the order ignores them.
-            has_nulls = field != "reserved_at" or self.shown not in _WITH_QUOTA
+            # To ask for nulls last would keep PostgreSQL from reading an index backwards.
+            has_nulls = field != "id" and (field != "reserved_at" or self.shown not in _WITH_QUOTA)
             order[field] = OrderBy(F(f"by_{field}"), is_descending, nulls_last=has_nulls or None)
         return rows.order_by(*order.values(), "-pk" if self.order[0].startswith("-") else "pk")
 
@@ -229,10 +231,16 @@ class RunList:
             return wait_seconds(self.clusters, self.period)
         if field == "ended_at":
             return NullIf("until", FOREVER, output_field=BigIntegerField())
-        if field == "reserved_at" and (self.period.start or self._uids):
-            # The sum keeps the database from reading all runs in this order, to find a few.
-            return ExpressionWrapper(F(field) + 0, BigIntegerField())
+        if field in ("reserved_at", "id"):
+            return self._indexed_column(field)
         return F("submitted_at" if field == "created_at" else field)
+
+    def _indexed_column(self, name: str) -> Any:
+        """Return a column. Hide its index if the database would walk all of it to find few runs."""
+        asked = self.asked
+        if self.period.start or self._uids or asked["search"] or asked["name"] or asked["job_name"]:
+            return ExpressionWrapper(F(name) + 0, BigIntegerField())
+        return F(name)
 
     @cached_property
     def matching(self) -> Rows:
@@ -251,7 +259,9 @@ class RunList:
     @cached_property
     def _with_nameless(self) -> Rows:
         asked = self.asked
-        rows = self.access.runs(self.clusters).alias(wait_end=WAIT_END)
+        rows = self.access.runs(self.clusters).alias(
+            wait_end=WAIT_END, held_since=self._indexed_column("reserved_at")
+        )
         rows = rows.filter(self._in_period(), self._by_scope(), self._by_spec(), self._by_outcome())
         rows = rows.filter(*(Q(uid=uid) for uid in self._uids))
         rows = rows.filter(**{name: asked[name] for name in ("name", "job_name") if asked[name]})
@@ -285,16 +295,17 @@ class RunList:
             return Q(wait_end__gte=start) & before_end
         if self.shown == Shown.OUTCOMES:
             return Q(until__gte=start, until__lt=end) & ~Q(outcome__in=(DEACTIVATED, REQUEUED))
-        first_column = "reserved_at" if self.shown in _WITH_QUOTA else "since"
+        first_column = "held_since" if self.shown in _WITH_QUOTA else "since"
         # A run that ends as the span begins has no part in it, unless it has no length at all.
         reaches_start = Q(until__gt=start) | Q(**{f"{first_column}__gte": start})
         return Q(**{f"{first_column}__lt": end}) & (reaches_start if start else Q())
 
     def _by_outcome(self) -> Q:
+        open_cells = [open_cell(cluster.pk) for cluster in self.clusters]
         by_word = {
             PREEMPTED: Q(outcome=EVICTED, reason__in=_PREEMPTIONS),
             EVICTED: Q(outcome=EVICTED) & ~Q(reason__in=_PREEMPTIONS),
-            "running": Q(outcome="", reserved_at__isnull=False),
+            "running": Q(outcome="", held_since__isnull=False, cell__in=open_cells),
         }
         condition = Q()
         for word in set(filter(None, self.asked["outcome"])):
