@@ -61,6 +61,7 @@ _VERSION_COLUMNS = ("state", "resources", "progress", "timeline", *_PLAIN_FIELDS
 _REVISIONS_BY_WORKLOAD = models.Index(fields=["row_id", "since"], name="revisions_of_workload")
 
 _decode_timeline = json.Decoder(tuple[TimelineEntry, ...]).decode
+_decode_lost = json.Decoder(tuple[Allocation, ...] | None).decode
 _decode_progress = json.Decoder(WorkloadProgress).decode
 _decode_resources = lru_cache(1000)(json.Decoder(WorkloadResources).decode)
 
@@ -224,7 +225,7 @@ class _SchedulerHistory:
         rows = endings.filter(dimension__in=dimensions, is_eviction__in=[True], at=evicted_at)
         requests = run.spec.requests or {}
         for text in rows.values_list("lost", flat=True):
-            lost = json.decode(text, type=tuple[Allocation, ...])
+            lost = _decode_lost(text) or ()
             holds = tuple(
                 Allocation(part.flavor, part.resource, part.amount / seconds)
                 for part in lost
@@ -270,12 +271,19 @@ def _events(workload: StoredWorkload, runs: Sequence[StoredRun]) -> Iterator[_Ev
     if workload.lacks_early_steps:
         evictions = [at for at in evictions if at > runs[0].times.since]
     for at, run in zip(evictions, evicted, strict=False):
-        yield _Event(("Ending", True), at, (run.times.reason, run.owner.route.cluster_queue))
+        seconds = at // MICRO - (run.times.reserved_at or at) // MICRO
+        lost = _comparable(run.spec.holds, seconds)
+        yield _Event(("Ending", True), at, (run.times.reason, run.owner.route.cluster_queue, lost))
     ends = [step.at for step in timeline if step.event == TimelineEvent.FINISHED]
     is_finished = workload.record.state == WorkloadState.FINISHED
     if ended_at := (ends[-1] if ends else None) if is_finished else workload.deleted_at:
-        outcome = last.times.outcome, last.owner.route.cluster_queue
+        outcome = last.times.outcome, last.owner.route.cluster_queue, frozenset[object]()
         yield _Event(("Ending", False), micros(ended_at), outcome)
+
+
+def _comparable(amounts: Iterable[Allocation] | None, factor: int = 1) -> frozenset[object]:
+    scaled = ((part.flavor, part.resource, part.amount * factor) for part in amounts or ())
+    return frozenset(part for part in scaled if part[-1])
 
 
 def _eviction_times(timeline: Iterable[TimelineEntry]) -> Iterator[int]:
@@ -297,10 +305,11 @@ def _delete_old_rows(
         by_kind[event.kind].append(event)
     for (model, flag), of_kind in by_kind.items():
         rows = tables.model(model).objects
+        columns: tuple[str, ...]
         if model == "Wait":
             time, kind, columns = "until", "has_started", ("since", "priority", "has_gpus", "size")
         else:
-            time, kind, columns = "at", "is_eviction", ("reason",)
+            time, kind, columns = "at", "is_eviction", ("reason", "lost")
         # SQLite takes no index for a bare boolean column.
         alike = rows.filter(dimension__in=queues_by_dimension, **{f"{kind}__in": [flag]})
         found: defaultdict[int, dict[tuple[object, ...], list[int]]] = defaultdict(dict)
@@ -309,6 +318,8 @@ def _delete_old_rows(
             for pk, at, dimension, first, *rest in sorted(
                 at_times.values_list("pk", time, "dimension", *columns)
             ):
+                if model == "Ending":
+                    rest = [_comparable(_decode_lost(rest[0] or "null"))]
                 details = first, queues_by_dimension[dimension], *rest
                 found[at].setdefault(details, []).append(pk)
         for keys in batched(_paired(of_kind, found)):
@@ -371,7 +382,7 @@ def _keep_endings(tables: _ClusterTables) -> None:
             return tables.row(dimension, tables.template_id(holds_nothing), times)
         # With no span and no admission, it is no wait.
         times = RunTimes(at, reserved_at=at - MICRO, ended_at=at, outcome=EVICTED, reason=reason)
-        holds = json.decode(lost or "null", type=tuple[Allocation, ...] | None)
+        holds = _decode_lost(lost or "null")
         template = tables.template_id(as_stored(replace(no_requests, holds=holds)))
         return tables.row(dimension, template, times)
 

@@ -5,12 +5,11 @@ import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
 
-import psycopg
 import pytest
 
 from tests.support.fake_cluster import FakeCluster
 from tests.support.processes import Installation
-from tests.support.releases import released_objects, write_release
+from tests.support.releases import copy_to_postgresql, released_objects, write_release
 from tests.support.three_queues import KueueQueues, VolcanoQueues
 
 pytestmark = pytest.mark.services
@@ -178,18 +177,7 @@ def test_postgresql_is_upgraded_to_the_same_rows_as_sqlite(tmp_path, database_ur
     on_sqlite, on_postgresql = (
         Installation(tmp_path, DATABASE_URL=url) for url in ("", database_url)
     )
-    on_postgresql.run("migrate", "dashboard", "0001")
-    with psycopg.connect(database_url) as database, closing(sqlite3.connect(file)) as released:
-        database.execute("SET TIME ZONE 'UTC'")
-        database.execute("DELETE FROM django_migrations WHERE name = '0001_first_release'")
-        ours = "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE 'dashboard%'"
-        for (table,) in [("auth_user",), *released.execute(ours)]:
-            rows = released.execute(f"SELECT * FROM {table}")
-            columns = ", ".join(f'"{name}"' for name, *_ in rows.description)
-            with database.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
-                for row in rows:
-                    copy.write_row(row)
-        database.execute("SELECT setval(pg_get_serial_sequence('dashboard_place', 'id'), 1)")
+    copy_to_postgresql(file, on_postgresql)
 
     def upgraded_rows(installed):
         installed.run("migrate")
