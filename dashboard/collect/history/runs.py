@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from copy import copy
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import zip_longest
 from operator import attrgetter
 from typing import NamedTuple
 
+from django.conf import settings
 from msgspec import Struct, json
 from msgspec.structs import astuple, replace
 
@@ -107,7 +108,9 @@ class RunLog:
 
     def write(self, new: Iterable[RunDraft], completed: Mapping[QueuePath, QueuePath]) -> None:
         """Write new runs and those noted. `completed` adds a cluster queue to routes without."""
-        drafts = [*new, *self._changed_drafts()]
+        drafts = list(new)
+        self._delete_earlier_rows(drafts)
+        drafts += self._changed_drafts()
         if not drafts:
             return
         owners = {draft.owner for draft in drafts if draft.owner}
@@ -129,6 +132,19 @@ class RunLog:
             Writer(Run, (*_COLUMNS, "id")).upsert(stored, unique=("id",))
         if self._scope.cluster.polled_at:
             self._fold_again(drafts, micros(self._scope.cluster.polled_at))
+
+    def _delete_earlier_rows(self, new: Iterable[RunDraft]) -> None:
+        """Delete the runs of workloads that are new only because retention deleted their rows.
+
+        They would otherwise count twice. Such a workload has been out of sight for a long time."""
+        if not self._scope.cluster.polled_at:
+            return
+        kept_from = micros(self._scope.at - timedelta(days=settings.DETAIL_DAYS))
+        since, uid = _COLUMNS.index("since"), _COLUMNS.index("uid")
+        uids = {draft.row[uid] for draft in new if draft.row[since] < kept_from}
+        earlier = (run.pk for runs in stored_runs(self._scope, uids).values() for run in runs)
+        for ids in batched(earlier):
+            Run.objects.filter(pk__in=ids).delete()
 
     def _fold_again(self, drafts: Iterable[RunDraft], last_poll: int) -> None:
         """Have the sums made again for runs that the last poll lacked, though they had ended."""

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import builders as b
 from tests.support.dumps import load, load_bytes, minute, recording, rows, stamp
-from tests.support.history import job, queues
+from tests.support.history import LONG_AFTER, job, queues, tidied
 
 pytestmark = pytest.mark.django_db
 
@@ -204,13 +204,17 @@ def test_reclaimable_pods_stop_counting_at_the_poll_that_finds_them(admin):
     assert larger["gpu_hours"] == 3 * 4 / 60
 
 
-def test_runs_outlive_the_entries_of_a_long_timeline(admin):
+def test_runs_outlive_the_entries_of_a_long_timeline(admin, monkeypatch):
+    for module in ("domain.timeline", "collect.history.runs"):
+        monkeypatch.setattr(f"dashboard.{module}.MAX_TIMELINE_ENTRIES", 20)
+
     def with_count(made, count):
         evictions = [{"reason": "Preempted", "underlyingCause": "", "count": count}]
         made["status"]["schedulingStats"] = {"evictions": evictions if count else []}
+        made["status"]["accumulatedPastExecutionTimeSeconds"] = 60 * count
         return made
 
-    cycles = 75  # Each adds three entries.
+    cycles = 10  # Each adds three entries.
     for cycle in range(cycles):
         start, end = 2 * cycle, 2 * cycle + 1
         poll(start, with_count(job("victim", admitted=start), cycle))
@@ -230,3 +234,16 @@ def test_a_workload_that_was_missing_from_one_dump_keeps_its_one_run(admin, retu
 
     found = fields(admin, "reserved_at", "ended_at", "outcome", "polled_times", "incomplete")
     assert found == [(stamp(4), None, None, [], False)]
+
+
+def test_a_workload_that_comes_back_after_its_row_was_deleted_counts_once(admin):
+    jobs = job("done", admitted=1, ended=(3, "Succeeded")), job("running", admitted=4)
+    poll(10, *jobs)
+    poll(11)
+    load(*queues(), at=minute(11) + LONG_AFTER)
+    tidied()
+    assert rows(admin, "workloads") == []
+
+    load(*queues(), *jobs, at=minute(12) + LONG_AFTER)
+
+    assert fields(admin, "reserved_at", "ended_at") == [(stamp(1), stamp(3)), (stamp(4), None)]
