@@ -14,8 +14,8 @@ from django.utils import timezone
 from dashboard.background.periodic import tidy_all
 from dashboard.collect.history.retention import tidy
 from dashboard.database import clock
-from dashboard.domain.history.series import micros
-from dashboard.models import ChartDay, Cluster, Gap, QueueSnapshot, Retention, UsageDay
+from dashboard.domain.history.series import MICRO, from_epoch, micros
+from dashboard.models import ChartDay, Cluster, Gap, QueueSnapshot, Retention, Run, UsageDay
 from dashboard.models.spans import FOREVER
 from tests.support import builders as b
 from tests.support.acting import act, changes, in_hours, pass_hours, tick, trail
@@ -129,6 +129,31 @@ def test_history_that_is_already_in_the_future_is_moved_to_the_present_in_order(
     assert ("one" in names, "two" in names) == (False, True)
     Cluster.objects.update(polled_at=timezone.now() + timedelta(seconds=1))  # Reports end there.
     assert sum(row["withdrawn"] for row in report(admin, "waits")["results"]) == 1
+
+
+def test_a_run_keeps_its_own_times_and_loses_only_those_of_a_fast_clock(fake):
+    def job(name, finished_pods):
+        made = b.workload(name, admitted_in="research", count=4, requests={"cpu": "4"})
+        made["status"]["reclaimablePods"] = [{"name": "main", "count": finished_pods}]
+        return made
+
+    fake.put(job("gone", 0), job("shrinking", 0))
+    fake.settle()
+    fast_clock, no_witness = with_every_clock_a_day_fast()
+    with fast_clock, no_witness:
+        fake.poll()
+        fake.store.delete(job("gone", 0))
+        fake.put(job("shrinking", 2))
+        fake.poll()
+
+    fake.poll()
+
+    gone, shrinking = (Run.objects.get(job_name=name) for name in ("gone", "shrinking"))
+    admitted_at = datetime(2026, 3, 1, 8, 5, tzinfo=UTC)
+    assert gone.admitted_at == micros(admitted_at)
+    assert is_recent(from_epoch(gone.until // MICRO))
+    (change,) = shrinking.size_changes
+    assert (change.held, is_recent(admitted_at + timedelta(seconds=change.after))) == ((0.5,), True)
 
 
 def test_volcanos_messages_and_steps_are_moved_too(volcano):
