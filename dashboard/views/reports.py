@@ -175,10 +175,7 @@ def _outcomes(periods: Sequence[ReportPeriod], _: dict[str, str]) -> _Context:
     report = outcome_report(periods)
     return _linked_tables(report) | {
         "tells_preemptions": any(row.words.preemption for row in report.totals),
-        "has_other_evictions": any(
-            not row.words.preemption or row.evictions.keys() - {row.words.preemption}
-            for row in report.totals
-        ),
+        "has_other_evictions": not all(row.has_only_preemptions for row in report.totals),
     }
 
 

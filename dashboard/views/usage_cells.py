@@ -17,7 +17,9 @@ from dashboard.views.tags import UNKNOWN, amount, hours, percent
 # Below this share of the step before it, a step on the way from quota to work is highlighted.
 _LOW_SHARE = Decimal("0.75")
 _NEARLY_ALL = Decimal("0.999")
+# What was held and what it cost say this in words. The other figures have only room for the sign.
 _AT_LEAST = '<span class="mark">at least</span> '
+_AT_LEAST_SIGN = '<abbr title="At least">≥</abbr>'
 _ABOUT = '<abbr title="Estimated">≈</abbr>'
 
 
@@ -28,10 +30,12 @@ class UsageColumn(NamedTuple):
     render: Callable[[UsageRow], str]
 
 
-def _marked(figure: str, is_partial: object, is_estimated: object = False) -> str:
+def _marked(
+    figure: str, is_partial: object, is_estimated: object = False, bound: str = _AT_LEAST_SIGN
+) -> str:
     if figure == UNKNOWN:
         return figure
-    return f"{_AT_LEAST if is_partial else ''}{_ABOUT if is_estimated else ''}{figure}"
+    return f"{bound if is_partial else ''}{_ABOUT if is_estimated else ''}{figure}"
 
 
 def _hours(row: UsageRow, value: Decimal | None, is_partial: object) -> str:
@@ -47,7 +51,10 @@ def _percent(share: Decimal) -> str:
 
 
 def _held(row: UsageRow) -> str:
-    figure = f"<strong>{_hours(row, row.hours, row.sums.use_unknown)}</strong>"
+    held = _marked(
+        hours(row.hours, row.resource), row.sums.use_unknown, row.is_estimated, _AT_LEAST
+    )
+    figure = f"<strong>{held}</strong>"
     if not row.borrowed_hours:
         return figure
     return figure + _below(f"{_hours(row, row.borrowed_hours, row.is_partial)} borrowed")
@@ -58,7 +65,7 @@ def _part_of_held(row: UsageRow, value: Decimal | None, unknown: int) -> str:
     if value is None or not row.hours or value == row.hours:
         return figure
     share, unknown_share = value / row.hours, Decimal(unknown) / row.sums.used
-    text = f"{'≥ ' if unknown else ''}{_percent(share)} of held"
+    text = f"{_marked(_percent(share), unknown)} of held"
     return figure + _below(text, is_warning=share + unknown_share < _LOW_SHARE)
 
 
@@ -76,7 +83,8 @@ def _busy(row: UsageRow) -> str:
         return hours(None if row.hours != 0 else row.hours, row.resource)
     is_partial = row.hours is None or measured < row.hours * _NEARLY_ALL
     figure = _marked(hours(busy, row.resource), is_partial)
-    text = f"{_percent(busy / measured)} of {hours(measured, row.resource)} measured"
+    whole = f"{hours(measured, row.resource)} measured" if is_partial else "held"
+    text = f"{_percent(busy / measured)} of {whole}"
     return figure + _below(text, is_warning=busy / measured < _LOW_SHARE / 2)
 
 
@@ -117,7 +125,7 @@ def _peak(row: UsageRow, peak: Decimal | None, p95: Decimal | None, is_partial: 
     figure = _marked(amount(peak, row.resource), is_partial, row.is_estimated and peak)
     if not peak:
         return figure
-    return figure + _below(f"p95 {'≥ ' if is_partial and p95 else ''}{amount(p95, row.resource)}")
+    return figure + _below(f"p95 {_marked(amount(p95, row.resource), is_partial)}")
 
 
 def _peak_use(row: UsageRow) -> str:
@@ -129,11 +137,12 @@ def _peak_demand(row: UsageRow) -> str:
 
 
 def cost_figure(row: UsageRow | CostRow) -> SafeString:
+    """Format a cost, whose currency is in its column's title."""
     if row.cost is None:
         return UNKNOWN
     number = "&lt;0.01" if 0 < row.cost < Decimal("0.005") else f"{row.cost:,.2f}"
-    figure = _marked(number, row.is_cost_partial, row.is_estimated)
-    return SafeString(f'{figure} <span class="mark">{escape(row.currency)}</span>')
+    figure = _marked(number, row.is_cost_partial, row.is_estimated, _AT_LEAST)
+    return SafeString(figure)
 
 
 def _cost(row: UsageRow) -> str:
@@ -179,7 +188,12 @@ def known_columns(rows: Sequence[UsageRow]) -> list[UsageColumn]:
         judges = with_use if field in ("running_hours", "busy_hours", "cost") else rows
         return any(getattr(row, field) is not None for row in judges)
 
-    return [column for column in _COLUMNS if not column.field or is_known(column.field)]
+    cost_title = escape(f"Cost in {rows[0].currency}")
+    return [
+        column._replace(title=cost_title) if column.field == "cost" else column
+        for column in _COLUMNS
+        if not column.field or is_known(column.field)
+    ]
 
 
 def lacking_fields(row: UsageRow) -> set[str]:

@@ -72,6 +72,10 @@ class OutcomeRow:
         return sum(size for _, size in self.other_outcomes)
 
     @property
+    def has_only_preemptions(self) -> bool:
+        return bool(self.words.preemption) and self.evictions.keys() <= {self.words.preemption}
+
+    @property
     def unmeasured_evictions(self) -> int:
         return self.unmeasured.total()
 
