@@ -84,25 +84,30 @@ def read_gpu_runs(cluster: Cluster, start: int, end: int) -> list[GpuRun]:
     # The pods of a MultiKueue manager's workload are on a worker.
     rows = [row for row in rows if not dimensions[row.dimension].scope.worker]
     workloads = {
-        uid: facts
+        workload.uid: workload
         for uids in batched({row.uid for row in rows})
-        for uid, *facts in Workload.objects.filter(cluster=cluster, uid__in=uids).values_list(
-            "uid", "pk", "scheduler", "namespace", "other_names"
+        for workload in Workload.objects.filter(cluster=cluster, uid__in=uids).values_list(
+            "uid", "id", "scheduler", "namespace", "other_names", named=True
         )
     }
-    runs = []
-    for row in rows:
-        if row.uid in workloads:
-            times = row.reserved_at or row.admitted_at, row.admitted_at, row.until
-            runs.append(
-                GpuRun(
-                    *workloads[row.uid],
-                    *(row.uid, row.job_name, row.dimension, specs[row.template]),
-                    row.size_changes or (),
-                    *(time // MICRO for time in times),
-                )
-            )
-    return runs
+    return [
+        GpuRun(
+            workload_id=workload.id,
+            scheduler=workload.scheduler,
+            namespace=workload.namespace,
+            other_names=workload.other_names,
+            uid=row.uid,
+            job_name=row.job_name,
+            dimension_id=row.dimension,
+            spec=specs[row.template],
+            size_changes=row.size_changes or (),
+            reserved_at=(row.reserved_at or row.admitted_at) // MICRO,
+            start=row.admitted_at // MICRO,
+            end=row.until // MICRO,
+        )
+        for row in rows
+        if (workload := workloads.get(row.uid))
+    ]
 
 
 class _StoredPod(NamedTuple):
