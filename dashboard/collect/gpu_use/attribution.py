@@ -18,7 +18,7 @@ from dashboard.domain.gpu_use import (
     GpuSample,
     is_measurable,
 )
-from dashboard.domain.history.runs import RunSpec, SizeChange
+from dashboard.domain.history.runs import RunFlag, RunSpec, SizeChange
 from dashboard.domain.history.series import MICRO, to_epoch
 from dashboard.domain.queues import FlavorResource
 from dashboard.kube.kinds import POD, is_object_name
@@ -45,12 +45,14 @@ class GpuRun:
     spec: RunSpec
     size_changes: Sequence[SizeChange]
     reserved_at: int
-    start: int
+    admitted_at: int
+    start: int  # Its pods are no older. If its admission was not seen, this is when it was pending.
     end: int
 
-    def share_of_step(self, at: int) -> float:
-        """Return the share of the step that ends at this time in which the run was admitted."""
-        return max(0, min(at, self.end) - max(at - STEP_SECONDS, self.start)) / STEP_SECONDS
+    def share_of_step(self, at: int, since: int = 0) -> float:
+        """Return the share of the step that ends at `at` in which it can have run after `since`."""
+        first = max(at - STEP_SECONDS, self.start, since)
+        return max(0, min(at, self.end) - first) / STEP_SECONDS
 
     def held(self, at: int) -> dict[FlavorResource, float]:
         """Return the GPUs that it held at this time."""
@@ -70,8 +72,8 @@ def read_gpu_runs(cluster: Cluster, start: int, end: int) -> list[GpuRun]:
     rows = [
         row
         for condition in touching(cluster.pk, start * MICRO, end * MICRO)
-        for row in Run.objects.filter(condition, admitted_at__lte=end * MICRO).values_list(
-            *columns, "reserved_at", "admitted_at", "until", named=True
+        for row in Run.objects.filter(condition, admitted_at__isnull=False).values_list(
+            *columns, "flags", "since", "reserved_at", "admitted_at", "until", named=True
         )
     ]
     specs = {
@@ -102,7 +104,9 @@ def read_gpu_runs(cluster: Cluster, start: int, end: int) -> list[GpuRun]:
             spec=specs[row.template],
             size_changes=row.size_changes or (),
             reserved_at=(row.reserved_at or row.admitted_at) // MICRO,
-            start=row.admitted_at // MICRO,
+            admitted_at=row.admitted_at // MICRO,
+            start=(row.since if row.flags & RunFlag.MAY_BEGIN_EARLIER else row.admitted_at)
+            // MICRO,
             end=row.until // MICRO,
         )
         for row in rows

@@ -83,9 +83,11 @@ def _add_step(
     held = {key: gpus * share for key, gpus in run.held(at).items()}
     measured = measure(samples, held, by_coverage=True)
     start = at - STEP_SECONDS
-    for (flavor, resource), gpus in measured.items():
-        key = run.dimension_id, round_down(start, DAY), flavor or "", resource
-        usage.add(key, start, gpus.busy * STEP_SECONDS, gpus.measured * STEP_SECONDS)
+    # Reports count a run only from the time at which it is known to have been admitted.
+    if seconds := STEP_SECONDS * run.share_of_step(at, since=run.admitted_at) / share:
+        for (flavor, resource), gpus in measured.items():
+            key = run.dimension_id, round_down(start, DAY), flavor or "", resource
+            usage.add(key, start, gpus.busy * seconds, gpus.measured * seconds)
     if is_complete(measured, held):
         is_zero = all(sample.is_zero for sample in samples)
         idle_since = (charts.idle_since(run, start) or max(start, run.start)) if is_zero else None

@@ -34,6 +34,7 @@ def test_a_job_has_the_mean_of_its_gpus():
     assert gpu_minutes() == (120, 240)
 
 
+@pytest.mark.also_on_postgresql
 def test_steps_that_are_stored_again_count_once():
     for now in 60, 120, 120:
         stored([gpu_job("train")], samples("train-bcdfg", 0.5, 0, now), now)
@@ -165,12 +166,14 @@ def test_a_workload_that_a_manager_has_dispatched_has_no_pods_here():
     assert (latest_use(), gpu_minutes()) == ({}, (0, 0))
 
 
-def test_a_volcano_job_has_the_pods_of_its_tasks():
+@pytest.mark.also_on_postgresql
+def test_a_volcano_job_has_the_pods_of_its_tasks_also_before_it_was_first_seen():
     job = v.vcjob("train", "q", replicas=2, requests={b.GPU: "1"})
     cluster = load(v.queue("q"), *v.with_group(job), at=minute(120))
     found = samples("train-main-0", 1, 0, 120) + samples("train-main-1", 0, 0, 120)
     store_gpu_use(cluster, found + samples("train-other-0", 0, 0, 120), second(120))
     assert latest_use() == {"train": (0.5, False)}
+    assert (len(chart("train")), gpu_minutes()) == (24, (0, 0))
 
 
 def test_collecting_goes_on_after_a_fast_clock_is_set_back():

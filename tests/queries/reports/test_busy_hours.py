@@ -51,6 +51,7 @@ def test_rows_and_totals_have_what_was_measured(admin, start, end, ours, theirs)
     assert answer["totals"][0]["busy_hours"] == ours[2] + (theirs[2] or 0)
 
 
+@pytest.mark.also_on_postgresql
 def test_busy_time_counts_for_the_label_of_its_time(admin):
     rows = by_group(report(admin, "usage", minute(0), minute(3 * DAY), label="team"), *HOURS)
     assert (rows["vision"], rows["speech"]) == ((48, 24, 12), (96, 48, 24))
