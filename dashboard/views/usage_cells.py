@@ -16,7 +16,7 @@ from dashboard.views.tags import UNKNOWN, amount, hours, percent
 
 # Below this share of the step before it, a step on the way from quota to work is highlighted.
 _LOW_SHARE = Decimal("0.75")
-_NEARLY_ALL = Decimal("0.999")
+_NEARLY_ALL = Decimal("0.995")
 # What was held and what it cost say this in words. The other figures have only room for the sign.
 _AT_LEAST = '<span class="mark">at least</span> '
 _AT_LEAST_SIGN = '<abbr title="At least">≥</abbr>'
@@ -35,7 +35,8 @@ def _marked(
 ) -> str:
     if figure == UNKNOWN:
         return figure
-    return f"{bound if is_partial else ''}{_ABOUT if is_estimated else ''}{figure}"
+    has_bound = is_partial and not (is_estimated and bound == _AT_LEAST_SIGN)  # One sign is enough.
+    return f"{bound if has_bound else ''}{_ABOUT if is_estimated else ''}{figure}"
 
 
 def _hours(row: UsageRow, value: Decimal | None, is_partial: object) -> str:
@@ -62,7 +63,7 @@ def _held(row: UsageRow) -> str:
 
 def _part_of_held(row: UsageRow, value: Decimal | None, unknown: int) -> str:
     figure = _hours(row, value, row.sums.use_unknown or unknown)
-    if value is None or not row.hours or value == row.hours:
+    if value is None or not row.hours or value >= row.hours * _NEARLY_ALL:
         return figure
     share, unknown_share = value / row.hours, Decimal(unknown) / row.sums.used
     text = f"{_marked(_percent(share), unknown)} of held"
@@ -83,7 +84,7 @@ def _busy(row: UsageRow) -> str:
         return hours(None if row.hours != 0 else row.hours, row.resource)
     is_partial = row.hours is None or measured < row.hours * _NEARLY_ALL
     figure = _marked(hours(busy, row.resource), is_partial)
-    whole = f"{hours(measured, row.resource)} measured" if is_partial else "held"
+    whole = "measured" if is_partial else "held"
     text = f"{_percent(busy / measured)} of {whole}"
     return figure + _below(text, is_warning=busy / measured < _LOW_SHARE / 2)
 
@@ -93,7 +94,7 @@ def _quota(row: UsageRow) -> str:
         return UNKNOWN if row.lacks_flavor else '<span class="unknown">shared</span>'
     figure = _marked(hours(row.quota_hours, row.resource), row.sums.quota_unknown)
     carried = row.carried_quota_hours
-    return figure + (_below(f"{hours(carried, row.resource)} carried") if carried else "")
+    return figure + (_below(f"{hours(carried, row.resource)}&nbsp;carried") if carried else "")
 
 
 def _of_quota(row: UsageRow) -> str:
@@ -125,7 +126,7 @@ def _peak(row: UsageRow, peak: Decimal | None, p95: Decimal | None, is_partial: 
     figure = _marked(amount(peak, row.resource), is_partial, row.is_estimated and peak)
     if not peak:
         return figure
-    return figure + _below(f"p95 {_marked(amount(p95, row.resource), is_partial)}")
+    return figure + _below(f"p95&nbsp;{_marked(amount(p95, row.resource), is_partial)}")
 
 
 def _peak_use(row: UsageRow) -> str:

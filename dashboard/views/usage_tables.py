@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from django.utils.safestring import SafeString
 
-from dashboard.domain.history.series import HOUR
-from dashboard.domain.history.usage import milli
 from dashboard.domain.quantity import is_gpu
 from dashboard.queries.reports.base import Report
 from dashboard.queries.reports.run_links import RunLinks
@@ -17,7 +15,7 @@ from dashboard.views.usage_cells import UsageColumn, cells, known_columns, lacki
 # These are the parts of a bar, by their style, from work done back to quota merely reserved.
 _BAR_PARTS = {
     "own": "Pods running",
-    "unused": "GPUs not busy",
+    "not-busy": "GPUs not busy",
     "unread": "Pods unknown",
     "podless": "No pods running",
     "unadmitted": "Not yet admitted",
@@ -36,6 +34,7 @@ class UsageTable(NamedTuple):
     lines: list[UsageLine]
     total: UsageLine
     legend: dict[str, str]
+    flavor: str  # This ends its title.
     hints: set[str]  # The fields that it lacks, and that no earlier table has explained.
     csv_link: str  # Only the table with all GPUs of one resource has this link.
 
@@ -55,15 +54,25 @@ def usage_tables(
     for (scheduler, resource), parts in by_resource.items():
         first = added_up[scheduler, resource] if is_gpu(resource) and parts[1:] else []
         for index, (total, rows) in enumerate(first + parts):
-            columns = known_columns(rows)
+            columns = known_columns([*rows, total] if rows[1:] else rows)
             hints = lacking_fields(total) - {column.field for column in columns} - explained
             explained |= hints
             scale = max(max(row.sums.used, row.sums.quota) for row in rows) or 1
             lines = [_line(row, links, columns, _bar(row, scale)) for row in rows]
             total_line = _line(total, links, columns, SafeString(), "totals")
             link = csv_link(resource) if is_gpu(resource) and not index else ""
-            tables.append(UsageTable(columns, lines, total_line, _legend(rows), hints, link))
+            flavor = _flavor_title(total, has_others=bool(parts[1:]))
+            table = UsageTable(columns, lines, total_line, _legend(rows), flavor, hints, link)
+            tables.append(table)
     return tables
+
+
+def _flavor_title(total: UsageRow, *, has_others: bool) -> str:
+    if total.flavor:
+        return f"on {total.flavor}"
+    if total.lacks_flavor:  # Over all clusters, Volcano's runs are among these.
+        return "with no known flavor"
+    return "with no flavor" if has_others else ""
 
 
 def _by_resource(report: Report[UsageRow]) -> dict[tuple[str, str], list[_TableRows]]:
@@ -93,9 +102,10 @@ def _line(
 def _bar_parts(row: UsageRow) -> dict[str, int]:
     """Split what the row held by how far it got on the way to work."""
     sums = row.sums
-    not_busy = milli((row.measured_hours or 0) - (row.busy_hours or 0)) * HOUR
-    not_busy = min(not_busy, sums.running + sums.running_unknown)
-    running = max(0, sums.running - not_busy)
+    # A GPU that is measured has a running pod, even if that is known from nothing else.
+    measured = min(sums.measured, sums.running + sums.running_unknown)
+    not_busy = measured - measured * sums.busy // (sums.measured or 1)
+    running = max(sums.running, measured) - not_busy
     unknown = sums.running + sums.running_unknown - not_busy - running
     unadmitted = sums.used - sums.admitted - sums.admitted_unknown
     without_pods = sums.used - unadmitted - sums.running - sums.running_unknown

@@ -8,6 +8,7 @@ import pytest
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load, minute
+from tests.support.gpu_samples import gpu_job, gpu_queues
 from tests.support.history import by_group, job, queues, report
 from tests.support.multikueue import later, load_as, load_both, recorded
 from tests.support.people import signed_in
@@ -91,6 +92,19 @@ def test_a_volcano_row_leads_to_its_runs_though_it_has_no_local_queue_or_flavor(
     rows = report(viewer, "usage", **HOUR, group="local-queue", resource=b.GPU)["results"]
 
     assert [names(viewer, row) for row in rows if row["group"] == "ours"] == [["train"]]
+
+
+def test_over_all_clusters_the_row_with_no_flavor_has_only_volcanos_runs(viewer):
+    for at in (0, 60):
+        load(*v.two_teams(), cluster="lab", at=minute(at))
+        load(*gpu_queues(), gpu_job("flavored"), at=minute(at))
+
+    answer = report(viewer, "usage", **HOUR, group="namespace", clusters="together", resource=b.GPU)
+
+    ours = {
+        row["flavor"]: names(viewer, row) for row in answer["results"] if row["group"] == "ours"
+    }
+    assert ours == {None: ["train"], "default": ["flavored"]}
 
 
 def test_a_dispatched_job_is_listed_where_its_row_counts_it(admin):

@@ -82,8 +82,8 @@ def test_busy_is_a_lower_bound_while_some_gpus_are_not_measured(viewer):
 
     page = viewer.get("/reports/usage/", HOUR)
 
-    assert cells(page, "a")["Busy"] == "≥0.2 20% of 1.0 measured"
-    assert bar(page, "a") == {"unused": "0.8", "unread": "1.2"}
+    assert cells(page, "a")["Busy"] == "≥0.2 20% of measured"
+    assert bar(page, "a") == {"own": "0.2", "not-busy": "0.8", "unread": "1.0"}
 
 
 def test_columns_that_no_row_knows_give_way_to_one_hint_each(viewer):
@@ -143,7 +143,7 @@ def test_runs_of_an_unknown_flavor_have_a_table_that_says_so(viewer):
 
     page = viewer.get("/reports/usage/", HOUR)
 
-    assert "GPU-hours on an unknown flavor" in text(page)
+    assert "GPU-hours with no known flavor" in text(page)
 
 
 def test_a_loss_or_a_wait_that_was_not_measured_is_never_nothing(viewer):

@@ -289,7 +289,7 @@ class Report(Generic[Row]):
     breakdowns: dict[str, list[Row]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        question, notes = self.periods[0].question, self.periods[0].notes
+        question = self.periods[0].question
         if not self.rows or any(getattr(row, "group", "") for row in self.rows):
             return
         note = {
@@ -297,8 +297,9 @@ class Report(Generic[Row]):
             Grouping.SUBMITTER: "No workload in it names its submitter. "
             "QUEUEDECK_SUBMITTER_KEYS lists the labels and annotations that do.",
         }.get(question.grouping)
-        if note and note not in notes:
-            notes.append(note)
+        for period in self.periods:
+            if note and note not in period.notes:
+                period.notes.append(note)
 
 
 def shared_scheduler(periods: Sequence[ReportPeriod]) -> Callable[[str], str]:

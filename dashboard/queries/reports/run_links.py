@@ -63,9 +63,7 @@ class RunLinks:
         resource = row.resource if isinstance(row, UsageRow) else self._question.resource
         if resource:
             filters.append(("resource", resource))
-        if isinstance(row, UsageRow) and (
-            row.lacks_flavor or row.flavor not in (None, ALL_FLAVORS)
-        ):
+        if isinstance(row, UsageRow) and row.flavor != ALL_FLAVORS:
             filters.append(_equal_to("flavor", row.flavor or ""))
         if is_gpu(resource) or not resource:
             filters.append(("ordering", "-gpu_hours"))
