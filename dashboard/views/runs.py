@@ -19,11 +19,11 @@ from dashboard.views.workloads import FilterChip, ListColumn, changed_link
 MAX_PAGE = 2000  # Later rows are reached by a period, a filter or the CSV.
 
 _SHOWN = {
-    Shown.RUNS: "Those that held quota",
-    Shown.ALL: "Also those that got none",
-    Shown.USAGE: "Usage, as in the report",
-    Shown.WAITS: "Waits, as in the report",
-    Shown.OUTCOMES: "Outcomes, as in the report",
+    Shown.RUNS: "With quota",
+    Shown.ALL: "With or without quota",
+    Shown.USAGE: "In the usage report",
+    Shown.WAITS: "In the waits report",
+    Shown.OUTCOMES: "In the outcomes report",
 }
 # Each is a title, and the order that a first click gives.
 _COLUMNS = (

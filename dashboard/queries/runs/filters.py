@@ -325,15 +325,17 @@ class RunList:
         wanted += [(name, "") for name in _SCOPE_FIELDS if name in asked["without"]]
         if asked["worker_cluster"]:
             wanted.append(("worker", asked["worker_cluster"]))
-        if not (wanted or asked["scheduler"]) and asked["mine"] is None:
+        # With a member's dimensions written out, PostgreSQL finds their few runs in the index.
+        sees_all = all(map(self.access.sees_all, self.clusters))
+        if sees_all and not (wanted or asked["scheduler"]) and asked["mine"] is None:
             return Q()
-        own_names = OwnNames(self.access)
+        own_names = None if asked["mine"] is None else OwnNames(self.access)
         ids = (
             pk
             for pk, _, scheduler, scope in self._dimensions
             if asked["scheduler"] in ("", scheduler)
             and all(getattr(scope, name) == value for name, value in wanted)
-            and (asked["mine"] is None or asked["mine"] == own_names.matches(scope.submitter))
+            and (own_names is None or asked["mine"] == own_names.matches(scope.submitter))
         )
         return Q(dimension__in=sql_list(ids))
 
