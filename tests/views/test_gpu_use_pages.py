@@ -104,6 +104,13 @@ def test_only_viewers_and_admins_see_prometheus_error(viewer, member):
         assert "secret-host" not in shown
 
 
+def test_a_warning_beside_fresh_figures_explains_an_unmeasured_job(viewer):
+    load_full_cohort()
+    GpuCollection.objects.update(error="It has series of several clusters.")
+    assert "series of several clusters" in text(viewer.get(page_of("unmeasured")))
+    assert "series of several clusters" not in text(viewer.get(page_of("train")))
+
+
 def test_the_chart_breaks_where_use_is_unknown_and_outlives_the_job(member):
     load_full_cohort()
     url = page_of("train")

@@ -29,7 +29,7 @@ def why_outdated(access: Access, cluster: Cluster) -> str:
     text = "Prometheus has not given a measurement yet."
     if collection.measured_at:
         text = f"The last measurement from Prometheus is of {format_time(collection.measured_at)}."
-    # The error names Prometheus's address, which is not for every team.
+    # The error may name Prometheus's address, which is not for every team.
     return f"{text} {collection.error}".strip() if access.sees_all(cluster) else text
 
 

@@ -89,6 +89,8 @@ def why_unmeasured(access: Access, workload: Workload) -> str:
     measured_at = collection.measured_at
     if runner.admitted_at and measured_at and runner.admitted_at > measured_at:
         return "It started after the last measurement. The next comes within a few minutes."
+    if collection.error and access.sees_all(runner.cluster):
+        return f"Not all of its GPUs are measured. {collection.error}"
     return (
         "Prometheus does not have a series for each of its GPUs. Its pods may not have started, a "
         "node's exporter may be missing, or the exporter cannot tell which pod uses a shared GPU."
