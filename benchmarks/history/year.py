@@ -2,15 +2,16 @@
 
 import random
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from itertools import count
 from typing import Any
 
 from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import F, IntegerField, Max, QuerySet, Value
-from django.db.models.functions import Cast, Concat
+from django.db.models.functions import MD5, Cast, Concat, Left, Substr
 
 from benchmarks import builders as b
 from dashboard import models as m
@@ -25,6 +26,7 @@ from dashboard.schedulers.registry import SCHEDULERS
 
 QUEUES, IN_A_COHORT, GPUS = 100, 10, 10
 JOBS_A_DAY = 3100
+SUBMITTERS_OF_A_QUEUE = 3
 PER_GPU = {b.GPU: 1, "cpu": 8, "memory": 64 * 2**30}
 KEPT = timedelta(minutes=30)  # A workload is deleted this long after its end.
 PREEMPTED = 0.03
@@ -34,6 +36,17 @@ MODEL_DAY = FIRST_DAY + timedelta(days=DAYS - 1)
 LAST_POLL = MODEL_DAY + timedelta(days=1, minutes=55)
 BACKLOG = 5000  # Jobs that arrive at once after the model day.
 POLL = timedelta(seconds=10)
+START_UP = timedelta(seconds=5)  # A job's pod is ready this long after its admission.
+# The price of a GPU changes within both months whose reports are timed.
+PRICES = {
+    FIRST_DAY: {b.GPU: "2.50", "cpu": "0.03", "memory": "0.004"},
+    datetime(2025, 6, 15, tzinfo=UTC): {b.GPU: "2.20"},
+    datetime(2025, 12, 15, tzinfo=UTC): {b.GPU: "1.90"},
+}
+_MICROSECOND_COLUMNS = (
+    *("since", "until", "unchanged_since"),
+    *("submitted_at", "waiting_since", "reserved_at", "admitted_at", "ready_at"),
+)
 
 
 @dataclass
@@ -42,20 +55,55 @@ class Job:
     queue: int
     gpus: int
     priority: int
+    submitter: str
     submitted: datetime
+    admitted: datetime | None = None
     due: datetime | None = None
+    conditions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    evictions: int = 0
+    past_seconds: int = 0
 
-    def manifest(self, *conditions: dict[str, Any], is_running: bool = False) -> dict[str, Any]:
+    def admit(self, now: datetime) -> None:
+        self.admitted = now
+        for kind in ("Evicted", "Preempted") if self.evictions else ():
+            self._set(kind, False, "QuotaReserved", now)
+        self._set("QuotaReserved", True, "QuotaReserved", now)
+        self._set("Admitted", True, "Admitted", now)
+        self._set("PodsReady", True, "Started", now + START_UP)
+
+    def preempt(self, now: datetime) -> None:
+        self.past_seconds += int((now - (self.admitted or now)).total_seconds())
+        self.admitted, self.evictions = None, self.evictions + 1
+        self._set("Evicted", True, "Preempted", now)
+        self._set("Preempted", True, "InCohortReclamation", now)
+        self._set("QuotaReserved", False, "Pending", now)
+        self._set("Admitted", False, "NoReservation", now)
+        self._set("PodsReady", False, "WaitForStart", now)
+        self._set("Requeued", True, "Preempted", now)
+
+    def finish(self, now: datetime) -> None:
+        """Mark it as finished. Kueue leaves its admission and its other conditions as they are."""
+        self._set("Finished", True, "Succeeded", now)
+
+    def manifest(self) -> dict[str, Any]:
         document = b.workload(
             self.name,
             f"n{self.queue}",
             requests={name: str(self.gpus * amount) for name, amount in PER_GPU.items()},
-            admitted_in=f"q{self.queue}" if is_running else None,
-            conditions=conditions,
+            admitted_in=f"q{self.queue}" if self.admitted else None,
+            conditions=self.conditions.values(),
             priority=self.priority,
         )
         document["metadata"]["creationTimestamp"] = timestamp(self.submitted)
+        document["metadata"]["labels"] = {"submitter": self.submitter}
+        if self.evictions:
+            evictions = [{"reason": "Preempted", "underlyingCause": "", "count": self.evictions}]
+            document["status"]["schedulingStats"] = {"evictions": evictions}
+            document["status"]["accumulatedPastExecutionTimeSeconds"] = self.past_seconds
         return document
+
+    def _set(self, kind: str, holds: bool, reason: str, at: datetime) -> None:
+        self.conditions[kind] = b.condition(kind, holds, reason, at=timestamp(at))
 
 
 class MadeUpCluster:
@@ -81,13 +129,15 @@ class MadeUpCluster:
 
     def submit(self) -> None:
         pick = self._rng.choice
-        name, queue = f"j{next(self._numbers)}", pick(range(QUEUES))
-        job = Job(name, queue, pick([1, 2, 4, 8]), pick([0, 100, 1000]), self._now)
+        number, queue = next(self._numbers), pick(range(QUEUES))
+        gpus, priority = pick([1, 2, 4, 8]), pick([0, 100, 1000])
+        submitter = f"user-{queue * SUBMITTERS_OF_A_QUEUE + number % SUBMITTERS_OF_A_QUEUE}"
+        job = Job(f"j{number}", queue, gpus, priority, submitter, self._now)
         self._pending[queue].append(job)
         self.store.put(job.manifest())
 
     def run_until(self, now: datetime) -> None:
-        self._now = now
+        self._now = now - START_UP  # So one poll finds a job both admitted and ready.
         while self._next_arrival < now:
             self._next_arrival += timedelta(days=self._rng.expovariate(JOBS_A_DAY))
             self.submit()
@@ -112,25 +162,22 @@ class MadeUpCluster:
         self._pending.clear()
 
     def _start(self, job: Job) -> None:
-        job.due = self._now + timedelta(hours=self._rng.expovariate(1 / 2.1))
+        job.due = self._now + START_UP + timedelta(hours=self._rng.expovariate(1 / 2.1))
         self._held[job.queue // IN_A_COHORT] += job.gpus
         self._running.append(job)
-        held = (self._condition(kind) for kind in ("QuotaReserved", "Admitted"))
-        self.store.put(job.manifest(*held, is_running=True))
+        job.admit(self._now)
+        self.store.put(job.manifest())
 
     def _stop(self, job: Job, is_preempted: bool) -> None:
         self._held[job.queue // IN_A_COHORT] -= job.gpus
         self._running.remove(job)
         if is_preempted:
+            job.preempt(self._now)
             self._pending[job.queue].append(job)
-            self.store.put(job.manifest(self._condition("Evicted", "Preempted")))
         else:
-            finished = job.manifest(self._condition("Finished", "Succeeded"))
-            self._finished.append((self._now + KEPT, finished))
-            self.store.put(finished)
-
-    def _condition(self, kind: str, reason: str | None = None) -> dict[str, Any]:
-        return b.condition(kind, reason=reason, at=timestamp(self._now))
+            job.finish(self._now)
+            self._finished.append((self._now + START_UP + KEPT, job.manifest()))
+        self.store.put(job.manifest())
 
 
 def store_a_year() -> None:
@@ -165,11 +212,21 @@ def store_a_year() -> None:
             poll(midnight + timedelta(microseconds=number))
     run(midnight + POLL, LAST_POLL)
     tidy(cluster)
+    _set_prices(cluster)
+
+
+def _set_prices(cluster: m.Cluster) -> None:
+    shared = {"cluster": cluster, "currency": "USD", "time_zone": "UTC", "entered_at": FIRST_DAY}
+    m.Price.objects.bulk_create(
+        m.Price(**shared, resource=resource, amount=Decimal(amount), starts_at=start)
+        for start, amounts in PRICES.items()
+        for resource, amount in amounts.items()
+    )
 
 
 def _copy_the_day() -> None:
     kept = m.Workload, m.WorkloadRevision, m.PendingQueueRevision, m.QueueSnapshot
-    folded = m.Wait, m.Ending, m.ChartDay, m.UsageDay
+    folded = m.Run, m.ChartDay, m.UsageDay
     day = {
         model: model.objects.filter(pk__lte=model.objects.aggregate(last=Max("pk"))["last"])
         for model in (*kept, *folded)
@@ -198,12 +255,19 @@ def _earlier(field: Any, days: int) -> Any:
     column = F(field.attname)
     if field.get_internal_type() == "DateTimeField":
         return column - timedelta(days=days)
-    if field.name in ("since", "until", "at", "unchanged_since"):
+    if field.name in _MICROSECOND_COLUMNS:
         return column - days * DAY * MICRO
     if field.name == "cell":  # See `dashboard/models/spans.py`.
         width = Cast(column.bitrightshift(32).bitand(255), IntegerField())
         stretch = (F("since") / MICRO - days * DAY).bitrightshift(width)
         return column.bitrightshift(32).bitleftshift(32) + stretch
-    if field.name == "uid":
-        return Concat(column, Value(f"-{days}"), output_field=field)
+    digest = MD5(Concat("uid", Value(str(days)), output_field=field))
+    if field.name == "uid":  # It is as long as a real one, and lands anywhere in an index.
+        return Concat(Left(digest, 8), Substr(column, 9), output_field=field)
+    if field.model is m.Run and field.name in ("job_name", "name"):
+        # Short names would flatter the size of a run. These have about 24 and 34 characters.
+        parts = [Value("fine-tune-sweep-"), F("job_name"), Value(f"-{days}")]
+        if field.name == "name":
+            parts = [Value("job-"), *parts, Value("-"), Left(digest, 5)]
+        return Concat(*parts, output_field=field)
     return column - days * DAY if field.name == "day" else column
