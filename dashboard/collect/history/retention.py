@@ -29,6 +29,7 @@ from dashboard.models import Cluster, Installation, Queue, Retention, history, h
 from dashboard.models.capacity import capacity_readings, capacity_subject
 from dashboard.models.data_versions import changing_data_version
 from dashboard.models.history_records import last_before, observed_clock, read_changes
+from dashboard.models.planning import refresh_statistics
 from dashboard.models.runs import TEMPLATE_PERIOD
 from dashboard.models.spans import ended_by, in_force_during
 from dashboard.models.usage_records import UsageRecords
@@ -270,6 +271,7 @@ def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Itera
         lease.keep()
         yield from _delete_in_batches(rows, lease)
     lease.renew(is_swept=True)
+    refresh_statistics()  # Watches add rows for weeks without a full list, which also does this.
 
 
 def _keep_worker_links(cluster: Cluster, lease: Lease) -> None:
