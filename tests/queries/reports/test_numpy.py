@@ -1,6 +1,5 @@
 """Only a report loads numpy, which then starts no threads."""
 
-import os
 import subprocess
 import sys
 
