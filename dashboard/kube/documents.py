@@ -1,13 +1,15 @@
 """Reads the JSON or YAML documents and Kubernetes objects in a file, within limits of size."""
 
+import gzip
 import json
 import re
+import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import yaml
@@ -132,15 +134,22 @@ def _read(path: Path) -> bytearray:
     data = bytearray()
     try:
         size = path.stat().st_size  # A pipe has the size 0.
-        # Standard input may be a socket, which has no name to be opened by.
-        with open(0, "rb", closefd=False) if path == STANDARD_INPUT else path.open("rb") as file:
+        with _open(path) as file:
             while max(size, len(data)) <= MAX_BYTES and (chunk := file.read(1 << 24)):
                 data += chunk
         if max(size, len(data)) > MAX_BYTES:
             raise DumpError(f"is larger than the limit of {MAX_BYTES >> 30} GiB")
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DumpError("is named .gz, but is cut short or not in gzip's format") from error
     except OSError as error:
         raise DumpError(f"cannot be read: {error.strerror}") from error
     return data
+
+
+def _open(path: Path) -> BinaryIO | gzip.GzipFile:
+    if path == STANDARD_INPUT:  # It may be a socket, which has no name to be opened by.
+        return open(0, "rb", closefd=False)
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
 def _check_depth(document: Any, most_levels: int = MAX_LEVELS) -> None:
