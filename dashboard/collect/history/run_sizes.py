@@ -47,8 +47,7 @@ def store_run_sizes(scope: PollScope, changes: ChangeSet) -> ChangeSet:
     uids = changes.workloads_with_new_pods | changes.workloads_with_new_node_causes
     uids.update(changes.ended_pods)
     admitted = scope.rows(Workload).filter(deleted_at=None, state=WorkloadState.ADMITTED)
-    pods_came_or_went = POD_SOURCE in changes.readability
-    if pods_came_or_went:
+    if POD_SOURCE in changes.readability or changes.reparsed:
         uids.update(admitted.values_list("uid", flat=True))
     elif changes.workload_queues:
         written = admitted.filter(unchanged_since=micros(scope.at))
@@ -71,6 +70,7 @@ class _RunFollower:
         self._poll_of_pods = self._poll._replace(
             follows_gap=follows_gap or POD_SOURCE in changes.readability
         )
+        self._has_new_parser = any(source.is_workload for source in changes.reparsed)
         # Many workloads and pods are alike.
         self._decode = lru_cache(maxsize=1000)(_decode)
         self._specs: dict[int, RunSpec] = {}
@@ -150,7 +150,7 @@ class _RunFollower:
         return WorkloadStatus(
             resources,
             progress,
-            is_new=written_at == micros(self._scope.at),
+            is_new=self._has_new_parser or written_at == micros(self._scope.at),
             placed=gang[0] if gang else 0,
             has_no_nodes=node_cause in _CAUSES_OF_NO_NODE and len(resources.pod_sets) == 1,
             readiness_changed_at=changed_at and to_epoch(changed_at),

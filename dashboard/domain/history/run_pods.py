@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -37,7 +38,7 @@ _Amounts = Mapping[str, Decimal]
 
 # A pod that is created later than this after an admission may replace one that has gone.
 _MAX_CREATION_DELAY = 300
-_TOLERANCE = 1e-9
+_TOLERANCE = 1e-6  # Shares are rounded.
 
 
 class PodSpan(NamedTuple):
@@ -162,7 +163,8 @@ class PodFollower:
         start, follows_gap = self._run.last_observed, self._run.poll.follows_gap
         if self._times.ended_at is None and self._run.last.running == UNKNOWN_SHARE:
             start, follows_gap = max(self._run.admitted, self._run.last_changed), True
-            self._run.changes = self._run.changes[:-1]
+            held, self._run.changes = self._run.last.held, self._run.changes[:-1]
+            self._run.add(start, held, self._run.running_share_at(start))
         if self._times.ended_at is not None and start >= self._run.end:
             return None
         if not follows_gap or self._has_same_pods(pods, measure, start):
@@ -176,7 +178,8 @@ class PodFollower:
     def _has_same_pods(self, pods: Sequence[PodSpan], measure: Sequence[str], at: int) -> bool:
         """Tell whether these pods account for all that was seen to be held and running then."""
         sums, held = next(_sum_pods(pods, at, at)), self._weight_held(self._run.last.held, measure)
-        if self._run.spec.holds_from_admission and _weight(sums.on_nodes, measure) < held * 0.999:
+        has_lost_pods = _weight(sums.on_nodes, measure) < held * (1 - _TOLERANCE)
+        if self._run.spec.holds_from_admission and has_lost_pods:
             return False
         running = self._share_running(sums, self._run.last.held, measure)
         return bool(pods) and running >= self._run.running_share_at(at) - _TOLERANCE
@@ -232,14 +235,16 @@ class PodFollower:
         self, steps: Sequence[_PodSums], measure: Sequence[str]
     ) -> list[Shares]:
         """Date the quota that the scheduler has taken back by the last pods that succeeded."""
-        before, after = self._run.last.held, self._run.held_by_status(self._status)
-        least, progress = 0.0, self._status.progress
-        if self._times.outcome == "succeeded" and progress.succeeded_pods:
+        before, progress = self._run.last.held, self._status.progress
+        if not progress.succeeded_pods:
+            return [before] * len(steps)
+        after, least = self._run.held_by_status(self._status), 0.0
+        if self._times.outcome == "succeeded":
             # Its status no longer has amounts, and its last pod's quota goes only with its end.
             after, least = (0,), 1 - progress.succeeded_pods / self._status.resources.pods
         freed = self._weight_held(before, measure) - self._weight_held(after, measure)
         succeeded = _weight(steps[-1].succeeded, measure)
-        if freed <= 0 or succeeded < freed * 0.999:
+        if freed <= 0 or succeeded < freed * (1 - _TOLERANCE):
             was_unobserved = self._run.poll.follows_gap and self._times.ended_at is not None
             left = 1 - progress.succeeded_pods / max(1, self._status.resources.pods)
             if was_unobserved and min(before) > left + _TOLERANCE:
@@ -269,12 +274,15 @@ class PodFollower:
         )
 
     def _weight_held(self, held: Shares, measure: Sequence[str]) -> float:
-        amounts = self._amounts(held)
-        if PODS in measure and PODS not in amounts:
-            return self._pod_count * max(held)
-        return _weight(amounts, measure)
+        change, weight = SizeChange(0, held), 0.0
+        if PODS in measure and not self._run.spec.holds_from_admission:
+            return self._pod_count * max(held)  # A queue need not have quota for pods.
+        for index, allocation in enumerate(self._run.spec.holds or ()):
+            if allocation.resource in measure:
+                weight += float(allocation.amount) * change.held_share(index)
+        return weight
 
-    @property
+    @cached_property
     def _pod_count(self) -> int:
         return sum(pod_set.count for pod_set in self._run.spec.pod_sets)
 
@@ -304,7 +312,8 @@ def _sum_pods(
         if at > end:
             return
         for total, sign, requests in events[at]:
-            for name, amount in (*requests.items(), (PODS, Decimal(1))):
+            total[PODS] = total.get(PODS, ZERO) + sign
+            for name, amount in requests.items():
                 total[name] = total.get(name, ZERO) + sign * amount
         yield _PodSums(at, _nonzero(on_nodes), _nonzero(running), dict(succeeded))
 
@@ -314,8 +323,8 @@ def _measure(spec: RunSpec, pods: Sequence[PodSpan]) -> list[str]:
     requested = {name for pod in pods for name in pod.requests}
     held = {allocation.resource for allocation in spec.holds or ()}
     if spec.holds_from_admission:
-        held = requested = requested or held
-    elif len(pods) < sum(pod_set.count for pod_set in spec.pod_sets):
+        return list(filter(is_gpu, requested or held)) or ["cpu" if "cpu" in requested else PODS]
+    if len(pods) < sum(pod_set.count for pod_set in spec.pod_sets):
         requested |= set(filter(is_gpu, held))  # The pods that it lacks may have them.
     if any(map(is_gpu, held)) and any(map(is_gpu, requested)):
         return list(filter(is_gpu, held | requested))
@@ -323,7 +332,7 @@ def _measure(spec: RunSpec, pods: Sequence[PodSpan]) -> list[str]:
 
 
 def _weight(amounts: _Amounts, measure: Iterable[str]) -> float:
-    return float(sum(amounts.get(name, ZERO) for name in measure))
+    return float(sum([amounts[name] for name in measure if name in amounts]))
 
 
 def _between(low: Shares, high: Shares, part: float, least: float) -> Shares:

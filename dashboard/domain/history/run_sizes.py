@@ -53,7 +53,7 @@ class WorkloadStatus(NamedTuple):
 
     resources: WorkloadResources
     progress: WorkloadProgress
-    is_new: bool  # This poll has read it.
+    is_new: bool  # This poll has found it changed, or has read it with a new parser.
     placed: int = 0  # At least so many pods of its gang are on nodes.
     has_no_nodes: bool = False  # The nodes show that none of its pods can be on one.
     readiness_changed_at: int | None = None
@@ -91,8 +91,8 @@ class RunSizes:
     def add(self, at: int, held: Shares, running: float) -> None:
         """Note what the run holds and runs from this time on. It is no earlier than the last."""
         after, ready_at = self._after(at), self.times.ready_at
-        if not any(held):
-            running = self.running_share_at(at)
+        if not any(held):  # Any known share of nothing will do.
+            running = max(0, self.running_share_at(at))
         is_default = running == self.default_running(at)
         if is_default and (ready_at is None or at < ready_at // MICRO + TOGETHER_SECONDS):
             self.changes = _without_start_up(self.changes, SizeChange(after, held))

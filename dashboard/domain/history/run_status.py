@@ -50,7 +50,8 @@ def _follow_gang(run: RunSizes, status: WorkloadStatus, gang: Gang) -> None:
         return
     if progress.counted_at:
         at = max(at, min(to_epoch(progress.counted_at), run.poll.now))
-    if not was_counted and at > run.admitted:  # The pods that have succeeded ran until then.
+    if not (was_counted or run.changes) and at > run.admitted:
+        # The pods that have succeeded are taken to have run until the counts last changed.
         run.add(run.admitted, _held_by(gang.started, run, status), run.running_share)
         if times.ready_at is None and run.poll.follows_gap:
             run.mark_unknown_so_far()

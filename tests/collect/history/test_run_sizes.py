@@ -285,7 +285,15 @@ class TestVolcano:
 
         load(v.queue("team"), job, group, *pods_at(8, group, lives), at=minute(8))
 
-        assert gpu_minutes(8) == (2 * (2 + 3), 2 * (1 + 1), 0)
+        assert gpu_minutes(8) == (2 * (2 + 3), 2 * 1, 2 * 1)  # The first pod went in a gap.
+
+    def test_a_job_that_lost_its_pods_in_a_gap_holds_nothing_until_it_has_new_ones(self):
+        for now, lives in (2, [Life(1, 1)]), (6, []), (8, [Life(7, 7, created=7)]):
+            group = pod_group_at(2, [Life(1, 1)], 1)
+            load(group, OTHER_POD, *pods_at(now, group, lives), at=minute(now))
+
+        assert gpu_minutes(8) == (2 * (5 + 1), 2 * (1 + 1), 2 * 4)
+        assert Run.objects.get().flags & RunFlag.ESTIMATED
 
     def test_a_vcjob_that_is_scaled_up_holds_more_than_at_first(self):
         poll_volcano([2], [Life(1, 1)], gang=1)
