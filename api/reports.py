@@ -215,7 +215,7 @@ class _ReportView(APIView):
     last_before_period: str
 
     def csv_columns(self) -> list[str]:
-        return [name for name in self.row_serializer().fields if name != "runs"]
+        return [name for name in map(str, self.row_serializer().fields) if name != "runs"]
 
     def csv_rows(self, row: Row) -> Iterator[Row]:
         yield row

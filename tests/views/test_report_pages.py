@@ -42,7 +42,7 @@ def cells(page, title):
 
 
 def bar(page, title):
-    return dict(re.findall(r'<i class="(\w+)" style="width:([\d.]+)%', row_html(page, title)))
+    return dict(re.findall(r'<i class="([\w-]+)" style="width:([\d.]+)%', row_html(page, title)))
 
 
 def jobs_behind(client, html):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dashboard.domain.history.series import MICRO, ObservedTime
 from dashboard.domain.history.usage import FRACTION_SCALE, UsageScope, UsageSums, hours, units
@@ -158,7 +158,8 @@ def usage_report(periods: Sequence[ReportPeriod]) -> Report[UsageRow]:
     """Add up each group's use and quota over these clusters."""
     tables = UsageTables(periods)
     report = tables.report(periods[0].question.adds_flavors)
-    return replace(report, breakdowns=dict(zip(COST_TABLES, tables.costs(), strict=True)))
+    costs: dict[str, list[Any]] = dict(zip(COST_TABLES, tables.costs(), strict=True))
+    return replace(report, breakdowns=costs)
 
 
 class _ClusterUsage:
@@ -337,9 +338,10 @@ class UsageTables:
         if not resources and self._question.resource:
             resources = [self._question.resource]
         members: defaultdict[_RowKey, list[_RowKey]] = defaultdict(list)
-        for group, key in self._sums:
-            if not resources or key[1] in resources:
-                members[group, (None, key[1]) if adds_flavors else key].append((group, key))
+        for group_key, held in self._sums:
+            if not resources or held[1] in resources:
+                shown = (None, held[1]) if adds_flavors else held
+                members[group_key, shown].append((group_key, held))
         use, demand = self._peaks(adds_flavors, resources)
         no_peak = (0, 0) if self._seconds else None
         for row_key in demand or ():  # A group may have done nothing but wait.
