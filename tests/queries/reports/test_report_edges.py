@@ -149,8 +149,9 @@ def test_work_in_a_volcano_queue_that_gains_a_child_still_counts(viewer):
         *v.with_group(v.vcjob("one", "q", requests=held)),
     ]
     load(*cluster, at=minute(0))
+    waits_in_child = v.with_group(v.vcjob("two", "child", requests=held, phase="Pending"))
     for at in (60, 120):
-        load(*cluster, v.queue("child", "q"), at=minute(at))
+        load(*cluster, v.queue("child", "q"), *waits_in_child, at=minute(at))
 
     answer = report(viewer, "usage", minute(0), minute(120), resource=b.GPU)
 
