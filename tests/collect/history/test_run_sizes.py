@@ -73,9 +73,11 @@ class TestPodsUnderKueue:
         assert gpu_minutes(12) == (4 * 12, 2 * 11 + 2 * 5, 0)
 
     def test_a_pod_that_starts_just_before_the_end_still_counts(self):
-        poll_kueue([0, 2, 4], [Life(0, 1, 4), Life(3, 3.75, 4)], finished=4)
+        lives = [Life(0, 1, deleted=2.5), Life(3, 3.75, 4, created=3)]
 
-        assert gpu_minutes(4) == (16, 2 * 3 + 2 * 0.25, 0)
+        poll_kueue([0, 2, 4], lives, pods=1, finished=4)
+
+        assert gpu_minutes(4) == (8, 2 * 1 + 2 * 0.25, 0)
 
     def test_a_finished_job_whose_pod_was_replaced_unseen_is_unknown(self):
         poll_kueue([12], [Life(0, 1, 10), Life(8, 9, 10, created=8)], finished=10)
