@@ -63,7 +63,7 @@ class _RunFollower:
 
     def __init__(self, scope: PollScope, changes: ChangeSet) -> None:
         self._scope, self._ended_pods, cluster = scope, changes.ended_pods, scope.cluster
-        previous = cluster.polled_at and to_epoch(cluster.polled_at)
+        previous = to_epoch(cluster.polled_at) if cluster.polled_at else None
         follows_gap = not previous or cluster.has_gap_before(scope.at)
         self._poll = PollTimes(to_epoch(scope.at), previous, follows_gap)
         # Pods that were not read at the last poll were not observed since some earlier time.
@@ -153,7 +153,7 @@ class _RunFollower:
             is_new=self._has_new_parser or written_at == micros(self._scope.at),
             placed=gang[0] if gang else 0,
             has_no_nodes=node_cause in _CAUSES_OF_NO_NODE and len(resources.pod_sets) == 1,
-            readiness_changed_at=changed_at and to_epoch(changed_at),
+            readiness_changed_at=to_epoch(changed_at) if changed_at else None,
         )
 
     def _write(self, changed: Collection[tuple[Run, RunSizes]]) -> None:
@@ -166,7 +166,7 @@ class _RunFollower:
         for run, sizes in changed:
             for name in _WRITTEN:
                 setattr(run, name, getattr(sizes.times, name))
-            run.size_changes = sizes.changes or None
+            run.size_changes = sizes.changes or None  # type: ignore[assignment]  # It is nullable.
             if run.pk in new_specs:
                 run.template_id = templates[new_specs[run.pk]]
         writer = Writer(Run, (column.attname for column in Run._meta.concrete_fields))
