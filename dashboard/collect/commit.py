@@ -25,6 +25,7 @@ from dashboard.collect.history.run_sizes import store_run_sizes
 from dashboard.collect.readings import ChangeSet, PollScope, Reading, parser_version
 from dashboard.collect.storing import objects, workloads
 from dashboard.collect.storing.nodes import store_node_usage, store_nodes
+from dashboard.collect.storing.submitters import store_pod_submitters
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.records import Setup, SupportRecord
 from dashboard.kube.kinds import NAMESPACE, NODE
@@ -126,11 +127,13 @@ def _store_scheduler(scope: PollScope, readings: list[Reading], shared: ChangeSe
 
 
 def _assess_scheduler(scope: PollScope, changes: ChangeSet, is_installed: bool) -> ChangeSet:
-    """Update one scheduler's runs, stats, causes, capacity, findings and actions."""
+    """Update one scheduler's runs, submitters, stats, causes, capacity, findings and actions."""
     scope = dataclasses.replace(scope, stored_nodes=cluster_nodes(scope))
     changes |= store_due_changes(scope)
     changes |= store_node_causes(scope, changes)
     changes |= store_run_sizes(scope, changes)
+    if is_installed:
+        changes |= store_pod_submitters(scope, changes)
     changes |= _reassess(scope, changes, is_installed)
     changes |= observe_poll(scope, changes.edited_queues)
     # A request whose answer was lost may have brought a timed change about, or have ended one.

@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from django.conf import settings
 from django.db.models import Model, QuerySet
@@ -59,6 +59,14 @@ class Reading:
     is_served: bool = True
 
 
+class PodSubmitter(NamedTuple):
+    """Holds the submitter that a pod names. Of a workload's pods, the lowest of these counts."""
+
+    key_position: int  # In `settings.SUBMITTER_KEYS`.
+    created_at: int  # In Unix seconds.
+    name: str
+
+
 @dataclass
 class ChangeSet:
     """Says what a poll has changed in the rows of one scheduler. `|` joins two of them.
@@ -103,6 +111,7 @@ class ChangeSet:
     # The taints that the pods of these flavors are taken to tolerate have changed.
     flavors_with_new_tolerations: set[str] = field(default_factory=set)
     workloads_with_new_node_causes: set[str] = field(default_factory=set)  # By uid.
+    workloads_with_new_submitters: set[str] = field(default_factory=set)  # By uid.
     resized_runs: set[int] = field(default_factory=set)  # What they hold or run has changed.
     findings: set[str] = field(default_factory=set)  # By digest.
     stalls: set[str] = field(default_factory=set)  # Lasting ones that came, changed or went.
@@ -114,6 +123,10 @@ class ChangeSet:
     unconfirmed_queues: set[QueueKey] = field(default_factory=set)  # The next poll looks again.
     # These pods have ended or gone since the last poll. They are listed by their workload's uid.
     ended_pods: dict[str, list[PodSpan]] = field(default_factory=dict)
+    # By a workload's uid, this is whom its new, relabelled and ended pods name.
+    pod_submitters: dict[str, PodSubmitter] = field(default_factory=dict)
+    # Each is a workload's uid, and a submitter that its object or one of its pods no longer names.
+    removed_submitters: set[tuple[str, str]] = field(default_factory=set)
 
     def __or__(self, other: "ChangeSet") -> "ChangeSet":
         return ChangeSet(**{name: own | getattr(other, name) for name, own in vars(self).items()})
@@ -129,7 +142,10 @@ class ChangeSet:
 
     @property
     def has_writes(self) -> bool:
-        unwritten = ("listed", "reparsed", "unconfirmed_queues", "ended_pods")
+        unwritten = (
+            *("listed", "reparsed", "unconfirmed_queues", "ended_pods"),
+            *("pod_submitters", "removed_submitters"),
+        )
         return any(members for name, members in vars(self).items() if name not in unwritten)
 
 

@@ -6,6 +6,7 @@ from django.conf import settings
 
 from dashboard.collect.readings import Reading
 from dashboard.doctor.checks import Check, ok
+from dashboard.domain.nodes import PodRecord
 from dashboard.domain.workloads import WorkloadPart, WorkloadRecord
 from dashboard.models import Cluster, Installation, Workload
 
@@ -19,13 +20,16 @@ def check_submitters(cluster: Cluster, readings: Sequence[Reading]) -> Check:
         return ok("There is no workload to look for a submitter in.")
     named = sum(map(bool, submitters.values()))
     text = f"Workloads with a submitter: {named} of {len(submitters)}."
-    if not named:
-        text += (
-            " Put a label such as `submitter: NAME` on a job's pod template, or name your own key"
-            " in QUEUEDECK_SUBMITTER_KEYS. Kueue passes on a label of a job or a plain pod only if"
-            " its `integrations.labelKeysToCopy` lists the key."
-        )
-    return ok(text)
+    if named:
+        return ok(text)
+    pods = (pod for reading in readings for pod in reading.changes.present.of(PodRecord))
+    if any(pod.submitter for pod in pods):
+        return ok(f"{text} Some pods name one, which their workloads take at the next poll.")
+    return ok(
+        f"{text} Put a label such as `submitter: NAME` on a job's pod template, or name your own"
+        " key in QUEUEDECK_SUBMITTER_KEYS. A label of a plain pod or a StatefulSet's pod counts"
+        " where pods are read, which the chart's value `readPods=true` allows."
+    )
 
 
 def _current_submitters(cluster: Cluster, readings: Sequence[Reading]) -> dict[str, str]:
@@ -45,4 +49,11 @@ def _current_submitters(cluster: Cluster, readings: Sequence[Reading]) -> dict[s
         for records in (changes.present.of(WorkloadRecord), parts):
             for record in records:
                 submitters[record.uid] = record.submitter or submitters.get(record.uid, "")
+    # A full list does not show the submitters that earlier polls took from pods.
+    from_pods = Workload.objects.filter(
+        cluster_id=cluster.pk, deleted_at=None, submitter_key__in=settings.SUBMITTER_KEYS
+    )
+    for uid, submitter in from_pods.values_list("uid", "submitter"):
+        if uid in submitters:
+            submitters[uid] = submitter
     return submitters

@@ -156,6 +156,8 @@ class PodRecord(Struct, frozen=True, gc=False):
     started_at: int | None = None  # It became ready or, if it no longer is, its containers started.
     stopped_at: int | None = None  # It ceased to be ready, or was released.
     released_at: int | None = None  # It ended or was deleted, and so no queue is charged for it.
+    submitter: str = ""  # Its workload takes this if it names none itself.
+    submitter_key: str = ""  # This is the one of the configured keys under which the pod has it.
 
     @property
     def has_ended(self) -> bool:

@@ -262,6 +262,9 @@ class WorkloadRecord(Struct, frozen=True, kw_only=True):
     timeline: tuple[TimelineEntry, ...] = ()
     other_names: str = ""  # The names of its pods or other parts, each between two spaces.
     submitter: str = ""  # A label or annotation names this person. Anyone can write it.
+    # This is set only if the name came from an object that the workload may outlive: a pod, or a
+    # vcjob's PodGroup. The name is then kept for as long as this is among the configured keys.
+    submitter_key: str = ""
 
     @property
     def queue_path(self) -> QueuePath:

@@ -88,6 +88,8 @@ class Pod(TimeAwareModel):
     started_at = models.BigIntegerField(null=True)
     stopped_at = models.BigIntegerField(null=True)
     released_at = models.BigIntegerField(null=True)
+    submitter = models.TextField(default="", db_default="")
+    submitter_key = models.TextField(default="", db_default="")
     # This is no field of the record. It counts the DRA devices that this pod alone has claimed.
     claimed = record_field(dict[str, Decimal], default=dict)
 

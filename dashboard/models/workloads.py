@@ -51,6 +51,7 @@ class WorkloadFacts(ClusterObject):
     timeline = record_field(tuple[TimelineEntry, ...], default=tuple)
     other_names = models.TextField(default="")
     submitter = models.TextField(default="", db_default="")
+    submitter_key = models.TextField(default="", db_default="")
     waiting_since = models.DateTimeField(null=True)  # It waits to start, or for its pods.
     eviction_count = models.IntegerField(default=0)
     held_flavors = models.TextField(default="")  # The `name_list` of those in `resources.held`.

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
+from typing import Any
 
-from msgspec import Raw, json
-from msgspec.structs import replace
+from msgspec import Raw, defstruct, json
+from msgspec.structs import fields, replace
 
 from dashboard.domain.node_fit import as_scheduler_counts
 from dashboard.domain.nodes import UNKNOWN_TIME, NodeRecord, PodRecord
@@ -17,8 +18,9 @@ from dashboard.domain.quantity import ZERO, parse_quantity
 from dashboard.domain.records import Record, storable
 from dashboard.kube.kinds import NODE, POD, Kind, Name, Time
 from dashboard.schedulers.base import Source, Table
-from dashboard.schedulers.pod_owners import PodMetadata, owners_of
+from dashboard.schedulers.pod_owners import PodAnnotations, PodMetadata, owners_of
 from dashboard.schedulers.pods import Container, PodSpec, ResourceRequirements, pod_requests
+from dashboard.schedulers.submitters import first_name
 from dashboard.schedulers.wire import (
     MAX_MESSAGE,
     Condition,
@@ -146,12 +148,46 @@ class _Pod(Wire, frozen=True):
     status: _PodStatus | None = None
 
 
-_decode_pod = json.Decoder(_Pod).decode
+class _PodDecoder:
+    """Decodes a pod together with the annotations that may name its submitter, in one pass."""
+
+    def __init__(self, submitter_keys: tuple[str, ...]) -> None:
+        known = {field.encode_name: field.name for field in fields(PodAnnotations)}
+        added = {
+            f"key_{number}": key for number, key in enumerate(submitter_keys) if key not in known
+        }
+        new_fields = [(name, Any, None) for name in added]
+        annotations: Any = defstruct("Keys", new_fields, bases=(PodAnnotations,), rename=added)
+        metadata = defstruct(
+            "Meta", [("annotations", annotations | None, None)], bases=(PodMetadata,)
+        )
+        pod: Any = defstruct("Pod", [("metadata", metadata)], bases=(_Pod,))
+        self.decode: Callable[[bytes | Raw], _Pod] = json.Decoder(pod).decode
+        self._keys = submitter_keys
+        self._field_names = [
+            known.get(key, f"key_{number}") for number, key in enumerate(submitter_keys)
+        ]
+
+    def submitter_of(self, pod: PodMetadata) -> tuple[str, str]:
+        """Return the submitter that a decoded pod names, and the key under which it does."""
+        mappings = []
+        if pod.annotations:
+            mappings.append([getattr(pod.annotations, name) for name in self._field_names])
+        if pod.labels:
+            mappings.append(list(map(pod.labels.get, self._keys)))
+        return first_name(self._keys, list(filter(any, mappings)))
 
 
-def parse_pod(raw: bytes | Raw) -> PodRecord:
-    pod = _decode_pod(raw)
+_pod_decoder = lru_cache(maxsize=8)(_PodDecoder)
+
+
+def parse_pod(raw: bytes | Raw, submitter_keys: tuple[str, ...] = ()) -> PodRecord:
+    decoder = _pod_decoder(submitter_keys)
+    pod = decoder.decode(raw)
     metadata, status = pod.metadata, pod.status or _PodStatus()
+    owners = owners_of(metadata, pod.spec.scheduler_name)
+    # A pod that can have no workload, such as a DaemonSet's, needs no submitter.
+    submitter, submitter_key = decoder.submitter_of(metadata) if owners else ("", "")
     ready = find_condition(status.conditions or (), "Ready")
     scheduled = find_condition(status.conditions or (), "PodScheduled")
     is_refused = scheduled and scheduled.reason == "Unschedulable" and not pod.spec.node_name
@@ -165,7 +201,7 @@ def parse_pod(raw: bytes | Raw) -> PodRecord:
         status.phase,
         is_ready=bool(ready and ready.holds),
         is_terminating=metadata.deletion_timestamp is not None,
-        owners=owners_of(metadata, pod.spec.scheduler_name),
+        owners=owners,
         pod_set=metadata.pod_set,
         refusal=storable(refusal.message or refusal.reason, MAX_MESSAGE) if refusal else "",
         refused_at=in_utc(refusal.last_transition_time) if refusal else None,
@@ -176,6 +212,8 @@ def parse_pod(raw: bytes | Raw) -> PodRecord:
         started_at=started_at,
         stopped_at=stopped_at,
         released_at=released_at,
+        submitter=submitter,
+        submitter_key=submitter_key,
     )
 
 

@@ -44,8 +44,8 @@ _PREEMPTABLE = "volcano.sh/preemptable"
 _TRUE_IN_GO = ("1", "t", "T", "true", "True", "TRUE")
 
 
-class _PodAnnotations(Wire, frozen=True):
-    """Names the only annotations of a pod that are decoded."""
+class PodAnnotations(Wire, frozen=True):
+    """Names the annotations of a pod that are decoded, apart from those of its submitter."""
 
     workload: Name = field(default="", name="kueue.x-k8s.io/workload")
     kueue_group: Name = field(default="", name=_POD_GROUP)
@@ -58,12 +58,12 @@ class _PodAnnotations(Wire, frozen=True):
 
 class PodMetadata(OwnedMetadata, frozen=True):
     labels: dict[str, str] | None = None
-    annotations: _PodAnnotations | None = None
+    annotations: PodAnnotations | None = None
     deletion_grace_period_seconds: int | None = None
 
     @property
     def pod_set(self) -> str:
-        labels, annotations = self.labels or {}, self.annotations or _PodAnnotations()
+        labels, annotations = self.labels or {}, self.annotations or PodAnnotations()
         name = labels.get(_POD_SET) or labels.get("volcano.sh/task-spec")
         return name if name and name.isprintable() else annotations.task
 
@@ -100,7 +100,7 @@ def owners_of(pod: PodMetadata, scheduler_name: str) -> str:
 
 
 def _owner_keys(pod: PodMetadata, scheduler_name: str) -> Iterator[str]:
-    labels, annotations = pod.labels or {}, pod.annotations or _PodAnnotations()
+    labels, annotations = pod.labels or {}, pod.annotations or PodAnnotations()
     controller = next((owner for owner in pod.owner_references if owner.controller), None)
     prebuilt = annotations.prebuilt_workload or labels.get(_PREBUILT)
     named = annotations.workload, prebuilt, annotations.kueue_group or labels.get(_POD_GROUP)

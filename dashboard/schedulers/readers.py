@@ -5,10 +5,11 @@ from msgspec.structs import replace
 
 from dashboard.domain.records import Record, UnparsedObject, storable
 from dashboard.domain.workloads import WorkloadPart, WorkloadRecord
-from dashboard.kube.kinds import Kind, ObjectIdentity, PartialObjectMetadata
+from dashboard.kube.kinds import POD, Kind, ObjectIdentity, PartialObjectMetadata
 from dashboard.schedulers.base import Reader
 from dashboard.schedulers.kueue.reader import KueueReader
 from dashboard.schedulers.node_rules import NODE_RULES
+from dashboard.schedulers.nodes import parse_pod
 from dashboard.schedulers.rules import GENERAL_RULES
 from dashboard.schedulers.submitters import find_submitter
 from dashboard.schedulers.volcano.reader import VolcanoReader
@@ -25,16 +26,21 @@ def parse_object(
 ) -> Record | UnparsedObject:
     """Parse an object, or say why that failed, so that one bad object does not fail the rest."""
     try:
-        record = reader.parse(kind, raw)
+        record = parse_pod(raw, submitter_keys) if kind == POD else reader.parse(kind, raw)
     except (ValueError, ArithmeticError, msgspec.DecodeError, RecursionError) as error:
         try:
             meta = msgspec.json.decode(raw, type=PartialObjectMetadata).metadata
         except (msgspec.DecodeError, RecursionError):
             meta = ObjectIdentity(name="(unreadable name)")
         return UnparsedObject(meta.name, meta.namespace, meta.uid, storable(str(error), 300))
-    is_workload = isinstance(record, (WorkloadRecord, WorkloadPart))
-    if is_workload and (submitter := find_submitter(raw, reader.pod_sets_field, submitter_keys)):
-        if isinstance(record, WorkloadPart):
-            return replace(record, workload=replace(record.workload, submitter=submitter))
+    if not isinstance(record, (WorkloadRecord, WorkloadPart)):
+        return record
+    submitter, key = find_submitter(raw, reader.pod_sets_field, submitter_keys)
+    if not submitter:
+        return record
+    if isinstance(record, WorkloadRecord):
         return replace(record, submitter=submitter)
-    return record
+    # The workload may outlive a part that is not its own object, such as a vcjob's PodGroup.
+    key = "" if record.uid == record.workload.uid else key
+    workload = replace(record.workload, submitter=submitter, submitter_key=key)
+    return replace(record, workload=workload)

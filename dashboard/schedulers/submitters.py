@@ -1,7 +1,7 @@
-"""Finds who submitted a workload, in its labels and annotations or those of its pod templates."""
+"""Finds who submitted a workload, in its labels and annotations, its templates' or a pod's."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -22,6 +22,10 @@ DEFAULT_SUBMITTER_KEYS = (
     "arena.kubeflow.org/username",
     "skypilot-user",
     "trainy.ai/username",
+    "com.coder.user.username",
+    "determined.ai/user",
+    "k8s.dstack.ai/user",
+    "flyte.org/user-email",
     "metaflow/owner",  # Where a flow has an owner, its user may be `argo-workflows`.
     "metaflow/user",
     "workflows.argoproj.io/creator-email",
@@ -29,6 +33,7 @@ DEFAULT_SUBMITTER_KEYS = (
     "user",
     "username",
     "workflows.argoproj.io/creator",
+    "execution-identity",
     "owner",
 )
 MAX_SUBMITTER_KEYS = 50
@@ -44,17 +49,17 @@ def is_metadata_key(text: str) -> bool:
     return bool(_KEY.fullmatch(text))
 
 
-def find_submitter(raw: bytes | Raw, pod_sets_field: str, keys: tuple[str, ...]) -> str:
-    """Return the value of the first of the keys that the object has, or an empty string.
+def find_submitter(raw: bytes | Raw, pod_sets_field: str, keys: tuple[str, ...]) -> tuple[str, str]:
+    """Return the value of the first of the keys that the object has, and that key.
 
     For one key, the object comes before its pod templates. An annotation comes before a label,
     as a label cannot hold every name as it is written."""
     if not keys:
-        return ""
+        return "", ""
     try:
         manifest = _decoder(pod_sets_field, keys)(raw)
     except (DecodeError, UnicodeError):
-        return ""
+        return "", ""
     pod_sets = (manifest.spec and manifest.spec.pod_sets) or ()
     holders = [manifest, *(pod_set.template for pod_set in pod_sets if pod_set)]
     mappings = [
@@ -64,11 +69,18 @@ def find_submitter(raw: bytes | Raw, pod_sets_field: str, keys: tuple[str, ...])
         for mapping in (holder.metadata.annotations, holder.metadata.labels)
         if mapping and any(values := astuple(mapping))
     ]
-    for values in filter(any, zip(*mappings, strict=True)):
-        for value in values:
+    return first_name(keys, mappings)
+
+
+def first_name(keys: Sequence[str], mappings: Sequence[Sequence[object]]) -> tuple[str, str]:
+    """Return the name under the first key that has one, and that key, or two empty strings.
+
+    Each of the mappings is given as its values for the keys, in their order."""
+    for key, values in zip(keys, zip(*mappings, strict=True), strict=False):
+        for value in filter(None, values):
             if isinstance(value, str) and (name := storable(value.strip(), MAX_SUBMITTER_LENGTH)):
-                return name
-    return ""
+                return name, key
+    return "", ""
 
 
 @lru_cache(maxsize=8)

@@ -158,8 +158,13 @@ class RunLog:
         changes, self._changes = self._changes, []
         if not changes:
             return []
+        submitters = {
+            change.record.uid: change.record.submitter
+            for change in changes
+            if change.earlier.submitter != change.record.submitter
+        }
+        follow_submitters(self._scope, submitters)
         rows_by_uid = stored_runs(self._scope, [change.record.uid for change in changes])
-        self._follow_submitters(changes, rows_by_uid)
         drafts, obsolete = [], []
         for earlier, record, before, after in changes:
             for row, times in zip_longest(*_aligned(rows_by_uid[record.uid], after, record)):
@@ -171,28 +176,6 @@ class RunLog:
         if obsolete:
             Run.objects.filter(pk__in=obsolete).delete()
         return drafts
-
-    def _follow_submitters(
-        self, changes: Iterable[_Change], rows_by_uid: Mapping[str, list[Run]]
-    ) -> None:
-        """Give a workload's new submitter to all its runs, also to those that have ended."""
-        moved = [
-            (run, change.record.submitter)
-            for change in changes
-            if change.earlier.submitter != change.record.submitter
-            for run in rows_by_uid[change.record.uid]
-        ]
-        if not moved:
-            return
-        stored = UsageDimension.objects.in_bulk({run.dimension_id for run, _ in moved})
-        runs_by_scope: defaultdict[UsageScope, list[Run]] = defaultdict(list)
-        for run, submitter in moved:
-            runs_by_scope[stored[run.dimension_id].scope._replace(submitter=submitter)].append(run)
-        for usage_scope, dimension_id in dimension_ids(self._scope, runs_by_scope).items():
-            runs = runs_by_scope[usage_scope]
-            Run.objects.filter(pk__in=[run.pk for run in runs]).update(dimension=dimension_id)
-            for run in runs:
-                run.dimension_id = dimension_id
 
     def _draft(
         self,
@@ -289,6 +272,20 @@ def stored_runs(scope: PollScope, uids: Iterable[str]) -> defaultdict[str, list[
     for runs in by_uid.values():
         runs.sort(key=attrgetter("since", "pk"))
     return by_uid
+
+
+def follow_submitters(scope: PollScope, submitters_by_uid: Mapping[str, str]) -> None:
+    """Give each workload's new submitter to all its runs, also to those that have ended."""
+    for uids in batched(submitters_by_uid):
+        runs = list(Run.objects.filter(uid__in=uids).values_list("pk", "uid", "dimension"))
+        stored = UsageDimension.objects.in_bulk({dimension_id for *_, dimension_id in runs})
+        runs_by_scope: defaultdict[UsageScope, list[int]] = defaultdict(list)
+        for pk, uid, dimension_id in runs:
+            dimension = stored[dimension_id]
+            if dimension.cluster_id == scope.cluster.pk:  # Another cluster may have the same uids.
+                runs_by_scope[dimension.scope._replace(submitter=submitters_by_uid[uid])].append(pk)
+        for usage_scope, dimension_id in dimension_ids(scope, runs_by_scope).items():
+            Run.objects.filter(pk__in=runs_by_scope[usage_scope]).update(dimension=dimension_id)
 
 
 def follow_local_queues(scope: PollScope, queues_by_uid: Mapping[str, str]) -> None:

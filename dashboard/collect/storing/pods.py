@@ -12,6 +12,7 @@ from msgspec.structs import astuple, replace
 from dashboard.collect.bulk import Writer, batched, larger_page_cache
 from dashboard.collect.readings import ChangeSet, Parsed
 from dashboard.collect.storing.pod_links import WorkloadFinder, pods_to_link_again
+from dashboard.collect.storing.submitters import note_pod_submitter
 from dashboard.domain.history.run_pods import PodSpan
 from dashboard.domain.history.series import to_epoch
 from dashboard.domain.nodes import PodRecord
@@ -50,19 +51,26 @@ class PodStore:
         self._link_and_save(PackedList(pod for rows in batches for pod in stored_pod_records(rows)))
 
     def _note_ended(self, changes: KindChanges[Parsed], since: datetime | None) -> None:
-        """Hand on the times of the pods that have ended since then, which no row will have."""
+        """Hand on what no row will have of ended pods: submitters, and the times since then."""
         earliest = to_epoch(since) - _MAX_STATUS_DELAY if since else 0
+
+        def has_new_times(pod: PodRecord) -> bool:
+            return bool(pod.node and pod.released_at and pod.released_at >= earliest)
+
         deleted = (pod for pod in changes.gone if isinstance(pod, PodRecord))
         ended = PackedList(
             pod
             for pod in chain(deleted, filter(_has_ended, changes.present.of(PodRecord)))
-            if pod.owners and pod.node and pod.released_at and pod.released_at >= earliest
+            if pod.owners and (pod.submitter or has_new_times(pod))
         )
         if not ended:
             return
         finder = WorkloadFinder(self._cluster, ended)
         shared_requests: dict[bytes, dict[str, Decimal]] = {}
         for pod in map(finder.linked, ended):
+            note_pod_submitter(self.changes, pod, None)
+            if not has_new_times(pod):
+                continue
             span = PodSpan(
                 shared_requests.setdefault(json.encode(pod.requests), pod.requests),
                 to_epoch(pod.created_at) if pod.created_at else 0,
@@ -113,6 +121,8 @@ class PodStore:
     def _save(self, pods: Sequence[PodRecord], stored: dict[_PodName, PodRecord]) -> None:
         changed = {_name_of(pod): pod for pod in pods if stored.get(_name_of(pod)) != pod}
         self._note([*changed.values(), *filter(None, map(stored.get, changed))])
+        for name, pod in changed.items():
+            note_pod_submitter(self.changes, pod, stored.get(name))
         writer = Writer(Pod, POD_COLUMNS, cluster_id=self._cluster.pk)
         rows = [writer.row(astuple(pod)) for pod in changed.values()]
         writer.upsert(rows, unique=("cluster_id", "name", "namespace"))

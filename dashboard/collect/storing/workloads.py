@@ -169,7 +169,7 @@ class Drafter:
     def draft(self, record: WorkloadRecord, digest: str, earlier: Workload | None) -> Draft:
         """Make a workload's new row. If it has no earlier one, this uses no database."""
         if earlier:
-            record = _with_lost_admission(record, earlier)
+            record = _with_kept_submitter(_with_lost_admission(record, earlier), earlier)
         timeline, *wait_and_evictions = _extend_timeline(record, earlier, self._scope)
         record = replace(record, timeline=timeline, admitted_at=_admission_time(record, timeline))
         held = record.resources.held
@@ -234,6 +234,13 @@ def _with_lost_admission(record: WorkloadRecord, earlier: Workload) -> WorkloadR
         admitted_at=record.admitted_at or earlier.admitted_at,
         resources=replace(earlier.resources, held=(), final_flavors=flavors),
     )
+
+
+def _with_kept_submitter(record: WorkloadRecord, earlier: Workload) -> WorkloadRecord:
+    """Restore a submitter that came from a pod or a PodGroup, unless the record names one."""
+    if record.submitter or not earlier.submitter_key:
+        return record
+    return replace(record, submitter=earlier.submitter, submitter_key=earlier.submitter_key)
 
 
 def _dispatch_columns(progress: workloads.WorkloadProgress) -> tuple[str, str, bool]:
@@ -370,7 +377,16 @@ def _save_changed(scope: PollScope, kind: str, batch: list[WorkloadRecord]) -> C
     flavors = (
         name for uid in changed for name in _reassigned_flavors(earlier.get(uid), records[uid])
     )
-    return ChangeSet(workload_queues=_queue_keys(routes), flavors_with_new_assignments=set(flavors))
+    removed_submitters = {
+        (uid, row.submitter)
+        for uid, row in earlier.items()
+        if row.submitter and not (row.submitter_key or records[uid].submitter)
+    }
+    return ChangeSet(
+        workload_queues=_queue_keys(routes),
+        flavors_with_new_assignments=set(flavors),
+        removed_submitters=removed_submitters,
+    )
 
 
 def _reassigned_flavors(earlier: Workload | None, record: WorkloadRecord | None) -> set[str]:
@@ -484,7 +500,7 @@ def assemble(scope: PollScope, changes: ChangeSet, earlier: Priorities | None) -
     uids = changes.workloads_with_new_parts | _with_another_priority(scope, earlier)
     if changes.reparsed or any(source.is_extra_part for source in changes.readability):
         uids.update(scope.rows(WorkloadObject).values_list("workload_uid", flat=True))
-    touched: set[QueueKey] = set()
+    saved = ChangeSet()
     extra_kinds = (source.kind for source in scope.adapter.sources if source.is_extra_part)
     outdated = {kind.name for kind in extra_kinds if not scope.state_of(kind).is_current}
     for batch in batched(sorted(uids)):
@@ -505,12 +521,12 @@ def assemble(scope: PollScope, changes: ChangeSet, earlier: Priorities | None) -
         lost_rows = Workload.objects.filter(cluster=scope.cluster, uid__in=lost)
         deleted = set(lost_rows.exclude(deleted_at=None).values_list("uid", flat=True))
         records = [record for record in records if record.uid not in deleted]
-        touched |= save_workloads(scope, _ASSEMBLED, records, gone | lost).workload_queues
+        saved |= save_workloads(scope, _ASSEMBLED, records, gone | lost)
         # A deleted part is kept only until it is replaced, or its whole workload has gone.
         same = {"workload_uid": OuterRef("workload_uid"), "kind": OuterRef("kind")}
         successors = WorkloadObject.objects.filter(cluster=scope.cluster, is_gone=False, **same)
         rows.filter(Q(workload_uid__in=gone) | Exists(successors), is_gone=True).delete()
-    return ChangeSet(workload_queues=touched)
+    return saved
 
 
 def _save_parts(scope: PollScope, kind: str, parts: Collection[WorkloadPart]) -> set[str]:

@@ -432,7 +432,7 @@ def _join_parts(job: WorkloadRecord, group: WorkloadRecord) -> WorkloadRecord:
     status = replace(group.scheduling_status, subject=job.scheduling_status.subject)
     resources = _with_minimum(job.resources, group.resources)
     if group.submitter and not job.submitter:
-        job = replace(job, submitter=group.submitter)
+        job = replace(job, submitter=group.submitter, submitter_key=group.submitter_key)
     if job.state in (WorkloadState.FINISHED, WorkloadState.INACTIVE):
         progress = replace(job.progress, member_of=group.progress.member_of)
         job = replace(job, occupies_queue=True, progress=progress)
