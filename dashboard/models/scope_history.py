@@ -56,11 +56,14 @@ class ScopeHistory:
     @cached_property
     def _labels(self) -> dict[_Name, _Values]:
         rows = ObjectRevision.objects.filter(cluster=self._cluster, kind=NAMESPACE.name)
-        columns = "scheduler", "name", "since", "record"
-        return _timelines(
-            (scheduler, name, since, _labels_in(record))
-            for scheduler, name, since, record in rows.values_list(*columns)
-        )
+        columns = "scheduler", "name", "since", "until", "record"
+        revisions, ends = [], dict[_Name, int]()
+        for scheduler, name, since, until, record in rows.order_by("since").values_list(*columns):
+            # Once a poll has found a namespace gone, all later work is of the next of that name.
+            start = min(since, ends.get((scheduler, name), since) + MICRO)
+            revisions.append((scheduler, name, start, _labels_in(record)))
+            ends[scheduler, name] = until
+        return _timelines(revisions)
 
 
 def _timelines(revisions: Iterable[tuple[str, str, int, str]]) -> dict[_Name, _Values]:
