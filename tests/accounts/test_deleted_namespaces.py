@@ -73,6 +73,7 @@ def hand_over(how):
 def handed_over(request, db, settings):
     settings.STALE_SECONDS = 3600
     hand_over(request.param)
+    return request.param
 
 
 def test_a_grant_by_label_shows_nothing_of_the_old_team(handed_over):
@@ -112,7 +113,9 @@ def test_the_new_teams_own_hours_are_still_reported(handed_over):
     report = member("new", labels={"team": "vision"}).get("/api/v1/reports/usage/", query).json()
 
     (row,) = (row for row in report["results"] if row["resource"] == "cpu")
-    assert float(row["hours"]) == pytest.approx(19 / 60, abs=0.001)  # 1 cpu, from 29 to 10.
+    # It has 1 cpu from 30 to 10. The report begins with the poll that found the old namespace gone.
+    minutes = 20 if handed_over == "with a poll in between" else 19
+    assert float(row["hours"]) == pytest.approx(minutes / 60, abs=0.001)
 
 
 def test_a_grant_by_name_keeps_the_history_of_that_name(handed_over):

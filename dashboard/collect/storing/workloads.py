@@ -219,7 +219,9 @@ def digest_of(record: WorkloadRecord) -> str:
     """Return a digest of the record, without what a scheduler may write anew without end."""
     progress = replace(record.progress, message="", read_at=None, counted_at=None)
     steady = replace(record, progress=progress)
-    return blake2b(_encode(steady), digest_size=12).hexdigest()
+    # Digests that were stored before there were submitters must still match.
+    encoded = _encode(steady).replace(b',"submitter":""', b"")
+    return blake2b(encoded, digest_size=12).hexdigest()
 
 
 def _with_lost_admission(record: WorkloadRecord, earlier: Workload) -> WorkloadRecord:

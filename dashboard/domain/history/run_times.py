@@ -49,7 +49,8 @@ class _TimelineReader:
         self._admitted_seconds = 0  # In all the runs that have ended.
 
     def read(self, step: TimelineEntry) -> None:
-        at = micros(step.at)
+        # A workload that was restored from a backup has the conditions of the one before it.
+        at = micros(max(step.at, self._record.created_at or step.at))
         match step.event:
             case TimelineEvent.SUBMITTED:
                 if not self._open:
