@@ -220,7 +220,7 @@ def digest_of(record: WorkloadRecord) -> str:
     progress = replace(record.progress, message="", read_at=None, counted_at=None)
     steady = replace(record, progress=progress)
     # Digests that were stored before there were submitters must still match.
-    encoded = _encode(steady).replace(b',"submitter":""', b"")
+    encoded = _encode(steady).replace(b',"submitter":"","submitter_key":""', b"")
     return blake2b(encoded, digest_size=12).hexdigest()
 
 
