@@ -3,10 +3,11 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from math import gcd
 
 from django.db import models
 from django.db.models.functions import Greatest
-from msgspec import Raw, json, msgpack
+from msgspec import Raw, Struct, json, msgpack
 
 from dashboard.domain.history.series import (
     DAY,
@@ -31,10 +32,18 @@ QUARTERS = DAY // QUARTER_HOUR
 # This has a number for each flavor and resource, field of `UsageSums`, and quarter of an hour.
 Quarters = dict[FlavorResource, list[list[int]]]
 
+
+class _PackedSums(Struct, array_like=True, gc=False):
+    flavor: str | None
+    resource: str
+    columns: list[list[int]]
+    factors: list[int] = []  # Each multiplies one column. An earlier release stored none.
+
+
 _decode_parts = msgpack.Decoder(dict[str, bytes]).decode
 _decode_names = json.Decoder(dict[str, Raw]).decode
 _decode_summary = json.Decoder(SeriesSummary).decode
-_decode_quarters = json.Decoder(list[tuple[str | None, str, list[list[int]]]]).decode
+_decode_quarters = json.Decoder(list[_PackedSums]).decode
 
 
 def queue_subject(queue: int) -> str:
@@ -81,13 +90,23 @@ def _part_name(series: str) -> str:
 
 
 def pack_quarters(quarters: Quarters) -> bytes:
-    rows = [(*flavor_resource, sums) for flavor_resource, sums in quarters.items()]
+    """Take out each column's common factor, which is most of the digits of an amount in bytes."""
+    rows = []
+    for flavor_resource, columns in quarters.items():
+        factors = [gcd(*column) or 1 for column in columns]
+        pairs = zip(columns, factors, strict=True)
+        divided = [[amount // factor for amount in column] for column, factor in pairs]
+        rows.append(_PackedSums(*flavor_resource, divided, factors))
     return zlib.compress(json.encode(rows))
 
 
 def unpack_quarters(packed: bytes | memoryview) -> Quarters:
     rows = _decode_quarters(zlib.decompress(packed))
-    return {(flavor, resource): sums for flavor, resource, sums in rows}
+    for row in rows:
+        for index, factor in enumerate(row.factors):
+            if factor > 1:
+                row.columns[index] = [amount * factor for amount in row.columns[index]]
+    return {(row.flavor, row.resource): row.columns for row in rows}
 
 
 class Retention(TimeAwareModel):

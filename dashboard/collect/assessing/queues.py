@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from django.db.models import Q
 from msgspec import json
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from dashboard.collect.assessing import stalls
 from dashboard.collect.assessing.findings import review_workloads
@@ -31,6 +31,7 @@ from dashboard.schedulers.due_changes import build_explainer
 from dashboard.schedulers.pending_causes import find_pending_causes
 
 _MAX_NAMED = 20 * BATCH_SIZE  # In one query.
+_REQUIRED_USAGE_FIELDS = 3  # The first fields of `ResourceUsage` have no default.
 _IMPLIED = ""  # The kind of a queue that has no object.
 _Tallies = dict[str, list[CauseTally]]  # By cluster queue.
 
@@ -321,5 +322,21 @@ def write_stats(scope: PollScope, changed: dict[Queue, QueueStats | None]) -> No
     """Store new stats and a snapshot of each. None stands for a queue that was deleted."""
     note_states(scope, changed)
     save_stats(scope, {row: stats or QueueStats() for row, stats in changed.items()})
-    rows = [{"queue_id": row.pk, "at": scope.at, "stats": stats} for row, stats in changed.items()]
+    rows = [
+        {"queue_id": row.pk, "at": scope.at, "stats": stats and _without_unset_limits(stats)}
+        for row, stats in changed.items()
+    ]
     upsert(QueueSnapshot, rows, unique=("queue_id", "at"))
+
+
+def _without_unset_limits(stats: QueueStats) -> QueueStats:
+    """Shorten each usage, for storing only, by its trailing defaults, which decoding fills in.
+
+    They would be a fifth of the largest table. msgspec omits no defaults from an array."""
+    shortened = []
+    for usage in stats.usage:
+        values = list(astuple(usage))
+        while len(values) > _REQUIRED_USAGE_FIELDS and (values[-1] is None or values[-1] is False):
+            values.pop()
+        shortened.append(values)
+    return replace(stats, usage=shortened)
