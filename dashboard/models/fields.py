@@ -87,6 +87,17 @@ class Epoch(models.Func):
         return self.as_sql(compiler, connection, template=template, **extra)
 
 
+class Joined(models.Aggregate):
+    """Joins a column with commas, which is read in a fraction of the time that rows take."""
+
+    template = "GROUP_CONCAT(%(expressions)s)"
+    output_field = models.TextField()
+
+    def as_postgresql(self, compiler: Any, connection: Any, **extra: Any) -> Any:
+        template = "STRING_AGG((%(expressions)s)::text, ',')"
+        return self.as_sql(compiler, connection, template=template, **extra)
+
+
 class Bytewise(models.Func):
     """Has PostgreSQL change a text's case in ASCII alone, as SQLite does. That is twice as fast."""
 

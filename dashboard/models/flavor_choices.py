@@ -29,6 +29,7 @@ class FlavorChoices:
         """Take the present, or a moment in microseconds. What that lacks is as last read."""
         self._installation, self._moment = installation, moment
         self._matchers: dict[str, SuitsFlavor] = {}
+        self._suiting: dict[tuple[str, str, bytes], list[str | None]] = {}
 
     def demand(
         self, queue: str, spec: RunSpec, adds_flavors: bool = False
@@ -62,12 +63,16 @@ class FlavorChoices:
     def _flavors(self, queue: str, pod_set: PodSet, resource: str) -> list[str | None]:
         if (flavor_matcher := self._installation.adapter.flavor_matcher) is None:
             return [None]
+        key = queue, resource, json.encode(pod_set.placement)
+        if key in self._suiting:
+            return self._suiting[key]
         quotas = self._quotas.get(queue, ())
         if queue not in self._matchers:
             self._matchers[queue] = flavor_matcher(quotas, self._state)
         flavors = (quota.flavor for quota in quotas if quota.resource == resource)
         suits = self._matchers[queue]
-        return [flavor for flavor in flavors if suits(flavor, resource, pod_set.placement)]
+        self._suiting[key] = [name for name in flavors if suits(name, resource, pod_set.placement)]
+        return self._suiting[key]
 
     @cached_property
     def _quotas(self) -> dict[str, tuple[Quota, ...]]:

@@ -3,6 +3,7 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from itertools import repeat
 from math import gcd
 
 from django.db import models
@@ -107,6 +108,17 @@ def unpack_quarters(packed: bytes | memoryview) -> Quarters:
             if factor > 1:
                 row.columns[index] = [amount * factor for amount in row.columns[index]]
     return {(row.flavor, row.resource): row.columns for row in rows}
+
+
+def sum_quarters(packed: bytes | memoryview, part: slice) -> dict[FlavorResource, list[int]]:
+    """Add up each column over some of the day's quarters of an hour."""
+    return {
+        (row.flavor, row.resource): [
+            sum(column[part]) * factor
+            for column, factor in zip(row.columns, row.factors or repeat(1), strict=False)
+        ]
+        for row in _decode_quarters(zlib.decompress(packed))
+    }
 
 
 class Retention(TimeAwareModel):

@@ -1,5 +1,6 @@
 """Reads the runs and quotas of a span of time, and has the domain add them up."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, reduce
 from itertools import pairwise
@@ -12,7 +13,15 @@ from msgspec import json
 from dashboard.domain.history import usage
 from dashboard.domain.history.held_periods import held_periods, held_thousandths
 from dashboard.domain.history.runs import RunSpec, SizeChange
-from dashboard.domain.history.series import DAY, MICRO, Interval, StatsChange, from_epoch, to_epoch
+from dashboard.domain.history.series import (
+    DAY,
+    MICRO,
+    Interval,
+    ObservedTime,
+    StatsChange,
+    from_epoch,
+    to_epoch,
+)
 from dashboard.domain.history.usage import HoldingPeriod, PendingPeriod, UsageScope
 from dashboard.domain.queues import FlavorResource, Level
 from dashboard.models.clusters import Cluster, Installation
@@ -142,6 +151,10 @@ class UsageRecords:
         def wanted(queue: str, template_id: int) -> frozenset[FlavorResource]:
             return frozenset(self.flavor_choices(scheduler).demand(queue, specs[template_id]))
 
+        # It matters only whether any run waits, so the thousands of a backlog make few periods.
+        waits: defaultdict[tuple[str, frozenset[FlavorResource]], list[Interval]] = defaultdict(
+            list
+        )
         for dimension_id, template_id, stored, since, until, reserved, admitted, count in rows:
             (its_scheduler, scope), spec = self.dimensions[dimension_id], specs[template_id]
             if its_scheduler != scheduler:
@@ -149,7 +162,7 @@ class UsageRecords:
             held_from = admitted if spec.holds_from_admission else reserved
             if since < (pending_until := until if held_from is None else min(held_from, until)):
                 keys = wanted(scope.cluster_queue, template_id)
-                yield PendingPeriod(since, pending_until, scope.cluster_queue, keys)
+                waits[scope.cluster_queue, keys].append((since, pending_until))
             if reserved is None:
                 continue
             may_hold_more = spec.holds is None or spec.is_minimum
@@ -161,6 +174,9 @@ class UsageRecords:
                 for part in pairwise([max(first, start), *cuts, last]):
                     then = self.scopes.at(scheduler, scope, part[0])
                     yield HoldingPeriod(*part, then, amounts, may_hold_more)
+        for (queue, keys), spans in waits.items():
+            for joined in ObservedTime(sorted(spans)).spans:
+                yield PendingPeriod(*joined, queue, keys)
 
     def _flavor_choices(self, scheduler: str) -> FlavorChoices:
         moment = None if self._until is None else self._until * MICRO - 1

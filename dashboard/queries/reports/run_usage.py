@@ -1,21 +1,20 @@
 """Adds up what the runs of one cluster held and waited for in a period."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import json
 
 from dashboard.domain.dispatch import NO_WORKER_YET
-from dashboard.domain.history.held_periods import held_periods, held_thousandths
+from dashboard.domain.history.held_periods import held_thousandths
 from dashboard.domain.history.runs import UNKNOWN_SHARE, RunFlag, SizeChange
 from dashboard.domain.history.series import Interval, from_epoch, to_epoch
 from dashboard.domain.history.usage import milli
 from dashboard.domain.queues import FlavorResource
 from dashboard.models import Cluster
-from dashboard.models.fields import as_text
 from dashboard.models.usage_records import runs_touching
 from dashboard.queries.reports import dispatched
 from dashboard.queries.reports.base import ReportPeriod
@@ -27,15 +26,15 @@ from dashboard.queries.reports.run_columns import (
     Slot,
     Slots,
     numbered,
-    read_columns,
+    read_columns_and_changes,
+    repeated,
 )
 from dashboard.queries.reports.usage_sums import RowSums
 
-_NUMBERS = ("id", "dimension_id", "template_id", "flags")
+_NUMBERS = ("dimension_id", "template_id", "flags")
 _TIMES = ("since", "reserved_at", "admitted_at", "ready_at", "until")
 _WHOLE = SizeChange(0)
 _BY_READINESS = -2.0  # This stands for a `SizeChange.running` of None.
-_decode_changes = json.Decoder(tuple[SizeChange, ...]).decode
 _Amounts = dict[FlavorResource, int]
 
 
@@ -60,9 +59,12 @@ class RunUsage:
         start = from_epoch(self._start)
         gap = period.cluster.gaps.filter(start__lt=start, end__gt=start).first()
         first = to_epoch(gap.start) if gap else self._start
-        self._rows = runs_touching(period.cluster, first, period.end).exclude(uid="")
-        rows = self._rows if self._start < period.end else self._rows.filter(pk=0)
-        self._runs = runs = read_columns(rows, self._start, _NUMBERS, _TIMES)
+        rows = runs_touching(period.cluster, first, period.end).exclude(uid="")
+        rows = rows if self._start < period.end else rows.filter(pk=0)
+        runs, resized, changes = read_columns_and_changes(rows, self._start, _NUMBERS, _TIMES)
+        self._runs, self._change_counts = runs, np.zeros(len(runs["id"]), dtype=np.int64)
+        self._change_counts[resized] = list(map(len, changes))
+        self._sizes = [_WHOLE, *chain.from_iterable(changes)]  # These are in the order of the runs.
         polled_at = to_epoch(period.cluster.polled_at) if period.cluster.polled_at else 0
         self._ends = np.where(runs["until"] == NEVER, polled_at, runs["until"])
         template_ids, self._templates = numbered(runs["template_id"])
@@ -88,7 +90,9 @@ class RunUsage:
     def sums(self) -> Iterator[tuple[Slot, FlavorResource, RowSums]]:
         """Yield the use of each slot, flavor and resource, whether the user sees it or not."""
         holdings, slots = self._holdings
-        runs = {name: self._runs[name][holdings.runs] for name in (*_TIMES, "flags")}
+        runs = {
+            name: self._runs[name][holdings.runs] for name in ("admitted_at", "ready_at", "flags")
+        }
 
         def seconds_from(times: Integers) -> Integers:
             return (holdings.ends - np.maximum(holdings.starts, times)).clip(0)
@@ -162,50 +166,49 @@ class RunUsage:
     @cached_property
     def _holdings(self) -> tuple[_Holdings, Integers]:
         """Return the spans in which quota was held, each within one slot, and that slot."""
-        runs, count = self._runs, len(self._ends)
-        by_worker = self._records.dimensions.items()
+        runs, by_worker = self._runs, self._records.dimensions.items()
         dispatched_ids = [pk for pk, (_, scope) in by_worker if scope.worker]
         # Quota that a manager reserves while its job waits for a worker is no use.
         is_dispatched = np.isin(runs["dimension_id"], dispatched_ids)
         starts = np.where(is_dispatched, runs["admitted_at"], self._held_from).clip(self._start)
-        resized = self._rows.filter(size_changes__isnull=False)
-        changes = dict(resized.values_list("pk", as_text("size_changes"))) if count else {}
-        is_elsewhere = np.isin(runs["dimension_id"], list(self._on_workers))
-        is_resized = np.isin(runs["id"], list(changes)) & ~is_elsewhere
-        (plain,) = (~(is_resized | is_elsewhere)).nonzero()
-        spans = [(run, int(starts[run]), NEVER) for run in is_resized.nonzero()[0].tolist()]
-        for run, start, end in self._unseen_on_workers():
-            spans.append((run, max(start, int(starts[run])), end))
-        whole = np.ones(len(plain)), np.full(len(plain), _BY_READINESS)
-        columns = plain, starts[plain], self._ends[plain], self._templates[plain], *whole
-        others = list(zip(*self._in_sizes(spans, changes), strict=True)) or [()] * len(columns)
-        joined = _Holdings(
-            *(
-                np.concatenate([column, np.array(more, dtype=column.dtype)])
-                for column, more in zip(columns, others, strict=True)
-            )
+        (own,) = (~np.isin(runs["dimension_id"], list(self._on_workers))).nonzero()
+        whole = np.stack([own, starts[own], self._ends[own]])
+        unseen = np.array(list(self._unseen_on_workers()), dtype=np.int64).reshape(-1, 3)
+        indexes, firsts, lasts = np.concatenate([whole, unseen.T], axis=1)
+        joined = self._in_sizes(
+            indexes, np.maximum(firsts, starts[indexes]), np.minimum(lasts, self._ends[indexes])
         )
         dimension_ids = runs["dimension_id"][joined.runs]
         parts, slots, starts, ends = self.slots.split(dimension_ids, joined.starts, joined.ends)
         rest = joined.rows[parts], joined.held[parts], joined.running[parts]
         return _Holdings(joined.runs[parts], starts, ends, *rest), slots
 
-    def _in_sizes(
-        self, spans: Iterable[tuple[int, int, int]], changes: Mapping[int, str]
-    ) -> Iterator[tuple[int, int, int, int, float, float]]:
-        """Split spans of runs wherever their size changes, into the fields of `_Holdings`."""
-        columns = self._runs["id"], self._templates, self._runs["reserved_at"], self._held_from
-        for run, start, end in spans:
-            pk, row, reserved_at, held_from = (int(column[run]) for column in columns)
-            spec, end = self._specs[row], min(end, int(self._ends[run]))
-            sizes = _decode_changes(changes[pk]) if pk in changes else ()
-            for first, last, size in held_periods(spec, sizes, reserved_at, held_from, end):
-                running = _BY_READINESS if size.running is None else size.running
-                if len(size.held) == 1:
-                    yield run, max(first, start), last, row, size.held[0], running
-                else:
-                    self._amounts.append(held_thousandths(spec, size))
-                    yield run, max(first, start), last, len(self._amounts) - 1, 1, running
+    def _in_sizes(self, runs: Integers, starts: Integers, ends: Integers) -> _Holdings:
+        """Split spans of runs wherever their size changes, as `held_periods` does for one run."""
+        sizes, counts = self._sizes, self._change_counts
+        spans, steps = repeated(counts[runs] + 1)
+        runs, starts, ends = runs[spans], starts[spans], ends[spans]
+        following = (counts.cumsum() - counts)[runs] + steps + 1  # These index `sizes`.
+        current = np.where(steps > 0, following - 1, 0)
+        after = np.array([*(size.after for size in sizes), 0], dtype=np.int64)
+        reserved_at = self._runs["reserved_at"][runs]
+        starts = np.maximum(starts, reserved_at + after[current])
+        ends = np.minimum(
+            ends, np.where(steps < counts[runs], reserved_at + after[following], NEVER)
+        )
+        shares = np.array([size.held[0] for size in sizes], dtype=float)
+        running = [_BY_READINESS if size.running is None else size.running for size in sizes]
+        rows, held = self._templates[runs], shares[current]
+        # Where a run's resources have different shares, it needs a row of amounts of its own.
+        (uneven,) = np.array([len(size.held) > 1 for size in sizes])[current].nonzero()
+        pairs = zip(rows[uneven].tolist(), current[uneven].tolist(), strict=True)
+        row_of = cache(self._add_amounts)
+        rows[uneven], held[uneven] = [row_of(row, sizes[size].held) for row, size in pairs], 1
+        return _Holdings(runs, starts, ends, rows, held, np.array(running, dtype=float)[current])
+
+    def _add_amounts(self, template: int, shares: tuple[float, ...]) -> int:
+        self._amounts.append(held_thousandths(self._specs[template], SizeChange(0, shares)))
+        return len(self._amounts) - 1
 
     @cached_property
     def _on_workers(self) -> dict[int, tuple[Cluster, ...]]:

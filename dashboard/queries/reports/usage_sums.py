@@ -7,17 +7,22 @@ from itertools import chain, pairwise, zip_longest
 from operator import add
 from typing import NamedTuple
 
+from msgspec import json
+
 from dashboard.domain.dispatch import NO_WORKER_YET
 from dashboard.domain.history.series import DAY, QUARTER_HOUR, Interval, round_down, round_up
 from dashboard.domain.history.usage import UsageScope, UsageSums
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import FlavorResource
 from dashboard.models import Cluster, UsageDay, UsageDimension, history
+from dashboard.models.fields import Joined
 from dashboard.queries.reports import dispatched
 from dashboard.queries.reports.base import ReportPeriod
 
 Entry = tuple[str, UsageScope, FlavorResource]  # The first is the scheduler.
 _Part = tuple[Entry, list[int] | UsageSums]
+
+_decode_totals = json.Decoder(list[list[tuple[str | None, str, list[int]]]]).decode
 
 
 class RowSums(NamedTuple):
@@ -83,9 +88,13 @@ def _read_span(period: ReportPeriod, start: int, end: int) -> dict[Entry, UsageS
     by_entry: defaultdict[Entry, list[list[int] | UsageSums]] = defaultdict(list)
     for entry, sums in parts:
         by_entry[entry].append(sums)
-    # An earlier release stored fewer fields.
-    totals = (UsageSums(*map(sum, zip_longest(*rows, fillvalue=0))) for rows in by_entry.values())
+    totals = (UsageSums(*_added_up(rows)) for rows in by_entry.values())
     return {entry: sums for entry, sums in zip(by_entry, totals, strict=True) if any(sums)}
+
+
+def _added_up(rows: Iterable[Iterable[int]]) -> list[int]:
+    """Add up each field. A stored row may lack the last ones."""
+    return list(map(sum, zip_longest(*rows, fillvalue=0)))
 
 
 def _from_days(period: ReportPeriod, start: int, end: int) -> Iterator[_Part]:
@@ -93,16 +102,17 @@ def _from_days(period: ReportPeriod, start: int, end: int) -> Iterator[_Part]:
     dimension_rows = UsageDimension.objects.filter(cluster=period.cluster).values("pk")
     rows = UsageDay.objects.filter(dimension__in=dimension_rows)
     whole_days = rows.filter(day__gte=start, day__lte=end - DAY)
-    for dimension_id, totals in whole_days.values_list("dimension", "totals"):
-        scheduler, scope = dimensions[dimension_id]
-        for flavor, resource, sums in totals:
-            yield (scheduler, scope, (flavor, resource)), sums
+    for dimension_id, days in whole_days.values_list("dimension").annotate(days=Joined("totals")):
+        by_key: defaultdict[FlavorResource, list[list[int]]] = defaultdict(list)
+        for flavor, resource, sums in chain.from_iterable(_decode_totals(f"[{days}]")):
+            by_key[flavor, resource].append(sums)
+        for key, daily_sums in by_key.items():
+            yield (*dimensions[dimension_id], key), _added_up(daily_sums)
     edges = rows.filter(day__in={round_down(edge, DAY) for edge in (start, end) if edge % DAY})
     for dimension_id, day, packed in edges.values_list("dimension", "day", "quarters"):
         part = slice(max(0, start - day) // QUARTER_HOUR, (end - day) // QUARTER_HOUR)
-        for flavor_resource, columns in history.unpack_quarters(packed).items():
-            entry = *dimensions[dimension_id], flavor_resource
-            yield entry, [sum(column[part]) for column in columns]
+        for key, sums in history.sum_quarters(packed, part).items():
+            yield (*dimensions[dimension_id], key), sums
 
 
 def _in_detail(period: ReportPeriod, start: int, end: int) -> Iterator[_Part]:
