@@ -8,8 +8,6 @@ from dashboard.demo.kueue.controller import KueueController
 from dashboard.demo.store import Store
 from dashboard.demo.volcano.controller import VolcanoController
 
-MEMBER_NAMESPACE = "vision"  # It has jobs in each cluster.
-
 
 class Controller(Protocol):
     store: Store

@@ -1,6 +1,7 @@
 """Starts the simulated clusters, with the demo's data made anew."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -12,8 +13,10 @@ from django.db.models import Q
 from django.utils import timezone
 
 from dashboard.demo.clusters import CLUSTERS, Controller, DemoCluster
+from dashboard.demo.gpu_use.past import store_past_gpu_use
 from dashboard.demo.objects import system_objects
-from dashboard.demo.past import WEEK, store_past
+from dashboard.demo.past import HISTORY, store_past
+from dashboard.demo.prices import store_prices
 from dashboard.demo.server import ApiServer, build_kubeconfig, served_kinds
 from dashboard.demo.store import Store
 from dashboard.kube.errors import NotConfigured
@@ -34,7 +37,8 @@ def simulated_clusters(host: str = "127.0.0.1", port: int = 0) -> Iterator[dict[
         advice = "Give the demo a database of its own."
         raise NotConfigured(f"This database holds a real cluster. {advice}")
     today = timezone.now()
-    controllers = {demo: demo.controller(today - WEEK - _WARM_UP, today) for demo in CLUSTERS}
+    start = today - HISTORY - _WARM_UP
+    controllers = {demo: demo.controller(start, today) for demo in CLUSTERS}
     with ExitStack() as stack:
         servers = {}
         for demo, controller in controllers.items():
@@ -46,8 +50,11 @@ def simulated_clusters(host: str = "127.0.0.1", port: int = 0) -> Iterator[dict[
             for demo, controller in controllers.items():
                 cluster = Cluster.objects.create(name=demo.name, context=demo.context)
                 store_past(cluster, SCHEDULERS[demo.scheduler], controller, today)
+                store_past_gpu_use(cluster, controller.store, start, today)
+                store_prices(cluster, demo.scheduler, today)
         by_context = {demo.context: server for demo, server in servers.items()}
         Path(settings.KUBECONFIG).write_text(build_kubeconfig(by_context))
+        _serve_prometheus(servers)
         stop = Event()
         for demo, server in servers.items():
             controllers[demo].run_until(timezone.now())  # Storing the past has taken a while.
@@ -65,6 +72,16 @@ def _listen(demo: DemoCluster, store: Store, host: str, port: int) -> ApiServer:
         return ApiServer((host, port), store, served_kinds(demo.scheduler))
     except OSError as error:
         raise NotConfigured(f"Cannot listen on {host} port {port}: {error.strerror}.") from error
+
+
+def _serve_prometheus(servers: Mapping[DemoCluster, ApiServer]) -> None:
+    """Make the first server the Prometheus of all, and tell this and later processes its URLs.
+
+    Only that server can keep its port, and so its URLs, when the clusters are restarted."""
+    first = next(iter(servers.values()))
+    first.monitored = {demo.name: server.store for demo, server in servers.items()}
+    settings.PROMETHEUS_URL = {name: f"{first.url}/prometheus/{name}" for name in first.monitored}
+    Path(settings.DEMO_PROMETHEUS_FILE).write_text(json.dumps(settings.PROMETHEUS_URL))
 
 
 def _keep_running(controller: Controller, stop: Event) -> None:

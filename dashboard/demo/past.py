@@ -1,6 +1,7 @@
-"""Simulates the last week, with its admins' edits, and stores it as polls would have."""
+"""Simulates the last two weeks, with their admins' edits, and stores them as polls would have."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from datetime import datetime, timedelta
 from functools import reduce
@@ -9,27 +10,31 @@ from typing import Any, NamedTuple
 
 import msgspec
 from django.conf import settings
+from msgspec.structs import replace
 
 from dashboard.collect.commit import commit
-from dashboard.collect.readings import Reading
+from dashboard.collect.readings import Parsed, Reading
 from dashboard.demo.clusters import Controller
 from dashboard.demo.objects import GPU
-from dashboard.demo.store import Store
+from dashboard.demo.store import Store, StoredEvent
 from dashboard.demo.writes import with_managed_fields
+from dashboard.domain.timeline import merge_timelines
+from dashboard.domain.workloads import WorkloadRecord
 from dashboard.models import Cluster
-from dashboard.schedulers.base import Scheduler
+from dashboard.schedulers.base import Scheduler, Source
 from dashboard.schedulers.readers import parse_object
 
 _GPU_QUOTA = ("resourceGroups", 0, "flavors", 0, "resources", 0, "nominalQuota")
-WEEK = timedelta(days=7, hours=1)
+# Late on a Sunday, last week began 14 days ago, or an hour earlier if the clocks have gone back.
+HISTORY = timedelta(days=14, hours=2)
 # Each pair is an age, and the interval of polls up to that age. So every chart has enough points.
 # Storing these polls takes most of the time that the demo needs to start.
 _STEPS = (
     (timedelta(hours=1), timedelta(minutes=6)),
-    (timedelta(days=1), timedelta(hours=1)),
-    (WEEK, timedelta(hours=4)),
+    (timedelta(days=1), timedelta(minutes=90)),
+    (timedelta(days=7), timedelta(hours=7)),
+    (timedelta.max, timedelta(hours=19)),
 )
-_OUTAGE = timedelta(hours=52), timedelta(hours=54)  # Between these ages, no poll came through.
 
 
 class PastEdit(NamedTuple):
@@ -85,26 +90,23 @@ class Editor:
 def store_past(
     cluster: Cluster, scheduler: Scheduler, controller: Controller, today: datetime
 ) -> None:
-    """Simulate the last week, and commit a poll at each poll time outside the outage."""
-    version, editor, was_down = 0, Editor(controller.store, today), False
+    """Simulate the history, and commit a poll at each poll time."""
+    version, editor = 0, Editor(controller.store, today)
     for at in poll_times(today):
         controller.run_until(at)
         editor.edit_until(at)
-        if _OUTAGE[0] < today - at < _OUTAGE[1]:
-            was_down = True
-        else:
-            readings = list(readings_since(scheduler, controller.store, version))
-            commit(cluster, readings, at, observed=not was_down)
-            version, was_down = controller.store.version, False
+        readings = list(readings_since(scheduler, controller.store, version))
+        commit(cluster, readings, at, observed=True)
+        version = controller.store.version
 
 
 def poll_times(today: datetime) -> Iterator[datetime]:
-    """Yield the times of last week's polls, oldest first."""
-    ago = WEEK
-    while ago > timedelta():
-        yield today - ago
-        ago -= next(interval for age, interval in _STEPS if ago <= age)
-    yield today
+    """Yield the times of the history's polls, oldest first."""
+    ages = [timedelta()]
+    while ages[-1] < HISTORY:
+        interval = next(interval for age, interval in _STEPS if ages[-1] < age)
+        ages.append(min(HISTORY, ages[-1] + interval))
+    return (today - age for age in reversed(ages))
 
 
 def readings_since(scheduler: Scheduler, store: Store, version: int) -> Iterator[Reading]:
@@ -112,11 +114,28 @@ def readings_since(scheduler: Scheduler, store: Store, version: int) -> Iterator
     for source in scheduler.sources:
         reading = Reading(scheduler, source)
         reading.changes.complete = not version
-        events = store.events_after(source.kind.name, version) or ()
-        # As in a poll, only the last event of each object counts.
-        for event in {event.object["metadata"]["uid"]: event for event in events}.values():
-            raw = msgspec.json.encode(event.object)
-            record = parse_object(scheduler, source.kind, raw, settings.SUBMITTER_KEYS)
-            changes = reading.changes
-            (changes.gone if event.type == "DELETED" else changes.present).append(record)
+        by_uid: defaultdict[str, list[StoredEvent]] = defaultdict(list)
+        for event in store.events_after(source.kind.name, version) or ():
+            by_uid[event.object["metadata"]["uid"]].append(event)
+        for events in by_uid.values():
+            changes, is_gone = reading.changes, events[-1].type == "DELETED"
+            record = _last_record(scheduler, source, events)
+            (changes.gone if is_gone else changes.present).append(record)
         yield reading
+
+
+def _last_record(scheduler: Scheduler, source: Source, events: Sequence[StoredEvent]) -> Parsed:
+    """Parse an object's last state. An evicted workload gets the timeline of all its states.
+
+    Polls every few seconds would have seen each of its runs, and these polls are hours apart."""
+
+    def parse(event: StoredEvent) -> Parsed:
+        raw = msgspec.json.encode(event.object)
+        return parse_object(scheduler, source.kind, raw, settings.SUBMITTER_KEYS)
+
+    last = parse(events[-1])
+    if not (isinstance(last, WorkloadRecord) and last.progress.evictions):
+        return last
+    records = [*map(parse, events[:-1]), last]
+    timelines = (record.timeline for record in records if isinstance(record, WorkloadRecord))
+    return replace(last, timeline=reduce(merge_timelines, timelines))

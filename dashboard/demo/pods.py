@@ -1,10 +1,11 @@
 """Builds pods as their controllers, a scheduler and a kubelet would write them, and stores them."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from random import Random
 
 from dashboard.demo.objects import GPU, Amounts, manifest, quantities, stable_uid
-from dashboard.demo.store import Json, Store
+from dashboard.demo.store import Json, Store, timestamp
 
 IMAGE = "example.com/batch:1"
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -28,6 +29,15 @@ class PodPublisher:
         if pods:
             self._stored[job_uid] = pods
 
+    def has_pods(self, job_uid: str) -> bool:
+        return job_uid in self._stored
+
+    def delete(self, job_uid: str, at: datetime) -> None:
+        """Delete the job's pods. Their last state says when that was."""
+        for pod in self._stored.pop(job_uid, ()):
+            deletion = {"deletionTimestamp": timestamp(at), "deletionGracePeriodSeconds": 0}
+            self._store.delete(pod | {"metadata": pod["metadata"] | deletion})
+
 
 def random_suffix(seed: str) -> str:
     return "".join(Random(seed).choices(_LETTERS, k=5))
@@ -49,17 +59,18 @@ def new_pod(name: str, namespace: str, at: str, pod_spec: Json, **metadata: obje
 
 
 def running(pod: Json, node: str, at: str) -> Json:
-    return _bound(pod, node, at, "Running", {"running": {}})
+    return _bound(pod, node, at, "Running", {"running": {"startedAt": at}}, at)
 
 
-def ended(pod: Json, node: str, at: str, *, fails: bool) -> Json:
+def ended(pod: Json, node: str, at: str, finished_at: str, *, fails: bool) -> Json:
     ending = {"exitCode": 137, "reason": "OOMKilled"} if fails else {"reason": "Completed"}
-    return _bound(pod, node, at, "Failed" if fails else "Succeeded", {"terminated": ending})
+    state = {"terminated": {**ending, "startedAt": at, "finishedAt": finished_at}}
+    return _bound(pod, node, at, "Failed" if fails else "Succeeded", state, finished_at)
 
 
 def without_image(pod: Json, node: str, at: str) -> Json:
     waiting = {"reason": "ImagePullBackOff", "message": f'Back-off pulling image "{IMAGE}"'}
-    return _bound(pod, node, at, "Pending", {"waiting": waiting})
+    return _bound(pod, node, at, "Pending", {"waiting": waiting}, at)
 
 
 def unschedulable(pod: Json, message: str) -> Json:
@@ -73,11 +84,11 @@ def unschedulable(pod: Json, message: str) -> Json:
     return pod | {"status": {"phase": "Pending", "conditions": [refusal]}}
 
 
-def _bound(pod: Json, node: str, at: str, phase: str, state: Json) -> Json:
-    """Return the pod as bound to a node at that time, with its container in that state."""
+def _bound(pod: Json, node: str, at: str, phase: str, state: Json, state_since: str) -> Json:
+    """Return the pod as bound to a node at the time `at`, with its container in that state."""
     conditions = [
         {"type": "PodScheduled", "status": "True", "lastTransitionTime": at},
-        {"type": "Ready", "status": str(phase == "Running")},
+        {"type": "Ready", "status": str(phase == "Running"), "lastTransitionTime": state_since},
     ]
     containers = [{"name": "main", "state": state}]
     status = {"phase": phase, "conditions": conditions, "containerStatuses": containers}

@@ -1,4 +1,4 @@
-"""Serves as much of the Kubernetes HTTP API as Queuedeck uses."""
+"""Serves as much of the HTTP APIs of Kubernetes and Prometheus as Queuedeck uses."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dashboard.demo import surroundings
+from dashboard.demo.gpu_use.prometheus import answer_query
 from dashboard.demo.kueue import manifests
 from dashboard.demo.store import Json, Store, kind_key
 from dashboard.demo.webhooks import check_update
@@ -22,6 +23,7 @@ from dashboard.schedulers.registry import SCHEDULERS
 USER = "system:serviceaccount:queuedeck:demo"
 _API = r"(/api/[^/]+|/apis/[^/]+/[^/]+)"
 _OBJECTS = re.compile(_API + r"(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(/status)?)?")
+_PROMETHEUS = re.compile(r"/prometheus/([^/]+)/api/v1/(query|query_range)")
 _MAX_BODY = 1 << 16
 _LISTS_KEPT = 8
 
@@ -45,6 +47,7 @@ class ApiServer(ThreadingHTTPServer):
         self.served = surroundings.KINDS | manifests.KINDS | served  # The version of each kind.
         self.token = secrets.token_urlsafe()
         self.unfinished_lists: dict[str, tuple[list[Json], int]] = {}  # By their continue token.
+        self.monitored: dict[str, Store] = {}  # It is the Prometheus of these clusters, by name.
         self.url = f"http://{address[0]}:{self.server_port}"
 
     def unstored(self, kind: Kind, namespace: str) -> list[Json]:
@@ -132,6 +135,8 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, path: str, query: dict[str, str]) -> None:
         if path == "/readyz":
             return self.send({})
+        if (match := _PROMETHEUS.fullmatch(path)) and match[1] in self.server.monitored:
+            return self.send(answer_query(self.server.monitored[match[1]], match[2], query))
         authorization = self.headers.get("Authorization", "").encode()
         if not secrets.compare_digest(authorization, f"Bearer {self.server.token}".encode()):
             raise StatusError(401, "Unauthorized")

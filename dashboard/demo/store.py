@@ -77,7 +77,7 @@ class Store:
         """Delete an object. Watchers get `last` as its final state."""
         with self.lock:
             if old := self._objects[_kind_key(last)].pop(_object_key(last), None):
-                self._record("DELETED", last | {"metadata": old["metadata"]})
+                self._record("DELETED", last | {"metadata": old["metadata"] | last["metadata"]})
 
     def _record(self, change: str, changed: Json) -> Json:
         self.version += 1

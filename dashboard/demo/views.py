@@ -10,7 +10,8 @@ from django.views.decorators.http import require_POST
 
 from dashboard.accounts.sign_in import next_page
 from dashboard.accounts.users import get_or_create_user, set_active, set_role
-from dashboard.demo.clusters import CLUSTERS, MEMBER_NAMESPACE
+from dashboard.demo.clusters import CLUSTERS
+from dashboard.demo.submitters import MEMBER_NAMESPACE
 from dashboard.models import Role
 
 _WHO = "the demo"

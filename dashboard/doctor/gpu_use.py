@@ -84,7 +84,7 @@ def _check_jobs(cluster: Cluster, found: Sequence[GpuSeries], now: int) -> Itera
         yield limited(AMBIGUOUS)
     runs = read_gpu_runs(cluster, now - STEP_SECONDS, now)
     by_run = PodAttribution(cluster, runs).divide(samples, now)
-    held = {run: run.held(now) for run in runs if run.end > now}
+    held = {run: run.held(now) for run in runs if run.end > now and not run.lacks_pods}
     measured = sum(
         is_complete(measure(by_run.get(run, ()), gpus, by_coverage=False), gpus)
         for run, gpus in held.items()

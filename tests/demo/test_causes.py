@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 from dashboard.demo.clusters import CLUSTERS
-from dashboard.demo.past import WEEK, poll_times
+from dashboard.demo.past import HISTORY, poll_times
 from dashboard.schedulers.registry import SCHEDULERS
 from tests.support.builders import GPU
 from tests.support.dumps import START, load, rows
@@ -40,7 +40,7 @@ def assert_jobs_are_short_of_nodes(client):
 
 
 def test_the_demo_opens_on_the_common_causes_and_keeps_those_of_its_nodes(viewer):
-    controllers = {demo: demo.controller(START - WEEK, START) for demo in CLUSTERS}
+    controllers = {demo: demo.controller(START - HISTORY, START) for demo in CLUSTERS}
     for at in poll_times(START):
         for controller in controllers.values():
             controller.run_until(at)

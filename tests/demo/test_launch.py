@@ -20,8 +20,9 @@ def test_the_demo_refuses_a_database_with_a_real_cluster(db, name, context):
 def test_it_starts_on_a_database_that_has_only_its_kueue_cluster(
     db, settings, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("dashboard.demo.past.WEEK", timedelta(minutes=3))
+    monkeypatch.setattr("dashboard.demo.past.HISTORY", timedelta(minutes=3))
     settings.KUBECONFIG = str(tmp_path / "kubeconfig")
+    settings.DEMO_PROMETHEUS_FILE, settings.PROMETHEUS_URL = tmp_path / "prometheus.json", {}
     Cluster.objects.create(name="demo", context="queuedeck-simulated")
 
     with simulated_clusters():

@@ -10,7 +10,7 @@ from dashboard.actions import running, timers
 from dashboard.collect.clusters import PollTarget, cluster_for
 from dashboard.collect.poll import poll
 from dashboard.demo.clusters import CLUSTERS
-from dashboard.demo.past import WEEK, Editor, poll_times, store_past
+from dashboard.demo.past import HISTORY, Editor, poll_times, store_past
 from dashboard.demo.server import ApiServer, served_kinds
 from dashboard.models import Cluster, QueueSnapshot
 from dashboard.schedulers.registry import SCHEDULERS
@@ -90,7 +90,7 @@ def full_name(metadata):
 def demo(admin, settings, tmp_path, monkeypatch):
     """Serve the cluster as it is when the demo opens, without storing its history."""
     today = timezone.now()
-    controller = KUEUE.controller(today - WEEK - WARM_UP, today)
+    controller = KUEUE.controller(today - HISTORY - WARM_UP, today)
     editor = Editor(controller.store, today)
     for at in poll_times(today):
         controller.run_until(at)
@@ -163,7 +163,7 @@ def test_a_drain_misses_the_jobs_of_a_paused_local_queue(demo):
 def history(db):
     today = timezone.now()
     cluster = Cluster.objects.create(name=KUEUE.name, context=KUEUE.context)
-    controller = KUEUE.controller(today - WEEK - WARM_UP, today)
+    controller = KUEUE.controller(today - HISTORY - WARM_UP, today)
     store_past(cluster, SCHEDULERS["kueue"], controller, today)
 
 

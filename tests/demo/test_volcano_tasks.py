@@ -10,7 +10,7 @@ from dashboard.collect.poll import poll
 from dashboard.demo.clusters import CLUSTERS
 from dashboard.demo.launch import _WARM_UP
 from dashboard.demo.objects import GPU, system_objects
-from dashboard.demo.past import WEEK, Editor, poll_times, store_past
+from dashboard.demo.past import HISTORY, Editor, poll_times, store_past
 from dashboard.demo.server import ApiServer, build_kubeconfig, served_kinds
 from dashboard.domain.quantity import parse_quantity
 from dashboard.models import Cluster, QueueSnapshot
@@ -23,7 +23,7 @@ STAGES = {"pending": 0, "reserved": 1, "admitted": 2}
 
 
 def new_controller():
-    controller = DEMO.controller(START - WEEK - _WARM_UP, START)
+    controller = DEMO.controller(START - HISTORY - _WARM_UP, START)
     for manifest in system_objects(SCHEDULERS["volcano"]):
         controller.store.put(manifest)
     return controller

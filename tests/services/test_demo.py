@@ -290,16 +290,17 @@ def test_a_click_on_a_chart_or_the_picker_leads_to_the_past_and_links_stay_there
     expect(page.get_by_text("This is the past")).to_have_count(0)
 
 
-def test_the_week_fills_every_report(demo):
+def test_last_week_fills_every_report(demo):
     usage, waits, outcomes = (
-        demo.request(f"/api/v1/reports/{name}/?cluster=demo&label=team").json()
+        demo.request(f"/api/v1/reports/{name}/?cluster=demo&label=team&period=last-week").json()
         for name in ("usage", "waits", "outcomes")
     )
 
-    assert 0.9 < usage["observed"] < 1
+    assert usage["observed"] == 1
     assert len({row["group"] for row in usage["results"]}) > 3
     assert all(
-        any(row[name] for row in usage["totals"]) for name in ("borrowed_hours", "idle_hours")
+        any(row[name] for row in usage["totals"])
+        for name in ("borrowed_hours", "idle_hours", "busy_hours", "cost")
     )
     assert all(waits["totals"][0][name] for name in ("started", "still_waiting", "p90_seconds"))
     assert outcomes["totals"][0]["lost_to_preemption"]

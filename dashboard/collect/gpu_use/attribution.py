@@ -48,6 +48,8 @@ class GpuRun:
     admitted_at: int
     start: int  # Its pods are no older. If its admission was not seen, this is when it was pending.
     end: int
+    ready_at: int | None
+    lacks_pods: bool  # It is known that some of its pods have not started.
 
     def share_of_step(self, at: int, since: int = 0) -> float:
         """Return the share of the step that ends at `at` in which it can have run after `since`."""
@@ -68,12 +70,12 @@ class GpuRun:
 
 def read_gpu_runs(cluster: Cluster, start: int, end: int) -> list[GpuRun]:
     """Return the runs that had pods with GPUs on this cluster between two Unix times."""
-    columns = "template", "dimension", "uid", "job_name", "size_changes"
+    columns = "template", "dimension", "uid", "job_name", "size_changes", "flags"
     rows = [
         row
         for condition in touching(cluster.pk, start * MICRO, end * MICRO)
         for row in Run.objects.filter(condition, admitted_at__isnull=False).values_list(
-            *columns, "flags", "since", "reserved_at", "admitted_at", "until", named=True
+            *columns, "since", "reserved_at", "admitted_at", "ready_at", "until", named=True
         )
     ]
     specs = {
@@ -108,6 +110,8 @@ def read_gpu_runs(cluster: Cluster, start: int, end: int) -> list[GpuRun]:
             start=(row.since if row.flags & RunFlag.MAY_BEGIN_EARLIER else row.admitted_at)
             // MICRO,
             end=row.until // MICRO,
+            ready_at=row.ready_at and row.ready_at // MICRO,
+            lacks_pods=row.ready_at is None and bool(row.flags & RunFlag.KNOWS_PODS),
         )
         for row in rows
         if (workload := workloads.get(row.uid))

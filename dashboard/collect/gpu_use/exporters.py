@@ -25,7 +25,7 @@ _SCRAPE_LABELS = "job", "instance", "endpoint", "service", "prometheus", "promet
 _OTHER_LABELS = "cluster", "UUID", "gpu", "GPU_I_ID", "GPU_I_PROFILE"
 _NVIDIA_LABELS = ",".join((*_POD_LABELS, *_NAMESPACE_LABELS, *_NODE_LABELS, *_OTHER_LABELS))
 _EXPORTER_NAMES = "dcgm-exporter", "metrics-exporter"
-_STATISTIC = "queuedeck_statistic"
+STATISTIC = "queuedeck_statistic"
 # Before Prometheus 3 a range includes its start, and so would share a sample with the step before.
 _STEP = f"{STEP_SECONDS * 1000 - 1}ms"
 _MAX_SCRAPE_INTERVAL = "150s"  # A minute counts as measured if a sample is no older than this.
@@ -42,7 +42,7 @@ def utilization_query(cluster: Cluster) -> str:
     selector = selector_of(cluster)
     statistics = _own_statistics(selector) if settings.PROMETHEUS_QUERY else _nvidia(selector)
     return " or ".join(
-        f'label_replace({expression},"{_STATISTIC}","{name}","","")'
+        f'label_replace({expression},"{STATISTIC}","{name}","","")'
         for name, expression in zip(("mean", "peak", "coverage"), statistics, strict=True)
     )
 
@@ -96,7 +96,7 @@ def read_series(answer: Iterable[PrometheusSeries], times: Container[int]) -> li
     by_labels: defaultdict[frozenset[tuple[str, str]], dict[str, dict[int, float]]]
     by_labels = defaultdict(dict)
     for series in answer:
-        if statistic := series.metric.pop(_STATISTIC, ""):
+        if statistic := series.metric.pop(STATISTIC, ""):
             by_labels[frozenset(series.metric.items())][statistic] = dict(_points(series, times))
     return [_joined(dict(labels), statistics) for labels, statistics in by_labels.items()]
 

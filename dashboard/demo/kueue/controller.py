@@ -146,6 +146,15 @@ class KueueController:
         """Copy a simulated change of state to the job, from which its Workload is written."""
         job = self._changed[transition.uid] = self._jobs[transition.uid]
         at, state = transition.at, transition.state
+        # Times are whole seconds, so a run that is preempted as it begins is left out.
+        reason = (
+            "" if transition.preemptor and job.reserved_at == at else transition.eviction_reason
+        )
+        if reason:
+            # The next run overwrites the conditions of this one, so a watch must see them first.
+            self.store.put(manifests.workload(job))
+            self._pods.delete(job.uid, at)
+            job.past_execution_time += at - (job.admitted_at or at)
         for gainer in self._binder.release(job, at):
             self._start_if_placed(gainer, at)
         if state == WorkloadState.FINISHED:
@@ -157,9 +166,10 @@ class KueueController:
         job.admitted_at = at if state == WorkloadState.ADMITTED else None
         if state == WorkloadState.PENDING and not transition.preemptor:
             job.put_back_at = at
-        if reason := transition.eviction_reason:
+        if reason:
             job.evicted, job.preemptor = (at, reason), self._jobs.get(transition.preemptor)
             job.evictions[reason] += 1
+            self.store.put(manifests.workload(job))
         if job.admitted_at:
             self._binder.admit(job, at)
             self._start_if_placed(job, at)
@@ -197,12 +207,14 @@ class KueueController:
                     if not job.reserved_at and job.is_active and message != job.message:
                         job.message, self._changed[job.uid] = message, job
         for job in sorted(self._changed.values(), key=lambda job: job.created_at):
-            if job.uid in self._jobs:
-                self.store.put(manifests.workload(job))
+            # A watch sees even a job that has come and gone since the last call.
+            workload = manifests.workload(job)
+            self.store.put(workload)
+            if job.uid in self._jobs or self._pods.has_pods(job.uid):
                 self._pods.publish(job.uid, list(self._binder.manifests_of(job)))
-            else:
-                self.store.delete(manifests.workload(job))
-                self._pods.publish(job.uid, [])
+            if job.uid not in self._jobs:
+                self.store.delete(workload)
+                self._pods.delete(job.uid, self._simulation.now)
         self._changed.clear()
 
 

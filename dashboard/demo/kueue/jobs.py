@@ -21,6 +21,8 @@ from dashboard.domain.queues import FlavorResource
 _GIB_PER_CORE = 6
 _QUICK_JOBS_PER_HOUR = 20
 _QUICK_JOBS_SINCE = timedelta(minutes=75)  # Earlier history is stored too coarsely to show them.
+# Old jobs are so many times longer and rarer, which keeps the load and shortens the demo's start.
+_OLD_JOBS_BEFORE, _STRETCH_OF_OLD_JOBS = timedelta(days=3), 2
 _FINISHED_JOBS_STAY = timedelta(minutes=20)
 _FOR_GOOD = timedelta(days=3650)
 _PATIENCE = timedelta(hours=20)  # Then its owner deletes a job that still waits.
@@ -60,11 +62,13 @@ class Job:
     finished_at: datetime | None = None
     evicted: tuple[datetime, str] | None = None  # When, and Kueue's reason.
     evictions: Counter[str] = field(default_factory=Counter)
+    past_execution_time: timedelta = timedelta()  # It was admitted for this long in earlier runs.
     preemptor: "Job | None" = None  # Of its last eviction.
     message: str = ""
     flaw: Flaw | None = None
     is_active: bool = True
     is_relay: bool = False
+    is_plain_job: bool = False  # It is a batch/v1 Job, whatever its team usually submits.
     check_takes: timedelta = timedelta(minutes=4)  # It counts only if its team has a check.
     put_back_at: datetime | None = None  # When someone last sent it back to its queue.
     is_kept: bool = False  # Its owner never deletes it, however long it waits.
@@ -80,7 +84,7 @@ class Job:
 
     @property
     def kind(self) -> str:
-        return "Job" if self.is_quick else self.team.jobs.kind
+        return "Job" if self.is_quick or self.is_plain_job else self.team.jobs.kind
 
     @property
     def workload_name(self) -> str:
@@ -125,6 +129,7 @@ class JobOwners:
 
     def __init__(self, today: datetime) -> None:
         self._today, self._showcase = today, _showcase_jobs(today) + _jobs_that_lack_nodes(today)
+        self._showcase += _idle_notebook_and_its_queue(today)
         self._random, self._relay_numbers = Random(24), count(1)
 
     def new_jobs(self, start: datetime, end: datetime, existing: Collection[Job]) -> list[Job]:
@@ -149,7 +154,9 @@ class JobOwners:
     ) -> Iterator[Job]:
         """Yield long jobs, which fill the quota, or quick ones, which keep the pages moving."""
         random, gpus, queues = self._random, team.share.gpus, team.local_queues
-        per_hour = _QUICK_JOBS_PER_HOUR if quick else team.jobs_per_hour * self._rhythm(team, at)
+        stretch = _STRETCH_OF_OLD_JOBS if at < self._today - _OLD_JOBS_BEFORE else 1
+        usual_rate = team.jobs_per_hour * self._rhythm(team, at) / stretch
+        per_hour = _QUICK_JOBS_PER_HOUR if quick else usual_rate
         while (at := at + timedelta(hours=random.expovariate(per_hour))) < end:
             purpose = random.choice(("-debug", "-smoke", "-eval")) if quick else ""
             accelerator = random.choices(list(gpus), list(gpus.values()))[0] if gpus else ""
@@ -163,7 +170,7 @@ class JobOwners:
                 size = random.choice(team.jobs.sizes)
                 job.units = min(size, gpus[accelerator] // 2) if gpus else size
                 job.priority_class = random.choices(list(PRIORITIES), (3, 6, 1))[0]
-                job.runtime = timedelta(hours=team.jobs.hours * random.uniform(0.3, 1.7))
+                job.runtime = timedelta(hours=team.jobs.hours * stretch * random.uniform(0.3, 1.7))
             job.fails = random.random() < 0.08
             yield job
 
@@ -208,6 +215,23 @@ def _showcase_jobs(today: datetime) -> list[Job]:
         job("robotics/simulation", "world-model", 48, 0.6),
         job("robotics/simulation", "grasp-check", 2, 0.4),
         borrower,
+    ]
+
+
+def _idle_notebook_and_its_queue(today: datetime) -> list[Job]:
+    """Return a notebook that holds all GPUs of a flavor for good, and two jobs that wait for it."""
+    team = next(team for team in TEAMS if team.name == "vision")
+
+    def job(queue: str, name: str, gpus: int, hours_ago: float, runtime: timedelta) -> Job:
+        at = today - timedelta(hours=hours_ago)
+        return Job(team, queue, name, stable_uid(name), gpus, "l40s", at, runtime, is_kept=True)
+
+    notebook = job("notebooks", "jupyter-lab", 4, 10, _FOR_GOOD)
+    notebook.is_plain_job, notebook.priority_class = True, "urgent"
+    return [
+        notebook,
+        job("training", "render-scenes", 2, 4, timedelta(hours=3)),
+        job("training", "depth-finetune", 2, 2.5, timedelta(hours=5)),
     ]
 
 

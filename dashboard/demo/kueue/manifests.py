@@ -14,6 +14,7 @@ from dashboard.demo.kueue.nodes import ACCELERATORS, FLAVORS, SPOT, TOPOLOGY
 from dashboard.demo.kueue.organisation import CHECK, COHORTS, PRIORITIES, TEAMS, Team
 from dashboard.demo.objects import GPU, manifest, namespace, quantity
 from dashboard.demo.store import Json, timestamp
+from dashboard.demo.submitters import submitter_labels
 from dashboard.domain.nodes import HOSTNAME
 from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import QueueRecord, Quota
@@ -213,10 +214,11 @@ def owner_reference(job: Job) -> Json:
 
 
 def workload(job: Job) -> Json:
-    pod_set: Json = {"name": "main", "count": job.pods, "template": {"spec": pod_spec(job)}}
+    metadata = {"labels": submitter_labels(job.team.name, job.name)}
+    template = {"metadata": metadata, "spec": pod_spec(job)}
+    pod_set: Json = {"name": "main", "count": job.pods, "template": template}
     if job.needs_one_rack:
-        annotations = {"kueue.x-k8s.io/podset-required-topology": RACK}
-        pod_set["template"]["metadata"] = {"annotations": annotations}
+        metadata["annotations"] = {"kueue.x-k8s.io/podset-required-topology": RACK}
         pod_set["topologyRequest"] = {"required": RACK}
     priority_class = {"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass"}
     spec = {
@@ -239,6 +241,8 @@ def _workload_status(job: Job) -> Json:
     evictions = [{"reason": reason, "count": count} for reason, count in job.evictions.items()]
     conditions = list(_workload_conditions(job))
     status: Json = {"schedulingStats": {"evictions": evictions}, "conditions": conditions}
+    if seconds := int(job.past_execution_time.total_seconds()):
+        status["accumulatedPastExecutionTimeSeconds"] = seconds
     if job.reserved_at:
         flavors = {resource: flavor for flavor, resource in job.held}
         usage = {resource: quantity(resource, amount) for (_, resource), amount in job.held.items()}
@@ -269,8 +273,9 @@ def _workload_conditions(job: Job) -> Iterator[Json]:
         message = f"Quota reserved in ClusterQueue {job.team.name}"
         yield condition("QuotaReserved", True, "QuotaReserved", message, job.reserved_at)
     elif job.message:
+        since = job.evicted[0] if job.evicted else job.created_at
         reason = "Inadmissible" if job.message.endswith("inactive") else "Pending"
-        yield condition("QuotaReserved", False, reason, job.message, job.created_at)
+        yield condition("QuotaReserved", False, reason, job.message, since)
     if job.evicted:
         yield from _eviction(job, *job.evicted)
     if job.admitted_at:

@@ -10,6 +10,7 @@ from dashboard.demo.kueue import manifests
 from dashboard.demo.kueue.jobs import Binding, Flaw, Job
 from dashboard.demo.kueue.nodes import FLAVORS
 from dashboard.demo.store import Json, timestamp
+from dashboard.demo.submitters import submitter_labels
 from dashboard.domain.node_fit import NodeRoom, PodsToPlace
 from dashboard.domain.nodes import ClusterNodes
 
@@ -53,6 +54,7 @@ class PodBinder:
         refusal = self._refusal(job) if job in self._waiting else ""
         for index in range(job.pods):
             name, labels = _name_and_labels(job, index, created)
+            labels |= submitter_labels(job.team.name, job.name)
             owned = {"labels": labels, "ownerReferences": [manifests.owner_reference(job)]}
             pod = pods.new_pod(name, job.team.name, created, spec, **owned)
             if index >= len(job.bindings):
@@ -60,7 +62,8 @@ class PodBinder:
                 continue
             node, at = job.bindings[index].node, timestamp(job.bindings[index].at)
             if job.finished_at:
-                yield pods.ended(pod, node, at, fails=job.fails and index == 0)
+                fails = job.fails and index == 0
+                yield pods.ended(pod, node, at, timestamp(job.finished_at), fails=fails)
             elif job.flaw is Flaw.BAD_IMAGE:
                 yield pods.without_image(pod, node, at)
             else:

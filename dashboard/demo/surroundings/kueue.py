@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from dashboard.demo.clusters import MEMBER_NAMESPACE
 from dashboard.demo.store import Json
+from dashboard.demo.submitters import MEMBER_NAMESPACE
 from dashboard.demo.surroundings import events
 from dashboard.demo.webhooks.kueue import PRIORITY_CLASS
 

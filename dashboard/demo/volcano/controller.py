@@ -30,7 +30,7 @@ _CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 _LONGEST_STEP = timedelta(minutes=30)
 _QUICK_JOBS_SINCE = timedelta(minutes=75)  # Earlier history is stored too coarsely to show them.
 _FINISHED_VCJOBS_STAY = timedelta(minutes=20)
-_PATIENCE = timedelta(hours=20)  # After that, its owner deletes a job that still waits.
+_PATIENCE = timedelta(hours=20)  # After that, its owner deletes a job that is still Pending.
 _MAX_WAITING = 4  # A team submits no long job while it has this many waiting in the queue.
 
 
@@ -190,7 +190,7 @@ class VolcanoController:
             if job.finished_at and job.owner is PodGroupOwner.VCJOB:
                 is_deleted = end - job.finished_at > _FINISHED_VCJOBS_STAY
             else:
-                is_waiting = not (job.started_at or job.is_kept)
+                is_waiting = not (job.enqueued_at or job.is_kept)
                 is_deleted = is_waiting and end - job.created_at > _PATIENCE
             if is_deleted:
                 self._simulation.delete(job.uid)
@@ -265,11 +265,16 @@ class VolcanoController:
         """Write the changed jobs with their pods, and every queue's status, to the store."""
         store = self.store
         for job in sorted(self._changed_jobs, key=lambda job: job.created_at):
+            # A watch sees even a job that has come and gone since the last call.
             exists = job.uid in self._jobs
             if job.owner is PodGroupOwner.VCJOB:
-                (store.put if exists else store.delete)(manifests.vcjob(job))
+                store.put(vcjob := manifests.vcjob(job))
+                if not exists:
+                    store.delete(vcjob)
             (store.put if exists and job.has_pod_group else store.delete)(manifests.pod_group(job))
-            self._pods.publish(job.uid, list(manifests.pods_of(job)) if exists else [])
+            self._pods.publish(job.uid, list(manifests.pods_of(job)))
+            if not exists:
+                self._pods.delete(job.uid, self._simulation.now)
         self._changed_jobs.clear()
         allocated = {name: Counter[str]() for name in QUEUES}
         for job in self._jobs.values():

@@ -6,6 +6,7 @@ from datetime import datetime
 from dashboard.demo import pods
 from dashboard.demo.objects import manifest, namespace, quantities, stable_uid
 from dashboard.demo.store import Json, timestamp
+from dashboard.demo.submitters import submitter_labels
 from dashboard.demo.volcano import organisation
 from dashboard.demo.volcano.organisation import PRIORITIES, QUEUES, ROOT, DemoJob, PodGroupOwner
 
@@ -94,7 +95,11 @@ def vcjob(job: DemoJob) -> Json:
         "tasks": [task],
     }
     written = manifest(_BATCH, "Job", job.name, job.namespace, spec=spec, status=_job_status(job))
-    written["metadata"] |= {"uid": job.uid, "creationTimestamp": timestamp(job.created_at)}
+    written["metadata"] |= {
+        "uid": job.uid,
+        "creationTimestamp": timestamp(job.created_at),
+        "labels": submitter_labels(job.namespace, job.name),
+    }
     return written
 
 
@@ -124,6 +129,7 @@ def pod_group(job: DemoJob) -> Json:
     written["metadata"] |= {
         "uid": stable_uid(name),
         "creationTimestamp": timestamp(job.created_at),
+        "labels": submitter_labels(job.namespace, job.name),
         "ownerReferences": [_owner_reference(job)],
     }
     return written
@@ -142,13 +148,15 @@ def pods_of(job: DemoJob) -> Iterator[Json]:
     for index in range(job.replicas):
         name = _pod_name(job, index)
         pod = pods.new_pod(name, job.namespace, timestamp(created_at), spec, **metadata)
-        if index in job.bindings:
+        if job.finished_at:
+            # A pod that had no node gets one when the others end, and finds nothing left to do.
+            node, at = job.bindings.get(index, (job.bindings[0][0], job.finished_at))
+            times = timestamp(at), timestamp(job.finished_at)
+            yield pods.ended(pod, node, *times, fails=job.fails and index == 0)
+        elif index in job.bindings:
             node, at = job.bindings[index]
-            if job.finished_at:
-                yield pods.ended(pod, node, timestamp(at), fails=job.fails and index == 0)
-            else:
-                yield pods.running(pod, node, timestamp(at))
-        elif not job.finished_at:
+            yield pods.running(pod, node, timestamp(at))
+        else:
             yield pods.unschedulable(pod, job.refusal or "pod group is not ready")
 
 

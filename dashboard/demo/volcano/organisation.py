@@ -127,7 +127,7 @@ class DemoJob:
 
 
 def showcase_jobs(start: datetime, today: datetime) -> list[DemoJob]:
-    """Return a service, a forgotten shell, a job that is too big, and three in `mapping`."""
+    """Return a service, a forgotten shell, a hung job, one too big, and three in `mapping`."""
 
     def job(namespace: str, queue: str, name: str, at: datetime, pod: Amounts) -> DemoJob:
         selector = A100 if GPU in pod else {}
@@ -147,7 +147,10 @@ def showcase_jobs(start: datetime, today: datetime) -> list[DemoJob]:
     too_big.min_available = too_big.replicas = 6
     shut_out = job("maps", "mapping", "lane-import", today - timedelta(hours=7), gpus(2, 8))
     shut_out.min_available = shut_out.replicas = 5
-    return [service, shell, plot, rebuild, too_big, shut_out]
+    hung = job("weather", "climate", "forecast-tuning", today - timedelta(hours=28), gpus(1, 8))
+    hung.min_available = hung.replicas = 4
+    hung.priority_class, hung.is_kept = "batch-high", True
+    return [service, shell, plot, rebuild, too_big, shut_out, hung]
 
 
 def jobs_that_lack_nodes(today: datetime) -> list[DemoJob]:
