@@ -146,6 +146,9 @@ class OutcomeRowSerializer(_RowSerializer):
     unmeasured_preemptions = count(help_text="So many have lost more than is shown, or may have.")
     unmeasured_evictions = IntegerField(help_text="The same, for any reason.")
     incomplete = BooleanField(source="is_partial", help_text="Either of those is above 0.")
+    estimated = BooleanField(
+        source="is_estimated", help_text="The length or size of some evicted run is inferred."
+    )
 
 
 class PeriodSerializer(Serializer):
@@ -311,6 +314,7 @@ class OutcomesView(_ReportView):
             "resource",
             "hours",
             "incomplete",
+            "estimated",
         ]
 
     def csv_rows(self, row: Row) -> Iterator[Row]:
@@ -324,6 +328,7 @@ class OutcomesView(_ReportView):
                     "reason": reason,
                     "count": size,
                     "incomplete": False,
+                    "estimated": False,
                 }
         for measure, unmeasured in (
             ("lost_to_preemption", row["unmeasured_preemptions"]),

@@ -42,6 +42,11 @@ class TimelineEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     released_at: datetime | None = None  # When an evicted workload gave up its quota.
     # For so long the workload had been admitted in all, by an eviction or before a reservation.
     admitted_seconds: int = 0
+    # These describe an eviction. Kueue also evicts a workload that is not admitted.
+    keeps_quota: bool = False  # It was seen while the workload still held its quota.
+    was_pending: bool = False  # The workload held no quota.
+    was_unadmitted: bool = False  # The workload held quota, but had not been admitted.
+    earlier_evictions: int = 0  # At least so many came before a reservation.
 
 
 class Attempt(NamedTuple):
@@ -116,6 +121,7 @@ def _with_releases(earlier: Timeline, reported: Timeline) -> Timeline:
             entry,
             released_at=entry.released_at or later.released_at,
             admitted_seconds=entry.admitted_seconds or later.admitted_seconds,
+            keeps_quota=entry.keeps_quota or later.keeps_quota,
         )
         if (later := told.get(_identity(entry)))
         else entry

@@ -189,6 +189,8 @@ class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
     nominated_workers: tuple[str, ...] = ()  # Until then, the workers that are offered a copy.
     origin: str = ""  # Only a worker's copy has one. It tells which manager made the copy.
     succeeded_pods: int = 0  # So many of the pods that its resources count have succeeded.
+    reclaimed_pods: int = 0  # So many need no more quota, counting those of its earlier runs.
+    was_scaled_down: bool = False  # It now wants fewer pods than it was admitted with.
 
     @property
     def reports_running_pods(self) -> bool:

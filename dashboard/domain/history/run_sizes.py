@@ -84,7 +84,9 @@ class RunSizes:
                 self.times.flags |= RunFlag.ESTIMATED.value
 
     def held_by_status(self, status: WorkloadStatus) -> Shares:
-        if self.times.ended_at is None and self.spec.holds and status.progress.succeeded_pods:
+        """Return what it holds now. Pods that succeed, or an elastic job's resizing, lessen it."""
+        tells_amounts = status.resources.held or status.progress.succeeded_pods
+        if self.times.ended_at is None and self.spec.holds and tells_amounts:
             return held_shares(self.spec.holds, held_by_flavor_resource(status.resources.held))
         return self.last.held
 
@@ -209,13 +211,18 @@ def note_unseen_sizes(
     """Mark a run that has ended unobserved, if it may have held less for a part of that time."""
     if times.ended_at is None or times.admitted_at is None:
         return
+    progress = record.progress
+    if times.outcome in INTERRUPTIONS:
+        # These are the pods that its present admission, if it has one, no longer counts.
+        before = progress.reclaimed_pods - (progress.succeeded_pods if record.reserved_at else 0)
+        if before > (earlier.reclaimed_pods if earlier else 0):
+            times.flags |= RunFlag.ESTIMATED.value
     if times.flags & RunFlag.FOLLOWS_PODS.value:
         return  # Its pods may tell.
-    progress = record.progress
     has_more_succeeded = progress.succeeded_pods > (earlier.succeeded_pods if earlier else 0)
     is_last = record.finished_at is not None and times.outcome not in INTERRUPTIONS
     was_reclaimed = is_last and record.resources.knows_held and has_more_succeeded
-    if was_reclaimed or progress.has_spare_pods:
+    if was_reclaimed or progress.has_spare_pods or (is_last and progress.was_scaled_down):
         times.flags |= RunFlag.ESTIMATED.value
 
 

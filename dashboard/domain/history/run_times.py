@@ -5,11 +5,13 @@ from datetime import datetime
 from msgspec import Struct
 
 from dashboard.domain.history.runs import DEACTIVATED, EVICTED, REQUEUED, RunFlag
-from dashboard.domain.history.series import MICRO, micros
+from dashboard.domain.history.series import MICRO, from_epoch, micros
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import STOPPING, VARIANT, WorkloadRecord, WorkloadState
 
 _MAX_UNSEEN_RUNS = 100  # The most runs that are assumed between two that were seen.
+_ROUNDING_SECONDS = 2  # The scheduler's times and its sum of them may differ by so much.
+_DOUBTS_OF_END = (RunFlag.ESTIMATED | RunFlag.POLLED_END).value
 
 
 class RunTimes(Struct, gc=False):
@@ -46,6 +48,8 @@ class _TimelineReader:
         self._open: RunTimes | None = None
         self._wait_start: TimelineEntry | None = None
         self._evictions = 0
+        # After this eviction the open run has kept its quota, until a time that no step has told.
+        self._stopping: TimelineEntry | None = None
         self._admitted_seconds = 0  # In all the runs that have ended.
 
     def read(self, step: TimelineEntry) -> None:
@@ -82,7 +86,7 @@ class _TimelineReader:
             self._open = None
         if deleted_at and state != WorkloadState.FINISHED:
             step = TimelineEntry(TimelineEvent.DELETED, deleted_at, is_exact=False)
-            self._end(micros(deleted_at), WorkloadState.DELETED.value, step, withdraws=True)
+            self._end_workload(micros(deleted_at), WorkloadState.DELETED.value, step)
         return self._runs
 
     @property
@@ -107,11 +111,15 @@ class _TimelineReader:
         run = self._open
         if run and run.reserved_at is not None and run.admitted_at is None and not step.is_exact:
             return
-        if step.admitted_seconds > self._admitted_seconds:  # Old releases count no evictions.
+        count = max(0, step.earlier_evictions - self._evictions) + bool(self._stopping)
+        if count or step.admitted_seconds > self._admitted_seconds:  # Old releases have no count.
             unseen = TimelineEntry(TimelineEvent.EVICTED, step.at, False, is_vague=True)
-            self._end_evicted_runs(at, unseen, 1, step.admitted_seconds)
+            self._evictions = max(self._evictions, step.earlier_evictions)
+            self._end_evicted_runs(at, unseen, max(1, count), step.admitted_seconds)
         elif run and run.reserved_at is not None:
             self._requeue(at, TimelineEntry(step.event, step.at, False, is_vague=step.is_vague))
+        if step.earlier_evictions:  # Kueue sets its sum back when a time limit is reached.
+            self._admitted_seconds = step.admitted_seconds
         run = self._current(at)
         run.reserved_at = max(at, run.since)
         run.flags |= 0 if step.is_exact else RunFlag.POLLED_RESERVATION.value
@@ -136,12 +144,44 @@ class _TimelineReader:
                 run.flags |= RunFlag.POLLED_READINESS.value
 
     def _evict(self, at: int, step: TimelineEntry) -> None:
-        count = min(_MAX_UNSEEN_RUNS, max(1, step.eviction - self._evictions))
-        self._evictions = max(self._evictions, step.eviction)
-        if self._record.progress.detail == STOPPING and self._open and self._is_last_change(step):
-            return  # It keeps its quota until its pods have stopped.
+        new = step.eviction - self._evictions if step.eviction else 1
+        self._evictions = max(self._evictions, step.eviction, 1)
+        has_quota = self._open is not None and self._open.reserved_at is not None
+        if step.deactivates and new <= 1 and self._runs and not self._open:
+            # A poll has seen the deactivation before the scheduler acted on it.
+            self._admitted_seconds = max(self._admitted_seconds, step.admitted_seconds)
+            return
+        if step.was_pending and new <= 1 and not has_quota:
+            self._withdraw(at, step)
+            return
+        if has_quota and self._is_still_stopping(step):
+            self._stopping = self._stopping or step
+            return
         released_at = micros(step.released_at) if step.released_at else at
+        count = max(1, new) + bool(self._stopping)
+        if count == 1 and self._hides_a_run(step):
+            count = 2
         self._end_evicted_runs(released_at, step, count, step.admitted_seconds)
+
+    def _withdraw(self, at: int, step: TimelineEntry) -> None:
+        """End the wait of a workload that was deactivated before it had quota."""
+        if not step.is_exact:
+            self._current(at).waiting_since = None
+        self._end(at, DEACTIVATED, step, withdraws=True)
+
+    def _is_still_stopping(self, step: TimelineEntry) -> bool:
+        """Tell whether the workload was seen with its quota after this eviction, never without."""
+        if step.keeps_quota:
+            return not (step.released_at or step.deactivates)
+        return self._record.progress.detail == STOPPING and self._is_last_change(step)
+
+    def _hides_a_run(self, step: TimelineEntry) -> bool:
+        """Tell whether the open run had ended before, under a release that counts no evictions."""
+        admitted_at = self._open and self._open.admitted_at
+        length = step.admitted_seconds - self._admitted_seconds
+        if step.eviction or not (admitted_at and step.released_at and length > 0):
+            return False
+        return (micros(step.released_at) - admitted_at) // MICRO > length + _ROUNDING_SECONDS
 
     def _is_last_change(self, step: TimelineEntry) -> bool:
         """Tell whether the workload has had no new reservation since this step."""
@@ -157,12 +197,15 @@ class _TimelineReader:
         run = self._current(at)
         length = max(0, total - self._admitted_seconds) * MICRO
         was_seen, is_timed = run.reserved_at is not None, step.is_exact or bool(step.released_at)
-        reasons = [*[""] * (count - 1), step.reason]
+        reasons = [*[""] * (min(count, _MAX_UNSEEN_RUNS) - 1), step.reason]
+        if self._stopping:
+            reasons[0] = self._stopping.reason
+            step = self._stopping if count == 1 else step
         if was_seen:
             self._end_seen_run(run, at, length, is_timed and count == 1, reasons.pop(0))
             run.flags |= RunFlag.ESTIMATED.value if length and count > 1 else 0
         # A run that lost its reservation before its admission hands its wait on to the next.
-        wait_start = self._wait_start if was_seen and count == 1 else None
+        wait_start = self._wait_start if (was_seen and count == 1) or step.was_unadmitted else None
         for index, reason in enumerate(reasons, 1):
             if was_seen or not length:
                 self._end_counted_run(at, reason, is_measured=bool(length))
@@ -173,20 +216,35 @@ class _TimelineReader:
         last = self._runs[-1]
         self._admitted_seconds = max(self._admitted_seconds, total)
         if step.deactivates:
-            if last.reserved_at is not None:  # Kueue frees its quota at once.
+            # Kueue frees its quota at once, but its sum also has the time that the pods take.
+            if last.reserved_at is not None and step.is_exact:
                 last.ended_at = max(micros(step.at), last.admitted_at or last.reserved_at)
+            elif length:
+                last.flags |= RunFlag.ESTIMATED.value
             last.flags |= RunFlag.WITHDRAWN.value if wait_start else 0
             self._wait_start = None
-        else:
-            self._begin_waiting(last.ended_at or at, wait_start or step)
+            return
+        is_known = count == 1 and not step.is_vague and not last.flags & _DOUBTS_OF_END
+        if length and not is_timed and not (step.is_exact and is_known):
+            # Its step has the time of its requeue, which may have been long after its end.
+            ended_at = from_epoch((last.ended_at or at) // MICRO)
+            step = TimelineEntry(step.event, ended_at, is_vague=not is_known)
+        self._begin_waiting(last.ended_at or at, wait_start or step)
 
     def _end_seen_run(
         self, run: RunTimes, at: int, length: int, is_timed: bool, reason: str
     ) -> None:
         if run.admitted_at is not None and length and not is_timed:
             at = min(at, run.admitted_at + length)
+            # With no count, this may be the sum of several runs. With no reason, it may be too
+            # long, as after a deactivation.
+            counts = self._record.progress.evictions
+            if not counts or (not reason and "Deactivated" in counts):
+                run.flags |= RunFlag.ESTIMATED.value
         elif not is_timed:
             run.flags |= (RunFlag.POLLED_END | RunFlag.MAY_END_LATER).value
+            if length:  # It has been admitted since, so its wait does not go on.
+                self._wait_start = None
         elif run.admitted_at is None and length:  # It was admitted after the last poll.
             run.admitted_at = max(run.reserved_at or run.since, at - length)
             self._wait_start = None
@@ -210,22 +268,35 @@ class _TimelineReader:
 
     def _requeue(self, at: int, step: TimelineEntry) -> None:
         run, wait_start = self._open, self._wait_start
+        if self._stopping and step.eviction:
+            return  # The next reservation tells better when it had stopped.
         if run and run.reserved_at is not None:
             self._end(at, REQUEUED, step, withdraws=False)
             self._begin_waiting(at, wait_start or step)
-        elif not (run and wait_start and wait_start.is_exact):
+        elif not (run and wait_start and (wait_start.is_exact or _is_better(wait_start, step))):
             self._begin_waiting(at, step)
 
     def _finish_workload(self, at: int, step: TimelineEntry) -> None:
         run, progress = self._current(at), self._record.progress
-        if run.admitted_at is None and (progress.detail == "succeeded" or progress.gang):
+        start = self._wait_start
+        was_evicted = start is not None and start.is_exact and start.released_at is not None
+        has_run = progress.gang or (progress.detail == "succeeded" and not was_evicted)
+        if run.admitted_at is None and has_run:
             # Its pods have run, but its objects do not say since when.
             run.waiting_since = None
             run.flags |= RunFlag.MAY_BEGIN_EARLIER.value
             if run.reserved_at is None:
                 run.reserved_at = max(at, run.since)
                 run.flags |= RunFlag.ONLY_COUNTED.value
-        self._end(at, progress.detail or "ended", step, withdraws=True)
+        self._end_workload(at, progress.detail or "ended", step)
+
+    def _end_workload(self, at: int, outcome: str, step: TimelineEntry) -> None:
+        """End the last run. If its eviction has ended the workload, as of a pod, both count."""
+        if self._stopping and outcome != "succeeded":
+            run, reason = self._current(at), self._stopping.reason
+            self._end(at, EVICTED, step, withdraws=True)
+            run.reason = reason
+        self._end(at, outcome, step, withdraws=True)
 
     def _end(self, at: int, outcome: str, step: TimelineEntry, *, withdraws: bool) -> None:
         run = self._current(at)
@@ -247,4 +318,10 @@ class _TimelineReader:
             self._admitted_seconds += run.ended_at // MICRO - run.admitted_at // MICRO
         if outcome == EVICTED and not reason and len(self._record.progress.evictions) == 1:
             reason = min(self._record.progress.evictions)
-        run.outcome, run.reason, self._open = outcome, reason, None
+        run.outcome, run.reason = outcome, reason
+        self._open = self._stopping = None
+
+
+def _is_better(wait_start: TimelineEntry, step: TimelineEntry) -> bool:
+    """Tell whether a poll has dated a requeue of which this later step knows no time."""
+    return step.is_vague and wait_start.event == TimelineEvent.REQUEUED and not wait_start.eviction

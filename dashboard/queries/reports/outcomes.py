@@ -31,6 +31,7 @@ class _Eviction(NamedTuple):
     reason: str
     lost: Counter[FlavorResource]
     is_partial: bool  # It may have lost more.
+    is_estimated: bool  # It may have lost more or less.
 
 
 @dataclass
@@ -41,6 +42,7 @@ class OutcomeRow:
     evictions: Counter[str] = field(default_factory=Counter)
     # These count by reason the evictions of a run whose length or size is not fully known.
     unmeasured: Counter[str] = field(default_factory=Counter)
+    estimated: set[str] = field(default_factory=set)  # A loss for these reasons is inferred.
     # This is the running time that was thrown away, by reason, in thousandths times seconds.
     lost: Counter[tuple[str, FlavorResource]] = field(default_factory=Counter)
 
@@ -48,6 +50,8 @@ class OutcomeRow:
         reason = eviction.reason or UNKNOWN_REASON
         self.evictions[reason] += 1
         self.unmeasured[reason] += eviction.is_partial
+        if eviction.is_estimated:
+            self.estimated.add(reason)
         for flavor_resource, amount in eviction.lost.items():
             self.lost[reason, flavor_resource] += amount
 
@@ -89,6 +93,14 @@ class OutcomeRow:
     @property
     def is_partial(self) -> bool:
         return bool(self.unmeasured_evictions or self.unmeasured_preemptions)
+
+    @property
+    def is_estimated(self) -> bool:
+        return bool(self.estimated)
+
+    @property
+    def is_preemption_estimated(self) -> bool:
+        return self.words.preemption in self.estimated
 
     @property
     def lost_to_preemption(self) -> list[Allocation] | None:
@@ -184,4 +196,5 @@ def _evictions(period: ReportPeriod, ended: QuerySet[Run]) -> Iterator[_Eviction
                     lost[key] += amount * (end - start)
         is_vague = flags & (RunFlag.MAY_BEGIN_EARLIER | RunFlag.MAY_END_LATER)
         is_partial = bool(is_vague or reserved_at is None or spec.holds is None or spec.is_minimum)
-        yield _Eviction(dimension_id, until, reason, lost, is_partial)
+        is_estimated = bool(flags & RunFlag.ESTIMATED)
+        yield _Eviction(dimension_id, until, reason, lost, is_partial, is_estimated)

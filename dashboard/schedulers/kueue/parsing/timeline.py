@@ -15,6 +15,7 @@ _EVENTS_OF_A_RUN = {
     "PodsReady": TimelineEvent.PODS_READY,
     "WaitingForReplacementPods": TimelineEvent.PODS_LOST,
 }
+_DEACTIVATIONS = "Deactivated", "InactiveWorkload"
 _PREEMPTOR_UID = re.compile(r"Preempted to accommodate a workload \(UID: ([\w-]{1,100})")
 
 
@@ -39,18 +40,40 @@ def timeline_of(
     run = [TimelineEntry(event, times[name]) for name, event in events if name in times]
     eviction = list(_last_eviction(conditions, times, evictions))
     is_stopping = "Evicted" in times and "QuotaReserved" in times
-    if admitted_seconds and "QuotaReserved" in times:
-        run[0] = replace(run[0], admitted_seconds=admitted_seconds)
-    if eviction and not is_stopping:
-        released_at = _release_time(conditions, eviction)
+    if "QuotaReserved" in times:
+        # Old releases count no evictions, but the first leaves its condition behind.
+        earlier = max(sum(evictions.values()), "Evicted" in conditions) - is_stopping
+        run[0] = replace(run[0], admitted_seconds=admitted_seconds, earlier_evictions=earlier)
+    if eviction and is_stopping:
+        eviction[0] = replace(eviction[0], keeps_quota=True)
+    elif eviction:
         eviction[0] = replace(
-            eviction[0], released_at=released_at, admitted_seconds=admitted_seconds
+            eviction[0],
+            released_at=_release_time(conditions, eviction),
+            admitted_seconds=admitted_seconds,
+            was_pending=_was_pending(conditions, eviction[0]),
+            was_unadmitted=eviction[0].reason == "AdmissionCheck" and not admitted_seconds,
         )
     entries += run + eviction if is_stopping else eviction + run
     if ended := times.get("Finished"):
         reason = conditions["Finished"].reason
         entries.append(TimelineEntry(TimelineEvent.FINISHED, ended, reason=reason))
     return tuple(entries)
+
+
+def _was_pending(conditions: Mapping[str, Condition], evicted: TimelineEntry) -> bool:
+    """Tell whether this is the deactivation of a workload that held no quota.
+
+    Whenever Kueue takes quota back, it sets Requeued, and QuotaReserved becomes false."""
+    if not evicted.deactivates:
+        return False
+    if not evicted.is_exact:
+        return "Requeued" not in conditions
+    refusal = conditions.get("QuotaReserved")
+    refused_at = in_utc(refusal.last_transition_time) if refusal else None
+    if refused_at is None or refused_at < evicted.at:
+        return True
+    return refused_at > evicted.at and "Requeued" not in conditions
 
 
 def _release_time(
@@ -77,7 +100,7 @@ def _last_eviction(
     number = sum(evictions.values())
     preemptor = match[1] if (match := _PREEMPTOR_UID.search(evicted.message)) else ""
     if evicted.holds:
-        is_final = evicted.reason.startswith(("Deactivated", "InactiveWorkload"))
+        is_final = evicted.reason.startswith(_DEACTIVATIONS)
         details = evicted.reason, preemptor, number
         yield TimelineEntry(TimelineEvent.EVICTED, at, True, *details, deactivates=is_final)
         if "Requeued" in times and "QuotaReserved" not in times:
@@ -90,8 +113,13 @@ def _last_eviction(
         # It has quota again, and Evicted has lost its reason and its time.
         reasons = {"Preempted"} if preemptor else set(evictions)
         reason = reasons.pop() if len(reasons) == 1 else ""
-        is_exact = number == 1 and "Requeued" in times
-        at = min(at, times["Requeued"]) if is_exact else at
-        yield TimelineEntry(TimelineEvent.EVICTED, at, False, reason, preemptor, number)
+        requeue = conditions.get("Requeued")
+        was_reactivated = bool(requeue and requeue.reason == "Reactivated" and not preemptor)
+        reason = reason or ("Deactivated" if was_reactivated else "")
+        is_exact = (number == 1 or was_reactivated) and "Requeued" in times
+        # Kueue reads its clock anew for each condition, so this one may be a second late.
+        at = min(at, times.get("QuotaReserved", at), times["Requeued"] if is_exact else at)
+        details, is_final = (reason, preemptor, number), reason.startswith(_DEACTIVATIONS)
+        yield TimelineEntry(TimelineEvent.EVICTED, at, False, *details, deactivates=is_final)
         event = TimelineEvent.REQUEUED
         yield TimelineEntry(event, at, is_exact, eviction=number, is_vague=not is_exact)

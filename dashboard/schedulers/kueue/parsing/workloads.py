@@ -314,6 +314,8 @@ class _WorkloadParser:
             nominated_workers=tuple(sorted(self.status.nominated_cluster_names or ())),
             origin=self.metadata.labels.origin if self.metadata.labels else "",
             succeeded_pods=self._succeeded_pods(resources),
+            reclaimed_pods=sum(pods.count for pods in self.status.reclaimable_pods),
+            was_scaled_down=sum(pods.count for pods in self.spec.pod_sets) < resources.pods,
         )
 
     def _worker_cluster(self) -> str:
