@@ -3,12 +3,13 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import datetime
 from functools import cached_property
 from operator import itemgetter
 
 from msgspec import json
 
-from dashboard.domain.history.series import MICRO
+from dashboard.domain.history.series import MICRO, micros
 from dashboard.domain.history.usage import UsageScope
 from dashboard.domain.queues import Level
 from dashboard.domain.records import SupportRecord
@@ -57,12 +58,20 @@ class ScopeHistory:
     def _labels(self) -> dict[_Name, _Values]:
         rows = ObjectRevision.objects.filter(cluster=self._cluster, kind=NAMESPACE.name)
         columns = "scheduler", "name", "since", "until", "record"
-        revisions, ends = [], dict[_Name, int]()
+        revisions, last_seen = [], dict[_Name, tuple[int, int, str | None]]()
         for scheduler, name, since, until, record in rows.order_by("since").values_list(*columns):
+            facts = json.decode(record, type=SupportRecord).facts
+            created_at = facts.get("created_at")
+            earlier = last_seen.get((scheduler, name), (since, since, None))
+            last_since, last_until, last_created_at = earlier
             # Once a poll has found a namespace gone, all later work is of the next of that name.
-            start = min(since, ends.get((scheduler, name), since) + MICRO)
-            revisions.append((scheduler, name, start, _labels_in(record)))
-            ends[scheduler, name] = until
+            start = min(since, last_until + MICRO)
+            if created_at and created_at != last_created_at:  # It was made again, perhaps in a gap.
+                created = micros(datetime.fromisoformat(created_at))
+                start = created if last_since < created < start else start
+            labels = dict(sorted(facts.get("labels", {}).items()))
+            revisions.append((scheduler, name, start, as_stored(labels) if labels else ""))
+            last_seen[scheduler, name] = since, until, created_at
         return _timelines(revisions)
 
 
@@ -80,9 +89,3 @@ def _value_at(values: _Values, second: int) -> str:
     if not values:
         return ""
     return values[max(0, bisect_right(values, second, key=itemgetter(0)) - 1)][1]
-
-
-def _labels_in(record: str) -> str:
-    """Return the labels of a namespace's stored record, in the form that a `UsageScope` has."""
-    labels = json.decode(record, type=SupportRecord).facts.get("labels")
-    return as_stored(dict(sorted(labels.items()))) if labels else ""
