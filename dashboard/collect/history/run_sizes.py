@@ -13,7 +13,9 @@ from msgspec import json
 
 from dashboard.collect.bulk import Writer, batched
 from dashboard.collect.history.dimensions import template_ids
+from dashboard.collect.history.runs import fold_again
 from dashboard.collect.readings import ChangeSet, PollScope
+from dashboard.domain.history.held_periods import differences_in_holding
 from dashboard.domain.history.run_pods import PodFollower, PodSpan
 from dashboard.domain.history.run_sizes import PollTimes, RunSizes, WorkloadStatus
 from dashboard.domain.history.run_status import follow_status
@@ -163,7 +165,12 @@ class _RunFollower:
             if sizes.spec is not self._specs[run.template_id]
         }
         templates = template_ids(self._scope, new_specs.values())
+        revised_seconds = []
         for run, sizes in changed:
+            before, after = (run.times, run.size_changes or ()), (sizes.times, sizes.changes)
+            revised_seconds += differences_in_holding(
+                before, after, has_new_spec=run.pk in new_specs
+            )
             for name in _WRITTEN:
                 setattr(run, name, getattr(sizes.times, name))
             run.size_changes = sizes.changes or None  # type: ignore[assignment]  # It is nullable.
@@ -172,6 +179,7 @@ class _RunFollower:
         writer = Writer(Run, (column.attname for column in Run._meta.concrete_fields))
         values_of = attrgetter(*writer.columns)
         writer.upsert([writer.row(values_of(run)) for run, _ in changed], unique=("id",))
+        fold_again(self._scope, revised_seconds)
 
 
 def _changes_of_readiness(timeline: str) -> Iterator[datetime]:

@@ -18,9 +18,10 @@ from dashboard.collect.history.dimensions import dimension_ids, template_ids
 from dashboard.collect.readings import PollScope
 from dashboard.domain.dispatch import NO_WORKER_YET, DispatchSetup
 from dashboard.domain.history import run_sizes
+from dashboard.domain.history.held_periods import differences_in_holding
 from dashboard.domain.history.run_times import RunTimes, run_times
 from dashboard.domain.history.runs import RunFlag, RunSpec, SizeChange
-from dashboard.domain.history.series import MICRO, micros
+from dashboard.domain.history.series import HOUR, MICRO, micros, round_down, to_epoch
 from dashboard.domain.history.usage import UsageScope
 from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Allocation, QueuePath
@@ -88,6 +89,7 @@ class RunLog:
         self._writer = Writer(Run, _COLUMNS)
         self._changes: list[_Change] = []
         self._flavor_choices = FlavorChoices(scope)
+        self._revised_seconds: list[int] = []  # From each, a stored run now holds other amounts.
 
     def drafts_for_new(self, record: WorkloadRecord) -> list[RunDraft]:
         """Return the runs of a workload that is seen for the first time. This uses no database."""
@@ -131,7 +133,11 @@ class RunLog:
         if stored := [[*draft.row, draft.pk] for draft in drafts if draft.pk is not None]:
             Writer(Run, (*_COLUMNS, "id")).upsert(stored, unique=("id",))
         if self._scope.cluster.polled_at:
-            self._fold_again(drafts, micros(self._scope.cluster.polled_at))
+            since, reserved_at = _COLUMNS.index("since"), _COLUMNS.index("reserved_at")
+            last_poll = micros(self._scope.cluster.polled_at)
+            rows = (draft.row for draft in drafts if draft.pk is None and draft.row[reserved_at])
+            late = [row[since] // MICRO for row in rows if row[reserved_at] < last_poll]
+            fold_again(self._scope, [*late, *self._revised_seconds])
 
     def _delete_earlier_rows(self, new: Iterable[RunDraft]) -> None:
         """Delete the runs of workloads that are new only because retention deleted their rows.
@@ -145,13 +151,6 @@ class RunLog:
         earlier = (run.pk for runs in stored_runs(self._scope, uids).values() for run in runs)
         for ids in batched(earlier):
             Run.objects.filter(pk__in=ids).delete()
-
-    def _fold_again(self, drafts: Iterable[RunDraft], last_poll: int) -> None:
-        """Have the sums made again for runs that the last poll lacked, though they had ended."""
-        rows = (dict(zip(_COLUMNS, draft.row, strict=True)) for draft in drafts if not draft.pk)
-        late = (row for row in rows if row["reserved_at"] and row["until"] < last_poll)
-        if (since := min((row["since"] for row in late), default=None)) is not None:
-            Retention.fold_again(self._scope.cluster, since // MICRO)
 
     def _changed_drafts(self) -> list[RunDraft]:
         """Pair the runs of the noted workloads with their rows, and delete the rows left over."""
@@ -198,6 +197,11 @@ class RunLog:
                 size_changes = run_sizes.kept_changes(stored.size_changes, stored.times, times)
             else:  # Its changes were shares of the old template, so its pods must tell them anew.
                 times.flags &= ~RunFlag.FOLLOWS_PODS.value
+        if stored:
+            before, after = (stored.times, stored.size_changes or ()), (times, size_changes)
+            self._revised_seconds += differences_in_holding(
+                before, after, has_new_spec=not keeps_template
+            )
         has_flavors = self._scope.adapter.flavor_matcher is not None
         lacks_flavors = has_flavors and any(not held.flavor for held in spec.holds or ())
         return RunDraft(
@@ -261,6 +265,15 @@ class RunLog:
         return as_stored(replace(spec, holds=self._flavor_choices.likely_holds(queue, spec)))
 
 
+def fold_again(scope: PollScope, revised_seconds: Iterable[int]) -> None:
+    """Have the daily sums made again from the first of these Unix times, if they can include it.
+
+    The sums have what runs borrowed, and what queues had allocated beyond their runs."""
+    first, last_poll = min(revised_seconds, default=None), scope.cluster.polled_at
+    if first is not None and last_poll and first < round_down(to_epoch(last_poll), HOUR):
+        Retention.fold_again(scope.cluster, first)
+
+
 def stored_runs(scope: PollScope, uids: Iterable[str]) -> defaultdict[str, list[Run]]:
     """Return the runs of these workloads by uid, the oldest first, with their templates."""
     by_uid: defaultdict[str, list[Run]] = defaultdict(list)
@@ -276,16 +289,21 @@ def stored_runs(scope: PollScope, uids: Iterable[str]) -> defaultdict[str, list[
 
 def follow_submitters(scope: PollScope, submitters_by_uid: Mapping[str, str]) -> None:
     """Give each workload's new submitter to all its runs, also to those that have ended."""
+    reservations = []
     for uids in batched(submitters_by_uid):
-        runs = list(Run.objects.filter(uid__in=uids).values_list("pk", "uid", "dimension"))
+        columns = "pk", "uid", "reserved_at", "dimension"
+        runs = list(Run.objects.filter(uid__in=uids).values_list(*columns))
         stored = UsageDimension.objects.in_bulk({dimension_id for *_, dimension_id in runs})
         runs_by_scope: defaultdict[UsageScope, list[int]] = defaultdict(list)
-        for pk, uid, dimension_id in runs:
+        for pk, uid, reserved_at, dimension_id in runs:
             dimension = stored[dimension_id]
             if dimension.cluster_id == scope.cluster.pk:  # Another cluster may have the same uids.
                 runs_by_scope[dimension.scope._replace(submitter=submitters_by_uid[uid])].append(pk)
+                if reserved_at is not None:
+                    reservations.append(reserved_at // MICRO)
         for usage_scope, dimension_id in dimension_ids(scope, runs_by_scope).items():
             Run.objects.filter(pk__in=runs_by_scope[usage_scope]).update(dimension=dimension_id)
+    fold_again(scope, reservations)
 
 
 def follow_local_queues(scope: PollScope, queues_by_uid: Mapping[str, str]) -> None:

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from dashboard.domain.history.run_times import RunTimes
 from dashboard.domain.history.runs import RunSpec, SizeChange
+from dashboard.domain.history.series import MICRO
 from dashboard.domain.history.usage import milli
 from dashboard.domain.queues import FlavorResource
 
@@ -32,6 +34,29 @@ def held_periods(
         end = min(ended_at, reserved_at + following.after)
         if start < end:
             yield HeldPeriod(start, end, size)
+
+
+def differences_in_holding(
+    before: tuple[RunTimes, Sequence[SizeChange]],
+    after: tuple[RunTimes, Sequence[SizeChange]],
+    *,
+    has_new_spec: bool,
+) -> list[int]:
+    """List the Unix times from which two versions of a run may hold different amounts."""
+    differences = _steps(*before) ^ _steps(*after)
+    return [second for _, second in (differences | _steps(*after) if has_new_spec else differences)]
+
+
+def _steps(times: RunTimes, changes: Sequence[SizeChange]) -> set[tuple[object, int]]:
+    """Return each event that changes what a run holds, with its Unix time."""
+    if times.reserved_at is None:
+        return set()
+    events = {"reserved": times.reserved_at, "admitted": times.admitted_at, "ended": times.ended_at}
+    steps: set[tuple[object, int]] = {(name, at // MICRO) for name, at in events.items() if at}
+    for earlier, change in pairwise([SizeChange(0), *changes]):
+        if change.held != earlier.held:
+            steps.add((change.held, times.reserved_at // MICRO + change.after))
+    return steps
 
 
 def held_thousandths(spec: RunSpec, size: SizeChange) -> dict[FlavorResource, int]:
