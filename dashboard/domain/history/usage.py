@@ -222,6 +222,12 @@ class _QueueEntry:
         self.waiting: Counter[FlavorResource] = Counter()
         self.may_hold_more: Counter[UsageScope] = Counter()
 
+    @property
+    def lacks_workloads(self) -> bool:
+        """Tell whether the queue's workloads could not be read, so that they have no runs."""
+        is_cluster_queue = self.key.level == Level.CLUSTER_QUEUE
+        return bool(is_cluster_queue and self.stats and self.stats.counts.admitted is None)
+
 
 class _UsageAccumulator:
     """Replays events in order. An event costs the same however many queues share the quota."""
@@ -360,7 +366,7 @@ class _UsageAccumulator:
             self._add(
                 UsageScope(name, "") if is_cohort else UsageScope(stats.parent, name), key, sums
             )
-            if entry.may_hold_more:
+            if entry.may_hold_more or entry.lacks_workloads:
                 self._add_use_beyond_runs(entry, usage, seconds, observed)
             if quota is not None:
                 without_quota.discard(key)
@@ -374,11 +380,15 @@ class _UsageAccumulator:
     def _add_use_beyond_runs(
         self, entry: _QueueEntry, usage: ResourceUsage, seconds: int, observed: int
     ) -> None:
-        """Count what the queue has allocated to runs whose own size is not known."""
+        """Count what the queue has allocated to work whose own size is not known."""
         key, scopes = usage.flavor_resource, list(entry.may_hold_more)
         beyond = _used(entry, key, usage.allocated) - sum(entry.held[key].values())
         used = beyond * observed
-        sums = UsageSums(used, used_without_quota=used if usage.nominal is None else 0)
+        sums = UsageSums(
+            used,
+            use_unknown=seconds if entry.lacks_workloads else 0,
+            used_without_quota=used if usage.nominal is None else 0,
+        )
         self._add(_owner_of_excess(entry), key, sums)
         is_known = usage.allocated is not None and (len(scopes) == 1 or not beyond)
         for scope in scopes:
@@ -413,10 +423,12 @@ class _UsageAccumulator:
 def _used(entry: _QueueEntry, key: FlavorResource, allocated: Decimal | None) -> int:
     """Return what a queue's runs hold or, if some may hold more, what it reports."""
     held = sum(entry.held[key].values()) if key in entry.held else 0
-    return max(held, milli(allocated)) if entry.may_hold_more else held
+    return max(held, milli(allocated)) if entry.may_hold_more or entry.lacks_workloads else held
 
 
 def _owner_of_excess(entry: _QueueEntry) -> UsageScope:
-    """Return the one scope whose runs may hold more or, if there are several, the queue's own."""
+    """Return the one scope whose runs may hold more, or else the queue's own."""
+    if entry.stats and entry.lacks_workloads:
+        return UsageScope(entry.stats.parent, entry.key.name)
     scope, *others = entry.may_hold_more
     return UsageScope(scope.cohort, scope.cluster_queue) if others else scope
