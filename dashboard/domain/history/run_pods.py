@@ -30,9 +30,7 @@ from dashboard.domain.history.series import MICRO
 from dashboard.domain.nodes import PODS, UNKNOWN_TIME
 from dashboard.domain.quantity import ZERO, add_up, is_gpu
 from dashboard.domain.queues import Allocation
-from dashboard.domain.workloads import (
-    Gang,
-)
+from dashboard.domain.workloads import Gang
 
 _Amounts = Mapping[str, Decimal]
 
@@ -105,7 +103,9 @@ class PodFollower:
         needed = max(1, gang.needed) if gang else 1
         if len(binds) < needed or binds[0] < times.since // MICRO:
             return
-        bound_at, latest = max(times.since, binds[needed - 1] * MICRO), times.admitted_at
+        # If the gang lacked some of these pods when the first was bound, they replace others.
+        last_bind = binds[needed - 1] if _count_created(pods, binds[0]) >= needed else binds[0]
+        bound_at, latest = max(times.since, last_bind * MICRO), times.admitted_at
         if latest is None and times.flags & RunFlag.MAY_BEGIN_EARLIER.value:
             latest = times.ended_at
         # The scheduler calls a gang running a moment before it has bound all its pods.
@@ -147,6 +147,8 @@ class PodFollower:
         """Tell whether no pod that the run has had seems to have gone."""
         if not self._run.spec.holds_from_admission and self._run.last.held != (1,):
             return False
+        if self._lacks_first_pods(pods):
+            return False
         early = sum(pod.created_at <= self._run.admitted + _MAX_CREATION_DELAY for pod in pods)
         if self._times.ended_at is not None:
             requested = add_up(pod.requests for pod in pods)
@@ -157,6 +159,17 @@ class PodFollower:
         if not poll.follows_gap and first_created >= (poll.previous or 0) - TOGETHER_SECONDS:
             return True  # The polls so far would have seen any earlier pod.
         return early >= max(1, sum(pod.released_at is None for pod in pods))
+
+    def _lacks_first_pods(self, pods: Sequence[PodSpan]) -> bool:
+        """Tell whether too few of these pods are old enough to be those that the run began with."""
+        if not self._run.spec.holds_from_admission:
+            ready_at = self._times.ready_at
+            return bool(ready_at and _count_created(pods, ready_at // MICRO) < self._pod_count)
+        progress = self._status.progress
+        needed = 1 if progress.has_spare_pods else self._pod_count
+        if progress.gang:
+            needed = progress.gang.needed
+        return _count_created(pods, self._run.admitted) < needed
 
     def _resume(self, pods: Sequence[PodSpan], measure: Sequence[str]) -> int | None:
         """Return from when the pods tell what is new, or None if the run had ended by then."""
@@ -316,6 +329,10 @@ def _sum_pods(
             for name, amount in requests.items():
                 total[name] = total.get(name, ZERO) + sign * amount
         yield _PodSums(at, _nonzero(on_nodes), _nonzero(running), dict(succeeded))
+
+
+def _count_created(pods: Iterable[PodSpan], at: int) -> int:
+    return sum(pod.created_at <= at + TOGETHER_SECONDS for pod in pods)
 
 
 def _measure(spec: RunSpec, pods: Sequence[PodSpan]) -> list[str]:

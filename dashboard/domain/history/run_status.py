@@ -47,6 +47,8 @@ def _follow_gang(run: RunSizes, status: WorkloadStatus, gang: Gang) -> None:
     if not gang.started and not (was_counted and times.ready_at):
         if progress.counted_at and times.ready_at is None:  # Its pods are yet to start.
             times.flags |= RunFlag.KNOWS_PODS.value
+        if status.resources.covers_later_pods and not run.changes:
+            run.add(at, (0,), 0)
         return
     if progress.counted_at:
         at = max(at, min(to_epoch(progress.counted_at), run.poll.now))
@@ -78,6 +80,10 @@ def _held_by(pods: int, run: RunSizes, status: WorkloadStatus) -> Shares:
     if run.follows_pods and (resources.is_minimum or not resources.knows_requests):
         run.times.flags |= RunFlag.ESTIMATED.value  # Only its pods told its size.
         return run.last.held
+    if resources.covers_later_pods:
+        if pods == 1:  # A driver's size is unknown, so reports take it from what its queue has.
+            return (0,)
+        run.times.flags |= RunFlag.ESTIMATED.value  # It may not have all its executors.
     share = Decimal(pods) / resources.pods
     if resources.is_minimum:  # It may be the minimum for more pods than the gang has.
         share = min(share, Decimal(1))

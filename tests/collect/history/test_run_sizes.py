@@ -55,6 +55,13 @@ def poll_volcano(polls, lives, gang, reads_pods=True, is_bare=False, also=(), **
 
 
 class TestPodsUnderKueue:
+    def test_pods_ready_stands_for_a_pod_that_was_replaced_before_the_first_poll(self):
+        lives = Life(1, 1), Life(4, 4, created=4)
+
+        poll_kueue([10], lives, conditions=[b.condition("PodsReady", at=stamp(1))])
+
+        assert gpu_minutes(10) == (4 * 10, 4 * 9, 0)
+
     @ANY_POLLING
     def test_a_job_whose_pods_start_and_end_together_needs_no_change(self, polls):
         lives = [Life(0, 2, 10), Life(0, 2.25, 10.25)]
@@ -274,6 +281,26 @@ class TestVolcano:
         run = poll_volcano([12], [Life(10, 11, created=10)], gang=1, is_bare=True)
 
         assert run.flags & RunFlag.MAY_BEGIN_EARLIER
+
+    @pytest.mark.parametrize("is_bare", [False, True], ids=["vcjob", "PodGroup"])
+    @pytest.mark.parametrize("replaced", [4, 50])
+    def test_a_gang_began_with_its_oldest_pod_if_another_was_replaced(self, replaced, is_bare):
+        lives = Life(1, 1), Life(replaced, replaced, created=replaced)
+
+        run = poll_volcano([60], lives, gang=2, is_bare=is_bare)
+
+        assert gpu_minutes(60).held == 4 * 59
+        assert run.flags & RunFlag.ESTIMATED
+
+    def test_a_finished_vcjob_counts_the_time_of_a_pod_that_was_replaced_early(self):
+        poll_volcano([60], [Life(1, 1, 11), Life(4, 4, 11, created=4)], gang=2)
+
+        assert gpu_minutes(60).held == 4 * 10
+
+    def test_spark_with_executors_is_an_estimate_without_its_pods(self):
+        load(v.pod_group("spark-pi-podgroup", "team", status={"running": 2}), at=minute(2))
+
+        assert Run.objects.get().flags & RunFlag.ESTIMATED
 
     def test_a_restart_ends_one_run_and_its_new_pods_begin_the_next(self):
         poll_volcano([2], [Life(1, 2)], gang=1)

@@ -7,6 +7,7 @@ from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load, minute, stamp
 from tests.support.history import WAITS, by_group, job, queues, report, theirs, tidied
+from tests.support.pod_lives import Life, pod_group_at, pods_at
 
 pytestmark = pytest.mark.also_on_postgresql
 
@@ -68,6 +69,84 @@ def test_finished_work_that_only_a_later_dump_has_is_folded_in(viewer):
         answer = report(viewer, "usage", minute(0), minute(120))
         assert by_group(answer, "hours", "borrowed_hours")["a"] == (6, 2)
         tidied()
+
+
+@pytest.mark.parametrize("earlier", [[], [job("late", 6, admitted=0)]], ids=["new", "returns"])
+def test_running_work_that_dumps_had_left_out_is_folded_in(viewer, earlier):
+    load(*queues(), *earlier, at=minute(0))
+    for at in (60, 120):
+        load(*queues(), at=minute(at))
+    tidied()
+    load(*queues(), job("late", 6, admitted=0), at=minute(130))
+
+    answer = report(viewer, "usage", minute(0), minute(120))
+
+    assert by_group(answer, "hours", "borrowed_hours")["a"] == (12, 4)
+
+
+def test_what_a_run_borrowed_goes_with_it_to_its_new_submitter(viewer):
+    work = job("j", 6, admitted=0)
+    for at in (0, 60):
+        load(*queues(), work, at=minute(at))
+    tidied()
+    work["metadata"]["labels"] = {"submitter": "ada"}
+    load(*queues(), work, at=minute(70))
+
+    answer = report(viewer, "usage", minute(0), minute(60), group="submitter")
+
+    assert by_group(answer, "hours", "borrowed_hours") == {"ada": (6, 2), None: (0, 0)}
+
+
+def test_use_that_only_the_queue_told_counts_once_when_pods_tell_it_too(viewer):
+    lives = Life(0, 0), Life(0, 0)
+    group = pod_group_at(0, lives, gang=1)
+    cluster = v.config_map(), v.queue("root"), v.queue("team", allocated={b.GPU: "4"}), group
+    for at in (0, 60):
+        load(*cluster, at=minute(at))
+    tidied()
+    load(*cluster, *pods_at(70, group, lives), at=minute(70))
+
+    answer = report(viewer, "usage", minute(0), minute(60), resource=b.GPU)
+
+    assert by_group(answer, "hours") == {"team": (4,)}
+
+
+def test_a_spark_driver_alone_holds_what_its_queue_has_allocated(viewer):
+    minimum, status = {"cpu": "9"}, {"running": 1}
+    driver = v.pod_group("spark-pi-podgroup", "q", minResources=minimum, status=status)
+    cluster = v.config_map(), v.queue("root"), v.queue("q", allocated={"cpu": "1"})
+    for at in (0, 60):
+        load(*cluster, driver, at=minute(at))
+
+    answer = report(viewer, "usage", minute(0), minute(60), resource="cpu", group="namespace")
+
+    assert by_group(answer, "hours", "estimated")["ours"] == (1, False)
+
+
+def test_use_is_at_least_what_queues_report_while_no_workload_was_ever_read(viewer):
+    cluster = queues()
+    reserved = [{"name": "default", "resources": [{"name": "cpu", "total": "3"}]}]
+    cluster[3].setdefault("status", {})["flavorsReservation"] = reserved
+    for at in (0, 60):
+        load(*cluster, at=minute(at), kinds=["clusterqueues"])
+
+    by_queue = report(viewer, "usage", minute(0), minute(60))
+    by_namespace = report(viewer, "usage", minute(0), minute(60), group="namespace")
+
+    assert by_group(by_queue, "hours", "incomplete")["a"] == (3, True)
+    assert by_group(by_namespace, "hours", "incomplete")["ours"] == (None, True)
+
+
+def test_a_namespace_that_is_made_again_in_an_outage_has_its_labels_from_its_creation(viewer):
+    load(*queues(), at=minute(0))
+    cluster = queues()
+    cluster[1] = b.namespace("ours", team="speech")
+    cluster[1]["metadata"] |= {"uid": "second", "creationTimestamp": stamp(100)}
+    load(*cluster, job("j", 2, submitted=120, admitted=120), at=minute(300))
+
+    answer = report(viewer, "usage", minute(0), minute(300), label="team")
+
+    assert by_group(answer, "hours")["speech"] == (6,)
 
 
 def test_work_that_comes_back_was_never_deleted(viewer):

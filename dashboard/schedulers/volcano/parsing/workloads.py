@@ -198,7 +198,8 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
             knows_requests=minimum is not None,
             knows_held=False,
             is_minimum=minimum is not None,
-            covers_later_pods=is_waiting and _covers_later_pods(group, owner, reading.hint),
+            covers_later_pods=_is_spark(metadata.name, owner)
+            or (is_waiting and _may_be_for_flink(group, reading.hint)),
             minimum=minimum,
         ),
         progress=replace(progress, member_of=metadata.name, leaves_at_end=is_of_vcjob),
@@ -242,10 +243,8 @@ def _is_spark(name: str, owner: wire.OwnerReference) -> bool:
     return owner.kind == "SparkApplication" or bool(_SPARK_SUBMIT_NAME.fullmatch(name))
 
 
-def _covers_later_pods(group: _PodGroup, owner: wire.OwnerReference, hint: str) -> bool:
-    """Tell whether `minResources` may be for more than the gang, as for Spark's executors."""
-    if _is_spark(group.metadata.name, owner):
-        return True
+def _may_be_for_flink(group: _PodGroup, hint: str) -> bool:
+    """Tell whether `minResources` may also be for task managers, which the gang's pod creates."""
     # Flink's users write such a PodGroup by hand. Once the nodes refuse its pod, that is large.
     is_for_one_pod = bool(group.spec and group.spec.min_member <= 1)
     return is_for_one_pod and not group.metadata.owner_references and hint != MessageHint.NODES_FULL
