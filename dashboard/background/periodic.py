@@ -104,16 +104,18 @@ def tidy_all() -> None:
             tidy(cluster, TIDY_SECONDS / 2 / len(clusters))
 
 
-def collect_all_gpu_use(clusters: Iterable[Cluster] | None = None) -> None:
+def collect_all_gpu_use(
+    clusters: Iterable[Cluster] | None = None, *, is_command: bool = False
+) -> None:
     """Collect for all clusters at once, so that one slow Prometheus delays no other."""
     clusters = Cluster.objects.all() if clusters is None else clusters
     wanted = (cluster for cluster in clusters if cluster.setting(settings.PROMETHEUS_URL))
-    wait_for([in_thread(_collect_in_thread, cluster) for cluster in wanted])
+    wait_for([in_thread(_collect_in_thread, cluster, is_command) for cluster in wanted])
 
 
-def _collect_in_thread(cluster: Cluster) -> None:
+def _collect_in_thread(cluster: Cluster, is_command: bool) -> None:
     with logging_failures(f"the GPU use of {cluster}"), closing(db.connection):
-        collect_gpu_use(cluster)
+        collect_gpu_use(cluster, is_command=is_command)
 
 
 @contextmanager

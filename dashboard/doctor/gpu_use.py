@@ -79,7 +79,7 @@ def _check_labels(found: Sequence[GpuSeries]) -> Iterator[Check]:
 
 def _check_jobs(cluster: Cluster, found: Sequence[GpuSeries], now: int) -> Iterator[Check]:
     own = OwnSeries(cluster, now - STEP_SECONDS, now)
-    samples = [sample for series in own.among(found) for sample in series.samples]
+    samples = own.samples_among(found)
     if own.has_doubts:
         yield limited(AMBIGUOUS)
     runs = read_gpu_runs(cluster, now - STEP_SECONDS, now)

@@ -23,6 +23,9 @@ ROUNDING = 1e-6
 
 _MIG_PREFIX = "nvidia.com/mig-"
 _SHARED_GPU = re.compile(r".*\.shared|volcano\.sh/v?gpu-number")
+# NVIDIA's GPU Feature Discovery and GKE put these labels on a node with time-slicing or MPS.
+_REPLICAS_LABEL = re.compile(r"nvidia\.com/(gpu|mig-.+)\.replicas")
+_GKE_SHARING_LABEL = "cloud.google.com/gke-gpu-sharing-strategy"
 _OTHER_ACCELERATORS = re.compile(
     r"gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi|google\.com/tpu|huawei\.com/Ascend\w+"
     r"|aws\.amazon\.com/neuron(core|device)?|amd\.com/[a-z]px_nps\d"
@@ -36,6 +39,14 @@ def is_measurable(resource: str) -> bool:
     return bool(_SHARED_GPU.fullmatch(resource) or _OTHER_ACCELERATORS.fullmatch(resource))
 
 
+def shares_its_gpus(node_labels: Mapping[str, str]) -> bool:
+    """Tell whether a node gives one GPU to several pods, under whatever resource name."""
+    return _GKE_SHARING_LABEL in node_labels or any(
+        _REPLICAS_LABEL.fullmatch(key) and replicas not in ("0", "1")
+        for key, replicas in node_labels.items()
+    )
+
+
 class GpuSample(Struct, frozen=True, gc=False):
     """Describes one GPU or MIG device of one pod, in the `STEP_SECONDS` before one moment."""
 
@@ -47,6 +58,8 @@ class GpuSample(Struct, frozen=True, gc=False):
     peak: float
     coverage: float = 1  # The share of the step in which the series existed.
     mig_profile: str = ""
+    node: str = ""
+    is_of_whole_pod: bool = False  # Its series names no GPU, and so stands for all of its pod's.
 
     @property
     def is_valid(self) -> bool:

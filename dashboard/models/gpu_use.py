@@ -14,6 +14,8 @@ from dashboard.models import past
 from dashboard.models.clusters import Cluster
 from dashboard.models.history import UsageDimension
 from dashboard.models.past import TimeAwareModel
+from dashboard.models.runs import Run
+from dashboard.models.spans import FOREVER
 from dashboard.models.workloads import Workload
 
 MAX_MEASUREMENT_AGE = timedelta(minutes=15)
@@ -45,6 +47,10 @@ class GpuUse(TimeAwareModel):
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     workload = models.ForeignKey(Workload, models.CASCADE, related_name="+")
+    # With a constraint, the database would read this table for each run that is deleted.
+    run = models.ForeignKey(
+        Run, models.DO_NOTHING, related_name="+", null=True, db_index=False, db_constraint=False
+    )
     flavor = models.TextField(null=True)  # noqa: DJ001
     resource = models.TextField()
     busy = models.FloatField()  # Both are numbers of GPUs.
@@ -66,8 +72,8 @@ class GpuUse(TimeAwareModel):
         is_recent = models.Q(
             measured_at__range=(now - MAX_MEASUREMENT_AGE, now + MAX_MEASUREMENT_AGE)
         )
-        rows = cls.objects.filter(is_recent | of_dump, workload__state=WorkloadState.ADMITTED)
-        return rows.exclude(workload__admitted_at__gt=models.F("measured_at"))
+        still_runs = models.Q(run__until=FOREVER, workload__state=WorkloadState.ADMITTED)
+        return cls.objects.filter(is_recent | of_dump, still_runs)
 
 
 class GpuChartDay(TimeAwareModel):

@@ -23,6 +23,7 @@ _MPI_SUFFIX = rf"launcher(-{RANDOM_SUFFIX})?|worker-\d+"
 _RAY_CLUSTER_SUFFIX = rf"head(-{RANDOM_SUFFIX})?|(.+-)?worker-(.+-)?{RANDOM_SUFFIX}"
 _RAY_JOBS_CLUSTER = f"(raycluster-)?{RANDOM_SUFFIX}"
 _RAY_JOB_SUFFIX = f"{_RAY_JOBS_CLUSTER}(-({_RAY_CLUSTER_SUFFIX}))?"
+_SPARK_SUFFIX = r"driver|[0-9a-f]{16}-exec-\d+"
 _DEEPEST_TEMPLATE = 12
 
 
@@ -164,7 +165,9 @@ COMMON_KINDS = (
     JobKind(_kind("kubeflow.org", "MPIJob", "v2beta1", "v1"), _KUBEFLOW_LABEL, _MPI_SUFFIX),
     JobKind(_kind("trainer.kubeflow.org", "TrainJob", "v1alpha1"), _JOB_SET_LABEL, _JOB_SET_SUFFIX),
     JobKind(_kind("workload.codeflare.dev", "AppWrapper", "v1beta2"), _APP_WRAPPER_LABEL),
-    JobKind(_kind("sparkoperator.k8s.io", "SparkApplication", "v1beta2"), _SPARK_LABEL, "driver"),
+    JobKind(
+        _kind("sparkoperator.k8s.io", "SparkApplication", "v1beta2"), _SPARK_LABEL, _SPARK_SUFFIX
+    ),
     STATEFUL_SET,
     LEADER_WORKER_SET,
 )

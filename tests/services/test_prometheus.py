@@ -20,17 +20,18 @@ pytestmark = [pytest.mark.services, pytest.mark.django_db]
 MIG = "nvidia.com/mig-1g.5gb"
 BLANK = 9223372036854775794  # DCGM_INT64_NOT_SUPPORTED
 FLEET = 1000  # From this minute on, Prometheus has the series of two clusters.
+LAST = 2000  # This is the minute of the newest samples, which came every 60 s.
 TARGET = {"pod": "nvidia-dcgm-exporter-x7k2p", "namespace": "gpu-operator"}
 
 
-def series(metric, name, value, start=0, end=122, *, exported=False, **labels):
-    """Yield a GPU's samples, one every 30 s. `value` may be a function of the minute."""
+def series(metric, name, value, start=0, end=122, *, exported=False, every=30, **labels):
+    """Yield a GPU's samples, one every so many seconds. `value` may be a function of the minute."""
     owner = {"pod": name, "namespace": "ours"} if name else {}
     if exported:
         owner = TARGET | {f"exported_{label}": text for label, text in owner.items()}
     labels = {"gpu": "0", "UUID": f"GPU-{name}", "Hostname": "n1"} | owner | labels
     text = ",".join(f'{label}="{text}"' for label, text in labels.items() if text)
-    for halves in range(int(2 * start), int(2 * end) + 1):
+    for halves in range(int(2 * start), int(2 * end) + 1, every // 30):
         sample = value(halves / 2) if callable(value) else value
         yield metric, f"{metric}{{{text}}} {sample} {second(halves / 2)}\n"
 
@@ -38,6 +39,7 @@ def series(metric, name, value, start=0, end=122, *, exported=False, **labels):
 def history():
     on_mig = {"GPU_I_ID": "7", "GPU_I_PROFILE": "1g.5gb", "UUID": "GPU-a100"}
     amd = {"UUID": "", "gpu": "", "Hostname": "", "serial_number": "6924", "hostname": "n2"}
+    bare = {"UUID": "", "gpu": "", "Hostname": ""}
     return [
         series(ENGINE_ACTIVE, "plain-bcdfg", 0.8),
         series(ENGINE_ACTIVE, "plain-bcdfg", 0.4, gpu="1", UUID="GPU-second"),
@@ -51,6 +53,12 @@ def history():
         series(GPU_UTIL, "mig-blind-bcdfg", 0, **on_mig | {"GPU_I_ID": "8"}),
         series(ENGINE_ACTIVE, "stuck-bcdfg", 0),
         series(GPU_UTIL, "stuck-bcdfg", 90),
+        series(ENGINE_ACTIVE, "noisy-bcdfg", 0.000002),
+        series(GPU_UTIL, "noisy-bcdfg", 70),
+        series(GPU_UTIL, "bare-bcdfg", 0, **bare),
+        series(GPU_UTIL, "devices-bcdfg", 20, device="nvidia0", **bare),
+        series(GPU_UTIL, "devices-bcdfg", 60, device="nvidia1", **bare),
+        series(GPU_UTIL, "late-bcdfg", 0, LAST - 90, LAST, every=60),
         series(ENGINE_ACTIVE, "half-bcdfg", 0),
         series(ENGINE_ACTIVE, "gone-bcdfg", 0, end=100),
         series(ENGINE_ACTIVE, "nan-bcdfg", "NaN"),
@@ -119,8 +127,49 @@ def test_gpu_util_of_a_mig_device_is_never_used():
 
 
 def test_a_busy_gpu_whose_profiling_has_failed_is_not_idle():
-    collected(gpu_job("stuck"))
-    assert latest_use() == {"stuck": (0.9, False)}
+    collected(gpu_job("stuck"), gpu_job("noisy"))
+    assert latest_use() == {"stuck": (0.9, False), "noisy": (0.7, False)}
+
+
+def test_a_series_that_names_no_gpu_stands_for_all_those_of_its_pod():
+    collected(gpu_job("bare", 4), gpu_job("devices", 2))
+    assert latest_use() == {"bare": (0, True), "devices": (0.4, False)}
+    assert gpu_minutes() == ((0.2 + 0.6) * 120, 6 * 120)
+
+
+def test_a_query_may_give_one_series_for_each_pod(settings):
+    settings.PROMETHEUS_QUERY = "avg by (namespace, pod) (gpu_gfx_activity) / 100"
+    collected(gpu_job("amd", 2, "amd.com/gpu"))
+    assert latest_use() == {"amd": (0.4, False)}
+
+
+@pytest.mark.parametrize("delay", [1, 3, 4.5])
+def test_a_job_is_idle_though_samples_arrive_late(delay):
+    collected(gpu_job("late", admitted=LAST - 90), at=LAST + delay)
+    assert latest_use() == {"late": (0, True)}
+
+
+def test_all_is_unknown_five_minutes_after_the_last_sample():
+    for delay in 1, 3, 6:
+        collected(gpu_job("late", admitted=LAST - 90), at=LAST + delay)
+        assert bool(latest_use()) == (delay < 5)
+
+
+def test_the_past_is_filled_in_once_a_wrong_selector_is_corrected(settings):
+    settings.PROMETHEUS_SELECTOR = {"": '{cluster="typo"}'}
+    collected(gpu_job("idle"))
+    settings.PROMETHEUS_SELECTOR = {}
+    collected(gpu_job("idle"))
+    assert latest_use() == {"idle": (0, True)}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [{"nvidia.com/gpu.replicas": "4"}, {"cloud.google.com/gke-gpu-sharing-strategy": "mps"}],
+)
+def test_a_time_sliced_gpu_tells_only_that_nobody_uses_it(labels):
+    collected(gpu_job("exported"), gpu_job("idle"), node("n1", labels=labels))
+    assert latest_use() == {"idle": (0, True)}
 
 
 def test_missing_and_invalid_series_are_unknown():
@@ -196,6 +245,12 @@ def test_namesakes_in_two_clusters_with_one_url_are_unknown():
     load(*gpu_queues(), gpu_job("twice"), at=minute(121), cluster="lab")
     assert "several clusters" in collected(gpu_job("twice"), gpu_job("exported"))
     assert latest_use() == {"exported": (0.3, False)}
+
+
+def test_a_series_without_a_node_goes_to_the_only_cluster_that_could_have_its_pod():
+    load(*gpu_queues(), gpu_job("twice"), node("n2"), at=minute(121), cluster="lab")
+    collected(gpu_job("bare"), node("n1"))
+    assert latest_use() == {"bare": (0, True)}
 
 
 def test_doctor_counts_series_and_jobs():

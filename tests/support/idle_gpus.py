@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from dashboard.collect.gpu_use.storing import store_gpu_use
 from dashboard.domain.history.series import DAY, round_down, to_epoch
-from dashboard.models import Cluster, GpuChartDay, GpuCollection, GpuUse
+from dashboard.models import Cluster, GpuChartDay, GpuCollection, GpuUse, Run
 from dashboard.models.data_versions import renew_data_version
 from dashboard.models.gpu_use import UNKNOWN_DAY
 from tests.support import builders as b
@@ -44,6 +44,7 @@ def mark_idle(workload, now):
     GpuUse.objects.create(
         cluster=cluster,
         workload=workload,
+        run=Run.objects.filter(uid=workload.uid, dimension__cluster=cluster).latest("since"),
         resource=b.GPU,
         busy=0,
         measured=1,

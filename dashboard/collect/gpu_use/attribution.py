@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import ceil
 from typing import NamedTuple
 
@@ -17,17 +18,19 @@ from dashboard.domain.gpu_use import (
     STEP_SECONDS,
     GpuSample,
     is_measurable,
+    shares_its_gpus,
 )
 from dashboard.domain.history.runs import RunFlag, RunSpec, SizeChange
 from dashboard.domain.history.series import MICRO, to_epoch
 from dashboard.domain.queues import FlavorResource
 from dashboard.kube.kinds import POD, is_object_name
-from dashboard.models import Cluster, Pod, Run, RunTemplate, UsageDimension, Workload
+from dashboard.models import Cluster, Node, Pod, Run, RunTemplate, UsageDimension, Workload
 from dashboard.models.spans import touching
 from dashboard.schedulers.generated_names import has_naming_rule, possible_owners
 
 _PodKey = tuple[str, str]  # A namespace and a name.
 _CUT_NAME_LENGTH = 40  # A job's name is never cut shorter than this in the names of its pods.
+_MAX_GPUS_PER_POD = 128  # No node has more, whatever a job requests.
 _MINUTE = 60
 
 
@@ -35,6 +38,7 @@ _MINUTE = 60
 class GpuRun:
     """Describes an admitted run that holds GPUs. Its times are Unix times."""
 
+    pk: int
     workload_id: int
     scheduler: str
     namespace: str
@@ -56,6 +60,15 @@ class GpuRun:
         first = max(at - STEP_SECONDS, self.start, since)
         return max(0, min(at, self.end) - first) / STEP_SECONDS
 
+    @property
+    def gpus_per_pod(self) -> int:
+        """Return the fewest GPUs that one of its pods with GPUs has."""
+        counts = (
+            sum(amount for name, amount in pod_set.per_pod_requests.items() if is_measurable(name))
+            for pod_set in self.spec.pod_sets
+        )
+        return min((int(count) for count in counts if count >= 1), default=1)
+
     def held(self, at: int) -> dict[FlavorResource, float]:
         """Return the GPUs that it held at this time."""
         earlier = (change for change in self.size_changes if self.reserved_at + change.after < at)
@@ -70,7 +83,7 @@ class GpuRun:
 
 def read_gpu_runs(cluster: Cluster, start: int, end: int) -> list[GpuRun]:
     """Return the runs that had pods with GPUs on this cluster between two Unix times."""
-    columns = "template", "dimension", "uid", "job_name", "size_changes", "flags"
+    columns = "id", "template", "dimension", "uid", "job_name", "size_changes", "flags"
     rows = [
         row
         for condition in touching(cluster.pk, start * MICRO, end * MICRO)
@@ -96,6 +109,7 @@ def read_gpu_runs(cluster: Cluster, start: int, end: int) -> list[GpuRun]:
     }
     return [
         GpuRun(
+            pk=row.id,
             workload_id=workload.id,
             scheduler=workload.scheduler,
             namespace=workload.namespace,
@@ -120,6 +134,7 @@ def read_gpu_runs(cluster: Cluster, start: int, end: int) -> list[GpuRun]:
 
 class _StoredPod(NamedTuple):
     created_at: int
+    node: str
     workload_uids: tuple[str, ...]
 
 
@@ -127,6 +142,7 @@ class PodAttribution:
     """Finds the runs of pods. A pod that both schedulers queue has a run under each."""
 
     def __init__(self, cluster: Cluster, runs: Iterable[GpuRun]) -> None:
+        self._cluster = cluster
         self._by_uid: defaultdict[str, list[GpuRun]] = defaultdict(list)
         self._by_name: defaultdict[_PodKey, list[GpuRun]] = defaultdict(list)
         self._by_start_of_name: defaultdict[_PodKey, list[GpuRun]] = defaultdict(list)
@@ -146,7 +162,7 @@ class PodAttribution:
                 of_pods, pod = by_device[sample.device], (sample.namespace, sample.pod)
                 # A GPU may be scraped twice. The series that saw more counts.
                 of_pods[pod] = _merged(of_pods[pod], sample) if pod in of_pods else sample
-        by_run = defaultdict(list)
+        by_run: defaultdict[GpuRun, list[GpuSample]] = defaultdict(list)
         for of_pods in by_device.values():
             owners = {pod: self._runs_of(pod, at) for pod in of_pods}
             # A GPU that passes from one pod to the next has no more coverage than this.
@@ -156,15 +172,26 @@ class PodAttribution:
                 and len(set(owners.values())) > 1
             )
             for pod, sample in of_pods.items():
-                if sample.is_zero or not is_shared:
-                    for run in owners[pod]:
-                        if not _began_before(sample, run):
-                            by_run[run].append(sample)
+                if not sample.is_zero and (is_shared or self._is_on_sharing_node(sample)):
+                    continue
+                for run in owners[pod]:
+                    if not _began_before(sample, run):
+                        by_run[run] += _for_each_gpu(sample, run)
         return {run: found for run, found in by_run.items() if not _has_too_many(found, run, at)}
 
     def could_have(self, pod: _PodKey) -> bool:
         """Tell whether the pod is stored, or its name is that of a run's pod."""
         return pod in self._pods or bool(self._runs_named(pod))
+
+    def _is_on_sharing_node(self, sample: GpuSample) -> bool:
+        """Tell whether other pods may use the GPU too. The exporter then names only one of them."""
+        stored = self._pods.get((sample.namespace, sample.pod))
+        return (stored.node if stored else sample.node) in self._sharing_nodes
+
+    @cached_property
+    def _sharing_nodes(self) -> set[str]:
+        nodes = Node.objects.filter(cluster=self._cluster).values_list("record", flat=True)
+        return {node.name for node in nodes if shares_its_gpus(node.labels or {})}
 
     def _runs_of(self, pod: _PodKey, at: int) -> tuple[GpuRun, ...]:
         stored = self._pods.get(pod)
@@ -210,19 +237,26 @@ def _read_pods(cluster: Cluster, namespaces: set[str]) -> dict[_PodKey, _StoredP
     if not cluster.shared_kind_state(POD).is_current:
         return {}
     pods = {}
-    columns = "namespace", "name", "created_at", "workload_uid", "second_workload_uid"
+    columns = "namespace", "name", "created_at", "node", "workload_uid", "second_workload_uid"
     knows_owners = cluster.knows_owners_of_pods
     for batch in batched(namespaces):
         rows = Pod.objects.filter(cluster=cluster, namespace__in=batch).exclude(node="")
-        for namespace, name, created_at, *uids in rows.values_list(*columns):
+        for namespace, name, created_at, node, *uids in rows.values_list(*columns):
             if any(uids) or knows_owners:
                 since = to_epoch(created_at) if created_at else 0
-                pods[namespace, name] = _StoredPod(since, tuple(filter(None, uids)))
+                pods[namespace, name] = _StoredPod(since, node, tuple(filter(None, uids)))
     return pods
 
 
 def _merged(first: GpuSample, second: GpuSample) -> GpuSample:
     return max(first, second, key=lambda sample: (not sample.is_zero, sample.coverage))
+
+
+def _for_each_gpu(sample: GpuSample, run: GpuRun) -> list[GpuSample]:
+    """Repeat a sample that stands for a whole pod, so that each of the pod's GPUs has one."""
+    return (
+        [sample] * min(run.gpus_per_pod, _MAX_GPUS_PER_POD) if sample.is_of_whole_pod else [sample]
+    )
 
 
 def _has_too_many(samples: Iterable[GpuSample], run: GpuRun, at: int) -> bool:

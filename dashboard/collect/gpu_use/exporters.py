@@ -4,12 +4,14 @@ import json
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
+from math import ceil
 from typing import NamedTuple
 
 from django.conf import settings
 
 from dashboard.collect.gpu_use.prometheus import PrometheusError, PrometheusSeries
-from dashboard.domain.gpu_use import STEP_SECONDS, GpuSample
+from dashboard.domain.gpu_use import MAX_IDLE_UTILIZATION, STEP_SECONDS, GpuSample
 from dashboard.models import Cluster
 
 ENGINE_ACTIVE, GPU_UTIL = "DCGM_FI_PROF_GR_ENGINE_ACTIVE", "DCGM_FI_DEV_GPU_UTIL"
@@ -20,10 +22,10 @@ _POD_LABELS = "exported_pod", "pod_name", "pod"
 _NAMESPACE_LABELS = "exported_namespace", "pod_namespace", "namespace"
 _NODE_LABELS = "Hostname", "hostname", "node"
 _SERIAL_LABELS = "UUID", "gpu_uuid", "serial_number"
-_INDEX_LABELS = "gpu", "gpu_id", "GPU_I_ID", "gpu_partition_id"
+_INDEX_LABELS = "gpu", "device", "gpu_id", "GPU_I_ID", "gpu_partition_id"
 _SCRAPE_LABELS = "job", "instance", "endpoint", "service", "prometheus", "prometheus_replica"
-_OTHER_LABELS = "cluster", "UUID", "gpu", "GPU_I_ID", "GPU_I_PROFILE"
-_NVIDIA_LABELS = ",".join((*_POD_LABELS, *_NAMESPACE_LABELS, *_NODE_LABELS, *_OTHER_LABELS))
+_PLACE_LABELS = *_POD_LABELS, *_NAMESPACE_LABELS, *_NODE_LABELS, "cluster"
+_NVIDIA_LABELS = ",".join((*_PLACE_LABELS, "UUID", "gpu", "device", "GPU_I_ID", "GPU_I_PROFILE"))
 _EXPORTER_NAMES = "dcgm-exporter", "metrics-exporter"
 STATISTIC = "queuedeck_statistic"
 # Before Prometheus 3 a range includes its start, and so would share a sample with the step before.
@@ -47,6 +49,21 @@ def utilization_query(cluster: Cluster) -> str:
     )
 
 
+def newest_sample_query(cluster: Cluster) -> str:
+    """Build the query for the Unix time of the newest sample of the last five minutes."""
+    selector = selector_of(cluster)
+    expressions = [f"{metric}{{{selector}}}" for metric in (ENGINE_ACTIVE, GPU_UTIL)]
+    if settings.PROMETHEUS_QUERY:
+        expressions = [_own_query(selector)]
+    return f"max({' or '.join(f'timestamp({expression})' for expression in expressions)})"
+
+
+def read_newest_time(answer: Iterable[PrometheusSeries], at: int) -> int:
+    """Return the time that this query gave for the Unix time `at`, or `at` if it gave none."""
+    values = (value for series in answer for _, value in _points(series, [at]))
+    return ceil(max((value for value in values if at - STEP_SECONDS <= value <= at), default=at))
+
+
 def _nvidia(selector: str) -> tuple[str, str, str]:
     """Prefer the graphics engine's activity, unless that is zero and GPU_UTIL is not.
 
@@ -60,18 +77,22 @@ def _nvidia(selector: str) -> tuple[str, str, str]:
     engine_peak = f'label_replace(max_over_time({engine}[{_STEP}])<=1,"metric","engine","","")'
     counts = (f"count_over_time({metric}[{_MAX_SCRAPE_INTERVAL}])" for metric in (engine, util))
     return (
-        f"{engine_mean}>0 or {util_mean} or {engine_mean}",
+        f"{engine_mean}>{MAX_IDLE_UTILIZATION} or {util_mean} or {engine_mean}",
         f"{each_gpu}({engine_peak} or max_over_time({util}[{_STEP}])/100<=1)",
         _coverage(f"{each_gpu}({' or '.join(counts)})"),
     )
 
 
-def _own_statistics(selector: str) -> tuple[str, str, str]:
+def _own_query(selector: str) -> str:
     if selector and "$selector" not in settings.PROMETHEUS_QUERY:
         problem = "QUEUEDECK_PROMETHEUS_QUERY would ignore QUEUEDECK_PROMETHEUS_SELECTOR."
         raise PrometheusError(f"{problem} Write {{$selector}} after each metric's name.")
     # The new line ends a comment in the query.
-    query = settings.PROMETHEUS_QUERY.replace("$selector", selector) + "\n"
+    return settings.PROMETHEUS_QUERY.replace("$selector", selector) + "\n"
+
+
+def _own_statistics(selector: str) -> tuple[str, str, str]:
+    query = _own_query(selector)
     samples = f"({query})[{_STEP}:15s]"
     return f"avg_over_time({samples})", f"max_over_time({samples})", _coverage(query)
 
@@ -114,14 +135,22 @@ def _joined(labels: dict[str, str], statistics: Mapping[str, Mapping[int, float]
     # A GPU that no pod has is left with the labels of the scrape's target.
     if not namespace or (not is_exported and any(name in pod for name in _EXPORTER_NAMES)):
         pod = ""
-    device, profile = _device(labels, f"{namespace}/{pod}"), labels.get("GPU_I_PROFILE", "")
+    node, cluster = _first(labels, _NODE_LABELS), labels.get("cluster", "")
+    make_sample = partial(
+        GpuSample,
+        namespace,
+        pod,
+        _device(labels, f"{namespace}/{pod}"),
+        mig_profile=labels.get("GPU_I_PROFILE", ""),
+        node=node,
+        is_of_whole_pod=labels.keys() <= {*_PLACE_LABELS, *_SCRAPE_LABELS},
+    )
     peaks, coverages = statistics.get("peak", {}), statistics.get("coverage", {})
     samples = [
-        GpuSample(namespace, pod, device, at, mean, peaks[at], coverages.get(at, 0), profile)
+        make_sample(at, mean, peaks[at], coverages.get(at, 0))
         for at, mean in statistics.get("mean", {}).items()
         if pod and at in peaks
     ]
-    node, cluster = _first(labels, _NODE_LABELS), labels.get("cluster", "")
     return GpuSeries(namespace, pod, node, cluster, is_exported, samples)
 
 

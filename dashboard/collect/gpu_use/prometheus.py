@@ -4,6 +4,7 @@ import re
 import ssl
 import time
 from concurrent.futures import wait as wait_for
+from math import inf
 from pathlib import Path
 from typing import Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -89,20 +90,22 @@ class Prometheus:
         self._deadline = 0  # This stops a thread that still reads.
         self._pool.clear()
 
-    def query(self, query: str, at: int) -> list[PrometheusSeries]:
-        return self._ask("query", {"query": query, "time": at})
+    def query(self, query: str, at: int, max_seconds: float = inf) -> list[PrometheusSeries]:
+        return self._ask("query", {"query": query, "time": at}, max_seconds)
 
     def query_range(self, query: str, start: int, end: int, step: int) -> list[PrometheusSeries]:
         return self._ask("query_range", {"query": query, "start": start, "end": end, "step": step})
 
-    def _ask(self, path: str, parameters: dict[str, str | int]) -> list[PrometheusSeries]:
+    def _ask(
+        self, path: str, parameters: dict[str, str | int], max_seconds: float = inf
+    ) -> list[PrometheusSeries]:
         # A socket's timeout limits only each silence, and a server may send its headers bytewise.
-        seconds_left = self._seconds_left()
+        seconds_left = min(self._seconds_left(), max_seconds)
         limits = {"timeout": f"{seconds_left:.0f}"} if seconds_left >= 1 else {}
         encoded = urlencode([*self._parameters, *parameters.items(), *limits.items()])
         request = in_thread(self._get, f"{self._server.url}/api/v1/{path}?{encoded}")
         if not wait_for([request], seconds_left).done:
-            raise self._too_slow()
+            raise _too_slow(max_seconds if seconds_left == max_seconds else self._budget)
         body = request.result()
         # Counting is quick, and the decoded answer would take many times the memory of its text.
         if body.count(b"{") > 2 * MAX_SERIES or body.count(b",") > 2 * MAX_POINTS:
@@ -140,11 +143,8 @@ class Prometheus:
 
     def _seconds_left(self) -> float:
         if (seconds := self._deadline - time.monotonic()) <= 0:
-            raise self._too_slow()
+            raise _too_slow(self._budget)
         return seconds
-
-    def _too_slow(self) -> PrometheusError:
-        return PrometheusError(f"Prometheus was still answering after {self._budget:g} s.")
 
     def _refusal(self, response: urllib3.BaseHTTPResponse) -> PrometheusError:
         status = response.status
@@ -178,7 +178,12 @@ class Prometheus:
     def _redacted(self, text: str) -> str:
         secrets = [self._token, self._server.password, self._server.userinfo]
         secrets += [self._server.basic_authorization, *(value for _, value in self._parameters)]
-        return one_line(redact(text[:_MAX_MESSAGE_BYTES], secrets))
+        line = one_line(redact(text[:_MAX_MESSAGE_BYTES], secrets))
+        return "".join(filter(str.isprintable, line))  # A terminal would obey control characters.
+
+
+def _too_slow(seconds: float) -> PrometheusError:
+    return PrometheusError(f"Prometheus was still answering after {seconds:g} s.")
 
 
 def _read_file(cluster: Cluster, setting: str) -> bytes:

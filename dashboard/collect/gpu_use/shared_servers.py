@@ -10,6 +10,7 @@ from django.conf import settings
 
 from dashboard.collect.gpu_use.attribution import PodAttribution, read_gpu_runs
 from dashboard.collect.gpu_use.exporters import GpuSeries, selector_of
+from dashboard.domain.gpu_use import GpuSample
 from dashboard.models import Cluster, Node
 
 AMBIGUOUS = (
@@ -26,7 +27,10 @@ class OwnSeries:
         self._cluster, self._span = cluster, (start, end)
         self.has_doubts = False  # It has left out a series that may be the cluster's.
 
-    def among(self, found: Sequence[GpuSeries]) -> list[GpuSeries]:
+    def samples_among(self, found: Sequence[GpuSeries]) -> list[GpuSample]:
+        return [sample for series in self._among(found) for sample in series.samples]
+
+    def _among(self, found: Sequence[GpuSeries]) -> list[GpuSeries]:
         labels = {series.cluster for series in found} - {""}
         of_pods = [series for series in found if series.pod]
         if selector_of(self._cluster) or not (self._neighbours or len(labels) > 1):
@@ -44,7 +48,7 @@ class OwnSeries:
         is_on_own, is_on_other = series.node in self._own_nodes, series.node in self._other_nodes
         if is_on_own != is_on_other:
             return is_on_own
-        if len(labels) > 1 or (self._own_nodes and not is_on_own):
+        if len(labels) > 1 or (series.node and self._own_nodes and not is_on_own):
             return None
         pod = series.namespace, series.pod
         return None if any(other.could_have(pod) for other in self._other_pods) else True

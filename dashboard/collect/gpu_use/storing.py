@@ -110,6 +110,7 @@ def _latest_rows(
         yield {
             "cluster_id": cluster.pk,
             "workload_id": run.workload_id,
+            "run_id": run.pk,
             "flavor": flavor,
             "resource": resource,
             "busy": gpus.busy,

@@ -28,6 +28,8 @@ def answer_query(store: Store, endpoint: str, parameters: Mapping[str, str]) -> 
     times = range(start, end + 1, step)
     if query == exporters.utilization_query(Cluster()):
         result = list(utilization_series(store, times))
+    elif query == exporters.newest_sample_query(Cluster()):
+        result = [{"metric": {}, "values": [(at, str(at)) for at in times]}]
     elif query in _COUNTS:
         values = [(at, str(count)) for at in times if (count := _count_gpus(store, at))]
         result = [{"metric": {}, "values": values}] if values else []

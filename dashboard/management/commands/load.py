@@ -76,4 +76,4 @@ class Command(DatabaseCommand):
             effect = "Earlier ones are refused until `queuedeck forget`."
             self.note(f"That time is still to come. {effect}")
         self.note_faults(cluster)
-        collect_gpu_use(cluster, rest=timedelta())
+        collect_gpu_use(cluster, rest=timedelta(), is_command=True)

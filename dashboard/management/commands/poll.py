@@ -32,7 +32,7 @@ class Command(DatabaseCommand):
                 self._report(polled[-1])
             except KubeError as error:
                 failures.append(f"{polls[future].name}: {error}")
-        collect_all_gpu_use(polled)
+        collect_all_gpu_use(polled, is_command=True)
         if failures:
             raise CommandError("\n".join(failures))
 

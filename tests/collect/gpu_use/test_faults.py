@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from django.core.management import call_command
+from django.utils import timezone
 
 from dashboard.collect.gpu_use import collecting, prometheus
 from dashboard.collect.gpu_use.collecting import collect_gpu_use
@@ -16,7 +17,7 @@ from dashboard.collect.lease import Lease
 from dashboard.doctor.gpu_use import check_prometheus
 from dashboard.models import GpuCollection
 from tests.support.certificates import AUTHORITY, SERVER
-from tests.support.dumps import load, minute
+from tests.support.dumps import as_list, load, minute
 from tests.support.gpu_samples import gpu_job, gpu_minutes, gpu_queues, latest_use, second
 from tests.support.listeners import Listener, RecordingHandler
 
@@ -88,7 +89,7 @@ FAULTS = {
     "closed": (lambda handler: None, "connection"),
     "redirect": (sends(b"", 302, Location="/elsewhere"), "Redirects are not followed"),
     "refusal": (sends(b"not me:hunter2 with hunter3 in secret-space", 401), "TOKEN_FILE"),
-    "overload": (sends(b"", 503), "status 503"),
+    "overload": (sends(b"\x1b[2J", 503), "status 503"),
     "HTML": (sends(b"<html>Sign in</html>"), "does not answer as Prometheus does"),
     "cut short": (sends(success(series_at(1))[:-9]), "does not answer as Prometheus does"),
     "scalar": (sends(success([1, "1"])), "does not answer as Prometheus does"),
@@ -113,6 +114,7 @@ def test_a_fault_is_stored_and_logged_once_without_secrets(server, monkeypatch, 
     assert expected in error
     assert (logged.levelno, "hunter" in logged.message + error) == (logging.WARNING, False)
     assert "secret-space" not in error
+    assert logged.message.isprintable()
     assert not any("elsewhere" in path for path, _ in server.seen)
     assert (latest_use(), GpuCollection.objects.get().lease_holder) == ({}, "")
 
@@ -126,7 +128,7 @@ def test_points_at_times_that_were_not_asked_for_are_dropped(server):
 def test_backfilling_reaches_back_one_day(server):
     error_after_collecting(3 * 24 * 60 + 1)
     asked = [dict(parse_qsl(urlsplit(path).query)) for path, _ in server.seen]
-    starts = [int(parameters["start"]) for parameters in asked[1:]]
+    starts = [int(parameters["start"]) for parameters in asked if "start" in parameters]
     assert starts == [second(hours * 60 + 5) for hours in (48, 54, 60, 66)]
 
 
@@ -137,6 +139,24 @@ def test_a_collection_waits_for_its_interval_and_its_lease(server):
     assert Lease(GpuCollection.objects.all()).acquire(NO_REST)
     collect_gpu_use(cluster_at(124), NO_REST)
     assert server.seen == []
+
+
+def test_a_cluster_that_is_not_being_polled_is_collected_right_after_its_next_poll(server):
+    cluster = cluster_at(121)
+    cluster.context = "prod"
+    collect_gpu_use(cluster)
+    assert server.seen == []
+    cluster.polled_at = timezone.now()
+    collect_gpu_use(cluster)
+    assert server.seen
+
+
+def test_load_waits_only_briefly_for_a_prometheus_that_hangs(server, monkeypatch, tmp_path):
+    monkeypatch.setattr(collecting, "MAX_COMMAND_WAIT_SECONDS", 0.1)
+    server.answer = FAULTS["hang"][0]
+    (tmp_path / "dump").write_text(json.dumps(as_list([*gpu_queues(), gpu_job("nb")])))
+    call_command("load", tmp_path / "dump", cluster="prod")
+    assert "after 0.1 s" in GpuCollection.objects.get().error
 
 
 def test_the_url_gives_a_path_parameters_and_a_password(server):

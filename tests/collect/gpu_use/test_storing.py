@@ -90,6 +90,19 @@ def test_the_hour_begins_again_with_a_new_run():
     assert GpuUse.current().get().idle_since == minute(95)
 
 
+def test_a_readmitted_pod_group_does_not_keep_the_figure_of_its_earlier_run():
+    def load_in_phase(phase, at):
+        owner = "batch/v1", "Job", "nb"
+        group = v.pod_group("nb", "q", phase, owner=owner, minResources={b.GPU: "1"})
+        return load(v.queue("q"), group, at=minute(at))
+
+    store_gpu_use(load_in_phase("Running", 120), samples("nb-bcdfg", 0, 0, 120), second(120))
+    assert latest_use() == {"nb": (0, True)}
+    load_in_phase("Pending", 121)
+    load_in_phase("Running", 122)
+    assert latest_use() == {}
+
+
 def test_a_job_that_has_ended_still_counts():
     stored([gpu_job("done", ended=(30, "Succeeded"))], samples("done-bcdfg", 0.5, 0, 35))
     assert (latest_use(), gpu_minutes()) == ({}, (15, 30))
@@ -110,6 +123,14 @@ def test_an_unknown_kind_of_job_has_the_pods_that_begin_with_its_name():
     job = gpu_job("etl")
     job["metadata"]["ownerReferences"][0] |= {"apiVersion": "example.com/v1", "kind": "Pipeline"}
     stored([job], samples("etl-stage-one", 0.5, 0, 120))
+    assert latest_use() == {"etl": (0.5, False)}
+
+
+def test_a_spark_application_has_the_gpus_of_its_executors():
+    job = gpu_job("etl")
+    kind = {"apiVersion": "sparkoperator.k8s.io/v1beta2", "kind": "SparkApplication"}
+    job["metadata"]["ownerReferences"][0] |= kind
+    stored([job], samples("etl-4f1c9a8d3b7e6052-exec-1", 0.5, 0, 120))
     assert latest_use() == {"etl": (0.5, False)}
 
 
