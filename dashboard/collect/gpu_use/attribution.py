@@ -196,7 +196,8 @@ class PodAttribution:
     def _runs_of(self, pod: _PodKey, at: int) -> tuple[GpuRun, ...]:
         stored = self._pods.get(pod)
         if stored and stored.created_at <= at:
-            runs = [run for uid in stored.workload_uids for run in self._by_uid.get(uid, ())]
+            of_owners = (run for uid in stored.workload_uids for run in self._by_uid.get(uid, ()))
+            runs = [run for run in of_owners if run.end > stored.created_at]
         else:
             runs = self._runs_named(pod)
         admitted = [run for run in runs if run.share_of_step(at)]

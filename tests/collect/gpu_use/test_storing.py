@@ -7,7 +7,7 @@ from dashboard.collect.gpu_use.storing import store_gpu_use
 from dashboard.models import Cluster, DataVersion, GpuUse
 from tests.support import builders as b
 from tests.support import volcano as v
-from tests.support.dumps import load, minute
+from tests.support.dumps import load, minute, stamp
 from tests.support.gpu_samples import (
     chart,
     gpu_job,
@@ -17,6 +17,7 @@ from tests.support.gpu_samples import (
     samples,
     second,
 )
+from tests.support.nodes import node, pod
 
 pytestmark = pytest.mark.django_db
 
@@ -101,6 +102,17 @@ def test_a_readmitted_pod_group_does_not_keep_the_figure_of_its_earlier_run():
     load_in_phase("Pending", 121)
     load_in_phase("Running", 122)
     assert latest_use() == {}
+
+
+def test_the_new_pod_of_a_readmitted_job_counts_at_once():
+    load(*gpu_queues(), gpu_job("nb"), at=minute(115))
+    load(*gpu_queues(), gpu_job("nb", evicted=(117, "Preempted")), at=minute(117))
+    job = gpu_job("nb", admitted=118)
+    new_pod = pod("nb-hjklm", "n1", 1, workload=job)
+    new_pod["metadata"]["creationTimestamp"] = stamp(118)
+    others = node("n1"), pod("dns", "n1", namespace="kube-system")
+    stored([job, new_pod, *others], samples("nb-hjklm", 0.5, 115, 120, coverage=0.4))
+    assert latest_use() == {"nb": (0.5, False)}
 
 
 def test_a_job_that_has_ended_still_counts():
