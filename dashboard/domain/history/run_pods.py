@@ -183,8 +183,9 @@ class PodFollower:
         if not follows_gap or self._has_same_pods(pods, measure, start):
             return start
         # Pods have gone in the gap, and have taken their times with them.
-        self._run.add(start, self._run.last.held, UNKNOWN_SHARE)
-        if self._run.spec.holds_from_admission:
+        held = self._run.last.held
+        self._run.add(start, held, UNKNOWN_SHARE)
+        if self._run.spec.holds_from_admission or self._run.held_by_status(self._status) != held:
             self._times.flags |= RunFlag.ESTIMATED.value
         return self._newest_creation(pods, start)
 
