@@ -130,7 +130,7 @@ class JobOwners:
     def __init__(self, today: datetime) -> None:
         self._today, self._showcase = today, _showcase_jobs(today) + _jobs_that_lack_nodes(today)
         self._showcase += _idle_notebook_and_its_queue(today)
-        self._random, self._relay_numbers = Random(24), count(1)
+        self._random, self._relay_numbers = Random(26), count(1)
 
     def new_jobs(self, start: datetime, end: datetime, existing: Collection[Job]) -> list[Job]:
         """Return the jobs that teams submit from `start` to `end`, given those that exist."""
