@@ -50,7 +50,7 @@ services:
       test: [CMD-SHELL, "find /data/demo/beat-alive -mmin -2 | grep -q ."]
 
   # Both simulated clusters: Kueue's on this port, and Volcano's on a free one.
-  # It also creates the tables, and stores a week of history.
+  # It also creates the tables, and stores two weeks of history.
   cluster:
     <<: *queuedeck
     command: [queuedeck, simulate, --host, cluster, --port, "8001"]

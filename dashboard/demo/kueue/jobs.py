@@ -219,7 +219,7 @@ def _showcase_jobs(today: datetime) -> list[Job]:
 
 
 def _idle_notebook_and_its_queue(today: datetime) -> list[Job]:
-    """Return a notebook that holds all GPUs of a flavor for good, and two jobs that wait for it."""
+    """Return a notebook that holds most of a flavor for good, and two jobs that wait for it."""
     team = next(team for team in TEAMS if team.name == "vision")
 
     def job(queue: str, name: str, gpus: int, hours_ago: float, runtime: timedelta) -> Job:
@@ -230,8 +230,8 @@ def _idle_notebook_and_its_queue(today: datetime) -> list[Job]:
     notebook.is_plain_job, notebook.priority_class = True, "urgent"
     return [
         notebook,
-        job("training", "render-scenes", 2, 4, timedelta(hours=3)),
-        job("training", "depth-finetune", 2, 2.5, timedelta(hours=5)),
+        job("training", "render-scenes", 3, 4, timedelta(hours=3)),
+        job("training", "depth-finetune", 3, 2.5, timedelta(hours=5)),
     ]
 
 

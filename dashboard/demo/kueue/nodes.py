@@ -55,7 +55,7 @@ POOLS = (
     _gpu_pool("h100", (4, 4, 4, 4), gpus(8, 16)),
     _gpu_pool("a100", (5, 5, 5, 2, 2), gpus(8), _A100_FAULTS),
     _gpu_pool("l4", (3, 3), gpus(8, 16)),
-    _gpu_pool("l40s", (1,), gpus(4)),  # The idle notebook holds all of these.
+    _gpu_pool("l40s", (1,), gpus(8)),  # The idle notebook runs here.
     _gpu_pool("t4", (3,), gpus(4)),  # Its flavor has more quota than this.
     _gpu_pool("blackwell", (4, 4, 4, 4), gpus(4, 16), _BLACKWELL_FAULTS),
     Pool("cpu", (3, 3), cores(128), FLAVORS["on-demand"]["nodeLabels"]),

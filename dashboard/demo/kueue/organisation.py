@@ -88,7 +88,7 @@ COHORTS = {
 
 _LLM_SHARE = _share(1024, h100=64)
 _SEARCH_SHARE = _share(320, lend=8, a100=16, l4=8)
-_VISION_SHARE = Share({"a100": 24}, {"on-demand": 512}, 16, showcase_gpus={"l4": 16, "l40s": 4})
+_VISION_SHARE = Share({"a100": 24}, {"on-demand": 512}, 16, showcase_gpus={"l4": 16, "l40s": 6})
 _SPEECH_SHARE = Share({"a100": 16}, {"on-demand": 256}, relay_gpus={"t4": 16})
 TEAMS = (
     Team("pretraining", "language", _LLM_SHARE, ("runs", "ablations"), is_checked=True, weight=2),

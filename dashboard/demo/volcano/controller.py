@@ -30,7 +30,7 @@ _CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 _LONGEST_STEP = timedelta(minutes=30)
 _QUICK_JOBS_SINCE = timedelta(minutes=75)  # Earlier history is stored too coarsely to show them.
 _FINISHED_VCJOBS_STAY = timedelta(minutes=20)
-_PATIENCE = timedelta(hours=20)  # After that, its owner deletes a job that is still Pending.
+_PATIENCE = timedelta(hours=20)  # After that, its owner deletes a job that still waits.
 _MAX_WAITING = 4  # A team submits no long job while it has this many waiting in the queue.
 
 
@@ -190,7 +190,9 @@ class VolcanoController:
             if job.finished_at and job.owner is PodGroupOwner.VCJOB:
                 is_deleted = end - job.finished_at > _FINISHED_VCJOBS_STAY
             else:
-                is_waiting = not (job.enqueued_at or job.is_kept)
+                # The history's rare polls could not tell whether a deleted Inqueue job had run.
+                stays_inqueue = job.enqueued_at and end <= self._today
+                is_waiting = not (job.started_at or job.is_kept or stays_inqueue)
                 is_deleted = is_waiting and end - job.created_at > _PATIENCE
             if is_deleted:
                 self._simulation.delete(job.uid)

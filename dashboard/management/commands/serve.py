@@ -65,7 +65,7 @@ class Command(base.DatabaseCommand):
         with ExitStack() as stack:
             stack.enter_context(suppress(KeyboardInterrupt))
             if options["demo"]:
-                self._say("Simulating two clusters, and their last week...")
+                self._say("Simulating two clusters, and their last two weeks...")
                 stack.enter_context(simulated_clusters())
             targets = self._targets(options["context"])
             settings.SERVED_CONTEXTS[:] = [target.context for target in targets]
