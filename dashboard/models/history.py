@@ -16,6 +16,7 @@ from dashboard.domain.history.series import (
     HOUR,
     QUARTER_HOUR,
     WAITING,
+    Numbers,
     SeriesSummary,
     round_down,
 )
@@ -29,6 +30,15 @@ from dashboard.models.queues import Queue
 
 HOURS = DAY // HOUR
 QUARTERS = DAY // QUARTER_HOUR
+
+_MAX_WITH_FRACTION = 10**7
+_MAX_EXACT_FLOAT = 2**53
+# This is zlib's preset dictionary. Stored days cannot be read without it, so it must never change.
+_USUAL_TEXT = (
+    b'{"exists":"admitted":"cause quota-exhausted":"pending":"reserved":"limit "nominal '
+    b'"borrowed "demand {"allocated :nvidia.com/gpu:cpu:memory":'
+    b"[[" + b"null," * 23 + b"null],[" + b"0," * 23 + b"0]],"
+)
 
 # This has a number for each flavor and resource, field of `UsageSums`, and quarter of an hour.
 Quarters = dict[FlavorResource, list[list[int]]]
@@ -58,11 +68,27 @@ def flavor_subject(scheduler: str, name: str) -> str:
 
 def pack_hours(series: Mapping[str, SeriesSummary]) -> bytes:
     """Compress the series of each flavor and resource apart, since a chart needs only one."""
-    parts: defaultdict[str, dict[str, SeriesSummary]] = defaultdict(dict)
+    parts: defaultdict[str, dict[str, list[Numbers]]] = defaultdict(dict)
     for name, summary in series.items():
-        parts[_part_name(name)][name] = summary
-    compressed = {part: zlib.compress(json.encode(members)) for part, members in parts.items()}
-    return msgpack.encode(compressed)
+        parts[_part_name(name)][name] = [list(map(_shortest, numbers)) for numbers in summary]
+    return msgpack.encode({part: _compress(members) for part, members in parts.items()})
+
+
+def _shortest(number: float | None) -> float | None:
+    """Return a whole number without its ".0", and a mean of many bytes without its fraction."""
+    if number is None or number >= _MAX_EXACT_FLOAT:
+        return number
+    return round(number) if number % 1 == 0 or number > _MAX_WITH_FRACTION else number
+
+
+def _compress(value: object) -> bytes:
+    compressor = zlib.compressobj(9, strategy=zlib.Z_FILTERED, zdict=_USUAL_TEXT)
+    return compressor.compress(json.encode(value)) + compressor.flush()
+
+
+def _decompress(packed: bytes | memoryview) -> bytes:
+    """Decompress with the preset dictionary, which an earlier release's data does not call for."""
+    return zlib.decompressobj(zdict=_USUAL_TEXT).decompress(packed)
 
 
 def unpack_hours(
@@ -77,7 +103,7 @@ def unpack_hours(
         if flavor_resource is None
         or part in (flavor_resource, EXISTS)
         or (part == WAITING and is_wanted(WAITING))
-        for name, raw in _decode_names(zlib.decompress(compressed)).items()
+        for name, raw in _decode_names(_decompress(compressed)).items()
         if name == EXISTS or is_wanted(name)
     }
 
@@ -98,11 +124,11 @@ def pack_quarters(quarters: Quarters) -> bytes:
         pairs = zip(columns, factors, strict=True)
         divided = [[amount // factor for amount in column] for column, factor in pairs]
         rows.append(_PackedSums(*flavor_resource, divided, factors))
-    return zlib.compress(json.encode(rows))
+    return _compress(rows)
 
 
 def unpack_quarters(packed: bytes | memoryview) -> Quarters:
-    rows = _decode_quarters(zlib.decompress(packed))
+    rows = _decode_quarters(_decompress(packed))
     for row in rows:
         for index, factor in enumerate(row.factors):
             if factor > 1:
@@ -117,7 +143,7 @@ def sum_quarters(packed: bytes | memoryview, part: slice) -> dict[FlavorResource
             sum(column[part]) * factor
             for column, factor in zip(row.columns, row.factors or repeat(1), strict=False)
         ]
-        for row in _decode_quarters(zlib.decompress(packed))
+        for row in _decode_quarters(_decompress(packed))
     }
 
 
