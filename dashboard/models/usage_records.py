@@ -55,6 +55,7 @@ class UsageRecords:
         self.cluster, self._until = cluster, until
         self.scopes = ScopeHistory(cluster)
         self.flavor_choices = cache(self._flavor_choices)
+        self.demand = cache(self._demand)
         self._specs: dict[int, RunSpec] = {}
 
     @cached_property
@@ -149,7 +150,7 @@ class UsageRecords:
 
         @cache
         def wanted(queue: str, template_id: int) -> frozenset[FlavorResource]:
-            return frozenset(self.flavor_choices(scheduler).demand(queue, specs[template_id]))
+            return frozenset(self.demand(scheduler, queue, template_id, False))
 
         # It matters only whether any run waits, so the thousands of a backlog make few periods.
         waits: defaultdict[tuple[str, frozenset[FlavorResource]], list[Interval]] = defaultdict(
@@ -177,6 +178,14 @@ class UsageRecords:
         for (queue, keys), spans in waits.items():
             for joined in ObservedTime(sorted(spans)).spans:
                 yield PendingPeriod(*joined, queue, keys)
+
+    def _demand(
+        self, scheduler: str, queue: str, template_id: int, adds_flavors: bool
+    ) -> dict[FlavorResource, int]:
+        """Return in thousandths what a pending run requests, of a template that has been read."""
+        spec = self._specs[template_id]
+        demand = self.flavor_choices(scheduler).demand(queue, spec, adds_flavors)
+        return {key: usage.milli(amount) for key, amount in demand.items()}
 
     def _flavor_choices(self, scheduler: str) -> FlavorChoices:
         moment = None if self._until is None else self._until * MICRO - 1

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import pairwise
-from operator import add, itemgetter
+from operator import add, attrgetter, itemgetter
 from typing import NamedTuple
 
 from dashboard.domain.history.series import HOUR, ObservedTime, StatsChange
@@ -20,6 +20,7 @@ FRACTION_SCALE = 10**9  # Fractions are stored as integers, multiplied by this.
 # two have. A queue with demand of its own reads the second, which tells when another queue waited.
 WaitCounters = tuple[int, int]
 _MILLI = 1000
+_quota_of = attrgetter("flavor", "resource", "nominal", "own_nominal", "lending_limit")
 
 QueueNames = Mapping[int, str]  # By the queue's primary key.
 QuotaRoot = Callable[[Hierarchy, QueueKey], QueueKey | None]
@@ -268,6 +269,10 @@ class _UsageAccumulator:
     def set_stats(self, change: StatsChange) -> None:
         """Add a queue's usage so far to the totals, then replace or remove its statistics."""
         key, stats = QueueKey(change.level, self._names[change.queue]), change.stats
+        entry = self._by_pk.get(change.queue)
+        if entry and stats and entry.key == key and _sums_stay_the_same(entry, stats):
+            entry.stats = stats
+            return
         if entry := self._by_pk.pop(change.queue, None):
             self._begin_change(entry)
             if not (
@@ -418,6 +423,14 @@ class _UsageAccumulator:
         if any(sums):
             earlier = self._totals.get((scope, key))
             self._totals[scope, key] = earlier.plus(sums) if earlier else sums
+
+
+def _sums_stay_the_same(entry: _QueueEntry, new: QueueStats) -> bool:
+    """Tell whether new statistics differ only in what runs tell too, as most snapshots do."""
+    old = entry.stats
+    if old is None or old.parent != new.parent or entry.may_hold_more:
+        return False
+    return list(map(_quota_of, old.usage)) == list(map(_quota_of, new.usage))
 
 
 def _used(entry: _QueueEntry, key: FlavorResource, allocated: Decimal | None) -> int:

@@ -1,6 +1,6 @@
 """Finds the peak and the 95th percentile of amounts that overlap in time."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -40,39 +40,53 @@ class Spans(NamedTuple):
 
 
 def peaks_by_group(
-    parts: Sequence[Spans], group_of: Callable[[Slot], Group], seconds: int
+    parts: Sequence[Spans], groupings: Iterable[Callable[[Slot], Group]], seconds: int
 ) -> dict[tuple[Group, FlavorResource], tuple[int, int]]:
     """Return the peak and the 95th percentile of each group's visible amounts over these seconds.
 
     The percentile is the least amount that was not exceeded for 95% of the time."""
-    numbers: dict[Group, int] = {}
+    slots: list[Slot] = []
     amounts: list[Mapping[FlavorResource, int]] = []
-    groups_by_part, rows_by_part = [], []
+    slots_by_part, rows_by_part = [], []
     for part in parts:
-        by_slot = [numbers.setdefault(group_of(slot), len(numbers)) for slot in part.all_slots]
-        groups_by_part.append(np.array(by_slot, dtype=np.int64)[part.slots])
+        slots_by_part.append(part.slots + len(slots))
         rows_by_part.append(part.rows + len(amounts))
+        slots += part.all_slots
         amounts += part.amounts
     # Each span is a step up at its start, and one down at its end.
     times = np.concatenate([*(part.starts for part in parts), *(part.ends for part in parts)])
     if not len(times):
         return {}
-    times -= times.min()
-    groups = np.concatenate(groups_by_part * 2)
-    order = np.argsort(groups * (times.max() + 1) + times)
-    groups, times, rows = groups[order], times[order], np.concatenate(rows_by_part * 2)[order]
+    by_time = np.argsort(times)
+    slot_indexes = np.concatenate(slots_by_part * 2)[by_time]
+    rows, columns = np.concatenate(rows_by_part), amount_columns(amounts)
     shares = np.concatenate([part.visible_shares for part in parts])
-    shares = np.concatenate([shares, -shares])[order]
-    names, found = list(numbers), {}
-    for key, column in amount_columns(amounts).items():
-        steps = np.rint(column[rows] * shares)
-        (kept,) = steps.nonzero()
-        steps, its_groups, its_times = steps[kept], groups[kept], times[kept]
-        edges = np.flatnonzero(np.diff(its_groups, prepend=-1, append=-1)).tolist()
-        for first, last in pairwise(edges):
-            peak = _peak_and_percentile(steps[first:last], its_times[first:last], seconds)
-            found[names[its_groups[first]], key] = peak
+    found = {}
+    for group_of in groupings:
+        numbers: dict[Group, int] = {}
+        by_slot = [numbers.setdefault(group_of(slot), len(numbers)) for slot in slots]
+        # numpy sorts narrow integers in linear time.
+        groups = np.array(by_slot, dtype=np.min_scalar_type(len(numbers)))[slot_indexes]
+        order, names = by_time[np.argsort(groups, kind="stable")], list(numbers)
+        edges, its_times = np.append(0, np.bincount(groups).cumsum()), times[order]
+        for key, column in columns.items():
+            sizes = np.rint(column[rows] * shares)
+            steps = np.concatenate([sizes, -sizes])[order]
+            for number, peak in _peaks_between(edges, steps, its_times, seconds):
+                found[names[number], key] = peak
     return found
+
+
+def _peaks_between(
+    edges: Integers, steps: Floats, times: Integers, seconds: int
+) -> Iterator[tuple[int, tuple[int, int]]]:
+    """Yield the number and the peaks of each group that has steps. Two edges enclose a group."""
+    if not steps.all():
+        (kept,) = steps.nonzero()
+        edges, steps, times = np.searchsorted(kept, edges), steps[kept], times[kept]
+    for number, (first, last) in enumerate(pairwise(edges.tolist())):
+        if first < last:
+            yield number, _peak_and_percentile(steps[first:last], times[first:last], seconds)
 
 
 def amount_columns(amounts: Sequence[Mapping[FlavorResource, int]]) -> dict[FlavorResource, Floats]:
@@ -88,10 +102,10 @@ def amount_columns(amounts: Sequence[Mapping[FlavorResource, int]]) -> dict[Flav
 
 def _peak_and_percentile(steps: Floats, times: Integers, seconds: int) -> tuple[int, int]:
     """Take steps up and down, in the order of their times."""
-    lengths = np.diff(times)
+    lengths = times[1:] - times[:-1]
     (lasting,) = lengths.nonzero()  # The order of one second's steps is of no account.
     levels, lengths = steps.cumsum()[lasting], lengths[lasting]
-    highest_first = np.argsort(levels)[::-1]
-    index = np.searchsorted(lengths[highest_first].cumsum() * 20, seconds, side="right")
+    highest_first = levels.argsort()[::-1]
+    index = lengths[highest_first].cumsum().searchsorted(seconds // 20, side="right")
     percentile = levels[highest_first[index]] if index < len(levels) else 0
     return int(levels[highest_first[0]]), int(percentile)

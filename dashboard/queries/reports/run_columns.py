@@ -121,7 +121,7 @@ class Slots:
 
     def at(self, dimension_ids: Integers, seconds: Integers) -> Integers:
         """Return the index of each dimension's slot at its time, which is cut to the period."""
-        indexes = self._index_by_id[dimension_ids]
+        indexes: Integers = self._index_by_id[dimension_ids]
         if not self._has_cuts:
             return indexes
         keys = self._key(indexes, seconds.clip(self._start, self._end - 1))

@@ -12,7 +12,6 @@ from dashboard.domain.dispatch import NO_WORKER_YET
 from dashboard.domain.history.held_periods import held_thousandths
 from dashboard.domain.history.runs import UNKNOWN_SHARE, RunFlag, SizeChange
 from dashboard.domain.history.series import Interval, from_epoch, to_epoch
-from dashboard.domain.history.usage import milli
 from dashboard.domain.queues import FlavorResource
 from dashboard.models import Cluster
 from dashboard.models.usage_records import runs_touching
@@ -67,9 +66,9 @@ class RunUsage:
         self._sizes = [_WHOLE, *chain.from_iterable(changes)]  # These are in the order of the runs.
         polled_at = to_epoch(period.cluster.polled_at) if period.cluster.polled_at else 0
         self._ends = np.where(runs["until"] == NEVER, polled_at, runs["until"])
-        template_ids, self._templates = numbered(runs["template_id"])
-        specs = self._records.specs(template_ids)
-        self._specs = [specs[template_id] for template_id in template_ids]
+        self._template_ids, self._templates = numbered(runs["template_id"])
+        specs = self._records.specs(self._template_ids)
+        self._specs = [specs[template_id] for template_id in self._template_ids]
         self._amounts = [held_thousandths(spec, _WHOLE) for spec in self._specs]
         waits_for_pods = np.array([spec.holds_from_admission for spec in self._specs], dtype=bool)
         self._held_from = np.where(
@@ -158,9 +157,8 @@ class RunUsage:
         names, amounts = list(queues), []
         for pair in pairs:
             queue_index, spec_index = divmod(pair, len(self._specs))
-            (scheduler, queue), spec = names[queue_index], self._specs[spec_index]
-            demand = self._records.flavor_choices(scheduler).demand(queue, spec, adds_flavors)
-            amounts.append({key: milli(amount) for key, amount in demand.items()})
+            template_id = self._template_ids[spec_index]
+            amounts.append(self._records.demand(*names[queue_index], template_id, adds_flavors))
         return Spans(self.slots.slots, amounts, slots, starts, ends, rows, np.ones(len(rows)))
 
     @cached_property

@@ -394,8 +394,7 @@ class UsageTables:
             [cluster.demand(adds_flavors) for cluster in runs],
         ):
             parts = [part.of_resources(resources) if resources else part for part in all_parts]
-            by_group = peaks_by_group(parts, group_of, self._seconds)
-            yield by_group | peaks_by_group(parts, total_of, self._seconds)
+            yield peaks_by_group(parts, (group_of, total_of), self._seconds)
 
 
 def _sort_key(row: UsageRow) -> tuple[object, ...]:
