@@ -12,7 +12,6 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dashboard.demo import surroundings
-from dashboard.demo.gpu_use.prometheus import answer_query
 from dashboard.demo.kueue import manifests
 from dashboard.demo.store import Json, Store, kind_key
 from dashboard.demo.webhooks import check_update
@@ -136,6 +135,9 @@ class Handler(BaseHTTPRequestHandler):
         if path == "/readyz":
             return self.send({})
         if (match := _PROMETHEUS.fullmatch(path)) and match[1] in self.server.monitored:
+            # This needs Django's models, and the benchmarks import this module without them.
+            from dashboard.demo.gpu_use.prometheus import answer_query
+
             return self.send(answer_query(self.server.monitored[match[1]], match[2], query))
         authorization = self.headers.get("Authorization", "").encode()
         if not secrets.compare_digest(authorization, f"Bearer {self.server.token}".encode()):
