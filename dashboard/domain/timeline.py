@@ -46,7 +46,7 @@ class TimelineEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     keeps_quota: bool = False  # It was seen while the workload still held its quota.
     was_pending: bool = False  # The workload held no quota.
     was_unadmitted: bool = False  # The workload held quota, but had not been admitted.
-    earlier_evictions: int = 0  # At least so many came before a reservation.
+    earlier_evictions: int = 0  # At least so many came before a reservation or a restart.
 
 
 class Attempt(NamedTuple):
@@ -137,7 +137,9 @@ def _is_repeat(entry: TimelineEntry, before: Timeline) -> bool:
         ignored |= {TimelineEvent.RESERVED, TimelineEvent.REQUEUED}
     relevant = (old for old in reversed(before) if old.is_exact or old.event not in ignored)
     last = max(relevant, key=lambda old: old.at, default=None)
-    return last is not None and last.is_exact and last.event == entry.event
+    if last is None or entry.earlier_evictions > last.earlier_evictions:
+        return False
+    return last.is_exact and last.event == entry.event
 
 
 def _identity(entry: TimelineEntry) -> tuple[TimelineEvent, int | datetime]:

@@ -145,6 +145,9 @@ class _TimelineReader:
 
     def _evict(self, at: int, step: TimelineEntry) -> None:
         new = step.eviction - self._evictions if step.eviction else 1
+        if step.earlier_evictions:
+            seen = sum(run.outcome in (EVICTED, DEACTIVATED) for run in self._runs)
+            new += max(0, step.earlier_evictions - seen)
         self._evictions = max(self._evictions, step.eviction, 1)
         has_quota = self._open is not None and self._open.reserved_at is not None
         if step.deactivates and new <= 1 and self._runs and not self._open:

@@ -316,6 +316,27 @@ class TestVolcano:
 
         assert gpu_minutes(8) == (2 * (2 + 3), 2 * 1, 2 * 1)  # The first pod went in a gap.
 
+    @pytest.mark.parametrize(("restarts", "minutes", "is_marked"), [(1, 49, False), (3, 1, True)])
+    def test_restarts_that_only_the_retry_count_tells_are_marked(
+        self, restarts, minutes, is_marked
+    ):
+        poll_volcano([2], [Life(1, 1)], gang=1, reads_pods=False)
+        lives = [Life(55, 55, created=51)]
+        job = vcjob_at(60, lives, 1)
+        job["status"]["retryCount"] = restarts
+        job["status"]["conditions"][:1] = [
+            {"status": phase, "lastTransitionTime": stamp(at)}
+            for phase, at in (("Restarting", 50), ("Pending", 51))
+        ]
+
+        for now in (60, 62):
+            load(v.queue("team"), job, pod_group_at(now, lives, 1, job), at=minute(now))
+
+        evicted = Run.objects.filter(outcome="evicted").order_by("since")
+        assert len(evicted) == restarts
+        assert evicted[0].ended_at == micros(minute(1 + minutes))
+        assert bool(evicted[0].flags & RunFlag.MAY_END_LATER) == is_marked
+
     def test_a_job_that_lost_its_pods_in_a_gap_holds_nothing_until_it_has_new_ones(self):
         for now, lives in (2, [Life(1, 1)]), (6, []), (8, [Life(7, 7, created=7)]):
             group = pod_group_at(2, [Life(1, 1)], 1)

@@ -141,6 +141,7 @@ class _VcjobCondition(Wire, frozen=True):
 class _VcjobStatus(Wire, frozen=True):
     state: _VcjobState = _VcjobState()
     conditions: tuple[_VcjobCondition, ...] | None = None  # The oldest comes first.
+    retry_count: Count = 0  # It has restarted so often, counting each time that it was resumed.
     succeeded: Count = 0
     failed: Count = 0
 
@@ -307,7 +308,7 @@ def _refusal(status: _PodGroupStatus) -> wire.Condition:
 def parse_vcjob(raw: bytes | Raw) -> WorkloadPart:
     job = _decode_vcjob(raw)
     metadata, spec, status = job.metadata, job.spec, job.status or _VcjobStatus()
-    latest, timeline = status.state, tuple(_vcjob_timeline(status))
+    latest, timeline = status.state, _with_restart_counts(list(_vcjob_timeline(status)), status)
     if _may_have_started_much_earlier(job, status):
         timeline = _with_vague_starts(timeline, is_vague=True)
     state, detail = _VCJOB_STATES.get(latest.phase, (WorkloadState.PENDING, "no-pod-group"))
@@ -366,6 +367,20 @@ def _vcjob_timeline(status: _VcjobStatus) -> Iterator[TimelineEntry]:
             reason = status.state.reason if is_explained else condition.status
         yield TimelineEntry(event, at, reason=reason, deactivates=is_aborted, time_may_move=True)
         previous = event
+
+
+def _with_restart_counts(
+    timeline: Sequence[TimelineEntry], status: _VcjobStatus
+) -> tuple[TimelineEntry, ...]:
+    """Say how many came before each restart, since from v1.14.3 only the last has a condition."""
+    earlier = status.retry_count + (status.state.phase == "Aborted")
+    counted = []
+    for entry in reversed(timeline):
+        is_eviction = entry.event == TimelineEvent.EVICTED
+        if is_eviction:
+            earlier = max(0, earlier - 1)
+        counted.append(replace(entry, earlier_evictions=earlier) if is_eviction else entry)
+    return tuple(reversed(counted))
 
 
 def _may_have_started_much_earlier(job: _Vcjob, status: _VcjobStatus) -> bool:
