@@ -259,6 +259,8 @@ def _update_levels(scope: PollScope) -> set[str]:
     for row in rows:
         row.level, row.record = levels[row.pk], replace(row.record, level=levels[row.pk])
         row.save(update_fields=["level", "record"])
+    # History learns of a new level with a snapshot, so it needs one even if the stats stay.
+    write_stats(scope, {row: row.stats for row in rows if row.stats != QueueStats()})
     return {row.name for row in rows}
 
 
