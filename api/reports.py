@@ -30,7 +30,8 @@ from dashboard.queries.reports.base import (
 )
 from dashboard.queries.reports.outcomes import outcome_report
 from dashboard.queries.reports.run_links import RunLinks
-from dashboard.queries.reports.usage import COST_TABLES, UsageRow, usage_report
+from dashboard.queries.reports.usage import COST_TABLES, usage_report
+from dashboard.queries.reports.usage_rows import UsageRow
 from dashboard.queries.reports.waits import BREAKDOWNS, wait_report
 
 _PERIOD_COLUMNS = ("start", "end", "observed")

@@ -11,7 +11,7 @@ from django.utils.safestring import SafeString
 
 from dashboard.domain.gpu_use import is_measurable
 from dashboard.queries.reports.costs import CostRow
-from dashboard.queries.reports.usage import UsageRow
+from dashboard.queries.reports.usage_rows import UsageRow
 from dashboard.views.tags import UNKNOWN, amount, hours, percent
 
 # Below this share of the step before it, a step on the way from quota to work is highlighted.

@@ -9,7 +9,8 @@ from django.utils.safestring import SafeString
 from dashboard.domain.quantity import is_gpu
 from dashboard.queries.reports.base import Report
 from dashboard.queries.reports.run_links import RunLinks
-from dashboard.queries.reports.usage import UsageRow, UsageTables
+from dashboard.queries.reports.usage import UsageTables
+from dashboard.queries.reports.usage_rows import UsageRow
 from dashboard.views.usage_cells import UsageColumn, cells, known_columns, lacking_fields
 
 # These are the parts of a bar, by their style, from work done back to quota merely reserved.

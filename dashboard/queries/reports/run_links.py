@@ -8,7 +8,8 @@ from dashboard.domain.quantity import is_gpu
 from dashboard.queries.reports.base import ALL_SCHEDULERS, Grouping, ReportPeriod, Split
 from dashboard.queries.reports.costs import CostRow
 from dashboard.queries.reports.outcomes import OutcomeRow
-from dashboard.queries.reports.usage import ALL_FLAVORS, UsageRow
+from dashboard.queries.reports.usage import ALL_FLAVORS
+from dashboard.queries.reports.usage_rows import UsageRow
 from dashboard.queries.reports.waits import WaitRow
 
 ReportRow = UsageRow | CostRow | WaitRow | OutcomeRow
