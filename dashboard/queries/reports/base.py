@@ -161,9 +161,9 @@ class ReportPeriod:
         self.notes: list[str] = []
         self.resources: list[str] = []  # Those that a usage report could be narrowed to.
         first, kept_from = cluster.first_polled_at, self.retention.hours_from
-        if self.start < kept_from and first and first < from_epoch(kept_from):
+        if self.start < kept_from:
             self.notes.append(f"What came before {self.say(kept_from)} is past retention.")
-        elif first and self.start < to_epoch(first):
+        if first and self.end > kept_from and max(self.start, kept_from) < to_epoch(first):
             self.notes.append(
                 f"The first poll was at {self.say(to_epoch(first))}. "
                 "Of the time before, only the workloads that still existed then are known."
@@ -171,15 +171,26 @@ class ReportPeriod:
         self._leave_out_earlier_namespaces()
         self._requested_start = from_epoch(self.start)
         self._renamed_at = 0 if is_alone else self._end_under_earlier_name()
+        if cluster.polled_at and self.outlasts_polls:
+            self.notes.append(
+                f"The last poll was at {self.say(to_epoch(cluster.polled_at))}. "
+                "Nothing is known of the time after that."
+            )
+
+    @cached_property
+    def outlasts_polls(self) -> bool:
+        """Tell whether the period goes on well after the last poll, under any of its names."""
+        if not self.cluster.was_silent_until(from_epoch(self.end)):
+            return False
+        others = () if self.is_alone else self.access.visible_clusters
+        return not any(_is_earlier_name(self.cluster, other) for other in others)
 
     def _end_under_earlier_name(self) -> int:
         """Return until when the same cluster was read under another name, which has its runs."""
-        first, end = self.cluster.first_polled_at, 0
-        for other in self.access.visible_clusters if first and self.cluster.uid else ():
-            began, ended = other.first_polled_at, other.polled_at
-            is_same = (other.uid, other.namespace) == (self.cluster.uid, self.cluster.namespace)
-            if is_same and began and ended and first and began < ended <= first:
-                end = max(end, to_epoch(ended))
+        end = 0
+        for other in self.access.visible_clusters:
+            if other.polled_at and _is_earlier_name(other, self.cluster):
+                end = max(end, to_epoch(other.polled_at))
         if self.start < end:
             self.notes.append(f"Before {self.say(end)} this cluster counts under its earlier name.")
         return end
@@ -279,6 +290,13 @@ class ReportPeriod:
 
     def say(self, second: int) -> str:
         return f"{from_epoch(second).astimezone(self.question.zone):%Y-%m-%d %H:%M %Z}"
+
+
+def _is_earlier_name(earlier: Cluster, later: Cluster) -> bool:
+    """Tell whether both are one cluster, which was read under one name and then the other."""
+    began, ended, resumed = earlier.first_polled_at, earlier.polled_at, later.first_polled_at
+    is_same = (earlier.uid, earlier.namespace) == (later.uid, later.namespace)
+    return bool(later.uid and is_same and began and ended and resumed and began < ended <= resumed)
 
 
 @dataclass
