@@ -290,6 +290,25 @@ def test_a_click_on_a_chart_or_the_picker_leads_to_the_past_and_links_stay_there
     expect(page.get_by_text("This is the past")).to_have_count(0)
 
 
+def test_the_idle_notebook_leads_to_a_chart_that_ends_at_zero_and_zooms(page, demo):
+    sign_in(page)
+    page.goto(f"{demo.url}/idle-gpus/?cluster=demo")
+    notebook = page.get_by_role("row").filter(has_text="jupyter-lab")
+    expect(notebook.locator(".forecast")).to_contain_text("render-scenes")
+    notebook.get_by_role("link", name="jupyter-lab", exact=True).click()
+
+    card = page.locator("#gpu-chart")
+    area = card.locator(".xy > .nsewdrag")
+    area.scroll_into_view_if_needed()
+    points = card.locator("[data-chart]").evaluate("(chart) => chart.data[0].y")
+    known = [point for point in points if point is not None]
+    assert max(known) > 0 == known[-1]
+    box = area.bounding_box()
+    near_end = {"x": box["width"] * 0.9, "y": box["height"] / 2}
+    area.drag_to(area, target_position=near_end, force=True, steps=5)
+    expect(card).to_contain_text("Double-click a chart")
+
+
 def test_last_week_fills_every_report(demo):
     usage, waits, outcomes = (
         demo.request(f"/api/v1/reports/{name}/?cluster=demo&label=team&period=last-week").json()

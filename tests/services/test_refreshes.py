@@ -11,7 +11,8 @@ from playwright.sync_api import expect
 from dashboard.models import Cluster
 from tests.support import builders as b
 from tests.support.browser import auditor, faults_of, page_of
-from tests.support.dumps import load
+from tests.support.dumps import load, minute
+from tests.support.idle_gpus import NOW, full_cohort, job_samples, load_full_cohort, measure
 
 pytestmark = pytest.mark.services
 
@@ -91,3 +92,25 @@ def test_the_notices_of_many_failing_clusters_fold_and_stay_open_once_opened(
         expect(notices).to_contain_text(["Timed out."] * 3)
         expect(summary).to_be_focused()
         assert faults_of(page, audit, is_phone=True) == []
+
+
+def test_who_could_start_is_fetched_for_a_large_cluster_and_outlasts_a_refresh(
+    transactional_db, live_server, admin, settings, monkeypatch
+):
+    monkeypatch.setattr("dashboard.views.idle_gpus._MAX_WORKLOADS_AT_ONCE", 0)
+    settings.POLL_SECONDS = 30
+    load_full_cohort()
+    with page_of(admin, live_server) as page, ThreadPoolExecutor(1) as pool:
+        assert "See who could start" in page.goto(f"{live_server.url}/idle-gpus/").text()
+        notebook = page.get_by_role("row").filter(has_text="notebook")
+        starts = notebook.get_by_role("link", name="next", exact=True)
+        expect(starts).to_be_visible()
+        expect(page.locator(".notice .forecast")).to_contain_text("large")
+        expect(notebook).to_contain_text("3 h")
+
+        pool.submit(load, *full_cohort(), at=minute(NOW + 60)).result()
+        pool.submit(measure, job_samples("notebook", 2, 0, NOW, NOW + 60), now=NOW + 60).result()
+        page.evaluate("htmx.trigger('#refresher', 'refresh')")
+
+        expect(notebook).to_contain_text("4 h")
+        expect(starts).to_be_visible()
