@@ -264,6 +264,9 @@ class PodFollower:
             if was_unobserved and min(before) > left + _TOLERANCE:
                 self._times.flags |= RunFlag.ESTIMATED.value
             return [before] * len(steps)
+        is_behind = self._times.ended_at is None and succeeded > freed * (1 + _TOLERANCE)
+        if is_behind and self._run.poll.follows_gap:  # It is unknown which pods' quota has gone.
+            self._times.flags |= RunFlag.ESTIMATED.value
         if least and not progress.evictions and steps[0].at == self._run.admitted:
             self._times.flags &= ~RunFlag.ESTIMATED.value
         parts = ((succeeded - _weight(step.succeeded, measure)) / freed for step in steps)

@@ -22,7 +22,7 @@ _TIMES = "created_at", "reserved_at", "admitted_at", "ready_at", "ended_at"
         ("v0.19.2", "throughout", False),
         ("v0.19.2", "outages", True),
         ("v0.19.2", "one-dump", False),
-        ("v0.11.9", "outages", False),
+        ("v0.11.9", "outages", True),
         ("v0.11.9", "one-dump", True),
     ],
 )
