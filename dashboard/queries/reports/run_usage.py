@@ -13,7 +13,7 @@ from dashboard.domain.history.held_periods import held_thousandths
 from dashboard.domain.history.runs import UNKNOWN_SHARE, RunFlag, SizeChange
 from dashboard.domain.history.series import Interval, from_epoch, to_epoch
 from dashboard.domain.queues import FlavorResource
-from dashboard.models import Cluster
+from dashboard.models import Cluster, Run
 from dashboard.models.usage_records import runs_touching
 from dashboard.queries.reports import dispatched
 from dashboard.queries.reports.base import ReportPeriod
@@ -22,6 +22,7 @@ from dashboard.queries.reports.run_columns import (
     NEVER,
     Floats,
     Integers,
+    Mask,
     Slot,
     Slots,
     numbered,
@@ -29,6 +30,7 @@ from dashboard.queries.reports.run_columns import (
     repeated,
 )
 from dashboard.queries.reports.usage_sums import RowSums
+from dashboard.queries.workloads.pending_queues import sql_list
 
 _NUMBERS = ("dimension_id", "template_id", "flags")
 _TIMES = ("since", "reserved_at", "admitted_at", "ready_at", "until")
@@ -124,18 +126,31 @@ class RunUsage:
         flags, began, ended = runs["flags"], np.minimum(self._held_from, self._ends), self._ends
         may_begin_earlier = (flags & RunFlag.MAY_BEGIN_EARLIER > 0) & (began > start)
         may_end_later = (flags & RunFlag.MAY_END_LATER > 0) & (ended < end)
-        is_estimated = (flags & RunFlag.ESTIMATED > 0) & (began < end)
+        if self._period.outlasts_polls:
+            may_end_later |= (runs["until"] == NEVER) & (self._held_from != NEVER)
+        is_estimated = flags & RunFlag.ESTIMATED > 0
+        is_estimated &= (began < end) | self._lack_known_waits(is_estimated & (began >= end))
+        counts_here = ~np.isin(runs["dimension_id"], list(self._on_workers))
+        counts_here[self._unseen_spans[:, 0]] = True
         marks = (
             (may_begin_earlier | may_end_later, RowSums(use_unknown=1)),
             (is_estimated, RowSums(estimated=1)),
         )
         for is_marked, mark in marks:
-            is_marked &= ~np.isin(runs["dimension_id"], list(self._on_workers))
+            is_marked &= counts_here
             slots = self.slots.at(runs["dimension_id"][is_marked], began[is_marked])
             for slot, row in {
                 *zip(slots.tolist(), self._templates[is_marked].tolist(), strict=True)
             }:
                 yield from ((self.slots.slots[slot], key, mark) for key in self._amounts[row])
+
+    def _lack_known_waits(self, is_candidate: Mask) -> Mask:
+        """Tell which of these runs may have been at any time since they became pending."""
+        ids = self._runs["id"]
+        if not is_candidate.any():
+            return is_candidate
+        rows = Run.objects.filter(pk__in=sql_list(ids[is_candidate].tolist()), waiting_since=None)
+        return np.isin(ids, list(rows.values_list("pk", flat=True)))
 
     def use(self, adds_flavors: bool) -> Spans:
         holdings, slots = self._holdings
@@ -171,8 +186,7 @@ class RunUsage:
         starts = np.where(is_dispatched, runs["admitted_at"], self._held_from).clip(self._start)
         (own,) = (~np.isin(runs["dimension_id"], list(self._on_workers))).nonzero()
         whole = np.stack([own, starts[own], self._ends[own]])
-        unseen = np.array(list(self._unseen_on_workers()), dtype=np.int64).reshape(-1, 3)
-        indexes, firsts, lasts = np.concatenate([whole, unseen.T], axis=1)
+        indexes, firsts, lasts = np.concatenate([whole, self._unseen_spans.T], axis=1)
         joined = self._in_sizes(
             indexes, np.maximum(firsts, starts[indexes]), np.minimum(lasts, self._ends[indexes])
         )
@@ -217,6 +231,10 @@ class RunUsage:
             if (workers := dispatched.workers_of(self._period, scope))
             or scope.worker == NO_WORKER_YET
         }
+
+    @cached_property
+    def _unseen_spans(self) -> Integers:
+        return np.array(list(self._unseen_on_workers()), dtype=np.int64).reshape(-1, 3)
 
     def _unseen_on_workers(self) -> Iterator[tuple[int, int, int]]:
         """Yield the index of each dispatched run, with a span for which it counts here."""

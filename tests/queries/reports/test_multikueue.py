@@ -49,6 +49,15 @@ def test_use_counts_on_the_worker(admin):
     assert gpu_hours(signed_in("ada", "viewer", "hub")) == {"hub": 8}
 
 
+def test_a_doubt_about_use_that_counts_on_the_manager_is_marked_there(admin):
+    load_both()
+    load_as("hub", recorded("manager"), 3600)
+
+    totals = report(admin, "usage", 5, cluster="hub").json()["totals"]
+
+    assert [(row["hours"], row["incomplete"]) for row in totals] == [(8, True)]
+
+
 def test_use_counts_on_the_manager_while_the_worker_is_not_read(admin, settings):
     for hour in range(4):
         load_as("hub", recorded("manager"), hour * 3600)
@@ -133,6 +142,8 @@ def test_a_worker_that_is_read_under_one_name_after_another_counts_once(admin):
     Cluster.objects.exclude(name="hub").update(uid="of-kube-system")
 
     assert gpu_hours(admin, 2) == {"east": 8, "renamed": 8, "hub": 0}
+    totals = report(admin, "usage", 4).json()["totals"]
+    assert not any(row["incomplete"] for row in totals)
 
 
 def test_a_copy_that_lost_its_job_to_an_unread_worker_is_not_taken_for_that_worker(admin):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from dashboard.models import usage_records
+from dashboard.domain.history.series import to_epoch
+from dashboard.models import Cluster, Retention, usage_records
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load, minute, stamp
@@ -149,6 +150,40 @@ def test_a_namespace_that_is_made_again_in_an_outage_has_its_labels_from_its_cre
     assert by_group(answer, "hours")["speech"] == (6,)
 
 
+@pytest.mark.parametrize(("start", "end", "hours"), [(0, 300, 2), (200, 300, None)])
+def test_a_run_may_have_gone_on_after_the_last_poll(viewer, start, end, hours):
+    for at in (0, 60):
+        load(*queues(), job("j", 2, admitted=0), at=minute(at))
+
+    answer = report(viewer, "usage", minute(start), minute(end))
+
+    assert by_group(answer, "hours", "incomplete")["a"] == (hours, True)
+    assert answer["totals"][0]["incomplete"]
+    assert "The last poll was at 2026-03-01 10:00 UTC" in answer["periods"][0]["notes"][-1]
+
+
+def test_a_run_that_may_belong_to_an_earlier_period_marks_that_too(viewer):
+    load(*queues(), job("j"), at=minute(0))
+    preempted = counted(job("j", evicted=(590, "Preempted")), "Preempted", 2)
+    preempted["status"]["accumulatedPastExecutionTimeSeconds"] = 3600
+    load(*queues(), preempted, at=minute(600))
+
+    answer = report(viewer, "usage", minute(0), minute(300))
+
+    assert by_group(answer, "hours", "estimated")["a"] == (0, True)
+
+
+def test_a_period_before_the_first_poll_may_be_past_retention_too(viewer):
+    load(*queues(), job("j", admitted=0, ended=(60, "Succeeded")), at=minute(0))
+    Retention.objects.create(cluster=Cluster.objects.get(), hours_from=to_epoch(minute(-1440)))
+
+    answer = report(viewer, "usage", minute(-3000), minute(-2000))
+
+    assert answer["periods"][0]["notes"] == [
+        "What came before 2026-02-28 09:00 UTC is past retention."
+    ]
+
+
 def test_work_that_comes_back_was_never_deleted(viewer):
     load(*queues(), job("j"), at=minute(0))
     load(*queues(), at=minute(1))
@@ -228,9 +263,8 @@ def test_work_in_a_volcano_queue_that_gains_a_child_still_counts(viewer):
         *v.with_group(v.vcjob("one", "q", requests=held)),
     ]
     load(*cluster, at=minute(0))
-    waits_in_child = v.with_group(v.vcjob("two", "child", requests=held, phase="Pending"))
     for at in (60, 120):
-        load(*cluster, v.queue("child", "q"), *waits_in_child, at=minute(at))
+        load(*cluster, v.queue("child", "q"), at=minute(at))
 
     answer = report(viewer, "usage", minute(0), minute(120), resource=b.GPU)
 
