@@ -259,7 +259,8 @@ def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Itera
     records = UsageRecords(cluster)
     for first, last in _spans_to_fold(records, max(retention.folded_until, hours_from), end):
         lease.keep()
-        _fold(records, first, last, lease)
+        # Which flavors suited the work that waited then does not depend on later edits.
+        _fold(UsageRecords(cluster, last), first, last, lease)
         lease.renew(folded_until=last)
         yield
     # Readers stop using the rows before the first of them goes.
