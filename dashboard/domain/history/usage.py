@@ -430,6 +430,8 @@ def _sums_stay_the_same(entry: _QueueEntry, new: QueueStats) -> bool:
     old = entry.stats
     if old is None or old.parent != new.parent or entry.may_hold_more:
         return False
+    if old.counts.admitted is None or new.counts.admitted is None:  # Its workloads were not read.
+        return False
     return list(map(_quota_of, old.usage)) == list(map(_quota_of, new.usage))
 
 

@@ -126,9 +126,9 @@ def test_a_spark_driver_alone_holds_what_its_queue_has_allocated(viewer):
 
 def test_use_is_at_least_what_queues_report_while_no_workload_was_ever_read(viewer):
     cluster = queues()
-    reserved = [{"name": "default", "resources": [{"name": "cpu", "total": "3"}]}]
-    cluster[3].setdefault("status", {})["flavorsReservation"] = reserved
-    for at in (0, 60):
+    for at, cores in (0, "2"), (30, "4"), (60, "4"):
+        reserved = [{"name": "default", "resources": [{"name": "cpu", "total": cores}]}]
+        cluster[3].setdefault("status", {})["flavorsReservation"] = reserved
         load(*cluster, at=minute(at), kinds=["clusterqueues"])
 
     by_queue = report(viewer, "usage", minute(0), minute(60))
