@@ -33,7 +33,7 @@ _STEPS = (
     (timedelta(hours=1), timedelta(minutes=6)),
     (timedelta(days=1), timedelta(minutes=90)),
     (timedelta(days=7), timedelta(hours=7)),
-    (timedelta.max, timedelta(hours=19)),
+    (timedelta.max, timedelta(hours=56)),
 )
 
 
