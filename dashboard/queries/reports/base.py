@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from zoneinfo import ZoneInfo
 
 from django import forms
+from django.conf import settings
 from django.utils import timezone
 from msgspec import json
 
@@ -180,7 +181,8 @@ class ReportPeriod:
     @cached_property
     def outlasts_polls(self) -> bool:
         """Tell whether the period goes on well after the last poll, under any of its names."""
-        if not self.cluster.was_silent_until(from_epoch(self.end)):
+        polled_at = self.cluster.polled_at
+        if not polled_at or self.end - to_epoch(polled_at) <= settings.STALE_SECONDS:
             return False
         others = () if self.is_alone else self.access.visible_clusters
         return not any(_is_earlier_name(self.cluster, other) for other in others)
