@@ -151,7 +151,8 @@ def test_the_gpu_table_downloads_with_one_row_for_each_team(viewer, settings):
     for at in (0, 60):
         load(queue, b.namespace("ours", team="vision"), *jobs, at=minute(at))
 
-    page = viewer.get("/reports/", {"group": "label:team", "to": minute(60).isoformat()})
+    period = {"from": minute(0).isoformat(), "to": minute(60).isoformat()}
+    page = viewer.get("/reports/", {"group": "label:team", **period})
 
     lines = viewer.get(page.context["tables"][0].csv_link).content.decode("utf-8-sig").splitlines()
     assert [(row["group"], row["hours"]) for row in csv.DictReader(lines)] == [("vision", "5")]
