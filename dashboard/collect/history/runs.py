@@ -59,9 +59,8 @@ class RunOwner(Struct, frozen=True, array_like=True, gc=False):
 
     def usage_scope(self, dispatch: DispatchSetup) -> UsageScope:
         worker = self.worker or (NO_WORKER_YET if dispatch.dispatches(self.checks) else "")
-        return UsageScope(
-            "", *astuple(self.route), worker=worker, origin=self.origin, submitter=self.submitter
-        )
+        scope = UsageScope("", *astuple(self.route))
+        return scope._replace(worker=worker, origin=self.origin, submitter=self.submitter)
 
 
 class RunDraft(Struct, array_like=True, gc=False):

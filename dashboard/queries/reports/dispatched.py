@@ -52,8 +52,8 @@ def unseen_on_workers(
         originals |= (found := {run.pk: run for run in runs})
         for worker in workers if found else ():
             its_runs = _admitted(worker, start - _MARGIN, end + _MARGIN)
-            for run in its_runs.annotate(namespace=F("dimension__namespace")):
-                copies[run.namespace, run.name].add(_covered_by(run, worker))
+            for copy in its_runs.annotate(namespace=F("dimension__namespace")):
+                copies[copy.namespace, copy.name].add(_covered_by(copy, worker))
     for run in originals.values():
         _, scope = period.records.dimensions[run.dimension_id]
         covered = ObservedTime(sorted([*seen, *copies[scope.namespace, run.name]])).spans

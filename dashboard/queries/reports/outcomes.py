@@ -185,8 +185,8 @@ def _count_outcomes(
 
 def _evictions(period: ReportPeriod, ended: QuerySet[Run]) -> Iterator[_Eviction]:
     times = (F(name) / MICRO for name in ("reserved_at", "admitted_at", "until"))
-    columns = "template", "dimension", "reason", "flags", "size_changes", *times
-    rows = list(ended.filter(outcome=EVICTED).values_list(*columns))
+    columns = "template", "dimension", "reason", "flags", "size_changes"
+    rows = list(ended.filter(outcome=EVICTED).values_list(*columns, *times))
     specs = period.records.specs([row[0] for row in rows])
     for template_id, dimension_id, reason, flags, changes, reserved_at, admitted_at, until in rows:
         spec, lost = specs[template_id], Counter[FlavorResource]()

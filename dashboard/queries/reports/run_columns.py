@@ -125,7 +125,8 @@ class Slots:
         if not self._has_cuts:
             return indexes
         keys = self._key(indexes, seconds.clip(self._start, self._end - 1))
-        return np.searchsorted(self._keys, keys, side="right") - 1
+        following: Integers = np.searchsorted(self._keys, keys, side="right")
+        return following - 1
 
     def split(
         self, dimension_ids: Integers, starts: Integers, ends: Integers

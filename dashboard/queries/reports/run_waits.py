@@ -91,10 +91,10 @@ class WaitLengths:
         lengths, is_open = (keys >> 1) & (2**41 - 1), keys & 1 == 0
         edges = pairwise([0, *counts.sum(axis=1).cumsum().tolist()])
         for key, its_counts, (first, last) in zip(numbers, counts.tolist(), edges, strict=True):
-            measured = slice(first, last - its_counts[_UNMEASURED])
-            yield _summarise(
-                WaitRow(*key, *its_counts), lengths[measured], is_open[measured].nonzero()[0]
-            )
+            started, withdrawn, still_waiting, unmeasured = its_counts
+            row = WaitRow(*key, started, withdrawn, still_waiting, unmeasured)
+            measured = slice(first, last - unmeasured)
+            yield _summarise(row, lengths[measured], is_open[measured].nonzero()[0])
 
 
 def _summarise(row: WaitRow, lengths: Integers, open_indexes: Integers) -> WaitRow:
