@@ -11,7 +11,7 @@ _LINK = re.compile(r'<a [^>]*?href="([^"]+)"( data-own-time| download)?|data-url
 
 def links_in(url, answer, every=True):
     """Yield the links. Without `every`, skip downloads, other times, and filters of filters."""
-    for href, aside, fetched in _LINK.findall(answer.text):
+    for href, aside, fetched in _LINK.findall("" if answer.streaming else answer.text):
         link = unescape(href or fetched)
         is_further = aside or (link.startswith("?") and urlsplit(url).query)
         if not urlsplit(link).scheme and (every or not is_further):
