@@ -94,7 +94,7 @@ def _kind(job: JobTimes) -> JobKind:
     return job.owner, job.size, job.limit or None
 
 
-class RunTimes:
+class RunLengths:
     """Draws run times from jobs of the same owner, size and limit, or else of the same limit."""
 
     def __init__(self, jobs: Sequence[JobTimes], now: float) -> None:
@@ -136,7 +136,7 @@ def simulated_waits(queue: EstimateInput) -> list[float]:
     job, now = queue.job, queue.now
     if job.size + sum(other.size for other in queue.ahead) <= queue.free + EPSILON:
         return [0.0] * TRIALS
-    times = RunTimes(queue.past + queue.running, now)
+    times = RunLengths(queue.past + queue.running, now)
     running = [
         (other.started - now, other.size * count, times.draw(_kind(other), now - other.started))
         for other, count in _even_sample(queue.running, RUN_TIMES_SAMPLE)

@@ -125,20 +125,20 @@ class _ContainerTimes(Wire, frozen=True):
     finished_at: Time | None = None
 
 
-class _ContainerState(Wire, frozen=True):
+class _ContainerTimes(Wire, frozen=True):
     running: _ContainerTimes | None = None
     terminated: _ContainerTimes | None = None
 
 
-class _ContainerStatus(_ResourceStatus, frozen=True):
-    state: _ContainerState | None = None
+class _TimedContainerStatus(_ResourceStatus, frozen=True):
+    state: _ContainerTimes | None = None
 
 
 class _PodStatus(_ResourceStatus, frozen=True):
     phase: Name = "Pending"
     start_time: Time | None = None
     conditions: tuple[Condition, ...] | None = None
-    container_statuses: tuple[_ContainerStatus, ...] | None = None
+    container_statuses: tuple[_TimedContainerStatus, ...] | None = None
     init_container_statuses: tuple[_ResourceStatus, ...] | None = None
 
 

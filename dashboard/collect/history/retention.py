@@ -40,6 +40,7 @@ _Subject = tuple[str, Series]
 _Usage = dict[UsageScope, history.Quarters]
 Rows = QuerySet[Any]
 
+_MAX_AHEAD = timedelta(days=2)
 _ROWS_PER_FOLD = 50
 _ROWS_PER_DELETE = 500
 _MAX_SNAPSHOTS = 50_000  # More in a day are folded hour by hour.
@@ -231,11 +232,16 @@ def tidy(cluster: Cluster, seconds: float = inf) -> bool:
 def _is_due(cluster: Cluster, retention: Retention, polled_at: datetime) -> bool:
     detail_from, hours_from = _retention_limits(cluster, polled_at)
     return (
-        retention.folded_until < round_down(to_epoch(polled_at), HOUR)
+        retention.folded_until < _last_whole_hour(cluster, polled_at)
         or retention.detail_from < detail_from
         or retention.hours_from < hours_from
         or not retention.is_swept
     )
+
+
+def _last_whole_hour(cluster: Cluster, polled_at: datetime) -> int:
+    """Return the Unix time up to which to fold. A dump may be dated years ahead by mistake."""
+    return round_down(to_epoch(min(polled_at, cluster.earliest_now() + _MAX_AHEAD)), HOUR)
 
 
 def _retention_limits(cluster: Cluster, polled_at: datetime) -> tuple[int, int]:
@@ -254,7 +260,7 @@ def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Itera
     retention = Retention.of(cluster)
     horizons = _retention_limits(cluster, polled_at)
     detail_from, hours_from = map(max, horizons, (retention.detail_from, retention.hours_from))
-    end = round_down(to_epoch(polled_at), HOUR)
+    end = _last_whole_hour(cluster, polled_at)
     _keep_worker_links(cluster, lease)
     records = UsageRecords(cluster)
     for first, last in _spans_to_fold(records, max(retention.folded_until, hours_from), end):
