@@ -58,13 +58,17 @@ def usage_tables(
             columns = known_columns([*rows, total] if rows[1:] else rows)
             hints = lacking_fields(total) - {column.field for column in columns} - explained
             explained |= hints
-            scale = max(max(row.sums.used, row.sums.quota) for row in rows) or 1
-            lines = [_line(row, links, columns, _bar(row, scale)) for row in rows]
+            ticks = _quota_ticks(rows)
+            scale = max(*ticks, *(row.sums.used for row in rows)) or 1
+            lines = [
+                _line(row, links, columns, _bar(row, tick, scale))
+                for row, tick in zip(rows, ticks, strict=True)
+            ]
             total_line = _line(total, links, columns, SafeString(), "totals")
             link = csv_link(resource) if is_gpu(resource) and not index else ""
             flavor = _flavor_title(total, has_others=bool(parts[1:]))
-            table = UsageTable(columns, lines, total_line, _legend(rows), flavor, hints, link)
-            tables.append(table)
+            legend = _legend(rows, has_ticks=any(ticks))
+            tables.append(UsageTable(columns, lines, total_line, legend, flavor, hints, link))
     return tables
 
 
@@ -116,11 +120,16 @@ def _bar_parts(row: UsageRow) -> dict[str, int]:
     return {style: size for style, size in parts if size * 200 > sums.used}
 
 
-def _has_tick(row: UsageRow) -> bool:
-    return bool(row.sums.quota and not (row.used_other_queues and row.sums.used))
+def _quota_ticks(rows: list[UsageRow]) -> list[int]:
+    """Return the quota that each row's bar marks, or 0 where its use cannot be set against one."""
+    groups = [row for row in rows if row.group]
+    if groups and not any(row.sums.quota for row in groups):
+        # All quota is then in the row without a group, and would dwarf every bar.
+        return [0] * len(rows)
+    return [0 if row.used_other_queues and row.sums.used else row.sums.quota for row in rows]
 
 
-def _bar(row: UsageRow, scale: int) -> SafeString:
+def _bar(row: UsageRow, tick: int, scale: int) -> SafeString:
     """Draw what was held, with a line under its borrowed part and a tick at the quota."""
 
     def length(size: int) -> str:
@@ -131,17 +140,17 @@ def _bar(row: UsageRow, scale: int) -> SafeString:
     if sums.borrowed:
         left = length(max(0, sums.used - sums.borrowed))
         marks.append(f'<u style="left:{left};width:{length(sums.borrowed)}"></u>')
-    if _has_tick(row):
-        marks.append(f'<b style="left:{length(sums.quota)}"></b>')
+    if tick:
+        marks.append(f'<b style="left:{length(tick)}"></b>')
     return SafeString(f'<span class="bar" aria-hidden="true">{"".join(marks)}</span>')
 
 
-def _legend(rows: list[UsageRow]) -> dict[str, str]:
+def _legend(rows: list[UsageRow], *, has_ticks: bool) -> dict[str, str]:
     """Return the title of each style that these rows' bars have."""
     styles = {style for row in rows for style in _bar_parts(row)}
     legend = {style: title for style, title in _BAR_PARTS.items() if style in styles}
     if any(row.sums.borrowed for row in rows):
         legend["underline"] = "Borrowed"
-    if any(map(_has_tick, rows)):
+    if has_ticks:
         legend["tick"] = "Quota"
     return legend

@@ -16,7 +16,7 @@ from tests.support.history import job, queues
 from tests.support.multikueue import later, load_both
 from tests.support.pages import text
 from tests.support.prices import stored_price
-from tests.support.report_cases import HOUR, load_an_hour
+from tests.support.report_cases import HOUR, load_an_hour, submitted_by
 
 ALL_CLUSTERS = HOUR | {"clusters": "together"}
 
@@ -170,6 +170,18 @@ def test_a_loss_or_a_wait_that_was_not_measured_is_never_nothing(viewer):
     ]
     assert [cells(waits, title)["Unmeasured"] for title in ("a", "All")] == ["1", "1"]
     assert cells(waits, "All")["Median"].startswith("≈")
+
+
+@pytest.mark.parametrize("nameless_jobs", [[], [gpu_job("nameless")]])
+def test_quota_that_no_submitter_has_does_not_shrink_their_bars(viewer, nameless_jobs):
+    work = submitted_by("ada", gpu_job("large", 4)), submitted_by("bob", gpu_job("small", 2))
+    for at in (0, 60):
+        load(*gpu_queues(), *work, *nameless_jobs, at=minute(at))
+
+    page = viewer.get("/reports/usage/", HOUR | {"group": "submitter"})
+
+    assert (bar(page, "ada"), bar(page, "bob")) == ({"unread": "100.0"}, {"unread": "50.0"})
+    assert "<b " not in row_html(page, "Unknown, and all quota")
 
 
 def test_rows_and_counts_lead_to_their_runs(viewer):
