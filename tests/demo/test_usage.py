@@ -59,6 +59,8 @@ def test_the_demo_opens_on_own_jobs_idle_jobs_and_exact_costs(demo, client):
     report = client.get("/api/v1/reports/usage/", {"from": start, "resource": GPU}).json()
     for row in (row for row in report["results"] if row["hours"]):
         assert (row["incomplete"], row["estimated"], row["unpriced_hours"]) == (False, False, 0)
+    costs = client.get("/api/v1/reports/usage/", {"from": start}).json()["total_costs"]
+    assert [total["unpriced_resources"] for total in costs] == [[], []]
     by_name = {(row["group"], row["flavor"]): row for row in report["results"]}
     # The notebook has had 4 GPUs for 10 hours, at 1.40 each, and used them lightly for 3.
     notebook = by_name["vision", "l40s"]
