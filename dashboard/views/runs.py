@@ -36,6 +36,10 @@ _COLUMNS = (
     ("GPU-hours", "-gpu_hours"),
     ("Outcome", ""),
 )
+_CHIP_LABELS = {
+    ("copies", "false"): "each MultiKueue job once",
+    ("copies", "true"): "with MultiKueue's copies",
+}
 _IN_FORM = ("show", "search", *PERIOD_PARAMETERS)
 
 
@@ -110,7 +114,7 @@ def _filter_chips(
             continue
         label = f"no {value}".replace("_", " ")
         if name != "without":
-            label = f"{name.replace('_', ' ')}: {value}"
+            label = _CHIP_LABELS.get((name, value), f"{name.replace('_', ' ')}: {value}")
         others = [other for other in query.getlist(name) if other != value]
         chips.append(FilterChip(label, changed_link(query, **{name: others})))
     return chips

@@ -101,7 +101,7 @@ def _of_quota(row: UsageRow) -> str:
     if (share := row.of_quota) is None:
         if row.has_quota and row.used_other_queues and row.group:
             title = "It also used a queue whose quota is shared"
-            return f'<span class="unknown" title="{title}">Shares</span>'
+            return f'<span class="unknown" title="{title}">shared</span>'
         return UNKNOWN if row.has_quota and None in (row.hours, row.quota_hours) else ""
     sums = row.sums
     figure = _marked(_percent(share), sums.use_unknown, row.is_estimated)

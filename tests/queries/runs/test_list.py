@@ -274,6 +274,16 @@ def test_the_page_lists_the_newest_first_and_pages_on(admin, day, monkeypatch):
     assert admin.get("/runs/?from=never").status_code == 400
 
 
+def test_the_page_names_its_filters_in_words(admin, day):
+    page = admin.get("/runs/", {"copies": "false", "without": "submitter", "local_queue": "main"})
+
+    assert {chip.label for chip in page.context["filter_chips"]} == {
+        "each MultiKueue job once",
+        "no submitter",
+        "local queue: main",
+    }
+
+
 def test_a_workloads_page_has_its_runs_once_it_has_had_two(admin, day):
     url = f"/workloads/prod/{workload('victim').uid}/"
     assert "All its runs" not in admin.get(url).text
