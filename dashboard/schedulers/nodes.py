@@ -125,13 +125,13 @@ class _ContainerTimes(Wire, frozen=True):
     finished_at: Time | None = None
 
 
-class _ContainerTimes(Wire, frozen=True):
+class _TimesByState(Wire, frozen=True):
     running: _ContainerTimes | None = None
     terminated: _ContainerTimes | None = None
 
 
 class _TimedContainerStatus(_ResourceStatus, frozen=True):
-    state: _ContainerTimes | None = None
+    state: _TimesByState | None = None
 
 
 class _PodStatus(_ResourceStatus, frozen=True):

@@ -7,7 +7,13 @@ from msgspec import Struct
 from dashboard.domain.history.runs import DEACTIVATED, EVICTED, REQUEUED, RunFlag
 from dashboard.domain.history.series import MICRO, from_epoch, micros
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
-from dashboard.domain.workloads import STOPPING, VARIANT, WorkloadRecord, WorkloadState
+from dashboard.domain.workloads import (
+    HOLDING_STATES,
+    STOPPING,
+    VARIANT,
+    WorkloadRecord,
+    WorkloadState,
+)
 
 _MAX_UNSEEN_RUNS = 100  # The most runs that are assumed between two that were seen.
 _ROUNDING_SECONDS = 2  # The scheduler's times and its sum of them may differ by so much.
@@ -81,6 +87,8 @@ class _TimelineReader:
     def finish(self, deleted_at: datetime | None) -> list[RunTimes]:
         """Return the runs, once the last step has been read."""
         state, run = self._record.state, self._open
+        if run and state in HOLDING_STATES:
+            self._take_last_admission(run)
         if run and run.reserved_at is None and state == WorkloadState.INACTIVE:
             self._runs.pop()  # It was never seen to be active, or did not return to its queue.
             self._open = None
@@ -88,6 +96,13 @@ class _TimelineReader:
             step = TimelineEntry(TimelineEvent.DELETED, deleted_at, is_exact=False)
             self._end_workload(micros(deleted_at), WorkloadState.DELETED.value, step)
         return self._runs
+
+    def _take_last_admission(self, run: RunTimes) -> None:
+        """Add an admission that the timeline took for an earlier one of the same second."""
+        reserved_at, admitted_at = self._record.reserved_at, self._record.admitted_at
+        if run.reserved_at is None and reserved_at and micros(reserved_at) >= run.since:
+            run.reserved_at = micros(reserved_at)
+            run.admitted_at = max(run.reserved_at, micros(admitted_at)) if admitted_at else None
 
     @property
     def _last_finish(self) -> TimelineEntry:
@@ -281,6 +296,7 @@ class _TimelineReader:
 
     def _finish_workload(self, at: int, step: TimelineEntry) -> None:
         run, progress = self._current(at), self._record.progress
+        self._take_last_admission(run)
         start = self._wait_start
         was_evicted = start is not None and start.is_exact and start.released_at is not None
         has_run = progress.gang or (progress.detail == "succeeded" and not was_evicted)

@@ -325,9 +325,9 @@ class Report(Generic[Row]):
 def shared_scheduler(periods: Sequence[ReportPeriod]) -> Callable[[str], str]:
     """Return a function from a scheduler to that of the rows in which its work counts.
 
-    One job can be in two schedulers of a cluster, so a single cluster's are kept apart."""
+    One job can be in two schedulers of a cluster, so they are kept apart if any has both."""
     names = {name for period in periods for name in period.cluster.schedulers}
-    if len(periods) > 1 and len(names) > 1:
+    if len(names) > 1 and all(len(period.cluster.schedulers) < 2 for period in periods):
         return lambda _: ALL_SCHEDULERS
     return lambda name: name
 

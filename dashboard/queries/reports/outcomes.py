@@ -141,11 +141,11 @@ def outcome_report(periods: Sequence[ReportPeriod]) -> Report[OutcomeRow]:
         return [rows[key], totals[scheduler]]
 
     for period in periods:
-        ended, unmeasured = _ended_runs(period), 0
-        for dimension_id, second, outcome, count in _count_outcomes(period, ended):
+        unmeasured = 0
+        for dimension_id, second, outcome, count in _count_outcomes(period):
             for row in rows_of(period, dimension_id, second):
                 row.outcomes[outcome] += count
-        for eviction in _evictions(period, ended):
+        for eviction in _evictions(period):
             its_rows = rows_of(period, eviction.dimension_id, eviction.second)
             unmeasured += bool(its_rows and eviction.is_partial)
             for row in its_rows:
@@ -159,18 +159,15 @@ def outcome_report(periods: Sequence[ReportPeriod]) -> Report[OutcomeRow]:
     return Report(periods, [rows[key] for key in order], [totals[key] for key in sorted(totals)])
 
 
-def _ended_runs(period: ReportPeriod) -> QuerySet[Run]:
-    runs = runs_touching(period.cluster, period.kept_start, period.end)
-    runs = runs.filter(until__lt=period.end * MICRO)
+def _ended_runs(period: ReportPeriod, runs: QuerySet[Run]) -> QuerySet[Run]:
+    runs = runs.filter(until__gte=period.kept_start * MICRO, until__lt=period.end * MICRO)
     for (first, last), dimension_ids in counted_on_managers(period).items():
         span = first * MICRO, last * MICRO - 1
         runs = runs.exclude(dimension__in=sql_list(dimension_ids), until__range=span)
     return runs
 
 
-def _count_outcomes(
-    period: ReportPeriod, ended: QuerySet[Run]
-) -> Iterable[tuple[int, int, str, int]]:
+def _count_outcomes(period: ReportPeriod) -> Iterable[tuple[int, int, str, int]]:
     """Count workloads by dimension and outcome. The time is exact only where the group needs it."""
     start, scopes = period.kept_start, period.records.scopes
     moved = [
@@ -179,14 +176,17 @@ def _count_outcomes(
         if scopes.changes(scheduler, scope, start, period.end)
     ]
     second = Case(When(dimension__in=sql_list(moved), then=F("until") / MICRO), default=start)
+    ended = _ended_runs(period, runs_touching(period.cluster, start, period.end))
     runs = ended.exclude(outcome__in=("", *INTERRUPTIONS))
     return runs.values_list("dimension", second, "outcome").annotate(count=Count("*")).order_by()
 
 
-def _evictions(period: ReportPeriod, ended: QuerySet[Run]) -> Iterator[_Eviction]:
+def _evictions(period: ReportPeriod) -> Iterator[_Eviction]:
+    # Evictions have a small index of their own, by dimension.
+    evicted = Run.objects.filter(outcome=EVICTED, dimension__in=sql_list(period.records.dimensions))
     times = (F(name) / MICRO for name in ("reserved_at", "admitted_at", "until"))
     columns = "template", "dimension", "reason", "flags", "size_changes"
-    rows = list(ended.filter(outcome=EVICTED).values_list(*columns, *times))
+    rows = list(_ended_runs(period, evicted).values_list(*columns, *times))
     specs = period.records.specs([row[0] for row in rows])
     for template_id, dimension_id, reason, flags, changes, reserved_at, admitted_at, until in rows:
         spec, lost = specs[template_id], Counter[FlavorResource]()

@@ -111,6 +111,9 @@ class Slots:
                 keys.append(self._key(index, second))
         self._keys = np.array(keys, dtype=np.int64)
         self._has_cuts = len(keys) > len(distinct_ids)
+        self._next_keys = np.append(self._keys[1:], FOREVER)
+        first_keys = self._key(np.arange(len(distinct_ids)), self._start)
+        self._first_slots = np.searchsorted(self._keys, first_keys)
         self._index_by_id = np.zeros(max(distinct_ids, default=0) + 1, dtype=np.int64)
         self._index_by_id[distinct_ids] = np.arange(len(distinct_ids))
         self._starts = self.map(lambda slot: slot.start)
@@ -125,8 +128,13 @@ class Slots:
         if not self._has_cuts:
             return indexes
         keys = self._key(indexes, seconds.clip(self._start, self._end - 1))
-        following: Integers = np.searchsorted(self._keys, keys, side="right")
-        return following - 1
+        # A dimension has few slots, so stepping through them is quicker than a search.
+        found: Integers = self._first_slots[indexes]
+        (late,) = (keys >= self._next_keys[found]).nonzero()
+        found[late] += 1
+        late = late[keys[late] >= self._next_keys[found[late]]]
+        found[late] = np.searchsorted(self._keys, keys[late], side="right") - 1
+        return found
 
     def split(
         self, dimension_ids: Integers, starts: Integers, ends: Integers

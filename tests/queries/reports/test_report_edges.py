@@ -286,3 +286,15 @@ def test_the_page_adds_up_each_teams_gpus_over_their_flavors(viewer):
     lines = (table.lines for table in page.context["tables"])
     shown = [(row.flavor, row.hours, row.quota_hours) for ((row, *_),) in lines]
     assert shown == [("all flavors", 7, 16), ("new", 5, 8), ("old", 2, 8)]
+
+
+def test_a_job_that_is_admitted_twice_in_one_second_holds_its_quota(viewer):
+    over = b.condition("Evicted", False, "QuotaReserved", at=stamp(0))
+    back = b.condition("Requeued", at=stamp(0))
+    load(*queues(), job("j", 2, admitted=0), at=minute(0))
+    for at, ended in (30, None), (60, (60, "Succeeded")):
+        again = counted(job("j", 2, admitted=0, ended=ended), "Preempted", 1, over, back)
+        load(*queues(), again, at=minute(at))
+
+        answer = report(viewer, "usage", minute(0), minute(at))
+        assert by_group(answer, "hours")["a"] == (2 * at / 60,)
