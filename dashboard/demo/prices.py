@@ -35,7 +35,6 @@ _PRICES = {
         *_CORES_AND_MEMORY,
         _DemoPrice(ANY_FLAVOR, GPU, "2.10"),
         _DemoPrice(ANY_FLAVOR, GPU, "1.90", days_ago=7),
-        _DemoPrice(ANY_FLAVOR, "pods", "0"),  # Volcano counts pods as a resource.
     ),
 }
 _ENTERED_AHEAD = timedelta(days=5)

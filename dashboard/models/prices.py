@@ -130,6 +130,12 @@ class PriceList:
             return None
         return _EXACT.divide(price.amount, _GIB) if is_in_bytes(resource) else price.amount
 
+    def depends_on_flavor(self, resource: str, second: int) -> bool:
+        """Tell whether some flavor has a price of its own for this resource at that time."""
+        flavors = (flavor for flavor, priced in self._timelines if flavor and priced == resource)
+        prices = (self.in_force(flavor, resource, second) for flavor in flavors)
+        return any(price and price.flavor for price in prices)
+
     def spans(self) -> Iterator[PriceSpan]:
         for timeline in self._timelines.values():
             yield from map(PriceSpan, timeline, [*timeline[1:], None])

@@ -13,6 +13,7 @@ from dashboard.models.spans import in_force_during
 from dashboard.queries.reports.base import Grouping, ReportPeriod
 from dashboard.queries.reports.gpu_sums import read_gpu_sums
 from dashboard.queries.reports.usage_sums import Entry, RowSums, read_sums
+from dashboard.schedulers.registry import SCHEDULERS
 
 _QueueName = tuple[str, str]  # A scheduler and a cluster queue.
 
@@ -44,6 +45,10 @@ class ClusterUsage:
                 self._add(entry, _as_row_sums(stored, is_before_runs), span[0])
         self._add_gpu_use()
         self._add_notes()
+        if start < quota_span[0] < end:
+            period.notes.append(
+                f"Quota, and the share of it that was used, count from {period.say(quota_span[0])}."
+            )
 
     def _add_gpu_use(self) -> None:
         """Add busy and measured time, where the namespace has held that resource in the period."""
@@ -55,6 +60,10 @@ class ClusterUsage:
     def _add(self, entry: Entry, sums: RowSums, second: int) -> None:
         if sums.used and self.prices and (rate := self.prices.rate(*entry[2], second)) is not None:
             sums = sums._replace(cost=hours(sums.used) * rate, priced=sums.used)
+            scheduler, _, (flavor, resource) = entry
+            lacks_flavor = flavor is None and SCHEDULERS[scheduler].flavor_matcher
+            if lacks_flavor and self.prices.depends_on_flavor(resource, second):
+                sums = sums._replace(estimated=1)
         earlier = self.sums.get(entry)
         self.sums[entry] = earlier.plus(sums) if earlier else sums
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from dashboard.domain.nodes import PODS
 from dashboard.domain.quantity import ZERO, devices_first
 from dashboard.queries.reports.usage_sums import RowSums
 
@@ -23,7 +24,8 @@ class CostRow:
         self._has_priced_use |= bool(sums.priced)
         self.is_partial |= bool(sums.use_unknown)
         self.is_estimated |= bool(sums.estimated)
-        if sums.priced < sums.used:
+        # Volcano counts pods as a resource, which nobody should have to price at 0.
+        if sums.priced < sums.used and resource != PODS:
             self._unpriced.add(resource)
 
     @property

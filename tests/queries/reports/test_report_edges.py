@@ -9,6 +9,7 @@ from tests.support import volcano as v
 from tests.support.dumps import load, minute, stamp
 from tests.support.history import WAITS, by_group, job, queues, report, theirs, tidied
 from tests.support.pod_lives import Life, pod_group_at, pods_at
+from tests.support.prices import stored_price
 
 pytestmark = pytest.mark.also_on_postgresql
 
@@ -298,3 +299,35 @@ def test_a_job_that_is_admitted_twice_in_one_second_holds_its_quota(viewer):
 
         answer = report(viewer, "usage", minute(0), minute(at))
         assert by_group(answer, "hours")["a"] == (2 * at / 60,)
+
+
+def test_the_cost_of_a_run_whose_flavor_is_unknown_is_an_estimate(viewer):
+    queue = b.cluster_queue("a", b.quota(8, flavor="old"))
+    (group,) = queue["spec"]["resourceGroups"]
+    group["flavors"].append(group["flavors"][0] | {"name": "new"})
+    unseen = counted(job("j", 2, evicted=(60, "Preempted")), "Preempted", 1)
+    unseen["status"]["accumulatedPastExecutionTimeSeconds"] = 3600
+    load(b.flavor("old"), b.flavor("new"), queue, *queues()[5:6], unseen, at=minute(90))
+    stored_price("cpu", "3")
+
+    def cost():
+        (total,) = report(viewer, "usage", minute(-60), minute(90))["total_costs"]
+        return total["cost"], total["estimated"]
+
+    assert cost() == (6, False)
+    stored_price("cpu", "1", flavor="old")
+    assert cost() == (6, True)
+    notes = report(viewer, "usage", minute(-60), minute(90))["periods"][0]["notes"]
+    assert "count from 2026-03-01 09:00 UTC." in notes[-1]
+
+
+def test_volcanos_pods_need_no_price(viewer):
+    held = {b.GPU: "4"}
+    cluster = [v.config_map(), v.node(), v.queue("root"), v.queue("q", allocated=held)]
+    for at in (0, 60):
+        load(*cluster, *v.with_group(v.vcjob("one", "q", requests=held)), at=minute(at))
+    stored_price(b.GPU, "2")
+
+    (total,) = report(viewer, "usage", minute(0), minute(60))["total_costs"]
+
+    assert (total["cost"], total["unpriced_resources"]) == (8, [])
