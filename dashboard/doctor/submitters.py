@@ -49,6 +49,8 @@ def _current_submitters(cluster: Cluster, readings: Sequence[Reading]) -> dict[s
         for records in (changes.present.of(WorkloadRecord), parts):
             for record in records:
                 submitters[record.uid] = record.submitter or submitters.get(record.uid, "")
+    if not cluster.pk:  # It was never stored, or the database cannot be used.
+        return submitters
     # A full list does not show the submitters that earlier polls took from pods.
     from_pods = Workload.objects.filter(
         cluster_id=cluster.pk, deleted_at=None, submitter_key__in=settings.SUBMITTER_KEYS

@@ -7,6 +7,7 @@ from enum import StrEnum
 from django.db.models import Case, OuterRef, Q, QuerySet, Subquery, Value, When
 
 from dashboard.database import clock
+from dashboard.domain.nodes import PODS
 from dashboard.domain.quantity import devices_first
 from dashboard.models import CapacityRevision, Cluster, Flavor, Price, Queue
 from dashboard.models.prices import ANY_FLAVOR, PriceList
@@ -43,7 +44,7 @@ def unpriced(access: Access, cluster: Cluster, prices: PriceList) -> list[tuple[
     """List the flavors and resources that the cluster has now, and that have no price now."""
     now = int(clock.now().timestamp())
     present = set(access.capacity().filter(cluster=cluster).values_list("flavor", "resource"))
-    missing = [pair for pair in present if not prices.in_force(*pair, now)]
+    missing = [pair for pair in present if pair[1] != PODS and not prices.in_force(*pair, now)]
     return sorted(missing, key=lambda pair: (devices_first(pair[1]), pair[0]))
 
 

@@ -112,8 +112,11 @@ def _render_prices(
         is_open = price.starts_at >= closed or not is_settled(price, now)
         lines[price.state].append((price, successors[price], may_act and is_open))
     past = sorted(lines[PriceState.PAST], key=lambda line: line[0].starts_at, reverse=True)
+    schedulers = (installation.adapter for installation in cluster.installations)
+    has_flavors = any(scheduler.flavor_matcher for scheduler in schedulers)
     context: dict[str, Any] = {
         "cluster": cluster,
+        "has_flavors": has_flavors or any(price.flavor for price in rows),
         "error": error,
         "may_act": may_act,
         "in_force": lines[PriceState.IN_FORCE],
@@ -126,7 +129,8 @@ def _render_prices(
     }
     if may_act:
         form = form or prices.PriceForm(cluster, initial=_first_values(request, rows))
-        context |= {"form": form, "inputs": _inputs(form)}
+        inputs = [field for field in _inputs(form) if has_flavors or field.name != "flavor"]
+        context |= {"form": form, "inputs": inputs}
     return render_page(request, "prices/page.html", [cluster], context, status, is_cacheable=False)
 
 

@@ -114,7 +114,9 @@ def _filter_chips(
             continue
         label = f"no {value}".replace("_", " ")
         if name != "without":
-            label = _CHIP_LABELS.get((name, value), f"{name.replace('_', ' ')}: {value}")
+            # Volcano has only one kind of queue, and no word "cluster queue".
+            title = "queue" if name == "cluster_queue" else name.replace("_", " ")
+            label = _CHIP_LABELS.get((name, value), f"{title}: {value}")
         others = [other for other in query.getlist(name) if other != value]
         chips.append(FilterChip(label, changed_link(query, **{name: others})))
     return chips

@@ -57,6 +57,8 @@ def test_a_quota_row_has_numbers_in_base_units(viewer, two_teams):
             "lending_limit": None,
             "capability_limit": None,
             "guarantee": None,
+            "busy": None,
+            "measured": None,
         }
     ]
 

@@ -35,6 +35,7 @@ from tests.support.acting import act, in_hours, pass_hours
 from tests.support.chart import Release
 from tests.support.dumps import rows
 from tests.support.organisation import objects_of_both_teams
+from tests.support.prices import stored_price
 from tests.support.processes import Installation, until
 from tests.support.proxy import through_proxy
 from tests.support.rbac import Binding, rule
@@ -184,6 +185,7 @@ def test_every_route_keeps_to_what_rbac_allows(plane, person, admin, who):
         assert act(admin, url, "pause", reason=reason, until=in_hours(1)).status_code == 200
     tokens.create_token("test", User.objects.create(username="secret-user"), "secret-token", 1)
     users.add_grant("test", User.objects.get(username="secret-user"), Grant(role="viewer"))
+    stored_price("cpu", "0.04")
     person.client.get("/")
     before = len(plane.patches_by("queuedeck")), AccessChange.objects.count()
 

@@ -6,6 +6,8 @@ from html import unescape
 from math import inf
 from urllib.parse import parse_qs, urldefrag, urljoin, urlsplit
 
+from django.http import HttpResponse
+
 _LINK = re.compile(r'<a [^>]*?href="([^"]+)"( data-own-time| download)?|data-url="([^"]+)"')
 
 
@@ -33,6 +35,9 @@ def crawl(client, start="/", most_alike=inf):
             followed[like] += 1
             if followed[like] > most_alike:
                 continue
-        answers[url] = client.get(url)
+        answers[url] = answer = client.get(url)
+        if answer.streaming:  # Django gives only other responses their text.
+            answers[url] = HttpResponse(answer.getvalue(), status=answer.status_code)
+            answers[url].headers = answer.headers
         queue += links_in(url, answers[url], every=False)
     return answers
